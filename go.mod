@@ -1,0 +1,3 @@
+module github.com/kiln/kiln
+
+go 1.25.0
