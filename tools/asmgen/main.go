@@ -1,0 +1,74 @@
+// Command asmgen writes the amd64 assembly of the CPU kernels.
+//
+//	asmgen FAMILY PACKAGE
+//
+// writes FAMILY_amd64.s and its Go declarations, FAMILY_amd64.go, into
+// internal/cpu/PACKAGE. Each family is a file here that describes its kernels
+// once, for any target. A package asks for a family with the line
+//
+//	//go:generate go run -C ../../../tools ./asmgen FAMILY PACKAGE
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/mmcloughlin/avo/build"
+)
+
+// families maps a name to the function that emits its kernels. Each file adds its own in init.
+var families = map[string]func(target){}
+
+func main() {
+	flag.Parse()
+	if err := generate(flag.Arg(0), flag.Arg(1)); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func generate(family, pkg string) error {
+	emit, ok := families[family]
+	if !ok || pkg == "" {
+		return errors.New("usage: asmgen FAMILY PACKAGE")
+	}
+	base := filepath.Join("..", "internal", "cpu", pkg, family+"_amd64")
+	if err := errors.Join(flag.Set("out", base+".s"), flag.Set("stubs", base+".go"), flag.Set("pkg", pkg)); err != nil {
+		return err
+	}
+	emit(avx2)
+	emit(avx512)
+	build.Generate()
+
+	text, err := os.ReadFile(base + ".s")
+	if err != nil {
+		return err
+	}
+	if err := checkAVX2(string(text)); err != nil {
+		return err
+	}
+	// go_asm.h, which the Go compiler writes, defines the offsets that field uses.
+	withOffsets := strings.Replace(string(text), "#include", "#include \"go_asm.h\"\n#include", 1)
+	return os.WriteFile(base+".s", []byte(withOffsets), 0o600)
+}
+
+var (
+	avx2Function = regexp.MustCompile(`(?s)// func (\w+AVX2)\(.*?\tRET\n(\n//|$)`)
+	avx512Only   = regexp.MustCompile(`\b([XY](1[6-9]|[23]\d)|Z\d+|K\d|AVX512\w+)\b`)
+)
+
+// checkAVX2 catches what tests on an AVX-512 machine cannot: avo hands out
+// registers 16 to 31 to any function that runs out of the first sixteen.
+func checkAVX2(text string) error {
+	for _, function := range avx2Function.FindAllStringSubmatch(text, -1) {
+		if found := avx512Only.FindString(function[0]); found != "" {
+			return fmt.Errorf("%s uses %s, which needs AVX-512", function[1], found)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,150 @@
+package main
+
+import (
+	"fmt"
+	"go/token"
+	"go/types"
+	"math"
+
+	. "github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/gotypes"
+	. "github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+// target is a vector instruction set. Most instructions are spelled the same
+// for both; its methods cover the ones that are not.
+type target struct {
+	suffix string // ends the name of each function
+	lanes  int    // float32 values in a vector
+}
+
+var (
+	avx2   = target{"AVX2", 8}
+	avx512 = target{"AVX512", 16}
+)
+
+// bytes is the size of a vector.
+func (t target) bytes() int { return 4 * t.lanes }
+
+// function starts a function, such as function("exp", "func(dst, src *float32, n int)").
+func (t target) function(name, signature string) {
+	TEXT(name+t.suffix, NOSPLIT, signature)
+	Pragma("noescape")
+}
+
+// structFunction starts a function whose one argument points at a struct that
+// the Go package declares, and returns a way to address that struct's fields.
+func (t target) structFunction(name, structName string) (field func(name string) Mem) {
+	pkg := types.NewPackage("kernels", "kernels")
+	named := types.NewNamed(types.NewTypeName(token.NoPos, pkg, structName, nil), types.NewStruct(nil, nil), nil)
+	params := types.NewTuple(types.NewParam(token.NoPos, pkg, "args", types.NewPointer(named)))
+	Function(name + t.suffix)
+	Attributes(NOSPLIT)
+	Signature(gotypes.NewSignature(pkg, types.NewSignatureType(nil, nil, nil, params, nil, false)))
+	Pragma("noescape")
+	args := Load(Param("args"), GP64())
+	return func(name string) Mem { return Mem{Symbol: Symbol{Name: structName + "_" + name}, Base: args} }
+}
+
+// ret ends a function. Compiled Go uses SSE, which dirty upper halves slow down.
+func (t target) ret() {
+	VZEROUPPER()
+	RET()
+}
+
+// vec returns a new vector register.
+func (t target) vec() reg.VecVirtual {
+	if t == avx512 {
+		return ZMM()
+	}
+	return YMM()
+}
+
+// zero returns a new vector of zeros.
+func (t target) zero() reg.VecVirtual {
+	v := t.vec()
+	VXORPS(v, v, v)
+	return v
+}
+
+// load returns a new vector read from memory.
+func (t target) load(from Mem) reg.VecVirtual {
+	v := t.vec()
+	VMOVUPS(from, v)
+	return v
+}
+
+// broadcast returns a new vector with one float32 in every lane.
+func (t target) broadcast(from Op) reg.VecVirtual {
+	v := t.vec()
+	VBROADCASTSS(from, v)
+	return v
+}
+
+var tables = map[string]Mem{}
+
+// table returns read-only data, which is emitted once however often it is named.
+func table(name string, words ...uint32) Mem {
+	if _, ok := tables[name]; !ok {
+		tables[name] = GLOBL(name, RODATA|NOPTR)
+		for i, word := range words {
+			DATA(4*i, U32(word))
+		}
+	}
+	return tables[name]
+}
+
+// scalarBits returns the address of a 32-bit constant.
+func scalarBits(bits uint32) Mem { return table(fmt.Sprintf("bits%08x", bits), bits) }
+
+// constant returns a new vector with value in every lane.
+func (t target) constant(value float32) reg.VecVirtual {
+	return t.broadcast(scalarBits(math.Float32bits(value)))
+}
+
+// firstLanes returns a mask of the first n lanes, for 0 <= n <= t.lanes. It
+// is an opmask register under AVX-512 and a vector under AVX2.
+func (t target) firstLanes(n reg.Register) reg.Register {
+	if t == avx512 {
+		bits, mask := GP64(), K()
+		XORQ(bits, bits)
+		BTSQ(n, bits)
+		DECQ(bits)
+		KMOVW(bits.As32(), mask)
+		return mask
+	}
+	const on = math.MaxUint32
+	window, back := GP64(), GP64()
+	LEAQ(table("laneWindow", on, on, on, on, on, on, on, on, 0, 0, 0, 0, 0, 0, 0, 0), window)
+	MOVQ(n, back)
+	NEGQ(back)
+	return t.load(Mem{Base: window, Index: back, Scale: 4, Disp: t.bytes()})
+}
+
+// loadMasked returns a new vector that is zero outside mask, where memory is
+// not touched. A nil mask means every lane.
+func (t target) loadMasked(from Mem, mask reg.Register) reg.VecVirtual {
+	v := t.vec()
+	switch {
+	case mask == nil:
+		VMOVUPS(from, v)
+	case t == avx512:
+		VMOVUPS_Z(from, mask, v)
+	default:
+		VMASKMOVPS(from, mask, v)
+	}
+	return v
+}
+
+// storeMasked writes the lanes of v that are in mask. A nil mask means every lane.
+func (t target) storeMasked(v reg.Register, to Mem, mask reg.Register) {
+	switch {
+	case mask == nil:
+		VMOVUPS(v, to)
+	case t == avx512:
+		VMOVUPS(v, mask, to)
+	default:
+		VMASKMOVPS(v, mask, to)
+	}
+}
