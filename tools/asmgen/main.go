@@ -45,29 +45,36 @@ func generate(family, pkg string) error {
 	emit(avx512)
 	build.Generate()
 
-	text, err := os.ReadFile(base + ".s")
+	return errors.Join(finish(base+".s"), finish(base+".go"))
+}
+
+// finish checks a file that avo wrote and connects it to the Go package's structs.
+func finish(path string) error {
+	text, err := os.ReadFile(filepath.Clean(path))
 	if err != nil {
 		return err
 	}
 	if err := checkAVX2(string(text)); err != nil {
 		return err
 	}
-	// go_asm.h, which the Go compiler writes, defines the offsets that field uses.
-	withOffsets := strings.Replace(string(text), "#include", "#include \"go_asm.h\"\n#include", 1)
-	return os.WriteFile(base+".s", []byte(withOffsets), 0o600)
+	// go_asm.h, which the Go compiler writes, defines the offsets of fields.
+	named := standIn.ReplaceAllString(string(text), "*$1")
+	named = strings.Replace(named, "#include", "#include \"go_asm.h\"\n#include", 1)
+	return os.WriteFile(path, []byte(named), 0o600)
 }
 
 var (
-	avx2Function = regexp.MustCompile(`(?s)// func (\w+AVX2)\(.*?\tRET\n(\n//|$)`)
-	avx512Only   = regexp.MustCompile(`\b([XY](1[6-9]|[23]\d)|Z\d+|K\d|AVX512\w+)\b`)
+	standIn    = regexp.MustCompile(`\*struct\{ ?(\w+) bool ?\}`)
+	avx512Only = regexp.MustCompile(`\b([XY](1[6-9]|[23]\d)|Z\d+|K\d|AVX512\w+)\b`)
 )
 
 // checkAVX2 catches what tests on an AVX-512 machine cannot: avo hands out
 // registers 16 to 31 to any function that runs out of the first sixteen.
 func checkAVX2(text string) error {
-	for _, function := range avx2Function.FindAllStringSubmatch(text, -1) {
-		if found := avx512Only.FindString(function[0]); found != "" {
-			return fmt.Errorf("%s uses %s, which needs AVX-512", function[1], found)
+	for function := range strings.SplitSeq(text, "// func ") {
+		name, _, _ := strings.Cut(function, "(")
+		if found := avx512Only.FindString(function); found != "" && strings.HasSuffix(name, avx2.suffix) {
+			return fmt.Errorf("%s uses %s, which needs AVX-512", name, found)
 		}
 	}
 	return nil

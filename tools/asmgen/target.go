@@ -2,12 +2,9 @@ package main
 
 import (
 	"fmt"
-	"go/token"
-	"go/types"
 	"math"
 
 	. "github.com/mmcloughlin/avo/build"
-	"github.com/mmcloughlin/avo/gotypes"
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
@@ -36,13 +33,8 @@ func (t target) function(name, signature string) {
 // structFunction starts a function whose one argument points at a struct that
 // the Go package declares, and returns a way to address that struct's fields.
 func (t target) structFunction(name, structName string) (field func(name string) Mem) {
-	pkg := types.NewPackage("kernels", "kernels")
-	named := types.NewNamed(types.NewTypeName(token.NoPos, pkg, structName, nil), types.NewStruct(nil, nil), nil)
-	params := types.NewTuple(types.NewParam(token.NoPos, pkg, "args", types.NewPointer(named)))
-	Function(name + t.suffix)
-	Attributes(NOSPLIT)
-	Signature(gotypes.NewSignature(pkg, types.NewSignatureType(nil, nil, nil, params, nil, false)))
-	Pragma("noescape")
+	// avo cannot see the type, so it gets a stand-in that generate renames.
+	t.function(name, "func(args *struct{ "+structName+" bool })")
 	args := Load(Param("args"), GP64())
 	return func(name string) Mem { return Mem{Symbol: Symbol{Name: structName + "_" + name}, Base: args} }
 }
