@@ -1,0 +1,57 @@
+"""The names in the zoo. A recipe is imported only when it is built: PyTorch takes seconds."""
+
+import pkgutil
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from models.zoo.folder import Recipe, write_test_folder
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A model's group, its recipe as `file:function`, and whether seeded.py also has it."""
+
+    group: str
+    recipe: str
+    has_seeded: bool = False
+
+
+CATALOG = {
+    "resnet50": Entry("core", "vision:resnet50", has_seeded=True),
+    "minilm": Entry("core", "encoders:minilm", has_seeded=True),
+    "mobilenetv2": Entry("core", "vision:mobilenetv2", has_seeded=True),
+    "vit-base": Entry("wide", "vision:vit_base", has_seeded=True),
+    "vit-base-dynamo": Entry("wide", "vision:vit_base_dynamo"),
+    "detr-resnet-50": Entry("wide", "vision:detr_resnet50"),
+    "bert-base": Entry("wide", "encoders:bert_base", has_seeded=True),
+    "bert-base-dynamo": Entry("wide", "encoders:bert_base_dynamo"),
+    "distilbert-sst2": Entry("wide", "encoders:distilbert_sst2"),
+    "gpt2": Entry("wide", "decoders:gpt2"),
+    "distilgpt2": Entry("wide", "decoders:distilgpt2"),
+    "t5-small": Entry("wide", "decoders:t5_small"),
+    "whisper-tiny": Entry("wide", "speech:whisper_tiny"),
+    "piper-ljspeech": Entry("wide", "speech:piper_ljspeech"),
+    "sklearn-forest": Entry("wide", "tabular:forest"),
+    "sklearn-boosting": Entry("wide", "tabular:boosting"),
+    "sklearn-logistic": Entry("wide", "tabular:logistic"),
+}
+
+
+def groups(seeded: bool) -> dict[str, list[str]]:
+    """Return the models of each group, `all` included; if seeded, those with a seeded form."""
+    members: dict[str, list[str]] = {}
+    for name, entry in CATALOG.items():
+        if entry.has_seeded or not seeded:
+            members.setdefault(entry.group, []).append(name)
+    return members | {"all": [name for names in members.values() for name in names]}
+
+
+def build(name: str, folder: Path, seeded: bool, threads: int) -> None:
+    """Build one model's test folder."""
+    recipe: Recipe
+    if seeded:
+        recipe = partial(pkgutil.resolve_name("models.zoo.seeded:recipe"), name)
+    else:
+        recipe = pkgutil.resolve_name(f"models.zoo.{CATALOG[name].recipe}")
+    write_test_folder(folder, recipe, threads)

@@ -1,0 +1,119 @@
+"""Language models: GPT-2 with and without a key/value cache, and T5."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer, DynamicCache
+
+from models.zoo.export import BATCH, BATCH_SEQUENCE, Network, Signature, Transformer, export
+from models.zoo.folder import Cases, Feeds
+from models.zoo.samples import PASSAGE, SENTENCES, tokens
+
+BENCHMARK_TOKENS = 64
+
+
+class CachedDecoder(Network):
+    """A language model whose cache goes in and comes out as a key and a value tensor per layer."""
+
+    def __init__(self, model: Any) -> None:
+        parts = [f"{n}.{part}" for n in range(model.config.n_layer) for part in ("key", "value")]
+        self.past_names = [f"past_key_values.{part}" for part in parts]
+        inputs = {
+            "input_ids": BATCH_SEQUENCE,
+            "attention_mask": BATCH | {1: "total_sequence"},
+            "position_ids": BATCH_SEQUENCE,
+        }
+        past = dict.fromkeys(self.past_names, BATCH | {2: "past_sequence"})
+        present = {f"present.{part}": BATCH | {2: "total_sequence"} for part in parts}
+        super().__init__(model, Signature(inputs | past, {"logits": BATCH_SEQUENCE} | present))
+
+    def forward(self, *inputs: Any) -> tuple[Any, ...]:
+        """Return the logits, then the cache extended by the new tokens."""
+        ids, mask, positions, *past = inputs
+        cache = DynamicCache(zip(past[::2], past[1::2], strict=True))
+        logits = self.model(
+            input_ids=ids, attention_mask=mask, position_ids=positions, past_key_values=cache
+        ).logits
+        return logits, *(part for layer in cache.layers for part in (layer.keys, layer.values))
+
+    def prefill(self, prompt: Feeds) -> Feeds:
+        """Return the inputs that read a tokenised prompt into an empty cache."""
+        config, mask = self.model.config, prompt["attention_mask"]
+        empty = np.zeros((len(mask), config.n_head, 0, config.n_embd // config.n_head), np.float32)
+        positions = np.maximum(mask.cumsum(axis=1) - 1, 0)
+        return prompt | {"position_ids": positions} | dict.fromkeys(self.past_names, empty)
+
+    def step(self, feeds: Feeds) -> Feeds:
+        """Run feeds, and return the inputs that continue with each row's likeliest token."""
+        logits, *present = self.run(feeds)
+        return {
+            "input_ids": logits[:, -1:].argmax(axis=-1),
+            "attention_mask": np.pad(feeds["attention_mask"], [(0, 0), (0, 1)], constant_values=1),
+            "position_ids": feeds["position_ids"][:, -1:] + 1,
+            **dict(zip(self.past_names, present, strict=True)),
+        }
+
+
+def gpt2(path: Path) -> Cases:
+    """GPT-2 from tokens to logits, with no cache."""
+    repository = "openai-community/gpt2"
+    model = AutoModelForCausalLM.from_pretrained(repository, use_cache=False)
+    tokenizer = AutoTokenizer.from_pretrained(repository, pad_token="<|endoftext|>")
+    signature = Signature(
+        dict.fromkeys(["input_ids", "attention_mask"], BATCH_SEQUENCE), {"logits": BATCH_SEQUENCE}
+    )
+    feeds = [
+        tokens(tokenizer, [PASSAGE], limit=BENCHMARK_TOKENS),
+        tokens(tokenizer, SENTENCES[:3]),
+        tokens(tokenizer, SENTENCES[3:4]),
+    ]
+    return export(Transformer(model, signature), feeds, path, "torchscript")
+
+
+def distilgpt2(path: Path) -> Cases:
+    """DistilGPT2 with its cache: prefills into an empty one, and the decode steps that follow."""
+    repository = "distilbert/distilgpt2"
+    decoder = CachedDecoder(AutoModelForCausalLM.from_pretrained(repository))
+    tokenizer = AutoTokenizer.from_pretrained(
+        repository, pad_token="<|endoftext|>", padding_side="left"
+    )
+    single = decoder.prefill(tokens(tokenizer, [PASSAGE], limit=BENCHMARK_TOKENS))
+    padded = decoder.prefill(tokens(tokenizer, SENTENCES[:3]))
+    first_step = decoder.step(single)
+    feeds = [single, padded, first_step, decoder.step(first_step), decoder.step(padded)]
+    return export(decoder, feeds, path, "torchscript")
+
+
+def t5_small(path: Path) -> Cases:
+    """T5-small, encoder and decoder in one graph, scoring its own translations."""
+    repository = "google-t5/t5-small"
+    model = AutoModelForSeq2SeqLM.from_pretrained(repository, use_cache=False)
+    tokenizer = AutoTokenizer.from_pretrained(repository)
+    target = BATCH | {1: "target_sequence"}
+    signature = Signature(
+        {
+            "input_ids": BATCH_SEQUENCE,
+            "attention_mask": BATCH_SEQUENCE,
+            "decoder_input_ids": target,
+        },
+        {"logits": target, "encoder_last_hidden_state": BATCH_SEQUENCE},
+    )
+    network = Transformer(model, signature)
+
+    def translate(texts: tuple[str, ...], decoder_tokens: int) -> Feeds:
+        prompts = [f"translate English to German: {text}" for text in texts]
+        feeds = tokens(tokenizer, prompts, limit=128)
+        start = np.full((len(texts), 1), model.config.decoder_start_token_id)
+        return decode_greedily(network, feeds | {"decoder_input_ids": start}, decoder_tokens)
+
+    feeds = [translate((PASSAGE,), 16), translate(SENTENCES[:3], 7), translate(SENTENCES[3:4], 1)]
+    return export(network, feeds, path, "dynamo")
+
+
+def decode_greedily(network: Network, feeds: Feeds, length: int) -> Feeds:
+    """Return feeds with decoder_input_ids extended to length by the model's likeliest tokens."""
+    while (ids := feeds["decoder_input_ids"]).shape[1] < length:
+        likeliest = network.run(feeds)[0][:, -1:].argmax(axis=-1)
+        feeds = feeds | {"decoder_input_ids": np.hstack([ids, likeliest])}
+    return feeds

@@ -1,0 +1,85 @@
+"""ONNX test folders: model.onnx beside test_data_set_N/input_K.pb and output_K.pb."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from numpy.typing import NDArray
+
+MODEL_FILE = "model.onnx"
+
+Array = NDArray[Any]
+Feeds = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Cases:
+    """A model's inputs, one set per test_data_set folder. The first has the benchmark shape.
+
+    `original` runs the network that was exported. It catches an export that is valid ONNX but has
+    one input's sizes baked in.
+    """
+
+    feeds: Sequence[Feeds]
+    original: Callable[[Feeds], Sequence[Array]] | None = None
+
+
+Recipe = Callable[[Path], Cases]
+"""Writes a model to the given file, and anything else that goes with it beside that file."""
+
+
+def reference_session(model: Path, threads: int) -> Any:
+    """Load a model in ONNX Runtime with its optimiser off."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = threads
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def write_test_folder(folder: Path, recipe: Recipe, threads: int) -> None:
+    """Run a recipe and record its expected outputs. The folder appears whole or not at all."""
+    staging = folder.with_name(folder.name + ".partial")
+    shutil.rmtree(staging, ignore_errors=True)
+    staging.mkdir(parents=True)
+    # Under this name, a search for test folders passes over an interrupted build.
+    model = staging / "unfinished.onnx"
+    cases = recipe(model)
+
+    session = reference_session(model, threads)
+    for index, feeds in enumerate(cases.feeds):
+        data_set = staging / f"test_data_set_{index}"
+        outputs = session.run(None, feeds)
+        if cases.original:
+            _check_export(data_set, outputs, cases.original(feeds))
+        data_set.mkdir()
+        for k, declared in enumerate(session.get_inputs()):
+            _write_value(data_set / f"input_{k}.pb", declared.name, feeds[declared.name])
+        for k, declared in enumerate(session.get_outputs()):
+            _write_value(data_set / f"output_{k}.pb", declared.name, outputs[k])
+
+    model.rename(staging / MODEL_FILE)
+    staging.rename(folder)
+
+
+def _check_export(data_set: Path, exported: Sequence[Array], original: Sequence[Array]) -> None:
+    for k, (got, want) in enumerate(zip(exported, original, strict=True)):
+        message = f"{data_set}: output {k} of the export differs from the original's"
+        np.testing.assert_allclose(
+            got, want, rtol=1e-3, atol=1e-3, equal_nan=False, err_msg=message, strict=True
+        )
+
+
+def _write_value(path: Path, name: str, value: Array | list[dict[Any, float]]) -> None:
+    proto: onnx.TensorProto | onnx.SequenceProto
+    if isinstance(value, list):
+        # ZipMap's probabilities are float32, which ONNX Runtime hands over as Python's float64.
+        maps = [{key: np.float32(p) for key, p in row.items()} for row in value]
+        proto = onnx.numpy_helper.from_list(maps, name)
+    else:
+        proto = onnx.numpy_helper.from_array(value, name)
+    path.write_bytes(proto.SerializeToString())
