@@ -1,0 +1,18 @@
+// Package fenced gives tests memory that ends at an unreadable page, so that
+// assembly that runs past an operand crashes the test.
+package fenced
+
+import (
+	"math/rand/v2"
+	"testing"
+)
+
+// Integers returns n fenced values from -4 to 4. Their sums and products are exact in float32.
+func Integers(tb testing.TB, r *rand.Rand, n int) []float32 {
+	tb.Helper()
+	values := Floats(tb, n)
+	for i := range values {
+		values[i] = float32(r.IntN(9) - 4)
+	}
+	return values
+}

@@ -1,0 +1,159 @@
+// Package gemm multiplies float32 matrices: C = A·B, then bias, residual and clamp.
+//
+// B is packed into column panels, once if it is a weight. A is read where it
+// lies, by a row stride or through a table of row starts, which is how
+// convolution avoids im2col. Every element of C is summed in an order that
+// depends only on the level and on K, so results do not vary with the number
+// of rows or threads.
+package gemm
+
+//go:generate go run -C ../../../tools ./asmgen gemm gemm
+
+// maxDepth is the most rows of B that one pass over C takes. Such a piece of
+// a panel, the next one and a block of A fit in the L2 cache together.
+const maxDepth = 512
+
+// Clamp limits values to a range and keeps NaN. The zero Clamp does nothing.
+type Clamp struct {
+	HasLow, HasHigh bool
+	Low, High       float32
+}
+
+// Apply returns x clamped.
+func (c Clamp) Apply(x float32) float32 {
+	if c.HasLow && x < c.Low {
+		x = c.Low
+	}
+	if c.HasHigh && x > c.High {
+		x = c.High
+	}
+	return x
+}
+
+// Epilogue is what happens to a result while it is still in registers, in this order.
+type Epilogue struct {
+	Bias           []float32 // one value per column, or nil
+	Residual       []float32 // a matrix to add, or nil; it must not overlap the result
+	ResidualStride int       // may be zero, to add one row to all
+	Clamp          Clamp
+}
+
+// Span is a run of neighbouring values in a row of A, counted from the row's start.
+type Span struct{ Offset, Len int }
+
+// Spans cuts runs of length values, one at each offset, into spans that suit Product.
+func Spans(offsets []int, length int) []Span {
+	spans := make([]Span, 0, len(offsets))
+	step := evenPart(length, maxDepth, 1)
+	for _, offset := range offsets {
+		for at := 0; at < length; at += step {
+			spans = append(spans, Span{offset + at, min(step, length-at)})
+		}
+	}
+	return spans
+}
+
+// Product describes one multiplication. Strides count elements.
+type Product struct {
+	A       []float32
+	AStride int
+	// RowStarts, if not nil, replaces AStride: row r starts at A[RowStarts[r]]. It never decreases.
+	RowStarts []int
+	// Spans, if not nil, lists where in a row its B.K values lie, by rising offset.
+	Spans   []Span
+	B       Packed
+	C       []float32
+	CStride int
+	Epilogue
+}
+
+// Block is a rectangle of C. Col is a multiple of the panel width, and so is
+// Col+Cols unless it is the last column.
+type Block struct{ Row, Rows, Col, Cols int }
+
+// pass is the part of a product that one call of a panel kernel does.
+type pass struct {
+	Block
+	spans       []Span
+	depth       int       // the spans' total length
+	b           []float32 // depth rows of the panel
+	next        []float32 // what the following pass will read of B
+	first, last bool
+}
+
+// Multiply computes one block of C on the calling goroutine.
+func (p *Product) Multiply(block Block) {
+	if block.Rows == 0 || block.Cols == 0 {
+		return
+	}
+	p.checkBounds(block)
+	k, width, end := p.B.K, PanelWidth(p.B.level), block.Col+block.Cols
+	step, spans := evenPart(k, maxDepth, 1), p.Spans
+	var whole [1]Span
+	for done := 0; ; {
+		s := pass{Block: block, first: done == 0}
+		if len(p.Spans) == 0 {
+			whole[0] = Span{done, min(step, k-done)}
+			s.spans, s.depth = whole[:], whole[0].Len
+		} else {
+			n := 0
+			for ; n < len(spans) && s.depth+spans[n].Len <= maxDepth; n++ {
+				s.depth += spans[n].Len
+			}
+			s.spans, spans = spans[:n], spans[n:]
+		}
+		s.last = done+s.depth == k
+		for s.Col = block.Col; s.Col < end; s.Col += width {
+			s.Cols, s.b = min(width, end-s.Col), p.B.from(done, s.Col)
+			switch {
+			case s.Col+width < end:
+				s.next = p.B.from(done, s.Col+width)
+			case !s.last:
+				s.next = p.B.from(done+s.depth, block.Col)
+			case end < p.B.N:
+				s.next = p.B.from(0, end)
+			default:
+				s.next = p.B.following()
+			}
+			p.multiplyPanel(&s)
+		}
+		if done += s.depth; s.last {
+			return
+		}
+	}
+}
+
+// checkBounds panics, as Go code would, if the assembly would leave an operand.
+func (p *Product) checkBounds(b Block) {
+	row, col := b.Row+b.Rows-1, b.Col+b.Cols-1
+	_ = p.C[row*p.CStride+col]
+	if p.Bias != nil {
+		_ = p.Bias[col]
+	}
+	if p.Residual != nil {
+		_ = p.Residual[row*p.ResidualStride+col]
+	}
+	reach := p.B.K
+	if n := len(p.Spans); n > 0 {
+		reach = p.Spans[n-1].Offset + p.Spans[n-1].Len
+	}
+	if reach > 0 {
+		_ = p.A[p.rowStart(row)+reach-1]
+	}
+}
+
+func (p *Product) rowStart(row int) int {
+	if p.RowStarts != nil {
+		return p.RowStarts[row]
+	}
+	return row * p.AStride
+}
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }
+
+// evenPart returns the size that cuts total into the fewest nearly equal
+// parts of about limit or less, rounded up to a multiple of unit.
+func evenPart(total, limit, unit int) int {
+	parts := max(ceilDiv(total, limit), 1)
+	return max(ceilDiv(ceilDiv(total, parts), unit), 1) * unit
+}

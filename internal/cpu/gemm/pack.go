@@ -1,0 +1,121 @@
+package gemm
+
+import (
+	"unsafe"
+
+	"github.com/kiln/kiln/internal/cpu/isa"
+)
+
+// Lanes is the number of values in one of the level's vectors.
+func Lanes(level isa.Level) int {
+	switch level {
+	case isa.AVX512:
+		return 16
+	case isa.AVX2:
+		return 8
+	default:
+		return portableWidth
+	}
+}
+
+// PanelWidth is the number of columns that the level's kernels compute at once.
+func PanelWidth(level isa.Level) int {
+	switch level {
+	case isa.AVX512:
+		return 64
+	case isa.AVX2:
+		return 16
+	default:
+		return portableWidth
+	}
+}
+
+// Flag returns a condition as the word that assembly kernels test.
+func Flag(set bool) int {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+// Aligned returns n zeros that start on a cache line.
+func Aligned(n int) []float32 {
+	const line = 16
+	data := make([]float32, n+line-1)
+	skip := int(-uintptr(unsafe.Pointer(&data[0])) / 4 % line)
+	return data[skip : skip+n : skip+n]
+}
+
+// Matrix is a view of Rows by Cols values. Strides count elements.
+type Matrix struct {
+	Data                 []float32
+	Rows, Cols           int
+	RowStride, ColStride int
+}
+
+// Packed is a K by N matrix as a sequence of panels. A panel holds
+// PanelWidth columns row by row; the last is only as many vectors wide as it needs.
+type Packed struct {
+	K, N  int
+	level isa.Level
+	data  []float32 // may go on into the next matrix
+}
+
+// PackedSize is the number of values that a packed k by n matrix takes.
+func PackedSize(level isa.Level, k, n int) int { return k * ceilDiv(n, Lanes(level)) * Lanes(level) }
+
+// NewPacked lays a k by n matrix over the start of memory, without writing to
+// it. Whatever follows in memory is taken to be the next matrix in use, and is prefetched.
+func NewPacked(level isa.Level, memory []float32, k, n int) Packed {
+	_ = memory[:PackedSize(level, k, n):len(memory)]
+	return Packed{K: k, N: n, level: level, data: memory}
+}
+
+// Panels is the number of panels.
+func (b Packed) Panels() int { return ceilDiv(b.N, PanelWidth(b.level)) }
+
+// width is the length of a row in the panel that starts at col.
+func (b Packed) width(col int) int { return min(PanelWidth(b.level), PackedSize(b.level, 1, b.N-col)) }
+
+// from returns the memory that starts at a row of the panel that starts at col.
+func (b Packed) from(row, col int) []float32 { return b.data[col*b.K+row*b.width(col):] }
+
+func (b Packed) following() []float32 {
+	if size := PackedSize(b.level, b.K, b.N); size < len(b.data) {
+		return b.data[size:]
+	}
+	return b.data
+}
+
+// Fill packs scale times m, which is K by N.
+func (b Packed) Fill(m Matrix, scale float32) {
+	for panel := range b.Panels() {
+		b.FillPanel(panel, 0, m, scale)
+	}
+}
+
+// FillPanel packs one panel's columns of scale times m, which has N columns, from row downwards.
+func (b Packed) FillPanel(panel, row int, m Matrix, scale float32) {
+	if m.Rows == 0 {
+		return
+	}
+	col := panel * PanelWidth(b.level)
+	width := b.width(col)
+	cols, dst := min(width, b.N-col), b.from(row, col)[:m.Rows*width]
+	m.Data = m.Data[col*m.ColStride:]
+	doneRows, doneCols := transposeBlocks(b.level, dst, width, m, cols, scale)
+	for k := range m.Rows {
+		out, in, from := dst[k*width:][:width], m.Data[k*m.RowStride:], 0
+		if k < doneRows {
+			from = doneCols
+		} else if m.ColStride == 1 && scale == 1 {
+			from = copy(out, in[:cols])
+		}
+		for j := from; j < cols; j++ {
+			out[j] = scale * in[j*m.ColStride]
+		}
+		if cols < width {
+			clear(out[cols:])
+		}
+	}
+}

@@ -1,0 +1,86 @@
+package gemm
+
+import (
+	"unsafe"
+
+	"github.com/kiln/kiln/internal/cpu/isa"
+)
+
+// tileArgs tells a tile kernel to compute tiles tiles, from row downwards, of
+// one panel. Strides are in bytes, and flags are words so that one instruction
+// tests any field.
+type tileArgs struct {
+	row, tiles int // the kernel counts row up and tiles down
+
+	a         *float32
+	aStride   int
+	rowStarts *int
+	spans     *Span
+	spanCount int
+
+	b *float32
+	// ahead sweeps the next piece of B with prefetches, so that weights arrive
+	// from main memory while the current piece is in use. It is never loaded from.
+	ahead     uintptr
+	aheadStep int
+
+	c, bias, residual       *float32
+	cStride, residualStride int
+	lastLanes               int // columns in each row's last vector
+	accumulate              int
+	hasLow, hasHigh         int
+	low, high               float32
+}
+
+func (p *Product) multiplyPanel(s *pass) {
+	level := p.B.level
+	if level < isa.AVX2 {
+		p.multiplyPortable(s)
+		return
+	}
+	vectors, tiles := ceilDiv(s.Cols, Lanes(level)), ceilDiv(s.Rows, tileRows)
+	args := tileArgs{
+		row: s.Row, a: unsafe.SliceData(p.A), aStride: 4 * p.AStride, rowStarts: unsafe.SliceData(p.RowStarts),
+		spans: &s.spans[0], spanCount: len(s.spans), b: unsafe.SliceData(s.b),
+		// The kernel prefetches once for every four lines of B that it reads.
+		ahead: uintptr(unsafe.Pointer(unsafe.SliceData(s.next))), aheadStep: min(ceilDiv(4*64, tiles), 64),
+		c: &p.C[s.Col], cStride: 4 * p.CStride, lastLanes: s.Cols - (vectors-1)*Lanes(level), accumulate: Flag(!s.first),
+	}
+	if s.first && p.Bias != nil {
+		args.bias = &p.Bias[s.Col]
+	}
+	if s.last {
+		if p.Residual != nil {
+			args.residual, args.residualStride = &p.Residual[s.Col], 4*p.ResidualStride
+		}
+		args.hasLow, args.hasHigh, args.low, args.high = Flag(p.Clamp.HasLow), Flag(p.Clamp.HasHigh), p.Clamp.Low, p.Clamp.High
+	}
+	// Tiles differ by at most one row: a last tile of one or two rows would wait on loads.
+	rows, taller := s.Rows/tiles, s.Rows%tiles
+	if args.tiles = taller; taller > 0 {
+		runTiles(level, rows+1, vectors, &args)
+	}
+	args.tiles = tiles - taller
+	runTiles(level, rows, vectors, &args)
+}
+
+func runTiles(level isa.Level, rows, vectors int, args *tileArgs) {
+	if level == isa.AVX512 {
+		tileAVX512(args, rows, vectors)
+	} else {
+		tileAVX2(args, rows, vectors)
+	}
+}
+
+// transposeBlocks packs the whole 8x8 blocks of a matrix whose columns are
+// contiguous, and says how much of it that was.
+func transposeBlocks(level isa.Level, dst []float32, width int, m Matrix, cols int, scale float32) (doneRows, doneCols int) {
+	if level < isa.AVX2 || m.RowStride != 1 || m.Rows < 8 {
+		return 0, 0
+	}
+	for ; doneCols+8 <= cols; doneCols += 8 {
+		_ = m.Data[(doneCols+7)*m.ColStride+m.Rows-1]
+		transposeStripAVX2(&dst[doneCols], 4*width, &m.Data[doneCols*m.ColStride], 4*m.ColStride, m.Rows/8, scale)
+	}
+	return m.Rows &^ 7, doneCols
+}

@@ -1,0 +1,9 @@
+//go:build !amd64
+
+package gemm
+
+import "github.com/kiln/kiln/internal/cpu/isa"
+
+func (p *Product) multiplyPanel(s *pass) { p.multiplyPortable(s) }
+
+func transposeBlocks(isa.Level, []float32, int, Matrix, int, float32) (rows, cols int) { return 0, 0 }
