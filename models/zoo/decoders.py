@@ -7,7 +7,7 @@ import numpy as np
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer, DynamicCache
 
 from models.zoo.export import BATCH, BATCH_SEQUENCE, Network, Signature, Transformer, export
-from models.zoo.folder import Cases, Feeds
+from models.zoo.folder import Array, Cases, Feeds
 from models.zoo.samples import PASSAGE, SENTENCES, tokens
 
 BENCHMARK_TOKENS = 64
@@ -44,13 +44,15 @@ class CachedDecoder(Network):
         positions = np.maximum(mask.cumsum(axis=1) - 1, 0)
         return prompt | {"position_ids": positions} | dict.fromkeys(self.past_names, empty)
 
-    def step(self, feeds: Feeds) -> Feeds:
-        """Run feeds, and return the inputs that continue with each row's likeliest token."""
+    def step(self, feeds: Feeds, ids: Array | None = None) -> Feeds:
+        """Run feeds, and return the inputs that continue with ids, or with the likeliest tokens."""
         logits, *present = self.run(feeds)
+        if ids is None:
+            ids = logits[:, -1:].argmax(axis=-1)
         return {
-            "input_ids": logits[:, -1:].argmax(axis=-1),
-            "attention_mask": np.pad(feeds["attention_mask"], [(0, 0), (0, 1)], constant_values=1),
-            "position_ids": feeds["position_ids"][:, -1:] + 1,
+            "input_ids": ids,
+            "attention_mask": np.hstack([feeds["attention_mask"], np.ones_like(ids)]),
+            "position_ids": feeds["position_ids"][:, -1:] + 1 + np.arange(ids.shape[1]),
             **dict(zip(self.past_names, present, strict=True)),
         }
 
@@ -80,8 +82,10 @@ def distilgpt2(path: Path) -> Cases:
     )
     single = decoder.prefill(tokens(tokenizer, [PASSAGE], limit=BENCHMARK_TOKENS))
     padded = decoder.prefill(tokens(tokenizer, SENTENCES[:3]))
+    # This one is traced: an empty cache would bake a past length of 0 into the mask.
+    chunk = decoder.step(padded, tokens(tokenizer, [" And after that,"] * 3)["input_ids"])
     first_step = decoder.step(single)
-    feeds = [single, padded, first_step, decoder.step(first_step), decoder.step(padded)]
+    feeds = [single, chunk, padded, first_step, decoder.step(first_step), decoder.step(padded)]
     return export(decoder, feeds, path, "torchscript")
 
 

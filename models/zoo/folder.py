@@ -77,9 +77,18 @@ def _check_export(data_set: Path, exported: Sequence[Array], original: Sequence[
 def _write_value(path: Path, name: str, value: Array | list[dict[Any, float]]) -> None:
     proto: onnx.TensorProto | onnx.SequenceProto
     if isinstance(value, list):
-        # ZipMap's probabilities are float32, which ONNX Runtime hands over as Python's float64.
-        maps = [{key: np.float32(p) for key, p in row.items()} for row in value]
-        proto = onnx.numpy_helper.from_list(maps, name)
+        proto = onnx.SequenceProto(
+            name=name, elem_type=onnx.SequenceProto.MAP, map_values=map(_zipmap_row, value)
+        )
     else:
         proto = onnx.numpy_helper.from_array(value, name)
     path.write_bytes(proto.SerializeToString())
+
+
+def _zipmap_row(row: dict[Any, float]) -> onnx.MapProto:
+    # onnx.numpy_helper.from_dict cannot take string keys.
+    values = onnx.numpy_helper.from_list([np.array(p, np.float32) for p in row.values()])
+    if all(isinstance(key, str) for key in row):
+        keys = [key.encode() for key in row]
+        return onnx.MapProto(key_type=onnx.TensorProto.STRING, string_keys=keys, values=values)
+    return onnx.MapProto(key_type=onnx.TensorProto.INT64, keys=row, values=values)

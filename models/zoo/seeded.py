@@ -24,9 +24,12 @@ def load(name: str, batch: int = 1) -> tuple[Network, tuple[Any, ...]]:
     """Return the module that `--seeded` exports, and arguments for it: `module(*arguments)`.
 
     The arguments have the benchmark shape (224x224, or 128 tokens) at the given batch size. Their
-    ONNX names are in `module.signature.inputs`.
+    ONNX names are in `module.signature.inputs`. Transformers use PyTorch's fused attention here,
+    so that a benchmark meets PyTorch as its users run it.
     """
     network = _network(name)
+    if isinstance(network, Transformer):
+        network.model.set_attn_implementation("sdpa")
     if network.signature is signatures.BERT:
         return network, network.arguments(_text(batch, BENCHMARK_TOKENS))
     return network, network.arguments(_images(network, batch))
