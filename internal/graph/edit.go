@@ -1,0 +1,109 @@
+package graph
+
+import "slices"
+
+// AddInput appends an input whose type is the declared one.
+func (g *Graph) AddInput(name string, declared Type) *Value {
+	v := &Value{Name: name, Type: declared, Graph: g}
+	g.Inputs = append(g.Inputs, Input{Value: v, Declared: declared})
+	return v
+}
+
+// AddOutput appends an output.
+func (g *Graph) AddOutput(name string, v *Value) {
+	g.Outputs = append(g.Outputs, Output{Name: name, Value: v, Declared: v.Type.Bare()})
+	v.exports = append(v.exports, g)
+}
+
+// SetOutput makes v the value of an output.
+func (g *Graph) SetOutput(index int, v *Value) {
+	g.Outputs[index].Value.unexport(g)
+	g.Outputs[index].Value = v
+	v.exports = append(v.exports, g)
+}
+
+func (v *Value) unexport(g *Graph) {
+	at := slices.Index(v.exports, g)
+	v.exports = slices.Delete(v.exports, at, at+1)
+}
+
+// Add appends a node whose Inputs and Outputs are set, and links them to it.
+func (g *Graph) Add(n *Node) {
+	n.Graph = g
+	n.useAt = make([]int, len(n.Inputs))
+	for i := range n.Inputs {
+		n.link(i)
+	}
+	for _, v := range n.Outputs {
+		if v != nil {
+			v.Producer, v.Graph = n, g
+		}
+	}
+	for _, sub := range n.Subgraphs() {
+		sub.Owner = n
+	}
+	g.Nodes = append(g.Nodes, n)
+}
+
+// Remove takes n out of its graph, and withdraws its uses and those of the subgraphs it still owns.
+func (n *Node) Remove() {
+	for i := range n.Inputs {
+		n.unlink(i)
+	}
+	for _, sub := range n.Subgraphs() {
+		if sub.Owner != n {
+			continue
+		}
+		for _, inner := range sub.Nodes {
+			if inner.Graph == sub {
+				inner.Remove()
+			}
+		}
+		for _, out := range sub.Outputs {
+			out.Value.unexport(sub)
+		}
+	}
+	n.Graph = nil
+}
+
+// SetInput makes v, which may be nil, an operand of n.
+func (n *Node) SetInput(index int, v *Value) {
+	n.unlink(index)
+	n.Inputs[index] = v
+	n.link(index)
+}
+
+func (n *Node) link(index int) {
+	if v := n.Inputs[index]; v != nil {
+		n.useAt[index] = len(v.uses)
+		v.uses = append(v.uses, Use{n, index})
+	}
+}
+
+// unlink moves the last use into the freed place, so that a much-used value costs no more.
+func (n *Node) unlink(index int) {
+	v := n.Inputs[index]
+	if v == nil {
+		return
+	}
+	at, last := n.useAt[index], len(v.uses)-1
+	moved := v.uses[last]
+	v.uses[at], moved.Node.useAt[moved.Index] = moved, at
+	v.uses[last] = Use{}
+	v.uses = v.uses[:last]
+}
+
+// ReplaceUses makes every reader of v, graph outputs and subgraphs included, read with instead.
+func (v *Value) ReplaceUses(with *Value) {
+	if v == with {
+		return
+	}
+	for len(v.uses) > 0 {
+		use := v.uses[len(v.uses)-1]
+		use.Node.SetInput(use.Index, with)
+	}
+	for len(v.exports) > 0 {
+		g := v.exports[0]
+		g.SetOutput(slices.IndexFunc(g.Outputs, func(out Output) bool { return out.Value == v }), with)
+	}
+}
