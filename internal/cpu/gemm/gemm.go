@@ -19,17 +19,6 @@ type Clamp struct {
 	Low, High       float32
 }
 
-// Apply returns x clamped.
-func (c Clamp) Apply(x float32) float32 {
-	if c.HasLow && x < c.Low {
-		x = c.Low
-	}
-	if c.HasHigh && x > c.High {
-		x = c.High
-	}
-	return x
-}
-
 // Epilogue is what happens to a result while it is still in registers, in this order.
 type Epilogue struct {
 	Bias           []float32 // one value per column, or nil
@@ -38,13 +27,54 @@ type Epilogue struct {
 	Clamp          Clamp
 }
 
+// From returns the epilogue of the part of a result that starts at row and col.
+func (e *Epilogue) From(row, col int) Epilogue {
+	part := *e
+	if e.Bias != nil {
+		part.Bias = e.Bias[col:]
+	}
+	if e.Residual != nil {
+		part.Residual = e.Residual[row*e.ResidualStride+col:]
+	}
+	return part
+}
+
+// Apply finishes the first row of a result in plain Go.
+func (e Epilogue) Apply(row []float32) {
+	for j, x := range row {
+		if e.Bias != nil {
+			x += e.Bias[j]
+		}
+		if e.Residual != nil {
+			x += e.Residual[j]
+		}
+		if e.Clamp.HasLow && x < e.Clamp.Low {
+			x = e.Clamp.Low
+		}
+		if e.Clamp.HasHigh && x > e.Clamp.High {
+			x = e.Clamp.High
+		}
+		row[j] = x
+	}
+}
+
+// Check panics unless the operands cover a result of the given size.
+func (e *Epilogue) Check(rows, cols int) {
+	if e.Bias != nil {
+		_ = e.Bias[:cols:len(e.Bias)]
+	}
+	if e.Residual != nil && rows > 0 {
+		_ = e.Residual[: (rows-1)*e.ResidualStride+cols : len(e.Residual)]
+	}
+}
+
 // Span is a run of neighbouring values in a row of A, counted from the row's start.
 type Span struct{ Offset, Len int }
 
 // Spans cuts runs of length values, one at each offset, into spans that suit Product.
 func Spans(offsets []int, length int) []Span {
 	spans := make([]Span, 0, len(offsets))
-	step := evenPart(length, maxDepth, 1)
+	step := EvenPart(length, maxDepth, 1)
 	for _, offset := range offsets {
 		for at := 0; at < length; at += step {
 			spans = append(spans, Span{offset + at, min(step, length-at)})
@@ -71,6 +101,11 @@ type Product struct {
 // Col+Cols unless it is the last column.
 type Block struct{ Row, Rows, Col, Cols int }
 
+// Finisher goes on with each finished block of a result while it is still in the cache.
+type Finisher interface {
+	Finish(worker int, block Block)
+}
+
 // pass is the part of a product that one call of a panel kernel does.
 type pass struct {
 	Block
@@ -88,7 +123,7 @@ func (p *Product) Multiply(block Block) {
 	}
 	p.checkBounds(block)
 	k, width, end := p.B.K, PanelWidth(p.B.level), block.Col+block.Cols
-	step, spans := evenPart(k, maxDepth, 1), p.Spans
+	step, spans := EvenPart(k, maxDepth, 1), p.Spans
 	var whole [1]Span
 	for done := 0; ; {
 		s := pass{Block: block, first: done == 0}
@@ -127,12 +162,7 @@ func (p *Product) Multiply(block Block) {
 func (p *Product) checkBounds(b Block) {
 	row, col := b.Row+b.Rows-1, b.Col+b.Cols-1
 	_ = p.C[row*p.CStride+col]
-	if p.Bias != nil {
-		_ = p.Bias[col]
-	}
-	if p.Residual != nil {
-		_ = p.Residual[row*p.ResidualStride+col]
-	}
+	p.Check(row+1, col+1)
 	reach := p.B.K
 	if n := len(p.Spans); n > 0 {
 		reach = p.Spans[n-1].Offset + p.Spans[n-1].Len
@@ -149,11 +179,12 @@ func (p *Product) rowStart(row int) int {
 	return row * p.AStride
 }
 
-func ceilDiv(a, b int) int { return (a + b - 1) / b }
+// CeilDiv divides and rounds up.
+func CeilDiv(a, b int) int { return (a + b - 1) / b }
 
-// evenPart returns the size that cuts total into the fewest nearly equal
+// EvenPart returns the size that cuts total into the fewest nearly equal
 // parts of about limit or less, rounded up to a multiple of unit.
-func evenPart(total, limit, unit int) int {
-	parts := max(ceilDiv(total, limit), 1)
-	return max(ceilDiv(ceilDiv(total, parts), unit), 1) * unit
+func EvenPart(total, limit, unit int) int {
+	parts := max(CeilDiv(total, limit), 1)
+	return max(CeilDiv(CeilDiv(total, parts), unit), 1) * unit
 }

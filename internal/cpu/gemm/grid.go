@@ -28,20 +28,20 @@ type Grid struct {
 func NewGrid(level isa.Level, batch, m, n, k, threads int) Grid {
 	width := PanelWidth(level)
 	g := Grid{m: m, n: n, Threads: max(1, min(threads, batch*max(m, tileRows)*n*k/(2*leastWork)))}
-	g.rows = evenPart(m, blockRows, tileRows)
+	g.rows = EvenPart(m, blockRows, tileRows)
 	// A short block can be wider, which saves calls.
-	g.cols = evenPart(n, blockCols*max(1, blockRows/2/g.rows), width)
+	g.cols = EvenPart(n, blockCols*max(1, blockRows/2/g.rows), width)
 	for {
-		g.rowBlocks, g.colBlocks = ceilDiv(m, g.rows), ceilDiv(n, g.cols)
+		g.rowBlocks, g.colBlocks = CeilDiv(m, g.rows), CeilDiv(n, g.cols)
 		if g.Threads == 1 || batch*g.Blocks() >= blocksPerThread*g.Threads || g.rows*g.cols*k < 2*leastWork {
 			return g
 		}
 		narrower, shorter := g.cols > width, g.rows >= 2*leastRows
 		switch {
 		case narrower && (n > m || !shorter):
-			g.cols = evenPart(n, g.cols/2, width)
+			g.cols = EvenPart(n, g.cols/2, width)
 		case shorter:
-			g.rows = evenPart(m, g.rows/2, tileRows)
+			g.rows = EvenPart(m, g.rows/2, tileRows)
 		default:
 			return g
 		}

@@ -62,7 +62,7 @@ type Packed struct {
 }
 
 // PackedSize is the number of values that a packed k by n matrix takes.
-func PackedSize(level isa.Level, k, n int) int { return k * ceilDiv(n, Lanes(level)) * Lanes(level) }
+func PackedSize(level isa.Level, k, n int) int { return k * CeilDiv(n, Lanes(level)) * Lanes(level) }
 
 // NewPacked lays a k by n matrix over the start of memory, without writing to
 // it. Whatever follows in memory is taken to be the next matrix in use, and is prefetched.
@@ -72,7 +72,7 @@ func NewPacked(level isa.Level, memory []float32, k, n int) Packed {
 }
 
 // Panels is the number of panels.
-func (b Packed) Panels() int { return ceilDiv(b.N, PanelWidth(b.level)) }
+func (b Packed) Panels() int { return CeilDiv(b.N, PanelWidth(b.level)) }
 
 // width is the length of a row in the panel that starts at col.
 func (b Packed) width(col int) int { return min(PanelWidth(b.level), PackedSize(b.level, 1, b.N-col)) }

@@ -38,12 +38,12 @@ func (p *Product) multiplyPanel(s *pass) {
 		p.multiplyPortable(s)
 		return
 	}
-	vectors, tiles := ceilDiv(s.Cols, Lanes(level)), ceilDiv(s.Rows, tileRows)
+	vectors, tiles := CeilDiv(s.Cols, Lanes(level)), CeilDiv(s.Rows, tileRows)
 	args := tileArgs{
 		row: s.Row, a: unsafe.SliceData(p.A), aStride: 4 * p.AStride, rowStarts: unsafe.SliceData(p.RowStarts),
 		spans: &s.spans[0], spanCount: len(s.spans), b: unsafe.SliceData(s.b),
 		// The kernel prefetches once for every four lines of B that it reads.
-		ahead: uintptr(unsafe.Pointer(unsafe.SliceData(s.next))), aheadStep: min(ceilDiv(4*64, tiles), 64),
+		ahead: uintptr(unsafe.Pointer(unsafe.SliceData(s.next))), aheadStep: min(CeilDiv(4*64, tiles), 64),
 		c: &p.C[s.Col], cStride: 4 * p.CStride, lastLanes: s.Cols - (vectors-1)*Lanes(level), accumulate: Flag(!s.first),
 	}
 	if s.first && p.Bias != nil {

@@ -1,0 +1,167 @@
+package conv
+
+import (
+	"math"
+
+	"github.com/kiln/kiln/internal/cpu/gemm"
+	"github.com/kiln/kiln/internal/cpu/isa"
+	"github.com/kiln/kiln/internal/cpu/pool"
+)
+
+// reduction is what becomes of one channel of a window.
+type reduction uint8
+
+const (
+	depthwise reduction = iota // a weighted sum
+	maximum
+	average
+)
+
+// windows is a kernel that treats each channel apart, and so is vectorised across them.
+type windows struct {
+	Shape
+	Operands
+	level    isa.Level
+	kind     reduction
+	channels int
+	counted  Margins
+	// Windows wholeFrom to wholeTo-1 of a row touch no padding on either side.
+	wholeFrom, wholeTo int
+	// A chunk is chunkPixels by chunkChannels of Y.
+	threads, chunkPixels, chunkChannels int
+}
+
+// Margins is the padding that counts in an average's divisor.
+type Margins struct{ Top, Left, Bottom, Right int }
+
+// NewMaxPool returns a kernel for the largest value in each window, which is NaN if any is.
+func NewMaxPool(level isa.Level, s Shape, channels, threads int) Kernel {
+	return newWindows(level, maximum, s, channels, threads)
+}
+
+// NewAveragePool returns a kernel for the mean of each window.
+func NewAveragePool(level isa.Level, s Shape, channels int, counted Margins, threads int) Kernel {
+	k := newWindows(level, average, s, channels, threads)
+	k.counted = counted
+	return k
+}
+
+func newWindows(level isa.Level, kind reduction, s Shape, channels, threads int) *windows {
+	const chunkValues, channelUnit = 1 << 14, 64
+	k := &windows{Shape: s, level: level, kind: kind, channels: channels}
+	k.wholeFrom = gemm.CeilDiv(s.W.Pad, s.W.Stride)
+	k.wholeTo = gemm.CeilDiv(max(s.W.In+s.W.Pad-(s.W.Kernel-1)*s.W.Dilation, 0), s.W.Stride)
+	pixels := s.outPixels()
+	k.threads = max(1, min(threads, pixels*channels*s.H.Kernel*s.W.Kernel/(4*leastMoved)))
+	k.chunkPixels = gemm.EvenPart(pixels, max(1, min(chunkValues/max(channels, 1), pixels/(2*k.threads))), 1)
+	if k.chunkPixels > s.W.Out/2 && s.W.Out > 0 {
+		k.chunkPixels = max(k.chunkPixels/s.W.Out, 1) * s.W.Out
+	}
+	k.chunkChannels = max(channels, 1)
+	if k.threads > max(pixels, 1) {
+		k.chunkChannels = gemm.EvenPart(channels, gemm.CeilDiv(channels, k.threads), channelUnit)
+	}
+	return k
+}
+
+func (k *windows) Scratch() int { return 0 }
+
+func (k *windows) Run(o Operands) {
+	k.Operands = o
+	// The assembly trusts these lengths.
+	size := k.outPixels() * k.channels
+	_, _ = o.X[:k.Batch*k.H.In*k.W.In*k.channels:len(o.X)], o.Y[:size:len(o.Y)]
+	if k.kind == depthwise {
+		_ = o.Filter[: k.H.Kernel*k.W.Kernel*k.channels : len(o.Filter)]
+		o.Check(k.outPixels(), k.channels)
+	}
+	pool.For(k.threads, gemm.CeilDiv(k.outPixels(), k.chunkPixels)*gemm.CeilDiv(k.channels, k.chunkChannels), k)
+}
+
+// strip is a run of output pixels whose windows have the same taps inside the image.
+type strip struct {
+	gemm.Block           // of Y
+	src, weight      int // where the first of those taps is, in X and in the filter
+	tapRows, tapCols int
+	divisor          float32
+}
+
+func (k *windows) Chunk(worker, chunk int) {
+	parts := gemm.CeilDiv(k.channels, k.chunkChannels)
+	block := gemm.Block{Row: chunk / parts * k.chunkPixels, Col: chunk % parts * k.chunkChannels}
+	block.Rows, block.Cols = min(k.chunkPixels, k.outPixels()-block.Row), min(k.chunkChannels, k.channels-block.Col)
+	s := strip{Block: block}
+	for end := block.Row + block.Rows; s.Row < end; {
+		line, x := s.Row/k.W.Out, s.Row%k.W.Out
+		y := line % k.H.Out
+		top, rows := k.H.taps(y, 0, k.H.In)
+		inLine := line/k.H.Out*k.H.In + y*k.H.Stride - k.H.Pad + top*k.H.Dilation
+		for lineEnd := min(k.W.Out, x+end-s.Row); x < lineEnd; x, s.Row = x+s.Rows, s.Row+s.Rows {
+			if s.Rows = 1; x >= k.wholeFrom && x < k.wholeTo {
+				s.Rows = min(k.wholeTo, lineEnd) - x
+			}
+			left, cols := k.W.taps(x, 0, k.W.In)
+			s.tapRows, s.tapCols = rows*min(cols, 1), cols
+			s.src = (inLine*k.W.In+x*k.W.Stride-k.W.Pad+left*k.W.Dilation)*k.channels + s.Col
+			s.weight = (top*k.W.Kernel+left)*k.channels + s.Col
+			if k.kind == average {
+				_, high := k.H.taps(y, -k.counted.Top, k.H.In+k.counted.Bottom)
+				_, wide := k.W.taps(x, -k.counted.Left, k.W.In+k.counted.Right)
+				s.divisor = float32(high * wide)
+			}
+			k.slide(&s)
+		}
+	}
+	k.finish(worker, block)
+}
+
+// slidePortable computes a strip in plain Go.
+func (k *windows) slidePortable(s *strip) {
+	for pixel := range s.Rows {
+		at := (s.Row+pixel)*k.channels + s.Col
+		out, src := k.Y[at:][:s.Cols], s.src+pixel*k.W.Stride*k.channels
+		if k.kind == average {
+			k.averagePortable(out, src, s)
+			continue
+		}
+		clear(out)
+		if k.kind == maximum {
+			for c := range out {
+				out[c] = float32(math.Inf(-1))
+			}
+		}
+		for tap := range s.tapRows * s.tapCols {
+			row, col := tap/s.tapCols, tap%s.tapCols
+			in := k.X[src+(row*k.H.Dilation*k.W.In+col*k.W.Dilation)*k.channels:][:len(out)]
+			if k.kind == maximum {
+				for c, x := range in {
+					out[c] = max(out[c], x)
+				}
+				continue
+			}
+			for c, w := range k.Filter[s.weight+(row*k.W.Kernel+col)*k.channels:][:len(out)] {
+				out[c] += w * in[c]
+			}
+		}
+		k.From(s.Row+pixel, s.Col).Apply(out)
+	}
+}
+
+func (k *windows) averagePortable(out []float32, src int, s *strip) {
+	const width = 32
+	for ; len(out) > 0; src += width {
+		var totals [width]float64
+		sums := totals[:min(width, len(out))]
+		for row := range s.tapRows {
+			for col := range s.tapCols {
+				for c, x := range k.X[src+(row*k.H.Dilation*k.W.In+col*k.W.Dilation)*k.channels:][:len(sums)] {
+					sums[c] += float64(x)
+				}
+			}
+		}
+		for c, sum := range sums {
+			out[c] = float32(sum) / s.divisor
+		}
+		out = out[len(sums):]
+	}
+}
