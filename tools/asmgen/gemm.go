@@ -19,6 +19,7 @@ func init() {
 		}
 		chooseTile(t, widest)
 		if t == avx2 {
+			copyRows(t)
 			transposeStrip(t)
 		}
 	}
@@ -264,6 +265,32 @@ func (t target) clamp(field func(string) Mem, label string, values [][]reg.VecVi
 	}
 	bound("low", "hasLow", VMAXPS)
 	bound("high", "hasHigh", VMINPS)
+}
+
+// copyRows emits the kernel that copies rows of 8*blocks values, scaled. Strides are in bytes.
+func copyRows(t target) {
+	const rowsAhead = 8 // rows lie too far apart for the processor to foresee
+	t.function("copyRows", "func(dst *float32, dstStride int, src *float32, srcStride, rows, blocks int, scale float32)")
+	dst, dstStride := Load(Param("dst"), GP64()), Load(Param("dstStride"), GP64())
+	src, srcStride := Load(Param("src"), GP64()), Load(Param("srcStride"), GP64())
+	rows, end := Load(Param("rows"), GP64()), Load(Param("blocks"), GP64())
+	scale, at, ahead, v := t.broadcast(Load(Param("scale"), XMM())), GP64(), GP64(), t.vec()
+	SHLQ(U8(5), end)
+	Label("row")
+	LEAQ(Mem{Base: src, Index: srcStride, Scale: rowsAhead}, ahead)
+	XORQ(at, at)
+	Label("block")
+	PREFETCHT0(Mem{Base: ahead, Index: at, Scale: 1})
+	VMULPS(Mem{Base: src, Index: at, Scale: 1}, scale, v)
+	VMOVUPS(v, Mem{Base: dst, Index: at, Scale: 1})
+	ADDQ(U8(32), at)
+	CMPQ(at, end)
+	JL(LabelRef("block"))
+	ADDQ(srcStride, src)
+	ADDQ(dstStride, dst)
+	DECQ(rows)
+	JNZ(LabelRef("row"))
+	t.ret()
 }
 
 // transposeStrip emits the kernel that turns 8 rows of 8*blocks values into

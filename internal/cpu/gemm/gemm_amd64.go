@@ -42,6 +42,9 @@ func tile6x2AVX2(args *tileArgs)
 func tileAVX2(args *tileArgs, rows int, vectors int)
 
 //go:noescape
+func copyRowsAVX2(dst *float32, dstStride int, src *float32, srcStride int, rows int, blocks int, scale float32)
+
+//go:noescape
 func transposeStripAVX2(dst *float32, dstStride int, src *float32, srcStride int, blocks int, scale float32)
 
 //go:noescape

@@ -3797,6 +3797,37 @@ not1x2:
 not1x1:
 	RET
 
+// func copyRowsAVX2(dst *float32, dstStride int, src *float32, srcStride int, rows int, blocks int, scale float32)
+// Requires: AVX, AVX2, MMX+, SSE
+TEXT ·copyRowsAVX2(SB), NOSPLIT, $0-52
+	MOVQ         dst+0(FP), AX
+	MOVQ         dstStride+8(FP), CX
+	MOVQ         src+16(FP), DX
+	MOVQ         srcStride+24(FP), BX
+	MOVQ         rows+32(FP), SI
+	MOVQ         blocks+40(FP), DI
+	MOVSS        scale+48(FP), X0
+	VBROADCASTSS X0, Y0
+	SHLQ         $0x05, DI
+
+row:
+	LEAQ (DX)(BX*8), R9
+	XORQ R8, R8
+
+block:
+	PREFETCHT0 (R9)(R8*1)
+	VMULPS     (DX)(R8*1), Y0, Y1
+	VMOVUPS    Y1, (AX)(R8*1)
+	ADDQ       $0x20, R8
+	CMPQ       R8, DI
+	JL         block
+	ADDQ       BX, DX
+	ADDQ       CX, AX
+	DECQ       SI
+	JNZ        row
+	VZEROUPPER
+	RET
+
 // func transposeStripAVX2(dst *float32, dstStride int, src *float32, srcStride int, blocks int, scale float32)
 // Requires: AVX, AVX2, SSE
 TEXT ·transposeStripAVX2(SB), NOSPLIT, $0-44

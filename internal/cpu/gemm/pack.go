@@ -53,6 +53,14 @@ type Matrix struct {
 	RowStride, ColStride int
 }
 
+// Columns returns the view of n columns, from col onwards.
+func (m Matrix) Columns(col, n int) Matrix {
+	if m.Cols = n; m.Rows > 0 {
+		m.Data = m.Data[col*m.ColStride:]
+	}
+	return m
+}
+
 // Packed is a K by N matrix as a sequence of panels. A panel holds
 // PanelWidth columns row by row; the last is only as many vectors wide as it needs.
 type Packed struct {
@@ -101,21 +109,21 @@ func (b Packed) FillPanel(panel, row int, m Matrix, scale float32) {
 	}
 	col := panel * PanelWidth(b.level)
 	width := b.width(col)
-	cols, dst := min(width, b.N-col), b.from(row, col)[:m.Rows*width]
-	m.Data = m.Data[col*m.ColStride:]
-	doneRows, doneCols := transposeBlocks(b.level, dst, width, m, cols, scale)
-	for k := range m.Rows {
+	dst := b.from(row, col)[:m.Rows*width]
+	m = m.Columns(col, min(width, b.N-col))
+	doneRows, doneCols := packBlocks(b.level, dst, width, m, scale)
+	k := 0
+	if doneCols == width {
+		k = doneRows
+	}
+	for ; k < m.Rows; k++ {
 		out, in, from := dst[k*width:][:width], m.Data[k*m.RowStride:], 0
 		if k < doneRows {
 			from = doneCols
-		} else if m.ColStride == 1 && scale == 1 {
-			from = copy(out, in[:cols])
 		}
-		for j := from; j < cols; j++ {
+		for j := from; j < m.Cols; j++ {
 			out[j] = scale * in[j*m.ColStride]
 		}
-		if cols < width {
-			clear(out[cols:])
-		}
+		clear(out[m.Cols:])
 	}
 }

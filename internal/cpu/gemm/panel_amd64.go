@@ -72,15 +72,22 @@ func runTiles(level isa.Level, rows, vectors int, args *tileArgs) {
 	}
 }
 
-// transposeBlocks packs the whole 8x8 blocks of a matrix whose columns are
-// contiguous, and says how much of it that was.
-func transposeBlocks(level isa.Level, dst []float32, width int, m Matrix, cols int, scale float32) (doneRows, doneCols int) {
-	if level < isa.AVX2 || m.RowStride != 1 || m.Rows < 8 {
+// packBlocks packs as much of a panel as vectors can, and says how much that was.
+func packBlocks(level isa.Level, dst []float32, width int, m Matrix, scale float32) (rows, cols int) {
+	if level < isa.AVX2 || m.Cols < 8 {
 		return 0, 0
 	}
-	for ; doneCols+8 <= cols; doneCols += 8 {
-		_ = m.Data[(doneCols+7)*m.ColStride+m.Rows-1]
-		transposeStripAVX2(&dst[doneCols], 4*width, &m.Data[doneCols*m.ColStride], 4*m.ColStride, m.Rows/8, scale)
+	_ = m.Data[(m.Rows-1)*m.RowStride+(m.Cols-1)*m.ColStride]
+	switch {
+	case m.ColStride == 1:
+		copyRowsAVX2(&dst[0], 4*width, &m.Data[0], 4*m.RowStride, m.Rows, m.Cols/8, scale)
+		return m.Rows, m.Cols &^ 7
+	case m.RowStride == 1 && m.Rows >= 8:
+		for col := 0; col+8 <= m.Cols; col += 8 {
+			transposeStripAVX2(&dst[col], 4*width, &m.Data[col*m.ColStride], 4*m.ColStride, m.Rows/8, scale)
+		}
+		return m.Rows &^ 7, m.Cols &^ 7
+	default:
+		return 0, 0
 	}
-	return m.Rows &^ 7, doneCols
 }

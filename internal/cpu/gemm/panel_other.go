@@ -6,4 +6,4 @@ import "github.com/kiln/kiln/internal/cpu/isa"
 
 func (p *Product) multiplyPanel(s *pass) { p.multiplyPortable(s) }
 
-func transposeBlocks(isa.Level, []float32, int, Matrix, int, float32) (rows, cols int) { return 0, 0 }
+func packBlocks(isa.Level, []float32, int, Matrix, float32) (rows, cols int) { return 0, 0 }
