@@ -13,7 +13,7 @@ import (
 )
 
 // Axis is how windows lie along one spatial axis. Pad is the padding before
-// the first pixel; Out implies the padding after the last.
+// the first pixel, and crops if negative; Out implies the padding after the last.
 type Axis struct{ In, Out, Kernel, Stride, Dilation, Pad int }
 
 // Flat is the height of one-dimensional data.

@@ -20,7 +20,7 @@ func newIndirect(l Layout, s Shape, threads int) *indirect {
 	channels := l.Groups * l.In
 	k := &indirect{Layout: l, shape: s, grid: gemm.NewGrid(l.level, l.Groups, s.outPixels(), l.Out, l.In*l.taps(), threads)}
 	height, width := s.H.In, s.W.In
-	if s.H.Pad > 0 || s.W.Pad > 0 || s.H.reach() > height || s.W.reach() > width {
+	if s.H.Pad != 0 || s.W.Pad != 0 || s.H.reach() > height || s.W.reach() > width {
 		// With the padding in memory all windows have one form, and a row of taps is one span.
 		height, width = s.H.reach(), s.W.reach()
 		k.padding = padding{Shape: s, channels: channels, size: s.Batch * height * width * channels}
