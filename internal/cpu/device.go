@@ -1,0 +1,118 @@
+// Package cpu is the CPU device. Each kernel file registers the operators that it compiles; the
+// arithmetic itself is in the subpackages.
+package cpu
+
+import (
+	"fmt"
+	"reflect"
+
+	"github.com/kiln/kiln/internal/cpu/isa"
+	"github.com/kiln/kiln/internal/cpu/pool"
+	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/internal/rewrite"
+	"github.com/kiln/kiln/tensor"
+)
+
+// New returns the CPU at the widest level that the machine has and KILN_CPU allows.
+func New() (device.Device, error) {
+	level, err := isa.Detect()
+	if err != nil {
+		return nil, err
+	}
+	return At(level), nil
+}
+
+// At returns the CPU at a level, which must be one of [isa.Available].
+func At(level isa.Level) device.Device { return processor{level} }
+
+type processor struct{ level isa.Level }
+
+func (processor) Name() string { return "cpu" }
+
+func (p processor) Open(options device.Options) (device.Session, error) {
+	return &session{level: p.level, threads: pool.Threads(options.Threads)}, nil
+}
+
+type session struct {
+	level   isa.Level
+	threads int // at least 1; worker numbers are below it
+}
+
+func (s *session) Passes() []rewrite.Pass { return nil }
+
+func (s *session) NewStream() (device.Stream, error) { return stream{s}, nil }
+
+func (s *session) Close() error { return nil }
+
+// compiler makes the kernels of one operator.
+type compiler struct {
+	// check, if not nil, says that the operator can run as an ops.Lowered, and refuses the forms that cannot.
+	check   func(s *session, n *graph.Node) error
+	compile func(s *session, n *graph.Node) (*device.Kernel, error)
+}
+
+var compilers = map[reflect.Type]compiler{}
+
+// register adds the kernel of an operator that is never lowered.
+func register[Op graph.Op](compile func(s *session, n *graph.Node, op Op) (*device.Kernel, error)) {
+	compilers[reflect.TypeFor[Op]()] = compiler{
+		compile: func(s *session, n *graph.Node) (*device.Kernel, error) { return compile(s, n, n.Op.(Op)) },
+	}
+}
+
+// registerLowered adds the kernel of an operator that may be the Base of an ops.Lowered. The passes
+// ask check about many candidates, so it must be cheap; compile sees only nodes that check accepted.
+func registerLowered[Op ops.Kernel](
+	check func(s *session, n *graph.Node, op Op) error,
+	compile func(s *session, n *graph.Node, op Op) (*device.Kernel, error),
+) {
+	base := func(n *graph.Node) Op { return ops.AsLowered(n).Base.(Op) }
+	compilers[reflect.TypeFor[Op]()] = compiler{
+		check:   func(s *session, n *graph.Node) error { return check(s, n, base(n)) },
+		compile: func(s *session, n *graph.Node) (*device.Kernel, error) { return compile(s, n, base(n)) },
+	}
+}
+
+// compilerOf returns the compiler that takes n, or the reason why there is none.
+func (s *session) compilerOf(n *graph.Node) (compiler, error) {
+	op := n.Op
+	lowered, isLowered := op.(*ops.Lowered)
+	if isLowered {
+		op = lowered.Base
+	}
+	c, found := compilers[reflect.TypeOf(op)]
+	switch {
+	case !found:
+		return c, device.Refuse("%s has no tuned kernel", n.OpType)
+	case c.check != nil:
+		return c, c.check(s, n)
+	case isLowered:
+		return c, device.Refuse("the %s kernel takes no epilogue or other layout", n.OpType)
+	}
+	return c, nil
+}
+
+func (s *session) Compile(n *graph.Node) (*device.Kernel, error) {
+	c, err := s.compilerOf(n)
+	if err != nil {
+		return nil, err
+	}
+	return c.compile(s, n)
+}
+
+// kernel returns a kernel whose name also tells the level.
+func (s *session) kernel(name string, bind func(*device.Args) (device.Launch, error), absorbed ...int) *device.Kernel {
+	return &device.Kernel{Name: fmt.Sprintf("%s/%s", name, s.level), Bind: bind, Absorbed: absorbed}
+}
+
+// needFloat32 refuses values of another element type. Omitted ones pass.
+func needFloat32(values ...*graph.Value) error {
+	for _, v := range values {
+		if v != nil && v.Type.DType != tensor.Float32 {
+			return device.Refuse("the tuned kernel takes float32, not %s", v.Type.DType)
+		}
+	}
+	return nil
+}
