@@ -24,7 +24,8 @@ type RemoteStream interface {
 	// Free returns memory from Alloc, once the queued work has finished with it.
 	Free(p Pointer)
 
-	// Upload queues a copy to the device. src must stay as it is until Wait returns.
+	// Upload queues a copy to the device. src may change once it returns, unless it is a
+	// caller's tensor, which stays as it is for the whole run.
 	Upload(dst Pointer, src []byte) error
 	// Download queues a copy to the host, which is complete when Wait returns.
 	Download(dst []byte, src Pointer) error

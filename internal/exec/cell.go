@@ -1,0 +1,205 @@
+package exec
+
+import (
+	"fmt"
+	"unsafe"
+
+	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/tensor"
+)
+
+// cell carries one value between stages. A tensor is copied to another place when a stage there
+// first reads it.
+type cell struct {
+	// value is the contents as a host value that nothing will overwrite, if there is one.
+	value tensor.Value
+	owned bool // this run made value, and nothing else refers to its memory
+
+	// The rest applies to tensors of numbers.
+	dtype   tensor.DType
+	shape   []int
+	present [places]bool
+	at      [places]device.Pointer
+
+	target   *tensor.Tensor // where the caller wants it
+	inTarget bool
+	stores   [places]store // kept from run to run
+}
+
+// store is memory that a workspace keeps, and grows when needed.
+type store struct {
+	pointer device.Pointer
+	bytes   int
+}
+
+func (c *cell) size() int { return ops.Product(c.shape) * c.dtype.Size() }
+
+func (c *cell) hostBytes() []byte {
+	if c.size() == 0 {
+		return nil
+	}
+	return unsafe.Slice((*byte)(c.at[onHost].Host), c.size())
+}
+
+func (c *cell) clear() { *c = cell{shape: c.shape[:0], target: c.target, stores: c.stores} }
+
+// locate returns the memory of a contiguous tensor of numbers.
+func locate(t *tensor.Tensor) (place, device.Pointer) {
+	if memory, offset := t.DeviceMemory(); memory != nil {
+		return onRemote, device.Pointer{Device: memory.Address() + uint64(offset)}
+	}
+	return onHost, device.HostPointer(ops.Must(t.Bytes()))
+}
+
+// set stores a value, whose tensors are contiguous, without copying it.
+func (c *cell) set(v tensor.Value) {
+	c.clear()
+	c.value = v
+	t, ok := v.(*tensor.Tensor)
+	if !ok || t.DType() == tensor.String {
+		return
+	}
+	c.dtype = t.DType()
+	for axis := range t.Rank() {
+		c.shape = append(c.shape, t.Dim(axis))
+	}
+	where, pointer := locate(t)
+	c.present[where], c.at[where] = true, pointer
+	if where == onRemote {
+		c.value = nil
+	}
+}
+
+// fits reports whether t has the cell's type and shape.
+func (c *cell) fits(t *tensor.Tensor) bool {
+	if t.DType() != c.dtype || t.Rank() != len(c.shape) {
+		return false
+	}
+	for axis, d := range c.shape {
+		if t.Dim(axis) != d {
+			return false
+		}
+	}
+	return true
+}
+
+func (w *workspace) reserve(s *store, where place, bytes int) (device.Pointer, error) {
+	if bytes <= s.bytes {
+		return s.pointer, nil
+	}
+	if s.bytes > 0 {
+		bytes = max(bytes, s.bytes+s.bytes/4) // a size that creeps up should not reallocate every run
+	}
+	if where == onHost {
+		*s = store{device.AllocHost(bytes), bytes}
+		return s.pointer, nil
+	}
+	w.free(s)
+	pointer, err := w.remote.Alloc(bytes)
+	if err == nil {
+		*s = store{pointer, bytes}
+	}
+	return pointer, err
+}
+
+// free releases a remote store.
+func (w *workspace) free(s *store) {
+	if s.bytes > 0 {
+		w.remote.Free(s.pointer)
+	}
+	*s = store{}
+}
+
+// prepare gives a cell memory for a result that a segment is about to write.
+func (w *workspace) prepare(c *cell, e *export, where place, escapes bool) (err error) {
+	c.clear()
+	c.dtype, c.shape = e.dtype, append(c.shape, e.shape...)
+	if t := c.target; t != nil && c.fits(t) && t.IsContiguous() {
+		if targetPlace, pointer := locate(t); targetPlace == where {
+			c.present[where], c.at[where], c.inTarget = true, pointer, true
+			return nil
+		}
+	}
+	if escapes && where == onHost {
+		t, err := tensor.New(e.dtype, e.shape...)
+		if err == nil {
+			c.set(t)
+			c.owned = true
+		}
+		return err
+	}
+	c.at[where], err = w.reserve(&c.stores[where], where, c.size())
+	c.present[where] = err == nil
+	return err
+}
+
+// fetch makes a cell's tensor present in a place. On the host it is there only after settle.
+func (w *workspace) fetch(c *cell, where place) (err error) {
+	if c.present[where] || c.size() == 0 {
+		return nil
+	}
+	if c.at[where], err = w.reserve(&c.stores[where], where, c.size()); err != nil {
+		return err
+	}
+	c.present[where] = true
+	if where == onRemote {
+		return w.remote.Upload(c.at[onRemote], c.hostBytes())
+	}
+	w.downloading = true
+	return w.remote.Download(c.hostBytes(), c.at[onRemote])
+}
+
+// settle waits for the downloads that have been queued.
+func (w *workspace) settle() error {
+	if !w.downloading {
+		return nil
+	}
+	w.downloading = false
+	return w.remote.Wait()
+}
+
+// copyOut writes a cell's tensor into a contiguous tensor that fits it. The copy may need settle.
+func (w *workspace) copyOut(dst *tensor.Tensor, c *cell) error {
+	if c.size() == 0 {
+		return nil
+	}
+	switch where, pointer := locate(dst); {
+	case where == onRemote && c.present[onRemote]:
+		return w.remote.Copy(pointer, c.at[onRemote], c.size())
+	case where == onRemote:
+		return w.remote.Upload(pointer, c.hostBytes())
+	case c.present[onHost]:
+		err := w.settle()
+		copy(ops.Must(dst.Bytes()), c.hostBytes())
+		return err
+	default:
+		w.downloading = true
+		return w.remote.Download(ops.Must(dst.Bytes()), c.at[onRemote])
+	}
+}
+
+// hostValue returns a source's contents as a value that nothing will overwrite. They may need settle.
+func (w *workspace) hostValue(from source) (tensor.Value, error) {
+	switch {
+	case from.constant != nil:
+		return from.constant, nil
+	case from.cell == none:
+		return nil, nil
+	}
+	c := &w.cells[from.cell]
+	if c.value != nil {
+		return c.value, nil
+	}
+	t, err := tensor.New(c.dtype, c.shape...)
+	if err != nil {
+		return nil, fmt.Errorf("reading a result: %w", err)
+	}
+	if err := w.copyOut(t, c); err != nil {
+		return nil, err
+	}
+	c.value, c.owned = t, true
+	_, c.at[onHost] = locate(t)
+	c.present[onHost] = true
+	return t, nil
+}

@@ -1,0 +1,149 @@
+package exec
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/tensor"
+)
+
+// RunOptions are the settings of one run.
+type RunOptions struct {
+	Seed     uint64
+	Number   uint64 // counts the runs of a model, so that each draws other random numbers
+	Observer Observer
+}
+
+// Run runs the plan on in, which has a value of the declared type for each input. Tensors are
+// contiguous, and on the host or the plan's remote device.
+//
+// out has a place for each output. One that holds a tensor, which overlaps no input, is written
+// into; the others receive new host values that nothing else refers to.
+func (p *Plan) Run(ctx context.Context, in, out []tensor.Value, opts RunOptions) error {
+	w, err := p.borrow()
+	if err != nil {
+		return err
+	}
+	defer p.pool.giveBack(w)
+	w.env = ops.Env{Context: ctx, Seed: opts.Seed, Nonce: opts.Number, Graphs: w}
+	w.observer = opts.Observer
+	if w.remote == nil {
+		return w.runMain(in, out)
+	}
+	if err := w.remote.Enter(); err != nil {
+		return err
+	}
+	defer w.remote.Leave()
+	err = w.runMain(in, out)
+	// Queued work must end even after an error, since it uses the caller's memory.
+	return cmp.Or(w.remote.Wait(), err)
+}
+
+func (w *workspace) runMain(in, out []tensor.Value) (err error) {
+	defer w.endRun(&err)
+	main := w.plan.main
+	for i, from := range main.outputs {
+		if t, ok := out[i].(*tensor.Tensor); ok && from.cell != none {
+			w.cells[from.cell].target = t
+		}
+	}
+	if err := w.runProgram(main, in); err != nil {
+		return err
+	}
+	for i, from := range main.outputs {
+		if t, ok := out[i].(*tensor.Tensor); ok {
+			err = w.deliverInto(t, from)
+		} else {
+			out[i], err = w.deliver(from)
+		}
+		if err != nil {
+			return &OutputError{Index: i, Err: err}
+		}
+	}
+	return nil
+}
+
+func (w *workspace) endRun(err *error) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("internal error: %v", cause)
+		if w.running != nil {
+			*err = ops.Blame(w.running.step.node, w.running.types, *err)
+		}
+	}
+	for i := range w.cells {
+		w.cells[i].target = nil
+		w.cells[i].clear()
+	}
+	w.env, w.observer, w.running, w.downloading = ops.Env{}, nil, nil, false
+}
+
+func (w *workspace) runProgram(prog *program, in []tensor.Value) error {
+	for i, cell := range prog.inputs {
+		w.cells[cell].set(in[i])
+	}
+	for i := range prog.stages {
+		st := &prog.stages[i]
+		err := w.env.Context.Err()
+		switch {
+		case err != nil:
+		case st.segment != nil:
+			err = w.runSegment(st.segment)
+		default:
+			err = w.runCall(st.call)
+		}
+		if err != nil {
+			return err
+		}
+		for _, cell := range st.release {
+			w.cells[cell].clear()
+		}
+	}
+	return w.env.Context.Err()
+}
+
+func (w *workspace) runCall(c *call) error {
+	in, err := w.hostValues(c.in)
+	if err != nil {
+		return err
+	}
+	start := w.startTimer()
+	out, err := ops.Run(&w.env, c.node, in)
+	if err != nil {
+		return err
+	}
+	for i, cell := range c.out {
+		if cell != none {
+			w.cells[cell].set(out[i])
+		}
+	}
+	return w.stopTimer(c.placement, start)
+}
+
+func (w *workspace) hostValues(sources []source) ([]tensor.Value, error) {
+	values := make([]tensor.Value, len(sources))
+	for i, from := range sources {
+		var err error
+		if values[i], err = w.hostValue(from); err != nil {
+			return nil, err
+		}
+	}
+	return values, w.settle()
+}
+
+// RunGraph implements ops.GraphRunner.
+func (w *workspace) RunGraph(g *graph.Graph, iteration int, in []tensor.Value) ([]tensor.Value, error) {
+	prog := w.plan.programs[g]
+	if len(in) != len(prog.inputs) {
+		return nil, fmt.Errorf("graph %q takes %d inputs, got %d", g.Name, len(prog.inputs), len(in))
+	}
+	outer := w.env.Nonce
+	defer func() { w.env.Nonce = outer }()
+	w.env.Nonce = ops.IterationNonce(outer, g, iteration)
+	if err := w.runProgram(prog, in); err != nil {
+		return nil, err
+	}
+	return w.hostValues(prog.outputs)
+}
