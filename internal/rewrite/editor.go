@@ -1,9 +1,79 @@
 // Package rewrite edits graphs, and records every edit.
 package rewrite
 
-import "github.com/kiln/kiln/internal/graph"
+import (
+	"fmt"
+	"iter"
+	"slices"
+
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/ops"
+)
 
 // Editor is the one way in which a pass changes a graph.
 type Editor struct {
 	Graph *graph.Graph
+
+	log       *PassRecord
+	patches   int
+	limit     int
+	names     int
+	unsettled bool
+	typeError error // from the last inference of the whole graph
 }
+
+// Nodes yields the nodes that a pass may rewrite, in subgraphs too, each after those it reads.
+// It leaves out the nodes added since the last Settle.
+func (e *Editor) Nodes() iter.Seq[*graph.Node] {
+	return func(yield func(*graph.Node) bool) {
+		for n := range e.Graph.AllNodes() {
+			if e.stopped() || Understood(n) && !yield(n) {
+				return
+			}
+		}
+	}
+}
+
+// Graphs returns the graph and its subgraphs at any depth.
+func (e *Editor) Graphs() []*graph.Graph {
+	graphs := []*graph.Graph{e.Graph}
+	for n := range e.Graph.AllNodes() {
+		graphs = append(graphs, n.Subgraphs()...)
+	}
+	return graphs
+}
+
+// Understood reports whether n, which may be nil, has an operator, and types that are not Opaque.
+func Understood(n *graph.Node) bool {
+	opaque := func(v *graph.Value) bool { return v != nil && v.Type.Kind == graph.Opaque }
+	return n != nil && n.Op != nil && !slices.ContainsFunc(n.Inputs, opaque) && !slices.ContainsFunc(n.Outputs, opaque)
+}
+
+// Settle sorts the graph and infers its types again, if it has changed. That happens after each
+// pass; one that walks the graph twice calls it in between.
+func (e *Editor) Settle() error {
+	if !e.unsettled {
+		return nil
+	}
+	e.unsettled = false
+	if err := e.Graph.Sort(); err != nil {
+		return err
+	}
+	// A node that has come to be known as invalid is left Opaque, and reports that when it runs.
+	e.typeError = ops.InferGraph(e.Graph)
+	return nil
+}
+
+// Refuse records why a rule that matched n leaves it alone.
+func (e *Editor) Refuse(rule string, n *graph.Node, format string, args ...any) {
+	e.log.Refusals = append(e.log.Refusals, Refusal{
+		Pass: e.log.Name, Rule: rule, Node: describe(n), Reason: fmt.Sprintf(format, args...),
+	})
+}
+
+// Forward applies the patch that makes the readers of the first output of n read v.
+func (e *Editor) Forward(rule string, n *graph.Node, v *graph.Value) bool {
+	return e.Patch(rule, n).Replace(n.Outputs[0], v).Apply()
+}
+
+func (e *Editor) stopped() bool { return e.limit > 0 && e.patches >= e.limit }
