@@ -6,6 +6,7 @@
 package conv
 
 //go:generate go run -C ../../../tools ./asmgen window conv
+//go:generate go run -C ../../../tools ./asmgen rolling conv
 //go:generate go run -C ../../../tools ./asmgen winograd conv
 
 import (

@@ -118,6 +118,18 @@ func TestDirectConvolutionIsExact(t *testing.T) {
 	})
 }
 
+func TestThreeByThreeDepthwiseIsExact(t *testing.T) {
+	eachLevel(t, 150, func(t *testing.T, r *rand.Rand, level isa.Level) {
+		s := Shape{Batch: 1 + r.IntN(2)}
+		s.H, _ = randomAxis(r, 3, 1+r.IntN(2), 1+r.IntN(2))
+		s.W, _ = randomAxis(r, 3, 1+r.IntN(2), 1)
+		if r.IntN(8) == 0 {
+			s.W.In, s.W.Out = s.W.In+60*s.W.Stride, s.W.Out+60
+		}
+		checkConv(t, r, NewLayout(level, Filter{Groups: 6 + r.IntN(50), In: 1, Out: 1, H: 3, W: 3}, false), s, 0)
+	})
+}
+
 func TestWinogradStaysWithinItsErrorBound(t *testing.T) {
 	eachLevel(t, 30, func(t *testing.T, r *rand.Rand, level isa.Level) {
 		s := Shape{Batch: r.IntN(4)}
@@ -180,7 +192,7 @@ func BenchmarkConv(b *testing.B) {
 	}
 	for _, c := range []struct{ size, groups, in, out, kernel, stride int }{
 		{224, 1, 3, 64, 7, 2}, {224, 1, 3, 32, 3, 2}, {56, 1, 64, 64, 3, 1}, {56, 1, 128, 128, 3, 2}, {28, 1, 128, 128, 3, 1},
-		{14, 1, 256, 256, 3, 1}, {7, 1, 512, 512, 3, 1}, {112, 32, 1, 1, 3, 1}, {112, 96, 1, 1, 3, 2}, {14, 576, 1, 1, 3, 1}, {7, 960, 1, 1, 3, 1},
+		{14, 1, 256, 256, 3, 1}, {7, 1, 512, 512, 3, 1}, {112, 32, 1, 1, 3, 1}, {112, 96, 1, 1, 3, 2}, {56, 144, 1, 1, 3, 1}, {28, 256, 1, 1, 3, 1}, {14, 576, 1, 1, 3, 1}, {7, 960, 1, 1, 3, 1},
 	} {
 		l := NewLayout(level, Filter{c.groups, c.out, c.in, c.kernel, c.kernel}, c.stride == 1)
 		b.Run(fmt.Sprint(l, c), func(b *testing.B) {

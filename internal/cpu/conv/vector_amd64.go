@@ -58,6 +58,53 @@ func (k *windows) slide(s *strip) {
 	}
 }
 
+// rollingArgs tells a rolling kernel to compute part of a row of a 3x3 depthwise convolution.
+type rollingArgs struct {
+	rows               [3]*float32 // the first column inside the image, or zeros for a row of padding
+	steps              [3]int      // bytes to the next column
+	dst, weights, bias *float32
+	pixels, pixelBytes int
+	lastVector         int // where a pixel's last whole vector starts, in bytes
+	ahead              int // bytes to the rows that the next call will read
+	hasFirst, hasLast  int // whether the outer columns are inside the image
+	low, high          float32
+}
+
+func (k *windows) roll(image, y, x, pixels int) {
+	pixelBytes := 4 * k.channels
+	args := rollingArgs{
+		weights: &k.Filter[0], bias: &k.zeros[0], pixelBytes: pixelBytes,
+		lastVector: pixelBytes - 4*gemm.Lanes(k.level), ahead: k.H.Stride * k.W.In * pixelBytes,
+	}
+	args.low, args.high = k.Clamp.Bounds()
+	if k.Bias != nil {
+		args.bias = &k.Bias[0]
+	}
+	// Each vector of channels is a pass over the pixels, so those of one call should stay in the cache.
+	step := gemm.EvenPart(pixels, 64, 1)
+	for end := x + pixels; x < end; x += step {
+		args.pixels, args.dst = min(step, end-x), &k.Y[((image*k.H.Out+y)*k.W.Out+x)*k.channels]
+		first := x*k.W.Stride - k.W.Pad
+		args.hasFirst, args.hasLast = gemm.Flag(first >= 0), gemm.Flag(first+(args.pixels-1)*k.W.Stride+2 < k.W.In)
+		for r := range args.rows {
+			args.rows[r], args.steps[r] = &k.zeros[0], 0
+			if row := y*k.H.Stride - k.H.Pad + r*k.H.Dilation; row >= 0 && row < k.H.In {
+				args.rows[r], args.steps[r] = &k.X[((image*k.H.In+row)*k.W.In+max(first, 0))*k.channels], pixelBytes
+			}
+		}
+		switch wide := k.level == isa.AVX512; {
+		case k.W.Stride == 1 && wide:
+			roll1AVX512(&args)
+		case k.W.Stride == 1:
+			roll1AVX2(&args)
+		case wide:
+			roll2AVX512(&args)
+		default:
+			roll2AVX2(&args)
+		}
+	}
+}
+
 func spread(level isa.Level, side int, args *transformArgs) {
 	switch wide := level == isa.AVX512; {
 	case side == 4 && wide:

@@ -6,8 +6,10 @@ import "github.com/kiln/kiln/internal/cpu/isa"
 
 func (k *windows) slide(s *strip) { k.slidePortable(s) }
 
-const noWinograd = "conv: Winograd was chosen for a level that has no transforms"
+const noAssembly = "conv: a kernel was chosen that exists only in assembly"
 
-func spread(isa.Level, int, *transformArgs) { panic(noWinograd) }
+func (k *windows) roll(_, _, _, _ int) { panic(noAssembly) }
 
-func gather(isa.Level, int, *transformArgs) { panic(noWinograd) }
+func spread(isa.Level, int, *transformArgs) { panic(noAssembly) }
+
+func gather(isa.Level, int, *transformArgs) { panic(noAssembly) }

@@ -29,6 +29,7 @@ type windows struct {
 	wholeFrom, wholeTo int
 	// A chunk is chunkPixels by chunkChannels of Y.
 	threads, chunkPixels, chunkChannels int
+	zeros                               []float32 // one pixel; set if the rolling kernel fits
 }
 
 // Margins is the padding that counts in an average's divisor.
@@ -61,7 +62,15 @@ func newWindows(level isa.Level, kind reduction, s Shape, channels, threads int)
 	if k.threads > max(pixels, 1) {
 		k.chunkChannels = gemm.EvenPart(channels, gemm.CeilDiv(channels, k.threads), channelUnit)
 	}
+	if kind == depthwise && level >= isa.AVX2 && s.H.Kernel == 3 && s.W.rolls() && channels >= gemm.Lanes(level) {
+		k.zeros, k.chunkChannels = make([]float32, channels), channels
+	}
 	return k
+}
+
+// rolls reports whether windows are three neighbouring pixels, overlap, and have their middle inside the image.
+func (a Axis) rolls() bool {
+	return a.Kernel == 3 && a.Dilation == 1 && a.Stride <= 2 && a.Pad <= 1 && a.reach()-a.Pad <= a.In+1
 }
 
 func (k *windows) Scratch() int { return 0 }
@@ -94,6 +103,12 @@ func (k *windows) Chunk(worker, chunk int) {
 	for end := block.Row + block.Rows; s.Row < end; {
 		line, x := s.Row/k.W.Out, s.Row%k.W.Out
 		y := line % k.H.Out
+		if k.zeros != nil && k.Residual == nil {
+			pixels := min(k.W.Out-x, end-s.Row)
+			k.roll(line/k.H.Out, y, x, pixels)
+			s.Row += pixels
+			continue
+		}
 		top, rows := k.H.taps(y, 0, k.H.In)
 		inLine := line/k.H.Out*k.H.In + y*k.H.Stride - k.H.Pad + top*k.H.Dilation
 		for lineEnd := min(k.W.Out, x+end-s.Row); x < lineEnd; x, s.Row = x+s.Rows, s.Row+s.Rows {

@@ -1,8 +1,6 @@
 package conv
 
 import (
-	"math"
-
 	"github.com/kiln/kiln/internal/cpu/gemm"
 	"github.com/kiln/kiln/internal/cpu/isa"
 	"github.com/kiln/kiln/internal/cpu/pool"
@@ -209,18 +207,10 @@ func (k *winograd) spreadTiles(planes, spare []float32, first, tiles int) {
 
 // gatherTiles writes Y from the output planes. The rows of block are tiles.
 func (k *winograd) gatherTiles(planes, spare []float32, block gemm.Block) {
-	args := transformArgs{
-		planeStride: 4 * k.outStride, channelBytes: 4 * block.Cols, spare: &spare[0],
-		bias: &k.zeros[0], low: float32(math.Inf(-1)), high: float32(math.Inf(1)),
-	}
+	args := transformArgs{planeStride: 4 * k.outStride, channelBytes: 4 * block.Cols, spare: &spare[0], bias: &k.zeros[0]}
+	args.low, args.high = k.Clamp.Bounds()
 	if k.Bias != nil {
 		args.bias = &k.Bias[block.Col]
-	}
-	if k.Clamp.HasLow {
-		args.low = k.Clamp.Low
-	}
-	if k.Clamp.HasHigh {
-		args.high = k.Clamp.High
 	}
 	height, width := k.shape.H.Out, k.shape.W.Out
 	for i := range block.Rows {

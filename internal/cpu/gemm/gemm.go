@@ -9,6 +9,8 @@ package gemm
 
 //go:generate go run -C ../../../tools ./asmgen gemm gemm
 
+import "math"
+
 // maxDepth is the most rows of B that one pass over C takes. Such a piece of
 // a panel, the next one and a block of A fit in the L2 cache together.
 const maxDepth = 512
@@ -17,6 +19,18 @@ const maxDepth = 512
 type Clamp struct {
 	HasLow, HasHigh bool
 	Low, High       float32
+}
+
+// Bounds returns the range, with infinities for the bounds that it lacks.
+func (c Clamp) Bounds() (low, high float32) {
+	low, high = float32(math.Inf(-1)), float32(math.Inf(1))
+	if c.HasLow {
+		low = c.Low
+	}
+	if c.HasHigh {
+		high = c.High
+	}
+	return low, high
 }
 
 // Epilogue is what happens to a result while it is still in registers, in this order.
