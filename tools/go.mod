@@ -2,7 +2,11 @@ module github.com/kiln/kiln/tools
 
 go 1.26.0
 
-require github.com/mmcloughlin/avo v0.6.0
+require (
+	github.com/bufbuild/protocompile v0.14.1
+	github.com/mmcloughlin/avo v0.6.0
+	google.golang.org/protobuf v1.36.12
+)
 
 require (
 	golang.org/x/mod v0.44.0 // indirect

@@ -1,0 +1,157 @@
+// Package onnx reads ONNX files into Kiln's graph.
+package onnx
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/onnx/onnxpb"
+	"github.com/kiln/kiln/internal/ops"
+)
+
+// These bound what a small file can make the reader build.
+const (
+	maxNesting      = 100     // subgraphs and function calls inside one another
+	maxInlinedNodes = 1 << 20 // nodes that function calls expand to
+	maxSparseBytes  = 1 << 31 // a sparse tensor made dense
+)
+
+// Options says what a model may refer to beyond its own file.
+type Options struct {
+	Files  fs.FS     // the model's folder, for external data; nil if it has none
+	Custom []ops.Def // the user's operators, which come before Kiln's
+}
+
+// Read decodes a model, inlines its functions, resolves its operators and sorts its nodes. It infers
+// no types. An operator that Kiln lacks is no error here: see [Unsupported]. The result shares no
+// memory with data.
+func Read(data []byte, opts Options) (*graph.Model, error) {
+	file := &onnxpb.Model{}
+	if err := unmarshal(data, file); err != nil || file.Graph == nil {
+		return nil, diagnose(data)
+	}
+	model := &graph.Model{
+		IRVersion:       int(file.GetIrVersion()),
+		Opsets:          opsetsOf(file.Opsets),
+		Producer:        file.GetProducerName(),
+		ProducerVersion: file.GetProducerVersion(),
+		Domain:          file.GetDomain(),
+		Version:         file.GetVersion(),
+		Doc:             file.GetDoc(),
+		Properties:      entriesOf(file.Properties),
+	}
+	if len(model.Opsets) == 0 {
+		if model.IRVersion >= 3 {
+			return nil, errors.New("the model names no opset: the file may be truncated")
+		}
+		model.Opsets[""] = 1 // opsets came with IR version 3
+	}
+	r := &reader{Options: opts, model: model, names: map[string]int{}}
+	r.reserveNames(file.Graph)
+	err := r.indexFunctions(file.Functions)
+	if err != nil {
+		return nil, err
+	}
+	if model.Graph, err = r.graph(file.Graph, nil); err != nil {
+		return nil, err
+	}
+	if err := model.Graph.Sort(); err != nil {
+		return nil, err
+	}
+	return model, nil
+}
+
+// Unsupported lists the operators of g and its subgraphs that Kiln lacks, each once, in the form
+// "Name (opset 17)".
+func Unsupported(g *graph.Graph) []string {
+	missing := map[string]bool{}
+	for n := range g.AllNodes() {
+		if n.Op == nil {
+			missing[fmt.Sprintf("%s (opset %d)", n.Kind(), n.Opset)] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(missing))
+}
+
+func unmarshal(data []byte, message proto.Message) error {
+	return proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(data, message)
+}
+
+const lfsPointer = "version https://git-lfs"
+
+var errLFSPointer = errors.New("the file is a Git LFS pointer, not the data: fetch it with git lfs pull")
+
+// diagnose says why data is not a model.
+func diagnose(data []byte) error {
+	starts := func(prefix string) bool { return bytes.HasPrefix(data, []byte(prefix)) }
+	switch {
+	case len(data) == 0:
+		return errors.New("the file is empty")
+	case starts(lfsPointer):
+		return errLFSPointer
+	case bytes.HasPrefix(bytes.TrimSpace(data), []byte("<")):
+		return errors.New("the file is an HTML or XML page, not an ONNX model")
+	case starts("PK\x03\x04") || starts("\x80"):
+		return errors.New("the file is a zip archive or a pickle, such as a PyTorch checkpoint: export the model to ONNX")
+	case starts("\x08") && endsEarly(data): // writers put the IR version first
+		return fmt.Errorf("the file is truncated: it ends after %d bytes, in the middle of the model", len(data))
+	default:
+		return errors.New("the file is not an ONNX model, or is corrupt")
+	}
+}
+
+func endsEarly(data []byte) bool {
+	for len(data) > 0 {
+		_, _, n := protowire.ConsumeField(data)
+		if n < 0 {
+			return errors.Is(protowire.ParseError(n), io.ErrUnexpectedEOF)
+		}
+		data = data[n:]
+	}
+	return false
+}
+
+func canonicalDomain(domain string) string {
+	if domain == "ai.onnx" {
+		return ""
+	}
+	return domain
+}
+
+func opsetsOf(imports []*onnxpb.Opset) map[string]int {
+	opsets := map[string]int{}
+	for _, opset := range imports {
+		domain := canonicalDomain(opset.GetDomain())
+		opsets[domain] = max(opsets[domain], int(opset.GetVersion()))
+	}
+	return opsets
+}
+
+func entriesOf(entries []*onnxpb.Entry) map[string]string {
+	values := map[string]string{}
+	for _, entry := range entries {
+		values[entry.GetKey()] = entry.GetValue()
+	}
+	return values
+}
+
+// each converts every item of a list. The result is never nil.
+func each[From, To any](list []From, convert func(From) (To, error)) ([]To, error) {
+	converted := make([]To, len(list))
+	for i, item := range list {
+		var err error
+		if converted[i], err = convert(item); err != nil {
+			return nil, err
+		}
+	}
+	return converted, nil
+}
