@@ -164,3 +164,14 @@ func SameFloat(in ...graph.Type) error {
 	}
 	return SameDType(in...)
 }
+
+// TypesOfTensors returns the exact types of a kernel's operands, of which the omitted ones are nil.
+func TypesOfTensors(in []*tensor.Tensor) []graph.Type {
+	types := make([]graph.Type, len(in))
+	for i, t := range in {
+		if t != nil {
+			types[i] = graph.TypeOf(t)
+		}
+	}
+	return types
+}

@@ -143,12 +143,7 @@ func Transposed(t *tensor.Tensor, perm []int) *tensor.Tensor {
 // EvalFirst returns the first output of a static operator, for kernels that are made of others.
 // It needs the operator's full list of operands.
 func EvalFirst(env *Env, op graph.Op, in ...*tensor.Tensor) (*tensor.Tensor, error) {
-	types := make([]graph.Type, len(in))
-	for i, t := range in {
-		if t != nil {
-			types[i] = graph.TypeOf(t)
-		}
-	}
+	types := TypesOfTensors(in)
 	outTypes, err := op.Infer(types)
 	if err != nil {
 		return nil, err

@@ -1,0 +1,210 @@
+package ops
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/tensor"
+)
+
+func init() {
+	Register(Def{Domain: KilnDomain, Name: "FusedAttention", Since: 1, Inputs: Range{3, 4}, Build: func(a *Attrs) graph.Op {
+		return &FusedAttention{
+			Q: buildAttentionOperand(a, "q"), K: buildAttentionOperand(a, "k"), V: buildAttentionOperand(a, "v"),
+			OutPerm: buildAttentionPerm(a, "out_perm"), Scale: a.Float("scale", 1),
+			ZeroMaskedRows: a.Bool("zero_masked_rows", false),
+		}
+	}})
+}
+
+// FusedAttention is softmax(Scale·Q·Kᵀ + mask)·V, for logical operands Q [B,H,Sq,D], K [B,H,Sk,D]
+// and V [B,H,Sk,Dv] of one floating-point type. B and H broadcast. The mask is optional, has that
+// type too, and broadcasts with the scores [B,H,Sq,Sk]: it may enlarge B, H and Sq, but not Sk.
+type FusedAttention struct {
+	Q, K, V AttentionOperand
+	OutPerm []int // transposes the logical result [B,H,Sq,Dv] into the stored one
+	Scale   float64
+	// ZeroMaskedRows is Where(IsNaN(p), 0, p) on the probabilities. So a row's are all 0 if its
+	// scores are all -Inf, or if any is NaN or +Inf.
+	ZeroMaskedRows bool
+}
+
+// AttentionOperand says where a logical operand lies in a stored tensor of rank 4.
+type AttentionOperand struct {
+	Perm  []int // transposes the stored tensor into [B,H,S,D]
+	Heads []int // nil, or the first and the count of the part of H to use
+}
+
+func buildAttentionPerm(a *Attrs, name string) []int {
+	perm, identity := a.Ints(name), []int{0, 1, 2, 3}
+	if perm == nil {
+		return identity
+	}
+	if !slices.Equal(slices.Sorted(slices.Values(perm)), identity) {
+		a.Failf("attribute %q is %v, want a permutation of 4 axes", name, perm)
+	}
+	return perm
+}
+
+func buildAttentionOperand(a *Attrs, name string) AttentionOperand {
+	o := AttentionOperand{Perm: buildAttentionPerm(a, name+"_perm"), Heads: BoundedInts(a, name+"_heads", 0)}
+	if o.Heads != nil && len(o.Heads) != 2 {
+		a.Failf("attribute %q is %v, want the first head and a count", name+"_heads", o.Heads)
+	}
+	return o
+}
+
+func (o AttentionOperand) logical(stored graph.Shape) (graph.Shape, error) {
+	if len(stored) != 4 {
+		return nil, errors.New("operands Q, K and V must have rank 4")
+	}
+	shape := Permute(stored, o.Perm)
+	if o.Heads != nil {
+		if isNegative(shape[1].Plus(-o.Heads[0] - o.Heads[1])) {
+			return nil, fmt.Errorf("cannot take %d heads from head %d of %s", o.Heads[1], o.Heads[0], shape[1])
+		}
+		shape[1] = graph.Known(o.Heads[1])
+	}
+	return shape, nil
+}
+
+// sizes returns B, H, Sq, Sk, D and Dv.
+func (op *FusedAttention) sizes(in []graph.Type) (graph.Shape, error) {
+	var logical [3]graph.Shape
+	for i, operand := range []AttentionOperand{op.Q, op.K, op.V} {
+		var err error
+		if logical[i], err = operand.logical(in[i].Shape); err != nil {
+			return nil, err
+		}
+	}
+	q, k, v, one := logical[0], logical[1], logical[2], graph.Known(1)
+	if err := errors.Join(checkInner(q[3], k[3]), checkInner(k[2], v[2])); err != nil {
+		return nil, err
+	}
+	scores, err := graph.Broadcast(
+		graph.Shape{q[0], q[1], q[2], k[2]}, graph.Shape{k[0], k[1], one, one}, graph.Shape{v[0], v[1], one, one}, in[3].Shape)
+	if err != nil {
+		return nil, err
+	}
+	if len(scores) != 4 || scores[3].Differs(k[2]) {
+		return nil, fmt.Errorf("the mask must have rank 4 at most, and end in a dimension of 1 or %s", k[2])
+	}
+	return append(scores, q[3], v[3]), nil
+}
+
+// Infer implements graph.Op.
+func (op *FusedAttention) Infer(in []graph.Type) ([]graph.Type, error) {
+	if err := SameFloat(in...); err != nil {
+		return nil, err
+	}
+	s, err := op.sizes(in)
+	if err != nil {
+		return nil, err
+	}
+	return Types(graph.TensorOf(in[0].DType, Permute(graph.Shape{s[0], s[1], s[2], s[5]}, op.OutPerm)))
+}
+
+// AttentionLayout places a logical tensor of rank 4 in its stored one, counting in elements.
+// An input's stride is 0 along every axis where its size is 1.
+type AttentionLayout struct {
+	Offset  int
+	Strides [4]int
+}
+
+// AttentionGeometry is a FusedAttention of known shapes.
+type AttentionGeometry struct {
+	B, H, Sq, Sk, D, Dv int
+	HasMask             bool
+
+	Q    AttentionLayout // [B,H,Sq,D]
+	K    AttentionLayout // [B,H,Sk,D]
+	V    AttentionLayout // [B,H,Sk,Dv]
+	Mask AttentionLayout // [B,H,Sq,Sk]
+	Out  AttentionLayout // [B,H,Sq,Dv]
+}
+
+// Geometry lays out the four operand types, of known shapes, that Infer accepted.
+func (op *FusedAttention) Geometry(in []graph.Type) AttentionGeometry {
+	s, _ := Must(op.sizes(in)).Ints()
+	g := AttentionGeometry{
+		B: s[0], H: s[1], Sq: s[2], Sk: s[3], D: s[4], Dv: s[5], HasMask: in[3].Present(),
+		Q: op.Q.layout(in[0].Shape), K: op.K.layout(in[1].Shape), V: op.V.layout(in[2].Shape),
+	}
+	mask, _ := in[3].Shape.Ints()
+	g.Mask.Strides = [4]int(BroadcastStrides(mask, s[:4]))
+	for i, stride := range DenseStrides(Permute([]int{g.B, g.H, g.Sq, g.Dv}, op.OutPerm)) {
+		g.Out.Strides[op.OutPerm[i]] = stride
+	}
+	return g
+}
+
+func (o AttentionOperand) layout(stored graph.Shape) AttentionLayout {
+	dims, _ := stored.Ints()
+	l := AttentionLayout{Strides: [4]int(Permute(DenseStrides(dims), o.Perm))}
+	l.Offset = entryOr(o.Heads, 0, 0) * l.Strides[1]
+	for axis, size := range Must(o.logical(stored)) {
+		if size.Is(1) {
+			l.Strides[axis] = 0
+		}
+	}
+	return l
+}
+
+// matrix returns the view of one head of one batch.
+func (l AttentionLayout) matrix(t *tensor.Tensor, b, h, rows, columns int) *tensor.Tensor {
+	return Must(t.Strided(l.Offset+b*l.Strides[0]+h*l.Strides[1], []int{rows, columns}, l.Strides[2:]))
+}
+
+// Eval implements Kernel.
+func (op *FusedAttention) Eval(_ *Env, in, out []*tensor.Tensor) error {
+	g := op.Geometry(TypesOfTensors(in))
+	for head := range g.B * g.H {
+		b, h := head/g.H, head%g.H
+		keys := Must(g.K.matrix(in[1], b, h, g.Sk, g.D).Transpose(1, 0))
+		scores := make([]float64, g.Sq*g.Sk)
+		MultiplyAdd(scores, Floats(g.Q.matrix(in[0], b, h, g.Sq, g.D)), Floats(keys), g.Sq, g.Sk, g.D)
+		for i := range scores {
+			scores[i] *= op.Scale
+		}
+		if g.HasMask {
+			AddAttentionMask(scores, Floats(g.Mask.matrix(in[3], b, h, g.Sq, g.Sk)), in[0].DType())
+		}
+		AttentionSoftmax(scores, g.Sk)
+		for i, p := range scores {
+			if op.ZeroMaskedRows && math.IsNaN(p) {
+				scores[i] = 0
+			}
+		}
+		result := make([]float64, g.Sq*g.Dv)
+		MultiplyAdd(result, scores, Floats(g.V.matrix(in[2], b, h, g.Sk, g.Dv)), g.Sq, g.Dv, g.Sk)
+		Store(g.Out.matrix(out[0], b, h, g.Sq, g.Dv), result)
+	}
+	return nil
+}
+
+// AddAttentionMask adds a mask to scores, rounding the sums to float32 unless the type is float64.
+// Models rely on that: a mask of -1e9 swallows its score, so a row of them attends evenly.
+func AddAttentionMask(scores, mask []float64, dtype tensor.DType) {
+	for i, m := range mask {
+		if scores[i] += m; dtype != tensor.Float64 {
+			scores[i] = float64(float32(scores[i]))
+		}
+	}
+}
+
+// AttentionSoftmax turns rows of scores into probabilities in place.
+func AttentionSoftmax(scores []float64, width int) {
+	for row := range slices.Chunk(scores, max(width, 1)) {
+		top, total := slices.Max(row), 0.0
+		for i, score := range row {
+			row[i] = math.Exp(score - top)
+			total += row[i]
+		}
+		for i := range row {
+			row[i] /= total
+		}
+	}
+}
