@@ -6,6 +6,7 @@ import (
 
 	"github.com/kiln/kiln/internal/cpu/isa"
 	"github.com/kiln/kiln/internal/cpu/pool"
+	"github.com/kiln/kiln/internal/cpu/vec"
 )
 
 const (
@@ -77,7 +78,27 @@ func (c *Copy) tile(dst, src unsafe.Pointer, rows, cols int) {
 		}
 		return
 	}
-	if cols < 8 && rows > cols {
+	if across.Strides[from] == 0 && across.Strides[to] == c.size && cols >= 32 {
+		for r := range rows {
+			repeat(bytesAt(dst, r*down.Strides[to], cols*c.size), bytesAt(src, r*down.Strides[from], c.size))
+		}
+		return
+	}
+	if c.size == 4 && across.Strides[to] == 4 && down.Strides[from] == 4 {
+		down.Len, across.Len = vec.Transpose(c.level, vec.Operand{Ptr: dst, Row: down.Strides[to]}, vec.Operand{Ptr: src, Step: across.Strides[from]}, rows, cols)
+		if done := across.Len; done < cols {
+			c.moveEach(unsafe.Add(dst, 4*done), unsafe.Add(src, done*across.Strides[from]), down, Axis{cols - done, across.Strides})
+		}
+		if done := down.Len; done < rows {
+			c.moveEach(unsafe.Add(dst, done*down.Strides[to]), unsafe.Add(src, 4*done), Axis{rows - done, down.Strides}, Axis{cols, across.Strides})
+		}
+		return
+	}
+	c.moveEach(dst, src, down, across)
+}
+
+func (c *Copy) moveEach(dst, src unsafe.Pointer, down, across Axis) {
+	if across.Len < 8 && down.Len > across.Len {
 		down, across = across, down
 	}
 	switch c.size {
@@ -91,6 +112,13 @@ func (c *Copy) tile(dst, src unsafe.Pointer, rows, cols int) {
 		moveEach[[8]byte](dst, src, down, across)
 	default:
 		moveEach[[wideItem]byte](dst, src, down, across)
+	}
+}
+
+// repeat fills dst with copies of an element.
+func repeat(dst, element []byte) {
+	for done := copy(dst, element); done < len(dst); {
+		done += copy(dst[done:], dst[:done])
 	}
 }
 

@@ -1,0 +1,10 @@
+//go:build !amd64
+
+package vec
+
+import "github.com/kiln/kiln/internal/cpu/isa"
+
+func assembly(isa.Level) *Kernels { return nil }
+
+// Transpose does no rows or columns on this architecture, which leaves them all to the caller.
+func Transpose(_ isa.Level, _, _ Operand, _, _ int) (rowsDone, colsDone int) { return 0, 0 }
