@@ -134,3 +134,22 @@ func stackScalars(items tensor.Sequence, fallback tensor.DType) (*tensor.Tensor,
 	}
 	return stacked, err
 }
+
+// ReadNamedValue is ReadValue for a file that bears the name of one of several declared values.
+// For any other file it returns "" and nil.
+func ReadNamedValue(data []byte, declared map[string]graph.Type) (string, tensor.Value) {
+	for _, kind := range []graph.Kind{graph.TensorKind, graph.SequenceKind, graph.OptionalKind, graph.MapKind} {
+		name, v, err := ReadValue(data, graph.Type{Kind: kind})
+		named, ok := declared[name]
+		switch {
+		case err != nil || !ok:
+		case kind == graph.TensorKind && (named.Kind == kind || named.Kind == graph.Opaque):
+			return name, v
+		case named.Kind == kind:
+			if _, v, err = ReadValue(data, named); err == nil { // an empty map takes its type from named
+				return name, v
+			}
+		}
+	}
+	return "", nil
+}
