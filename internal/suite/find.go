@@ -25,7 +25,14 @@ func (c Case) Name() string {
 func (c Case) Model() string { return filepath.Join(string(c), "model.onnx") }
 
 // DataSets returns the paths of the case's data sets, in the order of their numbers.
-func (c Case) DataSets() ([]string, error) { return numbered(string(c), "test_data_set_", "") }
+// Having none is an error.
+func (c Case) DataSets() ([]string, error) {
+	paths, err := numbered(string(c), "test_data_set_", "")
+	if err == nil && len(paths) == 0 {
+		err = fmt.Errorf("%s has no test_data_set_0", c)
+	}
+	return paths, err
+}
 
 // Find returns the test folders in and below dir, following symbolic links. A folder with only
 // half of a case counts, as does one that cannot be read, so that running it reports the fault.
