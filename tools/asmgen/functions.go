@@ -91,8 +91,8 @@ func (b batch) erf(x value) value {
 // gelu multiplies x by the normal distribution function, whose tail it takes as a power of two.
 func (b batch) gelu(x value) value {
 	// log2 of the tail beyond |x|, up to 6. Past that it goes on falling.
-	t := b.polynomial(b.abs(x), -2.1757016e-08, 6.84091e-07, -9.177303e-06, 6.6590634e-05, -0.00024787048,
-		-6.1077095e-05, 0.007015497, -0.052483723, -0.45920804, -1.1511056, -1)
+	t := b.polynomial(b.abs(x), -5.132439e-08, 1.298445e-06, -1.45032955e-05, 9.155476e-05, -0.00031649126,
+		5.1457017e-05, 0.006907816, -0.052427243, -0.45922235, -1.1511043, -1)
 	t = b.atLeast(t, b.number(-127))
 	magic := b.number(rounder)
 	biased := b.add(t, magic)
