@@ -144,6 +144,12 @@ func (f Func) Compares() bool { return f == Equal || f == Less || f == LessOrEqu
 // OnFloats applies an arithmetic function or a comparison, without rounding. A unary one ignores b.
 func (f Func) OnFloats(a, b float64) float64 { return definitions[f].float(a, b) }
 
+// OnSigned is OnFloats for signed integers, without wrapping to a narrower type.
+func (f Func) OnSigned(a, b int64) int64 { return definitions[f].signed(a, b) }
+
+// OnUnsigned is OnSigned for unsigned integers.
+func (f Func) OnUnsigned(a, b uint64) uint64 { return definitions[f].unsigned(a, b) }
+
 type (
 	integer interface{ int64 | uint64 }
 	number  interface{ integer | float64 }
