@@ -3,6 +3,7 @@
 package cpu
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 
@@ -78,6 +79,9 @@ func registerLowered[Op ops.Kernel](
 // compilerOf returns the compiler that takes n, or the reason why there is none.
 func (s *session) compilerOf(n *graph.Node) (compiler, error) {
 	op := n.Op
+	if _, ok := op.(ops.Elementwise); ok {
+		return compiler{compile: compileElementwise}, nil
+	}
 	lowered, isLowered := op.(*ops.Lowered)
 	if isLowered {
 		op = lowered.Base
@@ -86,6 +90,8 @@ func (s *session) compilerOf(n *graph.Node) (compiler, error) {
 	switch {
 	case !found:
 		return c, device.Refuse("%s has no tuned kernel", n.OpType)
+	case c.check != nil && isLowered:
+		return c, cmp.Or(checkProgram(lowered.Epilogue), c.check(s, n))
 	case c.check != nil:
 		return c, c.check(s, n)
 	case isLowered:

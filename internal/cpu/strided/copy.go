@@ -80,7 +80,7 @@ func (c *Copy) tile(dst, src unsafe.Pointer, rows, cols int) {
 	}
 	if across.Strides[from] == 0 && across.Strides[to] == c.size && cols >= 32 {
 		for r := range rows {
-			repeat(bytesAt(dst, r*down.Strides[to], cols*c.size), bytesAt(src, r*down.Strides[from], c.size))
+			Repeat(bytesAt(dst, r*down.Strides[to], cols*c.size), bytesAt(src, r*down.Strides[from], c.size))
 		}
 		return
 	}
@@ -115,8 +115,8 @@ func (c *Copy) moveEach(dst, src unsafe.Pointer, down, across Axis) {
 	}
 }
 
-// repeat fills dst with copies of an element.
-func repeat(dst, element []byte) {
+// Repeat fills dst with copies of an element, which is not empty.
+func Repeat(dst, element []byte) {
 	for done := copy(dst, element); done < len(dst); {
 		done += copy(dst[done:], dst[:done])
 	}

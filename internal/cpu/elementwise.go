@@ -1,0 +1,56 @@
+package cpu
+
+import (
+	"slices"
+
+	"github.com/kiln/kiln/internal/cpu/blockwise"
+	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/internal/region"
+)
+
+// checkProgram refuses a program that has no kernel. It accepts nil.
+func checkProgram(p *region.Program) error {
+	if p == nil {
+		return nil
+	}
+	if err := blockwise.Check(p); err != nil {
+		return device.Refuse("%v", err)
+	}
+	return nil
+}
+
+func compileElementwise(s *session, n *graph.Node) (*device.Kernel, error) {
+	whole := ops.ProgramOf(n)
+	if whole == nil {
+		return nil, device.Refuse("%s has no elementwise program for these operands", n.OpType)
+	}
+	if err := checkProgram(whole); err != nil {
+		return nil, err
+	}
+	p := *whole
+	p.Outputs = nil
+	for i, out := range whole.Outputs {
+		if i == 0 || i < len(n.Outputs) && n.Outputs[i] != nil {
+			p.Outputs = append(p.Outputs, out)
+		}
+	}
+	code := blockwise.Compile(s.level, &p)
+	return s.kernel("elementwise", func(args *device.Args) (device.Launch, error) {
+		return launchOf(code.Bind(args, present(args.In), present(args.Out), s.threads).Run), nil
+	}), nil
+}
+
+// present drops the omitted buffers.
+func present(buffers []*device.Buffer) []*device.Buffer {
+	return slices.DeleteFunc(slices.Clone(buffers), func(b *device.Buffer) bool { return b == nil })
+}
+
+// launchOf returns the launch of work that cannot fail.
+func launchOf(run func()) device.Launch {
+	return func(*ops.Env) error {
+		run()
+		return nil
+	}
+}
