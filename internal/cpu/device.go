@@ -33,12 +33,14 @@ type processor struct{ level isa.Level }
 func (processor) Name() string { return "cpu" }
 
 func (p processor) Open(options device.Options) (device.Session, error) {
-	return &session{level: p.level, threads: pool.Threads(options.Threads)}, nil
+	return &session{level: p.level, threads: pool.Threads(options.Threads), packedWeights: map[packedKey][]float32{}}, nil
 }
 
 type session struct {
 	level   isa.Level
 	threads int // at least 1; worker numbers are below it
+
+	packedWeights map[packedKey][]float32
 }
 
 func (s *session) Passes() []rewrite.Pass { return nil }

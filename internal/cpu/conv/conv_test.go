@@ -176,8 +176,8 @@ func TestPoolingIsExact(t *testing.T) {
 					sum, best = sum+value, max(best, value)
 				}
 			})
-			if !same(largest[i], best) || !same(mean[i], sum/count) {
-				t.Fatalf("%+v, value %d: max %v and mean %v, want %v and %v", s, i, largest[i], mean[i], best, sum/count)
+			if !same(largest[i], best) || !same(mean[i], sum/max(count, 1)) {
+				t.Fatalf("%+v, value %d: max %v and mean %v, want %v and %v", s, i, largest[i], mean[i], best, sum/max(count, 1))
 			}
 		}
 	})

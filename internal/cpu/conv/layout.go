@@ -30,6 +30,9 @@ func NewLayout(level isa.Level, f Filter, winograd bool) Layout {
 	return l
 }
 
+// IsWinograd reports whether the algorithm is Winograd's.
+func (l Layout) IsWinograd() bool { return l.side > 0 }
+
 // String names the algorithm.
 func (l Layout) String() string {
 	switch {

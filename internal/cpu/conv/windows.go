@@ -122,7 +122,7 @@ func (k *windows) Chunk(worker, chunk int) {
 			if k.kind == average {
 				_, high := k.H.taps(y, -k.counted.Top, k.H.In+k.counted.Bottom)
 				_, wide := k.W.taps(x, -k.counted.Left, k.W.In+k.counted.Right)
-				s.divisor = float32(high * wide)
+				s.divisor = float32(max(high*wide, 1))
 			}
 			k.slide(&s)
 		}

@@ -1,0 +1,36 @@
+package cpu
+
+import (
+	"github.com/kiln/kiln/internal/cpu/attention"
+	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/ops"
+)
+
+func init() { register(compileAttention) }
+
+func compileAttention(s *session, n *graph.Node, op *ops.FusedAttention) (*device.Kernel, error) {
+	if err := needFloat32(n.Inputs...); err != nil {
+		return nil, err
+	}
+	if op.Q.Perm[3] != 3 || op.OutPerm[3] != 3 {
+		return nil, device.Refuse("the tuned kernel needs each query and each result to be contiguous")
+	}
+	return s.kernel("attention", func(args *device.Args) (device.Launch, error) {
+		g := op.Geometry(args.Types)
+		kernel := attention.New(s.level, attention.Shape{
+			Batch: g.B, Heads: g.H, Queries: g.Sq, Keys: g.Sk, Depth: g.D, ValueDepth: g.Dv,
+			Q: attention.Layout(g.Q), K: attention.Layout(g.K), V: attention.Layout(g.V),
+			Mask: attention.Layout(g.Mask), Out: attention.Layout(g.Out),
+			Scale: float32(op.Scale), ZeroMaskedRows: op.ZeroMaskedRows,
+		}, s.threads)
+		in, out, scratch := args.In, args.Out[0], floatScratch(args, kernel.Scratch())
+		return func(*ops.Env) error {
+			floats := device.Slice[float32]
+			kernel.Run(attention.Operands{
+				Q: floats(in[0]), K: floats(in[1]), V: floats(in[2]), Mask: floats(in[3]), Out: floats(out), Scratch: floats(scratch),
+			})
+			return nil
+		}, nil
+	}), nil
+}
