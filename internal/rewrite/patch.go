@@ -1,6 +1,7 @@
 package rewrite
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -56,9 +57,19 @@ func Int64s(values []int) []int64 {
 	return wide
 }
 
-// Op adds a node of ai.onnx at the newest opset, and returns its first output.
+// Op adds a node of ai.onnx, and returns its first output. It is for operators whose form has not
+// changed since opset 9, and keeps the model's opset so that the graph can be written out again.
 func (p *Patch) Op(opType string, attrs graph.Attrs, inputs ...*graph.Value) *graph.Value {
-	return p.Add(&graph.Node{OpType: opType, Opset: ops.MaxOpset, Attrs: attrs, Inputs: inputs}, 1)[0]
+	opset := ops.MaxOpset
+	if root := p.matched[0]; root.Domain == "" {
+		opset = max(root.Opset, 9)
+	}
+	return p.OpAt(opset, opType, attrs, inputs...)
+}
+
+// OpAt is Op at a given opset.
+func (p *Patch) OpAt(opset int, opType string, attrs graph.Attrs, inputs ...*graph.Value) *graph.Value {
+	return p.Add(&graph.Node{OpType: opType, Opset: opset, Attrs: attrs, Inputs: inputs}, 1)[0]
 }
 
 // Add gives a new node outputs, names it and resolves it unless that is done, and infers its types.
@@ -192,6 +203,14 @@ func (p *Patch) Apply() bool {
 	}
 	e.log.Rewrites = append(e.log.Rewrites, entry)
 	return true
+}
+
+// ApplyIf is Apply if a device accepts one of the new nodes, and otherwise a refusal.
+func (p *Patch) ApplyIf(accept func(*graph.Node) bool, candidate *graph.Node) bool {
+	if p.err == nil && !accept(candidate) {
+		p.err = errors.New("the device has no kernel for the result")
+	}
+	return p.Apply()
 }
 
 // inherit gives a new value the name of the one it replaces, and its symbols, which the types of

@@ -1,0 +1,100 @@
+package passes
+
+import (
+	"bytes"
+	"fmt"
+	"hash/maphash"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/rewrite"
+	"github.com/kiln/kiln/tensor"
+)
+
+// maxCompared is the most elements of a constant that is compared by its contents.
+const maxCompared = 4096
+
+var commonSubexpressions = rewrite.Pass{
+	Name:    "common-subexpressions",
+	Summary: "merges nodes that apply one operator to the same operands",
+	Run: func(e *rewrite.Editor) error {
+		type key struct {
+			graph     *graph.Graph
+			signature string
+		}
+		first := map[key]*graph.Node{}
+		names := valueIDs{values: map[*graph.Value]int{}, contents: map[uint64]*graph.Value{}, seed: maphash.MakeSeed()}
+		for n := range e.Nodes() {
+			signature, spelled := names.signature(n)
+			if !spelled {
+				continue
+			}
+			switch twin := first[key{n.Graph, signature}]; {
+			case twin == nil || twin.Graph == nil:
+				first[key{n.Graph, signature}] = n
+			case !isPure(n):
+				e.Refuse("merge-twins", n, "its results may differ from those of %q: it is random, or a custom operator", twin.Name)
+			default:
+				e.Patch("merge-twins", n).ReplaceAll(n, twin.Outputs).Apply()
+			}
+		}
+		return nil
+	},
+}
+
+// valueIDs numbers values, giving small constants with the same bits the same number.
+type valueIDs struct {
+	values   map[*graph.Value]int
+	contents map[uint64]*graph.Value
+	seed     maphash.Seed
+}
+
+func (ids valueIDs) of(v *graph.Value) int {
+	if id, known := ids.values[v]; known || v == nil {
+		return id
+	}
+	ids.values[v] = len(ids.values) + 1
+	if data, ok := smallBytes(v.Const()); ok {
+		hash := maphash.Bytes(ids.seed, data) ^ maphash.String(ids.seed, v.Type.String())
+		if twin := ids.contents[hash]; twin == nil {
+			ids.contents[hash] = v
+		} else if other, _ := smallBytes(twin.Const()); bytes.Equal(data, other) &&
+			twin.Type.DType == v.Type.DType && sameShape(twin.Type, v.Type) {
+			ids.values[v] = ids.values[twin]
+		}
+	}
+	return ids.values[v]
+}
+
+func smallBytes(t *tensor.Tensor) ([]byte, bool) {
+	if t == nil || t.Len() > maxCompared || t.DType() == tensor.String {
+		return nil, false
+	}
+	data, err := t.Bytes()
+	return data, err == nil
+}
+
+// signature spells out all that decides the results of n, unless an attribute has no spelling.
+func (ids valueIDs) signature(n *graph.Node) (string, bool) {
+	var b strings.Builder
+	fmt.Fprintf(&b, "%q %d", n.Kind(), n.Opset)
+	for _, v := range n.Inputs {
+		fmt.Fprintf(&b, " %d", ids.of(v))
+	}
+	for _, v := range n.Outputs {
+		fmt.Fprintf(&b, " %t", v != nil)
+	}
+	for _, name := range slices.Sorted(maps.Keys(n.Attrs)) {
+		switch attr := n.Attrs[name].(type) {
+		case int64, []int64, float32, []float32, string, []string:
+			fmt.Fprintf(&b, " %q=%#v", name, attr)
+		case *tensor.Tensor:
+			fmt.Fprintf(&b, " %q=@%d", name, ids.of(graph.Constant("", attr)))
+		default:
+			return "", false
+		}
+	}
+	return b.String(), true
+}

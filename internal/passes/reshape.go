@@ -1,0 +1,184 @@
+package passes
+
+import (
+	"slices"
+
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/internal/rewrite"
+)
+
+var reshapes = rewrite.Pass{
+	Name:    "reshapes",
+	Summary: "gives Reshapes constant targets, and merges chains of Reshapes and of Transposes",
+	Run: func(e *rewrite.Editor) error {
+		// These look for pairs of Reshapes, which merging would take apart.
+		for n := range e.Nodes() {
+			if n.Kind() == "Reshape" && isRanked(n.Outputs[0]) {
+				_ = unflattenTranspose(e, n) || unflattenGemm(e, n)
+			}
+		}
+		if err := e.Settle(); err != nil {
+			return err
+		}
+		for n := range e.Nodes() {
+			switch {
+			case n.Kind() == "Transpose":
+				mergeTransposes(e, n)
+			case isReshape(n):
+				simplifyReshape(e, n)
+			}
+		}
+		return nil
+	},
+}
+
+// isReshape reports whether n gives the elements of its operand, in their order, another shape.
+func isReshape(n *graph.Node) bool {
+	switch n.Kind() {
+	case "Reshape", "Flatten", "Squeeze", "Unsqueeze":
+		return true
+	case "Transpose":
+		perm := permutation(n)
+		return perm != nil && keepsOrder(n.Inputs[0].Type.Shape, perm)
+	default:
+		return false
+	}
+}
+
+// maxChain is how far back a chain of Reshapes is followed.
+const maxChain = 8
+
+// simplifyReshape makes n read the earliest value of its chain from which a constant target leads
+// to its shape.
+func simplifyReshape(e *rewrite.Editor, n *graph.Node) {
+	out := n.Outputs[0]
+	if !isRanked(out) {
+		return
+	}
+	chain := []*graph.Node{n}
+	for len(chain) < maxChain {
+		previous := chain[len(chain)-1].Inputs[0].Producer
+		if !rewrite.Understood(previous) || !isReshape(previous) {
+			break
+		}
+		chain = append(chain, previous)
+	}
+	for i, first := range slices.Backward(chain) {
+		source := first.Inputs[0]
+		if sameShape(source.Type, out.Type) {
+			e.Forward("same-shape", n, source)
+			return
+		}
+		target, ok := constantTarget(source.Type, out.Type.Shape, inferredAxis(n))
+		switch {
+		case !ok:
+			continue
+		case i > 0:
+			reshapeTo(e.Patch("merge-reshapes", n, chain[1:i+1]...), out, source, target)
+		case hasComputedTarget(n):
+			reshapeTo(e.Patch("constant-target", n), out, source, target)
+		}
+		return
+	}
+	if hasComputedTarget(n) {
+		e.Refuse("constant-target", n, "%s does not follow from %s by copying dimensions", out.Type, n.Inputs[0].Type)
+	}
+}
+
+func hasComputedTarget(n *graph.Node) bool {
+	return n.Kind() == "Reshape" && len(n.Inputs) > 1 && n.Inputs[1].Const() == nil
+}
+
+func reshapeTo(p *rewrite.Patch, out, source *graph.Value, target []int) bool {
+	return p.Replace(out, p.Op("Reshape", nil, source, p.Ints(target...))).Apply()
+}
+
+// targetOf returns what is known of the target of a Reshape, or nil. n may be nil.
+func targetOf(n *graph.Node) []graph.Dim {
+	if n == nil || n.Kind() != "Reshape" || len(n.Inputs) < 2 {
+		return nil
+	}
+	target, _ := n.Inputs[1].Type.Elements()
+	return target
+}
+
+// inferredAxis returns the position of the -1 in the target of n, or else -1.
+func inferredAxis(n *graph.Node) int {
+	return slices.IndexFunc(targetOf(n), func(d graph.Dim) bool { return d.Is(-1) })
+}
+
+// constantTarget spells a shape with numbers, 0 for a dimension of the source, and one -1.
+// A -1 has no value if another dimension is 0, so it stands beside a 0 only where it did before.
+func constantTarget(source graph.Type, shape graph.Shape, inferred int) ([]int, bool) {
+	target := make([]int, len(shape))
+	free := -1
+	for i, d := range shape {
+		size, known := d.Int()
+		switch {
+		case known && size > 0:
+			target[i] = size
+		case i < source.Rank() && d.Equal(source.Shape[i]):
+		case free < 0:
+			target[i], free = -1, i
+		default:
+			return nil, false
+		}
+	}
+	return target, free < 0 || free == inferred || !slices.Contains(target, 0)
+}
+
+var flattenedTranspose = rewrite.Op("Reshape", rewrite.Op("Transpose", rewrite.Op("Reshape", rewrite.Any("x"))).As("swapped"))
+
+// unflattenTranspose finds a swap of the last two axes that was done with the others flattened.
+func unflattenTranspose(e *rewrite.Editor, n *graph.Node) bool {
+	const rule = "unflatten-transpose"
+	swapsMatrices := func(*graph.Value) bool {
+		swap := n.Inputs[0].Producer
+		flat, x := swap.Inputs[0].Type, swap.Inputs[0].Producer.Inputs[0].Type
+		return x.Rank() >= 2 && flat.Rank() >= 2 && slices.Equal(permutation(swap), swapLast(flat.Rank())) &&
+			flat.Shape[flat.Rank()-2:].Equal(x.Shape[x.Rank()-2:]) &&
+			n.Outputs[0].Type.Shape.Equal(ops.Permute(x.Shape, swapLast(x.Rank())))
+	}
+	m := e.Match(rule, flattenedTranspose.Where(swapsMatrices), n)
+	if m == nil {
+		return false
+	}
+	p, x := e.Patch(rule, n, m.Nodes...), m.Value("x")
+	return p.Replace(n.Outputs[0], transpose(p, x, swapLast(x.Type.Rank()))).Apply()
+}
+
+// swapLast returns the permutation that swaps the last two axes.
+func swapLast(rank int) []int { return append(sequence(0, rank-2), rank-1, rank-2) }
+
+var flattenedGemm = rewrite.Op("Reshape", rewrite.Op("Gemm", rewrite.Op("Reshape", rewrite.Any("x"))).As("product"))
+
+// unflattenGemm turns a linear layer that was applied to flattened rows into MatMul and Add, so
+// that no Reshape stands between it and what follows.
+func unflattenGemm(e *rewrite.Editor, n *graph.Node) bool {
+	const rule = "unflatten-gemm"
+	restoresRows := func(*graph.Value) bool {
+		gemm := n.Inputs[0].Producer
+		op, w, bias := gemm.Op.(*ops.Gemm), gemm.Inputs[1], gemm.Inputs[2]
+		flat, x, out := gemm.Inputs[0].Type, gemm.Inputs[0].Producer.Inputs[0].Type, n.Outputs[0].Type
+		last := x.Rank() - 1
+		return op.Alpha == 1 && op.Beta == 1 && !op.TransA && (!op.TransB || w.Const() != nil) &&
+			(bias == nil || hasRank(bias, 1)) && last > 0 && flat.Ranked && out.Rank() == x.Rank() &&
+			flat.Shape[1].Equal(x.Shape[last]) && out.Shape[:last].Equal(x.Shape[:last]) &&
+			gemm.Outputs[0].Type.Ranked && out.Shape[last].Equal(gemm.Outputs[0].Type.Shape[1])
+	}
+	m := e.Match(rule, flattenedGemm.Where(restoresRows), n)
+	if m == nil {
+		return false
+	}
+	gemm := m.Node("product")
+	p, w := e.Patch(rule, gemm, m.Nodes...), gemm.Inputs[1]
+	if gemm.Op.(*ops.Gemm).TransB {
+		w = p.Const(ops.Transposed(w.Const(), []int{1, 0}))
+	}
+	y := p.Op("MatMul", nil, m.Value("x"), w)
+	if bias := gemm.Inputs[2]; bias != nil {
+		y = p.Op("Add", nil, y, bias)
+	}
+	return p.Replace(n.Outputs[0], y).Apply()
+}
