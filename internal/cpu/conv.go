@@ -125,6 +125,13 @@ func (s *session) suitsWinograd(n *graph.Node) bool {
 	if !isConv || n.Inputs[1].Const() == nil || checkImage(n) != nil {
 		return false
 	}
+	// Over a tiny image the time goes to fetching weights, of which Winograd has more.
+	const leastPixels = 40
+	if y := n.Outputs[0].Type.Shape; len(y) == 4 {
+		if pixels, known := y[:3].Size().Int(); known && pixels < leastPixels {
+			return false
+		}
+	}
 	steps := slices.Concat(op.Strides, op.Dilations, []int{1})
 	return conv.NewLayout(s.level, filterOf(n.Inputs[1].Const().Shape(), op.Group), slices.Max(steps) == 1).IsWinograd()
 }
