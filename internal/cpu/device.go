@@ -43,7 +43,7 @@ type session struct {
 	packedWeights map[packedKey][]float32
 }
 
-func (s *session) Passes() []rewrite.Pass { return nil }
+func (s *session) Passes() []rewrite.Pass { return []rewrite.Pass{s.winogradPass()} }
 
 func (s *session) NewStream() (device.Stream, error) { return stream{s}, nil }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/internal/region"
+	"github.com/kiln/kiln/internal/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -311,4 +312,40 @@ func TestAttentionMatchesTheReference(t *testing.T) {
 		}
 		return c.Add(&graph.Node{Domain: ops.KilnDomain, OpType: "FusedAttention", Attrs: attrs, Inputs: inputs}, 1)[0]
 	})
+}
+
+func TestWinogradPassChoosesOnlyWhatTheMethodSuits(t *testing.T) {
+	for _, test := range []struct {
+		side, channels int
+		attrs          graph.Attrs
+		skip           []string
+		want           bool
+	}{
+		{side: 11, channels: 32, want: true},
+		{side: 11, channels: 32, skip: []string{"winograd"}},
+		{side: 11, channels: 24},
+		{side: 5, channels: 32},
+		{side: 21, channels: 32, attrs: graph.Attrs{"strides": []int64{1, 2}}},
+		{side: 21, channels: 32, attrs: graph.Attrs{"dilations": []int64{2, 1}}},
+	} {
+		for _, level := range isa.Available() {
+			c := &matrixCase{Rand: rand.New(rand.NewPCG(7, uint64(level))), Builder: ops.NewBuilder(), t: t}
+			// Small weights keep the results near 1, where the tolerance is meant to apply.
+			weights := c.tensor(test.channels, test.channels, 3, 3)
+			for i, w := range ops.Must(tensor.Data[float32](weights)) {
+				ops.Must(tensor.Data[float32](weights))[i] = w / 256
+			}
+			x := c.feed(c.tensor(1, test.side, test.side, test.channels))
+			g := ops.Must(c.Finish(c.lowered("Conv", test.attrs, true, x, c.Const(weights))))
+			s := ops.Must(At(level).Open(device.Options{}))
+			if _, err := rewrite.Run(g, s.Passes(), rewrite.Options{Skip: test.skip}); err != nil {
+				t.Fatal(err)
+			}
+			kernel := "conv-indirect"
+			if test.want && level >= isa.AVX2 {
+				kernel = "conv-winograd4"
+			}
+			c.check(s, kernel, g)
+		}
+	}
 }
