@@ -72,6 +72,11 @@ func dirty(t *testing.T, n int) []float32 {
 func checkConv(t *testing.T, r *rand.Rand, l Layout, s Shape, tolerance float64) {
 	in, out := l.Groups*l.In, l.Groups*l.Out
 	weights := fenced.Integers(t, r, out*l.In*l.taps())
+	for i, w := range weights {
+		if w == 0 && l.IsWinograd() { // comes back from the planes as nearly zero, which an infinity would show
+			weights[i] = 1
+		}
+	}
 	kernel := l.Plan(s, 1+r.IntN(4))
 	o := Operands{
 		X: fenced.Integers(t, r, s.Batch*s.H.In*s.W.In*in), Y: dirty(t, s.outPixels()*out),
@@ -84,6 +89,10 @@ func checkConv(t *testing.T, r *rand.Rand, l Layout, s Shape, tolerance float64)
 	}
 	if r.IntN(2) == 0 {
 		o.Residual, o.ResidualStride = fenced.Integers(t, r, len(o.Y)), out
+	}
+	if len(o.X) > 0 && r.IntN(3) == 0 {
+		kernel.Run(o) // leaves state behind
+		o.X[r.IntN(len(o.X))] = []float32{float32(math.NaN()), float32(math.Inf(-1))}[r.IntN(2)]
 	}
 	kernel.Run(o)
 	const meanSquare = 60.0 / 9
@@ -98,7 +107,7 @@ func checkConv(t *testing.T, r *rand.Rand, l Layout, s Shape, tolerance float64)
 			}
 		})
 		o.From(pixel, channel).Apply(want)
-		if !(math.Abs(float64(got+want[0])) <= tolerance*typical) {
+		if !same(got, -want[0]) && !(math.Abs(float64(got+want[0])) <= tolerance*typical) {
 			t.Fatalf("%v %+v over %+v: Y[%d] = %v, want %v", l, l.Filter, s, i, got, -want[0])
 		}
 	}
@@ -131,7 +140,7 @@ func TestThreeByThreeDepthwiseIsExact(t *testing.T) {
 }
 
 func TestWinogradStaysWithinItsErrorBound(t *testing.T) {
-	eachLevel(t, 30, func(t *testing.T, r *rand.Rand, level isa.Level) {
+	eachLevel(t, 40, func(t *testing.T, r *rand.Rand, level isa.Level) {
 		s := Shape{Batch: r.IntN(4)}
 		s.H, _ = randomAxis(r, 3, 1, 1)
 		s.W, _ = randomAxis(r, 3, 1, 1)

@@ -1,9 +1,12 @@
 package conv
 
 import (
+	"math"
+	"sync/atomic"
+
 	"github.com/kiln/kiln/internal/cpu/gemm"
-	"github.com/kiln/kiln/internal/cpu/isa"
 	"github.com/kiln/kiln/internal/cpu/pool"
+	"github.com/kiln/kiln/internal/cpu/vec"
 )
 
 const (
@@ -11,82 +14,6 @@ const (
 	winogradCols = 64 // output channels in a chunk
 	maxPlanes    = 36
 )
-
-// winogradPoints are where a tile side's polynomials are evaluated, besides
-// infinity. They round several times less than the textbook's 0, ±1, ±2.
-// The generated transforms assume them.
-var winogradPoints = map[int][]float64{2: {0, 1, -1}, 4: {0, 0.625, -0.625, 1.5, -1.5}}
-
-// winogradSide chooses the side of the output tile, or zero for no Winograd.
-// Wider layers come with smaller images, where a large tile's fourfold
-// weights take longer to fetch than its fewer multiplications save.
-func winogradSide(level isa.Level, f Filter) int {
-	switch pairs := f.In * f.Out; {
-	case level < isa.AVX2 || f.Groups != 1 || f.H != 3 || f.W != 3:
-		return 0
-	case f.In%winogradUnit != 0 || f.Out%winogradUnit != 0 || min(f.In, f.Out) < 2*winogradUnit:
-		return 0
-	case pairs <= 256*256:
-		return 4
-	case pairs <= 512*512:
-		return 2
-	default:
-		return 0
-	}
-}
-
-// planes is the number of values in a transformed patch. Each has a product of its own.
-func (l Layout) planes() int { return (l.side + 2) * (l.side + 2) }
-
-// plane returns one plane's weights for the chunk of output channels that starts at col.
-func (l Layout) plane(packed []float32, col, plane int) gemm.Packed {
-	cols := min(winogradCols, l.Out-col)
-	return gemm.NewPacked(l.level, packed[(col*l.planes()+plane*cols)*l.In:], l.In, cols)
-}
-
-// filterTransform returns the matrix that takes a filter's nine taps to its planes.
-func filterTransform(side int) []float32 {
-	var line [][3]float64
-	for _, p := range winogradPoints[side] {
-		scale := 1.0
-		for _, q := range winogradPoints[side] {
-			if q != p {
-				scale /= p - q
-			}
-		}
-		line = append(line, [3]float64{scale, scale * p, scale * p * p})
-	}
-	line = append(line, [3]float64{0, 0, 1})
-	var matrix []float32
-	for _, down := range line {
-		for _, across := range line {
-			for tap := range 9 {
-				matrix = append(matrix, float32(down[tap/3]*across[tap%3]))
-			}
-		}
-	}
-	return matrix
-}
-
-// packWinograd transforms a chunk of output channels. The transform is a
-// product over the taps, which writes one row of a panel in every plane.
-func (p *Packer) packWinograd(col int) {
-	cols, width := min(winogradCols, p.Out-col), gemm.PanelWidth(p.level)
-	taps := gemm.Aligned(9 * winogradUnit * width)
-	transform := gemm.Product{A: filterTransform(p.side), AStride: 9, CStride: p.In * cols}
-	for panel := 0; panel < cols; panel += width {
-		n := min(width, cols-panel)
-		for in := 0; in < p.In; in += winogradUnit {
-			weights := gemm.Matrix{Data: p.weights[((col+panel)*p.In+in)*9:], Rows: 9 * winogradUnit, Cols: n, RowStride: 1, ColStride: 9 * p.In}
-			gemm.NewPacked(p.level, taps, weights.Rows, n).Fill(weights, 1)
-			for channel := range winogradUnit {
-				transform.B = gemm.NewPacked(p.level, taps[channel*9*n:], 9, n)
-				transform.C = p.dst[(col*p.planes()+panel)*p.In+(in+channel)*n:]
-				transform.Multiply(gemm.Block{Rows: p.planes(), Cols: n})
-			}
-		}
-	}
-}
 
 // winograd is 3x3 convolution by Winograd's minimal filtering. A chunk takes a
 // block of tiles through all three stages, so that nothing between them leaves the cache.
@@ -100,6 +27,12 @@ type winograd struct {
 	inStride, outStride int
 	zeros               []float32
 	spread              []int // for each worker, the block of tiles whose input planes it holds
+	runners             []vec.Runner
+
+	// The transforms would spread an infinity or a NaN over whole tiles, so a
+	// run that meets one is done again without them.
+	nonFinite atomic.Bool
+	direct    func(Operands)
 }
 
 func newWinograd(l Layout, s Shape, threads int) *winograd {
@@ -112,7 +45,7 @@ func newWinograd(l Layout, s Shape, threads int) *winograd {
 	}
 	k.threads = max(1, min(threads, k.chunks()))
 	k.inStride, k.outStride = k.blockTiles*l.In+winogradUnit, k.blockTiles*winogradCols+winogradUnit
-	k.spread = make([]int, k.threads)
+	k.spread, k.runners = make([]int, k.threads), vec.NewRunners(l.level, k.threads)
 	return k
 }
 
@@ -138,6 +71,36 @@ func (k *winograd) Run(o Operands) {
 		k.spread[worker] = -1
 	}
 	pool.For(k.threads, k.chunks(), k)
+	if k.nonFinite.Swap(false) {
+		if k.direct == nil {
+			k.direct = k.newDirect()
+		}
+		k.direct(o)
+	}
+}
+
+// newDirect is made only when needed, as it takes memory that few runs have a use for.
+func (k *winograd) newDirect() func(Operands) {
+	packer := &Packer{Layout: NewLayout(k.level, k.Layout.Filter, false)}
+	kernel := packer.Plan(k.shape, k.threads)
+	filter, scratch := gemm.Aligned(packer.Size()), gemm.Aligned(kernel.Scratch())
+	packer.Pack(filter, k.unpackWinograd(k.Operands.Filter), k.threads)
+	return func(o Operands) {
+		o.Filter, o.Scratch = filter, scratch
+		kernel.Run(o)
+	}
+}
+
+// checkFinite sums the four corner planes, which between them take in every pixel of a patch.
+func (k *winograd) checkFinite(worker int, planes, totals []float32, tiles int) {
+	last := k.side + 1
+	for _, row := range [...]int{0, last} {
+		corners := vec.Matrix(planes[row*(last+1)*k.inStride:], last*k.inStride)
+		k.runners[worker].Size(2, tiles*k.In).Fold(vec.RowSum, totals, vec.Operand{}, corners)
+		if total := float64(totals[0] + totals[1]); math.IsNaN(total) || math.IsInf(total, 0) {
+			k.nonFinite.Store(true)
+		}
+	}
 }
 
 // transformArgs tells a generated transform to do one tile. Strides are in bytes.
@@ -162,6 +125,10 @@ func (k *winograd) Chunk(worker, chunk int) {
 	if k.spread[worker] != block {
 		k.spread[worker] = block
 		k.spreadTiles(in, spare, first, tiles)
+		k.checkFinite(worker, in, spare, tiles)
+	}
+	if k.nonFinite.Load() {
+		return
 	}
 	p := gemm.Product{AStride: k.In, CStride: winogradCols}
 	for plane := range k.planes() {

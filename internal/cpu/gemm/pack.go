@@ -88,6 +88,12 @@ func (b Packed) width(col int) int { return min(PanelWidth(b.level), PackedSize(
 // from returns the memory that starts at a row of the panel that starts at col.
 func (b Packed) from(row, col int) []float32 { return b.data[col*b.K+row*b.width(col):] }
 
+// At returns one element.
+func (b Packed) At(row, col int) float32 {
+	inPanel := col % PanelWidth(b.level)
+	return b.from(row, col-inPanel)[inPanel]
+}
+
 func (b Packed) following() []float32 {
 	if size := PackedSize(b.level, b.K, b.N); size < len(b.data) {
 		return b.data[size:]
