@@ -12,6 +12,7 @@ import (
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/internal/passes"
 	"github.com/kiln/kiln/internal/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
@@ -43,7 +44,13 @@ type session struct {
 	packedWeights map[packedKey][]float32
 }
 
-func (s *session) Passes() []rewrite.Pass { return []rewrite.Pass{s.winogradPass()} }
+func (s *session) Passes() []rewrite.Pass {
+	accept := func(n *graph.Node) bool {
+		_, err := s.compilerOf(n)
+		return err == nil
+	}
+	return []rewrite.Pass{passes.ChannelsLast(accept), passes.MergeProjections(accept), passes.Epilogues(accept), s.winogradPass()}
+}
 
 func (s *session) NewStream() (device.Stream, error) { return stream{s}, nil }
 
