@@ -28,6 +28,7 @@ type symbol struct {
 	key, name string
 	signed    bool  // it may be negative
 	broadcast []Dim // the dimensions of which this is the broadcast, if it is one
+	follows   *Dim  // a dimension that is 1 only if this is, so that broadcasting the two gives it
 }
 
 // maxKey bounds the size of an expression; a larger one becomes a new symbol.
@@ -214,9 +215,9 @@ func (d Dim) divideExactly(e Dim) (Dim, bool) {
 // Broadcast returns the dimension that d and e broadcast to. It fails only if they are known not to.
 func (d Dim) Broadcast(e Dim) (Dim, bool) {
 	switch {
-	case e.Is(1) || d.Equal(e):
+	case e.Is(1) || d.Equal(e) || e.follows(d):
 		return d, true
-	case d.Is(1):
+	case d.Is(1) || d.follows(e):
 		return e, true
 	case d.terms == nil:
 		return d, e.terms != nil
@@ -235,12 +236,26 @@ func (d Dim) Broadcast(e Dim) (Dim, bool) {
 }
 
 func (d Dim) broadcastParts() []Dim {
-	if terms := d.expand(); len(terms) == 1 && terms[0].coefficient == 1 && len(terms[0].symbols) == 1 {
-		if parts := terms[0].symbols[0].broadcast; parts != nil {
-			return parts
-		}
+	if s := d.lone(); s != nil && s.broadcast != nil {
+		return s.broadcast
 	}
 	return []Dim{d}
+}
+
+// lone returns the symbol that d is, or nil if it is any other expression.
+func (d Dim) lone() *symbol {
+	if d.constant != 0 || d.terms == nil || len(*d.terms) != 1 {
+		return nil
+	}
+	if t := (*d.terms)[0]; t.coefficient == 1 && len(t.symbols) == 1 {
+		return t.symbols[0]
+	}
+	return nil
+}
+
+func (d Dim) follows(e Dim) bool {
+	s := d.lone()
+	return s != nil && s.follows != nil && (s.follows.Equal(e) || s.follows.follows(e))
 }
 
 func (d Dim) key() string { return d.format(func(s *symbol) string { return s.key }) }

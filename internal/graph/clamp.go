@@ -1,0 +1,64 @@
+package graph
+
+// derived returns the symbol for a function of two Dims. Equal arguments give equal symbols.
+func derived(function string, d, e Dim) *symbol {
+	return &symbol{
+		key:  function + "(" + d.key() + "," + e.key() + ")",
+		name: function + "(" + d.String() + "," + e.String() + ")",
+	}
+}
+
+// Min returns the smaller of d and e.
+func (d Dim) Min(e Dim) Dim {
+	switch {
+	case d.terms == nil && e.terms == nil:
+		return Known(min(d.constant, e.constant))
+	case e.Sub(d).NonNegative():
+		return d
+	case d.Sub(e).NonNegative():
+		return e
+	case d.terms == nil:
+		d, e = e, d
+	}
+	s := derived("min", d, e)
+	s.signed = !d.NonNegative() || !e.NonNegative()
+	if e.terms == nil && e.constant >= 1 {
+		s.follows = &d
+	}
+	return fromSymbol(s)
+}
+
+// AtLeastZero returns the larger of d and zero.
+func (d Dim) AtLeastZero() Dim {
+	switch {
+	case d.NonNegative():
+		return d
+	case d.terms == nil || d.Times(-1).NonNegative():
+		return Known(0)
+	default:
+		return fromSymbol(derived("max", d, Known(0)))
+	}
+}
+
+// Or returns the dimension that is d, unless d is zero, and then is e. Neither may be negative.
+func (d Dim) Or(e Dim) Dim {
+	if d.Is(0) {
+		return e
+	}
+	if d.terms == nil || d.Plus(-1).NonNegative() || d.Equal(e) || d.zeroes(e) {
+		return d
+	}
+	s := derived("or", d, e)
+	s.follows = &d
+	return fromSymbol(s)
+}
+
+// zeroes reports whether e is zero whenever d is.
+func (d Dim) zeroes(e Dim) bool {
+	terms := d.expand()
+	if len(terms) != 1 {
+		return false
+	}
+	_, multiple := e.Times(terms[0].coefficient).divideExactly(d)
+	return multiple
+}
