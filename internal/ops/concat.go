@@ -1,0 +1,129 @@
+package ops
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/tensor"
+)
+
+func init() {
+	Register(
+		Def{Name: "Concat", Since: 1, Inputs: Range{1, Variadic}, Build: func(a *Attrs) graph.Op {
+			if a.Opset >= 4 {
+				a.Require("axis")
+			}
+			return &Concat{OnAxis{a.Int("axis", 1)}}
+		}},
+		Def{Name: "Tile", Since: 6, Inputs: Range{2, 2}, Build: func(*Attrs) graph.Op { return &Tile{} }},
+	)
+}
+
+// Concat joins its operands along an axis.
+type Concat struct{ OnAxis }
+
+// Infer implements graph.Op.
+func (c *Concat) Infer(in []graph.Type) ([]graph.Type, error) {
+	if slices.ContainsFunc(in, func(t graph.Type) bool { return !t.Present() }) {
+		return nil, errors.New("an operand is omitted")
+	}
+	axis, err := Axis(c.Axis, in[0].Rank())
+	if err = errors.Join(err, SameDType(in...)); err != nil {
+		return nil, err
+	}
+	shape := slices.Clone(in[0].Shape)
+	for _, t := range in[1:] {
+		agree := t.Rank() == len(shape)
+		for i := 0; agree && i < len(shape); i++ {
+			if i == axis {
+				shape[i] = shape[i].Add(t.Shape[i])
+			} else {
+				shape[i], agree = Agree(shape[i], t.Shape[i])
+			}
+		}
+		if !agree {
+			return nil, fmt.Errorf("the operands must have the same shape apart from axis %d", axis)
+		}
+	}
+	out := graph.TensorOf(in[0].DType, shape)
+	if isTrackable(out) {
+		out.Tracked = concatTracked(in, Product(knownDims(out)[:axis]))
+	}
+	return Types(out)
+}
+
+// concatTracked keeps what is known of some operands even if nothing is of the others.
+func concatTracked(in []graph.Type, outer int) []graph.Dim {
+	if !slices.ContainsFunc(in, func(t graph.Type) bool { return t.Const != nil || t.Tracked != nil }) {
+		return nil
+	}
+	parts := make([][]graph.Dim, len(in))
+	for i, t := range in {
+		var sized bool
+		if parts[i], sized = elementsOrSymbols(t); !sized {
+			return nil
+		}
+	}
+	tracked := []graph.Dim{}
+	for row := 0; row < outer && row < graph.MaxTracked; row++ { // more rows than that are empty
+		for _, part := range parts {
+			run := len(part) / outer
+			tracked = append(tracked, part[row*run:][:run]...)
+		}
+	}
+	return tracked
+}
+
+// Eval implements Kernel.
+func (c *Concat) Eval(_ *Env, in, out []*tensor.Tensor) error {
+	axis, start := c.AxisIn(out[0].Rank()), 0
+	for _, part := range in {
+		end := start + part.Dim(axis)
+		Must0(Must(out[0].Slice(axis, start, end)).CopyFrom(part))
+		start = end
+	}
+	return nil
+}
+
+// Tile repeats its first operand along each axis as often as its second says.
+type Tile struct{}
+
+// ValueInputs implements ValueReader.
+func (*Tile) ValueInputs() []int { return []int{1} }
+
+// Infer implements graph.Op.
+func (*Tile) Infer(in []graph.Type) ([]graph.Type, error) {
+	repeats, err := ListOperand("repeats", in[1])
+	if err != nil {
+		return nil, err
+	}
+	if repeats.Sized && len(repeats.Dims) != in[0].Rank() || CheckExtent(slices.Concat(repeats.Dims, in[0].Shape)) != nil {
+		return nil, fmt.Errorf("cannot repeat shape %s by %s", in[0].Shape, graph.Shape(repeats.Dims))
+	}
+	shape := make(graph.Shape, in[0].Rank())
+	for i, d := range in[0].Shape {
+		shape[i] = d.Mul(repeats.at(i, 1))
+	}
+	return Types(graph.TensorOf(in[0].DType, shape))
+}
+
+// AsView returns the view of the operand, of twice its rank, whose elements in row-major order
+// are those of the result. Neither shape may be empty.
+func (*Tile) AsView(in, out []int) (view View, shape []int) {
+	for axis, stride := range DenseStrides(in) {
+		shape = append(shape, out[axis]/in[axis], in[axis])
+		view.Strides = append(view.Strides, 0, stride)
+	}
+	return view, shape
+}
+
+// Eval implements Kernel.
+func (t *Tile) Eval(_ *Env, in, out []*tensor.Tensor) error {
+	if out[0].Len() == 0 {
+		return nil
+	}
+	view, shape := t.AsView(in[0].Shape(), out[0].Shape())
+	return Must(out[0].Reshape(shape...)).CopyFrom(view.Of(in[0], shape))
+}
