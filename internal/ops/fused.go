@@ -53,6 +53,7 @@ func InferProgram(p *region.Program, in []graph.Type) ([]graph.Type, error) {
 			out[i] = graph.Unranked(p.OutputType(i))
 		}
 	}
+	trackProgram(p, in, out)
 	return out, nil
 }
 
