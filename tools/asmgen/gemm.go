@@ -194,7 +194,12 @@ func (k tile) multiply(rows []reg.GPVirtual) {
 				VMOVUPS(Mem{Base: b, Disp: u*width + v*k.bytes()}, w)
 			}
 			for r, row := range rows {
-				x := k.broadcast(Mem{Base: row, Index: at, Scale: 4, Disp: 4 * u})
+				value := Mem{Base: row, Index: at, Scale: 4, Disp: 4 * u}
+				if k.target == avx512 && len(weights) == 1 {
+					VFMADD231PS_BCST(value, weights[0], k.sums[r][0])
+					continue
+				}
+				x := k.broadcast(value)
 				for v, w := range weights {
 					VFMADD231PS(w, x, k.sums[r][v])
 				}
