@@ -86,8 +86,8 @@ func (op *Conv) Infer(in []graph.Type) ([]graph.Type, error) {
 	return convolved(in, in[1].Shape[1].Times(op.Group), in[1].Shape[0], image)
 }
 
-// biasPlanes returns the elements of a result [N,M,...] that holds only its optional bias.
-func biasPlanes(bias *tensor.Tensor, shape []int) []float64 {
+// BiasPlanes returns the elements of a result [N,M,...] that holds only its optional bias.
+func BiasPlanes(bias *tensor.Tensor, shape []int) []float64 {
 	y := make([]float64, Product(shape))
 	if values := Floats(bias); values != nil {
 		plane := Product(shape[2:])
@@ -102,7 +102,7 @@ func biasPlanes(bias *tensor.Tensor, shape []int) []float64 {
 func (op *Conv) Eval(_ *Env, in, out []*tensor.Tensor) error {
 	g := op.Geometry(in[0].Shape(), in[1].Shape())
 	pixels, windows, taps := g.Sizes()
-	x, w, y, runs := Floats(in[0]), Floats(in[1]), biasPlanes(in[2], out[0].Shape()), g.Runs()
+	x, w, y, runs := Floats(in[0]), Floats(in[1]), BiasPlanes(in[2], out[0].Shape()), g.Runs()
 	filters, depth := in[1].Dim(0), in[1].Dim(1)
 	for plane := range in[0].Dim(0) * filters {
 		result, filter, group := y[plane*windows:], plane%filters, plane/(filters/op.Group)
@@ -192,7 +192,7 @@ func (op *ConvTranspose) Eval(_ *Env, in, out []*tensor.Tensor) error {
 		g[i].In, g[i].Out = a.Out, a.In
 	}
 	pixels, windows, taps := g.Sizes()
-	x, w, y, runs := Floats(in[0]), Floats(in[1]), biasPlanes(in[2], out[0].Shape()), g.Runs()
+	x, w, y, runs := Floats(in[0]), Floats(in[1]), BiasPlanes(in[2], out[0].Shape()), g.Runs()
 	channels, depth := in[1].Dim(0), in[1].Dim(1)
 	for plane := range in[0].Dim(0) * channels {
 		source, channel, group := x[plane*windows:], plane%channels, plane/(channels/op.Group)

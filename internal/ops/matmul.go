@@ -172,10 +172,9 @@ func (op *Gemm) Infer(in []graph.Type) ([]graph.Type, error) {
 		return nil, err
 	}
 	shape := graph.Shape{m, n}
-	if joint, err := graph.Broadcast(shape, in[2].Shape); err != nil || joint.Differs(shape) {
-		return nil, fmt.Errorf("operand C does not broadcast to the result, %s", shape)
-	}
-	return Types(graph.TensorOf(in[0].DType, shape))
+	var c OperandCheck
+	c.Broadcasts("C", in[2], shape...)
+	return c.Types(graph.TensorOf(in[0].DType, shape))
 }
 
 // Eval implements Kernel.

@@ -140,17 +140,23 @@ func (op *Resize) appendTaps(table *AxisSampling, x, scale float64) {
 	}
 }
 
-// weight is the interpolation filter at a distance: a triangle, or Keys's cubic.
+// weight is the interpolation filter at a distance.
 func (op *Resize) weight(d float64) float64 {
-	switch {
-	case op.Mode == "linear":
+	if op.Mode == "linear" {
 		return max(1-d, 0)
-	case d < 1:
-		return ((op.CubicA+2)*d-(op.CubicA+3))*d*d + 1
-	case d < 2:
-		return op.CubicA * (d - 1) * (d - 2) * (d - 2)
-	default:
+	}
+	return CubicWeight(op.CubicA, d)
+}
+
+// CubicWeight is Keys's cubic filter with coefficient a, at a distance that is not negative.
+func CubicWeight(a, d float64) float64 {
+	switch {
+	case d >= 2:
 		return 0
+	case d >= 1:
+		return a * (d - 1) * (d - 2) * (d - 2)
+	default:
+		return ((a+2)*d-(a+3))*d*d + 1
 	}
 }
 
