@@ -82,7 +82,7 @@ func (op *Resize) source(i float64, table *AxisSampling, a resizedAxis) float64 
 	case op.Coordinates == "tf_half_pixel_for_nn":
 		return centred + 0.5
 	case op.Coordinates == "half_pixel_symmetric":
-		return centred + (size-float64(table.Out)*a.under/a.over)/2
+		return (i+0.5-float64(table.Out)/2)*a.under/a.over + (size-1)/2
 	case single && (op.Coordinates == "pytorch_half_pixel" || op.Coordinates == "align_corners"):
 		return 0
 	case op.Coordinates == "align_corners":

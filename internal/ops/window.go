@@ -50,6 +50,13 @@ func BuildWindow(a *Attrs, pool bool) Window {
 		Kernel: BoundedInts(a, "kernel_shape", 1), Strides: BoundedInts(a, "strides", 1),
 		Dilations: BoundedInts(a, "dilations", 1), Pads: BoundedInts(a, "pads", 0),
 	}
+	taps := 1.0
+	for _, size := range w.Kernel {
+		taps *= float64(size)
+	}
+	if taps > math.MaxInt32 {
+		a.Failf("kernel_shape %v has too many taps", w.Kernel)
+	}
 	ceil := pool && a.Bool("ceil_mode", false)
 	mode := a.Choice("auto_pad", "NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER")
 	switch mode {

@@ -86,7 +86,7 @@ func (op *standard) bias(mask *tensor.Tensor, keys int) *tensor.Tensor {
 		return bias
 	}
 	padded := ops.Must(tensor.New(tensor.Float64, append(mask.Shape()[:last], keys)...))
-	ops.Must0(padded.Fill(math.Inf(-1)))
+	ops.Must0(padded.Fill(unseen))
 	ops.Store(ops.Must(padded.Slice(last, 0, mask.Dim(last))), values)
 	return padded
 }
@@ -111,7 +111,7 @@ func (op *standard) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	s.softcap(op.softcap)
 	expose(1)
 	s.addBias(op.bias(in[3], k.length), in[0].DType())
-	s.restrict(func(b, i int) (int, int) {
+	s.restrict(unseen, func(b, i int) (int, int) {
 		end, cached := k.length, k.length-fresh.length
 		if lengths != nil { // the queries are the last of the keys that are not padding
 			end, cached = int(lengths[b]), int(lengths[b])-q.length

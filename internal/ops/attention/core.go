@@ -166,21 +166,20 @@ func (x heads) addBias(bias *tensor.Tensor, dtype tensor.DType) {
 	}
 }
 
-// restrict lets query i of batch b see only the keys from first up to but excluding end.
-func (x heads) restrict(visible func(b, i int) (first, end int)) {
+// unseen is the score of a key that a query may not see.
+var unseen = math.Inf(-1)
+
+// restrict keeps the scores of query i of batch b from key first up to but excluding key end,
+// and fills the others.
+func (x heads) restrict(fill float64, visible func(b, i int) (first, end int)) {
 	x.eachRow(func(b, _, i int, row []float64) {
 		first, end := visible(b, i)
 		for j := range row {
 			if j < first || j >= end {
-				row[j] = math.Inf(-1)
+				row[j] = fill
 			}
 		}
 	})
-}
-
-// causal hides from each query the keys after its own, which follows so many cached ones.
-func (x heads) causal(cached int) {
-	x.restrict(func(_, i int) (int, int) { return 0, cached + i + 1 })
 }
 
 // softmax turns scores into probabilities, which are 0 for a query that sees no key.
@@ -189,10 +188,10 @@ func (x heads) softmax(sinks []float64) {
 	scores := make([]float64, x.size+1)
 	x.eachRow(func(_, h, _ int, row []float64) {
 		copy(scores, row)
-		if scores[x.size] = math.Inf(-1); sinks != nil {
+		if scores[x.size] = unseen; sinks != nil {
 			scores[x.size] = sinks[h]
 		}
-		if math.IsInf(slices.Max(scores), -1) {
+		if slices.Max(scores) == unseen {
 			clear(row)
 			return
 		}

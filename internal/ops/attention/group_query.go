@@ -203,10 +203,7 @@ func (op *groupQuery) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	s := score(q, k, op.scale)
 	s.softcap(op.softcap)
 	s.addBias(in[gqaBias], in[gqaQuery].DType())
-	if op.exposed == 1 {
-		s.store(out[3])
-	}
-	s.restrict(func(b, i int) (first, end int) {
+	visible := func(b, i int) (first, end int) {
 		if end = extents[b].end; op.causal {
 			end = min(end, extents[b].cached+i+1)
 		}
@@ -214,7 +211,12 @@ func (op *groupQuery) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 			first = end - op.window
 		}
 		return first, end
-	})
+	}
+	if op.exposed == 1 {
+		s.restrict(0, visible)
+		s.store(out[3])
+	}
+	s.restrict(unseen, visible)
 	sinks := ops.Floats(in[gqaSinks])
 	if sinks == nil && op.smooth {
 		sinks = make([]float64, q.count)

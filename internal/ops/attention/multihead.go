@@ -160,8 +160,13 @@ func (op *multiHead) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	s := score(x[0], k, op.scale)
 	s.addBias(op.padding(in[4], s), in[0].DType())
 	s.addBias(in[5], in[0].DType())
-	if op.causal && s.length > 1 {
-		s.causal(k.length - x[1].length)
+	if op.causal {
+		s.restrict(unseen, func(_, i int) (int, int) {
+			if i == s.length-1 { // as in ONNX Runtime, even if there are more new keys than queries
+				return 0, k.length
+			}
+			return 0, k.length - x[1].length + i + 1
+		})
 	}
 	s.store(out[3])
 	s.softmax(nil)

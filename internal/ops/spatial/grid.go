@@ -127,8 +127,8 @@ func (op *affineGrid) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	theta, y, point := ops.Floats(in[0]), make([]float64, out[0].Len()), slices.Repeat([]float64{1}, axes+1)
 	for i, at := range ops.Positions(shape) {
 		for axis, size := range shape[1:] {
-			if position := float64(at[1+axis]); op.alignCorners {
-				point[axes-1-axis] = 2*position/float64(max(size-1, 1)) - 1
+			if position := float64(at[1+axis]); op.alignCorners { // a lone pixel lies at 1, as in ONNX Runtime
+				point[axes-1-axis] = 1 - 2*(float64(size-1)-position)/float64(max(size-1, 1))
 			} else {
 				point[axes-1-axis] = (2*position+1)/float64(size) - 1
 			}
