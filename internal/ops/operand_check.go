@@ -7,9 +7,6 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
-// MicrosoftDomain holds ONNX Runtime's own operators.
-const MicrosoftDomain = "com.microsoft"
-
 // OperandCheck keeps the first failure of a shape rule that has many operands to check.
 // Its methods pass over operands that are absent.
 type OperandCheck struct{ err error }
