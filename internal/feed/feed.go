@@ -11,10 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/onnx"
 	"github.com/kiln/kiln/tensor"
@@ -186,9 +182,9 @@ func (r Reader) parts(source, name string) ([]part, error) {
 }
 
 func withText(data []byte, name string, read func([]byte, string) ([]part, error)) ([]part, error) {
-	text, _, err := transform.Bytes(unicode.BOMOverride(encoding.UTF8Validator), data)
+	text, err := decodeText(data)
 	if err != nil {
-		return nil, fmt.Errorf("save the file as UTF-8: %w", err)
+		return nil, err
 	}
 	return read(text, name)
 }

@@ -4,12 +4,41 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
 	"strconv"
 	"strings"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/tensor"
 )
+
+func decodeText(data []byte) ([]byte, error) {
+	text, _, err := transform.Bytes(unicode.BOMOverride(encoding.UTF8Validator), data)
+	if err != nil {
+		return nil, fmt.Errorf("save the file as UTF-8: %w", err)
+	}
+	return text, nil
+}
+
+// ReadLabels reads a file with the name of one class on each line.
+func ReadLabels(path string) ([]string, error) {
+	data, err := os.ReadFile(path)
+	if err == nil {
+		data, err = decodeText(data)
+	}
+	if err != nil {
+		return nil, blame(path, err)
+	}
+	labels := strings.Split(strings.TrimRight(string(data), " \t\r\n"), "\n")
+	for i, label := range labels {
+		labels[i] = strings.TrimSpace(label)
+	}
+	return labels, nil
+}
 
 // elementType returns the type that text is read as for an input.
 func elementType(declared graph.Type) tensor.DType {

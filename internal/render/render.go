@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/tensor"
 )
@@ -17,6 +18,17 @@ import (
 type Output struct {
 	Name  string
 	Value tensor.Value
+}
+
+// InOrder lists the values of a run in the order of the graph's outputs, each name once.
+func InOrder(values map[string]tensor.Value, order []graph.Output) []Output {
+	var outputs []Output
+	for _, out := range order {
+		if !slices.ContainsFunc(outputs, func(listed Output) bool { return listed.Name == out.Name }) {
+			outputs = append(outputs, Output{out.Name, values[out.Name]})
+		}
+	}
+	return outputs
 }
 
 // A summary shows at most this much of each value.
@@ -102,7 +114,7 @@ func Arrays(outputs []Output) (map[string]*tensor.Tensor, error) {
 	for pending := slices.Clone(outputs); len(pending) > 0; pending = pending[1:] {
 		switch name := pending[0].Name; v := pending[0].Value.(type) {
 		case *tensor.Tensor:
-			if arrays[name] != nil && arrays[name] != v {
+			if arrays[name] != nil {
 				return nil, fmt.Errorf("two outputs would be saved as %q", name)
 			}
 			arrays[name] = v
