@@ -78,11 +78,12 @@ func rootCommand() *cobra.Command {
 		Use:           "kiln",
 		Short:         "Kiln runs ONNX models. With no command, it runs a demo.",
 		Version:       version(),
+		RunE:          action(runDemo),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	root.CompletionOptions.DisableDefaultCmd = true
-	root.AddCommand(testCommand())
+	root.AddCommand(runCommand(), testCommand(), benchCommand(), inspectCommand(), opsCommand())
 	return root
 }
 

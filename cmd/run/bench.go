@@ -1,0 +1,112 @@
+package main
+
+import (
+	"errors"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kiln/kiln/internal/exec"
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/inspect"
+	"github.com/kiln/kiln/internal/suite"
+	"github.com/kiln/kiln/tensor"
+)
+
+type benchFlags struct {
+	load    loadFlags
+	inputs  inputFlags
+	dims    map[string]int
+	runs    int
+	json    bool
+	profile bool
+}
+
+func benchCommand() *cobra.Command {
+	f := benchFlags{dims: map[string]int{}}
+	cmd := &cobra.Command{
+		Use:   "bench MODEL|DIR",
+		Short: "Time a model",
+		Long: "Time warm runs from host inputs to host outputs. The inputs are those of -i, else the first data\n" +
+			"set of a test folder, else random. With --dim they are random for a test folder too.",
+		Example: "  kiln bench model.onnx --dim batch=8 --profile",
+		Args:    f.inputs.takesModel("a model or a test folder"),
+		RunE:    action(func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) }),
+	}
+	f.load.register(cmd)
+	f.inputs.register(cmd)
+	flags := cmd.Flags()
+	flags.Var(parsed{"NAME=N", f.addDims}, "dim", "the size of a dynamic dimension of random inputs (default 1)")
+	flags.Var(atLeast(1, &f.runs), "runs", "runs to time (default: enough to fill a second, at least 10)")
+	flags.BoolVar(&f.json, "json", false, "print JSON")
+	flags.BoolVar(&f.profile, "profile", false, "also time each node, and show its kernel")
+	return cmd
+}
+
+func (f *benchFlags) addDims(list string) error {
+	for pair := range strings.SplitSeq(list, ",") {
+		name, text, _ := strings.Cut(pair, "=")
+		var size int
+		if atLeast(0, &size).Set(text) != nil {
+			return errors.New("want a name and a size, such as batch=8")
+		}
+		f.dims[name] = size
+	}
+	return nil
+}
+
+func (f *benchFlags) run(cmd *cobra.Command, path string) error {
+	var folder suite.Case
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		folder = suite.Case(path)
+		path = folder.Model()
+	}
+	start := time.Now()
+	model, err := f.load.open(path)
+	if err != nil {
+		return err
+	}
+	loadTime := time.Since(start)
+	defer model.Close()
+	in, err := f.values(model.graph, folder)
+	if err != nil {
+		return err
+	}
+	result, err := inspect.Measure(func() error {
+		_, err := model.Run(cmd.Context(), in)
+		return err
+	}, f.runs, loadTime)
+	if err == nil && f.profile {
+		err = result.AddProfile(model.report.Nodes, func(observer exec.Observer) error {
+			return model.observe(cmd.Context(), in, observer)
+		})
+	}
+	if err != nil {
+		return err
+	}
+	result.Inputs = []inspect.Port{}
+	for _, name := range slices.Sorted(maps.Keys(in)) {
+		result.Inputs = append(result.Inputs, inspect.Port{Name: name, Type: in[name].String()})
+	}
+	return printReport(cmd, result, f.json)
+}
+
+func (f *benchFlags) values(g *graph.Graph, folder suite.Case) (map[string]tensor.Value, error) {
+	if folder != "" && len(f.inputs.args)+len(f.dims) == 0 {
+		dataSets, err := folder.DataSets()
+		if err != nil {
+			return nil, err
+		}
+		return suite.ReadInputs(dataSets[0], g.Inputs)
+	}
+	reader := f.inputs.reader(g)
+	in, err := reader.Read(f.inputs.args)
+	if err != nil {
+		return nil, err
+	}
+	return in, reader.FillRandom(in, f.dims)
+}

@@ -1,0 +1,113 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"image"
+	"io"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kiln/kiln/internal/feed"
+	"github.com/kiln/kiln/internal/graph"
+)
+
+// parsed is a flag that a function reads, so that a bad value is an error of usage.
+type parsed struct {
+	placeholder string
+	parse       func(string) error
+}
+
+func (p parsed) Type() string { return p.placeholder }
+
+func (p parsed) String() string { return "" }
+
+func (p parsed) Set(text string) error { return p.parse(text) }
+
+func atLeast(least int, n *int) parsed {
+	return parsed{"N", func(text string) (err error) {
+		if *n, err = strconv.Atoi(text); err != nil || *n < least {
+			return fmt.Errorf("want a whole number of at least %d", least)
+		}
+		return nil
+	}}
+}
+
+func numbers(list *[]float64) parsed {
+	return parsed{"R,G,B", func(text string) error {
+		*list = nil
+		for field := range strings.SplitSeq(text, ",") {
+			x, err := strconv.ParseFloat(strings.TrimSpace(field), 64)
+			if err != nil || math.IsNaN(x) || math.IsInf(x, 0) {
+				return errors.New("want numbers with commas between them")
+			}
+			*list = append(*list, x)
+		}
+		return nil
+	}}
+}
+
+func pictureSize(size *image.Point) parsed {
+	return parsed{"WxH", func(text string) error {
+		width, height, both := strings.Cut(strings.ToLower(text), "x")
+		if !both {
+			height = width
+		}
+		if atLeast(1, &size.X).Set(width) != nil || atLeast(1, &size.Y).Set(height) != nil {
+			return errors.New("want a width and height such as 640x480, or one number for both")
+		}
+		return nil
+	}}
+}
+
+// inputFlags are the flags of every command that takes inputs.
+type inputFlags struct {
+	args  []string
+	image feed.ImageOptions
+}
+
+func (f *inputFlags) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringArrayVarP(&f.args, "input", "i", nil,
+		"an input as `[NAME=]VALUE`: a .npy, .npz, .pb, JSON, CSV, PNG or JPEG file, or a JSON literal")
+	flags.Var(numbers(&f.image.Mean), "mean", "subtract this from a picture's values, which run from 0 to 1")
+	flags.Var(parsed{"R,G,B", func(text string) error {
+		if err := numbers(&f.image.Std).Set(text); err != nil || !slices.Contains(f.image.Std, 0) {
+			return err
+		}
+		return errors.New("cannot divide by 0")
+	}}, "std", "then divide them by this")
+	flags.Var(pictureSize(&f.image.Size), "resize", "a picture's size, where the input leaves it open")
+}
+
+// takesModel accepts one argument, and after -i further values, as in "-i a=1 b=2".
+func (f *inputFlags) takesModel(what string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(f.args) > 0 && len(args) > 1 {
+			f.args, args = append(f.args, args[1:]...), args[:1]
+		}
+		return takes(what, 1, 1)(cmd, args)
+	}
+}
+
+func (f *inputFlags) reader(g *graph.Graph) feed.Reader {
+	return feed.Reader{Inputs: g.Inputs, Image: f.image}
+}
+
+// report is a result that has a form for people and a JSON form.
+type report interface{ WriteText(io.Writer) error }
+
+func printReport(cmd *cobra.Command, r report, asJSON bool) error {
+	if !asJSON {
+		return r.WriteText(cmd.OutOrStdout())
+	}
+	encoder := json.NewEncoder(cmd.OutOrStdout())
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(r)
+}

@@ -1,0 +1,113 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kiln/kiln/internal/feed"
+	"github.com/kiln/kiln/internal/render"
+	"github.com/kiln/kiln/tensor/npy"
+)
+
+const defaultTop = 5
+
+type runFlags struct {
+	load    loadFlags
+	inputs  inputFlags
+	archive string
+	json    bool
+	top     int
+	labels  string
+}
+
+func runCommand() *cobra.Command {
+	var f runFlags
+	cmd := &cobra.Command{
+		Use:   "run MODEL -i [NAME=]VALUE...",
+		Short: "Run a model once",
+		Example: `  kiln run model.onnx -i x=data.npy -i 'mask=[[1,1,0]]' -o out.npz
+  kiln run resnet.onnx -i photo.jpg --resize 224 --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 \
+      --top 5 --labels labels.txt`,
+		Args: f.inputs.takesModel("a model"),
+		RunE: action(func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) }),
+	}
+	f.load.register(cmd)
+	f.inputs.register(cmd)
+	flags := cmd.Flags()
+	flags.VarP(parsed{"OUT.npz", func(path string) error {
+		if f.archive = path; !strings.EqualFold(filepath.Ext(path), ".npz") {
+			return errors.New("the name must end in .npz")
+		}
+		return nil
+	}}, "output", "o", "save every output, keyed by name")
+	flags.BoolVar(&f.json, "json", false, "print every value as JSON, keyed by output name")
+	flags.Var(atLeast(1, &f.top), "top", "print the N highest scores of each row")
+	flags.StringVar(&f.labels, "labels", "", "a `FILE` with the name of one class on each line, for --top")
+	return cmd
+}
+
+func (f *runFlags) run(cmd *cobra.Command, path string) error {
+	var labels []string
+	if f.labels != "" {
+		var err error
+		if labels, err = feed.ReadLabels(f.labels); err != nil {
+			return err
+		}
+	}
+	model, err := f.load.open(path)
+	if err != nil {
+		return err
+	}
+	defer model.Close()
+	in, err := f.inputs.reader(model.graph).Read(f.inputs.args)
+	if err != nil {
+		return err
+	}
+	values, err := model.Run(cmd.Context(), in)
+	if err != nil {
+		return err
+	}
+	outputs := render.InOrder(values, model.graph.Outputs)
+	if f.archive != "" {
+		if err := save(f.archive, outputs); err != nil {
+			return err
+		}
+	}
+	return f.print(cmd.OutOrStdout(), outputs, labels)
+}
+
+func (f *runFlags) print(w io.Writer, outputs []render.Output, labels []string) error {
+	if f.top == 0 && labels == nil {
+		if f.json {
+			return render.JSON(w, outputs)
+		}
+		return render.Summary(w, outputs)
+	}
+	rankings, err := render.Rank(outputs, cmp.Or(f.top, defaultTop), labels)
+	switch {
+	case err != nil:
+		return err
+	case f.json:
+		return render.RankingsJSON(w, rankings)
+	default:
+		return render.Rankings(w, rankings)
+	}
+}
+
+func save(path string, outputs []render.Output) error {
+	arrays, err := render.Arrays(outputs)
+	if err != nil {
+		return err
+	}
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(npy.WriteArchive(file, arrays), file.Close())
+}
