@@ -1,0 +1,182 @@
+// Package engine takes a model from its file to a plan, and checks what callers hand to a run.
+// Package kiln is its public face; the command also reads what it records on the way.
+package engine
+
+import (
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/kiln/kiln/internal/cpu"
+	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/internal/exec"
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/onnx"
+	"github.com/kiln/kiln/internal/ops"
+	_ "github.com/kiln/kiln/internal/ops/all" // every operator
+	"github.com/kiln/kiln/internal/passes"
+	"github.com/kiln/kiln/internal/rewrite"
+)
+
+// Config holds the options of a load.
+type Config struct {
+	Device     device.Device // nil for the CPU
+	Options    device.Options
+	Seed       *uint64 // nil draws one
+	NoOptimize bool
+	Skip       []string // passes to leave out
+	Custom     []ops.Def
+	Verify     bool // check the graph after every pass
+}
+
+// Engine is a loaded model.
+type Engine struct {
+	// Model has the graph as it runs, after the passes, and without its large constants.
+	Model  *graph.Model
+	Record *rewrite.Record
+	Plan   *exec.Plan
+
+	device  string
+	seed    uint64
+	runs    atomic.Uint64
+	inputs  map[string]int
+	outputs map[string]int
+	frames  sync.Pool
+}
+
+// UnsupportedError lists all the operators of a model that Kiln does not have.
+type UnsupportedError struct {
+	Operators []string
+}
+
+func (e *UnsupportedError) Error() string {
+	return "unsupported operators: " + strings.Join(e.Operators, ", ")
+}
+
+// ReadFile reads a model, and its external data from the same folder.
+func ReadFile(path string, custom []ops.Def) (*graph.Model, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	model, err := Read(data, os.DirFS(filepath.Dir(path)), custom)
+	return model, InFile(path, err)
+}
+
+// Read decodes a model. files holds its external data, and may be nil.
+func Read(data []byte, files fs.FS, custom []ops.Def) (*graph.Model, error) {
+	return onnx.Read(data, onnx.Options{Files: files, Custom: custom})
+}
+
+// InFile adds a file's name to an error, which may be nil.
+func InFile(path string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", path, err)
+}
+
+// Load reads and prepares the model in a file.
+func Load(path string, cfg Config) (*Engine, error) {
+	model, err := ReadFile(path, cfg.Custom)
+	if err != nil {
+		return nil, err
+	}
+	e, err := Prepare(model, cfg)
+	return e, InFile(path, err)
+}
+
+// Prepare infers, optimises and plans a model. It takes the model over, and changes its graph.
+func Prepare(model *graph.Model, cfg Config) (*Engine, error) {
+	g := model.Graph
+	if missing := onnx.Unsupported(g); len(missing) > 0 {
+		return nil, &UnsupportedError{missing}
+	}
+	if err := ops.InferGraph(g); err != nil {
+		return nil, err
+	}
+	host, remote, err := open(cfg)
+	if err != nil {
+		return nil, err
+	}
+	primary := host
+	if remote.Session != nil {
+		primary = remote
+	}
+	e := &Engine{Model: model, device: primary.Name, seed: rand.Uint64()}
+	if cfg.Seed != nil {
+		e.seed = *cfg.Seed
+	}
+	e.Record, err = rewrite.Run(g, append(passes.Portable(), primary.Session.Passes()...),
+		rewrite.Options{Skip: cfg.Skip, RequiredOnly: cfg.NoOptimize, Verify: cfg.Verify})
+	if err != nil {
+		closeAll(host, remote)
+		return nil, err
+	}
+	if e.Plan, err = exec.New(g, host, remote); err != nil {
+		return nil, err
+	}
+	releaseWeights(g)
+	e.indexNames()
+	return e, nil
+}
+
+// open returns the CPU's session, and that of the chosen device if it is another.
+func open(cfg Config) (host, remote exec.Target, err error) {
+	if cfg.Options.Threads < 0 {
+		return host, remote, fmt.Errorf("the number of threads is %d: give 1 or more, or 0 for all", cfg.Options.Threads)
+	}
+	if cfg.Device != nil {
+		if remote, err = openTarget(cfg.Device, cfg.Options); err != nil {
+			return host, remote, err
+		}
+		if _, ok := remote.Session.(device.RemoteSession); !ok {
+			return remote, exec.Target{}, nil
+		}
+	}
+	processor, err := cpu.New()
+	if err == nil {
+		host, err = openTarget(processor, cfg.Options)
+	}
+	if err != nil {
+		closeAll(remote)
+	}
+	return host, remote, err
+}
+
+func openTarget(d device.Device, options device.Options) (exec.Target, error) {
+	session, err := d.Open(options)
+	if err != nil {
+		return exec.Target{}, fmt.Errorf("opening %s: %w", d.Name(), err)
+	}
+	return exec.Target{Name: d.Name(), Session: session}, nil
+}
+
+// closeAll closes sessions after a failure, which is the error worth reporting.
+func closeAll(targets ...exec.Target) {
+	for _, target := range targets {
+		if target.Session != nil {
+			_ = target.Session.Close()
+		}
+	}
+}
+
+// releaseWeights lets the collector have the constants that kernels packed or uploaded.
+// The plan holds its own reference to each one that it still reads.
+func releaseWeights(g *graph.Graph) {
+	for n := range g.AllNodes() {
+		for _, v := range n.Inputs {
+			if v.Const() != nil && !v.Type.IsSmall() {
+				v.Type = v.Type.Bare()
+			}
+		}
+	}
+}
+
+// Close waits for the runs in progress, and frees the model's memory.
+func (e *Engine) Close() error { return e.Plan.Close() }

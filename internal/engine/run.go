@@ -1,0 +1,140 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/kiln/kiln/internal/exec"
+	"github.com/kiln/kiln/tensor"
+)
+
+// RunOptions are the settings of one run.
+type RunOptions struct {
+	FixedNumber bool // use Number instead of counting this run
+	Number      uint64
+	Observer    exec.Observer
+}
+
+// ValueError is an input or output of a run that does not suit the model.
+type ValueError struct {
+	// Name is the input's or output's name as the caller or the model gave it.
+	Name string
+	Err  error
+
+	role string
+}
+
+func (e *ValueError) Error() string { return fmt.Sprintf("%s %q: %v", e.role, e.Name, e.Err) }
+
+func (e *ValueError) Unwrap() error { return e.Err }
+
+// frame holds a run's values by position. It is pooled so that a warm run allocates nothing.
+type frame struct{ in, out []tensor.Value }
+
+func (e *Engine) indexNames() {
+	g := e.Model.Graph
+	e.inputs, e.outputs = map[string]int{}, map[string]int{}
+	for i, in := range g.Inputs {
+		e.inputs[in.Value.Name] = i
+	}
+	for i, out := range g.Outputs {
+		e.outputs[out.Name] = i
+	}
+	e.frames.New = func() any {
+		return &frame{make([]tensor.Value, len(g.Inputs)), make([]tensor.Value, len(g.Outputs))}
+	}
+}
+
+// Run runs the model. It writes into the tensors that out holds, and adds the other outputs to it.
+func (e *Engine) Run(ctx context.Context, in, out map[string]tensor.Value, opts RunOptions) error {
+	if ctx == nil || out == nil {
+		return errors.New("a run needs a context, and a map for its outputs")
+	}
+	f := e.frames.Get().(*frame)
+	defer func() {
+		clear(f.in)
+		clear(f.out)
+		e.frames.Put(f)
+	}()
+	if err := e.bindInputs(f, in); err != nil {
+		return err
+	}
+	if err := e.bindOutputs(f, out); err != nil {
+		return err
+	}
+	if !opts.FixedNumber {
+		opts.Number = e.runs.Add(1) - 1
+	}
+	if err := e.Plan.Run(ctx, f.in, f.out, exec.RunOptions{Seed: e.seed, Number: opts.Number, Observer: opts.Observer}); err != nil {
+		return e.explain(err, f)
+	}
+	for name, i := range e.outputs {
+		out[name] = f.out[i]
+	}
+	return nil
+}
+
+func (e *Engine) bindInputs(f *frame, in map[string]tensor.Value) error {
+	for name := range in {
+		if _, ok := e.inputs[name]; !ok {
+			return &ValueError{name, fmt.Errorf("the model has no such input; it takes %q", inOrder(e.inputs)), "input"}
+		}
+	}
+	for i := range e.Model.Graph.Inputs {
+		input := &e.Model.Graph.Inputs[i]
+		var err error
+		if f.in[i], err = e.acceptInput(input, in[input.Value.Name]); err != nil {
+			return &ValueError{input.Value.Name, err, "input"}
+		}
+	}
+	return nil
+}
+
+func (e *Engine) bindOutputs(f *frame, out map[string]tensor.Value) error {
+	for name, v := range out {
+		i, ok := e.outputs[name]
+		if !ok {
+			return &ValueError{name, fmt.Errorf("the model has no such output; it gives %q", inOrder(e.outputs)), "output"}
+		}
+		if t, ok := v.(*tensor.Tensor); ok {
+			if err := e.acceptTarget(t, f); err != nil {
+				return &ValueError{name, err, "output"}
+			}
+			f.out[i] = t
+		}
+	}
+	return nil
+}
+
+func inOrder(positions map[string]int) []string {
+	return slices.SortedFunc(maps.Keys(positions), func(a, b string) int { return positions[a] - positions[b] })
+}
+
+// explain adds what the executor does not know: output names, and a likely cause among the inputs.
+func (e *Engine) explain(err error, f *frame) error {
+	if failed := (*exec.OutputError)(nil); errors.As(err, &failed) {
+		return &ValueError{e.Model.Graph.Outputs[failed.Index].Name, failed.Err, "output"}
+	}
+	type sighting struct {
+		input string
+		size  int
+	}
+	seen := map[string]sighting{}
+	for i, input := range e.Model.Graph.Inputs {
+		t, ok := f.in[i].(*tensor.Tensor)
+		for axis, d := range input.Declared.Shape {
+			if _, known := d.Int(); known || !ok || d.String() == "?" {
+				continue
+			}
+			if first, ok := seen[d.String()]; ok && first.size != t.Dim(axis) {
+				return fmt.Errorf("%w (dimension %s is %d in input %q, but %d in input %q)",
+					err, d, first.size, first.input, t.Dim(axis), input.Value.Name)
+			}
+			seen[d.String()] = sighting{input.Value.Name, t.Dim(axis)}
+		}
+	}
+	return err
+}

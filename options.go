@@ -1,0 +1,77 @@
+package kiln
+
+import (
+	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/internal/engine"
+)
+
+// Option changes how a model is loaded.
+type Option struct {
+	apply func(*engine.Config)
+}
+
+func configure(options []Option) engine.Config {
+	var cfg engine.Config
+	for _, option := range options {
+		if option.apply != nil {
+			option.apply(&cfg)
+		}
+	}
+	return cfg
+}
+
+// Device is a processor other than the CPU. Package cuda opens one.
+type Device interface {
+	device.Holder
+}
+
+// WithDevice runs the model on a device. Nodes that it has no kernel for run on the CPU.
+func WithDevice(d Device) Option {
+	return Option{func(cfg *engine.Config) { cfg.Device = device.From(d) }}
+}
+
+// WithThreads limits the CPU threads that one run uses. The default, 0, follows GOMAXPROCS.
+func WithThreads(n int) Option {
+	return Option{func(cfg *engine.Config) { cfg.Options.Threads = n }}
+}
+
+// Precision is the least exact arithmetic that a device may use for a model's float32 values.
+// Inputs and outputs keep their types, and a device without such arithmetic uses float32.
+type Precision int
+
+// The precisions.
+const (
+	FP32 = Precision(device.FP32) // float32 throughout; the default
+	TF32 = Precision(device.TF32) // products of operands rounded to 10 bits of mantissa
+	FP16 = Precision(device.FP16) // float16 weights and activations, with sums in float32
+)
+
+// WithPrecision allows faster, less exact arithmetic.
+func WithPrecision(p Precision) Option {
+	return Option{func(cfg *engine.Config) { cfg.Options.Precision = device.Precision(p) }}
+}
+
+// WithSeed fixes the seed of the model's random operators. Without it, one is drawn at load.
+func WithSeed(seed uint64) Option {
+	return Option{func(cfg *engine.Config) { cfg.Seed = &seed }}
+}
+
+// WithoutOptimization runs the graph as the file has it, apart from what a device's kernels require.
+func WithoutOptimization() Option {
+	return Option{func(cfg *engine.Config) { cfg.NoOptimize = true }}
+}
+
+// WithoutPass leaves out one optimisation pass. `kiln inspect` lists their names.
+func WithoutPass(name string) Option {
+	return Option{func(cfg *engine.Config) { cfg.Skip = append(cfg.Skip, name) }}
+}
+
+// RunOption changes one run.
+type RunOption struct {
+	fixesNumber bool
+	number      uint64
+}
+
+// WithRunNumber makes a run draw the random numbers of the model's run with that number, counting
+// from 0. The run itself is not counted.
+func WithRunNumber(number uint64) RunOption { return RunOption{fixesNumber: true, number: number} }
