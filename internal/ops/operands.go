@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -159,4 +160,22 @@ func trackViews(op Viewer, in []graph.Type, out ...graph.Type) ([]graph.Type, er
 		out[i] = trackView(in[0], out[i], func() View { return op.Views(in, out)[i] })
 	}
 	return out, nil
+}
+
+// Validate applies the shape rule of a Dynamic operator to the operands that it is to run on.
+func Validate(op graph.Op, in []tensor.Value) error {
+	types := make([]graph.Type, len(in))
+	for i, v := range in {
+		types[i] = graph.TypeOf(v)
+	}
+	_, err := op.Infer(types)
+	return err
+}
+
+// RequireTensors rejects operands of other kinds, for a Dynamic operator that takes only tensors.
+func RequireTensors(in ...graph.Type) error {
+	if !allTensors(in) {
+		return errors.New("the operands must be tensors")
+	}
+	return nil
 }
