@@ -1,4 +1,4 @@
-// Package rearrange defines the operators that move elements, or their bits, without computing.
+// Package rearrange defines the operators that move elements without computing.
 package rearrange
 
 import (
