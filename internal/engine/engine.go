@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -112,8 +113,11 @@ func Prepare(model *graph.Model, cfg Config) (*Engine, error) {
 	if cfg.Seed != nil {
 		e.seed = *cfg.Seed
 	}
-	e.Record, err = rewrite.Run(g, append(passes.Portable(), primary.Session.Passes()...),
-		rewrite.Options{Skip: cfg.Skip, RequiredOnly: cfg.NoOptimize, Verify: cfg.Verify})
+	pipeline := append(passes.Portable(), primary.Session.Passes()...)
+	if err = checkPassNames(cfg.Skip, pipeline); err == nil {
+		e.Record, err = rewrite.Run(g, pipeline,
+			rewrite.Options{Skip: cfg.Skip, RequiredOnly: cfg.NoOptimize, Verify: cfg.Verify})
+	}
 	if err != nil {
 		closeAll(host, remote)
 		return nil, err
@@ -124,6 +128,22 @@ func Prepare(model *graph.Model, cfg Config) (*Engine, error) {
 	releaseWeights(g)
 	e.indexNames()
 	return e, nil
+}
+
+// checkPassNames keeps a misspelt name from leaving its pass on in silence.
+func checkPassNames(names []string, pipeline []rewrite.Pass) error {
+	var known []string
+	for _, pass := range pipeline {
+		if !slices.Contains(known, pass.Name) {
+			known = append(known, pass.Name)
+		}
+	}
+	for _, name := range names {
+		if !slices.Contains(known, name) {
+			return fmt.Errorf("there is no pass %q to skip: the passes are %s", name, strings.Join(known, ", "))
+		}
+	}
+	return nil
 }
 
 // open returns the CPU's session, and that of the chosen device if it is another.
