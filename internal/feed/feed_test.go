@@ -160,21 +160,23 @@ func TestJSON(t *testing.T) {
 func TestTables(t *testing.T) {
 	r := reader(input("x", tensor.Float32, -1, 2))
 	for _, text := range []string{
-		"1.5,2\n3,-4", "\ufeffx,y\r\n1.5, 2\r\n\r\n,\r\n3,-4\r\n", "Title;\n\na;b\n1,5;2\n3;-4\n",
+		"1.5,2\r3,-4", "\ufeffx,y\r\n1.5, 2\r\n\r\n,\r\n3,-4\r\n", "Title;\n\na;b\n1,5;2\n3;-4\n",
 		"1,5\t2\n3\t-4\n", ",a,b\n0,1.5,2\n1,3,-4\n", "\"1.5\",2,\n3,-4,\n", "sep=;\n1.5;2\n3;-4\n",
 	} {
 		inFolder(t, map[string]string{"t.csv": text})
 		wantValues(t, r, []string{"t.csv"}, floats([]float64{1.5, 2, 3, -4}, 2, 2))
 	}
 	for text, want := range map[string]string{
-		"1,2\n3,\n":      `line 2, column 2: "" is not a number`,
-		"1,2\nn/a,x\n":   `line 2, column 1: "n/a" is not a number`,
-		"1,2\n3,4,5\n":   "line 2 has 3 cells",
-		"1,234\t2\n":     "decimals or thousands",
-		"1,5;1.234\n":    "decimals or thousands",
-		"0,1\n1.5,2\n":   "the numbers of the columns",
-		"a,b\n":          "no row has a number",
-		"caf\xe9,b\n1,2": "UTF-8",
+		"1,2\n3,\n":         `line 2, column 2: "" is not a number`,
+		"1,2\nn/a,x\n":      `line 2, column 1: "n/a" is not a number`,
+		"1,2\n3,4,5\n":      "line 2 has 3 cells",
+		"1,234\t2\n":        "decimals or thousands",
+		"1,5;1.234\n":       "decimals or thousands",
+		"0,1\n1.5,2\n":      "the numbers of the columns",
+		"a,b\nn/a,n/a\n1,2": `line 2, column 1: "n/a" is not a number`,
+		"1.400;2\n":         "decimals or thousands",
+		"a,b\n":             "no row has a number",
+		"caf\xe9,b\n1,2":    "UTF-8",
 	} {
 		inFolder(t, map[string]string{"t.csv": text})
 		wantError(t, r, want, "t.csv")
@@ -182,9 +184,9 @@ func TestTables(t *testing.T) {
 }
 
 func TestColumnsMatchInputs(t *testing.T) {
-	inFolder(t, map[string]string{"t.csv": "Export\nid,City,age\n1,\"Oslo, NO\",30\n2,Rome,41\n"})
+	inFolder(t, map[string]string{"t.csv": "Export\nid,City,age\n1,\"Oslo, NO\",30\n2,Rome;IT,41\n"})
 	wantValues(t, reader(input("age", tensor.Int64, -1, 1), input("city", tensor.String, -1)), []string{"t.csv"},
-		ints([]int64{30, 41}, 2, 1), ops.Make(tensor.String, []string{"Oslo, NO", "Rome"}, 2))
+		ints([]int64{30, 41}, 2, 1), ops.Make(tensor.String, []string{"Oslo, NO", "Rome;IT"}, 2))
 }
 
 func TestFillRandom(t *testing.T) {

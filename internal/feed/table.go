@@ -27,11 +27,12 @@ type row struct {
 	cells []string
 }
 
-// parseTable takes the first delimiter that splits the last row. Commas come last, because with
+// parseTable takes the first delimiter that splits the last two rows. Commas come last, because with
 // the others they may be decimal marks.
 func parseTable(text []byte) (t table, err error) {
 	for _, delimiter := range "\t;," {
-		if t, err = splitTable(text, delimiter); err == nil && len(t.rows) > 0 && len(t.rows[len(t.rows)-1].cells) > 1 {
+		t, err = splitTable(text, delimiter)
+		if err == nil && !slices.ContainsFunc(t.rows[max(len(t.rows)-2, 0):], func(r row) bool { return len(r.cells) == 1 }) {
 			break
 		}
 	}
@@ -115,8 +116,8 @@ func (r Reader) inputOfColumn(heading string) *graph.Input {
 func (t table) whole(declared graph.Type) (tensor.Value, error) {
 	dtype := elementType(declared)
 	var header []string
-	for dtype != tensor.String && len(t.rows) > 0 && !slices.ContainsFunc(t.rows[0].cells, isNumber) {
-		header, t.rows = t.rows[0].cells, t.rows[1:] // titles come before the header
+	if dtype != tensor.String {
+		header, t.rows = t.splitHeader()
 	}
 	if len(t.rows) == 0 {
 		return nil, errors.New("no row has a number")
@@ -142,6 +143,23 @@ func (t table) whole(declared graph.Type) (tensor.Value, error) {
 	return reshapeToFirst(matrix, declared, shapes...), nil
 }
 
+// splitHeader takes the rows without numbers off the top: titles, which are narrower than what
+// follows, and then one header. Any further row is data, so that a bad one is not skipped in silence.
+func (t table) splitHeader() (header []string, body []row) {
+	isWide := countFilled(t.rows[len(t.rows)-1].cells) > 1
+	for body = t.rows; len(body) > 0 && !slices.ContainsFunc(body[0].cells, isNumber); body = body[1:] {
+		if above := countFilled(header); above >= countFilled(body[0].cells) && (above > 1 || !isWide) {
+			break
+		}
+		header = body[0].cells
+	}
+	return header, body
+}
+
+func countFilled(cells []string) int {
+	return len(slices.DeleteFunc(slices.Clone(cells), func(cell string) bool { return cell == "" }))
+}
+
 // countsColumns recognises the header that pandas writes for columns without names.
 func countsColumns(cells []string) bool {
 	for i, cell := range cells {
@@ -157,7 +175,7 @@ func countsColumns(cells []string) bool {
 func (t table) dataColumns(header []string) []int {
 	var columns []int
 	for column := range t.rows[0].cells {
-		isIndex := column == 0 && len(header) == len(t.rows[0].cells) && header[0] == "" && header[1] != ""
+		isIndex := column == 0 && len(header) == len(t.rows[0].cells) && len(header) > 1 && header[0] == "" && header[1] != ""
 		hasHeading := column < len(header) && len(header) == len(t.rows[0].cells) && header[column] != ""
 		hasData := slices.ContainsFunc(t.rows, func(r row) bool { return column < len(r.cells) && r.cells[column] != "" })
 		if !isIndex && (hasHeading || hasData) {
@@ -175,7 +193,7 @@ func (t table) tensor(columns []int, width int, dtype tensor.DType, shape ...int
 	var texts []string
 	for _, r := range t.rows {
 		if len(r.cells) <= columns[len(columns)-1] || slices.ContainsFunc(r.cells[min(width, len(r.cells)):], isFilled) {
-			return nil, fmt.Errorf("line %d has %d cells, and the first row has %d", r.line, len(r.cells), width)
+			return nil, fmt.Errorf("line %d has %d cells, and the rows above it have %d", r.line, len(r.cells), width)
 		}
 		for _, column := range columns {
 			texts = append(texts, r.cells[column])
@@ -185,29 +203,33 @@ func (t table) tensor(columns []int, width int, dtype tensor.DType, shape ...int
 		return fmt.Sprintf("line %d, column %d", t.rows[i/len(columns)].line, columns[i%len(columns)]+1)
 	}
 	if dtype != tensor.String {
-		if err := t.replaceDecimalCommas(texts, place); err != nil {
+		if err := t.normaliseDecimals(texts, place); err != nil {
 			return nil, err
 		}
 	}
 	return parseElements(texts, dtype, shape, place)
 }
 
-var groupedThousands = regexp.MustCompile(`^[-+]?[1-9]\d{0,2},\d{3}$`)
+var groupedThousands = regexp.MustCompile(`^[-+]?[1-9]\d{0,2}[.,]\d{3}$`)
 
-// replaceDecimalCommas turns commas in numbers into points, unless they could group thousands.
-func (t table) replaceDecimalCommas(texts []string, place func(int) string) error {
-	hasComma := func(text string) bool { return strings.Contains(text, ",") && isNumber(text) }
-	first := slices.IndexFunc(texts, hasComma)
-	if first < 0 {
-		return nil
+// normaliseDecimals turns decimal commas into points. Files with semicolons usually have decimal
+// commas, and others points; the unusual mark counts as decimal only if some number proves it.
+func (t table) normaliseDecimals(texts []string, place func(int) string) error {
+	usual, unusual := ".", ","
+	if t.delimiter == ';' {
+		usual, unusual = ",", "."
 	}
-	isDecimal := t.delimiter == ';' ||
-		slices.ContainsFunc(texts, func(text string) bool { return hasComma(text) && !groupedThousands.MatchString(text) })
-	if !isDecimal || slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(text, ".") }) {
-		return fmt.Errorf("%s: the comma in %q could mark decimals or thousands: write numbers as 1234.5", place(first), texts[first])
+	isUnusual := func(text string) bool { return strings.Contains(text, unusual) && isNumber(text) }
+	if first := slices.IndexFunc(texts, isUnusual); first >= 0 {
+		isProof := func(text string) bool { return isUnusual(text) && !groupedThousands.MatchString(text) }
+		isUsual := func(text string) bool { return strings.Contains(text, usual) }
+		if !slices.ContainsFunc(texts, isProof) || slices.ContainsFunc(texts, isUsual) {
+			return fmt.Errorf("%s: the %q in %q could mark decimals or thousands: write every number like 1234%s5",
+				place(first), unusual, texts[first], usual)
+		}
 	}
 	for i, text := range texts {
-		if hasComma(text) {
+		if strings.Contains(text, ",") && isNumber(text) {
 			texts[i] = strings.Replace(text, ",", ".", 1)
 		}
 	}

@@ -16,12 +16,14 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
 func decodeText(data []byte) ([]byte, error) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(encoding.UTF8Validator), data)
 	if err != nil {
 		return nil, fmt.Errorf("save the file as UTF-8: %w", err)
 	}
-	return text, nil
+	return []byte(lineEnds.Replace(string(text))), nil
 }
 
 // ReadLabels reads a file with the name of one class on each line.
@@ -33,7 +35,7 @@ func ReadLabels(path string) ([]string, error) {
 	if err != nil {
 		return nil, blame(path, err)
 	}
-	labels := strings.Split(strings.TrimRight(string(data), " \t\r\n"), "\n")
+	labels := strings.Split(strings.TrimRight(string(data), " \t\n"), "\n")
 	for i, label := range labels {
 		labels[i] = strings.TrimSpace(label)
 	}
