@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/exec"
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/inspect"
@@ -72,18 +73,16 @@ func (f *benchFlags) run(cmd *cobra.Command, path string) error {
 	}
 	loadTime := time.Since(start)
 	defer model.Close()
-	in, err := f.values(model.graph, folder)
+	in, err := f.values(model.Model.Graph, folder)
 	if err != nil {
 		return err
 	}
-	result, err := inspect.Measure(func() error {
-		_, err := model.Run(cmd.Context(), in)
-		return err
-	}, f.runs, loadTime)
+	run := func(observer exec.Observer) error {
+		return model.Run(cmd.Context(), in, map[string]tensor.Value{}, engine.RunOptions{Observer: observer})
+	}
+	result, err := inspect.Measure(func() error { return run(nil) }, f.runs, loadTime)
 	if err == nil && f.profile {
-		err = result.AddProfile(model.report.Nodes, func(observer exec.Observer) error {
-			return model.observe(cmd.Context(), in, observer)
-		})
+		err = result.AddProfile(model.Plan.Report().Nodes, run)
 	}
 	if err != nil {
 		return err

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kiln/kiln/internal/onnx"
+	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/internal/render"
 	"github.com/kiln/kiln/models"
@@ -37,18 +37,18 @@ func runDemo(cmd *cobra.Command, _ []string) error {
 	var sample digit
 	ops.Must0(json.Unmarshal(ops.Must(models.Demo.ReadFile("digit.json")), &sample))
 	pixels := ops.Must(tensor.FromSlice(sample.Pixels, 1, 1, digitSide, digitSide))
-	file := ops.Must(onnx.Read(ops.Must(models.Demo.ReadFile("digits.onnx")), onnx.Options{}))
+	file := ops.Must(engine.Read(ops.Must(models.Demo.ReadFile("digits.onnx")), nil, nil))
 
 	report, model, err := describe(file, &loadFlags{})
 	if err != nil {
 		return err
 	}
 	defer model.Close()
-	values, err := model.Run(cmd.Context(), map[string]tensor.Value{"pixels": pixels})
+	outputs, err := runOnce(cmd, model, map[string]tensor.Value{"pixels": pixels})
 	if err != nil {
 		return err
 	}
-	rankings, err := render.Rank(render.InOrder(values, model.graph.Outputs), 1, nil)
+	rankings, err := render.Rank(outputs, 1, nil)
 	if err != nil {
 		return err
 	}

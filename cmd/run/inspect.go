@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/inspect"
 )
@@ -18,14 +19,14 @@ func inspectCommand() *cobra.Command {
 		Short: "Show a model's inputs, outputs and operators, and what each pass did",
 		Args:  takes("a model", 1, 1),
 		RunE: action(func(cmd *cobra.Command, args []string) error {
-			file, err := readModel(args[0])
+			file, err := engine.ReadFile(args[0], nil)
 			if err != nil {
 				return err
 			}
 			report, model, err := describe(file, &load)
 			if err == nil {
 				defer model.Close()
-			} else if err = fmt.Errorf("%s: %w", args[0], err); len(report.Unsupported) > 0 {
+			} else if err = engine.InFile(args[0], err); len(report.Unsupported) > 0 {
 				// Finding out what a model lacks is what was asked for.
 				fmt.Fprintf(cmd.ErrOrStderr(), "kiln: no pass ran on %v\n", err)
 				err = nil
@@ -39,11 +40,11 @@ func inspectCommand() *cobra.Command {
 }
 
 // describe loads a model and reports on it. If loading fails, the report covers the file alone.
-func describe(file *graph.Model, load *loadFlags) (*inspect.Report, *model, error) {
+func describe(file *graph.Model, load *loadFlags) (*inspect.Report, *engine.Engine, error) {
 	report := inspect.Describe(file)
 	model, err := load.prepare(file)
 	if err == nil {
-		report.AddLoaded(model.graph, model.record, model.report)
+		report.AddLoaded(model.Model.Graph, model.Record, model.Plan.Report())
 	}
 	return report, model, err
 }

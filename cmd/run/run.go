@@ -10,8 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/feed"
 	"github.com/kiln/kiln/internal/render"
+	"github.com/kiln/kiln/tensor"
 	"github.com/kiln/kiln/tensor/npy"
 )
 
@@ -65,21 +67,26 @@ func (f *runFlags) run(cmd *cobra.Command, path string) error {
 		return err
 	}
 	defer model.Close()
-	in, err := f.inputs.reader(model.graph).Read(f.inputs.args)
+	in, err := f.inputs.reader(model.Model.Graph).Read(f.inputs.args)
 	if err != nil {
 		return err
 	}
-	values, err := model.Run(cmd.Context(), in)
+	outputs, err := runOnce(cmd, model, in)
 	if err != nil {
 		return err
 	}
-	outputs := render.InOrder(values, model.graph.Outputs)
 	if f.archive != "" {
 		if err := save(f.archive, outputs); err != nil {
 			return err
 		}
 	}
 	return f.print(cmd.OutOrStdout(), outputs, labels)
+}
+
+func runOnce(cmd *cobra.Command, model *engine.Engine, in map[string]tensor.Value) ([]render.Output, error) {
+	out := map[string]tensor.Value{}
+	err := model.Run(cmd.Context(), in, out, engine.RunOptions{})
+	return render.InOrder(out, model.Model.Graph.Outputs), err
 }
 
 func (f *runFlags) print(w io.Writer, outputs []render.Output, labels []string) error {

@@ -35,6 +35,9 @@ func testCommand() *cobra.Command {
 }
 
 func runTests(cmd *cobra.Command, dirs []string, load *loadFlags, tol compare.Tolerance) error {
+	if err := load.openDevice(); err != nil {
+		return err
+	}
 	passed, failed := 0, 0
 	count := func(c suite.Case, err error) {
 		if err == nil {
@@ -50,7 +53,7 @@ func runTests(cmd *cobra.Command, dirs []string, load *loadFlags, tol compare.To
 			count(suite.Case(dir), err)
 		}
 		for _, c := range cases {
-			count(c, c.Run(cmd.Context(), load.forSuite, tol))
+			count(c, c.Run(cmd.Context(), load.open, tol))
 		}
 	}
 	fmt.Fprintf(cmd.OutOrStdout(), "%d passed, %d failed\n", passed, failed)

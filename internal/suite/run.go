@@ -7,20 +7,13 @@ import (
 	"path/filepath"
 
 	"github.com/kiln/kiln/internal/compare"
-	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/tensor"
 )
 
-// Model is a loaded model under test.
-type Model struct {
-	Graph *graph.Graph
-	Run   func(ctx context.Context, in map[string]tensor.Value) (map[string]tensor.Value, error)
-	Close func() error
-}
-
 // Run loads the case's model once and checks all its data sets. It returns the first failure,
 // which may be a panic: one bad case must not stop the others.
-func (c Case) Run(ctx context.Context, load func(path string) (Model, error), tol compare.Tolerance) (err error) {
+func (c Case) Run(ctx context.Context, load func(path string) (*engine.Engine, error), tol compare.Tolerance) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("internal error: %v", cause)
@@ -43,23 +36,23 @@ func (c Case) Run(ctx context.Context, load func(path string) (Model, error), to
 	return nil
 }
 
-func check(ctx context.Context, model Model, dataSet string, tol compare.Tolerance) error {
-	in, err := ReadInputs(dataSet, model.Graph.Inputs)
+func check(ctx context.Context, model *engine.Engine, dataSet string, tol compare.Tolerance) error {
+	in, err := ReadInputs(dataSet, model.Model.Graph.Inputs)
 	if err != nil {
 		return err
 	}
-	want, err := readOutputs(dataSet, model.Graph.Outputs)
+	want, err := readOutputs(dataSet, model.Model.Graph.Outputs)
 	if err != nil {
 		return err
 	}
 	if len(want) == 0 {
 		return errors.New("there is no output_0.pb to compare with")
 	}
-	got, err := model.Run(ctx, in)
-	if err != nil {
+	got := map[string]tensor.Value{}
+	if err := model.Run(ctx, in, got, engine.RunOptions{}); err != nil {
 		return err
 	}
-	for _, out := range model.Graph.Outputs {
+	for _, out := range model.Model.Graph.Outputs {
 		if want[out.Name] == nil {
 			continue
 		}

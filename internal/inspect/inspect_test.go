@@ -1,0 +1,68 @@
+package inspect
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/kiln/kiln/internal/exec"
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/internal/rewrite"
+)
+
+func TestTextExplainsRefusalsFallbacksAndCopies(t *testing.T) {
+	g := &graph.Graph{}
+	pass := rewrite.PassRecord{Refusals: []rewrite.Refusal{{Rule: "fold", Node: rewrite.NodeRecord{Name: "n"}, Reason: "too large"}}}
+	det := func(name string) *exec.Placement {
+		return &exec.Placement{Node: name, Op: "Det", Device: "cpu", Kernel: "reference", Fallback: "no kernel"}
+	}
+	report := Describe(&graph.Model{Graph: g})
+	report.AddLoaded(g, &rewrite.Record{Passes: []rewrite.PassRecord{pass, pass}},
+		exec.Report{Nodes: []*exec.Placement{det("a"), det("b")}, Copies: []exec.Copy{{Value: "x", From: "gpu", To: "cpu"}}})
+	var text strings.Builder
+	ops.Must0(report.WriteText(&text))
+	for _, want := range []string{"fold at n: too large\n", "Det at a and 1 more: no kernel\n", "x  gpu -> cpu\n"} {
+		if !strings.Contains(text.String(), want) {
+			t.Errorf("want %q in\n%s", want, &text)
+		}
+	}
+}
+
+func TestPercentiles(t *testing.T) {
+	for n, want := range map[int][2]time.Duration{1: {2, 2}, 4: {5, 8}, 101: {102, 200}, 200: {201, 396}} {
+		times := make([]time.Duration, n)
+		for i := range times {
+			times[i] = time.Duration(2 * (n - i))
+		}
+		if median, p99 := percentiles(times); median != want[0] || p99 != want[1] {
+			t.Errorf("%d times: got %d and %d, want %d", n, median, p99, want)
+		}
+	}
+}
+
+func TestMeasureStopsAtAnError(t *testing.T) {
+	failure, calls := errors.New("failure"), 0
+	_, err := Measure(func() error {
+		if calls++; calls == 8 {
+			return failure
+		}
+		return nil
+	}, 100, 0)
+	if !errors.Is(err, failure) || calls != 8 {
+		t.Errorf("got error %v after %d calls", err, calls)
+	}
+}
+
+func TestProfileIsTheMeanOfARun(t *testing.T) {
+	nodes, b := []*exec.Placement{{Node: "in a loop"}, {Node: "never"}}, &Benchmark{Runs: 5}
+	ops.Must0(b.AddProfile(nodes, func(observe exec.Observer) error {
+		observe(nodes[0], time.Millisecond)
+		observe(nodes[0], 2*time.Millisecond)
+		return nil
+	}))
+	if b.Profile[0].Millis != 3 || b.Profile[1].Millis != 0 {
+		t.Errorf("got %+v", b.Profile)
+	}
+}
