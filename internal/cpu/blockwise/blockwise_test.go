@@ -108,8 +108,32 @@ func TestEveryFunctionOnExtremes(t *testing.T) {
 	}
 }
 
+// Negating the first operand twice makes each function a link of a chain.
+func TestEveryFunctionInAChain(t *testing.T) {
+	edges := ops.Floats(extremes(tensor.Float32))
+	n := len(edges)
+	in := []*tensor.Tensor{ops.Make(tensor.Float32, slices.Repeat(edges, 5*n), n, 5*n), ops.Make(tensor.Float32, edges, n, 1)}
+	for f := region.Add; f < region.Where; f++ {
+		for _, swapped := range []bool{false, true} {
+			var b region.Builder
+			operands := []region.Ref{b.Apply(region.Neg, b.Apply(region.Neg, b.Input(tensor.Float32))), b.Input(tensor.Float32)}[:f.Arity()]
+			if swapped {
+				slices.Reverse(operands)
+			}
+			y := b.Apply(f, operands...)
+			if f.Compares() {
+				y = b.Apply(region.Where, y, operands[1], b.Number(operands[0], 7))
+			}
+			if p, err := b.Finish(y); err == nil {
+				check(t, p, in[:len(p.Inputs)], in[0].Shape(), compare.Tolerance{Relative: 4e-7, Absolute: 0x1p-126})
+			}
+		}
+	}
+}
+
 // randomProgram uses only functions that every level rounds alike, so its results must be exact.
 func randomProgram(s sample.Source, shape []int, outputs int) (*region.Program, []*tensor.Tensor) {
+	dtypes := sample.Pick(s, dtypes, dtypes[:1]) // only a program that is all float32 becomes a chain
 	var b region.Builder
 	in, refs := []*tensor.Tensor{s.Tensor(tensor.Float32, shape...)}, []region.Ref{b.Input(tensor.Float32)}
 	someType := func() tensor.DType { return sample.Pick(s, tensor.Float32, tensor.Float32, sample.Pick(s, dtypes...)) }
@@ -137,7 +161,7 @@ func randomProgram(s sample.Source, shape []int, outputs int) (*region.Program, 
 		case choice == 1:
 			refs = append(refs, b.Apply(sample.Pick(s, region.Neg, region.Abs, region.Sign), x))
 		default:
-			refs = append(refs, b.Apply(sample.Pick(s, region.Add, region.Add, region.Sub, region.Mul, region.Mul, region.Min, region.Max), x, y))
+			refs = append(refs, b.Apply(sample.Pick(s, region.Add, region.Add, region.Sub, region.Mul, region.Mul, region.Div, region.Min, region.Max), x, y))
 		}
 	}
 	results := []region.Ref{refs[len(refs)-1]}
@@ -153,7 +177,9 @@ func randomShape(s sample.Source) []int {
 	if rank > 1 && s.Chance(3) {
 		shape[rank-2], shape[rank-1] = 4*shape[rank-2], s.Between(2, 5)
 	}
-	if s.Chance(100) {
+	if s.Chance(3) {
+		shape = []int{s.Between(1, 3), s.Between(1, 5), s.Between(64, 400)}
+	} else if s.Chance(100) {
 		shape = []int{21, 3000}
 	}
 	for i := range shape {
@@ -253,11 +279,14 @@ func TestSequencesTakeOnePass(t *testing.T) {
 		if steps := blockwise.Compile(isa.Generic, p).Steps(); steps != test.steps {
 			t.Errorf("%s takes %d steps, want %d", test.name, steps, test.steps)
 		}
+		chained := ops.Must(f.Finish(f.of(region.Neg, test.build(f))))
 		// At 3e38 the spelled-out GELU overflows on its way to a result that the kernel gets right.
 		edges := slices.DeleteFunc(ops.Floats(extremes(tensor.Float32)), func(x float64) bool { return float32(x) == 3e38 })
-		for _, x := range []*tensor.Tensor{ops.Make(tensor.Float32, edges, len(edges)), sample.New(1).Uniform(tensor.Float32, -7, 7, 2000)} {
+		for _, x := range []*tensor.Tensor{ops.Make(tensor.Float32, slices.Repeat(edges, 5), 5*len(edges)), sample.New(1).Uniform(tensor.Float32, -7, 7, 2000)} {
 			// Adding 1 to erf or tanh near -1 leaves their last bit, which x then multiplies.
-			check(t, p, []*tensor.Tensor{x}, x.Shape(), compare.Tolerance{Relative: 1e-6, Absolute: 7 * 0x1p-24})
+			tol := compare.Tolerance{Relative: 1e-6, Absolute: 7 * 0x1p-24}
+			check(t, p, []*tensor.Tensor{x}, x.Shape(), tol)
+			check(t, chained, []*tensor.Tensor{x}, x.Shape(), tol)
 		}
 	}
 }

@@ -1,5 +1,5 @@
-// Package blockwise runs an elementwise program over blocks that fit the L1 cache, one vector
-// kernel after another, so that no intermediate reaches memory.
+// Package blockwise runs an elementwise program over blocks that fit the L1 cache, so that no
+// intermediate reaches memory: as a chain in registers where it can, and else one kernel after another.
 package blockwise
 
 import (
@@ -25,6 +25,10 @@ type Code struct {
 	buffers       int // how many intermediates are alive at once
 	widest        int // bytes in the largest element
 	cost          int // of one element, in additions
+
+	links      []link // the steps as a chain, or nil
+	chainer    func(*vec.Chain)
+	chainWidth int
 }
 
 type value struct {
@@ -34,7 +38,7 @@ type value struct {
 }
 
 type step struct {
-	kernel vec.Kernel
+	routine
 	in     []int
 	out    int
 	size   int // of the result's elements
@@ -89,6 +93,8 @@ func Compile(level isa.Level, p *region.Program) *Code {
 		}
 	}
 	c.allocate()
+	c.links = c.link()
+	c.chainer, c.chainWidth = vec.Chainer(level)
 	return c.Code
 }
 
@@ -103,10 +109,13 @@ type compiler struct {
 	done    map[region.Ref]int
 }
 
+func goLoop(kernel vec.Kernel) routine { return routine{kernel: kernel, cost: costGoLoop} }
+
 // routine is a kernel with its cost.
 type routine struct {
-	kernel vec.Kernel
-	cost   int
+	kernel   vec.Kernel
+	cost     int
+	function vec.Func // which it is, unless it is a Go loop
 }
 
 func (c *compiler) define(v value) int {
@@ -126,7 +135,7 @@ func (c *compiler) emit(r routine, out int, in ...int) int {
 	for _, v := range in {
 		c.values[out].sources |= c.values[v].sources
 	}
-	c.steps, c.cost = append(c.steps, step{kernel: r.kernel, in: in, out: out, size: c.values[out].size}), c.cost+r.cost
+	c.steps, c.cost = append(c.steps, step{routine: r, in: in, out: out, size: c.values[out].size}), c.cost+r.cost
 	return out
 }
 
@@ -182,22 +191,22 @@ func (c *compiler) translate(ref region.Ref) (routine, []int) {
 	case in.Func == region.Cast:
 		return c.cast(operands[0], from, in.Type)
 	case in.Func == region.Where:
-		return routine{choosers[in.Type.Size()], costGoLoop}, operands
+		return goLoop(choosers[in.Type.Size()]), operands
 	case isVector && from == tensor.Float32:
 		return c.vector(f), operands
 	default:
-		return routine{types[from].apply(in.Func), costGoLoop}, operands
+		return goLoop(types[from].apply(in.Func)), operands
 	}
 }
 
 func (c *compiler) vector(f vec.Func) routine {
 	switch kernel := vec.At(c.level)[f]; {
 	case c.level < isa.AVX2:
-		return routine{kernel, costGoLoop}
+		return goLoop(kernel)
 	case f >= vec.Sqrt && f <= vec.CubicGate:
-		return routine{kernel, costFunction}
+		return routine{kernel, costFunction, f}
 	default:
-		return routine{kernel, costSimple}
+		return routine{kernel, costSimple, f}
 	}
 }
 
@@ -205,7 +214,7 @@ func (c *compiler) mover(dtype tensor.DType) routine {
 	if dtype.Size() == 4 {
 		return c.vector(vec.Copy)
 	}
-	return routine{movers[dtype.Size()], costGoLoop}
+	return goLoop(movers[dtype.Size()])
 }
 
 // cast takes 16-bit floats through a wider type that holds them exactly.
@@ -218,9 +227,9 @@ func (c *compiler) cast(v int, from, to tensor.DType) (routine, []int) {
 		through = tensor.Float64
 	}
 	if through != from && through != to {
-		v, from = c.temporary(routine{caster(from, through), costGoLoop}, through, v), through
+		v, from = c.temporary(goLoop(caster(from, through)), through, v), through
 	}
-	return routine{caster(from, to), costGoLoop}, []int{v}
+	return goLoop(caster(from, to)), []int{v}
 }
 
 // allocate gives each intermediate a buffer that no living value has.

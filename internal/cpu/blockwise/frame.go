@@ -18,18 +18,21 @@ const (
 // bound is code for known shapes. It serves one run at a time.
 type bound struct {
 	*Code
-	memory      []*device.Buffer // of each view
-	down, along []int            // each view's bytes from row to row, and from column to column
-	area        int              // the most elements in a block
-	spreads     bool             // rows are so short that broadcast inputs are first made dense
-	bufferBytes int
-	scratch     *device.Buffer
-	frames      []frame
+	memory                  []*device.Buffer // of each view
+	down, along             []int            // each view's bytes from row to row, and from column to column
+	area                    int              // the most elements in a block
+	spreads                 bool             // rows are so short that broadcast inputs are first made dense
+	chains                  bool
+	bufferBytes, frameBytes int
+	scratch                 *device.Buffer
+	frames                  []frame
 }
 
 // frame is one worker's state.
 type frame struct {
 	args    vec.Args
+	chain   vec.Chain
+	links   []vec.Link
 	values  []vec.Operand
 	offsets []int // of the block in each view, in bytes
 	_       [cacheLine]byte
@@ -51,8 +54,14 @@ func (c *Code) bind(args *device.Args, memory []*device.Buffer, rows, cols strid
 	b := bound{Code: c, memory: memory, down: rows.Strides, along: cols.Strides, area: area, frames: make([]frame, workers)}
 	b.spreads = cols.Len > 1 && cols.Len < narrowCols && rows.Len >= narrowCols
 	b.bufferBytes = (area*c.widest + cacheLine - 1) / cacheLine * cacheLine
-	if bytes := workers * b.frameBytes(); bytes > 0 {
-		b.scratch = args.Scratch(bytes)
+	b.chains, b.frameBytes = b.suitsChain(rows.Len, min(cols.Len, area)), b.buffers*b.bufferBytes
+	if b.spreads {
+		b.frameBytes += b.inputs * b.bufferBytes
+	} else if b.chains {
+		b.frameBytes += (b.buffers + 1) * slotBytes
+	}
+	if b.frameBytes > 0 {
+		b.scratch = args.Scratch(workers * b.frameBytes)
 	}
 	for w := range b.frames {
 		f := &b.frames[w]
@@ -61,19 +70,16 @@ func (c *Code) bind(args *device.Args, memory []*device.Buffer, rows, cols strid
 		for v, value := range c.values {
 			f.values[v].Ptr = value.constant
 		}
+		if b.chains {
+			f.links = b.bindChain()
+		}
 	}
 	return b
 }
 
-func (b *bound) frameBytes() int {
-	if b.spreads {
-		return (b.buffers + b.inputs) * b.bufferBytes
-	}
-	return b.buffers * b.bufferBytes
-}
-
+// buffer returns one of a worker's buffers. Spread inputs, or else the chain's slots, follow the intermediates.
 func (b *bound) buffer(worker, i int) unsafe.Pointer {
-	return unsafe.Add(b.scratch.Host, worker*b.frameBytes()+i*b.bufferBytes)
+	return unsafe.Add(b.scratch.Host, worker*b.frameBytes+i*b.bufferBytes)
 }
 
 // block runs every step on the rectangle at the worker's offsets.
@@ -85,6 +91,11 @@ func (b *bound) block(worker, rows, cols int) {
 			o = f.spread(b.buffer(worker, b.buffers+v), o, rows, cols, b.values[v].size)
 		}
 		f.values[v] = o
+	}
+	if b.chains {
+		if cols = b.runChain(f, b.buffer(worker, b.buffers), rows, cols); cols == 0 {
+			return
+		}
 	}
 	for i := range b.steps {
 		s := &b.steps[i]

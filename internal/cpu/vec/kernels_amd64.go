@@ -46,3 +46,16 @@ func Transpose(level isa.Level, dst, src Operand, rows, cols int) (rowsDone, col
 	transposeAVX2(&Args{Dst: dst, In: [4]Operand{src}, Rows: rows, Cols: cols})
 	return rows &^ 7, cols &^ 7
 }
+
+// Chainer returns the function that runs a Chain, and how many columns it takes at once.
+// It is nil if the level has none.
+func Chainer(level isa.Level) (run func(*Chain), width int) {
+	switch level {
+	case isa.AVX512:
+		return chainAVX512, 128
+	case isa.AVX2:
+		return chainAVX2, 64
+	default:
+		return nil, 0
+	}
+}
