@@ -45,6 +45,11 @@ func (g *generator) convolution(x *graph.Value) *graph.Value {
 	if g.Chance(5) {
 		opType, shape = "ConvTranspose", []int{channels, filters / group}
 	}
+	if g.Chance(6) {
+		pads := make([]int, 2*axes+4)
+		pads[2], pads[len(pads)-1], pads[0] = g.IntN(2), miss(g, 1, -1), miss(g, 0, 1)
+		x = g.with("Pad", graph.Attrs{"mode": miss(g, "constant", "edge")}, x, g.ints(pads...), miss(g, nil, g.number(0), g.number(1)))
+	}
 	var bias *graph.Value
 	if g.Chance(2) {
 		bias = g.weights(1, filters)

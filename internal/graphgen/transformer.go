@@ -4,7 +4,9 @@ import (
 	"math"
 
 	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/internal/sample"
+	"github.com/kiln/kiln/tensor"
 )
 
 func (g *generator) tokens() *graph.Value { return g.operand(2, g.batch, g.length, fixed(8)) }
@@ -68,9 +70,10 @@ func (g *generator) normalization() *graph.Value {
 	return y
 }
 
+const heads, depth = 2, 4
+
 // attention is multi-head attention in the forms that PyTorch's exporters write.
 func (g *generator) attention() *graph.Value {
-	const heads, depth = 2, 4
 	x := g.tokens()
 	memory := x
 	if g.Chance(4) {
@@ -83,7 +86,12 @@ func (g *generator) attention() *graph.Value {
 		}
 		return g.reshape(g.project(v, heads*depth), g.extent(rows, 0), g.extent(rows, 1), g.ints(sample.Pick(g.Source, heads, heads, -1), depth))
 	}
-	q, k, v := g.transpose(split(x), 0, 2, 1, 3), g.transposedKeys(split(memory)), g.transpose(split(memory), 0, 2, 1, 3)
+	var q, k, v *graph.Value
+	if g.Chance(3) {
+		q, k, v = g.jointProjection(x)
+	} else {
+		q, k, v = g.transpose(split(x), 0, 2, 1, 3), g.transposedKeys(split(memory)), g.transpose(split(memory), 0, 2, 1, 3)
+	}
 	scale := func(v *graph.Value) *graph.Value {
 		switch g.IntN(4) {
 		case 0:
@@ -108,6 +116,30 @@ func (g *generator) attention() *graph.Value {
 	}
 	y = g.reshape(g.transpose(y, 0, 2, 1, 3), g.extent(x, 0), g.extent(x, 1), g.ints(sample.Pick(g.Source, heads*depth, -1)))
 	return g.either("Add", g.project(y, g.dim(x, -1)), x)
+}
+
+// jointProjection takes Q, the transposed K, and V from one product.
+func (g *generator) jointProjection(x *graph.Value) (q, k, v *graph.Value) {
+	y := g.project(x, 3*heads*depth)
+	thirds := func(whole *graph.Value, axis int64) []*graph.Value {
+		attrs := graph.Attrs{"axis": axis, "num_outputs": int64(3)}
+		return g.add(&graph.Node{OpType: "Split", Opset: g.b.Opset, Attrs: attrs, Inputs: []*graph.Value{whole}}, 3)
+	}
+	var parts []*graph.Value
+	if g.Chance(2) {
+		for _, part := range thirds(y, -1) {
+			first := miss(g, 0, 1)
+			parts = append(parts, g.transpose(g.reshape(part, g.extent(x, first), g.extent(x, 1-first), g.ints(heads, depth)), 0, 2, 1, 3))
+		}
+	} else {
+		stack := g.reshape(y, g.extent(x, 0), g.extent(x, 1), g.ints(3, heads, depth))
+		stack = g.transpose(stack, miss(g, []int{2, 0, 3, 1, 4}, []int{2, 0, 1, 3, 4})...)
+		for i, part := range thirds(stack, 0) {
+			parts = append(parts, sample.Pick(g.Source, g.op("Squeeze", part, g.ints(0)), g.op("Gather", stack, g.b.Const(tensor.Scalar(int64(i))))))
+		}
+	}
+	parts = ops.Permute(parts, g.Perm(3))
+	return parts[0], g.transpose(parts[1], 0, 1, 3, 2), parts[2]
 }
 
 // transposedKeys turns [B,S,H,D] into [B,H,D,S].

@@ -18,7 +18,7 @@ const maxCompared = 4096
 
 var commonSubexpressions = rewrite.Pass{
 	Name:    "common-subexpressions",
-	Summary: "merges nodes that apply one operator to the same operands",
+	Summary: "merges nodes that apply one operator to the same operands, or compute the same dimensions",
 	Run: func(e *rewrite.Editor) error {
 		type key struct {
 			graph     *graph.Graph
@@ -26,7 +26,17 @@ var commonSubexpressions = rewrite.Pass{
 		}
 		first := map[key]*graph.Node{}
 		names := valueIDs{values: map[*graph.Value]int{}, contents: map[uint64]*graph.Value{}, seed: maphash.MakeSeed()}
+		counts := map[key][]*graph.Value{}
 		for n := range e.Nodes() {
+			if len(n.Outputs) == 1 && n.Outputs[0] != nil && n.Outputs[0].Type.Tracked != nil {
+				v := n.Outputs[0]
+				k := key{n.Graph, v.Type.String() + graph.Shape(v.Type.Tracked).String()}
+				if twin := sameIntegers(counts[k], v); twin != nil {
+					e.Forward("same-integers", n, twin)
+					continue
+				}
+				counts[k] = append(counts[k], v)
+			}
 			signature, spelled := names.signature(n)
 			if !spelled {
 				continue
@@ -42,6 +52,17 @@ var commonSubexpressions = rewrite.Pass{
 		}
 		return nil
 	},
+}
+
+// sameIntegers returns one of the latest values that inference shows to hold what v holds, or nil.
+// They all print alike, but symbols that share a name need not be equal.
+func sameIntegers(alike []*graph.Value, v *graph.Value) *graph.Value {
+	for _, earlier := range alike[max(len(alike)-maxChain, 0):] {
+		if earlier.Producer.Graph != nil && graph.Shape(earlier.Type.Tracked).Equal(v.Type.Tracked) {
+			return earlier
+		}
+	}
+	return nil
 }
 
 // valueIDs numbers values, giving small constants with the same bits the same number.

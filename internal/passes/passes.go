@@ -16,6 +16,7 @@ func Portable() []rewrite.Pass {
 		reshapes,
 		constantFolding, // for what was hidden behind a Dropout, or a shape that is now known
 		commonSubexpressions,
+		padding,
 		batchNorm,
 		normalization,
 		attention, // patterns come before fusion, which would hide them

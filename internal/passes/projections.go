@@ -11,22 +11,28 @@ import (
 )
 
 // MergeProjections returns the pass that makes one product of those that turn one input into the
-// Q, K and V of an attention, or into its K and V. accept is asked about the FusedAttention that
-// would read it through ranges of heads. Run it before [Epilogues].
+// Q, K and V of an attention, or into its K and V. Where the model has one product already, the
+// nodes that take it apart go. accept is asked about the FusedAttention that would read the
+// product through ranges of heads. Run it before [Epilogues].
 func MergeProjections(accept func(*graph.Node) bool) rewrite.Pass {
 	return rewrite.Pass{
 		Name:    "merge-projections",
 		Summary: "computes the Q, K and V of an attention in one product",
 		Run: func(e *rewrite.Editor) error {
 			for n := range e.Nodes() {
-				if op, ok := n.Op.(*ops.FusedAttention); ok {
+				if op, ok := n.Op.(*ops.FusedAttention); ok && !readInPlace(e, n, op, accept) {
 					mergeProjections(e, n, op, accept)
 				}
 			}
-			return nil
+			if err := e.Settle(); err != nil {
+				return err
+			}
+			return commonSubexpressions.Run(e) // the layers' new targets are all alike
 		},
 	}
 }
+
+var operandNames = [3]string{"q", "k", "v"}
 
 // projection is Reshape(x·weights + bias) to [B,S,heads,D].
 type projection struct {
@@ -96,7 +102,7 @@ func mergeProjections(e *rewrite.Editor, n *graph.Node, op *ops.FusedAttention, 
 	attrs, heads := maps.Clone(n.Attrs), 0
 	for i, pr := range merged {
 		p.Also(pr.nodes...)
-		attrs["qkv"[first+i:][:1]+"_heads"] = []int64{int64(heads), int64(pr.heads)}
+		attrs[operandNames[first+i]+"_heads"] = []int64{int64(heads), int64(pr.heads)}
 		heads += pr.heads
 	}
 	stacked := project(p, merged, heads)
@@ -117,11 +123,11 @@ func keepsRows(pr, v *projection, n *graph.Node, op *ops.FusedAttention) bool {
 		return true
 	}
 	join := soleReader(n.Outputs[0], "Reshape")
-	if join == nil || inferredAxis(pr.reshape) != 2 || !slices.Equal(op.OutPerm, []int{0, 2, 1, 3}) || len(targetOf(join)) != 3 {
+	if join == nil || inferredAxis(pr.reshape) != 2 || !slices.Equal(op.OutPerm, []int{0, 2, 1, 3}) || !hasRank(join.Outputs[0], 3) {
 		return false
 	}
 	width, known := projectedWidth(join.Outputs[0])
-	return known && width == v.heads*v.depth && graph.Shape(targetOf(join)[:2]).Equal(targetOf(pr.reshape)[:2])
+	return known && width == v.heads*v.depth && intendedShape(join)[:2].Equal(intendedShape(pr.reshape)[:2])
 }
 
 // project adds the product that does the work of several, and returns it split into heads.
