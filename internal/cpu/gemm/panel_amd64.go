@@ -46,6 +46,9 @@ func (p *Product) multiplyPanel(s *pass) {
 		ahead: uintptr(unsafe.Pointer(unsafe.SliceData(s.next))), aheadStep: min(CeilDiv(4*64, tiles), 64),
 		c: &p.C[s.Col], cStride: 4 * p.CStride, lastLanes: s.Cols - (vectors-1)*Lanes(level), accumulate: Flag(!s.first),
 	}
+	if tiles < 3 { // too few to fetch the next piece, so they run a page ahead in this one
+		args.ahead, args.aheadStep = uintptr(unsafe.Pointer(args.b))+4096, 4*64
+	}
 	if s.first && p.Bias != nil {
 		args.bias = &p.Bias[s.Col]
 	}
