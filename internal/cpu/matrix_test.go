@@ -175,6 +175,8 @@ func (c *matrixCase) check(s device.Session, kernel string, g *graph.Graph) {
 	if allocations := testing.AllocsPerRun(2, run); allocations > 0 {
 		t.Errorf("%s\na warm run allocates %v times", text, allocations)
 	}
+	got[0] = nil
+	run() // AllocsPerRun allows one thread only
 	if err := compare.Lists(got, want, compare.Tolerance{Relative: 1e-5, Absolute: 1e-5}); err != nil {
 		t.Fatalf("%s\n%v", text, err)
 	}
