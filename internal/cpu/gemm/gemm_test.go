@@ -145,3 +145,17 @@ func BenchmarkMultiply(b *testing.B) {
 		}
 	}
 }
+
+func BenchmarkSmallLayer(b *testing.B) {
+	const k, n = 64, 64
+	level, err := isa.Detect()
+	if err != nil {
+		b.Fatal(err)
+	}
+	weights := Stack{Count: 1, K: k, N: n, Scale: 1}
+	batch := NewBatch(level, 1, weights, true, []Pair{{}}, 1)
+	o := Operands{A: Aligned(k), B: weights.Pack(level, Aligned(k*n), 1), C: Aligned(n), Epilogue: Epilogue{Bias: Aligned(n)}}
+	for b.Loop() {
+		batch.Run(o)
+	}
+}

@@ -49,10 +49,10 @@ func NewGrid(level isa.Level, batch, m, n, k, threads int) Grid {
 }
 
 // Blocks is the number of blocks in one product.
-func (g Grid) Blocks() int { return g.rowBlocks * g.colBlocks }
+func (g *Grid) Blocks() int { return g.rowBlocks * g.colBlocks }
 
 // Block returns block i. Neighbouring blocks share the larger operand, so each thread reads only its part of that.
-func (g Grid) Block(i int) Block {
+func (g *Grid) Block(i int) Block {
 	row, col := i/g.colBlocks*g.rows, i%g.colBlocks*g.cols
 	if g.n > g.m {
 		row, col = i%g.rowBlocks*g.rows, i/g.rowBlocks*g.cols
