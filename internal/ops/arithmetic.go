@@ -2,6 +2,7 @@ package ops
 
 import (
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/kiln/kiln/internal/graph"
@@ -122,14 +123,22 @@ func powBody(e expr, x []ref) ref {
 	return e.Apply(region.Pow, e.Cast(x[0], common), e.Cast(x[1], common))
 }
 
-// clipBody leaves a side without a bound open, as the operator's definition as a function does.
+// clipLimits holds the default bounds of Clip, which make infinities finite.
+var clipLimits = map[tensor.DType]float64{
+	tensor.Float64: math.MaxFloat64, tensor.Float32: math.MaxFloat32, tensor.BFloat16: 0x1.fep127, tensor.Float16: 65504,
+}
+
 func clipBody(e expr, x []ref) ref {
-	result := x[0]
+	result, limit := x[0], clipLimits[e.first]
 	if x[1] != omitted {
 		result = e.Apply(region.Max, result, x[1])
+	} else if limit > 0 {
+		result = e.atLeast(result, -limit)
 	}
 	if x[2] != omitted {
 		result = e.Apply(region.Min, result, x[2])
+	} else if limit > 0 {
+		result = e.atMost(result, limit)
 	}
 	return result
 }
@@ -144,15 +153,6 @@ func checkClipBounds(in []graph.Type) error {
 }
 
 func buildClipOfAttributes(a *Attrs) graph.Op {
-	given := [2]bool{a.Has("min"), a.Has("max")}
-	bounds := [2]float64{a.Float("min", 0), a.Float("max", 0)}
-	return unaryFormula(onFloats, func(e expr, x ref) ref {
-		operands := []ref{x, omitted, omitted}
-		for i, bound := range bounds {
-			if given[i] {
-				operands[1+i] = e.Number(x, bound)
-			}
-		}
-		return clipBody(e, operands)
-	})
+	low, high := a.Float("min", -math.MaxFloat32), a.Float("max", math.MaxFloat32)
+	return unaryFormula(onFloats, func(e expr, x ref) ref { return e.atMost(e.atLeast(x, low), high) })
 }

@@ -15,7 +15,10 @@ import (
 const MicrosoftDomain = "com.microsoft"
 
 // expr spells formulas for a region.Builder.
-type expr struct{ *region.Builder }
+type expr struct {
+	*region.Builder
+	first tensor.DType // of the first operand, before widening
+}
 
 type ref = region.Ref
 
@@ -116,7 +119,7 @@ func (f *formula) build(in []graph.Type) (*region.Program, error) {
 	if err := SameDType(in...); err != nil && !f.mixed {
 		return nil, err
 	}
-	e := expr{&region.Builder{}}
+	e := expr{&region.Builder{}, in[0].DType}
 	operands := slices.Repeat([]ref{omitted}, len(in))
 	for i, t := range in {
 		if !t.Present() {

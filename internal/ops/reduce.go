@@ -15,9 +15,9 @@ type ReduceKind uint8
 
 // The kinds, named after their operators.
 const (
-	ReduceSum ReduceKind = iota
-	ReduceMean
-	ReduceMax // NaN wins, here and in ReduceMin
+	ReduceSum  ReduceKind = iota
+	ReduceMean            // of nothing is 0, as in ONNX Runtime
+	ReduceMax             // NaN wins, here and in ReduceMin
 	ReduceMin
 	ReduceProd
 	ReduceL1
@@ -184,8 +184,6 @@ func reduceRows[T any, R tensor.Element](out *tensor.Tensor, values []T, f func(
 
 func (k ReduceKind) onFloats(row []float64) float64 {
 	switch k {
-	case ReduceMean:
-		return ReduceSum.onFloats(row) / float64(len(row))
 	case ReduceL2:
 		return math.Sqrt(ReduceSumSquare.onFloats(row))
 	case ReduceLogSum:

@@ -114,7 +114,7 @@ func trackSymbolic(in *region.Instr, a, b graph.Dim) graph.Dim {
 	case f == region.LessOrEqual:
 		return trackTruth(atMost(a, b), below(b, a))
 	case f == region.Min:
-		return trackChoice(trackTruth(atMost(a, b), atMost(b, a)), a, b)
+		return a.Min(b)
 	case f == region.Max:
 		return trackChoice(trackTruth(atMost(a, b), atMost(b, a)), b, a)
 	default:
