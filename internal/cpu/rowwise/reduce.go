@@ -61,7 +61,7 @@ func (w Worker) finish(kind ops.ReduceKind, y []float32, sums []float64, count i
 	for i, sum := range sums {
 		switch kind {
 		case ops.ReduceMean:
-			sum /= float64(count)
+			sum /= float64(max(count, 1)) // the mean of nothing is 0
 		case ops.ReduceL2:
 			sum = math.Sqrt(sum)
 		case ops.ReduceLogSum:
