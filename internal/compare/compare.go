@@ -2,6 +2,7 @@
 package compare
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -27,7 +28,7 @@ func Values(got, want tensor.Value, tol Tolerance) error {
 		}
 	case tensor.Map:
 		if got, ok := got.(tensor.Map); ok {
-			return Lists([]tensor.Value{got.Keys, got.Values}, []tensor.Value{want.Keys, want.Values}, tol)
+			return Lists(byKey(got), byKey(want), tol)
 		}
 	case tensor.Optional:
 		if got, ok := got.(tensor.Optional); ok {
@@ -52,6 +53,33 @@ func Lists(got, want []tensor.Value, tol Tolerance) error {
 		}
 	}
 	return nil
+}
+
+// byKey returns the keys and the values of a map in the order of the keys, since a map has none of its own.
+func byKey(m tensor.Map) []tensor.Value {
+	var order []int
+	if m.Keys.DType() == tensor.String {
+		order = sortedPositions(ops.Must(tensor.Data[string](ops.Must(m.Keys.Clone()))))
+	} else {
+		order = sortedPositions(ops.Ints(m.Keys))
+	}
+	reorder := func(t *tensor.Tensor) tensor.Value {
+		sorted := ops.Must(t.Clone())
+		for to, from := range order {
+			ops.Must0(ops.Must(sorted.Slice(0, to, to+1)).CopyFrom(ops.Must(t.Slice(0, from, from+1))))
+		}
+		return sorted
+	}
+	return []tensor.Value{reorder(m.Keys), reorder(m.Values)}
+}
+
+func sortedPositions[T cmp.Ordered](keys []T) []int {
+	order := make([]int, len(keys))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortFunc(order, func(a, b int) int { return cmp.Compare(keys[a], keys[b]) })
+	return order
 }
 
 func tensors(got, want *tensor.Tensor, tol Tolerance) error {
