@@ -45,12 +45,17 @@ func (d Dim) Or(e Dim) Dim {
 	if d.Is(0) {
 		return e
 	}
-	if d.terms == nil || d.Plus(-1).NonNegative() || d.Equal(e) || d.zeroes(e) {
+	if d.terms == nil || d.positive() || d.Equal(e) || d.zeroes(e) {
 		return d
 	}
 	s := derived("or", d, e)
-	s.follows = &d
+	s.follows, s.positive = &d, e.positive()
 	return fromSymbol(s)
+}
+
+func (d Dim) positive() bool {
+	s := d.lone()
+	return s != nil && s.positive || d.Plus(-1).NonNegative()
 }
 
 // zeroes reports whether e is zero whenever d is.
@@ -59,6 +64,10 @@ func (d Dim) zeroes(e Dim) bool {
 	if len(terms) != 1 {
 		return false
 	}
-	_, multiple := e.Times(terms[0].coefficient).divideExactly(d)
-	return multiple
+	for _, s := range terms[0].symbols {
+		if _, multiple := e.divideExactly(sum([]term{newTerm(1, []*symbol{s})})); !multiple && !s.positive {
+			return false
+		}
+	}
+	return true
 }

@@ -2,6 +2,8 @@ package graph
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"encoding/base64"
 	"fmt"
 	"slices"
 	"strconv"
@@ -28,11 +30,16 @@ type symbol struct {
 	key, name string
 	signed    bool  // it may be negative
 	broadcast []Dim // the dimensions of which this is the broadcast, if it is one
+	positive  bool  // it is at least 1
 	follows   *Dim  // a dimension that is 1 only if this is, so that broadcasting the two gives it
 }
 
 // maxKey bounds the size of an expression; a larger one becomes a new symbol.
 const maxKey = 256
+
+// maxSymbolKey is the longest key that a symbol keeps. A digest stands for a longer one, so that
+// deeply nested expressions, such as the size of an image after many strides, are still recognised.
+const maxSymbolKey = 32
 
 var symbolCount atomic.Int64
 
@@ -54,8 +61,12 @@ func fresh(name string, signed bool) Dim {
 }
 
 func fromSymbol(s *symbol) Dim {
-	if len(s.key) > maxKey {
-		return fresh("?", s.signed)
+	if len(s.key) > maxSymbolKey {
+		digest := sha256.Sum256([]byte(s.key))
+		s.key = "@" + base64.RawURLEncoding.EncodeToString(digest[:12])
+	}
+	if len(s.name) > maxKey {
+		s.name = "?"
 	}
 	return Dim{terms: &[]term{{1, []*symbol{s}, s.key}}}
 }

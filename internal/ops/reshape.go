@@ -120,24 +120,35 @@ func (r *Reshape) resolve(data graph.Type, target graph.Shape) (graph.Shape, err
 			return nil, fmt.Errorf("the 0 at axis %d has no dimension to copy", i)
 		case rest < 0 && !d.NonNegative() && !slices.ContainsFunc(data.Shape, d.Equal):
 			shape[i], doubtful = graph.Unknown(), append(doubtful, i)
-		case r.AllowZero || data.Ranked && i >= data.Rank():
-			shape[i] = d
-		case data.Ranked:
-			shape[i] = d.Or(data.Shape[i])
 		default:
-			shape[i] = d.Or(graph.Unknown())
+			shape[i] = r.entry(data, i, d)
 		}
 	}
 	if err := CheckExtent(shape); err != nil {
 		return nil, err
 	}
 	if len(doubtful) == 1 {
-		// Whatever it is, it takes what is left over, unless the others leave nothing to divide by.
-		if others, _ := slices.Delete(slices.Clone(shape), doubtful[0], doubtful[0]+1).Size().Int(); others > 0 {
-			rest, shape[doubtful[0]] = doubtful[0], graph.Known(1)
+		at := doubtful[0]
+		others := slices.Delete(slices.Clone(shape), at, at+1).Size()
+		if n, _ := others.Int(); n > 0 { // whatever the entry is, it takes what is left over
+			rest, shape[at] = at, graph.Known(1)
+		} else if data.Ranked && others.Mul(target[at]).Equal(data.Shape.Size()) { // so it is not negative
+			shape[at] = r.entry(data, at, target[at])
 		}
 	}
 	return shape, fitElements(data, shape, rest)
+}
+
+// entry returns the dimension that an entry of the target gives, if it is not negative.
+func (r *Reshape) entry(data graph.Type, axis int, d graph.Dim) graph.Dim {
+	switch {
+	case r.AllowZero || data.Ranked && axis >= data.Rank():
+		return d
+	case data.Ranked:
+		return d.Or(data.Shape[axis])
+	default:
+		return d.Or(graph.Unknown())
+	}
 }
 
 // fitElements makes shape hold as many elements as data, by setting the dimension at rest, which is 1, if there is one.
