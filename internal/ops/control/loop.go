@@ -15,6 +15,7 @@ func init() {
 		Name: "Loop", Since: 1, Inputs: ops.Range{Min: 2, Max: ops.Variadic}, Outputs: ops.Range{Min: 1, Max: ops.Variadic},
 		Build: func(a *ops.Attrs) graph.Op {
 			l := loop{body: bodyOf(a), carried: a.Inputs - 2}
+			l.stacked = max(a.Outputs-l.carried, 0)
 			checkArity(a, l.body, a.Inputs, 1+max(a.Outputs, l.carried))
 			return l
 		},
@@ -27,6 +28,7 @@ type loop struct {
 	ops.AnyRank
 	body    *graph.Graph
 	carried int
+	stacked int // those that the node has an output for
 }
 
 // counterShape returns the shape of the iteration number or the condition. Some exporters declare
@@ -69,7 +71,7 @@ func (l loop) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
 	trips, _ := ops.Must(ops.IntOperand("the trip count", types[0], math.MaxInt)).Int()
 	condition := in[1] == nil || isTrue(in[1])
 	counted := in[0] != nil && in[1] == nil // a plain for loop ignores the body's condition
-	carried, scanned := slices.Clone(in[2:]), make(collected, len(l.body.Outputs)-1-l.carried)
+	carried, scanned := slices.Clone(in[2:]), make(collected, l.stacked)
 	for i := 0; i < trips && (condition || counted); i++ {
 		counters := []tensor.Value{
 			ops.Must(tensor.FromSlice([]int64{int64(i)}, l.counterShape(0)...)),
