@@ -157,7 +157,10 @@ func randomProgram(s sample.Source, shape []int, outputs int) (*region.Program, 
 			refs = append(refs, b.Apply(region.Where, b.Apply(region.Xor, x, y), operand(tensor.Float32), operand(tensor.Float32)))
 		case choice == 0:
 			test := b.Apply(sample.Pick(s, region.Less, region.Equal, region.LessOrEqual), x, y)
-			refs = append(refs, b.Apply(region.Where, test, operand(dtype), operand(dtype)))
+			if s.Chance(3) {
+				test = b.Apply(region.Not, test)
+			}
+			refs = append(refs, sample.Pick(s, test, b.Apply(region.Where, test, operand(dtype), operand(dtype))))
 		case choice == 1:
 			refs = append(refs, b.Apply(sample.Pick(s, region.Neg, region.Abs, region.Sign), x))
 		default:

@@ -36,7 +36,7 @@ var pairs = map[vec.Func][2]vec.LinkOp{
 
 // link returns the steps as a chain, or nil unless there are several and all are vector functions.
 func (c *Code) link() []link {
-	if len(c.steps) < 2 || slices.ContainsFunc(c.steps, func(s step) bool { return s.cost == costGoLoop }) {
+	if len(c.steps) < 2 || slices.ContainsFunc(c.steps, func(s step) bool { return s.function == noFunction }) {
 		return nil
 	}
 	l := &linker{Code: c, holding: noValue, slots: map[int]int{}}

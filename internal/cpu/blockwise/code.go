@@ -109,14 +109,16 @@ type compiler struct {
 	done    map[region.Ref]int
 }
 
-func goLoop(kernel vec.Kernel) routine { return routine{kernel: kernel, cost: costGoLoop} }
-
 // routine is a kernel with its cost.
 type routine struct {
 	kernel   vec.Kernel
 	cost     int
-	function vec.Func // which it is, unless it is a Go loop
+	function vec.Func // noFunction unless it is one in assembly
 }
+
+const noFunction = vec.FuncCount
+
+func goLoop(kernel vec.Kernel) routine { return routine{kernel, costGoLoop, noFunction} }
 
 func (c *compiler) define(v value) int {
 	c.values, c.widest = append(c.values, v), max(c.widest, v.size)
@@ -227,9 +229,17 @@ func (c *compiler) cast(v int, from, to tensor.DType) (routine, []int) {
 		through = tensor.Float64
 	}
 	if through != from && through != to {
-		v, from = c.temporary(goLoop(caster(from, through)), through, v), through
+		v, from = c.temporary(c.converter(from, through), through, v), through
 	}
-	return goLoop(caster(from, to)), []int{v}
+	return c.converter(from, to), []int{v}
+}
+
+func (c *compiler) converter(from, to tensor.DType) routine {
+	loop := caster(from, to)
+	if kernel := vec.Converter(c.level, from, to, loop); kernel != nil {
+		return routine{kernel, costSimple, noFunction}
+	}
+	return goLoop(loop)
 }
 
 // allocate gives each intermediate a buffer that no living value has.

@@ -44,12 +44,30 @@ func (c *compiler) recognise(ref region.Ref) (vec.Func, []int) {
 			return vec.Div, []int{c.number(1), c.valueOf(base)}
 		}
 	case region.Where:
-		test := c.instr(in.Args[0])
-		if f, compares := selections[test.Func]; compares && c.instr(test.Args[0]).Type == tensor.Float32 {
-			return f, c.valuesOf(test.Args[0], test.Args[1], in.Args[1], in.Args[2])
+		return c.selection(in.Args[0], c.valueOf(in.Args[1]), c.valueOf(in.Args[2]))
+	case region.Cast:
+		if c.comparesFloats(in.Args[0]) {
+			return c.selection(in.Args[0], c.number(1), c.number(0))
 		}
 	}
 	return vec.Copy, nil
+}
+
+func (c *compiler) comparesFloats(ref region.Ref) bool {
+	return c.instr(ref).Func.Compares() && c.instr(c.instr(ref).Args[0]).Type == tensor.Float32
+}
+
+// selection chooses between two float32 values by a boolean.
+func (c *compiler) selection(condition region.Ref, yes, no int) (vec.Func, []int) {
+	switch test := c.instr(condition); {
+	case test.Func == region.Not:
+		return c.selection(test.Args[0], no, yes)
+	case c.comparesFloats(condition):
+		return selections[test.Func], append(c.valuesOf(test.Args[0], test.Args[1]), yes, no)
+	default:
+		wide := c.temporary(c.converter(tensor.Bool, tensor.Float32), tensor.Float32, c.valueOf(condition))
+		return vec.IfEqual, []int{wide, c.number(0), no, yes}
+	}
 }
 
 // numberAt returns the value of a constant, and NaN for any other instruction.

@@ -1,6 +1,9 @@
 package vec
 
-import "github.com/kiln/kiln/internal/cpu/isa"
+import (
+	"github.com/kiln/kiln/internal/cpu/isa"
+	"github.com/kiln/kiln/tensor"
+)
 
 var kernelsAVX2 = Kernels{
 	Copy: copyAVX2, Add: addAVX2, Sub: subAVX2, Mul: mulAVX2, Div: divAVX2,
@@ -57,5 +60,20 @@ func Chainer(level isa.Level) (run func(*Chain), width int) {
 		return chainAVX2, 64
 	default:
 		return nil, 0
+	}
+}
+
+func conversion(level isa.Level, from, to tensor.DType) func(dst, src *byte, vectors int) {
+	switch {
+	case level < isa.AVX2:
+		return nil
+	case to == tensor.Float32 && (from == tensor.Uint8 || from == tensor.Bool):
+		return widenBytesAVX2
+	case to == tensor.Float32 && from == tensor.Float16: // every processor with AVX2 has F16C
+		return widenHalvesAVX2
+	case to == tensor.Float16 && from == tensor.Float32:
+		return narrowToHalvesAVX2
+	default:
+		return nil
 	}
 }

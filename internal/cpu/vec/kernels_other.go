@@ -2,7 +2,10 @@
 
 package vec
 
-import "github.com/kiln/kiln/internal/cpu/isa"
+import (
+	"github.com/kiln/kiln/internal/cpu/isa"
+	"github.com/kiln/kiln/tensor"
+)
 
 func assembly(isa.Level) *Kernels { return nil }
 
@@ -11,3 +14,5 @@ func Transpose(_ isa.Level, _, _ Operand, _, _ int) (rowsDone, colsDone int) { r
 
 // Chainer returns no function on this architecture.
 func Chainer(isa.Level) (run func(*Chain), width int) { return nil, 0 }
+
+func conversion(_ isa.Level, _, _ tensor.DType) func(dst, src *byte, vectors int) { return nil }
