@@ -193,7 +193,7 @@ func (*RangeOp) Eval(_ *Env, in, out []*tensor.Tensor) error {
 func progression[T float64 | int64](start, delta T, count int) []T {
 	values := make([]T, count)
 	for i := range values {
-		values[i] = start + T(T(i)*delta) // the conversion forbids a fused multiply-add
+		values[i] = start + T(T(i)*delta) //nolint:unconvert // the conversion forbids a fused multiply-add
 	}
 	return values
 }

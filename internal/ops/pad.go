@@ -182,7 +182,7 @@ func (p *Pad) Eval(_ *Env, in, out []*tensor.Tensor) error {
 	for axis := range sources {
 		sources[axis] = p.Sources(in[0].Dim(axis), before[axis], after[axis])
 	}
-	Remap(out[0], in[0], sources)
+	remap(out[0], in[0], sources)
 	return nil
 }
 
@@ -197,9 +197,9 @@ func TypesOf(in []*tensor.Tensor) []graph.Type {
 	return types
 }
 
-// Remap copies to each element of dst the element of src whose coordinate on each axis is looked up
+// remap copies to each element of dst the element of src whose coordinate on each axis is looked up
 // in sources. It leaves alone an element for which any of those is negative.
-func Remap(dst, src *tensor.Tensor, sources [][]int) {
+func remap(dst, src *tensor.Tensor, sources [][]int) {
 	move := Copier(dst, src)
 	var walk func(axis, to, from int)
 	walk = func(axis, to, from int) {

@@ -17,7 +17,7 @@ const KilnDomain = "ai.kiln"
 // MaxOpset is the newest version of ai.onnx that Kiln knows.
 const MaxOpset = 27
 
-// Variadic, as the upper bound of a Range, allows any number.
+// Variadic allows any number, as the upper bound of a Range.
 const Variadic = -1
 
 // Range is the least and the most operands or outputs.

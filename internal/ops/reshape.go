@@ -35,16 +35,8 @@ func init() {
 	)
 }
 
-// Reshaper is a Viewer whose one output has the elements of its first operand in the same order.
-type Reshaper interface {
-	Viewer
-	keepsOrder()
-}
-
-// sameOrder is embedded by each Reshaper.
+// sameOrder is embedded by each Viewer whose one output has its operand's elements in the same order.
 type sameOrder struct{}
-
-func (sameOrder) keepsOrder() {}
 
 // Views implements Viewer.
 func (sameOrder) Views(_, _ []graph.Type) []View { return []View{{}} }

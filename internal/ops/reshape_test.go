@@ -8,7 +8,7 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
-func TestReshapers(t *testing.T) {
+func TestReshaping(t *testing.T) {
 	optest.Run(t, []optest.Case{
 		{Op: "Identity", Name: "sequence",
 			In: optest.Values{tensor.Sequence{optest.Floats(1)}}, Want: optest.Values{tensor.Sequence{optest.Floats(1)}}},
