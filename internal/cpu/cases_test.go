@@ -1,0 +1,23 @@
+package cpu_test
+
+import (
+	"testing"
+
+	"github.com/kiln/kiln/internal/cpu"
+	"github.com/kiln/kiln/internal/cpu/isa"
+	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/internal/devicetest"
+	"github.com/kiln/kiln/tensor"
+)
+
+func TestEveryFamilyMatchesTheReference(t *testing.T) {
+	for i, level := range isa.Available() {
+		t.Run(level.String(), func(t *testing.T) {
+			devicetest.Run(t, cpu.At(level), devicetest.Options{FirstSeed: uint64(100 * i), Device: device.Options{Threads: 1 + i%3}})
+		})
+	}
+}
+
+func TestFloat16MatchesTheReference(t *testing.T) {
+	devicetest.Run(t, cpu.At(isa.Available()[0]), devicetest.Options{Float: tensor.Float16, Seeds: 12})
+}
