@@ -97,6 +97,19 @@ func copyView[T any](dst *Tensor, to []T, src *Tensor, from []T) {
 			return
 		}
 		dStep, sStep := dst.strides[axis], src.strides[axis]
+		if run == 1 && axis == outer-2 {
+			// A band of columns at a time, so that a transpose uses all of each cache line it loads.
+			const band = 32
+			columns, dNext, sNext := dst.shape[axis+1], dst.strides[axis+1], src.strides[axis+1]
+			for first := 0; first < columns; first += band {
+				for i := range dst.shape[axis] {
+					for j := first; j < min(first+band, columns); j++ {
+						to[d+i*dStep+j*dNext] = from[s+i*sStep+j*sNext]
+					}
+				}
+			}
+			return
+		}
 		for i := range dst.shape[axis] {
 			if run == 1 && axis == outer-1 {
 				to[d+i*dStep] = from[s+i*sStep]
