@@ -82,6 +82,7 @@ type Node struct {
 	Opset   int // the version of Domain at which OpType and Attrs are read
 	Attrs   Attrs
 	Op      Op       // the parsed attributes; nil if the operator is unsupported
+	Custom  bool     // a user defined Op, so the node's name says nothing of what it does
 	Inputs  []*Value // nil where omitted; change them with SetInput
 	Outputs []*Value // nil where omitted
 	Stream  uint64   // identifies its random numbers; set at import and kept through rewrites

@@ -221,12 +221,20 @@ func (r *reader) add(n *graph.Node, attributes []*onnxpb.Attribute, s *scope) er
 		if err := def.Resolve(n); err != nil {
 			return err
 		}
+		n.Custom = r.customDefinition(n) != nil
 	}
 	s.graph.Add(n)
 	return nil
 }
 
 func (r *reader) definition(n *graph.Node) (ops.Def, bool) {
+	if def := r.customDefinition(n); def != nil {
+		return *def, true
+	}
+	return ops.Lookup(n.Domain, n.OpType, n.Opset)
+}
+
+func (r *reader) customDefinition(n *graph.Node) *ops.Def {
 	var newest *ops.Def
 	for i, def := range r.Custom {
 		if canonicalDomain(def.Domain) == n.Domain && def.Name == n.OpType && def.Since <= n.Opset &&
@@ -234,10 +242,7 @@ func (r *reader) definition(n *graph.Node) (ops.Def, bool) {
 			newest = &r.Custom[i]
 		}
 	}
-	if newest != nil {
-		return *newest, true
-	}
-	return ops.Lookup(n.Domain, n.OpType, n.Opset)
+	return newest
 }
 
 // newestOpsets bounds the standard domains: in a later version any operator may mean something else.
