@@ -82,7 +82,7 @@ func (g *generator) between(x *graph.Value) *graph.Value {
 	rank := x.Type.Rank()
 	need(rank > 2)
 	axis := int64(g.IntN(rank) - rank*g.IntN(2))
-	switch g.IntN(10) {
+	switch g.IntN(11) {
 	case 0:
 		return g.with(sample.Pick(g.Source, "MaxPool", "AveragePool"), graph.Attrs{"kernel_shape": slices.Repeat(list(2), rank-2)}, x)
 	case 1: // squeeze and excite
@@ -99,7 +99,15 @@ func (g *generator) between(x *graph.Value) *graph.Value {
 		return g.with(sample.Pick(g.Source, "ReduceMean", "ReduceMax", "ReduceL2"), graph.Attrs{"keepdims": int64(g.IntN(2))}, x, g.ints(axes...))
 	case 6:
 		return g.batchNorm(x)
-	case 7:
+	case 7: // a shuffle of the channels
+		image, channels := g.with("Shape", graph.Attrs{"start": int64(2)}, x), g.dim(x, 1)
+		y := g.reshape(x, g.extent(x, 0), g.ints(2, channels/2), image)
+		perm := miss(g, []int{0, 2, 1}, []int{1, 0, 2})
+		for axis := 3; axis <= rank; axis++ {
+			perm = append(perm, axis)
+		}
+		return g.reshape(g.transpose(y, perm...), g.extent(x, 0), g.ints(channels), image)
+	case 8:
 		return g.elementwise(x)
 	default:
 		return g.view(x)

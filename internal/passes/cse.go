@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/internal/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
@@ -44,8 +45,8 @@ var commonSubexpressions = rewrite.Pass{
 			switch twin := first[key{n.Graph, signature}]; {
 			case twin == nil || twin.Graph == nil:
 				first[key{n.Graph, signature}] = n
-			case !isPure(n):
-				e.Refuse("merge-twins", n, "its results may differ from those of %q: it is random, or a custom operator", twin.Name)
+			case ops.IsRandom(n):
+				e.Refuse("merge-twins", n, "its random numbers are not those of %q", twin.Name)
 			default:
 				e.Patch("merge-twins", n).ReplaceAll(n, twin.Outputs).Apply()
 			}

@@ -60,7 +60,7 @@ func (f *folder) foldGraph(g *graph.Graph) {
 func (f *folder) apply(p *rewrite.Patch) { f.changed = p.Apply() || f.changed }
 
 func takenBranch(n *graph.Node) *graph.Graph {
-	if n.Kind() != "If" {
+	if n.Kind() != "If" || n.Custom {
 		return nil
 	}
 	condition, known := n.Inputs[0].Type.Ints()
@@ -108,7 +108,7 @@ func knownContents(n *graph.Node) []*tensor.Tensor {
 			return nil
 		}
 	}
-	if !isPure(n) || widensWeights(n) {
+	if ops.IsRandom(n) || widensWeights(n) {
 		return nil
 	}
 	return results
@@ -116,8 +116,8 @@ func knownContents(n *graph.Node) []*tensor.Tensor {
 
 func (f *folder) evaluate(n *graph.Node) ([]*tensor.Tensor, error) {
 	switch {
-	case !isPure(n):
-		return nil, errors.New("it is random, or a custom operator")
+	case ops.IsRandom(n):
+		return nil, errors.New("it draws random numbers")
 	case widensWeights(n):
 		return nil, errors.New("it would widen quantised or 16-bit weights")
 	}

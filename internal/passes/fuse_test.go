@@ -121,6 +121,13 @@ func BenchmarkLargeGraphs(b *testing.B) {
 	}
 }
 
+func TestACustomOperatorIsNotTakenForItsNamesake(t *testing.T) {
+	runExamples(t, allPasses(), []example{{name: "Identity", want: "Identity", build: func(m model) []value {
+		negation := m.op("Neg", m.w(2)).Producer.Op
+		return m.Add(&graph.Node{OpType: "Identity", Op: negation, Custom: true, Inputs: one(m.w(2))}, 1)
+	}}})
+}
+
 func TestUnsupportedNodesStay(t *testing.T) {
 	m := newModel()
 	y := &graph.Value{Name: "y", Type: graph.Type{Kind: graph.Opaque}}

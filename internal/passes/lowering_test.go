@@ -40,6 +40,11 @@ func TestChannelsLast(t *testing.T) {
 		{name: "resize to a computed size", want: "Conv Conv Gather Gather Mul Resize Shape", build: between(13, func(m model, x value) value {
 			return m.op("Resize", x, nil, nil, m.op("Mul", m.op("Shape", x), m.Ints(1, 1, 2, 3)))
 		})},
+		{name: "shuffle", want: "Concat Conv Conv Conv Reshape Reshape Transpose", build: between(13, func(m model, x value) value {
+			x = m.Op("Concat", graph.Attrs{"axis": int64(1)}, x, x)
+			x = m.op("Reshape", m.transpose(m.op("Reshape", x, m.Ints(0, 2, 4, 3, 5)), 0, 2, 1, 3, 4), m.Ints(0, 8, 3, 5))
+			return m.op("Conv", x, m.w(4, 8, 1, 1))
+		})},
 		{name: "a Softmax keeps its layout", want: "Conv Conv Softmax Transpose Transpose",
 			build: between(13, func(m model, x value) value { return m.op("Softmax", x) })},
 		{name: "Flatten of an image", want: "Conv Flatten Transpose Transpose",

@@ -101,12 +101,6 @@ func reducedAxes(n *graph.Node) ([]int, bool) {
 	return axes, err == nil
 }
 
-// isPure reports whether the results of n follow from its operands alone. Nothing is assumed of an
-// operator that a user registered.
-func isPure(n *graph.Node) bool {
-	return slices.Contains([]string{"", "ai.onnx.ml", "com.microsoft", ops.KilnDomain}, n.Domain) && !ops.IsRandom(n)
-}
-
 // sequence returns the integers from start up to end.
 func sequence(start, end int) []int {
 	list := make([]int, 0, max(end-start, 0))

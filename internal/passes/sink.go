@@ -247,6 +247,9 @@ func (l *layout) sinkReshape(n *graph.Node) {
 		simplifyReshape(l.editor, n)
 		return
 	}
+	if l.sinkShuffle(n) {
+		return
+	}
 	rank := out.Type.Rank()
 	if rank < 3 || !out.Type.Shape[:2].Equal(in.Type.Shape[:2]) {
 		return
@@ -259,4 +262,24 @@ func (l *layout) sinkReshape(n *graph.Node) {
 		p := l.editor.Patch(sinkRule, n)
 		finishSinking(p, n, []*graph.Value{p.Op("Reshape", nil, x, p.Ints(target...))})
 	}
+}
+
+// sinkShuffle handles a Reshape that starts a shuffle of the channels: into groups, a swap of those
+// two axes, and back.
+func (l *layout) sinkShuffle(n *graph.Node) bool {
+	in, swap := n.Inputs[0].Type.Shape, soleReader(n.Outputs[0], "Transpose")
+	if !slices.Equal(permutation(swap), append([]int{0, 2, 1}, sequence(3, len(in)+1)...)) {
+		return false
+	}
+	grouped, back := intendedShape(n), soleReader(swap.Outputs[0], "Reshape")
+	groups, known := grouped[1:3].Ints()
+	if !known || slices.Contains(groups, 0) || !grouped[0].Equal(in[0]) || !grouped[3:].Equal(in[2:]) ||
+		!in[1].Is(groups[0]*groups[1]) || back == nil || !intendedShape(back).Equal(in) {
+		return false
+	}
+	p, copied := l.editor.Patch("shuffle-channels", back, swap, n), make([]int, len(in)-1)
+	y := p.Op("Reshape", nil, storedLast(n.Inputs[0]), p.Ints(slices.Concat(copied, groups)...))
+	y = p.Op("Reshape", nil, transpose(p, y, swapLast(len(in)+1)), p.Ints(append(copied, groups[0]*groups[1])...))
+	finishSinking(p, back, []*graph.Value{y})
+	return true
 }

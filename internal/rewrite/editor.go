@@ -43,10 +43,12 @@ func (e *Editor) Graphs() []*graph.Graph {
 	return graphs
 }
 
-// Understood reports whether n, which may be nil, has an operator, and types that are not Opaque.
+// Understood reports whether n, which may be nil, has one of Kiln's operators, and the kind of
+// each operand and result is known. Inference does not reach the subgraphs of every node.
 func Understood(n *graph.Node) bool {
-	opaque := func(v *graph.Value) bool { return v != nil && v.Type.Kind == graph.Opaque }
-	return n != nil && n.Op != nil && !slices.ContainsFunc(n.Inputs, opaque) && !slices.ContainsFunc(n.Outputs, opaque)
+	opaque := func(v *graph.Value) bool { return v != nil && (v.Type.Kind == graph.Opaque || !v.Type.Present()) }
+	return n != nil && n.Op != nil && !n.Custom &&
+		!slices.ContainsFunc(n.Inputs, opaque) && !slices.ContainsFunc(n.Outputs, opaque)
 }
 
 // Settle sorts the graph and infers its types again, if it has changed. That happens after each
