@@ -9,43 +9,77 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
-func init() { register(compileGather) }
+func init() {
+	register(compileGather)
+	register(compileGatherND)
+}
 
 func compileGather(s *session, _ *graph.Node, op *ops.Gather) (*device.Kernel, error) {
 	return s.kernel("gather", func(args *device.Args) (device.Launch, error) {
-		x, indices := args.In[0], args.In[1]
-		axis, checked := op.AxisIn(len(x.Shape)), scratchLike(args, tensor.Int64, indices.Shape)
-		check := checkIndices[int64]
-		if indices.DType == tensor.Int32 {
-			check = checkIndices[int32]
-		}
-		count := indices.Len()
-		take := s.takeLoop(args.Out[0], x, axis, count, func() []int { return device.Slice[int](checked)[:count] })
-		return func(*ops.Env) error {
-			if err := check(device.Slice[int](checked), indices, x.Shape[axis]); err != nil {
-				return err
-			}
-			take.run()
-			return nil
-		}, nil
+		shape, count := args.In[0].Shape, args.In[1].Len()
+		axis := op.AxisIn(len(shape))
+		outer, _, inner := ops.Around(shape, axis)
+		return s.bindGather(args, outer, inner, indexing{batches: 1, count: count, sizes: shape[axis : axis+1]}), nil
 	}), nil
 }
 
-// checkIndices writes each index counted from the start of an axis, or fails if one is outside it.
-func checkIndices[T int32 | int64](checked []int, indices *device.Buffer, size int) (err error) {
-	for i, index := range device.Slice[T](indices) {
-		if checked[i] = int(index); index < 0 || int64(index) >= int64(size) {
-			if checked[i], err = ops.Index(int64(index), size); err != nil {
-				return err
+func compileGatherND(s *session, _ *graph.Node, op *ops.GatherND) (*device.Kernel, error) {
+	return s.kernel("gather", func(args *device.Args) (device.Launch, error) {
+		shape, indices := args.In[0].Shape, args.In[1].Shape
+		last := len(indices) - 1
+		end := op.BatchDims + indices[last]
+		by := indexing{batches: ops.Product(shape[:op.BatchDims]), count: ops.Product(indices[:last]), sizes: shape[op.BatchDims:end]}
+		return s.bindGather(args, 1, ops.Product(shape[end:]), by), nil
+	}), nil
+}
+
+// indexing describes count indices, shared evenly among batches, with a coordinate for each of some axes.
+type indexing struct {
+	batches, count int
+	sizes          []int
+}
+
+// bindGather checks every index before it copies anything.
+func (s *session) bindGather(args *device.Args, outer, inner int, by indexing) device.Launch {
+	scratch, locate := scratchLike(args, tensor.Int64, []int{by.count}), locateSlices[int64]
+	if args.In[1].DType == tensor.Int32 {
+		locate = locateSlices[int32]
+	}
+	positions := func() []int { return device.Slice[int](scratch)[:by.count] }
+	take := s.takeLoop(args.Out[0], args.In[0], outer, by.batches*ops.Product(by.sizes), inner, by.count, positions)
+	return func(*ops.Env) error {
+		if err := locate(positions(), args.In[1], by); err != nil {
+			return err
+		}
+		take.run()
+		return nil
+	}
+}
+
+// locateSlices numbers the slice that each index names, or fails if one is out of range.
+func locateSlices[T int32 | int64](positions []int, indices *device.Buffer, by indexing) (err error) {
+	coordinates, perBatch := device.Slice[T](indices), by.count/by.batches
+	for batch := range by.batches {
+		for i := batch * perBatch; i < (batch+1)*perBatch; i++ {
+			position := batch
+			for axis, size := range by.sizes {
+				index := int64(coordinates[i*len(by.sizes)+axis])
+				at := int(index)
+				if index < 0 || index >= int64(size) {
+					if at, err = ops.Index(index, size); err != nil {
+						return err
+					}
+				}
+				position = position*size + at
 			}
+			positions[i] = position
 		}
 	}
 	return nil
 }
 
-// takeLoop copies to y the slices of x at count valid positions along an axis.
-func (s *session) takeLoop(y, x *device.Buffer, axis, count int, positions func() []int) *loop {
-	outer, size, inner := ops.Around(x.Shape, axis)
+// takeLoop sees x as outer matrices of size rows, and copies the rows at count valid positions in each to y.
+func (s *session) takeLoop(y, x *device.Buffer, outer, size, inner, count int, positions func() []int) *loop {
 	take, run := takeRuns, inner*x.DType.Size()
 	switch run {
 	case 1:

@@ -60,7 +60,8 @@ func (s *session) bindSampling(args *device.Args, tables []ops.AxisSampling) dev
 			y = scratchLike(args, x.DType, shape)
 		}
 		if table.Taps == 1 {
-			stages[i] = s.takeLoop(y, x, table.Axis, table.Out, func() []int { return table.Indices }).run
+			outer, _, inner := ops.Around(x.Shape, table.Axis)
+			stages[i] = s.takeLoop(y, x, outer, table.In, inner, table.Out, func() []int { return table.Indices }).run
 		} else {
 			stages[i] = s.blendLoop(y, x, table).run
 		}
@@ -93,19 +94,45 @@ func (s *session) blendLoop(y, x *device.Buffer, table ops.AxisSampling) *loop {
 	outer, size, inner := ops.Around(x.Shape, table.Axis)
 	l, taps := s.newLoop(outer*table.Out, inner*table.Taps), tapsOf(table)
 	runners := vec.NewRunners(s.level, l.workers)
+	var pairs [][2]tap
+	if table.Taps == 2 && inner == 1 {
+		pairs = pairsOf(taps)
+	}
 	l.body = func(worker, from, to int) {
 		dst, src := device.Slice[float32](y), device.Slice[float32](x)
 		for matrix, first := from/table.Out, from%table.Out; from < to; matrix, first = matrix+1, 0 {
 			part := taps[first:min(table.Out, first+to-from)]
-			if dst, src := dst[from*inner:], src[matrix*size*inner:]; inner < leastColumns {
+			switch dst, src := dst[from*inner:], src[matrix*size*inner:]; {
+			case pairs != nil:
+				blendPairs(dst, src, pairs[first:][:len(part)])
+			case inner < leastColumns:
 				blendValues(dst, src, part, inner)
-			} else {
+			default:
 				blendRuns(runners[worker].Size(1, inner), dst, src, part, inner)
 			}
 			from += len(part)
 		}
 	}
 	return l
+}
+
+// pairsOf gives each position exactly two taps, by halving a lone one.
+func pairsOf(each [][]tap) [][2]tap {
+	pairs := make([][2]tap, len(each))
+	for i, taps := range each {
+		if copy(pairs[i][:], taps) == 1 {
+			pairs[i][0].weight /= 2
+			pairs[i][1] = pairs[i][0]
+		}
+	}
+	return pairs
+}
+
+func blendPairs(dst, src []float32, pairs [][2]tap) {
+	for i := range dst[:len(pairs)] {
+		p := &pairs[i]
+		dst[i] = p[0].weight*src[p[0].at] + p[1].weight*src[p[1].at]
+	}
 }
 
 func blendValues(dst, src []float32, each [][]tap, inner int) {

@@ -127,6 +127,14 @@ var vectorCases = []struct {
 	// A sum's error follows the size of its terms, not its own.
 	{"Reduce", compare.Tolerance{Relative: 1e-5, Absolute: 1e-4}, (*nodeCase).reduce},
 	{"Gather", exact, (*nodeCase).gather},
+	{"GatherND", exact, func(c *nodeCase) []*graph.Value {
+		shape := c.shape(1)
+		batchDims := c.IntN(len(shape))
+		depth := c.Between(1, len(shape)-batchDims)
+		least := slices.Min(shape[batchDims:][:depth])
+		indices := c.Integers(tensor.Int64, -least, max(least-1, 0), slices.Concat(shape[:batchDims], []int{min(least, 5), depth})...)
+		return c.node("GatherND", graph.Attrs{"batch_dims": int64(batchDims)}, 1, c.feed(c.Tensor(c.anyType(), shape...)), c.feed(indices))
+	}},
 	{"Concat", exact, func(c *nodeCase) []*graph.Value {
 		shape, dtype := c.shape(1), c.anyType()
 		axis, parts := c.IntN(len(shape)), make([]*graph.Value, c.Between(1, 4))

@@ -242,7 +242,7 @@ func (f *formula) of(function region.Func, operands ...any) region.Ref {
 	return f.Apply(function, refs...)
 }
 
-func TestSequencesTakeOnePass(t *testing.T) {
+func TestSequencesTakeFewPasses(t *testing.T) {
 	const add, mul = region.Add, region.Mul
 	erfOf := func(f *formula, divisor, plus float64) region.Ref {
 		return f.of(add, f.of(region.Erf, f.of(region.Div, f.x, divisor)), plus)
@@ -274,6 +274,7 @@ func TestSequencesTakeOnePass(t *testing.T) {
 		}},
 		{"square", 1, func(f *formula) region.Ref { return f.of(region.Pow, f.x, 2.0) }},
 		{"cube", 2, func(f *formula) region.Ref { return f.of(region.Pow, f.x, 3.0) }},
+		{"root", 2, func(f *formula) region.Ref { return f.of(region.Pow, f.x, 0.5) }},
 		{"reciprocal", 1, func(f *formula) region.Ref { return f.of(region.Pow, f.x, -1.0) }},
 	} {
 		f := &formula{}

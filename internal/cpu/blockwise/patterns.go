@@ -40,6 +40,9 @@ func (c *compiler) recognise(ref region.Ref) (vec.Func, []int) {
 		case 3:
 			x := c.valueOf(base)
 			return vec.Mul, []int{c.temporary(c.vector(vec.Mul), tensor.Float32, x, x), x}
+		case 0.5: // which differs from a square root at minus infinity
+			x := c.valueOf(base)
+			return vec.IfEqual, []int{x, c.number(math.Inf(-1)), c.number(math.Inf(1)), c.temporary(c.vector(vec.Sqrt), tensor.Float32, x)}
 		case -1:
 			return vec.Div, []int{c.number(1), c.valueOf(base)}
 		}

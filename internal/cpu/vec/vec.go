@@ -125,9 +125,7 @@ func (r *Runner) Size(rows, cols int) *Runner {
 // Map writes f of the operands to dst.
 func (r *Runner) Map(f Func, dst Operand, in ...Operand) {
 	r.args.Dst = dst
-	for i, operand := range in {
-		r.args.In[i] = operand
-	}
+	copy(r.args.In[:], in)
 	r.kernels[f](&r.args)
 }
 
