@@ -1,4 +1,4 @@
-package cpu
+package cpu_test
 
 import (
 	"fmt"
@@ -8,9 +8,11 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln/internal/compare"
+	"github.com/kiln/kiln/internal/cpu"
 	"github.com/kiln/kiln/internal/cpu/fenced"
 	"github.com/kiln/kiln/internal/cpu/isa"
 	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/internal/devicetest"
 	"github.com/kiln/kiln/internal/exec"
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/ops"
@@ -30,15 +32,19 @@ func newNodeCase(tb testing.TB, seed uint64) *nodeCase {
 	return &nodeCase{Source: sample.New(seed), Builder: ops.NewBuilder(), tb: tb}
 }
 
-// feed adds an input that ends at an unreadable page, and so mostly starts unaligned.
 func (c *nodeCase) feed(x *tensor.Tensor) *graph.Value {
+	c.give(x)
+	return c.Input(fmt.Sprint("x", len(c.in)), x.DType(), x.Shape()...)
+}
+
+// give sets the next input to a copy that ends at an unreadable page, and so mostly starts unaligned.
+func (c *nodeCase) give(x *tensor.Tensor) {
 	if x.DType() == tensor.Float32 {
 		data := fenced.Floats(c.tb, x.Len())
 		copy(data, ops.Must(tensor.Data[float32](x)))
 		x = ops.Must(tensor.FromSlice(data, x.Shape()...))
 	}
 	c.in = append(c.in, x)
-	return c.Input(fmt.Sprint("x", len(c.in)), x.DType(), x.Shape()...)
 }
 
 // shape has at least a rank, and often one axis long enough for several vectors, blocks or threads.
@@ -71,13 +77,15 @@ func (c *nodeCase) node(opType string, attrs graph.Attrs, outputs int, inputs ..
 
 // plan returns the function that runs g into the same outputs every time.
 func (c *nodeCase) plan(g *graph.Graph, level isa.Level, threads int) (run func() error, out []tensor.Value) {
-	plan, err := exec.New(g, exec.Target{Name: "cpu", Session: ops.Must(At(level).Open(device.Options{Threads: threads}))}, exec.Target{})
+	plan, err := exec.New(g, exec.Target{Name: "cpu", Session: ops.Must(cpu.At(level).Open(device.Options{Threads: threads}))}, exec.Target{})
 	if err != nil {
 		c.tb.Fatal(err)
 	}
 	c.tb.Cleanup(func() { plan.Close() })
-	if placed := plan.Report().Nodes[0]; placed.Fallback != "" {
-		c.tb.Fatalf("%s\nhas no tuned kernel: %s", g, placed.Fallback)
+	for _, placed := range plan.Report().Nodes {
+		if placed.Fallback != "" {
+			c.tb.Fatalf("%s\nhas no tuned kernel: %s", g, placed.Fallback)
+		}
 	}
 	out = make([]tensor.Value, len(g.Outputs))
 	return func() error { return plan.Run(c.tb.Context(), c.in, out, exec.RunOptions{}) }, out
@@ -108,56 +116,21 @@ var (
 	rounded = compare.Tolerance{Relative: 1e-5, Absolute: 2e-6}
 )
 
+// vectorCases go beyond the families that every device shares: to old opsets, values that are not
+// finite, empty rows, broadcast scales, cropping pads, and channels last on any axis.
 var vectorCases = []struct {
 	name  string
 	tol   compare.Tolerance
 	build func(*nodeCase) []*graph.Value
 }{
-	{"Elementwise", exact, func(c *nodeCase) []*graph.Value {
-		shape := c.shape(0)
-		return c.node(sample.Pick(c.Source, "Sub", "Max", "Less", "PRelu"), nil, 1, c.floats(shape...), c.floats(c.Broadcastable(shape)...))
-	}},
-	{"Transpose", exact, func(c *nodeCase) []*graph.Value {
-		return c.node("Transpose", nil, 1, c.feed(c.Tensor(c.anyType(), c.shape(0)...)))
-	}},
 	{"Softmax", compare.Tolerance{Relative: 2e-6}, func(c *nodeCase) []*graph.Value { return c.softmax("Softmax") }},
 	{"LogSoftmax", rounded, func(c *nodeCase) []*graph.Value { return c.softmax("LogSoftmax") }},
 	{"LayerNorm", rounded, (*nodeCase).layerNorm},
 	{"GroupNorm", rounded, (*nodeCase).groupNorm},
 	// A sum's error follows the size of its terms, not its own.
 	{"Reduce", compare.Tolerance{Relative: 1e-5, Absolute: 1e-4}, (*nodeCase).reduce},
-	{"Gather", exact, (*nodeCase).gather},
-	{"GatherND", exact, func(c *nodeCase) []*graph.Value {
-		shape := c.shape(1)
-		batchDims := c.IntN(len(shape))
-		depth := c.Between(1, len(shape)-batchDims)
-		least := slices.Min(shape[batchDims:][:depth])
-		indices := c.Integers(tensor.Int64, -least, max(least-1, 0), slices.Concat(shape[:batchDims], []int{min(least, 5), depth})...)
-		return c.node("GatherND", graph.Attrs{"batch_dims": int64(batchDims)}, 1, c.feed(c.Tensor(c.anyType(), shape...)), c.feed(indices))
-	}},
-	{"Concat", exact, func(c *nodeCase) []*graph.Value {
-		shape, dtype := c.shape(1), c.anyType()
-		axis, parts := c.IntN(len(shape)), make([]*graph.Value, c.Between(1, 4))
-		for i := range parts {
-			parts[i] = c.feed(c.Tensor(dtype, shape...))
-			shape[axis] = c.IntN(5)
-		}
-		return c.node("Concat", graph.Attrs{"axis": int64(axis)}, 1, parts...)
-	}},
-	{"Tile", exact, func(c *nodeCase) []*graph.Value {
-		shape := c.shape(0)
-		return c.node("Tile", nil, 1, c.feed(c.Tensor(c.anyType(), shape...)), c.Const(c.Integers(tensor.Int64, 1, 2, len(shape))))
-	}},
 	{"Pad", exact, (*nodeCase).pad},
 	{"Resize", rounded, (*nodeCase).resize},
-	{"ConstantOfShape", exact, func(c *nodeCase) []*graph.Value {
-		dims := c.Integers(tensor.Int64, 0, 40, c.IntN(4))
-		return c.node("ConstantOfShape", graph.Attrs{"value": c.Tensor(c.anyType(), 1)}, 1, c.feed(dims))
-	}},
-	{"Range", exact, func(c *nodeCase) []*graph.Value {
-		dtype := sample.Pick(c.Source, tensor.Float32, tensor.Int64)
-		return c.node("Range", nil, 1, c.feed(c.Tensor(dtype)), c.feed(c.Integers(dtype, -9, 200)), c.feed(c.Integers(dtype, 1, 3)))
-	}},
 	{"Dropout", exact, func(c *nodeCase) []*graph.Value {
 		c.Opset = sample.Pick(c.Source, 7, 13)
 		return c.node("Dropout", nil, c.Between(1, 2), c.floats(c.shape(0)...))
@@ -218,14 +191,6 @@ func (c *nodeCase) reduce() []*graph.Value {
 	return c.node(kind.String(), graph.Attrs{"keepdims": int64(c.IntN(2)), "noop_with_empty_axes": int64(c.IntN(2))}, 1, x, c.Ints(axes...))
 }
 
-func (c *nodeCase) gather() []*graph.Value {
-	shape := c.shape(1)
-	axis := c.IntN(len(shape))
-	shape[axis] = max(shape[axis], 1)
-	indices := c.Integers(sample.Pick(c.Source, tensor.Int32, tensor.Int64), -shape[axis], shape[axis]-1, c.Shape(c.IntN(3), 4)...)
-	return c.node("Gather", graph.Attrs{"axis": int64(axis)}, 1, c.feed(c.Tensor(c.anyType(), shape...)), c.feed(indices))
-}
-
 func (c *nodeCase) pad() []*graph.Value {
 	shape, dtype := c.shape(0), c.anyType()
 	inputs := []*graph.Value{c.feed(c.Tensor(dtype, shape...)), c.Const(c.Integers(tensor.Int64, -c.IntN(3), 3, 2*len(shape)))}
@@ -251,6 +216,22 @@ func (c *nodeCase) resize() []*graph.Value {
 	lowered := ops.AsLowered(base)
 	lowered.ChannelsLast = c.Chance(2)
 	return c.Add(lowered.Node(base, base.Inputs), 1)
+}
+
+func TestVectorFamiliesAreTunedAndAllocateNothing(t *testing.T) {
+	families := []string{
+		"functions", "types", "casts", "programs", "slice", "transpose", "expand", "split", "softmax", "layer-norm",
+		"instance-norm", "group-norm", "gather", "gather-nd", "concat", "pad", "tile", "constant-of-shape", "range",
+	}
+	for shared := range devicetest.Cases(devicetest.Options{Families: families, Seeds: 20}) {
+		t.Run(shared.String(), func(t *testing.T) {
+			c := newNodeCase(t, shared.Seed)
+			for _, x := range shared.Inputs[0] {
+				c.give(x.(*tensor.Tensor))
+			}
+			c.check(shared.Tolerance(device.FP32), shared.Model().Graph)
+		})
+	}
 }
 
 func TestVectorKernelsMatchTheReference(t *testing.T) {
