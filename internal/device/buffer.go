@@ -7,9 +7,13 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
-// Alignment is that of every allocation and scratch buffer. Views and callers' tensors are aligned
-// only for their element type.
+// Alignment is that of every allocation and scratch buffer. On the host, views and callers'
+// tensors are aligned only for their element type.
 const Alignment = 256
+
+// RemoteAlignment is that of every buffer on a device with memory of its own, whose kernels can
+// therefore use wide accesses. The executor copies a view or a caller's tensor that lacks it.
+const RemoteAlignment = 16
 
 // Pointer is a place in host memory, or else in a device's.
 type Pointer struct {

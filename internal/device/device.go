@@ -11,6 +11,7 @@ import (
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/internal/rewrite"
+	"github.com/kiln/kiln/tensor"
 )
 
 // Precision is the least exact arithmetic that a device may use for float32.
@@ -84,8 +85,19 @@ type Args struct {
 	In     []*Buffer    // nil where omitted
 	Out    []*Buffer    // one for each type that the shape rule gave; nil where omitted, but never the first
 
-	// Scratches are the buffers that Scratch has handed out.
+	// Scratches and Literals are the buffers that Scratch and Literal have handed out.
 	Scratches []*Buffer
+	Literals  map[*Buffer]*tensor.Tensor
+}
+
+// Literal returns a buffer that holds a small, contiguous table which Bind worked out.
+func (a *Args) Literal(t *tensor.Tensor) *Buffer {
+	b := &Buffer{DType: t.DType(), Shape: t.Shape()}
+	if a.Literals == nil {
+		a.Literals = map[*Buffer]*tensor.Tensor{}
+	}
+	a.Literals[b] = t
+	return b
 }
 
 // Scratch returns bytes that the launch has to itself while it runs. They start as garbage.

@@ -194,13 +194,18 @@ func (b *binder) read(at int) *device.Buffer {
 		loc.block.last = b.now
 	case sl.constant:
 		b.locations[buffer] = location{block: &block{base: fixed, pointer: sl.pointer}}
-	case buffer.Len() > 0:
-		const widest = 16 // the largest element
-		offset := (len(b.literals) + widest - 1) / widest * widest
-		b.literals = append(append(b.literals, make([]byte, offset-len(b.literals))...), ops.Must(b.types[at].Const.Bytes())...)
-		b.locations[buffer] = location{block: &block{base: literalBase, offset: offset}}
+	default:
+		b.addLiteral(buffer, b.types[at].Const)
 	}
 	return buffer
+}
+
+func (b *binder) addLiteral(buffer *device.Buffer, t *tensor.Tensor) {
+	if t.Len() > 0 {
+		b.literals = append(b.literals, make([]byte, -len(b.literals)&(device.RemoteAlignment-1))...)
+		b.locations[buffer] = location{block: &block{base: literalBase, offset: len(b.literals)}}
+		b.literals = append(b.literals, ops.Must(t.Bytes())...)
+	}
 }
 
 // allocate gives a buffer memory of its own from the current step on. at is its slot, or none.
@@ -246,6 +251,9 @@ func (b *binder) bindViews(s *step, in, out []graph.Type) error {
 func (b *binder) alias(dst *device.Buffer, at int, src *device.Buffer, elements int) bool {
 	loc := b.locations[src]
 	loc.offset += elements * dst.DType.Size()
+	if b.seg.place == onRemote && loc.offset%device.RemoteAlignment != 0 {
+		return false
+	}
 	if base := b.baseOf(at); base != arenaBase {
 		if loc.block.base != arenaBase || loc.block.bytes != dst.Size() {
 			return false
@@ -291,6 +299,9 @@ func (b *binder) bindKernel(s *step, in, out []graph.Type) error {
 	}
 	for _, scratch := range args.Scratches {
 		b.allocate(scratch, none)
+	}
+	for buffer, t := range args.Literals {
+		b.addLiteral(buffer, t)
 	}
 	b.launches = append(b.launches, launch{run, s, in})
 	return nil

@@ -52,6 +52,8 @@ func locate(t *tensor.Tensor) (place, device.Pointer) {
 	return onHost, device.HostPointer(ops.Must(t.Bytes()))
 }
 
+func isAligned(p device.Pointer) bool { return p.Device%device.RemoteAlignment == 0 }
+
 // set stores a value, whose tensors are contiguous, without copying it.
 func (c *cell) set(v tensor.Value) {
 	c.clear()
@@ -116,7 +118,7 @@ func (w *workspace) prepare(c *cell, e *export, where place, escapes bool) (err 
 	c.clear()
 	c.dtype, c.shape = e.dtype, append(c.shape, e.shape...)
 	if t := c.target; t != nil && c.fits(t) && t.IsContiguous() {
-		if targetPlace, pointer := locate(t); targetPlace == where {
+		if targetPlace, pointer := locate(t); targetPlace == where && isAligned(pointer) {
 			c.present[where], c.at[where], c.inTarget = true, pointer, true
 			return nil
 		}
@@ -136,11 +138,15 @@ func (w *workspace) prepare(c *cell, e *export, where place, escapes bool) (err 
 
 // fetch makes a cell's tensor present in a place. On the host it is there only after settle.
 func (w *workspace) fetch(c *cell, where place) (err error) {
-	if c.present[where] || c.size() == 0 {
+	given := c.at[where]
+	if c.present[where] && isAligned(given) || c.size() == 0 {
 		return nil
 	}
 	if c.at[where], err = w.reserve(&c.stores[where], where, c.size()); err != nil {
 		return err
+	}
+	if c.present[where] {
+		return w.remote.Copy(c.at[where], given, c.size())
 	}
 	c.present[where] = true
 	if where == onRemote {
