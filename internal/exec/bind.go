@@ -194,7 +194,7 @@ func (b *binder) read(at int) *device.Buffer {
 		loc.block.last = b.now
 	case sl.constant:
 		b.locations[buffer] = location{block: &block{base: fixed, pointer: sl.pointer}}
-	default:
+	case buffer.Len() > 0: // an empty result has no memory, and no contents either
 		b.addLiteral(buffer, b.types[at].Const)
 	}
 	return buffer
