@@ -1,0 +1,61 @@
+// Package gputest opens cards for tests, and skips the tests where that cannot be done.
+// KILN_REQUIRE=gpu or KILN_REQUIRE=nvrtc turns such a skip into a failure.
+package gputest
+
+import (
+	"os"
+	"testing"
+
+	"github.com/kiln/kiln/cuda/internal/driver"
+	"github.com/kiln/kiln/cuda/internal/gpu"
+	"github.com/kiln/kiln/cuda/internal/offline"
+)
+
+func need(t testing.TB, what string, err error) {
+	t.Helper()
+	switch {
+	case err == nil:
+	case os.Getenv("KILN_REQUIRE") == what:
+		t.Fatalf("needs %s: %v", what, err)
+	default:
+		t.Skipf("skipped, needs %s: %v", what, err)
+	}
+}
+
+// NeedGPU skips a test unless the machine has a GPU.
+func NeedGPU(t testing.TB) *driver.Driver {
+	t.Helper()
+	d, err := driver.Load()
+	need(t, "gpu", err)
+	return d
+}
+
+// Card opens the first GPU until the test ends.
+func Card(t testing.TB) *gpu.Card {
+	t.Helper()
+	context, err := NeedGPU(t).Open(0)
+	need(t, "gpu", err)
+	return open(t, context)
+}
+
+// Offline opens a card that only compiles, until the test ends.
+func Offline(t testing.TB, context *offline.Context) *gpu.Card {
+	t.Helper()
+	_, err := driver.LoadCompiler()
+	need(t, "nvrtc", err)
+	return open(t, context)
+}
+
+func open(t testing.TB, context gpu.Context) *gpu.Card {
+	t.Helper()
+	card, err := gpu.Open(context)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := card.Release(); err != nil {
+			t.Error(err)
+		}
+	})
+	return card
+}

@@ -1,0 +1,244 @@
+// Package kernels is the CUDA device as the executor sees it. Each Go file registers the operators
+// that it compiles, and binds the kernels in the .cu files beside it.
+package kernels
+
+import (
+	"embed"
+	"errors"
+	"reflect"
+	"sync"
+	"weak"
+
+	"github.com/kiln/kiln/cuda/internal/gpu"
+	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/internal/passes"
+	"github.com/kiln/kiln/internal/rewrite"
+	"github.com/kiln/kiln/tensor"
+)
+
+// Device runs models on a card.
+type Device struct{ Card *gpu.Card }
+
+// Name implements device.Device.
+func (d Device) Name() string { return d.Card.Label() }
+
+// Open implements device.Device.
+func (d Device) Open(options device.Options) (device.Session, error) {
+	if err := d.Card.Hold(); err != nil {
+		return nil, err
+	}
+	return &session{card: d.Card, precision: options.Precision, packed: map[packedKey]*device.Buffer{}}, nil
+}
+
+type session struct {
+	card      *gpu.Card
+	precision device.Precision
+	memory    []*gpu.Memory
+	faults    []gpu.Fault
+	packed    map[packedKey]*device.Buffer
+}
+
+// packedKey does not keep the weight on the host alive.
+type packedKey struct {
+	weight weak.Pointer[tensor.Tensor]
+	form   string
+}
+
+func (s *session) Passes() []rewrite.Pass {
+	accept := func(n *graph.Node) bool {
+		_, err := s.compilerOf(n)
+		return err == nil
+	}
+	return []rewrite.Pass{passes.ChannelsLast(accept), passes.MergeProjections(accept), passes.Epilogues(accept)}
+}
+
+func (s *session) Constant(t *tensor.Tensor) (device.Pointer, error) {
+	data, err := t.Bytes()
+	if err != nil {
+		return device.Pointer{}, err
+	}
+	memory, err := s.card.Alloc(len(data))
+	if err != nil {
+		return device.Pointer{}, err
+	}
+	s.memory = append(s.memory, memory)
+	at := device.Pointer{Device: memory.Address()}
+	return at, s.card.Transfer(func(st *gpu.Stream) error { return st.Upload(at, data) })
+}
+
+// pack uploads a constant in the form that rearrange gives it, once for all the nodes that ask for
+// that form. The kernel lists the operand as Absorbed.
+func (s *session) pack(weight *tensor.Tensor, form string, rearrange func() *tensor.Tensor) (*device.Buffer, error) {
+	key := packedKey{weak.Make(weight), form}
+	if b := s.packed[key]; b != nil {
+		return b, nil
+	}
+	t := rearrange()
+	at, err := s.Constant(t)
+	if err != nil {
+		return nil, err
+	}
+	s.packed[key] = &device.Buffer{Pointer: at, DType: t.DType(), Shape: t.Shape()}
+	return s.packed[key], nil
+}
+
+// fault registers what a kernel of n can report about its data.
+func (s *session) fault(n *graph.Node, explain func(value, limit int64) error) gpu.Fault {
+	f := s.card.NewFault(func(value, limit int64) error { return ops.Blame(n, n.InputTypes(), explain(value, limit)) })
+	s.faults = append(s.faults, f)
+	return f
+}
+
+// useTF32 reports whether float32 products may round their operands for the tensor cores.
+func (s *session) useTF32() bool { return s.precision != device.FP32 && s.card.Capability >= 80 }
+
+func (s *session) NewStream() (device.Stream, error) {
+	st, err := s.card.NewStream()
+	return stream{st}, err
+}
+
+func (s *session) Close() (err error) {
+	for _, f := range s.faults {
+		s.card.DropFault(f)
+	}
+	for _, memory := range s.memory {
+		err = errors.Join(err, memory.Close())
+	}
+	return errors.Join(err, s.card.Release())
+}
+
+type stream struct{ *gpu.Stream }
+
+var (
+	_ device.RemoteSession = (*session)(nil)
+	_ device.RemoteStream  = stream{}
+)
+
+func streamOf(args *device.Args) stream { return args.Stream.(stream) }
+
+//go:embed *.cu *.cuh
+var files embed.FS
+
+var sources sync.Map // of *gpu.Source, by name
+
+// call starts a launch of the kernel in name.cu, which comes after the named .cuh files.
+func (st stream) call(name string, headers ...string) *gpu.Call {
+	source, ok := sources.Load(name)
+	if !ok {
+		var text []byte
+		for _, header := range headers {
+			text = append(text, ops.Must(files.ReadFile(header+".cuh"))...)
+		}
+		text = append(append(text, "#line 1\n"...), ops.Must(files.ReadFile(name+".cu"))...)
+		source, _ = sources.LoadOrStore(name, &gpu.Source{Name: name, Text: string(text)})
+	}
+	return st.Call(source.(*gpu.Source))
+}
+
+// inOrder joins launches into one.
+func inOrder(launches ...device.Launch) device.Launch {
+	return func(env *ops.Env) error {
+		for _, launch := range launches {
+			if err := launch(env); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+// compiler makes the kernels of one operator. check refuses the nodes that compile cannot take. The
+// passes ask it about many candidates, so it is cheap and uploads nothing.
+type compiler struct {
+	lowers  bool // the operator may be the Base of an ops.Lowered
+	check   func(s *session, n *graph.Node) error
+	compile func(s *session, n *graph.Node) (*device.Kernel, error)
+}
+
+var compilers = map[reflect.Type]compiler{}
+
+func baseOf(n *graph.Node) graph.Op {
+	if lowered, ok := n.Op.(*ops.Lowered); ok {
+		return lowered.Base
+	}
+	return n.Op
+}
+
+// register adds the kernel of an operator. A nil check accepts every node.
+func register[Op graph.Op](
+	check func(s *session, n *graph.Node, op Op) error,
+	compile func(s *session, n *graph.Node, op Op) (*device.Kernel, error),
+) {
+	compilers[reflect.TypeFor[Op]()] = compiler{
+		check: func(s *session, n *graph.Node) error {
+			if check == nil {
+				return nil
+			}
+			return check(s, n, baseOf(n).(Op))
+		},
+		compile: func(s *session, n *graph.Node) (*device.Kernel, error) { return compile(s, n, baseOf(n).(Op)) },
+	}
+}
+
+// registerLowered is register for an operator whose check and compile also see it as the Base of
+// an ops.Lowered, which they read with ops.AsLowered.
+func registerLowered[Op graph.Op](
+	check func(s *session, n *graph.Node, op Op) error,
+	compile func(s *session, n *graph.Node, op Op) (*device.Kernel, error),
+) {
+	register(check, compile)
+	c := compilers[reflect.TypeFor[Op]()]
+	c.lowers = true
+	compilers[reflect.TypeFor[Op]()] = c
+}
+
+// compilerOf returns the compiler that takes n, or the reason why there is none.
+func (s *session) compilerOf(n *graph.Node) (compiler, error) {
+	if _, ok := n.Op.(ops.Elementwise); ok {
+		return compiler{compile: compileElementwise}, checkProgram(ops.ProgramOf(n))
+	}
+	c, found := compilers[reflect.TypeOf(baseOf(n))]
+	lowered, isLowered := n.Op.(*ops.Lowered)
+	switch {
+	case !found:
+		return c, device.Refuse("%s has no kernel", n.OpType)
+	case isLowered && !c.lowers:
+		return c, device.Refuse("the %s kernel takes no epilogue or other layout", n.OpType)
+	case isLowered && lowered.Epilogue != nil:
+		if err := checkProgram(lowered.Epilogue); err != nil {
+			return c, err
+		}
+	}
+	return c, c.check(s, n)
+}
+
+func (s *session) Compile(n *graph.Node) (*device.Kernel, error) {
+	c, err := s.compilerOf(n)
+	if err != nil {
+		return nil, err
+	}
+	return c.compile(s, n)
+}
+
+// needFloats refuses values that are not float32, float64, float16 or bfloat16. Omitted ones pass.
+func needFloats(values ...*graph.Value) error {
+	for _, v := range values {
+		if v != nil && (!v.Type.DType.IsFloat() || !gpu.Computes(v.Type.DType)) {
+			return device.Refuse("the kernel takes floats of 16 bits or more, not %s", v.Type.DType)
+		}
+	}
+	return nil
+}
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }
+
+// vectorWidth returns the largest power of two, up to limit, that divides every length.
+func vectorWidth(limit int, lengths ...int) int {
+	all := limit
+	for _, n := range lengths {
+		all |= n
+	}
+	return all & -all
+}
