@@ -6,7 +6,7 @@ import (
 
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/ops"
-	. "github.com/kiln/kiln/internal/rewrite" //nolint:revive,staticcheck // so that patterns read like formulas
+	. "github.com/kiln/kiln/internal/rewrite" //nolint:staticcheck // so that patterns read like formulas
 	"github.com/kiln/kiln/tensor"
 )
 
