@@ -63,6 +63,7 @@ func (g *generator) cast(x *graph.Value, to tensor.DType) *graph.Value {
 
 // above compares x with a threshold that no element is close to, so that rounding decides nothing.
 func (g *generator) above(x *graph.Value) *graph.Value {
+	need(!g.drawn[x])
 	threshold := 0.1 + g.Float64()/2
 	for set := range dataSets {
 		need(!slices.ContainsFunc(ops.Floats(g.example(x, set)), func(v float64) bool { return math.Abs(v-threshold) < 1e-4 }))
@@ -121,7 +122,7 @@ func (g *generator) branch() *graph.Value {
 		examples[set] = g.example(taken.Outputs[0].Value, set)
 	}
 	y := g.b.Add(n, 1)[0]
-	g.examples[y] = examples
+	g.examples[y], g.drawn[y] = examples, g.drawn[yes.Outputs[0].Value] || g.drawn[no.Outputs[0].Value]
 	return y
 }
 

@@ -52,14 +52,18 @@ type generator struct {
 	sample.Source
 	b             *ops.Builder
 	examples      map[*graph.Value][dataSets]*tensor.Tensor
-	pool          []*graph.Value // float32 values that a motif may read
+	drawn         map[*graph.Value]bool // values that depend on random nodes, and so on the run's seed
+	pool          []*graph.Value        // float32 values that a motif may read
 	batch, length size
 	depth         int // of subgraphs
 }
 
 // Generate returns the case of a seed.
 func Generate(seed uint64) Case {
-	g := &generator{Source: sample.New(seed), b: ops.NewBuilder(), examples: map[*graph.Value][dataSets]*tensor.Tensor{}}
+	g := &generator{
+		Source: sample.New(seed), b: ops.NewBuilder(),
+		examples: map[*graph.Value][dataSets]*tensor.Tensor{}, drawn: map[*graph.Value]bool{},
+	}
 	g.batch = sample.Pick(g.Source, size{2, 1, 3}, size{2, 1, 3}, size{1, 2, 0}, fixed(1), fixed(2))
 	g.length = sample.Pick(g.Source, size{3, 5, 1}, size{4, 1, 2}, size{2, 0, 4}, fixed(4))
 	g.pool = []*graph.Value{g.input(g.batch, fixed(4))}
@@ -247,6 +251,7 @@ func (g *generator) add(n *graph.Node, outputs int) []*graph.Value {
 	values := g.b.Add(n, outputs)
 	for i, v := range values {
 		g.examples[v] = examples[i]
+		g.drawn[v] = ops.IsRandom(n) || slices.ContainsFunc(n.Inputs, func(operand *graph.Value) bool { return g.drawn[operand] })
 	}
 	return values
 }

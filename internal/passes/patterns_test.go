@@ -115,6 +115,15 @@ func TestAttention(t *testing.T) {
 			return one(m.op("MatMul", m.op("Softmax", scores), m.x(2, 3, 5)))
 		}
 	}
+	joint := func(batch, length int64) func(m model) []value {
+		return func(m model) []value {
+			parts := m.multi("Split", graph.Attrs{"axis": int64(2), "num_outputs": int64(3)}, 3, m.x(2, 3, 24))
+			heads := func(i int, perm ...int64) value {
+				return m.transpose(m.op("Reshape", parts[i], m.Ints(batch, length, 2, 4)), perm...)
+			}
+			return one(m.op("MatMul", m.op("Softmax", m.op("MatMul", heads(2, 0, 2, 1, 3), heads(0, 0, 2, 3, 1))), heads(1, 0, 2, 1, 3)))
+		}
+	}
 	const whole = "FusedAttention MatMul+ MatMul+ Reshape Reshape"
 	runExamples(t, allPasses(), []example{
 		{name: "eager", want: whole, build: layer{keys: direct, weights: plain, heads: 2}.build},
@@ -122,6 +131,12 @@ func TestAttention(t *testing.T) {
 		{name: "mask of zeros", want: whole, build: layer{keys: direct, weights: zeroMask, heads: 2}.build},
 		{name: "rows of another input", want: "Concat Concat Fused FusedAttention Gather Gather MatMul MatMul+ Reshape Reshape Shape",
 			build: layer{keys: flattened, weights: plain, heads: -1, rows: func(m model, _ value) value { return m.x(-1, -1) }}.build},
+		{name: "zeros that enlarge the batch", want: "FusedAttention", build: func(m model) []value {
+			scores := m.op("Add", m.op("MatMul", m.x(1, 2, 3, 4), m.x(1, 2, 4, 3)), m.op("Expand", m.number(0), m.Ints(5, 1, 1, 1)))
+			return one(m.op("MatMul", m.op("Softmax", scores), m.x(1, 2, 3, 4)))
+		}},
+		{name: "joint projection", want: "FusedAttention Reshape", build: joint(2, 3)},
+		{name: "joint projection with other rows", want: "FusedAttention Reshape Reshape Reshape Split", build: joint(3, 2)},
 		{name: "rank 3", want: "FusedAttention Squeeze Unsqueeze Unsqueeze Unsqueeze", build: threeAxes(13)},
 		{name: "old Softmax flattens", want: "MatMul MatMul Softmax Transpose", refusal: "last axis", build: threeAxes(11)},
 		{name: "weights are an output", want: "MatMul MatMul Softmax", refusal: "read elsewhere", build: func(m model) []value {
