@@ -21,8 +21,8 @@ func init() {
 }
 
 // FusedAttention is softmax(Scale·Q·Kᵀ + mask)·V, for logical operands Q [B,H,Sq,D], K [B,H,Sk,D]
-// and V [B,H,Sk,Dv] of one floating-point type. B and H broadcast. The mask is optional, has that
-// type too, and broadcasts with the scores [B,H,Sq,Sk]: it may enlarge B, H and Sq, but not Sk.
+// and V [B,H,Sk,Dv] of one floating-point type. B and H broadcast. The mask is optional, has that type
+// or float32, and broadcasts with the scores [B,H,Sq,Sk]: it may enlarge B, H and Sq, but not Sk.
 type FusedAttention struct {
 	Q, K, V AttentionOperand
 	OutPerm []int // transposes the logical result [B,H,Sq,Dv] into the stored one
@@ -97,7 +97,11 @@ func (op *FusedAttention) sizes(in []graph.Type) (graph.Shape, error) {
 
 // Infer implements graph.Op.
 func (op *FusedAttention) Infer(in []graph.Type) ([]graph.Type, error) {
-	if err := SameFloat(in...); err != nil {
+	alike := in
+	if in[3].DType == tensor.Float32 {
+		alike = in[:3]
+	}
+	if err := SameFloat(alike...); err != nil {
 		return nil, err
 	}
 	s, err := op.sizes(in)

@@ -17,7 +17,10 @@ func TestFusedAttention(t *testing.T) {
 	column := func(values ...float32) *tensor.Tensor { return optest.Of(values, 1, 1, len(values), 1) }
 	q, k, v := column(1), column(0, float32(math.Log(3))), column(4, 8) // probabilities of 1/4 and 3/4
 	masks := optest.Of([]float32{0, 0, 0, -inf, -1e9, -1e9, -inf, -inf, nan, 0}, 5, 2)
+	half := func(t *tensor.Tensor) *tensor.Tensor { return ops.Must(t.Convert(tensor.Float16)) }
 	cases := []optest.Case{
+		{Name: "a float32 mask on float16", In: optest.Values{half(column(0)), half(k), half(v), masks}, Want: optest.Values{half(column(6, 4, 6, nan, nan))}},
+		{In: optest.Values{q, k, v, half(masks)}, Err: "float16"},
 		{Name: "a mask adds rows", In: optest.Values{q, k, v, masks}, Want: optest.Values{column(7, 4, 6, nan, nan)}},
 		{Name: "zeroed rows", Attrs: graph.Attrs{"zero_masked_rows": int64(1)}, In: optest.Values{q, k, v, masks}, Want: optest.Values{column(7, 4, 6, 0, 0)}},
 		{Name: "scale", Attrs: graph.Attrs{"scale": float32(-1)}, In: optest.Values{q, k, v}, Want: optest.Values{column(5)}},
