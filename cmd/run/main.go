@@ -83,7 +83,7 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.CompletionOptions.DisableDefaultCmd = true
-	root.AddCommand(runCommand(), testCommand(), benchCommand(), inspectCommand(), opsCommand())
+	root.AddCommand(runCommand(), testCommand(), benchCommand(), inspectCommand(), opsCommand(), devicesCommand())
 	return root
 }
 

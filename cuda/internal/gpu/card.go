@@ -40,8 +40,13 @@ type Context interface {
 	Multiplier(p driver.Product) (driver.Multiplier, error)
 }
 
-// MinCapability is the oldest compute capability that the kernels are written for.
-const MinCapability = 75
+// CheckCapability refuses a card that is older than those the kernels are written for.
+func CheckCapability(p driver.Properties) error {
+	if p.Capability < 75 {
+		return fmt.Errorf("%s has compute capability %d.%d, and Kiln needs 7.5", p.Name, p.Capability/10, p.Capability%10)
+	}
+	return nil
+}
 
 // ErrClosed is returned for a card that has been closed.
 var ErrClosed = errors.New("the device is closed")
@@ -66,10 +71,7 @@ type Card struct {
 func Open(context Context) (*Card, error) {
 	p := context.Properties()
 	nvrtc, err := driver.LoadCompiler()
-	if p.Capability < MinCapability {
-		err = fmt.Errorf("%s has compute capability %.1f, and Kiln needs %.1f", p.Name, float64(p.Capability)/10, MinCapability/10.0)
-	}
-	if err != nil {
+	if err = cmp.Or(CheckCapability(p), err); err != nil {
 		return nil, errors.Join(err, context.Close())
 	}
 	c := &Card{Properties: p, context: context, compiler: newCompiler(nvrtc, p.Capability), holders: 1, modules: map[moduleKey]*module{}}
@@ -77,6 +79,27 @@ func Open(context Context) (*Card, error) {
 		return nil, errors.Join(err, context.Close())
 	}
 	return c, nil
+}
+
+// OpenWith opens the card of the context that connect gets from the driver, if every library is there.
+func OpenWith(connect func(*driver.Driver) (*driver.Context, error)) (*Card, error) {
+	d, err := driver.Load()
+	if err != nil {
+		return nil, err
+	}
+	blasErr := make(chan error, 1)
+	go func() { // both are slow
+		_, err := driver.LoadBlas()
+		blasErr <- err
+	}()
+	context, err := connect(d)
+	if err != nil {
+		return nil, err
+	}
+	if err := <-blasErr; err != nil {
+		return nil, errors.Join(err, context.Close())
+	}
+	return Open(context)
 }
 
 // Label is the card's name as a device, such as "cuda:0".
@@ -115,7 +138,11 @@ func (c *Card) within(f func() error) error {
 }
 
 // Transfer lets queue put copies on a stream of the card's, and waits for them.
-func (c *Card) Transfer(queue func(*Stream) error) error {
+func (c *Card) Transfer(queue func(*Stream) error) (err error) {
+	if err := c.Hold(); err != nil {
+		return err
+	}
+	defer func() { err = cmp.Or(err, c.Release()) }()
 	c.transferring.Lock()
 	defer c.transferring.Unlock()
 	return c.within(func() error { return cmp.Or(queue(c.transfers), c.transfers.Wait()) })
@@ -123,6 +150,10 @@ func (c *Card) Transfer(queue func(*Stream) error) error {
 
 // FreeMemory returns the bytes that the card has left.
 func (c *Card) FreeMemory() (free int, err error) {
+	if err := c.Hold(); err != nil {
+		return 0, err
+	}
+	defer func() { err = cmp.Or(err, c.Release()) }()
 	err = c.within(func() (err error) {
 		free, err = c.context.FreeMemory()
 		return err

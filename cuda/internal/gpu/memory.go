@@ -2,10 +2,13 @@ package gpu
 
 import (
 	"errors"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/kiln/kiln/tensor"
 )
 
 // Memory is an allocation on a card. It implements tensor.DeviceMemory.
@@ -14,6 +17,15 @@ type Memory struct {
 	address atomic.Uint64
 	size    int
 	foreign bool
+}
+
+// SizeOf checks that a tensor can live on a card, and returns its bytes.
+func SizeOf(dtype tensor.DType, shape []int) (int, error) {
+	t, err := tensor.FromDevice(dtype, &Memory{size: math.MaxInt}, shape...)
+	if err != nil {
+		return 0, err
+	}
+	return t.Len() * dtype.Size(), nil
 }
 
 // Alloc returns device memory, which holds the card open until it is closed.

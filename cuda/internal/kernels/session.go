@@ -51,7 +51,11 @@ func (s *session) Passes() []rewrite.Pass {
 		_, err := s.compilerOf(n)
 		return err == nil
 	}
-	return []rewrite.Pass{passes.ChannelsLast(accept), passes.MergeProjections(accept), passes.Epilogues(accept)}
+	lowering := []rewrite.Pass{passes.ChannelsLast(accept), passes.MergeProjections(accept), passes.Epilogues(accept)}
+	if s.precision == device.FP16 {
+		lowering = append(lowering, passes.HalfPrecision(accept))
+	}
+	return lowering
 }
 
 func (s *session) Constant(t *tensor.Tensor) (device.Pointer, error) {

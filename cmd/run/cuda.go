@@ -1,0 +1,18 @@
+//go:build !nocuda
+
+package main
+
+import (
+	"github.com/kiln/kiln/cuda"
+	"github.com/kiln/kiln/internal/device"
+)
+
+func openCUDA(ordinal int) (device.Device, error) {
+	gpu, err := cuda.Open(ordinal)
+	if err != nil {
+		return nil, err
+	}
+	return device.From(gpu), nil
+}
+
+func describeCUDA() string { return cuda.Describe() }

@@ -1,0 +1,50 @@
+package cuda
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/kiln/kiln/cuda/internal/driver"
+	"github.com/kiln/kiln/cuda/internal/gpu"
+)
+
+// Describe says, for people, which GPUs and libraries this machine has, or what is missing and how
+// to install it. It is what `kiln devices` prints.
+func Describe() string {
+	var b strings.Builder
+	line := func(name, format string, args ...any) {
+		fmt.Fprintf(&b, "%-9s %s\n", name, fmt.Sprintf(format, args...))
+	}
+	library := func(name string, found func() driver.Library, err error) {
+		if err != nil {
+			line(name, "missing: %v", err)
+		} else {
+			line(name, "%s, from %s", found().Version, found().Path)
+		}
+	}
+	d, err := driver.Load()
+	if err == nil {
+		count, _ := d.Count() // Load fails where there is no card to count
+		for ordinal := range count {
+			line(fmt.Sprintf("cuda:%d", ordinal), "%s", describeCard(d, ordinal))
+		}
+	}
+	library("driver", func() driver.Library { return d.Library }, err)
+	compiler, err := driver.LoadCompiler()
+	library("NVRTC", func() driver.Library { return compiler.Library }, err)
+	blas, err := driver.LoadBlas()
+	library("cuBLASLt", func() driver.Library { return *blas }, err)
+	return b.String()
+}
+
+func describeCard(d *driver.Driver, ordinal int) string {
+	p, err := d.Properties(ordinal)
+	if err == nil {
+		err = gpu.CheckCapability(p)
+	}
+	if err != nil {
+		return err.Error()
+	}
+	return fmt.Sprintf("%s, compute capability %d.%d, %d multiprocessors, %d MiB",
+		p.Name, p.Capability/10, p.Capability%10, p.Multiprocessors, p.Memory>>20)
+}
