@@ -104,16 +104,20 @@ func (f *forest) add(b branch) error {
 func (f *forest) setLeaves(leaves [][]vote, targets int) error {
 	f.leaves = make([]int32, 1, len(leaves)+1)
 	for _, votes := range leaves {
-		f.votes = append(f.votes, votes...)
-		f.leaves = append(f.leaves, int32(len(f.votes)))
-	}
-	for _, v := range f.votes {
-		if v.target < 0 || v.target >= targets {
-			return fmt.Errorf("a leaf votes for target %d of %d", v.target, targets)
+		for _, v := range votes {
+			if v.target < 0 || v.target >= targets {
+				return fmt.Errorf("a leaf votes for target %d of %d", v.target, targets)
+			}
+			if v.weight != 0 || f.takesExtreme() { // most votes of a random forest are 0
+				f.votes = append(f.votes, v)
+			}
 		}
+		f.leaves = append(f.leaves, int32(len(f.votes)))
 	}
 	return nil
 }
+
+func (f *forest) takesExtreme() bool { return f.aggregate == least || f.aggregate == greatest }
 
 // checkAcyclic makes sure that every walk ends, by removing splits to which nothing leads.
 func (f *forest) checkAcyclic() error {
@@ -155,7 +159,7 @@ func (f *forest) checkFeatures(n int) error {
 }
 
 func (f *forest) score(x, scores matrix, _ []int) {
-	extreme := f.aggregate == least || f.aggregate == greatest
+	extreme := f.takesExtreme()
 	if extreme {
 		for i := range scores.data {
 			scores.data[i] = math.NaN() // no vote yet

@@ -215,12 +215,10 @@ func buildTreeClassifier(a *ops.Attrs) graph.Op {
 		failIf(a, err)
 		return m
 	}
-	op.binary = m.width == 2 && len(op.votes) > 0 &&
-		!slices.ContainsFunc(op.votes, func(v vote) bool { return v.target != op.votes[0].target })
-	if op.binary {
+	if op.binary = m.width == 2 && len(op.base) < 2 && len(slices.Compact(a.Ints("class_ids"))) == 1; op.binary {
 		op.probability = !m.transform.takesMargins() && !slices.ContainsFunc(op.votes, func(v vote) bool { return v.weight < 0 })
-		if n := len(op.base); n == 1 || n == 2 {
-			op.base = []float64{0, op.base[min(op.votes[0].target, n-1)]}
+		if len(op.base) == 1 {
+			op.base = []float64{0, op.base[0]}
 		}
 		for i := range op.votes {
 			op.votes[i].target = 1
