@@ -69,8 +69,8 @@ func factors(n *graph.Node) int {
 	}
 }
 
-// moved returns how many leading operands n only rearranges or averages.
-func moved(n *graph.Node) int {
+// rearrangedOperands returns how many leading operands n only rearranges or averages.
+func rearrangedOperands(n *graph.Node) int {
 	if _, ok := n.Op.(ops.Viewer); ok {
 		return 1
 	}
@@ -87,7 +87,7 @@ func moved(n *graph.Node) int {
 func (h *halver) noteWanted(n *graph.Node) {
 	count := factors(n)
 	if slices.ContainsFunc(n.Outputs, h.storesHalf) {
-		count = max(count, moved(n))
+		count = max(count, rearrangedOperands(n))
 	}
 	for _, v := range n.Inputs[:count] {
 		h.wanted[v] = isFloat32(v)
@@ -125,7 +125,7 @@ func (h *halver) convert(n *graph.Node) {
 	case n.Graph == nil || len(n.Outputs) == 0 || n.Outputs[0] == nil:
 	case factors(n) > 0 && isFloat32(n.Inputs[0]):
 		results = c.product()
-	case moved(n) > 0 && slices.ContainsFunc(n.Inputs[:moved(n)], h.isHalf):
+	case rearrangedOperands(n) > 0 && slices.ContainsFunc(n.Inputs[:rearrangedOperands(n)], h.isHalf):
 		results = c.mover()
 	case isNorm:
 		results = c.norm()
@@ -228,7 +228,7 @@ func (c *halving) product() []*graph.Value {
 }
 
 func (c *halving) mover() []*graph.Value {
-	operands := c.inputs[:moved(c.node)]
+	operands := c.inputs[:rearrangedOperands(c.node)]
 	allHalf := !slices.ContainsFunc(operands, func(v *graph.Value) bool { return !c.isHalf(v) })
 	if !allHalf && !c.storesHalf(c.node.Outputs[0]) || !c.takeHalf(0, len(operands)) {
 		return nil
