@@ -99,7 +99,7 @@ func (w *workspace) reserve(s *store, where place, bytes int) (device.Pointer, e
 	}
 	w.free(s)
 	pointer, err := w.remote.Alloc(bytes)
-	if err == nil {
+	if w.starved = err != nil; !w.starved {
 		*s = store{pointer, bytes}
 	}
 	return pointer, err

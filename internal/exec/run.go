@@ -37,7 +37,11 @@ func (p *Plan) Run(ctx context.Context, in, out []tensor.Value, opts RunOptions)
 		return err
 	}
 	defer w.remote.Leave()
-	err = w.runMain(in, out)
+	if err = w.runMain(in, out); w.starved {
+		// What this run did get could be just what a smaller one lacks.
+		w.freeRemote()
+		w.starved = false
+	}
 	// Queued work must end even after an error, since it uses the caller's memory.
 	return cmp.Or(w.remote.Wait(), err)
 }

@@ -30,6 +30,7 @@ type workspace struct {
 	observer    Observer
 	running     *launch
 	downloading bool
+	starved     bool // the device refused memory to this run
 }
 
 func (p *Plan) newWorkspace() (*workspace, error) {
