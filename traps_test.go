@@ -1,0 +1,33 @@
+package kiln_test
+
+import (
+	"testing"
+
+	"github.com/kiln/kiln/internal/compare"
+	"github.com/kiln/kiln/internal/engine"
+	"github.com/kiln/kiln/internal/mockdevice"
+	"github.com/kiln/kiln/internal/suite"
+)
+
+func TestTraps(t *testing.T) {
+	cases, err := suite.Find("testdata/traps")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, cfg := range map[string]engine.Config{
+		"optimized":          {},
+		"unoptimized":        {NoOptimize: true},
+		"remote":             {Device: &mockdevice.Device{Lower: true}},
+		"remote-unoptimized": {Device: &mockdevice.Device{}, NoOptimize: true},
+	} {
+		cfg.Verify, cfg.Seed = true, new(uint64(1))
+		load := func(path string) (*engine.Engine, error) { return engine.Load(path, cfg) }
+		for _, c := range cases {
+			t.Run(name+"/"+c.Name(), func(t *testing.T) {
+				if err := c.Run(t.Context(), load, compare.Tolerance{Relative: 1e-3, Absolute: 1e-5}); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+	}
+}
