@@ -115,7 +115,7 @@ func (e *Engine) checkStorage(t *tensor.Tensor, mayBeOnDevice bool) error {
 	case memory == nil:
 		return nil
 	case !mayBeOnDevice:
-		return fmt.Errorf("%s is on %s, but a tensor inside another value must be on the host", t, memory.Device())
+		return fmt.Errorf("%s is on %s, but it must be on the host", t, memory.Device())
 	case memory.Device() != e.device:
 		return fmt.Errorf("%s is on %s, but the model is on %s", t, memory.Device(), e.device)
 	case memory.Address() == 0:

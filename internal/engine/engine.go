@@ -98,6 +98,7 @@ func Prepare(model *graph.Model, cfg Config) (*Engine, error) {
 	if missing := onnx.Unsupported(g); len(missing) > 0 {
 		return nil, &UnsupportedError{missing}
 	}
+	hideReplacements(g)
 	if err := ops.InferGraph(g); err != nil {
 		return nil, err
 	}
@@ -126,6 +127,7 @@ func Prepare(model *graph.Model, cfg Config) (*Engine, error) {
 		return nil, err
 	}
 	releaseWeights(g)
+	e.notePromises()
 	e.indexNames()
 	return e, nil
 }

@@ -44,6 +44,12 @@ func (a *Attrs) Require(names ...string) {
 // Ignore accepts attributes that cannot change a result.
 func (a *Attrs) Ignore(names ...string) { a.read = append(a.read, names...) }
 
+// All returns every attribute, and counts them as read.
+func (a *Attrs) All() graph.Attrs {
+	a.read = slices.AppendSeq(a.read, maps.Keys(a.values))
+	return maps.Clone(a.values)
+}
+
 // Attr returns an attribute of one of the types that [graph.Attrs] lists, or the fallback.
 func Attr[T any](a *Attrs, name string, fallback T) T {
 	a.read = append(a.read, name)
