@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"hash/maphash"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -14,7 +15,7 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
-// maxCompared is the most elements of a constant that is compared by its contents.
+// maxCompared is the most elements of a constant or an attribute that is compared by its contents.
 const maxCompared = 4096
 
 var commonSubexpressions = rewrite.Pass{
@@ -110,7 +111,12 @@ func (ids valueIDs) signature(n *graph.Node) (string, bool) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(n.Attrs)) {
 		switch attr := n.Attrs[name].(type) {
-		case int64, []int64, float32, []float32, string, []string:
+		case int64, float32, string:
+			fmt.Fprintf(&b, " %q=%#v", name, attr)
+		case []int64, []float32, []string:
+			if reflect.ValueOf(attr).Len() > maxCompared {
+				return "", false
+			}
 			fmt.Fprintf(&b, " %q=%#v", name, attr)
 		case *tensor.Tensor:
 			fmt.Fprintf(&b, " %q=@%d", name, ids.of(graph.Constant("", attr)))
