@@ -11,8 +11,7 @@ import (
 type forest struct {
 	roots     []link
 	splits    []split
-	sets      [][]float64 // sorted
-	leaves    []int32     // leaf i casts votes[leaves[i]:leaves[i+1]]
+	leaves    []int32 // leaf i casts votes[leaves[i]:leaves[i+1]]
 	votes     []vote
 	aggregate aggregate
 	base      []float64 // for each target, or empty
@@ -22,13 +21,12 @@ type forest struct {
 // link is the position of a split, or the complement of the position of a leaf.
 type link int32
 
-// split sends a feature to next[0] if it is at most limit, or is in the set; and otherwise to next[1].
+// split is every kind of branch: a feature from low to high goes to next[0], any other number to
+// next[1], and NaN to next[2].
 type split struct {
-	limit   float64
-	next    [2]link
-	feature int32
-	set     int32 // one more than a position in sets, or 0
-	missing link  // where NaN goes
+	low, high float64
+	next      [3]link
+	feature   int32
 }
 
 type vote struct {
@@ -69,35 +67,52 @@ type branch struct {
 	missingGoesTrue bool
 }
 
-// add appends a branch, restated so that all orderings are one comparison.
-func (f *forest) add(b branch) error {
-	if b.feature < 0 || b.feature >= math.MaxInt32 {
-		return fmt.Errorf("a node reads feature %d", b.feature)
-	}
-	s := split{limit: b.value, next: [2]link{b.yes, b.no}, feature: int32(b.feature), missing: b.no}
-	if b.missingGoesTrue {
-		s.missing = b.yes
-	}
-	switch b.comparison {
-	case atMost, above:
-	case below, atLeast:
-		if s.limit = math.Nextafter(b.value, math.Inf(-1)); s.limit == b.value {
-			s.limit = math.NaN() // nothing is below -Inf
+// setBranches stores each branch as the split at its own position.
+func (f *forest) setBranches(branches []branch) error {
+	f.splits = make([]split, len(branches))
+	for i, b := range branches {
+		if b.feature < 0 || b.feature >= math.MaxInt32 {
+			return fmt.Errorf("a node reads feature %d", b.feature)
 		}
-	case equal, unequal, member:
-		if b.comparison != member {
-			b.members = []float64{b.value}
+		if b.comparison < atMost || b.comparison > member {
+			return fmt.Errorf("a node has the unknown mode %d", b.comparison)
 		}
-		f.sets = append(f.sets, slices.Sorted(slices.Values(b.members)))
-		s.set = int32(len(f.sets))
-	default:
-		return fmt.Errorf("a node has the unknown mode %d", b.comparison)
+		slices.Sort(b.members)
+		b.members = slices.Compact(b.members)
+		s := f.restate(b)
+		f.splits[i], f.features = s, max(f.features, b.feature+1)
 	}
-	if b.comparison == unequal || (b.comparison == above || b.comparison == atLeast) && !math.IsNaN(b.value) {
-		s.next = [2]link{b.no, b.yes}
-	}
-	f.splits, f.features = append(f.splits, s), max(f.features, b.feature+1)
 	return nil
+}
+
+// restate returns the split for a branch. A sorted set becomes a binary search, in further splits.
+func (f *forest) restate(b branch) split {
+	s := split{low: b.value, high: b.value, next: [3]link{b.yes, b.no, b.no}, feature: int32(b.feature)}
+	if b.missingGoesTrue {
+		s.next[2] = b.yes
+	}
+	switch n := len(b.members); {
+	case b.comparison == atMost || b.comparison == above:
+		s.low = math.Inf(-1)
+	case b.comparison == atLeast || b.comparison == below:
+		s.high = math.Inf(1)
+	case b.comparison != member:
+	case n == 0:
+		s.next[0] = b.no
+	case n == 1:
+		s.low, s.high = b.members[0], b.members[0]
+	default:
+		s.low, s.high = math.Inf(-1), b.members[n/2-1]
+		for side, half := range [][]float64{b.members[:n/2], b.members[n/2:]} {
+			b.members = half
+			inner := f.restate(b)
+			s.next[side], f.splits = link(len(f.splits)), append(f.splits, inner)
+		}
+	}
+	if b.comparison == unequal || (b.comparison == above || b.comparison == below) && !math.IsNaN(b.value) {
+		s.next[0], s.next[1] = b.no, b.yes
+	}
+	return s
 }
 
 // setLeaves stores the votes of each leaf.
@@ -168,15 +183,10 @@ func (f *forest) score(x, scores matrix, _ []int) {
 	at, walking := make([]link, x.rows), make([]int32, x.rows)
 	for _, root := range f.roots {
 		f.descend(root, x, at, walking)
-		for i, leaf := range at {
-			row := scores.row(i)
-			for _, v := range f.votes[f.leaves[^leaf]:f.leaves[^leaf+1]] {
-				if score := &row[v.target]; !extreme {
-					*score += v.weight
-				} else if math.IsNaN(*score) || (v.weight < *score) == (f.aggregate == least) {
-					*score = v.weight
-				}
-			}
+		if extreme {
+			f.keepExtremes(scores, at)
+		} else {
+			f.addVotes(scores, at)
 		}
 	}
 	for i, score := range scores.data {
@@ -193,37 +203,50 @@ func (f *forest) score(x, scores matrix, _ []int) {
 	}
 }
 
+func (f *forest) votesOf(leaf link) []vote { return f.votes[f.leaves[^leaf]:f.leaves[^leaf+1]] }
+
+func (f *forest) addVotes(scores matrix, leaves []link) {
+	for i, leaf := range leaves {
+		for _, v := range f.votesOf(leaf) {
+			scores.data[i*scores.columns+v.target] += v.weight
+		}
+	}
+}
+
+func (f *forest) keepExtremes(scores matrix, leaves []link) {
+	for i, leaf := range leaves {
+		for _, v := range f.votesOf(leaf) {
+			if score := &scores.row(i)[v.target]; math.IsNaN(*score) || (v.weight < *score) == (f.aggregate == least) {
+				*score = v.weight
+			}
+		}
+	}
+}
+
 // descend sets at to the leaf that each row reaches. The rows go down a level together and no jump
-// depends on an ordinary comparison, so the processor overlaps their loads and mispredicts nothing.
+// depends on a comparison, so the processor overlaps their loads and has little to mispredict.
 func (f *forest) descend(root link, x matrix, at []link, walking []int32) {
 	for i := range at {
 		at[i], walking[i] = root, int32(i)
 	}
+	splits := f.splits
 	for root >= 0 && len(walking) > 0 {
 		remaining := 0
 		for _, i := range walking {
-			s := &f.splits[at[i]]
-			value, side := x.data[int(i)*x.columns+int(s.feature)], 1
-			if value <= s.limit {
-				side = 0
-			}
-			next := s.next[side]
-			if math.IsNaN(value) || s.set != 0 {
-				next = f.followRare(s, value)
-			}
+			s := &splits[at[i]]
+			value := x.data[int(i)*x.columns+int(s.feature)]
+			next := s.next[1-bit(value >= s.low)&bit(value <= s.high)+bit(math.IsNaN(value))]
 			at[i], walking[remaining] = next, i
-			remaining += int(uint32(^next) >> 31) // one unless it is a leaf
+			remaining += bit(next >= 0)
 		}
 		walking = walking[:remaining]
 	}
 }
 
-func (f *forest) followRare(s *split, value float64) link {
-	if math.IsNaN(value) {
-		return s.missing
+// bit compiles to no jump.
+func bit(set bool) int {
+	if set {
+		return 1
 	}
-	if _, found := slices.BinarySearch(f.sets[s.set-1], value); found {
-		return s.next[0]
-	}
-	return s.next[1]
+	return 0
 }

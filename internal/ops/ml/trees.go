@@ -85,6 +85,7 @@ func (f *forest) readIndexed(a *ops.Attrs, targets int) error {
 		c.That(position >= 0 && position < len(modes), "there is no node %d", position)
 		return link(position)
 	}
+	branches := make([]branch, len(modes))
 	for i, mode := range modes {
 		b := branch{
 			comparison: comparison(mode), feature: features[i], value: values[i], missingGoesTrue: missing[i] != 0,
@@ -98,8 +99,9 @@ func (f *forest) readIndexed(a *ops.Attrs, targets int) error {
 				b.members, members = members, nil
 			}
 		}
-		c.Keep(f.add(b))
+		branches[i] = b
 	}
+	c.Keep(f.setBranches(branches))
 	for _, root := range a.Ints("tree_roots") {
 		f.roots = append(f.roots, linkTo(root, 0))
 	}
@@ -159,6 +161,7 @@ func (f *forest) readNamed(a *ops.Attrs, prefix string, targets int) error {
 		}
 		return l
 	}
+	branches := make([]branch, 0, len(modes)-len(leaves))
 	for i, mode := range modes {
 		if mode == "LEAF" {
 			continue
@@ -167,11 +170,12 @@ func (f *forest) readNamed(a *ops.Attrs, prefix string, targets int) error {
 		if how < 0 {
 			return fmt.Errorf("a node has the unknown mode %q", mode)
 		}
-		c.Keep(f.add(branch{
+		branches = append(branches, branch{
 			comparison: comparison(how), feature: features[i], value: values[i], missingGoesTrue: missing[i] != 0,
 			yes: linkTo(trees[i], yes[i]), no: linkTo(trees[i], no[i]),
-		}))
+		})
 	}
+	c.Keep(f.setBranches(branches))
 	for i, weight := range weights {
 		if l := linkTo(voteTrees[i], voteNodes[i]); l < 0 { // old converters also give weights to branches
 			leaves[^l] = append(leaves[^l], vote{votedFor[i], weight})
@@ -215,10 +219,11 @@ func buildTreeClassifier(a *ops.Attrs) graph.Op {
 		failIf(a, err)
 		return m
 	}
-	if op.binary = m.width == 2 && len(op.base) < 2 && len(slices.Compact(a.Ints("class_ids"))) == 1; op.binary {
+	votedFor := slices.Compact(a.Ints("class_ids"))
+	if op.binary = m.width == 2 && len(votedFor) == 1; op.binary {
 		op.probability = !m.transform.takesMargins() && !slices.ContainsFunc(op.votes, func(v vote) bool { return v.weight < 0 })
-		if len(op.base) == 1 {
-			op.base = []float64{0, op.base[0]}
+		if n := len(op.base); n == 1 || n == 2 {
+			op.base = []float64{0, op.base[min(votedFor[0], n-1)]}
 		}
 		for i := range op.votes {
 			op.votes[i].target = 1

@@ -90,6 +90,21 @@ func TestRowsThatFinishAtDifferentDepths(t *testing.T) {
 	}, In: optest.Values{table2D(1, x...)}, Want: optest.Values{table2D(1, want...)}})
 }
 
+func TestSetMembership(t *testing.T) {
+	x := []float32{-1, 0, 1, 2, 3, 4, 5, 6, 7, 8, nan}
+	for size := range 7 {
+		members, want := []float32{7, 0, 4, 0, 3, 6}[:size], make([]float32, len(x))
+		for i, v := range x {
+			want[i] = float32(bit(slices.Contains(members, v)))
+		}
+		run(t, optest.Case{Op: "TreeEnsemble", Opset: 5, Name: fmt.Sprint(members), Attrs: graph.Attrs{
+			"tree_roots": []int64{0}, "nodes_modes": optest.Of([]uint8{6}), "nodes_featureids": []int64{0}, "nodes_splits": optest.Floats(0),
+			"nodes_truenodeids": []int64{1}, "nodes_trueleafs": []int64{1}, "nodes_falsenodeids": []int64{0}, "nodes_falseleafs": []int64{1},
+			"leaf_weights": optest.Iota(2), "leaf_targetids": []int64{0, 0}, "membership_values": optest.Of(append(members, nan)),
+		}, In: optest.Values{table2D(1, x...)}, Want: optest.Values{table2D(1, want...)}})
+	}
+}
+
 func TestAggregates(t *testing.T) {
 	twoLeaves := graph.Attrs{
 		"nodes_treeids": []int64{0, 1}, "nodes_nodeids": []int64{0, 0}, "nodes_featureids": []int64{0, 0}, "nodes_modes": []string{"LEAF", "LEAF"},
@@ -115,6 +130,8 @@ func TestTreeClassifier(t *testing.T) {
 		{Op: op, Name: "margins", Attrs: binary(-1, 0.25, nil), In: x, Want: optest.Values{optest.Ints(3, 7), table2D(2, 1, -1, -0.25, 0.25)}},
 		{Op: op, Name: "margins that are all positive", Attrs: binary(0, 2*log3, graph.Attrs{"post_transform": "LOGISTIC", "base_values": []float32{-log3}}),
 			In: x, Want: optest.Values{optest.Ints(3, 7), table2D(2, 0.75, 0.25, 0.25, 0.75)}},
+		{Op: op, Name: "a base value for each class", Attrs: binary(-1, 1, graph.Attrs{"base_values": []float32{0.5, 0.5}}),
+			In: x, Want: optest.Values{optest.Ints(3, 7), table2D(2, 0.5, -0.5, -1.5, 1.5)}},
 		{Op: op, Name: "votes for both classes", Attrs: binary(1, 2, graph.Attrs{"class_ids": []int64{0, 1}}),
 			In: x, Want: optest.Values{optest.Ints(3, 7), table2D(2, 1, 0, 0, 2)}},
 		{Op: op, Name: "no rows", Attrs: binary(0, 1, nil), In: optest.Values{table2D(1)}, Want: optest.Values{optest.Ints(), table2D(2)}},
