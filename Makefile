@@ -1,0 +1,67 @@
+# build, test and generate need only Go. The rest say what more they need.
+
+export CGO_ENABLED := 0
+PYTHON := .cache/venv/bin/python
+LINTERS := .cache/lint/bin
+GOLANGCI_LINT ?= golangci-lint
+ZOO ?= core
+BUNDLE := bin/gpu
+
+.PHONY: build test lint generate python demo-model zoo bench gpu-bundle gpu-test gpu-bench
+
+build:
+	go build -trimpath -o bin/kiln ./cmd/run
+
+test:
+	go test ./...
+
+generate:
+	go generate ./...
+
+# Needs golangci-lint 2 and Python 3.11 or later.
+lint: $(LINTERS)/ruff
+	$(GOLANGCI_LINT) run ./...
+	$(GOLANGCI_LINT) run --build-tags nocuda ./cmd/...
+	cd tools && $(GOLANGCI_LINT) run ./...
+	$(LINTERS)/ruff check
+	$(LINTERS)/ruff format --check
+	$(LINTERS)/mypy
+
+$(LINTERS)/ruff: models/requirements-lint.txt
+	python3 -m venv .cache/lint
+	$(LINTERS)/pip install -q -r $<
+	touch $@
+
+# Needs micromamba, as do the targets that depend on it.
+python:
+	models/setup-env.sh
+
+demo-model: python
+	$(PYTHON) models/train_demo.py
+
+# ZOO is core, wide, all, or names from models/README.md.
+zoo: build python
+	$(PYTHON) -m models.zoo $(ZOO)
+	bin/kiln test .cache/zoo --rtol 1e-3 --atol 1e-4
+
+bench: build python
+	$(PYTHON) -m models.zoo core
+	$(PYTHON) bench/compare.py .cache/zoo/resnet50 .cache/zoo/mobilenetv2 .cache/zoo/minilm
+
+# Each of these makes bin/gpu. Copy it to a machine with a GPU, and there run its run.sh.
+gpu-test: gpu-bundle
+	echo devices kernels library traps models sanitize >$(BUNDLE)/steps
+
+gpu-bench: gpu-bundle
+	echo devices models compare bandwidth startup >$(BUNDLE)/steps
+
+gpu-bundle:
+	rm -rf $(BUNDLE)
+	mkdir -p $(BUNDLE)/models $(BUNDLE)/bench/gpu
+	go build -ldflags=-s -o $(BUNDLE)/kiln ./cmd/run
+	go build -ldflags=-s -o $(BUNDLE)/timer ./bench/gpu
+	go test -c -ldflags=-s -o $(BUNDLE)/ ./cuda ./cuda/internal/kernels
+	cp -r testdata/traps $(BUNDLE)/
+	cp -r models/zoo $(BUNDLE)/models/
+	cp bench/gpu/compare.py $(BUNDLE)/bench/gpu/
+	cp bench/gpu/bundle.sh $(BUNDLE)/run.sh

@@ -1,0 +1,122 @@
+package cuda_test
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+	"testing"
+
+	"github.com/kiln/kiln/internal/compare"
+	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/internal/engine"
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/graphgen"
+	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/internal/sample"
+	"github.com/kiln/kiln/tensor"
+)
+
+func TestDropoutInEvaluationIsExactAndFree(t *testing.T) {
+	gpu, s := openGPU(t), sample.New(1)
+	in := values{"x": s.Tensor(tensor.Float32, 37, 129), "y": s.Tensor(tensor.Float32, 37, 129)}
+	bits := func(e *engine.Engine) []byte { return ops.Must(run(t, e, in)["y0"].(*tensor.Tensor).Bytes()) }
+	want := bits(prepare(t, on(gpu), chain(false, 37, 129)))
+
+	fused := prepare(t, on(gpu), chain(true, 37, 129))
+	if nodes := fused.Plan.Report().Nodes; len(nodes) != 1 || nodes[0].Kernel != "elementwise" || nodes[0].Device != gpu.String() {
+		t.Errorf("the chain is not one kernel on the GPU:\n%s", fused.Model.Graph)
+	}
+	if !bytes.Equal(bits(fused), want) {
+		t.Error("Dropout changed bits in a fused chain")
+	}
+	if !bytes.Equal(bits(prepare(t, engine.Config{Device: device.From(gpu), NoOptimize: true}, chain(true, 37, 129))), want) {
+		t.Error("the nodes one by one give other bits than the fused chain")
+	}
+}
+
+// sameOnBothDevices compares several runs exactly, and checks that they differ from each other.
+func sameOnBothDevices(t *testing.T, in values, build func(b *ops.Builder) []*graph.Value) {
+	t.Helper()
+	onGPU, onCPU := prepare(t, on(openGPU(t)), build), prepare(t, engine.Config{}, build)
+	for _, node := range onGPU.Plan.Report().Nodes {
+		if node.Fallback != "" {
+			t.Errorf("%s left the GPU: %s", node.Node, node.Fallback)
+		}
+	}
+	var previous tensor.Value
+	for range 4 {
+		got := run(t, onGPU, in)
+		expect(t, got, run(t, onCPU, in), compare.Tolerance{})
+		if compare.Values(got["y0"], previous, compare.Tolerance{}) == nil {
+			t.Error("two runs drew the same numbers")
+		}
+		previous = got["y0"]
+	}
+}
+
+func TestOneSeedGivesTheCPUsDropoutMasks(t *testing.T) {
+	sameOnBothDevices(t, values{"x": sample.New(2).Tensor(tensor.Float32, 301, 1003)}, func(b *ops.Builder) []*graph.Value {
+		x := b.Op("Neg", nil, b.Input("x", tensor.Float32, -1, -1))
+		operands := []*graph.Value{x, b.Const(tensor.Scalar[float32](0.25)), b.Const(tensor.Scalar(true))}
+		return b.Add(&graph.Node{OpType: "Dropout", Inputs: operands}, 2)
+	})
+}
+
+func multinomial(replacement, samples int) func(b *ops.Builder) []*graph.Value {
+	return func(b *ops.Builder) []*graph.Value {
+		return b.Add(&graph.Node{
+			Domain: ops.KilnDomain, OpType: "Multinomial", Inputs: []*graph.Value{b.Input("logits", tensor.Float32, -1, -1)},
+			Attrs: graph.Attrs{"replacement": int64(replacement), "sample_size": int64(samples)},
+		}, 1)
+	}
+}
+
+func TestOneSeedGivesTheCPUsMultinomialIndices(t *testing.T) {
+	const classes = 50257
+	logits := sample.New(3).Uniform(tensor.Float32, -12, 12, 3, classes)
+	data := ops.Must(tensor.Data[float32](logits))
+	for c := range classes {
+		if c%10000 != 17 { // the first row has only six classes with weight
+			data[c] = float32(math.Inf(-1))
+		}
+	}
+	for replacement := range 2 {
+		for _, samples := range []int{1, 40, 3000} {
+			t.Run(fmt.Sprintf("replacement=%d,samples=%d", replacement, samples), func(t *testing.T) {
+				sameOnBothDevices(t, values{"logits": logits}, multinomial(replacement, samples))
+			})
+		}
+	}
+}
+
+func TestRandomGraphsMatchTheReference(t *testing.T) {
+	gpu := openGPU(t)
+	const seed = 5
+	for n := range uint64(200) {
+		t.Run(fmt.Sprint(n), func(t *testing.T) {
+			t.Parallel()
+			c, cfg := graphgen.Generate(n), on(gpu)
+			want := ops.Must(c.Expected(ops.Env{Context: t.Context(), Seed: seed}))
+			cfg.Seed = new(uint64(seed))
+			e := ops.Must(engine.Prepare(&graph.Model{Graph: c.Graph}, cfg))
+			defer e.Close()
+			for set, inputs := range c.Inputs {
+				in, out := values{}, values{}
+				for i, input := range c.Graph.Inputs {
+					in[input.Value.Name] = inputs[i]
+				}
+				for range 3 { // the last is a replay
+					clear(out)
+					if err := e.Run(t.Context(), in, out, engine.RunOptions{FixedNumber: true}); err != nil {
+						t.Fatal(err)
+					}
+				}
+				for i, output := range c.Graph.Outputs {
+					if err := compare.Values(out[output.Name], want[set][i], graphgen.Tolerance); err != nil {
+						t.Fatalf("data set %d, %s: %v", set, output.Name, err)
+					}
+				}
+			}
+		})
+	}
+}
