@@ -40,7 +40,7 @@ func TestKernelsMatchTheReference(t *testing.T) {
 	for name, opts := range modes {
 		t.Run(name, func(t *testing.T) {
 			for _, family := range devicetest.Families() {
-				t.Run("", func(t *testing.T) {
+				t.Run(family, func(t *testing.T) {
 					t.Parallel()
 					opts := opts
 					opts.Families, opts.Seeds, opts.NoFallback, opts.Excuses = []string{family}, seeds(40), true, excuses
