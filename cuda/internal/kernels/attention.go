@@ -1,0 +1,142 @@
+package kernels
+
+import (
+	"slices"
+
+	"github.com/kiln/kiln/cuda/internal/gpu"
+	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/tensor"
+)
+
+func init() {
+	register(func(_ *session, n *graph.Node, _ *ops.FusedAttention) error { return needFloats(n.Inputs...) }, compileAttention)
+}
+
+// attention is a FusedAttention of known shapes.
+type attention struct {
+	*ops.FusedAttention
+	ops.AttentionGeometry
+	args *device.Args
+	card *gpu.Card
+	size int // of an element of Q, K and V
+}
+
+func compileAttention(s *session, n *graph.Node, op *ops.FusedAttention) (*device.Kernel, error) {
+	dtype := n.Inputs[0].Type.DType
+	tensorCores := dtype.Size() == 2 && s.card.Capability >= 80 || dtype == tensor.Float32 && s.useTF32()
+	return &device.Kernel{Name: "attention", Bind: func(args *device.Args) (device.Launch, error) {
+		p := attention{op, op.Geometry(args.Types), args, s.card, dtype.Size()}
+		if p.Sk == 0 {
+			return streamOf(args).fill(args.Out[0], tensor.Scalar(0.0)), nil
+		}
+		if tensorCores && p.suitsTensorCores() {
+			if tile := p.chooseTile(); p.sharedBytes(tile) <= s.card.SharedPerBlock {
+				return p.onTensorCores(tile), nil
+			}
+		}
+		return p.exactly(), nil
+	}}, nil
+}
+
+// call declares what attention.cuh needs, for blocks that take so many queries of one head.
+func (p *attention) call(kernel string, queries int) (c *gpu.Call, blocks int) {
+	g, tiles := &p.AttentionGeometry, ceilDiv(p.Sq, queries)
+	c = streamOf(p.args).call(kernel, "attention")
+	for i, name := range []string{"q", "k", "v", "mask"} {
+		layout := []ops.AttentionLayout{g.Q, g.K, g.V, g.Mask}[i]
+		c.In(name, p.args.In[i]).Int(name+"_first", layout.Offset).Ints(name+"_strides", layout.Strides[:])
+	}
+	c.Out("y", p.args.Out[0]).Ints("y_strides", g.Out.Strides[:]).
+		Divisor("query_tiles", tiles).Divisor("heads", p.H).Int("queries", p.Sq).Int("keys", p.Sk).Counts(p.Sk).
+		Define("QUERIES", queries).Define("ZERO_MASKED_ROWS", p.ZeroMaskedRows).Double("scale", p.Scale).WaitsItself()
+	return c, p.blocks(queries)
+}
+
+func (p *attention) blocks(queries int) int { return p.B * p.H * ceilDiv(p.Sq, queries) }
+
+// rowsMoveBy reports whether every row of an operand is made of aligned runs of so many elements.
+func rowsMoveBy(width int, l ops.AttentionLayout, columns int) bool {
+	return l.Strides[3] == 1 && vectorWidth(width, columns, l.Offset, l.Strides[0], l.Strides[1], l.Strides[2]) == width
+}
+
+func (p *attention) suitsTensorCores() bool {
+	const deepest = 128
+	g, width := &p.AttentionGeometry, 16/p.size
+	return p.D > 0 && max(p.D, p.Dv) <= deepest && rowsMoveBy(width, g.Q, p.D) && rowsMoveBy(width, g.K, p.D) &&
+		rowsMoveBy(width, g.V, p.Dv) && rowsMoveBy(width, g.Out, p.Dv)
+}
+
+// attentionTile arranges the warps of a block. Each takes 16 queries, and warpKeys keys at a time.
+type attentionTile struct{ queryWarps, keyWarps, warpKeys int }
+
+// chooseTile splits the keys among warps while that gives idle multiprocessors something to do.
+func (p *attention) chooseTile() attentionTile {
+	for _, tile := range []attentionTile{{1, 4, 32}, {2, 4, 32}, {4, 2, 32}} {
+		spreads := p.blocks(16*tile.queryWarps) <= p.card.Multiprocessors || p.Sq <= 16
+		if spreads && p.sharedBytes(tile) <= p.card.SharedPerBlock {
+			return tile
+		}
+	}
+	if (p.D+p.Dv)*p.size > 256 { // longer tiles would leave room for too few blocks
+		return attentionTile{4, 1, 32}
+	}
+	return attentionTile{4, 1, 64}
+}
+
+// sharedBytes follows the layout in attention_mma.cu.
+func (p *attention) sharedBytes(tile attentionTile) int {
+	padded := func(depth int) int { return ceilDiv(depth, 16) * 16 }
+	pitch := func(depth int) int { return padded(depth)*p.size + 16 }
+	queries, keys := 16*tile.queryWarps, tile.keyWarps*tile.warpKeys
+	stages := min(ceilDiv(p.Sk, keys), 2)
+	return max(queries*pitch(p.D)+stages*keys*(pitch(p.D)+pitch(p.Dv)), tile.keyWarps*queries*(padded(p.Dv)+8)*4)
+}
+
+func (p *attention) onTensorCores(tile attentionTile) device.Launch {
+	c, blocks := p.call("attention_mma", 16*tile.queryWarps)
+	maskWidth := 1
+	if rowsMoveBy(2, p.Mask, p.Sk) {
+		maskWidth = 2
+	}
+	geometry := gpu.Geometry{Grid: [3]int{blocks}, Threads: 32 * tile.queryWarps * tile.keyWarps, Shared: p.sharedBytes(tile)}
+	if tile.keyWarps == 1 && p.Dv <= 64 {
+		geometry.MinBlocks = 4
+		if p.HasMask {
+			geometry.MinBlocks = 3
+		}
+	}
+	return c.Define("DEPTH", p.D).Define("VALUE_DEPTH", p.Dv).Define("KEY_WARPS", tile.keyWarps).Define("WARP_KEYS", tile.warpKeys).
+		Int32("mask_width", maskWidth).Launch(geometry)
+}
+
+// exactly launches attention_exact.cu, whose layout it follows.
+func (p *attention) exactly() device.Launch {
+	const keys = 64
+	queries, chunk, columns, size := 16, 64, 64, max(p.size, 4)
+	if size == 4 && p.Sq > 32 && p.blocks(64) >= p.card.Multiprocessors {
+		queries = 64
+	}
+	if p.D <= 32 || size == 8 {
+		chunk = 32
+	}
+	if p.Dv <= 32 {
+		columns = 32
+	}
+	c, blocks := p.call("attention_exact", queries)
+	g := &p.AttentionGeometry
+	for i, l := range []ops.AttentionLayout{g.Q, g.K, g.V} {
+		walk := "ALONG_ROWS"
+		if rowsMoveBy(4, l, []int{p.D, p.D, p.Dv}[i]) {
+			walk = "BY_VECTORS"
+		} else if slices.Index(l.Strides[:], 1) == 2 {
+			walk = "DOWN_COLUMNS"
+		}
+		c.Define("QKV"[i:i+1]+"_WALK", walk)
+	}
+	columnTiles := ceilDiv(p.Dv, columns)
+	shared := queries*(chunk+4) + max(keys*(chunk+4), queries*(keys+4)) + keys*columns
+	return c.Define("CHUNK", chunk).Define("COLUMNS", columns).Int("depth", p.D).Int("value_depth", p.Dv).Divisor("column_tiles", columnTiles).
+		Launch(gpu.Geometry{Grid: [3]int{blocks * columnTiles}, Threads: 256, MinBlocks: 2, Shared: shared * size})
+}
