@@ -19,11 +19,16 @@ const ofDst, ofSrc = 0, 1
 
 // copyView launches the copy of a view of src, in dst's shape, into dst.
 func (st stream) copyView(dst, src *device.Buffer, view ops.View) device.Launch {
-	dense := ops.DenseStrides(dst.Shape)
+	return st.copyShaped(dst, src, dst.Shape, view)
+}
+
+// copyShaped is copyView for a view of any shape that has as many elements as dst.
+func (st stream) copyShaped(dst, src *device.Buffer, shape []int, view ops.View) device.Launch {
+	dense := ops.DenseStrides(shape)
 	if view.Strides == nil {
 		view.Strides = dense
 	}
-	outer, inner := strided.Pop(strided.Merge(dst.Shape, dense, view.Strides), 2)
+	outer, inner := strided.Pop(strided.Merge(shape, dense, view.Strides), 2)
 	const worthTiling = 8
 	rows := slices.IndexFunc(outer, func(a strided.Axis) bool { return a.Strides[ofSrc] == 1 && a.Len >= worthTiling })
 	if rows >= 0 && inner.Len >= worthTiling && inner.Strides[ofSrc] != 0 && inner.Strides[ofSrc] != 1 {

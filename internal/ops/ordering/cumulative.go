@@ -11,7 +11,7 @@ import (
 func init() {
 	build := func(product bool) func(a *ops.Attrs) graph.Op {
 		return func(a *ops.Attrs) graph.Op {
-			return cumulative{product, a.Bool("exclusive", false), a.Bool("reverse", false)}
+			return Cumulative{product, a.Bool("exclusive", false), a.Bool("reverse", false)}
 		}
 	}
 	ops.Register(
@@ -20,12 +20,14 @@ func init() {
 	)
 }
 
-// cumulative is a running sum or product along the axis that its second operand names.
-type cumulative struct{ product, exclusive, reverse bool }
+// Cumulative is a running sum or product along the axis that its second operand names.
+type Cumulative struct{ Product, Exclusive, Reverse bool }
 
-func (cumulative) ValueInputs() []int { return []int{1} }
+// ValueInputs implements ops.ValueReader.
+func (Cumulative) ValueInputs() []int { return []int{1} }
 
-func (cumulative) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (Cumulative) Infer(in []graph.Type) ([]graph.Type, error) {
 	if !in[0].DType.IsFloat() && !in[0].DType.IsInteger() {
 		return nil, fmt.Errorf("needs numbers, got %s", in[0].DType)
 	}
@@ -36,8 +38,14 @@ func (cumulative) Infer(in []graph.Type) ([]graph.Type, error) {
 	return []graph.Type{in[0].Bare()}, err
 }
 
-func (c cumulative) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
-	_, size, inner := ops.Around(in[0].Shape(), ops.Must(ops.Axis(int(ops.Ints(in[1])[0]), in[0].Rank())))
+// Lines returns the length of the axis and the sizes around it, for known operands that Infer accepted.
+func (Cumulative) Lines(shape []int, axis *tensor.Tensor) (outer, size, inner int) {
+	return ops.Around(shape, ops.Must(ops.Axis(int(ops.Ints(axis)[0]), len(shape))))
+}
+
+// Eval implements ops.Kernel.
+func (c Cumulative) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+	_, size, inner := c.Lines(in[0].Shape(), in[1])
 	if in[0].DType().IsFloat() {
 		ops.Store(out[0], accumulate(c, ops.Floats(in[0]), size, inner))
 	} else {
@@ -46,24 +54,24 @@ func (c cumulative) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	return nil
 }
 
-func accumulate[T float64 | int64](c cumulative, values []T, size, inner int) []T {
+func accumulate[T float64 | int64](c Cumulative, values []T, size, inner int) []T {
 	for line := range len(values) / max(size, 1) {
 		at, step := line/inner*size*inner+line%inner, inner
-		if c.reverse {
+		if c.Reverse {
 			at, step = at+(size-1)*inner, -inner
 		}
 		var total T
-		if c.product {
+		if c.Product {
 			total = 1
 		}
 		for range size {
 			before := total
-			if c.product {
+			if c.Product {
 				total *= values[at]
 			} else {
 				total += values[at]
 			}
-			if values[at] = total; c.exclusive {
+			if values[at] = total; c.Exclusive {
 				values[at] = before
 			}
 			at += step

@@ -1,0 +1,9 @@
+// Counts an index from the start of its axis, or reports it and returns false.
+INLINE bool resolve_index(i64& index, i64 size, const Fault& fault) {
+  if (index < -size || index >= size) {
+    fault.report(index, size);
+    return false;
+  }
+  if (index < 0) index += size;
+  return true;
+}

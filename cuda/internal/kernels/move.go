@@ -1,0 +1,129 @@
+package kernels
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/ops"
+)
+
+func init() {
+	register(nil, compileConcat)
+	register(nil, compilePad)
+	register(nil, compileTile)
+	register(nil, compileTrilu)
+}
+
+// plainKernel is a kernel whose binding cannot fail.
+func plainKernel(name string, absorbed []int, bind func(stream, *device.Args) device.Launch) (*device.Kernel, error) {
+	return &device.Kernel{Name: name, Absorbed: absorbed, Bind: func(args *device.Args) (device.Launch, error) {
+		return bind(streamOf(args), args), nil
+	}}, nil
+}
+
+func compileConcat(_ *session, _ *graph.Node, op *ops.Concat) (*device.Kernel, error) {
+	const partsPerLaunch = 32
+	return plainKernel("concat", nil, func(st stream, args *device.Args) device.Launch {
+		y := args.Out[0]
+		rows := ops.Product(y.Shape[:op.AxisIn(len(y.Shape))])
+		var launches []device.Launch
+		first := 0
+		for parts := range slices.Chunk(args.In, partsPerLaunch) {
+			starts := []int{0}
+			for i, part := range parts {
+				starts = append(starts, starts[i]+part.Len()/rows)
+			}
+			if span := starts[len(parts)]; span > 0 {
+				launches = append(launches, st.concat(y, parts, rows, first, starts))
+				first += span
+			}
+		}
+		return inOrder(launches...)
+	})
+}
+
+// concat copies each row of part k to the columns of y from first+starts[k] to first+starts[k+1].
+func (st stream) concat(y *device.Buffer, parts []*device.Buffer, rows, first int, starts []int) device.Launch {
+	pitch := y.Len() / rows
+	width := vectorWidth(16/y.DType.Size(), append([]int{first, pitch}, starts...)...)
+	bytes := width * y.DType.Size()
+	c := st.call("concat").OutBits("y", y, bytes)
+	names, bounds := make([]string, len(parts)), make([]int, len(starts))
+	for k, part := range parts {
+		names[k], bounds[k+1] = fmt.Sprintf("x%d", k), starts[k+1]/width
+		c.InBits(names[k], part, bytes)
+	}
+	span := bounds[len(parts)]
+	return c.Define("PARTS", len(parts)).Define("POINTERS", "a."+strings.Join(names, ", a.")).Ints("starts", bounds).
+		Divisor("span", span).Int("first", first/width).Int("pitch", pitch/width).Int("count", rows*span).Over(rows * span)
+}
+
+func compilePad(_ *session, _ *graph.Node, op *ops.Pad) (*device.Kernel, error) {
+	return plainKernel("pad", op.ValueInputs(), func(st stream, args *device.Args) device.Launch {
+		x, y := args.In[0], args.Out[0]
+		before, after, _ := op.Amounts(args.Types)
+		axes := paddedAxes(x.Shape, before, after)
+		width := 1
+		if last := &axes[len(axes)-1]; last.isPlain() {
+			width = vectorWidth(16/y.DType.Size(), last.size)
+			last.size /= width
+		}
+		var shape, sizes, added, removed, kept []int
+		for _, a := range axes {
+			shape, sizes = append(shape, a.before+a.size+a.after), append(sizes, a.size)
+			added, removed = append(added, max(a.before, 0)), append(removed, max(-a.before, 0))
+			kept = append(kept, max(a.size+min(a.before, 0)+min(a.after, 0), 0))
+		}
+		var fill *device.Buffer
+		switch {
+		case op.Mode != ops.PadConstant:
+		case len(args.In) > 2 && args.In[2] != nil && args.In[2].Len() > 0:
+			fill = args.In[2]
+		default:
+			fill = args.Literal(op.Fill(args.Types))
+		}
+		size, count := y.DType.Size(), y.Len()/width
+		return st.call("pad").InBits("x", x, size).InBits("fill", fill, size).OutBits("y", y, size).
+			Define("MODE", "pad_"+op.Mode).Define("WIDTH", width).Define("RANK", len(axes)).Divisors("shape", shape).
+			Ints("strides", ops.DenseStrides(sizes)).Ints("added", added).Ints("removed", removed).Ints("kept", kept).
+			Int("count", count).Over(count)
+	})
+}
+
+type paddedAxis struct{ before, size, after int }
+
+func (a paddedAxis) isPlain() bool { return a.before == 0 && a.after == 0 }
+
+// paddedAxes joins neighbouring axes that get no padding. It returns at least one.
+func paddedAxes(shape, before, after []int) []paddedAxis {
+	axes := []paddedAxis{{size: 1}}
+	for i, size := range shape {
+		if a, last := (paddedAxis{before[i], size, after[i]}), &axes[len(axes)-1]; a.isPlain() && last.isPlain() {
+			last.size *= size
+		} else {
+			axes = append(axes, a)
+		}
+	}
+	return axes
+}
+
+func compileTile(_ *session, _ *graph.Node, op *ops.Tile) (*device.Kernel, error) {
+	return plainKernel("copy", op.ValueInputs(), func(st stream, args *device.Args) device.Launch {
+		view, shape := op.AsView(args.In[0].Shape, args.Out[0].Shape)
+		return st.copyShaped(args.Out[0], args.In[0], shape, view)
+	})
+}
+
+func compileTrilu(_ *session, _ *graph.Node, op *ops.Trilu) (*device.Kernel, error) {
+	return plainKernel("trilu", op.ValueInputs(), func(st stream, args *device.Args) device.Launch {
+		y := args.Out[0]
+		matrix, size := y.Shape[len(y.Shape)-2:], y.DType.Size()
+		width := vectorWidth(16/size, matrix[1])
+		return st.call("trilu").InBits("x", args.In[0], size).OutBits("y", y, size).
+			Define("UPPER", op.Upper).Define("WIDTH", width).Divisor("rows", matrix[0]).Divisor("columns", matrix[1]).
+			Int("diagonal", op.Diagonal(args.Types)).Int("count", y.Len()/width).Over(y.Len() / width)
+	})
+}
