@@ -84,8 +84,13 @@ func epilogueOf(n *graph.Node) *programCode {
 	if epilogue := ops.AsLowered(n).Epilogue; epilogue != nil {
 		return newProgramCode(epilogue, true)
 	}
+	return plainStore(n.Outputs[0].Type.DType)
+}
+
+// plainStore returns the code that stores a result as it is.
+func plainStore(dtype tensor.DType) *programCode {
 	var b region.Builder
-	return newProgramCode(ops.Must(b.Finish(b.Input(n.Outputs[0].Type.DType))), true)
+	return newProgramCode(ops.Must(b.Finish(b.Input(dtype))), true)
 }
 
 var scalarFunctions = string(ops.Must(files.ReadFile("functions.cuh")))

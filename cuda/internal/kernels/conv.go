@@ -1,0 +1,211 @@
+package kernels
+
+import (
+	"slices"
+
+	"github.com/kiln/kiln/cuda/internal/gpu"
+	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/internal/region"
+	"github.com/kiln/kiln/tensor"
+)
+
+func init() {
+	registerLowered(checkConvolution[*ops.Conv], func(s *session, n *graph.Node, op *ops.Conv) (*device.Kernel, error) {
+		return s.compileConvolution(n, op.Group, false, op.Geometry)
+	})
+	registerLowered(checkConvolution[*ops.ConvTranspose], func(s *session, n *graph.Node, op *ops.ConvTranspose) (*device.Kernel, error) {
+		return s.compileConvolution(n, op.Group, true, op.Geometry)
+	})
+}
+
+func checkConvolution[Op any](_ *session, n *graph.Node, _ Op) error {
+	if x := n.Inputs[0].Type; !x.Ranked || x.Rank() < 3 || x.Rank() > 4 {
+		return device.Refuse("the kernel takes one or two spatial axes")
+	}
+	if err := needFloats(n.Inputs[0]); err != nil {
+		return err
+	}
+	if !ops.AsLowered(n).ChannelsLast {
+		return device.Refuse("the kernel takes channels last")
+	}
+	return nil
+}
+
+// filterShape describes the weights of a convolution.
+type filterShape struct {
+	groups, filters, depth int // the last two in each group
+	rows, columns          int
+	transposed             bool
+}
+
+func newFilterShape(shape []int, groups int, transposed bool) filterShape {
+	f := filterShape{groups, shape[0] / groups, shape[1], ops.Product(shape[2 : len(shape)-1]), shape[len(shape)-1], transposed}
+	if transposed {
+		f.filters, f.depth = f.depth, f.filters
+	}
+	return f
+}
+
+// isNarrow reports whether a tile of a matrix product would be mostly empty.
+func (f filterShape) isNarrow() bool {
+	return f.depth == 0 || f.groups > 1 && min(f.depth, f.filters) < 8
+}
+
+// layoutOf returns the layout that the kernel for a filter reads.
+func (s *session) layoutOf(f filterShape, dtype tensor.DType) filterLayout {
+	taps := f.rows * f.columns
+	group, filter, channel := f.filters*f.depth*taps, f.depth*taps, taps
+	if f.transposed {
+		filter, channel = taps, f.filters*taps
+	}
+	if f.isNarrow() {
+		return filterLayout{shape: []int{taps, f.depth, f.groups, f.filters}, strides: []int{1, channel, group, filter}, run: f.groups * f.filters}
+	}
+	return filterLayout{
+		shape: []int{f.groups, f.filters, f.rows, f.columns, f.depth}, strides: []int{group, filter, f.columns, 1, channel},
+		run: wholeVectors(f.columns*f.depth, dtype), tf32: dtype == tensor.Float32 && s.useTF32(),
+	}
+}
+
+// wholeVectors rounds a number of elements up to a multiple of 16 bytes.
+func wholeVectors(n int, dtype tensor.DType) int {
+	width := 16 / dtype.Size()
+	return ceilDiv(n, width) * width
+}
+
+// convolution is one of known shapes, channels last: out = finish(x * w, operands...).
+type convolution struct {
+	batch                  int
+	axes                   [2]ops.WindowAxis
+	groups, filters, depth int // the last two in each group
+	transposed             bool
+
+	x, w, out *device.Buffer
+	packed    bool            // w is a constant from packFilter
+	finish    *region.Program // nil for none
+	operands  []*device.Buffer
+}
+
+// plainAxis is an axis on which each output reads the input in the same place.
+func plainAxis(n int) ops.WindowAxis {
+	return ops.WindowAxis{In: n, Out: n, Kernel: 1, Stride: 1, Dilation: 1}
+}
+
+// matrixConvolution sees the rows of a matrix as pixels.
+func matrixConvolution(x *device.Buffer, rows, depth int) *convolution {
+	return &convolution{batch: rows, axes: [2]ops.WindowAxis{plainAxis(1), plainAxis(1)}, groups: 1, depth: depth, x: x}
+}
+
+func (s *session) compileConvolution(n *graph.Node, groups int, transposed bool, geometry func(x, w []int) ops.Geometry) (*device.Kernel, error) {
+	lowered, dtype := ops.AsLowered(n), n.Inputs[0].Type.DType
+	finish, firstOperand := lowered.Epilogue, lowered.BaseInputs
+	if n.Inputs[2] != nil {
+		finish, firstOperand = addBeforeEpilogue(dtype, 1, finish), 2
+	}
+	kernel := &device.Kernel{Name: "conv"}
+	var packed *device.Buffer
+	if weights := n.Inputs[1].Const(); weights != nil && weights.Len() > 0 {
+		var err error
+		if packed, err = s.packFilter(weights, s.layoutOf(newFilterShape(weights.Shape(), groups, transposed), dtype)); err != nil {
+			return nil, err
+		}
+		kernel.Name, kernel.Absorbed = "conv-packed", []int{1}
+	}
+	kernel.Bind = func(args *device.Args) (device.Launch, error) {
+		x := args.In[0]
+		weightShape, _ := args.Types[1].Shape.Ints()
+		f := newFilterShape(weightShape, groups, transposed)
+		axes := append(ops.Geometry{plainAxis(1)}, geometry(ops.Permute(x.Shape, ops.ToChannelsFirst(len(x.Shape))), weightShape)...)
+		c := &convolution{
+			batch: x.Shape[0], axes: [2]ops.WindowAxis(axes[len(axes)-2:]), groups: groups, filters: f.filters, depth: f.depth, transposed: transposed,
+			x: x, w: packed, out: args.Out[0], packed: packed != nil, finish: finish, operands: args.In[firstOperand:],
+		}
+		var launches []device.Launch
+		if packed == nil {
+			c.w, launches = arrangeFilter(args, args.In[1], s.layoutOf(f, dtype))
+		}
+		if x.Len() == 0 { // only padding is left
+			c.depth = 0
+		}
+		if f.isNarrow() || c.depth == 0 {
+			return inOrder(append(launches, streamOf(args).directConvolution(c))...), nil
+		}
+		if c.depth != wholeVectors(c.depth, dtype) {
+			launches = append(launches, c.unfold(args))
+		}
+		return inOrder(append(launches, s.implicitProduct(args, c, s.bestTiling(c.size())))...), nil
+	}
+	return kernel, nil
+}
+
+func (c *convolution) size() productSize {
+	_, pixels, taps := ops.Geometry(c.axes[:]).Sizes()
+	return productSize{c.x.DType, c.groups, c.batch * pixels, c.filters, taps * c.depth}
+}
+
+// isPointwise reports whether each pixel of the output reads only the same pixel of the input.
+func (c *convolution) isPointwise() bool {
+	return !slices.ContainsFunc(c.axes[:], func(a ops.WindowAxis) bool {
+		return a.Kernel != 1 || a.Stride != 1 || a.PadBegin != 0 || a.In != a.Out
+	})
+}
+
+// declare adds the arguments of filter_window.cuh.
+func (c *convolution) declare(call *gpu.Call) *gpu.Call {
+	for _, a := range c.axes {
+		call.Counts(max(a.In, a.Out)*a.Stride + a.PadBegin + a.Extent())
+	}
+	h, w := c.axes[0], c.axes[1]
+	return call.Define("TRANSPOSED", c.transposed).Int("channels", c.groups*c.depth).
+		Ints("inputs", []int{h.In, w.In}).Divisors("outputs", []int{h.Out, w.Out}).Divisors("taps", []int{h.Kernel, w.Kernel}).
+		Divisors("strides", []int{h.Stride, w.Stride}).Ints("dilations", []int{h.Dilation, w.Dilation}).Ints("pads", []int{h.PadBegin, w.PadBegin})
+}
+
+func (c *convolution) declareFinish(call *gpu.Call) {
+	code := plainStore(c.out.DType)
+	if c.finish != nil {
+		code = newProgramCode(c.finish, true)
+	}
+	code.declare(call, c.operands, []*device.Buffer{c.out})
+}
+
+// unfold turns the columns of the filter into channels, padded to whole vectors, and returns the
+// launch that prepares the image for that. Three channels under seven columns become 24, not 56.
+func (c *convolution) unfold(args *device.Args) device.Launch {
+	rows, across := *c, c.axes[1]
+	rows.axes[0] = plainAxis(c.axes[0].In)
+	c.axes[1], c.depth = plainAxis(across.Out), wholeVectors(across.Kernel*c.depth, c.x.DType)
+	abutting := across.Stride == across.Kernel && across.Dilation == 1 && across.PadBegin == 0 && across.In == across.Out*across.Kernel
+	if abutting && !c.transposed && c.groups == 1 && c.depth == across.Kernel*rows.depth {
+		return inOrder() // patches lie that way already
+	}
+	c.x = gpu.Scratch(args, c.x.DType, c.batch, c.axes[0].In, across.Out, c.groups, c.depth)
+	width := 16 / c.x.DType.Size()
+	return rows.declare(streamOf(args).call("unfold", "filter_window")).In("x", rows.x).Out("y", c.x).
+		Divisor("depth", rows.depth).Divisor("groups", c.groups).Divisor("run_vectors", c.depth/width).
+		Int("vectors", c.x.Len()/width).Over(c.x.Len() / width)
+}
+
+func (st stream) directConvolution(c *convolution) device.Launch {
+	const maxUnrolled = 25
+	depthwise, sharing := c.depth == 1 && c.filters == 1, c.filters
+	if depthwise {
+		sharing = c.groups
+	}
+	width := vectorWidth(16/c.x.DType.Size(), sharing)
+	rows, columns := c.axes[0].Kernel, c.axes[1].Kernel
+	if rows*columns > maxUnrolled {
+		rows = 0
+	}
+	if columns > maxUnrolled {
+		columns = 0
+	}
+	vectors := c.out.Len() / width
+	call := c.declare(st.call("conv_direct", "filter_window")).In("x", c.x).In("w", c.w).
+		Define("WIDTH", width).Define("DEPTHWISE", depthwise).Define("TAP_ROWS", rows).Define("TAP_COLUMNS", columns).
+		Int("depth", c.depth).Divisor("group_filters", c.filters).Divisor("filter_vectors", c.groups*c.filters/width).Int("vectors", vectors)
+	c.declareFinish(call)
+	return call.Over(vectors)
+}

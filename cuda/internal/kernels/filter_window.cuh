@@ -1,0 +1,36 @@
+// How a filter lies on an image, for the arguments that convolution.declare adds. Coordinates wrap
+// below zero, so one unsigned comparison checks both ends.
+
+constexpr int ROWS = 0, COLUMNS = 1;
+// An origin from which no tap reaches the image.
+constexpr index_t NOWHERE = (index_t)3 << (8 * sizeof(index_t) - 2);
+
+INLINE index_t origin_of(const Args& a, int axis, index_t output) {
+  return TRANSPOSED ? output + (index_t)a.pads[axis] : output * (index_t)a.strides[axis].value - (index_t)a.pads[axis];
+}
+
+// Finds the input that a tap reads, and reports whether there is one.
+INLINE bool locate(const Args& a, int axis, index_t origin, index_t tap, index_t& input) {
+  index_t reach = tap * (index_t)a.dilations[axis];
+  input = TRANSPOSED ? origin - reach : origin + reach;
+  if (TRANSPOSED && (input >= NOWHERE / 3 || a.strides[axis].peel(input) != 0)) return false;
+  return input < (index_t)a.inputs[axis];
+}
+
+// One pixel of the output.
+struct Window {
+  index_t first_row, top, left;  // first_row counts the input rows of the images before
+
+  static INLINE Window of(const Args& a, index_t pixel) {
+    index_t column = a.outputs[COLUMNS].peel(pixel), row = a.outputs[ROWS].peel(pixel);
+    return {pixel * (index_t)a.inputs[ROWS], origin_of(a, ROWS, row), origin_of(a, COLUMNS, column)};
+  }
+
+  // Finds the first channel of the pixel under a tap, and reports whether that is in the image.
+  INLINE bool find(const Args& a, index_t tap_row, index_t tap_column, index_t& offset) const {
+    index_t row, column;
+    bool inside = locate(a, ROWS, top, tap_row, row) & locate(a, COLUMNS, left, tap_column, column);
+    offset = ((first_row + row) * (index_t)a.inputs[COLUMNS] + column) * (index_t)a.channels;
+    return inside;
+  }
+};
