@@ -121,12 +121,15 @@ func (h *halver) convert(n *graph.Node) {
 	c := &halving{h, h.Patch("to-float16", n), n, slices.Clone(n.Inputs), map[halfKey]*graph.Value{}}
 	var results []*graph.Value
 	_, isNorm := n.Op.(*ops.LayerNorm)
+	_, readsShape := n.Op.(ops.ShapeReader)
 	switch program := ops.ProgramOf(n); {
 	case n.Graph == nil || len(n.Outputs) == 0 || n.Outputs[0] == nil:
 	case factors(n) > 0 && isFloat32(n.Inputs[0]):
 		results = c.product()
 	case rearrangedOperands(n) > 0 && slices.ContainsFunc(n.Inputs[:rearrangedOperands(n)], h.isHalf):
 		results = c.mover()
+	case readsShape && c.takeWhatIsHalf():
+		results = c.patch.Copy(n, c.inputs...)
 	case isNorm:
 		results = c.norm()
 	case program != nil:
@@ -147,16 +150,20 @@ func (h *halver) convert(n *graph.Node) {
 		}
 		c.patch.Replace(old, result)
 	}
-	if c.patch.ApplyIf(func(n *graph.Node) bool { return isView(n) || h.accept(n) }, candidate) {
+	if c.patch.ApplyIf(func(n *graph.Node) bool { return needsNoKernel(n) || h.accept(n) }, candidate) {
 		for key, v := range c.made {
 			h.halves[key] = v
 		}
 	}
 }
 
-func isView(n *graph.Node) bool {
-	_, ok := n.Op.(ops.Viewer)
-	return ok
+func needsNoKernel(n *graph.Node) bool {
+	switch n.Op.(type) {
+	case ops.Viewer, ops.ShapeReader:
+		return true
+	default:
+		return false
+	}
 }
 
 func (c *halving) cast(v *graph.Value, to tensor.DType) *graph.Value {
