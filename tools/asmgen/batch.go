@@ -7,6 +7,8 @@ import (
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
+
+	"github.com/kiln/kiln/tools/asmgen/arm64"
 )
 
 // batch writes formulas over several vectors at once. Their instructions interleave, which hides
@@ -30,6 +32,9 @@ const (
 const signBit = 1 << 31
 
 func (b batch) bits(bits uint32) value {
+	if b.target == neon {
+		return slices.Repeat(value{neonBits(bits)}, b.size)
+	}
 	return slices.Repeat(value{b.broadcast(scalarBits(bits))}, b.size)
 }
 
@@ -52,30 +57,61 @@ func (b batch) unary(instruction func(...Op), x value, immediate ...Op) value {
 	return out
 }
 
-func (b batch) add(x, y value) value { return b.binary(VADDPS, x, y) }
-func (b batch) sub(x, y value) value { return b.binary(VSUBPS, x, y) }
-func (b batch) mul(x, y value) value { return b.binary(VMULPS, x, y) }
-func (b batch) div(x, y value) value { return b.binary(VDIVPS, x, y) }
-func (b batch) or(x, y value) value  { return b.binary(VORPS, x, y) }
-func (b batch) abs(x value) value    { return b.binary(VANDPS, x, b.bits(signBit-1)) }
+// both is binary for an instruction of each architecture.
+func (b batch) both(instruction func(...Op), form arm64.Form, x, y value) value {
+	if b.target == neon {
+		return neonEach(form, x, y)
+	}
+	return b.binary(instruction, x, y)
+}
+
+// bothUnary is unary for an instruction of each architecture.
+func (b batch) bothUnary(instruction func(...Op), form arm64.Form, x value, immediate ...Op) value {
+	if b.target == neon {
+		return neonEach(form, x)
+	}
+	return b.unary(instruction, x, immediate...)
+}
+
+func (b batch) add(x, y value) value { return b.both(VADDPS, arm64.Add, x, y) }
+func (b batch) sub(x, y value) value { return b.both(VSUBPS, arm64.Sub, x, y) }
+func (b batch) mul(x, y value) value { return b.both(VMULPS, arm64.Mul, x, y) }
+func (b batch) div(x, y value) value { return b.both(VDIVPS, arm64.Div, x, y) }
+func (b batch) and(x, y value) value { return b.both(VANDPS, arm64.And, x, y) }
+func (b batch) or(x, y value) value  { return b.both(VORPS, arm64.Or, x, y) }
+func (b batch) xor(x, y value) value { return b.both(VXORPS, arm64.Xor, x, y) }
+func (b batch) sqrt(x value) value   { return b.bothUnary(VSQRTPS, arm64.Sqrt, x) }
+func (b batch) abs(x value) value    { return b.and(x, b.bits(signBit-1)) }
 func (b batch) negAbs(x value) value { return b.or(x, b.bits(signBit)) }
+
+// These take lanes as integers.
+func (b batch) subIntegers(x, y value) value { return b.both(VPSUBD, arm64.SubIntegers, x, y) }
+func (b batch) fromIntegers(x value) value   { return b.bothUnary(VCVTDQ2PS, arm64.FromIntegers, x) }
+func (b batch) toExponent(x value) value     { return b.bothUnary(VPSLLD, arm64.ToExponent, x, U8(23)) }
+func (b batch) fromExponent(x value) value   { return b.bothUnary(VPSRAD, arm64.FromExponent, x, U8(23)) }
 
 // withSignOf gives a value that is not negative the sign of x.
 func (b batch) withSignOf(magnitude, x value) value {
-	return b.or(magnitude, b.binary(VANDPS, x, b.bits(signBit)))
+	return b.or(magnitude, b.and(x, b.bits(signBit)))
 }
 
-// atLeast and atMost keep a NaN in x, because the instructions then return their second operand.
-func (b batch) atLeast(x, low value) value { return b.binary(VMAXPS, low, x) }
-func (b batch) atMost(x, high value) value { return b.binary(VMINPS, high, x) }
+// atLeast and atMost keep a NaN in x, because amd64 then returns the second operand, and arm64 any NaN.
+func (b batch) atLeast(x, low value) value { return b.both(VMAXPS, arm64.Max, low, x) }
+func (b batch) atMost(x, high value) value { return b.both(VMINPS, arm64.Min, high, x) }
 
 // fma returns x*y + z, rounded once.
 func (b batch) fma(x, y, z value) value {
+	if b.target == neon {
+		return neonUpdated(arm64.AddProduct, z, x, y)
+	}
 	return b.fmaInto(b.unary(VMOVAPS, x), y, z)
 }
 
-// fmaInto is fma that overwrites x.
+// fmaInto is fma that may overwrite x.
 func (b batch) fmaInto(x, y, z value) value {
+	if b.target == neon {
+		return b.fma(x, y, z)
+	}
 	for i := range x {
 		VFMADD213PS(z[i], y[i], x[i])
 	}
@@ -84,6 +120,9 @@ func (b batch) fmaInto(x, y, z value) value {
 
 // polynomial takes the coefficients from the highest power down.
 func (b batch) polynomial(x value, coefficients ...float32) value {
+	if b.target == neon {
+		return neonPolynomial(x, coefficients)
+	}
 	sum := value(b.vecs(b.size))
 	for _, v := range sum {
 		VBROADCASTSS(scalarBits(math.Float32bits(coefficients[0])), v)
@@ -96,6 +135,10 @@ func (b batch) polynomial(x value, coefficients ...float32) value {
 
 // choose returns yes in the lanes where the predicate holds of x and y, and no in the others.
 func (b batch) choose(predicate U8, x, y, yes, no value) value {
+	if b.target == neon {
+		reversed := map[U8]arm64.Form{isEqual: arm64.Equal, isLess: arm64.Greater, isLessOrEqual: arm64.GreaterOrEqual}
+		return neonUpdated(arm64.Select, neonEach(reversed[predicate], y, x), yes, no)
+	}
 	out := make(value, b.size)
 	for i := range out {
 		var mask reg.Register = K()
@@ -123,6 +166,9 @@ func (t target) blend(mask, yes, no reg.Register) reg.VecVirtual {
 // round rounds to whole numbers: 0 to even, 1 down, 2 up.
 func (b batch) round(x value, mode U8) value {
 	const quiet = 8
+	if b.target == neon {
+		return neonEach([]arm64.Form{arm64.RoundToEven, arm64.RoundDown, arm64.RoundUp}[mode], x)
+	}
 	if b.target == avx512 {
 		return b.unary(VRNDSCALEPS, x, mode|quiet)
 	}

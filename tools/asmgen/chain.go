@@ -18,10 +18,6 @@ func swapped(f func(batch, value, value) value) func(batch, value, value) value 
 	return func(b batch, x, y value) value { return f(b, y, x) }
 }
 
-func bitwise(instruction func(...Op)) func(batch, value, value) value {
-	return func(b batch, x, y value) value { return b.binary(instruction, x, y) }
-}
-
 func holds(predicate U8) func(batch, value, value) value {
 	return func(b batch, x, y value) value { return b.choose(predicate, x, y, b.bits(1<<32-1), b.bits(0)) }
 }
@@ -31,10 +27,14 @@ var (
 	combinations = []func(b batch, accumulator, operand value) value{
 		func(_ batch, _, y value) value { return y },
 		batch.add, batch.mul, batch.sub, batch.atLeast, batch.atMost, swapped(batch.sub), batch.div, swapped(batch.div),
-		batch.minimum, batch.maximum, bitwise(VANDPS), bitwise(VXORPS), holds(isEqual), holds(isLess), holds(isLessOrEqual),
+		batch.minimum, batch.maximum, batch.and, batch.xor, holds(isEqual), holds(isLess), holds(isLessOrEqual),
 	}
 	chainFunctions = []string{"neg", "abs", "round", "floor", "ceil", "sqrt", "exp", "expm1", "log", "tanh", "erf", "sigmoid", "softplus", "gelu", "silu"}
 )
+
+func formulaOf(name string) func(batch, []value) value {
+	return primitives[slices.IndexFunc(primitives, func(p primitive) bool { return p.name == name })].formula
+}
 
 // chain is the interpreter that vec.Chain describes.
 type chain struct {
@@ -91,7 +91,7 @@ func (c chain) bodies() []func() {
 		})
 	}
 	for _, name := range chainFunctions {
-		formula := primitives[slices.IndexFunc(primitives, func(p primitive) bool { return p.name == name })].formula
+		formula := formulaOf(name)
 		size := 4
 		if c.target == avx2 { // half of whose registers the accumulator takes
 			size = 1

@@ -4,7 +4,6 @@ import (
 	"math"
 
 	. "github.com/mmcloughlin/avo/build"
-	. "github.com/mmcloughlin/avo/operand"
 )
 
 // The polynomials here are weighted minimax fits over the ranges that their comments give.
@@ -27,7 +26,7 @@ func (b batch) reduceExp(x value, bias float32) (r, n, biased value) {
 }
 
 // twoTo turns n plus rounder into 2^n, or into 0 if n is -127.
-func (b batch) twoTo(biased value) value { return b.unary(VPSLLD, biased, U8(23)) }
+func (b batch) twoTo(biased value) value { return b.toExponent(biased) }
 
 // expSeries fits (e^r - 1 - r) / r² for |r| <= ln 2 / 2.
 var expSeries = []float32{0.0013946552, 0.008366644, 0.04166628, 0.16666542, 0.5}
@@ -104,9 +103,9 @@ func (b batch) gelu(x value) value {
 
 // logNormal returns log x + shift ln 2 for a normal, positive x. shift may be nil.
 func (b batch) logNormal(x, shift value) value {
-	exponent := b.unary(VPSRAD, b.binary(VPSUBD, x, b.number(math.Sqrt2/2)), U8(23))
-	f := b.sub(b.binary(VPSUBD, x, b.unary(VPSLLD, exponent, U8(23))), b.number(1))
-	n := b.unary(VCVTDQ2PS, exponent)
+	exponent := b.fromExponent(b.subIntegers(x, b.number(math.Sqrt2/2)))
+	f := b.sub(b.subIntegers(x, b.toExponent(exponent)), b.number(1))
+	n := b.fromIntegers(exponent)
 	if shift != nil {
 		n = b.add(n, shift)
 	}
@@ -133,9 +132,17 @@ func (b batch) softplus(x value) value {
 	return b.add(b.add(b.logNormal(sum, nil), lost), b.atLeast(x, b.number(0)))
 }
 
-// minimum lets NaN win and orders the zeros: the two orders of operands differ only then.
-func (b batch) minimum(x, y value) value { return b.or(b.atMost(x, y), b.atMost(y, x)) }
+// minimum lets NaN win and orders the zeros: on amd64, the two orders of operands differ only then.
+func (b batch) minimum(x, y value) value {
+	if b.target == neon {
+		return b.atMost(x, y)
+	}
+	return b.or(b.atMost(x, y), b.atMost(y, x))
+}
 
 func (b batch) maximum(x, y value) value {
-	return b.choose(isUnordered, x, y, b.number(float32(math.NaN())), b.binary(VANDPS, b.atLeast(x, y), b.atLeast(y, x)))
+	if b.target == neon {
+		return b.atLeast(x, y)
+	}
+	return b.choose(isUnordered, x, y, b.number(float32(math.NaN())), b.and(b.atLeast(x, y), b.atLeast(y, x)))
 }

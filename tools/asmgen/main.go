@@ -1,10 +1,11 @@
-// Command asmgen writes the amd64 assembly of the CPU kernels.
+// Command asmgen writes the amd64 and arm64 assembly of the CPU kernels.
 //
 //	asmgen FAMILY PACKAGE
 //
-// writes FAMILY_amd64.s and its Go declarations, FAMILY_amd64.go, into
+// writes FAMILY_ARCH.s and its Go declarations, FAMILY_ARCH.go, into
 // internal/cpu/PACKAGE. Each family is a file here that describes its kernels
-// once, for any target. A package asks for a family with the line
+// once for both amd64 targets, and neon_FAMILY.go has their loops for arm64.
+// A package asks for a family with the line
 //
 //	//go:generate go run -C ../../../tools ./asmgen FAMILY PACKAGE
 package main
@@ -37,7 +38,11 @@ func generate(family, pkg string) error {
 	if !ok || pkg == "" {
 		return errors.New("usage: asmgen FAMILY PACKAGE")
 	}
-	base := filepath.Join("..", "internal", "cpu", pkg, family+"_amd64")
+	base := filepath.Join("..", "internal", "cpu", pkg, family)
+	if err := generateNEON(family, pkg, base+"_arm64"); err != nil {
+		return err
+	}
+	base += "_amd64"
 	if err := errors.Join(flag.Set("out", base+".s"), flag.Set("stubs", base+".go"), flag.Set("pkg", pkg)); err != nil {
 		return err
 	}

@@ -10,7 +10,8 @@ import (
 )
 
 // target is a vector instruction set. Most instructions are spelled the same
-// for both; its methods cover the ones that are not.
+// for both on amd64; its methods cover the ones that are not. Only vec,
+// constant and the methods of batch serve neon too.
 type target struct {
 	suffix string // ends the name of each function
 	lanes  int    // float32 values in a vector
@@ -47,10 +48,14 @@ func (t target) ret() {
 
 // vec returns a new vector register.
 func (t target) vec() reg.VecVirtual {
-	if t == avx512 {
+	switch t {
+	case neon:
+		return arm.NewV()
+	case avx512:
 		return ZMM()
+	default:
+		return YMM()
 	}
-	return YMM()
 }
 
 // zero returns a new vector of zeros.
@@ -92,7 +97,7 @@ func scalarBits(bits uint32) Mem { return table(fmt.Sprintf("bits%08x", bits), b
 
 // constant returns a new vector with value in every lane.
 func (t target) constant(value float32) reg.VecVirtual {
-	return t.broadcast(scalarBits(math.Float32bits(value)))
+	return batch{t, 1}.number(value)[0]
 }
 
 // firstLanes returns a mask of the first n lanes, for 0 <= n <= t.lanes. It

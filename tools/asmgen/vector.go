@@ -25,6 +25,9 @@ type fold struct {
 var (
 	foldSum = &fold{0, batch.add}
 	foldMax = &fold{float32(math.Inf(-1)), func(b batch, total, x value) value {
+		if b.target == neon {
+			return b.maximum(total, x)
+		}
 		return b.choose(isUnordered, x, x, x, b.atLeast(total, x))
 	}}
 	foldMin = &fold{float32(math.Inf(1)), batch.minimum}
@@ -48,12 +51,12 @@ var primitives = []primitive{
 	{"copy", 1, firstOperand, true, nil},
 	map2("add", batch.add), map2("sub", batch.sub), map2("mul", batch.mul), map2("div", batch.div),
 	map2("min", batch.minimum), map2("max", batch.maximum),
-	map1("neg", func(b batch, x value) value { return b.binary(VXORPS, x, b.bits(signBit)) }),
+	map1("neg", func(b batch, x value) value { return b.xor(x, b.bits(signBit)) }),
 	map1("abs", batch.abs),
 	map1("round", func(b batch, x value) value { return b.round(x, 0) }),
 	map1("floor", func(b batch, x value) value { return b.round(x, 1) }),
 	map1("ceil", func(b batch, x value) value { return b.round(x, 2) }),
-	map1("sqrt", func(b batch, x value) value { return b.unary(VSQRTPS, x) }),
+	map1("sqrt", batch.sqrt),
 	map1("exp", batch.exp), map1("expm1", batch.expm1), map1("log", batch.log), map1("tanh", batch.tanh),
 	map1("erf", batch.erf), map1("sigmoid", batch.sigmoid), map1("softplus", batch.softplus), map1("gelu", batch.gelu),
 	map1("silu", func(b batch, x value) value { return b.mul(x, b.sigmoid(x)) }),

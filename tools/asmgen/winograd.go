@@ -6,6 +6,8 @@ import (
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
+
+	"github.com/kiln/kiln/tools/asmgen/arm64"
 )
 
 func init() {
@@ -25,33 +27,43 @@ const near, far = 0.625, 1.5
 type lineTransform func(target) func(in []reg.VecVirtual, out func(i int, v reg.VecVirtual))
 
 // threeOperand returns a new vector that holds op(x, y).
-func (t target) threeOperand(op func(...Op), x, y reg.VecVirtual) reg.VecVirtual {
-	v := t.vec()
-	op(y, x, v)
-	return v
+func (t target) threeOperand(op func(batch, value, value) value, x, y reg.VecVirtual) reg.VecVirtual {
+	return op(batch{t, 1}, value{x}, value{y})[0]
 }
 
 // plusScaled returns a new vector that holds x + scale*y.
 func (t target) plusScaled(x, scale, y reg.VecVirtual) reg.VecVirtual {
+	if t == neon {
+		return batch{t, 1}.fma(value{scale}, value{y}, value{x})[0]
+	}
 	v := t.vec()
 	VMOVAPS(x, v)
 	VFMADD231PS(scale, y, v)
 	return v
 }
 
+// subtractScaled takes scale*y from x.
+func (t target) subtractScaled(x, scale, y reg.VecVirtual) {
+	if t == neon {
+		arm.Update(arm64.SubProduct, x, scale, y)
+	} else {
+		VFNMADD231PS(scale, y, x)
+	}
+}
+
 func spread2(t target) func([]reg.VecVirtual, func(int, reg.VecVirtual)) {
 	return func(d []reg.VecVirtual, out func(int, reg.VecVirtual)) {
-		out(0, t.threeOperand(VSUBPS, d[2], d[0]))
-		out(1, t.threeOperand(VADDPS, d[2], d[1]))
-		out(2, t.threeOperand(VSUBPS, d[2], d[1]))
-		out(3, t.threeOperand(VSUBPS, d[3], d[1]))
+		out(0, t.threeOperand(batch.sub, d[2], d[0]))
+		out(1, t.threeOperand(batch.add, d[2], d[1]))
+		out(2, t.threeOperand(batch.sub, d[2], d[1]))
+		out(3, t.threeOperand(batch.sub, d[3], d[1]))
 	}
 }
 
 func gather2(t target) func([]reg.VecVirtual, func(int, reg.VecVirtual)) {
 	return func(m []reg.VecVirtual, out func(int, reg.VecVirtual)) {
-		out(0, t.threeOperand(VADDPS, m[0], t.threeOperand(VADDPS, m[1], m[2])))
-		out(1, t.threeOperand(VADDPS, m[3], t.threeOperand(VSUBPS, m[1], m[2])))
+		out(0, t.threeOperand(batch.add, m[0], t.threeOperand(batch.add, m[1], m[2])))
+		out(1, t.threeOperand(batch.add, m[3], t.threeOperand(batch.sub, m[1], m[2])))
 	}
 }
 
@@ -64,7 +76,7 @@ func spread4(t target) func([]reg.VecVirtual, func(int, reg.VecVirtual)) {
 		for i, point := range points {
 			even, odd := t.plusScaled(d[4], others[i], d[2]), t.plusScaled(d[3], others[i], d[1])
 			out(1+2*i, t.plusScaled(even, point, odd))
-			VFNMADD231PS(point, odd, even)
+			t.subtractScaled(even, point, odd)
 			out(2+2*i, even)
 		}
 		out(5, t.plusScaled(t.plusScaled(d[5], sum, d[3]), product, d[1]))
@@ -75,11 +87,11 @@ func gather4(t target) func([]reg.VecVirtual, func(int, reg.VecVirtual)) {
 	n1, n2, n3 := t.constant(near), t.constant(near*near), t.constant(near*near*near)
 	f1, f2, f3 := t.constant(far), t.constant(far*far), t.constant(far*far*far)
 	return func(m []reg.VecVirtual, out func(int, reg.VecVirtual)) {
-		nearSum, nearDiff := t.threeOperand(VADDPS, m[1], m[2]), t.threeOperand(VSUBPS, m[1], m[2])
-		farSum, farDiff := t.threeOperand(VADDPS, m[3], m[4]), t.threeOperand(VSUBPS, m[3], m[4])
-		out(0, t.threeOperand(VADDPS, t.threeOperand(VADDPS, m[0], nearSum), farSum))
-		out(1, t.plusScaled(t.threeOperand(VMULPS, nearDiff, n1), f1, farDiff))
-		out(2, t.plusScaled(t.threeOperand(VMULPS, nearSum, n2), f2, farSum))
+		nearSum, nearDiff := t.threeOperand(batch.add, m[1], m[2]), t.threeOperand(batch.sub, m[1], m[2])
+		farSum, farDiff := t.threeOperand(batch.add, m[3], m[4]), t.threeOperand(batch.sub, m[3], m[4])
+		out(0, t.threeOperand(batch.add, t.threeOperand(batch.add, m[0], nearSum), farSum))
+		out(1, t.plusScaled(t.threeOperand(batch.mul, nearDiff, n1), f1, farDiff))
+		out(2, t.plusScaled(t.threeOperand(batch.mul, nearSum, n2), f2, farSum))
 		out(3, t.plusScaled(t.plusScaled(m[5], n3, nearDiff), f3, farDiff))
 	}
 }

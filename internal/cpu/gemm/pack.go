@@ -13,6 +13,8 @@ func Lanes(level isa.Level) int {
 		return 16
 	case isa.AVX2:
 		return 8
+	case isa.NEON:
+		return 4
 	default:
 		return portableWidth
 	}
@@ -23,7 +25,7 @@ func PanelWidth(level isa.Level) int {
 	switch level {
 	case isa.AVX512:
 		return 64
-	case isa.AVX2:
+	case isa.AVX2, isa.NEON:
 		return 16
 	default:
 		return portableWidth

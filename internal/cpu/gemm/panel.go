@@ -1,3 +1,5 @@
+//go:build amd64 || arm64
+
 package gemm
 
 import (
@@ -10,7 +12,7 @@ import (
 // one panel. Strides are in bytes, and flags are words so that one instruction
 // tests any field.
 type tileArgs struct {
-	row, tiles int // the kernel counts row up and tiles down
+	row, tiles int // the kernel counts row up, and may count tiles down
 
 	a         *float32
 	aStride   int
@@ -34,7 +36,7 @@ type tileArgs struct {
 
 func (p *Product) multiplyPanel(s *pass) {
 	level := p.B.level
-	if level < isa.AVX2 {
+	if level == isa.Generic {
 		p.multiplyPortable(s)
 		return
 	}
@@ -67,27 +69,19 @@ func (p *Product) multiplyPanel(s *pass) {
 	runTiles(level, rows, vectors, &args)
 }
 
-func runTiles(level isa.Level, rows, vectors int, args *tileArgs) {
-	if level == isa.AVX512 {
-		tileAVX512(args, rows, vectors)
-	} else {
-		tileAVX2(args, rows, vectors)
-	}
-}
-
 // packBlocks packs as much of a panel as vectors can, and says how much that was.
 func packBlocks(level isa.Level, dst []float32, width int, m Matrix, scale float32) (rows, cols int) {
-	if level < isa.AVX2 || m.Cols < 8 {
+	if level == isa.Generic || m.Cols < 8 {
 		return 0, 0
 	}
 	_ = m.Data[(m.Rows-1)*m.RowStride+(m.Cols-1)*m.ColStride]
 	switch {
 	case m.ColStride == 1:
-		copyRowsAVX2(&dst[0], 4*width, &m.Data[0], 4*m.RowStride, m.Rows, m.Cols/8, scale)
+		copyRows(&dst[0], 4*width, &m.Data[0], 4*m.RowStride, m.Rows, m.Cols/8, scale)
 		return m.Rows, m.Cols &^ 7
 	case m.RowStride == 1 && m.Rows >= 8:
 		for col := 0; col+8 <= m.Cols; col += 8 {
-			transposeStripAVX2(&dst[col], 4*width, &m.Data[col*m.ColStride], 4*m.ColStride, m.Rows/8, scale)
+			transposeStrip(&dst[col], 4*width, &m.Data[col*m.ColStride], 4*m.ColStride, m.Rows/8, scale)
 		}
 		return m.Rows &^ 7, m.Cols &^ 7
 	default:
