@@ -50,6 +50,9 @@ func (s *session) overPieces(args *device.Args, r heldRows, call func() *gpu.Cal
 			break
 		}
 	}
+	if held == 4 && vectors <= 3*t.lanes { // widths such as 384 and 768 leave registers for more blocks
+		held = 3
+	}
 	launch := func(phase string, measures *device.Buffer) device.Launch {
 		c := call().In("x", args.In[0]).Out("y", args.Out[0]).Out("measures", measures).
 			Define("PHASE", phase).Define("WIDTH", r.width).Define("HELD", held).
