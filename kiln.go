@@ -82,13 +82,7 @@ func (m *Model) Run(ctx context.Context, inputs Values, options ...RunOption) (V
 //
 // Given the same shapes and outputs again, a model that runs on tuned kernels allocates nothing.
 func (m *Model) RunInto(ctx context.Context, inputs, outputs Values, options ...RunOption) error {
-	var opts engine.RunOptions
-	for _, option := range options {
-		if option.fixesNumber {
-			opts.FixedNumber, opts.Number = true, option.number
-		}
-	}
-	return publish(m.engine.Run(ctx, inputs, outputs, opts))
+	return publish(m.engine.Run(ctx, inputs, outputs, runOptions(options)))
 }
 
 // Close waits for the runs in progress, and frees the model's memory. Later runs return [ErrClosed].

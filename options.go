@@ -75,3 +75,12 @@ type RunOption struct {
 // WithRunNumber makes a run draw the random numbers of the model's run with that number, counting
 // from 0. The run itself is not counted.
 func WithRunNumber(number uint64) RunOption { return RunOption{fixesNumber: true, number: number} }
+
+func runOptions(options []RunOption) (opts engine.RunOptions) {
+	for _, option := range options {
+		if option.fixesNumber {
+			opts.FixedNumber, opts.Number = true, option.number
+		}
+	}
+	return opts
+}

@@ -192,3 +192,26 @@ func TestOpenNamesWhatIsMissing(t *testing.T) {
 		t.Errorf("got %v, want an error that names cuda:99", err)
 	}
 }
+
+func TestAStateStaysOnTheGPU(t *testing.T) {
+	s := sample.New(1)
+	weights := s.Uniform(tensor.Float32, -0.2, 0.2, 64, 64)
+	recurrent := func(b *ops.Builder) []*graph.Value {
+		sum := b.Op("Add", nil, b.Op("MatMul", nil, b.Input("h", tensor.Float32, 3, 64), b.Const(weights)), b.Input("x", tensor.Float32, 3, 64))
+		next := b.Op("Tanh", nil, sum)
+		return []*graph.Value{b.Op("Softmax", nil, next), next}
+	}
+	state := ops.Must(prepare(t, on(openGPU(t)), recurrent).NewState(map[string]string{"h": "y1"}))
+	defer state.Close()
+	onCPU, h := prepare(t, engine.Config{}, recurrent), tensor.Value(s.Tensor(tensor.Float32, 3, 64))
+	for step := range 10 {
+		in, got := values{"x": s.Tensor(tensor.Float32, 3, 64)}, values{}
+		want := run(t, onCPU, values{"x": in["x"], "h": h})
+		if step == 0 {
+			in["h"] = h
+		}
+		ops.Must0(state.Run(t.Context(), in, got, engine.RunOptions{}))
+		expect(t, got, values{"y0": want["y0"]}, closeEnough)
+		h = want["y1"]
+	}
+}

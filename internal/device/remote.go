@@ -7,6 +7,9 @@ type RemoteSession interface {
 	Session
 	// Constant copies a weight to the device, where it stays until Close.
 	Constant(t *tensor.Tensor) (Pointer, error)
+	// Alloc returns memory that is its caller's to close, even after the session has closed.
+	// It is safe for concurrent use.
+	Alloc(bytes int) (tensor.DeviceMemory, error)
 }
 
 // RemoteStream is the Stream of a RemoteSession. Its work is asynchronous, and a fault in a kernel

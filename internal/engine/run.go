@@ -16,7 +16,11 @@ type RunOptions struct {
 	FixedNumber bool // use Number instead of counting this run
 	Number      uint64
 	Observer    exec.Observer
+
+	keep []*exec.Kept // a State's, by output
 }
+
+func (o *RunOptions) keeps(output int) bool { return o.keep != nil && o.keep[output] != nil }
 
 // ValueError is an input or output of a run that does not suit the model.
 type ValueError struct {
@@ -62,17 +66,19 @@ func (e *Engine) Run(ctx context.Context, in, out map[string]tensor.Value, opts 
 	if err := e.bindInputs(f, in); err != nil {
 		return err
 	}
-	if err := e.bindOutputs(f, out); err != nil {
+	if err := e.bindOutputs(f, out, opts); err != nil {
 		return err
 	}
 	if !opts.FixedNumber {
 		opts.Number = e.runs.Add(1) - 1
 	}
-	if err := e.Plan.Run(ctx, f.in, f.out, exec.RunOptions{Seed: e.seed, Number: opts.Number, Observer: opts.Observer}); err != nil {
+	if err := e.Plan.Run(ctx, f.in, f.out, exec.RunOptions{Seed: e.seed, Number: opts.Number, Observer: opts.Observer, Keep: opts.keep}); err != nil {
 		return e.explain(err, f)
 	}
 	for name, i := range e.outputs {
-		out[name] = f.out[i]
+		if !opts.keeps(i) {
+			out[name] = f.out[i]
+		}
 	}
 	return nil
 }
@@ -80,7 +86,7 @@ func (e *Engine) Run(ctx context.Context, in, out map[string]tensor.Value, opts 
 func (e *Engine) bindInputs(f *frame, in map[string]tensor.Value) error {
 	for name := range in {
 		if _, ok := e.inputs[name]; !ok {
-			return &ValueError{name, fmt.Errorf("the model has no such input; it takes %q", inOrder(e.inputs)), "input"}
+			return e.noSuchInput(name)
 		}
 	}
 	for i := range e.Model.Graph.Inputs {
@@ -93,11 +99,14 @@ func (e *Engine) bindInputs(f *frame, in map[string]tensor.Value) error {
 	return nil
 }
 
-func (e *Engine) bindOutputs(f *frame, out map[string]tensor.Value) error {
+func (e *Engine) bindOutputs(f *frame, out map[string]tensor.Value, opts RunOptions) error {
 	for name, v := range out {
 		i, ok := e.outputs[name]
 		if !ok {
-			return &ValueError{name, fmt.Errorf("the model has no such output; it gives %q", inOrder(e.outputs)), "output"}
+			return e.noSuchOutput(name)
+		}
+		if opts.keeps(i) {
+			return &ValueError{name, errors.New("the state carries it, and does not return it"), "output"}
 		}
 		if t, ok := v.(*tensor.Tensor); ok {
 			if err := e.acceptTarget(t, f); err != nil {
@@ -107,6 +116,14 @@ func (e *Engine) bindOutputs(f *frame, out map[string]tensor.Value) error {
 		}
 	}
 	return nil
+}
+
+func (e *Engine) noSuchInput(name string) error {
+	return &ValueError{name, fmt.Errorf("the model has no such input; it takes %q", inOrder(e.inputs)), "input"}
+}
+
+func (e *Engine) noSuchOutput(name string) error {
+	return &ValueError{name, fmt.Errorf("the model has no such output; it gives %q", inOrder(e.outputs)), "output"}
 }
 
 func inOrder(positions map[string]int) []string {

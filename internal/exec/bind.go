@@ -29,9 +29,9 @@ type binding struct {
 	literal  int    // where they go in a remote arena
 	arena    int
 
-	lastUsed  uint64
-	lastBases []device.Pointer
-	recording device.Recording
+	lastUsed uint64
+	recorded [maxRecordings]recorded
+	oldest   int
 }
 
 type launch struct {

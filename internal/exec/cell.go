@@ -2,7 +2,6 @@ package exec
 
 import (
 	"fmt"
-	"unsafe"
 
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/ops"
@@ -23,6 +22,7 @@ type cell struct {
 	at      [places]device.Pointer
 
 	target   *tensor.Tensor // where the caller wants it
+	kept     *Kept          // supplies the target, once the shape is known
 	inTarget bool
 	stores   [places]store // kept from run to run
 }
@@ -35,14 +35,11 @@ type store struct {
 
 func (c *cell) size() int { return ops.Product(c.shape) * c.dtype.Size() }
 
-func (c *cell) hostBytes() []byte {
-	if c.size() == 0 {
-		return nil
-	}
-	return unsafe.Slice((*byte)(c.at[onHost].Host), c.size())
-}
+func (c *cell) hostBytes() []byte { return bytesAt(c.at[onHost], c.size()) }
 
-func (c *cell) clear() { *c = cell{shape: c.shape[:0], target: c.target, stores: c.stores} }
+func (c *cell) clear() {
+	*c = cell{shape: c.shape[:0], target: c.target, kept: c.kept, stores: c.stores}
+}
 
 // locate returns the memory of a contiguous tensor of numbers.
 func locate(t *tensor.Tensor) (place, device.Pointer) {
@@ -86,13 +83,14 @@ func (c *cell) fits(t *tensor.Tensor) bool {
 	return true
 }
 
+// grown leaves room to spare, so that a size that creeps up does not reallocate on every run.
+func grown(held, needed int) int { return max(needed, held+held/4, 1) }
+
 func (w *workspace) reserve(s *store, where place, bytes int) (device.Pointer, error) {
 	if bytes <= s.bytes {
 		return s.pointer, nil
 	}
-	if s.bytes > 0 {
-		bytes = max(bytes, s.bytes+s.bytes/4) // a size that creeps up should not reallocate every run
-	}
+	bytes = grown(s.bytes, bytes)
 	if where == onHost {
 		*s = store{device.AllocHost(bytes), bytes}
 		return s.pointer, nil
@@ -117,6 +115,11 @@ func (w *workspace) free(s *store) {
 func (w *workspace) prepare(c *cell, e *export, where place, escapes bool) (err error) {
 	c.clear()
 	c.dtype, c.shape = e.dtype, append(c.shape, e.shape...)
+	if c.kept != nil {
+		if c.target, err = w.room(c.kept, c, where); err != nil {
+			return err
+		}
+	}
 	if t := c.target; t != nil && c.fits(t) && t.IsContiguous() {
 		if targetPlace, pointer := locate(t); targetPlace == where && isAligned(pointer) {
 			c.present[where], c.at[where], c.inTarget = true, pointer, true

@@ -15,6 +15,7 @@ type RunOptions struct {
 	Seed     uint64
 	Number   uint64 // counts the runs of a model, so that each draws other random numbers
 	Observer Observer
+	Keep     []*Kept // if not nil, where to keep each output instead of returning it, or nil
 }
 
 // Run runs the plan on in, which has a value of the declared type for each input. Tensors are
@@ -31,13 +32,13 @@ func (p *Plan) Run(ctx context.Context, in, out []tensor.Value, opts RunOptions)
 	w.env = ops.Env{Context: ctx, Seed: opts.Seed, Nonce: opts.Number, Graphs: w}
 	w.observer = opts.Observer
 	if w.remote == nil {
-		return w.runMain(in, out)
+		return w.runMain(in, out, opts.Keep)
 	}
 	if err := w.remote.Enter(); err != nil {
 		return err
 	}
 	defer w.remote.Leave()
-	if err = w.runMain(in, out); w.starved {
+	if err = w.runMain(in, out, opts.Keep); w.starved {
 		// What this run did get could be just what a smaller one lacks.
 		w.freeRemote()
 		w.starved = false
@@ -46,12 +47,14 @@ func (p *Plan) Run(ctx context.Context, in, out []tensor.Value, opts RunOptions)
 	return cmp.Or(w.remote.Wait(), err)
 }
 
-func (w *workspace) runMain(in, out []tensor.Value) (err error) {
+func (w *workspace) runMain(in, out []tensor.Value, keep []*Kept) (err error) {
 	defer w.endRun(&err)
 	main := w.plan.main
 	for i, from := range main.outputs {
 		if t, ok := out[i].(*tensor.Tensor); ok && from.cell != none {
 			w.cells[from.cell].target = t
+		} else if keep != nil && keep[i] != nil && from.cell != none {
+			w.cells[from.cell].kept = keep[i]
 		}
 	}
 	if err := w.runProgram(main, in); err != nil {
@@ -60,6 +63,8 @@ func (w *workspace) runMain(in, out []tensor.Value) (err error) {
 	for i, from := range main.outputs {
 		if t, ok := out[i].(*tensor.Tensor); ok {
 			err = w.deliverInto(t, from)
+		} else if keep != nil && keep[i] != nil {
+			err = w.keep(keep[i], from)
 		} else {
 			out[i], err = w.deliver(from)
 		}
@@ -78,7 +83,7 @@ func (w *workspace) endRun(err *error) {
 		}
 	}
 	for i := range w.cells {
-		w.cells[i].target = nil
+		w.cells[i].target, w.cells[i].kept = nil, nil
 		w.cells[i].clear()
 	}
 	w.env, w.observer, w.running, w.downloading = ops.Env{}, nil, nil, false

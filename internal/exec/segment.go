@@ -108,7 +108,7 @@ func (w *workspace) remember(seg *segment, b *binding) {
 				oldest = key
 			}
 		}
-		cache[oldest].forgetRecording()
+		cache[oldest].forgetRecordings()
 		delete(cache, oldest)
 	}
 	cache[string(w.key)] = b
@@ -177,28 +177,6 @@ func (w *workspace) launchAll(b *binding) error {
 	}
 	w.running = nil
 	return nil
-}
-
-// replay runs a binding as one recording, which it makes once the same addresses come twice in a row.
-func (w *workspace) replay(b *binding) (err error) {
-	if !slices.Equal(b.bases, b.lastBases) {
-		b.forgetRecording()
-		b.lastBases = append(b.lastBases[:0], b.bases...)
-		return w.launchAll(b)
-	}
-	if b.recording == nil {
-		if b.recording, err = w.remote.Record(func() error { return w.launchAll(b) }); err != nil {
-			return err
-		}
-	}
-	return b.recording.Replay()
-}
-
-func (b *binding) forgetRecording() {
-	if b.recording != nil {
-		b.recording.Close()
-		b.recording = nil
-	}
 }
 
 func (w *workspace) startTimer() time.Time {

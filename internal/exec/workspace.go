@@ -67,7 +67,7 @@ func (w *workspace) close() (err error) {
 func (w *workspace) freeRemote() {
 	for _, cache := range w.bindings {
 		for _, b := range cache {
-			b.forgetRecording()
+			b.forgetRecordings()
 		}
 	}
 	for i := range w.cells {

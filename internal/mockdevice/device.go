@@ -203,6 +203,14 @@ func (s *session) Constant(t *tensor.Tensor) (device.Pointer, error) {
 	return p, err
 }
 
+func (s *session) Alloc(bytes int) (tensor.DeviceMemory, error) {
+	p, err := s.alloc(bytes)
+	if err != nil {
+		return nil, err
+	}
+	return &memory{s.Device, p, bytes}, nil
+}
+
 func (s *session) NewStream() (device.Stream, error) {
 	s.count(&s.counts.LiveObjects, 1)
 	return &stream{Device: s.Device}, nil

@@ -72,6 +72,14 @@ func (s *session) Constant(t *tensor.Tensor) (device.Pointer, error) {
 	return at, s.card.Transfer(func(st *gpu.Stream) error { return st.Upload(at, data) })
 }
 
+func (s *session) Alloc(bytes int) (tensor.DeviceMemory, error) {
+	memory, err := s.card.Alloc(bytes)
+	if err != nil {
+		return nil, err
+	}
+	return memory, nil
+}
+
 // pack uploads a constant in the form that rearrange gives it, once for all the nodes that ask for
 // that form. The kernel lists the operand as Absorbed.
 func (s *session) pack(weight *tensor.Tensor, form string, rearrange func() *tensor.Tensor) (*device.Buffer, error) {
