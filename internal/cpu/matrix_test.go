@@ -344,7 +344,7 @@ func TestWinogradPassChoosesOnlyWhatTheMethodSuits(t *testing.T) {
 				t.Fatal(err)
 			}
 			kernel := "conv-indirect"
-			if test.want && level >= isa.AVX2 {
+			if test.want && level != isa.Generic {
 				kernel = "conv-winograd4"
 			}
 			c.check(s, kernel, g)

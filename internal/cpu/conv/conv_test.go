@@ -145,7 +145,7 @@ func TestWinogradStaysWithinItsErrorBound(t *testing.T) {
 		s.H, _ = randomAxis(r, 3, 1, 1)
 		s.W, _ = randomAxis(r, 3, 1, 1)
 		l := NewLayout(level, Filter{Groups: 1, In: 32 + 16*r.IntN(3), Out: 32 + 16*r.IntN(5), H: 3, W: 3}, true)
-		if (l.side > 0) != (level >= isa.AVX2) {
+		if (l.side > 0) != (level != isa.Generic) {
 			t.Fatalf("%+v runs as %v", l.Filter, l)
 		}
 		if r.IntN(2) == 0 {

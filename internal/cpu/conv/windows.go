@@ -62,7 +62,7 @@ func newWindows(level isa.Level, kind reduction, s Shape, channels, threads int)
 	if k.threads > max(pixels, 1) {
 		k.chunkChannels = gemm.EvenPart(channels, gemm.CeilDiv(channels, k.threads), channelUnit)
 	}
-	if kind == depthwise && level >= isa.AVX2 && s.H.Kernel == 3 && s.W.rolls() && channels >= gemm.Lanes(level) {
+	if kind == depthwise && level != isa.Generic && s.H.Kernel == 3 && s.W.rolls() && channels >= gemm.Lanes(level) {
 		k.zeros, k.chunkChannels = make([]float32, channels), channels
 	}
 	return k

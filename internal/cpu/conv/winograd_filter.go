@@ -15,7 +15,7 @@ var winogradPoints = map[int][]float64{2: {0, 1, -1}, 4: {0, 0.625, -0.625, 1.5,
 // weights take longer to fetch than its fewer multiplications save.
 func winogradSide(level isa.Level, f Filter) int {
 	switch pairs := f.In * f.Out; {
-	case level < isa.AVX2 || f.Groups != 1 || f.H != 3 || f.W != 3:
+	case level == isa.Generic || f.Groups != 1 || f.H != 3 || f.W != 3:
 		return 0
 	case f.In%winogradUnit != 0 || f.Out%winogradUnit != 0 || min(f.In, f.Out) < 2*winogradUnit:
 		return 0

@@ -1,3 +1,5 @@
+//go:build amd64 || arm64
+
 package conv
 
 import (
@@ -19,7 +21,7 @@ type windowArgs struct {
 }
 
 func (k *windows) slide(s *strip) {
-	if k.level < isa.AVX2 {
+	if k.level == isa.Generic {
 		k.slidePortable(s)
 		return
 	}
@@ -42,20 +44,7 @@ func (k *windows) slide(s *strip) {
 	if k.Residual != nil {
 		args.residual = &k.Residual[at]
 	}
-	switch wide := k.level == isa.AVX512; {
-	case k.kind == depthwise && wide:
-		depthwiseAVX512(&args)
-	case k.kind == depthwise:
-		depthwiseAVX2(&args)
-	case k.kind == maximum && wide:
-		maximumAVX512(&args)
-	case k.kind == maximum:
-		maximumAVX2(&args)
-	case wide:
-		averageAVX512(&args)
-	default:
-		averageAVX2(&args)
-	}
+	slideStrip(k.level, k.kind, &args)
 }
 
 // rollingArgs tells a rolling kernel to compute part of a row of a 3x3 depthwise convolution.
@@ -92,41 +81,6 @@ func (k *windows) roll(image, y, x, pixels int) {
 				args.rows[r], args.steps[r] = &k.X[((image*k.H.In+row)*k.W.In+max(first, 0))*k.channels], pixelBytes
 			}
 		}
-		switch wide := k.level == isa.AVX512; {
-		case k.W.Stride == 1 && wide:
-			roll1AVX512(&args)
-		case k.W.Stride == 1:
-			roll1AVX2(&args)
-		case wide:
-			roll2AVX512(&args)
-		default:
-			roll2AVX2(&args)
-		}
-	}
-}
-
-func spread(level isa.Level, side int, args *transformArgs) {
-	switch wide := level == isa.AVX512; {
-	case side == 4 && wide:
-		spread4AVX512(args)
-	case side == 4:
-		spread4AVX2(args)
-	case wide:
-		spread2AVX512(args)
-	default:
-		spread2AVX2(args)
-	}
-}
-
-func gather(level isa.Level, side int, args *transformArgs) {
-	switch wide := level == isa.AVX512; {
-	case side == 4 && wide:
-		gather4AVX512(args)
-	case side == 4:
-		gather4AVX2(args)
-	case wide:
-		gather2AVX512(args)
-	default:
-		gather2AVX2(args)
+		rollRow(k.level, k.W.Stride, &args)
 	}
 }
