@@ -14,6 +14,9 @@ func init() { families["chain"] = runChain }
 // chainVectors is the size of the accumulator: enough work to hide the choice of each link.
 const chainVectors = 8
 
+// linkSize is that of vec.Link.
+const linkSize = 32
+
 func swapped(f func(batch, value, value) value) func(batch, value, value) value {
 	return func(b batch, x, y value) value { return f(b, y, x) }
 }
@@ -116,7 +119,6 @@ func (c chain) update(size int, f func(b batch, first int, x value) value) {
 // dispatch finds an operation by comparisons, as Go's assembler has no table of labels.
 // It splits unevenly, because the common operations come first.
 func (c chain) dispatch(op reg.GPVirtual, first int, bodies []func()) {
-	const linkSize = 32
 	switch {
 	case len(bodies) > 1:
 		split := (len(bodies) + 2) / 3

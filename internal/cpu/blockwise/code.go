@@ -203,7 +203,7 @@ func (c *compiler) translate(ref region.Ref) (routine, []int) {
 
 func (c *compiler) vector(f vec.Func) routine {
 	switch kernel := vec.At(c.level)[f]; {
-	case c.level < isa.AVX2:
+	case c.level == isa.Generic:
 		return goLoop(kernel)
 	case f >= vec.Sqrt && f <= vec.CubicGate:
 		return routine{kernel, costFunction, f}
