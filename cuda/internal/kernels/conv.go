@@ -142,7 +142,7 @@ func (s *session) compileConvolution(n *graph.Node, groups int, transposed bool,
 
 func (c *convolution) size() productSize {
 	_, pixels, taps := ops.Geometry(c.axes[:]).Sizes()
-	return productSize{c.x.DType, c.groups, c.batch * pixels, c.filters, taps * c.depth}
+	return productSize{c.x.DType, c.groups, c.batch * pixels, c.filters, taps * c.depth, c.packed}
 }
 
 // isPointwise reports whether each pixel of the output reads only the same pixel of the input.

@@ -17,20 +17,23 @@ INLINE bool locate(const Args& a, int axis, index_t origin, index_t tap, index_t
   return input < (index_t)a.inputs[axis];
 }
 
+INLINE index_t offset_at(const Args& a, index_t row, index_t column) { return (row * (index_t)a.inputs[COLUMNS] + column) * (index_t)a.channels; }
+
 // One pixel of the output.
 struct Window {
-  index_t first_row, top, left;  // first_row counts the input rows of the images before
+  index_t top, left;
+  index_t start;  // the offset of the first tap, or if TRANSPOSED, of the image
 
   static INLINE Window of(const Args& a, index_t pixel) {
-    index_t column = a.outputs[COLUMNS].peel(pixel), row = a.outputs[ROWS].peel(pixel);
-    return {pixel * (index_t)a.inputs[ROWS], origin_of(a, ROWS, row), origin_of(a, COLUMNS, column)};
+    const index_t left = origin_of(a, COLUMNS, a.outputs[COLUMNS].peel(pixel)), top = origin_of(a, ROWS, a.outputs[ROWS].peel(pixel));
+    return {top, left, offset_at(a, pixel * (index_t)a.inputs[ROWS] + (TRANSPOSED ? 0 : top), TRANSPOSED ? 0 : left)};
   }
 
   // Finds the first channel of the pixel under a tap, and reports whether that is in the image.
   INLINE bool find(const Args& a, index_t tap_row, index_t tap_column, index_t& offset) const {
     index_t row, column;
-    bool inside = locate(a, ROWS, top, tap_row, row) & locate(a, COLUMNS, left, tap_column, column);
-    offset = ((first_row + row) * (index_t)a.inputs[COLUMNS] + column) * (index_t)a.channels;
+    const bool inside = locate(a, ROWS, top, tap_row, row) & locate(a, COLUMNS, left, tap_column, column);
+    offset = start + (TRANSPOSED ? offset_at(a, row, column) : offset_at(a, row - top, column - left));
     return inside;
   }
 };

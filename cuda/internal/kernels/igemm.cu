@@ -46,15 +46,17 @@ INLINE void copy_filters(const Args& a, const Tile& tile, index_t step, int stag
   for (int row = 0; row < TILE_N; row += COPY_ROWS) {
     const bool present = (k < (index_t)a.k) & (first + row < (index_t)a.n);
     const index_t offset = (tile.group * (index_t)a.n + first + row) * (index_t)a.k + k;
-    copy_chunk(to + row * 128, a.w + (present ? offset : 0), present);
+    copy_chunk(to + row * 128, a.w + offset, present);
   }
 }
 
 // Asks for the filters that have no stage yet to be brought into the second-level cache.
 INLINE void prefetch_filters(const Args& a, const Tile& tile) {
   const index_t end = least<index_t>(tile.steps, 64);
+#pragma unroll 1
   for (index_t n = tile.n + threadIdx.x / 8; n < least<index_t>(tile.n + TILE_N, a.n); n += COPY_ROWS) {
     const w_t* filter = a.w + (tile.group * (index_t)a.n + n) * (index_t)a.k;
+#pragma unroll 1
     for (index_t step = STAGES - 1 + threadIdx.x % 8; step < end; step += 8) prefetch(filter + (tile.first_step + step) * STEP);
   }
 }
@@ -69,6 +71,7 @@ struct Pixels {
       const index_t m = tile.m + i * COPY_ROWS + threadIdx.x / 8;
       windows[i] = Window::of(a, m);
       if (m >= (index_t)a.m) windows[i].top = NOWHERE;
+      if (!POINTWISE) pin(windows[i].top), pin(windows[i].left), pin(windows[i].start);  // before the wait for inputs
     }
   }
 
@@ -83,27 +86,36 @@ struct Pixels {
       const index_t m = tile.m + i * COPY_ROWS + threadIdx.x / 8;
       index_t offset = m * (index_t)a.channels;
       const bool present = (k < (index_t)a.k) & (POINTWISE ? m < (index_t)a.m : windows[i].find(a, tap_row, tap_column, offset));
-      copy_chunk(to + i * COPY_ROWS * 128, a.x + (present ? offset + channel : 0), present);
+      copy_chunk(to + i * COPY_ROWS * 128, a.x + (offset + channel), present);
     }
   }
 };
 
 // multiply adds one stage to the sums, and calls meanwhile() where that costs least.
 #if ENGINE == WARPGROUP_MMA
-INLINE void pin(Sums& sums) {
+template <class T, int N> INLINE void pin(T (&values)[N]) {
 #pragma unroll
-  for (int i = 0; i < DOWN * ACROSS * 4; i++) pin(sums[i / (ACROSS * 4)][i % (ACROSS * 4)]);
+  for (int i = 0; i < N; i++) pin(values[i]);
 }
 
 template <class F> INLINE void multiply(Sums& sums, const u8* stage, F meanwhile) {
-  const u64 x = describe(stage + fragment_row(0) / 64 * 64 * 128), w = describe(stage + TILE_M * 128);
+  static_assert(DOWN == 1 && WARPS_N == 1, "a warpgroup takes 64 whole rows");
+  const u64 w = describe(stage + TILE_M * 128);  // adding to this moves it by chunks
+#if TF32  // the pixels pass through registers to be rounded
+  u32 x[4][4];
+#pragma unroll
+  for (int k = 0; k < 4; k++) {
+    load_matrices(x[k], stage + fragment_row(0) * 128 + place(threadIdx.x % 16, 2 * k + threadIdx.x / 16 % 2));
+    round_to_tf32(x[k]);
+  }
+  pin(x);
+#else
+  const u64 first = describe(stage + threadIdx.x / 128 * 64 * 128), x[4] = {first, first + 2, first + 4, first + 6};
+#endif
   pin(sums);
   begin_products();
 #pragma unroll
-  for (int chunk = 0; chunk < 8; chunk += 2) {
-#pragma unroll
-    for (int i = 0; i < DOWN; i++) warpgroup_mma(sums[i], x + i * WARPS_M * 16 * 8 + chunk, w + chunk);  // these count chunks
-  }
+  for (int k = 0; k < 4; k++) warpgroup_mma(sums[0], x[k], w + 2 * k);
   commit_products();
   meanwhile();
   await_products();
@@ -120,11 +132,11 @@ template <class F> INLINE void multiply(Sums& sums, const u8* stage, F meanwhile
 #pragma unroll
     for (int j = 0; j < ACROSS / 2; j++) {
       load_matrices(w[j], stage + (TILE_M + fragment_column(2 * j)) * 128 + place(lane / 16 * 8 + lane % 8, chunk + lane / 8 % 2));
-      if (same<w_t, float> && !PACKED) round_to_tf32(w[j]);
+      if (TF32 && !PACKED) round_to_tf32(w[j]);
     }
 #pragma unroll
     for (int i = 0; i < DOWN; i++) {
-      if (same<x_t, float>) round_to_tf32(x[i]);
+      if (TF32) round_to_tf32(x[i]);
 #pragma unroll
       for (int j = 0; j < ACROSS; j++) mma<x_t>(&sums[i][4 * j], x[i], w[j / 2][j % 2 * 2], w[j / 2][j % 2 * 2 + 1]);
     }
@@ -156,30 +168,33 @@ template <class F> INLINE void multiply(Sums& sums, const u8* stage, F meanwhile
 }
 #endif
 
+// The barrier that counts arriving sums lies in the padding of their first row.
+INLINE u64* arrivals() { return (u64*)((sum_t*)shared + TILE_N); }
+
 // Hands each row of the sums to the block that finishes it.
 INLINE void share(const Sums& sums) {
   const int lane = threadIdx.x % 32;
 #if CLUSTER > 1
-  await_cluster();  // a block has no shared memory until it has started
+  await_receivers();
 #else
   __syncthreads();
 #endif
 #pragma unroll
   for (int i = 0; i < 2 * DOWN; i++) {
-    const int row = fragment_row(i / 2) + i % 2 * 8 + lane / 4;
-#if CLUSTER > 1
-    sum_t* to = in_block((sum_t*)shared, row / OWN_ROWS) + (blockIdx.y * OWN_ROWS + row % OWN_ROWS) * PITCH;
-#else
-    sum_t* to = (sum_t*)shared + row * PITCH;
-#endif
+    const u32 row = fragment_row(i / 2) + i % 2 * 8 + lane / 4, slot = CLUSTER > 1 ? blockIdx.y * OWN_ROWS + row % OWN_ROWS : row;
+    sum_t* to = (sum_t*)shared + slot * PITCH + fragment_column(0) + lane % 4 * 2;
 #pragma unroll
     for (int j = 0; j < ACROSS; j++) {
-      store<2>(to + fragment_column(j) + lane % 4 * 2, Vec<sum_t, 2>{{sums[i / 2][4 * j + i % 2 * 2], sums[i / 2][4 * j + i % 2 * 2 + 1]}});
+      const sum_t* pair = &sums[i / 2][4 * j + i % 2 * 2];
+#if CLUSTER > 1
+      send(in_block(to, row / OWN_ROWS) + j * 8 * sizeof(sum_t), pair[0], pair[1], in_block(arrivals(), row / OWN_ROWS));
+#else
+      store<2>(to + j * 8, Vec<sum_t, 2>{{pair[0], pair[1]}});
+#endif
     }
   }
 #if CLUSTER > 1
-  arrive_in_cluster();
-  await_cluster();
+  await_bytes(arrivals());
 #else
   __syncthreads();
 #endif
@@ -232,16 +247,17 @@ INLINE void finish_batch(const Args& a, const Tile& tile, int first, const Opera
 
 INLINE void run(const Args& a) {
 #if CLUSTER > 1
-  announce_start();
+  expect_bytes(arrivals(), TILE_M * TILE_N * sizeof(sum_t));
 #endif
   const Tile tile = Tile::of(a);
   const int ahead = least<index_t>(tile.steps, STAGES - 1);
+  const Pixels pixels(a, tile);
   if (!PACKED) wait_for_inputs();
+#pragma unroll 1
   for (int step = 0; step < ahead; step++) copy_filters(a, tile, step, step);
   if (PACKED && tile.m == 0) prefetch_filters(a, tile);
-  const Pixels pixels(a, tile);
   if (PACKED) wait_for_inputs();
-#pragma unroll
+#pragma unroll(POINTWISE ? STAGES : 1)
   for (int step = 0; step < STAGES - 1; step++) {
     if (step < ahead) pixels.copy(a, tile, step, step);
     commit_copies();

@@ -21,7 +21,7 @@ func (s *session) implicitProduct(args *device.Args, c *convolution, t tiling) d
 		Define("TILE_M", t.m).Define("TILE_N", t.n).Define("WARPS_M", t.warpsM).Define("STAGES", t.stages).
 		Define("SPLIT", t.split).Define("CLUSTER", cluster).Define("WIDTH", width).
 		Define("WARP_MMA", int(warpMMA)).Define("WARPGROUP_MMA", int(warpgroupMMA)).Define("ENGINE", int(t.unit)).
-		Define("POINTWISE", c.isPointwise()).Define("PACKED", c.packed).WaitsItself()
+		Define("POINTWISE", c.isPointwise()).Define("PACKED", c.packed).Define("TF32", c.x.DType == tensor.Float32).WaitsItself()
 	if t.unit == warpgroupMMA {
 		call.Code(warpgroupProduct(t.n, c.x.DType))
 	}
@@ -48,15 +48,23 @@ func sumType(dtype tensor.DType) tensor.DType {
 	return tensor.Float32
 }
 
-// warpgroupProduct spells the instruction that adds a product of 64 rows by n columns over 16
-// narrow floats. It names each of its n/2 registers.
+// warpgroupProduct spells the instruction that adds a product of 64 rows by n columns over 32
+// bytes. It names each of its n/2 sums. The left operand is in registers for tf32.
 func warpgroupProduct(n int, dtype tensor.DType) string {
-	names, registers := make([]string, n/2), make([]string, n/2)
+	names, sums := make([]string, n/2), make([]string, n/2)
 	for i := range names {
-		names[i], registers[i] = fmt.Sprintf("%%%d", i), fmt.Sprintf(`"+f"(d[%d])`, i)
+		names[i], sums[i] = fmt.Sprintf("%%%d", i), fmt.Sprintf(`"+f"(d[%d])`, i)
 	}
-	element := map[tensor.DType]string{tensor.Float16: "f16", tensor.BFloat16: "bf16"}[dtype]
-	return fmt.Sprintf(`INLINE void warpgroup_mma(float* d, u64 x, u64 w) {
-  asm volatile("wgmma.mma_async.sync.aligned.m64n%[1]dk16.f32.%[2]s.%[2]s {%[3]s}, %%%[4]d, %%%[5]d, 1, 1, 1, 0, 0;" : %[6]s : "l"(x), "l"(w) : "memory");
-}`, n, element, strings.Join(names, ", "), n/2, n/2+1, strings.Join(registers, ", "))
+	next := n / 2
+	kind, parameter, inputs := "k16.f32.f16.f16", "u64 x", `"l"(x)`
+	operands := fmt.Sprintf("%%%d, %%%d, 1, 1, 1, 0, 0", next, next+1)
+	if dtype == tensor.BFloat16 {
+		kind = "k16.f32.bf16.bf16"
+	} else if dtype == tensor.Float32 {
+		kind, parameter, inputs = "k8.f32.tf32.tf32", "const u32 (&x)[4]", `"r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3])`
+		operands = fmt.Sprintf("{%%%d, %%%d, %%%d, %%%d}, %%%d, 1, 1, 1", next, next+1, next+2, next+3, next+4)
+	}
+	return fmt.Sprintf(`INLINE void warpgroup_mma(float* d, %s, u64 w) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n%d%s {%s}, %s;" : %s : %s, "l"(w) : "memory");
+}`, parameter, n, kind, strings.Join(names, ", "), operands, strings.Join(sums, ", "), inputs)
 }

@@ -33,7 +33,7 @@ type productWork [workKinds]float64
 
 // workPrices are in nanoseconds on an H100. TestFitProductCosts fits them to the times from TestTuneProducts.
 var workPrices = productWork{
-	workLaunch: 1200, workSplit: 400, workShare: 50, workCrowding: 300, workWave: 700, workWarpStep: 40, workGroupStep: 90,
+	workLaunch: 1200, workSplit: 400, workShare: 50, workCrowding: 300, workWave: 700, workWarpStep: 40, workGroupStep: 200,
 	workRoundTrip: 250, workRowCopy: 1.5, workScalarSum: 0.2, workWarpSum: 0.022, workRounding: 0.5, workGroupSum: 0.008,
 	workResult: 0.06, workByte: 0.02,
 	workBlasLaunch: 3500, workBlasDepth: 80, workBlasSum: 0.024, workBlasByte: 0.02, workSecondLaunch: 1500, workSecondByte: 0.04,
@@ -77,11 +77,11 @@ func (s *session) tilingWork(p productSize, t tiling) (w productWork) {
 		w[workWarpStep], w[workScalarSum] = waves*steps, sums
 	case warpMMA:
 		w[workWarpStep], w[workWarpSum] = waves*steps, sums
-		if p.dtype.Size() == 4 {
-			w[workRounding] = blocks * steps * float64(t.m*t.warpsN)
-		}
 	case warpgroupMMA:
 		w[workGroupStep], w[workGroupSum] = waves*steps, sums
+	}
+	if t.unit != scalarFMA && p.dtype.Size() == 4 {
+		w[workRounding] = blocks * steps * float64(t.m*t.warpsN)
 	}
 	return w
 }

@@ -21,6 +21,7 @@ const (
 type productSize struct {
 	dtype           tensor.DType
 	groups, m, n, k int
+	packed          bool // the right operand is a constant from packFilter
 }
 
 // stepBytes is how much of k a block takes at a time.
@@ -71,11 +72,12 @@ func (s *session) usesTensorCores(dtype tensor.DType) bool {
 	return dtype == tensor.Float16 || dtype == tensor.BFloat16 && s.card.Capability >= 80 || dtype == tensor.Float32 && s.useTF32()
 }
 
-func (s *session) canUse(unit productUnit, dtype tensor.DType) bool {
-	if unit == warpgroupMMA { // it would truncate float32 rather than round it
-		return s.card.Capability == 90 && dtype.Size() == 2
+func (s *session) canUse(unit productUnit, p productSize) bool {
+	if !s.usesTensorCores(p.dtype) {
+		return unit == scalarFMA
 	}
-	return s.usesTensorCores(dtype) == (unit == warpMMA)
+	// A warpgroup would truncate float32 weights that have not been rounded.
+	return unit == warpMMA || unit == warpgroupMMA && s.card.Capability == 90 && (p.packed || p.dtype != tensor.Float32)
 }
 
 // clusterOf returns how many blocks add up their shares of a tile in shared memory.
@@ -104,7 +106,7 @@ func (s *session) tilings(p productSize) []tiling {
 		if s.card.Capability < 80 {
 			t.stages = 2 // copies are synchronous
 		}
-		for ; s.canUse(t.unit, p.dtype) && t.split <= min(maxSplit, p.steps()); t.split *= 2 {
+		for ; s.canUse(t.unit, p) && t.split <= min(maxSplit, p.steps()); t.split *= 2 {
 			worthSplitting := t.tiles(p)*t.split <= 4*s.card.Multiprocessors && t.m*t.n <= maxSplitArea
 			if (t.split == 1 || worthSplitting) && s.sharedBytes(p, t) <= s.card.SharedPerBlock {
 				list = append(list, t)

@@ -4,7 +4,12 @@ extern __shared__ __align__(1024) u8 shared[];
 
 INLINE u32 address_of(const void* p) { return (u32)__cvta_generic_to_shared(p); }
 
-// Starts to copy 16 bytes, or zeros if there is no source.
+// Keeps the compiler from moving the work on a value across the instructions in this file.
+INLINE void pin(float& x) { asm volatile("" : "+f"(x)::"memory"); }
+INLINE void pin(u32& x) { asm volatile("" : "+r"(x)::"memory"); }
+INLINE void pin(u64& x) { asm volatile("" : "+l"(x)::"memory"); }
+
+// Starts to copy 16 bytes. If the source is not present it is not read, and they are zeros.
 INLINE void copy_chunk(u8* to, const void* from, bool present) {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address_of(to)), "l"(from), "r"(present ? 16 : 0) : "memory");
@@ -69,18 +74,45 @@ INLINE void publish_copies() { asm volatile("fence.proxy.async.shared::cta;" :::
 INLINE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 INLINE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 INLINE void await_products() { asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
-// Keeps the compiler from moving the use of a sum across the instructions above.
-INLINE void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
 #endif
 
 #if CLUSTER > 1
-INLINE void announce_start() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
-INLINE void arrive_in_cluster() { asm volatile("barrier.cluster.arrive.release.aligned;" ::: "memory"); }
-INLINE void await_cluster() { asm volatile("barrier.cluster.wait.acquire.aligned;" ::: "memory"); }
+// Blocks send each other sums, and a barrier in the receiver counts the bytes. Unlike a barrier of
+// the whole cluster, that needs no fence on global memory.
+INLINE void expect_bytes(u64* barrier, u32 bytes) {
+  if (threadIdx.x == 0) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(address_of(barrier)) : "memory");
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address_of(barrier)), "r"(bytes) : "memory");
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  }
+  __syncwarp();
+  asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+}
 
-// Returns the same place in the shared memory of another block of the cluster.
-template <class T> INLINE T* in_block(T* p, u32 rank) {
-  asm("mapa.u64 %0, %0, %1;" : "+l"(p) : "r"(rank));
-  return p;
+// Waits until every block of the cluster has called expect_bytes.
+INLINE void await_receivers() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+
+// Returns the address of the same place in another block of the cluster.
+INLINE u32 in_block(const void* p, u32 rank) {
+  u32 address;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(address_of(p)), "r"(rank));
+  return address;
+}
+
+INLINE void send(u32 to, float x, float y, u32 barrier) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%1, %2}, [%3];" ::"r"(to), "f"(x), "f"(y), "r"(barrier) : "memory");
+}
+
+INLINE void send(u32 to, double x, double y, u32 barrier) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f64 [%0], {%1, %2}, [%3];" ::"r"(to), "d"(x), "d"(y), "r"(barrier) : "memory");
+}
+
+INLINE void await_bytes(u64* barrier) {
+  for (u32 done = 0; !done;) {
+    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%1], 0; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(done)
+                 : "r"(address_of(barrier))
+                 : "memory");
+  }
 }
 #endif

@@ -132,7 +132,7 @@ func TestEveryProductHasATiling(t *testing.T) {
 	for _, card := range []*offline.Context{offline.Turing(), offline.Hopper()} {
 		for _, mode := range productModes {
 			s := paperSession(card, mode.precision)
-			for _, p := range []productSize{{mode.dtype, 1, 1, 1, 8}, {mode.dtype, 1, 49, 512, 4608}, {mode.dtype, 32, 1 << 24, 4096, 1 << 16}} {
+			for _, p := range []productSize{{mode.dtype, 1, 1, 1, 8, false}, {mode.dtype, 1, 49, 512, 4608, true}, {mode.dtype, 32, 1 << 24, 4096, 1 << 16, true}} {
 				way := s.bestTiling(p)
 				if s.sharedBytes(p, way) > card.Card.SharedPerBlock || way.split > p.steps() || mode.name == "fp32" && way.unit != scalarFMA {
 					t.Errorf("%s, %s: %+v cannot run as %s", card.Card.Name, mode.name, p, way)

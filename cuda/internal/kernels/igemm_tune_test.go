@@ -224,7 +224,7 @@ func readTrials(path string) (trials []*trial) {
 	defer file.Close()
 	for _, row := range ops.Must(csv.NewReader(file).ReadAll()) {
 		number := func(column int) int { return ops.Must(strconv.Atoi(row[column])) }
-		size := productSize{map[int]tensor.DType{2: tensor.Float16, 4: tensor.Float32}[number(1)], 1, number(2), number(3), number(4)}
+		size := productSize{map[int]tensor.DType{2: tensor.Float16, 4: tensor.Float32}[number(1)], 1, number(2), number(3), number(4), true}
 		if len(trials) == 0 || trials[len(trials)-1].name != row[0] {
 			trials = append(trials, &trial{name: row[0], size: size, fused: row[5] == "true"})
 		}
