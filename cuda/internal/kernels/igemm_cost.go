@@ -18,6 +18,8 @@ const (
 	workRounding     // one step of one row, to tf32
 	workGroupSum     // as workScalarSum
 	workResult       // one sum through shared memory
+	workSend         // likewise, to another block
+	workIssue        // one chunk that a thread copies, in turn
 	workByte         // of the operands and the result, for each multiprocessor
 	workBlasLaunch   // the rest are cuBLASLt's
 	workBlasDepth    // steps of k
@@ -33,9 +35,9 @@ type productWork [workKinds]float64
 
 // workPrices are in nanoseconds on an H100. TestFitProductCosts fits them to the times from TestTuneProducts.
 var workPrices = productWork{
-	workLaunch: 1200, workSplit: 400, workShare: 50, workCrowding: 300, workWave: 700, workWarpStep: 40, workGroupStep: 200,
+	workLaunch: 1200, workSplit: 400, workShare: 50, workCrowding: 300, workWave: 700, workWarpStep: 30, workGroupStep: 200,
 	workRoundTrip: 250, workRowCopy: 1.5, workScalarSum: 0.2, workWarpSum: 0.022, workRounding: 0.5, workGroupSum: 0.008,
-	workResult: 0.06, workByte: 0.02,
+	workResult: 0.06, workSend: 0.1, workIssue: 4, workByte: 0.02,
 	workBlasLaunch: 3500, workBlasDepth: 80, workBlasSum: 0.024, workBlasByte: 0.02, workSecondLaunch: 1500, workSecondByte: 0.04,
 }
 
@@ -53,14 +55,18 @@ func (s *session) bytesEach(p productSize, elements int) float64 {
 
 func (s *session) tilingWork(p productSize, t tiling) (w productWork) {
 	shared := s.sharedBytes(p, t)
-	perProcessor := ceilDiv(t.tiles(p)*t.split, s.card.Multiprocessors)
+	processors := s.card.Multiprocessors
+	if s.clusterOf(t) > 2 { // a cluster lies within one group of multiprocessors, which leaves some over
+		processors -= processors / 11
+	}
+	perProcessor := ceilDiv(t.tiles(p)*t.split, processors)
 	resident := min(t.resident, s.card.SharedPerBlock/shared)
 	blocks, waves, steps := float64(perProcessor), float64(ceilDiv(perProcessor, resident)), float64(ceilDiv(p.steps(), t.split))
 	sums := blocks * steps * float64(t.m*t.n)
 
 	w[workLaunch], w[workWave] = 1, waves
 	if t.split > 1 {
-		w[workSplit], w[workShare] = 1, float64(t.split)
+		w[workSplit], w[workShare], w[workSend] = 1, float64(t.split), blocks*float64(t.m*t.n)
 	}
 	if t.split > s.clusterOf(t) {
 		w[workSecondLaunch] = 1
@@ -68,7 +74,8 @@ func (s *session) tilingWork(p productSize, t tiling) (w productWork) {
 	if 2*perProcessor > resident {
 		w[workCrowding] = 1
 	}
-	w[workRoundTrip] = waves * steps / float64(t.stages-1)
+	w[workRoundTrip] = waves * max(steps/float64(t.stages-1)-1, 0)
+	w[workIssue] = waves * steps * float64(8*(t.m+t.n)/t.threads())
 	w[workRowCopy] = blocks * steps * float64(t.m+t.n)
 	w[workResult] = blocks * float64(t.m*t.n)
 	w[workByte] = s.bytesEach(p, p.n*p.k+p.m*p.n)

@@ -134,8 +134,9 @@ func (u *tuner) bind(l layer, batch int) (*trial, *device.Buffer) {
 func (u *tuner) ends(launch device.Launch, elements int) *tensor.Tensor {
 	n := min(elements/2, 1<<14)
 	bytes, last := n*u.dtype.Size(), u.out.Add((elements-n)*u.dtype.Size())
-	ops.Must0(cmp.Or(u.st.Copy(u.out, u.inputs, bytes), u.st.Copy(last, u.inputs, bytes), launch(&ops.Env{}), u.st.Copy(u.out.Add(bytes), last, bytes)))
-	return u.download(u.out, u.dtype, 2*n)
+	ops.Must0(cmp.Or(u.st.Copy(u.out, u.inputs, bytes), u.st.Copy(last, u.inputs, bytes), launch(&ops.Env{})))
+	ops.Must0(cmp.Or(u.st.Copy(u.scratch, u.out, bytes), u.st.Copy(u.scratch.Add(bytes), last, bytes)))
+	return u.download(u.scratch, u.dtype, 2*n)
 }
 
 // measure times each way as a graph of launches that read different weights, as a model's layers do.
@@ -161,7 +162,7 @@ func (u *tuner) measure(t *testing.T, tr *trial, weights *device.Buffer) {
 		}))
 		const replays = 3
 		way.nanoseconds = math.Inf(1)
-		for range 3 {
+		for range 2 {
 			start := time.Now()
 			for range replays {
 				ops.Must0(recording.Replay())
