@@ -58,9 +58,10 @@ func warpgroupProduct(n int, dtype tensor.DType) string {
 	next := n / 2
 	kind, parameter, inputs := "k16.f32.f16.f16", "u64 x", `"l"(x)`
 	operands := fmt.Sprintf("%%%d, %%%d, 1, 1, 1, 0, 0", next, next+1)
-	if dtype == tensor.BFloat16 {
+	switch dtype {
+	case tensor.BFloat16:
 		kind = "k16.f32.bf16.bf16"
-	} else if dtype == tensor.Float32 {
+	case tensor.Float32:
 		kind, parameter, inputs = "k8.f32.tf32.tf32", "const u32 (&x)[4]", `"r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3])`
 		operands = fmt.Sprintf("{%%%d, %%%d, %%%d, %%%d}, %%%d, 1, 1, 1", next, next+1, next+2, next+3, next+4)
 	}
