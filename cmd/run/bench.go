@@ -1,11 +1,9 @@
 package main
 
 import (
-	"errors"
 	"maps"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -41,23 +39,11 @@ func benchCommand() *cobra.Command {
 	f.load.register(cmd)
 	f.inputs.register(cmd)
 	flags := cmd.Flags()
-	flags.Var(parsed{"NAME=N", f.addDims}, "dim", "the size of a dynamic dimension of random inputs (default 1)")
+	flags.Var(dimensions(f.dims), "dim", "the size of a dynamic dimension of random inputs (default 1)")
 	flags.Var(atLeast(1, &f.runs), "runs", "runs to time (default: enough to fill a second, at least 10)")
 	flags.BoolVar(&f.json, "json", false, "print JSON")
 	flags.BoolVar(&f.profile, "profile", false, "also time each node, and show its kernel")
 	return cmd
-}
-
-func (f *benchFlags) addDims(list string) error {
-	for pair := range strings.SplitSeq(list, ",") {
-		name, text, _ := strings.Cut(pair, "=")
-		var size int
-		if atLeast(0, &size).Set(text) != nil {
-			return errors.New("want a name and a size, such as batch=8")
-		}
-		f.dims[name] = size
-	}
-	return nil
 }
 
 func (f *benchFlags) run(cmd *cobra.Command, path string) error {

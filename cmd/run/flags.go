@@ -38,6 +38,20 @@ func atLeast(least int, n *int) parsed {
 	}}
 }
 
+func dimensions(sizes map[string]int) parsed {
+	return parsed{"NAME=N", func(list string) error {
+		for pair := range strings.SplitSeq(list, ",") {
+			name, text, _ := strings.Cut(pair, "=")
+			var size int
+			if atLeast(0, &size).Set(text) != nil {
+				return errors.New("want a name and a size, such as batch=8")
+			}
+			sizes[name] = size
+		}
+		return nil
+	}}
+}
+
 func numbers(list *[]float64) parsed {
 	return parsed{"R,G,B", func(text string) error {
 		*list = nil

@@ -33,6 +33,8 @@ type Config struct {
 	Skip       []string // passes to leave out
 	Custom     []ops.Def
 	Verify     bool // check the graph after every pass
+	Limit      int  // see rewrite.Options
+	NoPlan     bool // stop after the passes: the Engine has only its Model, with all weights, and its Record
 }
 
 // Engine is a loaded model.
@@ -115,13 +117,17 @@ func Prepare(model *graph.Model, cfg Config) (*Engine, error) {
 		e.seed = *cfg.Seed
 	}
 	pipeline := append(passes.Portable(), primary.Session.Passes()...)
-	if err = checkPassNames(cfg.Skip, pipeline); err == nil {
+	if err = CheckPassNames(cfg.Skip, pipeline); err == nil {
 		e.Record, err = rewrite.Run(g, pipeline,
-			rewrite.Options{Skip: cfg.Skip, RequiredOnly: cfg.NoOptimize, Verify: cfg.Verify})
+			rewrite.Options{Skip: cfg.Skip, RequiredOnly: cfg.NoOptimize, Verify: cfg.Verify, Limit: cfg.Limit})
 	}
 	if err != nil {
 		closeAll(host, remote)
 		return nil, err
+	}
+	if cfg.NoPlan {
+		closeAll(host, remote)
+		return e, nil
 	}
 	if e.Plan, err = exec.New(g, host, remote); err != nil {
 		return nil, err
@@ -132,8 +138,8 @@ func Prepare(model *graph.Model, cfg Config) (*Engine, error) {
 	return e, nil
 }
 
-// checkPassNames keeps a misspelt name from leaving its pass on in silence.
-func checkPassNames(names []string, pipeline []rewrite.Pass) error {
+// CheckPassNames keeps a misspelt name from leaving its pass on in silence.
+func CheckPassNames(names []string, pipeline []rewrite.Pass) error {
 	var known []string
 	for _, pass := range pipeline {
 		if !slices.Contains(known, pass.Name) {

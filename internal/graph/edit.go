@@ -22,6 +22,14 @@ func (g *Graph) SetOutput(index int, v *Value) {
 	v.exports = append(v.exports, g)
 }
 
+// ClearOutputs leaves g without outputs.
+func (g *Graph) ClearOutputs() {
+	for _, out := range g.Outputs {
+		out.Value.unexport(g)
+	}
+	g.Outputs = nil
+}
+
 func (v *Value) unexport(g *Graph) {
 	at := slices.Index(v.exports, g)
 	v.exports = slices.Delete(v.exports, at, at+1)

@@ -1,4 +1,4 @@
-// Package onnx reads ONNX files into Kiln's graph.
+// Package onnx reads ONNX files into Kiln's graph, and writes them.
 package onnx
 
 import (
@@ -29,6 +29,7 @@ const (
 type Options struct {
 	Files  fs.FS     // the model's folder, for external data; nil if it has none
 	Custom []ops.Def // the user's operators, which come before Kiln's
+	Notes  *Notes    // if not nil, receives what only writing the model needs
 }
 
 // Read decodes a model, inlines its functions, resolves its operators and sorts its nodes. It infers
@@ -36,8 +37,11 @@ type Options struct {
 // memory with data.
 func Read(data []byte, opts Options) (*graph.Model, error) {
 	file := &onnxpb.Model{}
-	if err := unmarshal(data, file); err != nil || file.Graph == nil {
+	if err := (proto.UnmarshalOptions{DiscardUnknown: opts.Notes == nil}).Unmarshal(data, file); err != nil || file.Graph == nil {
 		return nil, diagnose(data)
+	}
+	if opts.Notes != nil {
+		opts.Notes.collect(file)
 	}
 	model := &graph.Model{
 		IRVersion:       int(file.GetIrVersion()),

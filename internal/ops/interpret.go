@@ -12,17 +12,26 @@ import (
 // Interpret runs a sorted graph node by node on the reference kernels, with no plan and no reuse of
 // memory. It is the oracle for passes and for the executor. A nil input takes its default.
 func Interpret(env Env, g *graph.Graph, in []tensor.Value) ([]tensor.Value, error) {
-	return (&interpreter{env: env, values: map[*graph.Value]tensor.Value{}}).run(g, in)
+	return Trace(env, g, in, nil)
+}
+
+// Visitor sees a node after each time that it has run. Its error ends the run.
+type Visitor func(env Env, n *graph.Node, in, out []tensor.Value) error
+
+// Trace is Interpret with a visitor, which may be nil. That sees the nodes of subgraphs too.
+func Trace(env Env, g *graph.Graph, in []tensor.Value, visit Visitor) ([]tensor.Value, error) {
+	return (&interpreter{env: env, values: map[*graph.Value]tensor.Value{}, visit: visit}).run(g, in)
 }
 
 type interpreter struct {
 	env    Env
 	values map[*graph.Value]tensor.Value
+	visit  Visitor
 }
 
 // RunGraph implements GraphRunner.
 func (it *interpreter) RunGraph(g *graph.Graph, iteration int, in []tensor.Value) ([]tensor.Value, error) {
-	inner := &interpreter{env: it.env, values: maps.Clone(it.values)}
+	inner := &interpreter{env: it.env, values: maps.Clone(it.values), visit: it.visit}
 	inner.env.Nonce = IterationNonce(it.env.Nonce, g, iteration)
 	return inner.run(g, in)
 }
@@ -52,6 +61,9 @@ func (it *interpreter) run(g *graph.Graph, in []tensor.Value) ([]tensor.Value, e
 			operands[i] = it.value(v)
 		}
 		results, err := Run(&it.env, n, operands)
+		if err == nil && it.visit != nil {
+			err = it.visit(it.env, n, operands, results)
+		}
 		if err != nil {
 			return nil, err
 		}

@@ -13,21 +13,29 @@ import (
 var batchNorm = rewrite.Pass{
 	Name:    "batch-norm",
 	Summary: "folds batch norm, and scales and shifts by channel, into convolution; other batch norm becomes Mul and Add",
-	Run: func(e *rewrite.Editor) error {
-		for n := range e.Nodes() {
-			switch n.Kind() {
-			case "BatchNormalization":
-				if a, ok := batchNormAffine(e, n); ok && !foldIntoConv(e, n, a) {
-					spellOut(e, n, a)
-				}
-			case "Mul", "Add":
-				if a, ok := constantAffine(n); ok {
-					foldIntoConv(e, n, a)
-				}
+	Run:     func(e *rewrite.Editor) error { return foldAffines(e, true) },
+}
+
+var batchNormIntoWeights = rewrite.Pass{
+	Name:    batchNorm.Name,
+	Summary: "folds batch norm, and scales and shifts by channel, into convolution",
+	Run:     func(e *rewrite.Editor) error { return foldAffines(e, false) },
+}
+
+func foldAffines(e *rewrite.Editor, spellOutRest bool) error {
+	for n := range e.Nodes() {
+		switch n.Kind() {
+		case "BatchNormalization":
+			if a, ok := batchNormAffine(e, n); ok && !foldIntoConv(e, n, a) && spellOutRest {
+				spellOut(e, n, a)
+			}
+		case "Mul", "Add":
+			if a, ok := constantAffine(n); ok {
+				foldIntoConv(e, n, a)
 			}
 		}
-		return nil
-	},
+	}
+	return nil
 }
 
 // affine is (x-mean)*scale+shift, with one entry for each channel.

@@ -17,6 +17,7 @@ type Editor struct {
 	log       *PassRecord
 	patches   int
 	limit     int
+	admit     func(*graph.Node) error
 	names     int
 	unsettled bool
 	typeError error // from the last inference of the whole graph
@@ -78,4 +79,4 @@ func (e *Editor) Forward(rule string, n *graph.Node, v *graph.Value) bool {
 	return e.Patch(rule, n).Replace(n.Outputs[0], v).Apply()
 }
 
-func (e *Editor) stopped() bool { return e.limit > 0 && e.patches >= e.limit }
+func (e *Editor) stopped() bool { return e.limit != 0 && e.patches >= e.limit }

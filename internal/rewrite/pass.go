@@ -24,14 +24,16 @@ type Options struct {
 	Skip         []string // names of passes
 	RequiredOnly bool
 	Verify       bool // check the graph's structure and types after each pass
-	Limit        int  // stop after this many patches, even in a required pass; 0 for all
+	Limit        int  // stop after this many patches, even in a required pass; 0 for all, negative for none
+	// Admit, if not nil, says why a new node may not enter the graph. Its patch is then refused.
+	Admit func(*graph.Node) error
 }
 
 // Run applies passes in order. The graph arrives sorted and inferred, and leaves so.
 // The record covers what was done even if there is an error.
 func Run(g *graph.Graph, passes []Pass, opts Options) (*Record, error) {
 	record := &Record{}
-	e := &Editor{Graph: g, limit: opts.Limit}
+	e := &Editor{Graph: g, limit: opts.Limit, admit: opts.Admit}
 	wellTyped := opts.Verify && ops.InferGraph(g) == nil
 	nodes := countNodes(g)
 	for _, pass := range passes {

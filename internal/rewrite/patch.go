@@ -121,6 +121,9 @@ func (p *Patch) add(n *graph.Node) []*graph.Value {
 		p.keep(ops.Resolve(n))
 	}
 	p.keep(ops.InferNode(n))
+	if p.editor.admit != nil {
+		p.keep(p.editor.admit(n))
+	}
 	p.added = append(p.added, n)
 	return n.Outputs
 }
