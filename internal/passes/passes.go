@@ -12,6 +12,7 @@ func Portable() []rewrite.Pass {
 		castLike,
 		constantFolding, // before dropout, whose training_mode may be computed
 		dropout,
+		expand,
 		identities,
 		reshapes,
 		constantFolding, // for what was hidden behind a Dropout, or a shape that is now known

@@ -2,7 +2,11 @@
 package fusedproduct
 
 import (
+	"errors"
+	"fmt"
+	"maps"
 	"slices"
+	"strings"
 
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/ops"
@@ -81,6 +85,37 @@ func (op *activated) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	return nil
 }
 
+// activationOperators names the operator of each activation that has one, and then its attributes.
+var activationOperators = [][]string{
+	{"Relu"}, {"Tanh"}, {"Sigmoid"}, {"Softsign"}, {"Softplus"}, {"HardSwish"},
+	{"LeakyRelu", "alpha"}, {"Elu", "alpha"}, {"ThresholdedRelu", "alpha"},
+	{"HardSigmoid", "alpha", "beta"}, {"Selu", "alpha", "gamma"},
+}
+
+// Expand implements ops.Composite.
+func (op *activated) Expand(x ops.Expansion, n *graph.Node) ([]*graph.Value, error) {
+	attrs := maps.Clone(n.Attrs)
+	maps.DeleteFunc(attrs, func(name string, _ any) bool { return strings.HasPrefix(name, "activation") })
+	y := x.Op(strings.TrimPrefix(n.OpType, "Fused"), attrs, n.Inputs[:3]...)
+	y = x.Sum(append([]*graph.Value{y}, n.Inputs[3:]...)...)
+
+	name, _ := n.Attrs["activation"].(string)
+	params, dtype := op.function.Params, n.Inputs[0].Type.DType
+	switch at := slices.IndexFunc(activationOperators, func(row []string) bool { return strings.EqualFold(row[0], name) }); {
+	case at >= 0:
+		attrs = graph.Attrs{}
+		for i, param := range activationOperators[at][1:] {
+			attrs[param] = float32(params[i])
+		}
+		y = x.Op(activationOperators[at][0], attrs, y)
+	case strings.EqualFold(name, "Clip"):
+		y = x.Op("Clip", nil, y, x.Number(dtype, params[0]), x.Number(dtype, params[1]))
+	case name != "":
+		return nil, fmt.Errorf("the activation %s is not an operator", name)
+	}
+	return []*graph.Value{y}, nil
+}
+
 // matMul is a scaled MatMul of operands that may be transposed.
 type matMul struct {
 	alpha             float64
@@ -132,4 +167,18 @@ func (op *matMul) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	}
 	ops.Store(out[0], y)
 	return nil
+}
+
+// Expand implements ops.Composite.
+func (op *matMul) Expand(x ops.Expansion, n *graph.Node) ([]*graph.Value, error) {
+	factors, dtype := slices.Clone(n.Inputs), n.Inputs[0].Type.DType
+	if dtype == tensor.Float16 && op.alpha != 1 {
+		return nil, errors.New("the product could overflow float16 before it is scaled")
+	}
+	for i, v := range factors {
+		if perm := op.perm(i, v.Type.Rank()); !slices.IsSorted(perm) {
+			factors[i] = x.Transpose(v, perm...)
+		}
+	}
+	return []*graph.Value{x.Op("Mul", nil, x.Op("MatMul", nil, factors...), x.Number(dtype, op.alpha))}, nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 
 	"gonum.org/v1/gonum/floats"
 
@@ -130,4 +131,32 @@ func addRows(sum []float64, what string, table *tensor.Tensor, ids []int64) erro
 		floats.Add(sum[i*len(row):][:len(row)], row)
 	}
 	return nil
+}
+
+// Expand implements ops.Composite.
+func (op *embedNorm) Expand(x ops.Expansion, n *graph.Node) ([]*graph.Value, error) {
+	in := n.Inputs
+	rows := func(table, ids *graph.Value) *graph.Value {
+		if ids == nil {
+			return nil
+		}
+		// A negative id is an error here, but Gather would count it from the end.
+		ids = x.Cast(ids, tensor.Int64)
+		ids = x.Op("Where", nil, x.Op("Less", nil, ids, x.Number(tensor.Int64, 0)), x.Number(tensor.Int64, math.MinInt32), ids)
+		return x.Op("Gather", nil, table, ids)
+	}
+	positions := rows(in[positionTable], in[positionIDs])
+	if positions == nil {
+		positions = x.Op("Gather", nil, in[positionTable], x.Positions(in[wordIDs], 1))
+	}
+	sum := x.Sum(rows(in[wordTable], in[wordIDs]), positions, rows(in[segmentTable], in[segmentIDs]))
+	var counts *graph.Value
+	if ops.IsRead(n, 1) {
+		if in[mask] == nil {
+			return nil, errors.New("mask_index is read, but there is no mask")
+		}
+		ones := x.Cast(x.Op("Equal", nil, in[mask], x.Number(in[mask].Type.DType, 1)), tensor.Float32)
+		counts = x.Cast(x.Op("ReduceSum", graph.Attrs{"keepdims": int64(0)}, ones, x.Ints(1)), tensor.Int32)
+	}
+	return []*graph.Value{expandNorm(x, op.norm, sum, in[gamma], in[beta]), counts, sum}, nil
 }

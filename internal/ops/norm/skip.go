@@ -2,6 +2,7 @@ package norm
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 
 	"gonum.org/v1/gonum/floats"
@@ -56,4 +57,22 @@ func (op *skipNorm) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	ops.Store(out[3], values)
 	sum := ops.Must(tensor.FromSlice(values, shape...))
 	return op.norm.Eval(env, append([]*tensor.Tensor{sum}, in[2:last]...), out[:3])
+}
+
+// Expand implements ops.Composite.
+func (op *skipNorm) Expand(x ops.Expansion, n *graph.Node) ([]*graph.Value, error) {
+	if ops.IsRead(n, 1) || ops.IsRead(n, 2) {
+		return nil, errors.New("the statistics are outputs")
+	}
+	in, last := n.Inputs, len(n.Inputs)-1
+	sum := x.Sum(in[0], in[last], in[1])
+	return []*graph.Value{expandNorm(x, op.norm, sum, in[2:last]...), nil, nil, sum}, nil
+}
+
+func expandNorm(x ops.Expansion, norm ops.LayerNorm, v *graph.Value, parameters ...*graph.Value) *graph.Value {
+	name := "LayerNormalization"
+	if norm.RMS {
+		name = "RMSNormalization"
+	}
+	return x.Op(name, graph.Attrs{"epsilon": float32(norm.Epsilon)}, append([]*graph.Value{v}, parameters...)...)
 }
