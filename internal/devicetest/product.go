@@ -122,6 +122,10 @@ func attention(d *draw) *graph.Value {
 		return d.input(d.float, stored...)
 	}
 	attrs["out_perm"] = list(pick(d, perms...))
+	if d.Chance(16) { // the mask widens the scores of one key
+		return d.add(ops.KilnDomain, "FusedAttention", attrs, 1, operand("q", perms[0], queries, depth),
+			operand("k", perms[1], 1, depth), operand("v", perms[1], keys, depth), d.input(d.float, queries, keys))[0]
+	}
 	return d.add(ops.KilnDomain, "FusedAttention", attrs, 1,
 		operand("q", pick(d, perms...), queries, depth),
 		operand("k", pick(d, append(perms, []int{0, 1, 3, 2})...), keys, depth),

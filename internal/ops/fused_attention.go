@@ -22,7 +22,7 @@ func init() {
 
 // FusedAttention is softmax(Scale·Q·Kᵀ + mask)·V, for logical operands Q [B,H,Sq,D], K [B,H,Sk,D]
 // and V [B,H,Sk,Dv] of one floating-point type. B and H broadcast. The mask is optional, has that type
-// or float32, and broadcasts with the scores [B,H,Sq,Sk]: it may enlarge B, H and Sq, but not Sk.
+// or float32, and broadcasts with the scores [B,H,Sq,Sk]: it may enlarge any of them, so one key may serve Sk values.
 type FusedAttention struct {
 	Q, K, V AttentionOperand
 	OutPerm []int // transposes the logical result [B,H,Sq,Dv] into the stored one
@@ -81,7 +81,7 @@ func (op *FusedAttention) sizes(in []graph.Type) (graph.Shape, error) {
 		}
 	}
 	q, k, v, one := logical[0], logical[1], logical[2], graph.Known(1)
-	if err := errors.Join(checkInner(q[3], k[3]), checkInner(k[2], v[2])); err != nil {
+	if err := checkInner(q[3], k[3]); err != nil {
 		return nil, err
 	}
 	scores, err := graph.Broadcast(
@@ -89,10 +89,10 @@ func (op *FusedAttention) sizes(in []graph.Type) (graph.Shape, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(scores) != 4 || scores[3].Differs(k[2]) {
-		return nil, fmt.Errorf("the mask must have rank 4 at most, and end in a dimension of 1 or %s", k[2])
+	if len(scores) != 4 {
+		return nil, errors.New("the mask must have rank 4 at most")
 	}
-	return append(scores, q[3], v[3]), nil
+	return append(scores, q[3], v[3]), checkInner(scores[3], v[2])
 }
 
 // Infer implements graph.Op.

@@ -92,7 +92,7 @@ func recogniseAttention(e *Editor, n *graph.Node) {
 
 // checkAttention says why a match is not what FusedAttention computes, if it is not.
 func checkAttention(m *Match) string {
-	out, softmax, mask := m.Nodes[0].Outputs[0], m.Node("weights"), m.Value("mask")
+	out, softmax := m.Nodes[0].Outputs[0], m.Node("weights")
 	rank := out.Type.Rank()
 	if rank != 3 && rank != 4 || slices.ContainsFunc([]string{"q", "k", "v"}, func(name string) bool { return !hasRank(m.Value(name), rank) }) {
 		return "Q, K, V and the result do not all have rank 3, or all rank 4"
@@ -101,14 +101,10 @@ func checkAttention(m *Match) string {
 	if softmax.Opset < 13 {
 		axis = intAttr(softmax, "axis", 1)
 	}
-	switch {
-	case axis != -1 && axis != rank-1:
+	if axis != -1 && axis != rank-1 {
 		return "the Softmax is not over the last axis alone"
-	case mask != nil && m.Value("k").Type.Shape[rank-1].Is(1) && !m.Value("v").Type.Shape[rank-2].Is(1):
-		return "the mask may widen the scores of a single key"
-	default:
-		return ""
 	}
+	return ""
 }
 
 // strided is a value that is to be read transposed and scaled.
