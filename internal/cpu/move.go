@@ -23,9 +23,12 @@ func compileConcat(s *session, _ *graph.Node, op *ops.Concat) (*device.Kernel, e
 	return s.kernel("concat", func(args *device.Args) (device.Launch, error) {
 		y := args.Out[0]
 		axis, to := op.AxisIn(len(y.Shape)), ops.View{Strides: ops.DenseStrides(y.Shape)}
-		copies := make([]func(), len(args.In))
-		for i, part := range args.In {
-			copies[i] = s.bindCopy(part.Shape, place{y, to}, whole(part))
+		var copies []func()
+		for _, part := range args.In {
+			if part.Len() == 0 {
+				continue
+			}
+			copies = append(copies, s.bindCopy(part.Shape, place{y, to}, whole(part)))
 			to.Offset += part.Shape[axis] * to.Strides[axis]
 		}
 		return inOrder(copies...), nil

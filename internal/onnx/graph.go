@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/kiln/kiln/internal/compare"
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/onnx/onnxpb"
 	"github.com/kiln/kiln/internal/ops"
@@ -102,8 +103,8 @@ func (r *reader) graph(file *onnxpb.Graph, outer *scope) (*graph.Graph, error) {
 func (r *reader) initializers(file *onnxpb.Graph) (map[string]*tensor.Tensor, error) {
 	tensors := map[string]*tensor.Tensor{}
 	add := func(name string, t *tensor.Tensor, err error) error {
-		if tensors[name] != nil {
-			return fmt.Errorf("initializer %q is defined twice", name)
+		if first := tensors[name]; first != nil && err == nil && compare.Values(t, first, compare.Tolerance{}) != nil {
+			return fmt.Errorf("initializer %q is defined twice, with different values", name)
 		}
 		tensors[name] = t
 		return err

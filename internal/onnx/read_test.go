@@ -194,3 +194,11 @@ func FuzzRead(f *testing.F) {
 		}
 	})
 }
+
+func TestAnInitializerMayRepeatButNotChange(t *testing.T) {
+	const weight = `initializers {name: "w" data_type: 1 floats: 2} `
+	g := mustRead(t, header+`graph {`+weight+weight+`outputs {name: "w"}}`, Options{})
+	wantValue(t, g.Outputs[0].Value.Const(), ops.Make(tensor.Float32, []float64{2}))
+	_, err := Read(modelFile(t, header+`graph {`+weight+`initializers {name: "w" data_type: 1 floats: 3}}`), Options{})
+	wantError(t, err, "different values")
+}

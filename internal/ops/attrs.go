@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/kiln/kiln/internal/graph"
 )
@@ -107,7 +108,7 @@ func (a *Attrs) Choice(name, fallback string, others ...string) string {
 
 func (a *Attrs) finish() error {
 	for _, name := range slices.Sorted(maps.Keys(a.values)) {
-		if !slices.Contains(a.read, name) {
+		if !slices.Contains(a.read, name) && !strings.HasPrefix(name, "__") { // ONNX leaves those names to tools
 			a.Failf("attribute %q is not understood at opset %d", name, a.Opset)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -15,6 +16,12 @@ import (
 
 func init() {
 	Register(
+		Def{Name: "Cast", Since: 1, Inputs: Range{1, 1}, Build: func(a *Attrs) graph.Op {
+			a.Require("to")
+			// The types of that time by name, in the order of their codes from 1.
+			names := strings.Fields("FLOAT UINT8 INT8 UINT16 INT16 INT32 INT64 STRING BOOL FLOAT16 DOUBLE UINT32 UINT64")
+			return &Cast{To: tensor.DType(1 + slices.Index(names, a.Choice("to", names[0], names[1:]...)))}
+		}},
 		Def{Name: "Cast", Since: 6, Inputs: Range{1, 1}, Build: func(a *Attrs) graph.Op {
 			a.Require("to")
 			op := readCast(a)

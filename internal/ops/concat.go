@@ -21,7 +21,8 @@ func init() {
 	)
 }
 
-// Concat joins its operands along an axis.
+// Concat joins its operands along an axis. As in ONNX Runtime, it passes over one that has no length
+// along that axis, whatever its other dimensions: merged decoders start their caches that way.
 type Concat struct{ OnAxis }
 
 // Infer implements graph.Op.
@@ -33,25 +34,52 @@ func (c *Concat) Infer(in []graph.Type) ([]graph.Type, error) {
 	if err = errors.Join(err, SameDType(in...)); err != nil {
 		return nil, err
 	}
-	shape := slices.Clone(in[0].Shape)
-	for _, t := range in[1:] {
-		agree := t.Rank() == len(shape)
-		for i := 0; agree && i < len(shape); i++ {
-			if i == axis {
-				shape[i] = shape[i].Add(t.Shape[i])
-			} else {
-				shape[i], agree = Agree(shape[i], t.Shape[i])
-			}
-		}
-		if !agree {
-			return nil, fmt.Errorf("the operands must have the same shape apart from axis %d", axis)
-		}
+	shape, agree := concatShape(in, axis)
+	if !agree {
+		return nil, fmt.Errorf("the operands must have the same shape apart from axis %d", axis)
 	}
 	out := graph.TensorOf(in[0].DType, shape)
 	if isTrackable(out) {
 		out.Tracked = concatTracked(in, Product(knownDims(out)[:axis]))
 	}
 	return Types(out)
+}
+
+// concatShape returns the shape of the result, and false if the operands are known not to agree.
+func concatShape(in []graph.Type, axis int) (shape graph.Shape, agree bool) {
+	length := graph.Known(0)
+	var certain, possible []graph.Shape // the operands that give the result its other dimensions
+	for _, t := range in {
+		if t.Rank() != in[0].Rank() {
+			return nil, false
+		}
+		switch size, known := t.Shape[axis].Int(); {
+		case known && size > 0:
+			certain = append(certain, t.Shape)
+		case !known || possible == nil: // if all have no length, the first counts
+			possible = append(possible, t.Shape)
+		}
+		length = length.Add(t.Shape[axis])
+	}
+	merge := Agree
+	if certain == nil {
+		certain, merge = possible, func(a, b graph.Dim) (graph.Dim, bool) {
+			if !a.Equal(b) {
+				return graph.Unknown(), true
+			}
+			return a, true
+		}
+	}
+	shape = slices.Clone(certain[0])
+	for _, other := range certain[1:] {
+		for i := range shape {
+			if shape[i], agree = merge(shape[i], other[i]); !agree && i != axis {
+				return nil, false
+			}
+		}
+	}
+	shape[axis] = length
+	return shape, true
 }
 
 // concatTracked keeps what is known of some operands even if nothing is of the others.
@@ -80,6 +108,9 @@ func concatTracked(in []graph.Type, outer int) []graph.Dim {
 func (c *Concat) Eval(_ *Env, in, out []*tensor.Tensor) error {
 	axis, start := c.AxisIn(out[0].Rank()), 0
 	for _, part := range in {
+		if part.Len() == 0 {
+			continue
+		}
 		end := start + part.Dim(axis)
 		Must0(Must(out[0].Slice(axis, start, end)).CopyFrom(part))
 		start = end

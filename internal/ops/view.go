@@ -20,7 +20,7 @@ func init() {
 			return &Transpose{Perm: perm}
 		}},
 		Def{Name: "Expand", Since: 8, Inputs: Range{2, 2}, Build: func(*Attrs) graph.Op { return &Expand{} }},
-		Def{Name: "Split", Since: 2, Inputs: Range{1, 1}, Outputs: Range{1, Variadic}, Build: buildSplit},
+		Def{Name: "Split", Since: 1, Inputs: Range{1, 1}, Outputs: Range{1, Variadic}, Build: buildSplit},
 		Def{Name: "Split", Since: 13, Inputs: Range{1, 2}, Outputs: Range{1, Variadic}, Build: buildSplit},
 	)
 }
