@@ -267,7 +267,7 @@ func TestInspect(t *testing.T) {
 
 func TestOps(t *testing.T) {
 	stdout, _ := invoke(t, exitDone, "ops")
-	wantWords(t, stdout, " Conv 1 ", "ai.kiln")
+	wantWords(t, stdout, " Conv 1 tuned ", "ai.kiln")
 	stdout, _ = invoke(t, exitDone, "ops", "--markdown")
 	wantWords(t, stdout, "DO NOT EDIT", "| Conv | 1 |")
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/kiln/kiln/internal/ops"
 )
 
-//go:generate sh -c "go run . ops --markdown > ../../docs/operators.md"
+//go:generate go test -run OperatorsPage -update-operators
 
 func opsCommand() *cobra.Command {
 	var asJSON, asMarkdown bool

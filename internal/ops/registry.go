@@ -107,6 +107,14 @@ func (def Def) Resolve(n *graph.Node) error {
 	return nil
 }
 
+// Specimen returns the operator as it is built at the newest opset from no attributes, which tells
+// its Go type and nothing else. It also reports whether the operator asked for a subgraph.
+func (def Def) Specimen() (op graph.Op, subgraphs bool) {
+	attrs := &Attrs{Opset: MaxOpset, Inputs: def.Inputs.Min, Outputs: max(def.Outputs.Min, 1)}
+	op = def.Build(attrs)
+	return op, slices.Contains(attrs.read, "body") || slices.Contains(attrs.read, "then_branch")
+}
+
 func (def Def) fitOperands(n *graph.Node) error {
 	outputs := cmp.Or(def.Outputs, Range{1, 1})
 	n.Inputs, n.Outputs = def.Inputs.trim(n.Inputs), outputs.trim(n.Outputs)

@@ -1,0 +1,17 @@
+package cpu
+
+import (
+	"reflect"
+
+	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/ops"
+)
+
+func init() {
+	device.Tables["cpu"] = func(op graph.Op) bool {
+		_, elementwise := op.(ops.Elementwise)
+		_, found := compilers[reflect.TypeOf(op)]
+		return elementwise || found
+	}
+}
