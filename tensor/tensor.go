@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"unsafe"
+
+	"github.com/kiln/kiln/internal/hostmem"
 )
 
 // Tensor is a view of typed elements. Views of one storage share its elements.
@@ -83,8 +85,7 @@ func (t *Tensor) allocate(n int) {
 		t.strings = make([]string, n)
 		return
 	}
-	size := n * t.dtype.Size()
-	t.bytes = reinterpret[byte](make([]uint64, (size+7)/8))[:size] // aligned for every type
+	t.bytes = hostmem.Bytes(n * t.dtype.Size())
 }
 
 // FromSlice returns a tensor over data, in row-major order, without copying it.

@@ -3,6 +3,7 @@ package device
 import (
 	"unsafe"
 
+	"github.com/kiln/kiln/internal/hostmem"
 	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/tensor"
 )
@@ -26,7 +27,7 @@ func HostPointer(data []byte) Pointer { return Pointer{Host: unsafe.Pointer(unsa
 
 // AllocHost returns aligned host memory, which the garbage collector frees.
 func AllocHost(bytes int) Pointer {
-	p := HostPointer(make([]byte, bytes+Alignment))
+	p := HostPointer(hostmem.Bytes(bytes + Alignment))
 	return p.Add(int(-uintptr(p.Host) % Alignment))
 }
 

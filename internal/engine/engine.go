@@ -4,6 +4,7 @@ package engine
 
 import (
 	"fmt"
+	"io"
 	"io/fs"
 	"math/rand/v2"
 	"os"
@@ -14,6 +15,7 @@ import (
 	"sync/atomic"
 
 	"github.com/kiln/kiln/internal/cpu"
+	"github.com/kiln/kiln/internal/cpu/pool"
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/exec"
 	"github.com/kiln/kiln/internal/graph"
@@ -63,11 +65,25 @@ func (e *UnsupportedError) Error() string {
 
 // ReadFile reads a model, and its external data from the same folder.
 func ReadFile(path string, custom []ops.Def) (*graph.Model, error) {
-	data, err := os.ReadFile(path)
+	return readFile(path, custom, 0)
+}
+
+func readFile(path string, custom []ops.Def, threads int) (*graph.Model, error) {
+	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	model, err := Read(data, os.DirFS(filepath.Dir(path)), custom)
+	defer file.Close()
+	options := onnx.Options{Files: os.DirFS(filepath.Dir(path)), Custom: custom, Threads: pool.Threads(threads)}
+	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+		model, err := onnx.ReadAt(file, info.Size(), options)
+		return model, InFile(path, err)
+	}
+	data, err := io.ReadAll(file)
+	if err != nil {
+		return nil, err
+	}
+	model, err := onnx.Read(data, options)
 	return model, InFile(path, err)
 }
 
@@ -86,7 +102,7 @@ func InFile(path string, err error) error {
 
 // Load reads and prepares the model in a file.
 func Load(path string, cfg Config) (*Engine, error) {
-	model, err := ReadFile(path, cfg.Custom)
+	model, err := readFile(path, cfg.Custom, cfg.Options.Threads)
 	if err != nil {
 		return nil, err
 	}
@@ -129,6 +145,7 @@ func Prepare(model *graph.Model, cfg Config) (*Engine, error) {
 		closeAll(host, remote)
 		return e, nil
 	}
+	host.Session = releaseAsCompiled(host.Session, g)
 	if e.Plan, err = exec.New(g, host, remote); err != nil {
 		return nil, err
 	}
@@ -190,18 +207,6 @@ func closeAll(targets ...exec.Target) {
 	for _, target := range targets {
 		if target.Session != nil {
 			_ = target.Session.Close()
-		}
-	}
-}
-
-// releaseWeights lets the collector have the constants that kernels packed or uploaded.
-// The plan holds its own reference to each one that it still reads.
-func releaseWeights(g *graph.Graph) {
-	for n := range g.AllNodes() {
-		for _, v := range n.Inputs {
-			if v.Const() != nil && !v.Type.IsSmall() {
-				v.Type = v.Type.Bare()
-			}
 		}
 	}
 }

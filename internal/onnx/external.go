@@ -10,6 +10,8 @@ import (
 	"path"
 	"strconv"
 	"strings"
+
+	"github.com/kiln/kiln/internal/hostmem"
 )
 
 // external reads the size bytes of a tensor that lie in another file. They are copied, not mapped,
@@ -77,7 +79,7 @@ func (o Options) readRange(name string, offset int64, size int) ([]byte, error) 
 	if err != nil {
 		return nil, err
 	}
-	data := make([]byte, size)
+	data := hostmem.Bytes(size)
 	_, err = io.ReadFull(file, data)
 	return data, err
 }

@@ -27,18 +27,24 @@ const (
 
 // Options says what a model may refer to beyond its own file.
 type Options struct {
-	Files  fs.FS     // the model's folder, for external data; nil if it has none
-	Custom []ops.Def // the user's operators, which come before Kiln's
-	Notes  *Notes    // if not nil, receives what only writing the model needs
+	Files   fs.FS     // the model's folder, for external data; nil if it has none
+	Custom  []ops.Def // the user's operators, which come before Kiln's
+	Notes   *Notes    // if not nil, receives what only writing the model needs
+	Threads int       // that read weights; at least one does
 }
 
 // Read decodes a model, inlines its functions, resolves its operators and sorts its nodes. It infers
 // no types. An operator that Kiln lacks is no error here: see [Unsupported]. The result shares no
 // memory with data.
 func Read(data []byte, opts Options) (*graph.Model, error) {
-	file := &onnxpb.Model{}
-	if err := (proto.UnmarshalOptions{DiscardUnknown: opts.Notes == nil}).Unmarshal(data, file); err != nil || file.Graph == nil {
-		return nil, diagnose(data)
+	return ReadAt(bytes.NewReader(data), int64(len(data)), opts)
+}
+
+// ReadAt is [Read] for a model of some size in a file.
+func ReadAt(source io.ReaderAt, size int64, opts Options) (*graph.Model, error) {
+	file, err := opts.decode(source, size)
+	if err != nil {
+		return nil, err
 	}
 	if opts.Notes != nil {
 		opts.Notes.collect(file)
@@ -61,8 +67,7 @@ func Read(data []byte, opts Options) (*graph.Model, error) {
 	}
 	r := &reader{Options: opts, model: model, names: map[string]int{}}
 	r.reserveNames(file.Graph)
-	err := r.indexFunctions(file.Functions)
-	if err != nil {
+	if err := r.indexFunctions(file.Functions); err != nil {
 		return nil, err
 	}
 	if model.Graph, err = r.graph(file.Graph, nil); err != nil {
@@ -84,6 +89,27 @@ func Unsupported(g *graph.Graph) []string {
 		}
 	}
 	return slices.Sorted(maps.Keys(missing))
+}
+
+func (o Options) decode(source io.ReaderAt, size int64) (*onnxpb.Model, error) {
+	if file, err := o.decodeLifted(source, size); err == nil && file.Graph != nil {
+		return file, nil
+	}
+	// The protobuf library has the last word on a file that is broken or has long groups.
+	data, err := io.ReadAll(io.NewSectionReader(source, 0, size))
+	if err != nil {
+		return nil, err
+	}
+	file, err := o.unmarshalModel(data)
+	if err != nil || file.Graph == nil {
+		return nil, diagnose(data)
+	}
+	return file, nil
+}
+
+func (o Options) unmarshalModel(data []byte) (*onnxpb.Model, error) {
+	file := &onnxpb.Model{}
+	return file, proto.UnmarshalOptions{DiscardUnknown: o.Notes == nil}.Unmarshal(data, file)
 }
 
 func unmarshal(data []byte, message proto.Message) error {

@@ -4,6 +4,7 @@ import (
 	"unsafe"
 
 	"github.com/kiln/kiln/internal/cpu/isa"
+	"github.com/kiln/kiln/internal/hostmem"
 )
 
 // Lanes is the number of values in one of the level's vectors.
@@ -43,7 +44,7 @@ func Flag(set bool) int {
 // Aligned returns n zeros that start on a cache line.
 func Aligned(n int) []float32 {
 	const line = 16
-	data := make([]float32, n+line-1)
+	data := unsafe.Slice((*float32)(unsafe.Pointer(&hostmem.Bytes(4 * (n + line - 1))[0])), n+line-1)
 	skip := int(-uintptr(unsafe.Pointer(&data[0])) / 4 % line)
 	return data[skip : skip+n : skip+n]
 }

@@ -1,0 +1,34 @@
+package engine
+
+import (
+	"testing"
+
+	"github.com/kiln/kiln/internal/compare"
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/internal/sample"
+	"github.com/kiln/kiln/tensor"
+)
+
+func TestAPackedWeightStaysForItsOtherReaders(t *testing.T) {
+	for name, other := range map[string]func(b *ops.Builder, x, w *graph.Value) *graph.Value{
+		"product": func(b *ops.Builder, x, w *graph.Value) *graph.Value {
+			return b.Op("Gemm", graph.Attrs{"transB": int64(1)}, x, w)
+		},
+		"elementwise": func(b *ops.Builder, x, w *graph.Value) *graph.Value { return b.Op("Add", nil, x, w) },
+		"output":      func(_ *ops.Builder, _, w *graph.Value) *graph.Value { return w },
+	} {
+		build := func() *graph.Graph {
+			b := ops.NewBuilder()
+			x, w := b.Input("x", tensor.Float32, 1, 40), b.Const(sample.New(1).Tensor(tensor.Float32, 40, 40))
+			return ops.Must(b.Finish(b.Op("MatMul", nil, x, w), other(b, x, w)))
+		}
+		x, got := sample.New(2).Tensor(tensor.Float32, 1, 40), map[string]tensor.Value{}
+		want := ops.Must(ops.Interpret(ops.Env{Context: t.Context()}, build(), []tensor.Value{x}))
+		e := ops.Must(Prepare(&graph.Model{Graph: build()}, Config{}))
+		ops.Must0(e.Run(t.Context(), map[string]tensor.Value{"x": x}, got, RunOptions{}))
+		if err := compare.Lists([]tensor.Value{got["y0"], got["y1"]}, want, compare.Tolerance{Relative: 1e-4, Absolute: 1e-4}); err != nil {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}

@@ -1,0 +1,43 @@
+// Package hostmem allocates the large blocks that hold weights and results. They are ordinary Go
+// memory, which the garbage collector frees.
+package hostmem
+
+import (
+	"runtime"
+	"runtime/metrics"
+	"unsafe"
+)
+
+// leastHuge is the smallest block that asks for huge pages.
+const leastHuge = 256 << 10
+
+// Bytes returns size zeros, aligned for every element type. Most of the time of filling new memory
+// goes to page faults, so a large block asks the system for huge pages.
+func Bytes(size int) []byte {
+	words := make([]uint64, (size+7)/8)
+	data := unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(words))), size)
+	if size >= leastHuge {
+		adviseHuge(data)
+	}
+	return data
+}
+
+// Recycler keeps a load's peak memory near the size of its weights. The collector would let the
+// heap double before it reused the weights that have been packed.
+type Recycler struct{ dropped int }
+
+// Dropped notes bytes that have become garbage, and collects once that costs less than new pages
+// would. A collection takes time in proportion to the pointers in the heap, so a program with many
+// is rarely or never made to run one.
+func (r *Recycler) Dropped(bytes int) {
+	const leastWorthwhile, costPerScannedByte = 16 << 20, 8
+	if r.dropped += bytes; r.dropped < leastWorthwhile {
+		return
+	}
+	scannable := []metrics.Sample{{Name: "/gc/scan/total:bytes"}}
+	metrics.Read(scannable)
+	if uint64(r.dropped) >= costPerScannedByte*scannable[0].Value.Uint64() {
+		r.dropped = 0
+		runtime.GC()
+	}
+}
