@@ -4,6 +4,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -23,10 +24,13 @@ type benchFlags struct {
 	runs    int
 	json    bool
 	profile bool
+	cycle   bool
+	trace   string
+	callers int
 }
 
 func benchCommand() *cobra.Command {
-	f := benchFlags{dims: map[string]int{}}
+	f := benchFlags{dims: map[string]int{}, callers: 1}
 	cmd := &cobra.Command{
 		Use:   "bench MODEL|DIR",
 		Short: "Time a model",
@@ -43,6 +47,11 @@ func benchCommand() *cobra.Command {
 	flags.Var(atLeast(1, &f.runs), "runs", "runs to time (default: enough to fill a second, at least 10)")
 	flags.BoolVar(&f.json, "json", false, "print JSON")
 	flags.BoolVar(&f.profile, "profile", false, "also time each node, and show its kernel")
+	flags.StringVar(&f.trace, "trace", "", "write a trace for Perfetto to `FILE`")
+	flags.Var(atLeast(1, &f.callers), "concurrency", "goroutines that run the model side by side (default 1)")
+	flags.BoolVar(&f.cycle, "cycle", false, "take all the data sets of a test folder in turn")
+	cmd.MarkFlagsMutuallyExclusive("cycle", "dim")
+	cmd.MarkFlagsMutuallyExclusive("cycle", "input")
 	return cmd
 }
 
@@ -59,20 +68,26 @@ func (f *benchFlags) run(cmd *cobra.Command, path string) error {
 	}
 	loadTime := time.Since(start)
 	defer model.Close()
-	in, err := f.values(model.Model.Graph, folder)
+	sets, err := f.values(model.Model.Graph, folder)
 	if err != nil {
 		return err
 	}
-	run := func(observer exec.Observer) error {
-		return model.Run(cmd.Context(), in, map[string]tensor.Value{}, engine.RunOptions{Observer: observer})
+	var turns atomic.Uint64
+	run := func(observer exec.Observer, rebind bool) error {
+		in := sets[(turns.Add(1)-1)%uint64(len(sets))]
+		return model.Run(cmd.Context(), in, map[string]tensor.Value{}, engine.RunOptions{Observer: observer, Rebind: rebind})
 	}
-	result, err := inspect.Measure(func() error { return run(nil) }, f.runs, loadTime)
+	result, err := inspect.MeasureConcurrently(func() error { return run(nil, false) }, f.runs, f.callers, loadTime)
 	if err == nil && f.profile {
 		err = result.AddProfile(model.Plan.Report().Nodes, run)
 	}
+	if err == nil && f.trace != "" {
+		err = writeTrace(f.trace, run)
+	}
 	if err != nil {
 		return err
 	}
+	in := sets[0]
 	result.Inputs = []inspect.Port{}
 	for _, name := range slices.Sorted(maps.Keys(in)) {
 		result.Inputs = append(result.Inputs, inspect.Port{Name: name, Type: in[name].String()})
@@ -80,18 +95,34 @@ func (f *benchFlags) run(cmd *cobra.Command, path string) error {
 	return printReport(cmd, result, f.json)
 }
 
-func (f *benchFlags) values(g *graph.Graph, folder suite.Case) (map[string]tensor.Value, error) {
-	if folder != "" && len(f.inputs.args)+len(f.dims) == 0 {
-		dataSets, err := folder.DataSets()
+func writeTrace(path string, run inspect.Observed) error {
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(inspect.WriteTrace(file, run), file.Close())
+}
+
+// values returns the sets of inputs that the runs take in turn.
+func (f *benchFlags) values(g *graph.Graph, folder suite.Case) ([]map[string]tensor.Value, error) {
+	if folder == "" || len(f.inputs.args)+len(f.dims) > 0 {
+		reader := f.inputs.reader(g)
+		in, err := reader.Read(f.inputs.args)
 		if err != nil {
 			return nil, err
 		}
-		return suite.ReadInputs(dataSets[0], g.Inputs)
+		return []map[string]tensor.Value{in}, reader.FillRandom(in, f.dims)
 	}
-	reader := f.inputs.reader(g)
-	in, err := reader.Read(f.inputs.args)
+	dataSets, err := folder.DataSets()
 	if err != nil {
 		return nil, err
 	}
-	return in, reader.FillRandom(in, f.dims)
+	if !f.cycle {
+		dataSets = dataSets[:1]
+	}
+	sets := make([]map[string]tensor.Value, len(dataSets))
+	for i := 0; i < len(sets) && err == nil; i++ {
+		sets[i], err = suite.ReadInputs(dataSets[i], g.Inputs)
+	}
+	return sets, err
 }

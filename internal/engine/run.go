@@ -16,6 +16,7 @@ type RunOptions struct {
 	FixedNumber bool // use Number instead of counting this run
 	Number      uint64
 	Observer    exec.Observer
+	Rebind      bool // as in exec.RunOptions
 
 	keep []*exec.Kept // a State's, by output
 }
@@ -72,7 +73,8 @@ func (e *Engine) Run(ctx context.Context, in, out map[string]tensor.Value, opts 
 	if !opts.FixedNumber {
 		opts.Number = e.runs.Add(1) - 1
 	}
-	if err := e.Plan.Run(ctx, f.in, f.out, exec.RunOptions{Seed: e.seed, Number: opts.Number, Observer: opts.Observer, Keep: opts.keep}); err != nil {
+	settings := exec.RunOptions{Seed: e.seed, Number: opts.Number, Observer: opts.Observer, Rebind: opts.Rebind, Keep: opts.keep}
+	if err := e.Plan.Run(ctx, f.in, f.out, settings); err != nil {
 		return e.explain(err, f)
 	}
 	for name, i := range e.outputs {

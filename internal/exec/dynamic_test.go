@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"testing"
-	"time"
 
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/mockdevice"
@@ -119,7 +118,10 @@ func TestCancellingEndsAnEndlessLoop(t *testing.T) {
 		ctx, cancel := context.WithCancel(f.t.Context())
 		defer cancel()
 		nodes := 0
-		observer := func(*Placement, time.Duration) {
+		observer := func(e Event) {
+			if e.Node == nil {
+				return
+			}
 			if nodes++; nodes == 20 {
 				cancel()
 			}

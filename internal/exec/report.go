@@ -37,6 +37,14 @@ type Copy struct {
 // Report returns the placement of every node, and the copies that follow from it.
 func (p *Plan) Report() Report { return p.report }
 
-// Observer is told what each node took. A run with an Observer waits for the device after every
-// node. The time of a node with subgraphs includes theirs.
-type Observer func(node *Placement, elapsed time.Duration)
+// Observer is told of each Event as it ends. A run with an Observer waits for the device after every node.
+type Observer func(Event)
+
+// Event is the run of one node, with that of its subgraphs, or the binding of a segment to new shapes.
+type Event struct {
+	Node    *Placement // nil for a binding
+	Start   time.Time
+	Elapsed time.Duration
+
+	launch *launch
+}

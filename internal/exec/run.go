@@ -16,6 +16,7 @@ type RunOptions struct {
 	Number   uint64 // counts the runs of a model, so that each draws other random numbers
 	Observer Observer
 	Keep     []*Kept // if not nil, where to keep each output instead of returning it, or nil
+	Rebind   bool    // bind every shape as if it were new, so that the Observer sees what that takes
 }
 
 // Run runs the plan on in, which has a value of the declared type for each input. Tensors are
@@ -32,13 +33,13 @@ func (p *Plan) Run(ctx context.Context, in, out []tensor.Value, opts RunOptions)
 	w.env = ops.Env{Context: ctx, Seed: opts.Seed, Nonce: opts.Number, Graphs: w}
 	w.observer = opts.Observer
 	if w.remote == nil {
-		return w.runMain(in, out, opts.Keep)
+		return w.runMain(in, out, &opts)
 	}
 	if err := w.remote.Enter(); err != nil {
 		return err
 	}
 	defer w.remote.Leave()
-	if err = w.runMain(in, out, opts.Keep); w.starved {
+	if err = w.runMain(in, out, &opts); w.starved {
 		// What this run did get could be just what a smaller one lacks.
 		w.freeRemote()
 		w.starved = false
@@ -47,9 +48,12 @@ func (p *Plan) Run(ctx context.Context, in, out []tensor.Value, opts RunOptions)
 	return cmp.Or(w.remote.Wait(), err)
 }
 
-func (w *workspace) runMain(in, out []tensor.Value, keep []*Kept) (err error) {
+func (w *workspace) runMain(in, out []tensor.Value, opts *RunOptions) (err error) {
 	defer w.endRun(&err)
-	main := w.plan.main
+	if opts.Rebind {
+		w.forgetBindings()
+	}
+	main, keep := w.plan.main, opts.Keep
 	for i, from := range main.outputs {
 		if t, ok := out[i].(*tensor.Tensor); ok && from.cell != none {
 			w.cells[from.cell].target = t
@@ -128,7 +132,7 @@ func (w *workspace) runCall(c *call) error {
 			w.cells[cell].set(out[i])
 		}
 	}
-	return w.stopTimer(c.placement, start)
+	return w.stopTimer(c.placement, nil, start)
 }
 
 func (w *workspace) hostValues(sources []source) ([]tensor.Value, error) {

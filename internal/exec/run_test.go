@@ -6,7 +6,6 @@ import (
 	"slices"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/kiln/kiln/internal/compare"
 	"github.com/kiln/kiln/internal/graph"
@@ -195,7 +194,7 @@ func TestAnObserverSeesEveryLaunchOfAWarmRun(t *testing.T) {
 		f.check(floats(1, 100))
 	}
 	var seen []*Placement
-	observer := func(node *Placement, _ time.Duration) { seen = append(seen, node) }
+	observer := func(e Event) { seen = append(seen, e.Node) }
 	if err := f.Run(t.Context(), []tensor.Value{floats(1, 100)}, make([]tensor.Value, 1), RunOptions{Observer: observer}); err != nil {
 		t.Fatal(err)
 	}

@@ -73,10 +73,14 @@ func (w *workspace) bindingFor(seg *segment) (*binding, error) {
 	b := w.bindings[seg.id][string(w.key)]
 	if b == nil {
 		var err error
+		start := w.startTimer()
 		if b, err = bind(seg, w.entryTypes(seg), w.streams[seg.place], &w.env); err != nil {
 			return nil, err
 		}
 		w.remember(seg, b)
+		if err := w.stopTimer(nil, nil, start); err != nil {
+			return nil, err
+		}
 	}
 	w.clock++
 	b.lastUsed = w.clock
@@ -112,6 +116,15 @@ func (w *workspace) remember(seg *segment, b *binding) {
 		delete(cache, oldest)
 	}
 	cache[string(w.key)] = b
+}
+
+func (w *workspace) forgetBindings() {
+	for _, cache := range w.bindings {
+		for _, b := range cache {
+			b.forgetRecordings()
+		}
+		clear(cache)
+	}
 }
 
 // attach points every buffer of a binding at this run's memory.
@@ -169,7 +182,7 @@ func (w *workspace) launchAll(b *binding) error {
 		start := w.startTimer()
 		err := l.run(&w.env)
 		if err == nil {
-			err = w.stopTimer(l.step.placement, start)
+			err = w.stopTimer(l.step.placement, l, start)
 		}
 		if err != nil {
 			return ops.Blame(l.step.node, l.types, err)
@@ -186,13 +199,13 @@ func (w *workspace) startTimer() time.Time {
 	return time.Now()
 }
 
-func (w *workspace) stopTimer(node *Placement, start time.Time) (err error) {
+func (w *workspace) stopTimer(node *Placement, l *launch, start time.Time) (err error) {
 	if w.observer == nil {
 		return nil
 	}
 	if w.remote != nil {
 		err = w.remote.Wait()
 	}
-	w.observer(node, time.Since(start))
+	w.observer(Event{node, start, time.Since(start), l})
 	return err
 }

@@ -57,12 +57,15 @@ func TestMeasureStopsAtAnError(t *testing.T) {
 
 func TestProfileIsTheMeanOfARun(t *testing.T) {
 	nodes, b := []*exec.Placement{{Node: "in a loop"}, {Node: "never"}}, &Benchmark{Runs: 5}
-	ops.Must0(b.AddProfile(nodes, func(observe exec.Observer) error {
-		observe(nodes[0], time.Millisecond)
-		observe(nodes[0], 2*time.Millisecond)
+	ops.Must0(b.AddProfile(nodes, func(observe exec.Observer, rebind bool) error {
+		if rebind {
+			observe(exec.Event{Elapsed: 7 * time.Millisecond})
+		}
+		observe(exec.Event{Node: nodes[0], Elapsed: time.Millisecond})
+		observe(exec.Event{Node: nodes[0], Elapsed: 2 * time.Millisecond})
 		return nil
 	}))
-	if b.Profile[0].Millis != 3 || b.Profile[1].Millis != 0 {
+	if b.Profile[0].Millis != 3 || b.Profile[1].Millis != 0 || b.Bind != 7 {
 		t.Errorf("got %+v", b.Profile)
 	}
 }

@@ -111,6 +111,12 @@ func (op *FusedAttention) Infer(in []graph.Type) ([]graph.Type, error) {
 	return Types(graph.TensorOf(in[0].DType, Permute(graph.Shape{s[0], s[1], s[2], s[5]}, op.OutPerm)))
 }
 
+// MultiplyAdds returns the work of both products, for operands of known shapes.
+func (op *FusedAttention) MultiplyAdds(in []graph.Type) float64 {
+	s, _ := Must(op.sizes(in)).Ints()
+	return float64(Product(s[:3])) * float64(s[3]) * float64(s[4]+s[5])
+}
+
 // AttentionLayout places a logical tensor of rank 4 in its stored one, counting in elements.
 // An input's stride is 0 along every axis where its size is 1.
 type AttentionLayout struct {
