@@ -118,6 +118,9 @@ func (w *workspace) runProgram(prog *program, in []tensor.Value) error {
 }
 
 func (w *workspace) runCall(c *call) error {
+	if branch := w.takenBranch(c); branch != nil {
+		return w.runBranch(c, branch)
+	}
 	in, err := w.hostValues(c.in)
 	if err != nil {
 		return err
@@ -148,6 +151,14 @@ func (w *workspace) hostValues(sources []source) ([]tensor.Value, error) {
 
 // RunGraph implements ops.GraphRunner.
 func (w *workspace) RunGraph(g *graph.Graph, iteration int, in []tensor.Value) ([]tensor.Value, error) {
+	prog, err := w.runSubgraph(g, iteration, in)
+	if err != nil {
+		return nil, err
+	}
+	return w.hostValues(prog.outputs)
+}
+
+func (w *workspace) runSubgraph(g *graph.Graph, iteration int, in []tensor.Value) (*program, error) {
 	prog := w.plan.programs[g]
 	if len(in) != len(prog.inputs) {
 		return nil, fmt.Errorf("graph %q takes %d inputs, got %d", g.Name, len(prog.inputs), len(in))
@@ -155,8 +166,5 @@ func (w *workspace) RunGraph(g *graph.Graph, iteration int, in []tensor.Value) (
 	outer := w.env.Nonce
 	defer func() { w.env.Nonce = outer }()
 	w.env.Nonce = ops.IterationNonce(outer, g, iteration)
-	if err := w.runProgram(prog, in); err != nil {
-		return nil, err
-	}
-	return w.hostValues(prog.outputs)
+	return prog, w.runProgram(prog, in)
 }

@@ -102,13 +102,13 @@ func (pl *planner) findCrossings(g *graph.Graph, nodes []*graph.Node) map[*graph
 			}
 			vp := pl.value(v)
 			vp.crosses = true
-			vp.escapes = vp.escapes || np.dynamic && slices.Contains(n.Inputs, v)
+			vp.escapes = vp.escapes || np.dynamic && !pl.branchesInPlace(n) && slices.Contains(n.Inputs, v)
 			lastRead[v] = max(lastRead[v], np.stage)
 		}
 	}
 	for _, out := range g.Outputs {
 		vp := pl.value(out.Value)
-		vp.crosses, vp.escapes = true, true
+		vp.crosses, vp.escapes = true, vp.escapes || !pl.branchesInPlace(g.Owner)
 		delete(lastRead, out.Value)
 	}
 	return lastRead
