@@ -91,6 +91,7 @@ func compileConv(s *session, n *graph.Node, op *ops.Conv) (*device.Kernel, error
 	layout := conv.NewLayout(s.level, filterOf(weights.Shape(), op.Group), n.Attrs[winogradAttr] != nil)
 	packed := gemm.Aligned(layout.Size())
 	(&conv.Packer{Layout: layout}).Pack(packed, ops.Must(tensor.Data[float32](weights)), s.threads)
+	s.flush(packed)
 	return s.kernel("conv-"+layout.String(), func(args *device.Args) (device.Launch, error) {
 		return launch(args, layout, func() []float32 { return packed }), nil
 	}, 1), nil
@@ -161,6 +162,7 @@ func compileConvTranspose(s *session, n *graph.Node, op *ops.ConvTranspose) (*de
 	f.In, f.Out = f.Out, f.In
 	steps := windowShape(1, op.Slide(w[2:], w[2:])) // any image gives the strides and dilations
 	packed := conv.NewTransposed(s.level, f, steps.H, steps.W, ops.Must(tensor.Data[float32](weights)), s.threads)
+	s.flush(packed.Weights()...)
 	return s.kernel("conv-transposed", func(args *device.Args) (device.Launch, error) {
 		x := channelsFirst(args)
 		kernel := packed.Plan(windowShape(x[0], op.Geometry(x, shapeOf(args, 1))), s.threads)

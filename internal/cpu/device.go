@@ -39,7 +39,8 @@ func (p processor) Open(options device.Options) (device.Session, error) {
 
 type session struct {
 	level   isa.Level
-	threads int // at least 1; worker numbers are below it
+	threads int  // at least 1; worker numbers are below it
+	flushes bool // subnormal weights are packed as zeros
 
 	packedWeights map[packedKey][]float32
 }
@@ -49,7 +50,7 @@ func (s *session) Passes() []rewrite.Pass {
 		_, err := s.compilerOf(n)
 		return err == nil
 	}
-	return []rewrite.Pass{passes.ChannelsLast(accept), passes.MergeProjections(accept), passes.Epilogues(accept), s.winogradPass()}
+	return []rewrite.Pass{passes.ChannelsLast(accept), passes.MergeProjections(accept), passes.Epilogues(accept), s.winogradPass(), s.flushPass()}
 }
 
 func (s *session) NewStream() (device.Stream, error) { return stream{s}, nil }

@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -28,6 +29,7 @@ type epilogueStep struct {
 	function region.Func
 	operand  int
 	bound    float32
+	flushed  *device.Buffer // takes the operand's place as a bias, if not nil
 }
 
 // checkLowered refuses the element types that a product or its epilogue does not take.
@@ -74,6 +76,9 @@ func (s *session) newEpilogue(n *graph.Node, beta float64) (*epilogue, error) {
 		step, at, found := e.firstStep(program)
 		if !found {
 			return e, nil
+		}
+		if step.function == region.Add {
+			step.flushed = s.flushedBias(n.Inputs[step.operand])
 		}
 		e.steps = append(e.steps, step)
 		program, err = startingFrom(program, at)
@@ -157,7 +162,7 @@ func (b *boundEpilogue) take(step epilogueStep, args *device.Args, takesResidual
 	case step.function == region.Max:
 		b.clamp.HasLow, b.clamp.Low = true, step.bound
 	case b.bias == nil && addend.Len() == b.cols && (b.cols == 1 || addend.Shape[len(addend.Shape)-1] == b.cols):
-		b.bias = addend
+		b.bias = cmp.Or(step.flushed, addend)
 	case b.residual == nil && addend.Len() == b.product.Len() && takesResidual:
 		b.residual = addend
 	default:

@@ -19,7 +19,7 @@ func compileGather(s *session, _ *graph.Node, op *ops.Gather) (*device.Kernel, e
 		shape, count := args.In[0].Shape, args.In[1].Len()
 		axis := op.AxisIn(len(shape))
 		outer, _, inner := ops.Around(shape, axis)
-		return s.bindGather(args, outer, inner, indexing{batches: 1, count: count, sizes: shape[axis : axis+1]}), nil
+		return s.bindGather(args, outer, inner, sliceIndices{batches: 1, count: count, sizes: shape[axis : axis+1]}), nil
 	}), nil
 }
 
@@ -28,27 +28,36 @@ func compileGatherND(s *session, _ *graph.Node, op *ops.GatherND) (*device.Kerne
 		shape, indices := args.In[0].Shape, args.In[1].Shape
 		last := len(indices) - 1
 		end := op.BatchDims + indices[last]
-		by := indexing{batches: ops.Product(shape[:op.BatchDims]), count: ops.Product(indices[:last]), sizes: shape[op.BatchDims:end]}
+		by := sliceIndices{batches: ops.Product(shape[:op.BatchDims]), count: ops.Product(indices[:last]), sizes: shape[op.BatchDims:end]}
 		return s.bindGather(args, 1, ops.Product(shape[end:]), by), nil
 	}), nil
 }
 
-// indexing describes count indices, shared evenly among batches, with a coordinate for each of some axes.
-type indexing struct {
+// sliceIndices describes count indices, shared evenly among batches, with a coordinate for each of some axes.
+type sliceIndices struct {
 	batches, count int
 	sizes          []int
 }
 
-// bindGather checks every index before it copies anything.
-func (s *session) bindGather(args *device.Args, outer, inner int, by indexing) device.Launch {
-	scratch, locate := scratchLike(args, tensor.Int64, []int{by.count}), locateSlices[int64]
-	if args.In[1].DType == tensor.Int32 {
+func (by sliceIndices) locator(indices *device.Buffer) locator {
+	locate := locateSlices[int64]
+	if indices.DType == tensor.Int32 {
 		locate = locateSlices[int32]
 	}
-	positions := func() []int { return device.Slice[int](scratch)[:by.count] }
-	take := s.takeLoop(args.Out[0], args.In[0], outer, by.batches*ops.Product(by.sizes), inner, by.count, positions)
+	return func(positions []int) error { return locate(positions, indices, by) }
+}
+
+func (s *session) bindGather(args *device.Args, outer, inner int, by sliceIndices) device.Launch {
+	return s.bindTake(args, outer, by.batches*ops.Product(by.sizes), inner, by.count, by.locator(args.In[1]))
+}
+
+// bindTake checks every index before it copies anything. Its sizes are those of takeLoop.
+func (s *session) bindTake(args *device.Args, outer, size, inner, count int, locate locator) device.Launch {
+	scratch := scratchLike(args, tensor.Int64, []int{count})
+	positions := func() []int { return device.Slice[int](scratch)[:count] }
+	take := s.takeLoop(args.Out[0], args.In[0], outer, size, inner, count, positions)
 	return func(*ops.Env) error {
-		if err := locate(positions(), args.In[1], by); err != nil {
+		if err := locate(positions()); err != nil {
 			return err
 		}
 		take.run()
@@ -57,7 +66,7 @@ func (s *session) bindGather(args *device.Args, outer, inner int, by indexing) d
 }
 
 // locateSlices numbers the slice that each index names, or fails if one is out of range.
-func locateSlices[T int32 | int64](positions []int, indices *device.Buffer, by indexing) (err error) {
+func locateSlices[T int32 | int64](positions []int, indices *device.Buffer, by sliceIndices) (err error) {
 	coordinates, perBatch := device.Slice[T](indices), by.count/by.batches
 	for batch := range by.batches {
 		for i := batch * perBatch; i < (batch+1)*perBatch; i++ {

@@ -81,6 +81,14 @@ func NewTransposed(level isa.Level, f Filter, h, w Axis, weights []float32, thre
 	return t
 }
 
+// Weights returns the memory of the packed filter.
+func (t *Transposed) Weights() (parts [][]float32) {
+	for _, p := range t.phases {
+		parts = append(parts, p.packed)
+	}
+	return parts
+}
+
 // Plan returns the kernel for one shape, in which Pad is what is cut from the
 // start of the output. The kernel takes neither a Filter nor a Residual.
 func (t *Transposed) Plan(s Shape, threads int) Kernel {

@@ -13,31 +13,31 @@ import (
 func init() {
 	three := ops.Range{Min: 3, Max: 3}
 	elements := func(a *ops.Attrs) graph.Op {
-		return scatterElements{&ops.GatherElements{OnAxis: ops.OnAxis{Axis: a.Int("axis", 0)}}, reductionOf(a)}
+		return ScatterElements{&ops.GatherElements{OnAxis: ops.OnAxis{Axis: a.Int("axis", 0)}}, reductionOf(a)}
 	}
 	ops.Register(
 		ops.Def{Name: "Scatter", Since: 9, Inputs: three, Build: elements},
 		ops.Def{Name: "ScatterElements", Since: 11, Inputs: three, Build: elements},
-		ops.Def{Name: "ScatterND", Since: 11, Inputs: three, Build: func(a *ops.Attrs) graph.Op { return scatterND{reductionOf(a)} }},
+		ops.Def{Name: "ScatterND", Since: 11, Inputs: three, Build: func(a *ops.Attrs) graph.Op { return ScatterND{reductionOf(a)} }},
 	)
 }
 
-// reduction says how an update combines with the element that it lands on.
-type reduction string
+// Reduction says how an update combines with the element that it lands on.
+type Reduction string
 
-func reductionOf(a *ops.Attrs) reduction {
+func reductionOf(a *ops.Attrs) Reduction {
 	switch {
 	case a.Opset >= 18:
-		return reduction(a.Choice("reduction", "none", "add", "mul", "max", "min"))
+		return Reduction(a.Choice("reduction", "none", "add", "mul", "max", "min"))
 	case a.Opset >= 16:
-		return reduction(a.Choice("reduction", "none", "add", "mul"))
+		return Reduction(a.Choice("reduction", "none", "add", "mul"))
 	default:
 		return "none"
 	}
 }
 
 // infer is the shape rule of a scatter: the updates are what the matching gather would return.
-func (r reduction) infer(gather graph.Op, in []graph.Type) ([]graph.Type, error) {
+func (r Reduction) infer(gather graph.Op, in []graph.Type) ([]graph.Type, error) {
 	gathered, err := gather.Infer(in[:2])
 	if err = errors.Join(err, ops.SameDType(in[0], in[2])); err != nil {
 		return nil, err
@@ -55,7 +55,7 @@ func (r reduction) infer(gather graph.Op, in []graph.Type) ([]graph.Type, error)
 // placement calls visit with each run of n updates, and the first element that it lands on.
 type placement func(visit func(update, element, n int)) error
 
-func (r reduction) scatter(out, data, updates *tensor.Tensor, each placement) error {
+func (r Reduction) scatter(out, data, updates *tensor.Tensor, each placement) error {
 	if out.Len() == 0 {
 		return nil
 	}
@@ -77,14 +77,14 @@ func (r reduction) scatter(out, data, updates *tensor.Tensor, each placement) er
 	}
 }
 
-func arithmetic[T float64 | int64 | uint64 | complex64 | complex128](r reduction) func(a, b T) T {
+func arithmetic[T float64 | int64 | uint64 | complex64 | complex128](r Reduction) func(a, b T) T {
 	if r == "add" {
 		return func(a, b T) T { return a + b }
 	}
 	return func(a, b T) T { return a * b }
 }
 
-func combiner[T float64 | int64 | uint64](r reduction) func(a, b T) T {
+func combiner[T float64 | int64 | uint64](r Reduction) func(a, b T) T {
 	switch r {
 	case "max":
 		return func(a, b T) T { return max(a, b) }
@@ -108,29 +108,35 @@ func reduce[T tensor.Element](combine func(a, b T) T, wide tensor.DType, out, da
 	return err
 }
 
-type scatterElements struct {
-	gather    *ops.GatherElements
-	reduction reduction
+// ScatterElements writes each update where Gather would read it.
+type ScatterElements struct {
+	Gather    *ops.GatherElements
+	Reduction Reduction
 }
 
-func (s scatterElements) Infer(in []graph.Type) ([]graph.Type, error) {
-	return s.reduction.infer(s.gather, in)
+// Infer implements graph.Op.
+func (s ScatterElements) Infer(in []graph.Type) ([]graph.Type, error) {
+	return s.Reduction.infer(s.Gather, in)
 }
 
-func (s scatterElements) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
-	return s.reduction.scatter(out[0], in[0], in[2], func(visit func(update, element, n int)) error {
-		return s.gather.Each(in[0].Shape(), in[1], func(update, element int) { visit(update, element, 1) })
+// Eval implements ops.Kernel.
+func (s ScatterElements) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+	return s.Reduction.scatter(out[0], in[0], in[2], func(visit func(update, element, n int)) error {
+		return s.Gather.Each(in[0].Shape(), in[1], func(update, element int) { visit(update, element, 1) })
 	})
 }
 
-type scatterND struct{ reduction reduction }
+// ScatterND writes each slice of its updates where GatherND would read it.
+type ScatterND struct{ Reduction Reduction }
 
-func (s scatterND) Infer(in []graph.Type) ([]graph.Type, error) {
-	return s.reduction.infer(&ops.GatherND{}, in)
+// Infer implements graph.Op.
+func (s ScatterND) Infer(in []graph.Type) ([]graph.Type, error) {
+	return s.Reduction.infer(&ops.GatherND{}, in)
 }
 
-func (s scatterND) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
-	return s.reduction.scatter(out[0], in[0], in[2], func(visit func(update, element, n int)) error {
+// Eval implements ops.Kernel.
+func (s ScatterND) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+	return s.Reduction.scatter(out[0], in[0], in[2], func(visit func(update, element, n int)) error {
 		return new(ops.GatherND).Each(in[0].Shape(), in[1], visit)
 	})
 }

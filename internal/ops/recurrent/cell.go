@@ -22,21 +22,21 @@ func (m affine) apply(y, x []float64, first int) {
 
 // cell is one direction of a layer. Its steps update the hidden state and the memory in place.
 type cell struct {
-	*layer
+	*Layer
 	input, recurrent      affine
 	peepholes             []float64 // nil if there are none
 	functions             []activation.Function
 	fromInput, fromHidden []float64 // working space, a value for each gate's unit
 }
 
-func (op *layer) cells(in []*tensor.Tensor) []*cell {
+func (op *Layer) cells(in []*tensor.Tensor) []*cell {
 	cells, units := make([]*cell, len(op.reversed)), in[inR].Dim(1)
 	w, r, p := ops.Floats(in[inW]), ops.Floats(in[inR]), ops.Floats(in[inPeepholes])
 	bias := floatsOrZeros(in[inBias], len(cells)*2*units)
 	for d := range cells {
 		part := func(all []float64) []float64 { return all[d*len(all)/len(cells):] }
 		cells[d] = &cell{
-			layer: op, input: affine{part(w), part(bias)}, recurrent: affine{part(r), part(bias)[units:]},
+			Layer: op, input: affine{part(w), part(bias)}, recurrent: affine{part(r), part(bias)[units:]},
 			peepholes: part(p), functions: op.activations[d],
 			fromInput: make([]float64, units), fromHidden: make([]float64, units),
 		}

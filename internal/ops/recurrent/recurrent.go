@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/ops"
@@ -15,14 +16,14 @@ import (
 func init() {
 	ops.Register(
 		ops.Def{Name: "RNN", Since: 1, Inputs: ops.Range{Min: 3, Max: 6}, Outputs: ops.Range{Max: 2}, Build: func(a *ops.Attrs) graph.Op {
-			return build(a, &layer{gates: 1, step: (*cell).stepRNN}, "Tanh")
+			return build(a, &Layer{gates: 1, step: (*cell).stepRNN}, "Tanh")
 		}},
 		ops.Def{Name: "GRU", Since: 1, Inputs: ops.Range{Min: 3, Max: 6}, Outputs: ops.Range{Max: 2}, Build: func(a *ops.Attrs) graph.Op {
-			op := &layer{gates: 3, step: (*cell).stepGRU, linearBeforeReset: a.Bool("linear_before_reset", false)}
+			op := &Layer{gates: 3, step: (*cell).stepGRU, linearBeforeReset: a.Bool("linear_before_reset", false)}
 			return build(a, op, "Sigmoid", "Tanh")
 		}},
 		ops.Def{Name: "LSTM", Since: 1, Inputs: ops.Range{Min: 3, Max: 8}, Outputs: ops.Range{Max: 3}, Build: func(a *ops.Attrs) graph.Op {
-			op := &layer{gates: 4, step: (*cell).stepLSTM, inputForget: a.Bool("input_forget", false)}
+			op := &Layer{gates: 4, step: (*cell).stepLSTM, inputForget: a.Bool("input_forget", false)}
 			return build(a, op, "Sigmoid", "Tanh", "Tanh")
 		}},
 	)
@@ -41,8 +42,8 @@ const (
 	operandCount
 )
 
-// layer runs a cell along sequences, in one direction or both.
-type layer struct {
+// Layer runs a cell along sequences, in one direction or both.
+type Layer struct {
 	gates       int
 	step        func(c *cell, input, hidden, memory []float64)
 	reversed    []bool                  // for each direction
@@ -51,11 +52,12 @@ type layer struct {
 	clip        float64
 	batchFirst  bool
 
-	linearBeforeReset bool // of a GRU
-	inputForget       bool // of an LSTM
+	defaultActivations bool
+	linearBeforeReset  bool // of a GRU
+	inputForget        bool // of an LSTM
 }
 
-func build(a *ops.Attrs, op *layer, defaults ...string) graph.Op {
+func build(a *ops.Attrs, op *Layer, defaults ...string) graph.Op {
 	direction := a.Choice("direction", "forward", "reverse", "bidirectional")
 	if op.reversed = []bool{direction == "reverse"}; direction == "bidirectional" {
 		op.reversed = append(op.reversed, true)
@@ -73,6 +75,7 @@ func build(a *ops.Attrs, op *layer, defaults ...string) graph.Op {
 	if len(names) != 2*len(defaults) && len(names) != len(op.reversed)*len(defaults) {
 		a.Failf("has %d activations, want %d", len(names), len(op.reversed)*len(defaults))
 	}
+	op.defaultActivations = slices.EqualFunc(names, slices.Repeat(defaults, len(names)/len(defaults)), strings.EqualFold)
 	params := [][]float64{a.Floats("activation_alpha"), a.Floats("activation_beta")}
 	functions := make([]activation.Function, len(names))
 	for i, name := range names {
@@ -89,7 +92,8 @@ func build(a *ops.Attrs, op *layer, defaults ...string) graph.Op {
 
 func padOperands[T any](in []T) []T { return slices.Concat(in, make([]T, operandCount-len(in))) }
 
-func (op *layer) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (op *Layer) Infer(in []graph.Type) ([]graph.Type, error) {
 	in = padOperands(in)
 	var c ops.OperandCheck
 	c.Keep(ops.SameFloat(slices.Concat(in[:inLengths], in[inHidden:])...))
@@ -122,7 +126,8 @@ func floatsOrZeros(t *tensor.Tensor, n int) []float64 {
 	return ops.Floats(t)
 }
 
-func (op *layer) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+// Eval implements ops.Kernel.
+func (op *Layer) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	in = padOperands(in)
 	steps, batch, width := in[inX].Dim(0), in[inX].Dim(1), in[inX].Dim(2)
 	directions, size := len(op.reversed), in[inR].Dim(2)
@@ -163,7 +168,7 @@ func (op *layer) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 }
 
 // rows returns the row of X, of Y and of the states for a time, a direction and a sequence.
-func (op *layer) rows(t, d, b, steps, batch int) (x, y, state int) {
+func (op *Layer) rows(t, d, b, steps, batch int) (x, y, state int) {
 	directions := len(op.reversed)
 	if op.batchFirst {
 		return b*steps + t, (b*steps+t)*directions + d, b*directions + d
