@@ -6,19 +6,11 @@ import (
 )
 
 // Option changes how a model is loaded.
-type Option struct {
-	apply func(*engine.Config)
-}
+type Option struct{ setting }
 
-func configure(options []Option) engine.Config {
-	var cfg engine.Config
-	for _, option := range options {
-		if option.apply != nil {
-			option.apply(&cfg)
-		}
-	}
-	return cfg
-}
+type setting = engine.Setting
+
+func configure(options []Option) engine.Config { return engine.Configure(options) }
 
 // Device is a processor other than the CPU. Package cuda opens one.
 type Device interface {

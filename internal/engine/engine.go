@@ -37,6 +37,26 @@ type Config struct {
 	Verify     bool // check the graph after every pass
 	Limit      int  // see rewrite.Options
 	NoPlan     bool // stop after the passes: the Engine has only its Model, with all weights, and its Record
+
+	Watcher rewrite.Watcher // follows the passes; may be nil
+}
+
+// Setting changes a Config. A public option embeds one, and so shows nothing of it.
+type Setting func(*Config)
+
+func (s Setting) apply(cfg *Config) {
+	if s != nil {
+		s(cfg)
+	}
+}
+
+// Configure returns the Config that public options describe.
+func Configure[Option interface{ apply(*Config) }](options []Option) Config {
+	var cfg Config
+	for _, option := range options {
+		option.apply(&cfg)
+	}
+	return cfg
 }
 
 // Engine is a loaded model.
@@ -135,7 +155,7 @@ func Prepare(model *graph.Model, cfg Config) (*Engine, error) {
 	pipeline := append(passes.Portable(), primary.Session.Passes()...)
 	if err = CheckPassNames(cfg.Skip, pipeline); err == nil {
 		e.Record, err = rewrite.Run(g, pipeline,
-			rewrite.Options{Skip: cfg.Skip, RequiredOnly: cfg.NoOptimize, Verify: cfg.Verify, Limit: cfg.Limit})
+			rewrite.Options{Skip: cfg.Skip, RequiredOnly: cfg.NoOptimize, Verify: cfg.Verify, Limit: cfg.Limit, Watcher: cfg.Watcher})
 	}
 	if err != nil {
 		closeAll(host, remote)

@@ -15,6 +15,7 @@ type Editor struct {
 	Graph *graph.Graph
 
 	log       *PassRecord
+	watcher   Watcher
 	patches   int
 	limit     int
 	admit     func(*graph.Node) error
@@ -69,9 +70,11 @@ func (e *Editor) Settle() error {
 
 // Refuse records why a rule that matched n leaves it alone.
 func (e *Editor) Refuse(rule string, n *graph.Node, format string, args ...any) {
-	e.log.Refusals = append(e.log.Refusals, Refusal{
-		Pass: e.log.Name, Rule: rule, Node: describe(n), Reason: fmt.Sprintf(format, args...),
-	})
+	refusal := Refusal{Pass: e.log.Name, Rule: rule, Node: describe(n), Reason: fmt.Sprintf(format, args...)}
+	e.log.Refusals = append(e.log.Refusals, refusal)
+	if e.watcher != nil {
+		e.watcher.Refused(n, refusal)
+	}
 }
 
 // Forward applies the patch that makes the readers of the first output of n read v.

@@ -27,13 +27,15 @@ type Options struct {
 	Limit        int  // stop after this many patches, even in a required pass; 0 for all, negative for none
 	// Admit, if not nil, says why a new node may not enter the graph. Its patch is then refused.
 	Admit func(*graph.Node) error
+
+	Watcher Watcher // may be nil
 }
 
 // Run applies passes in order. The graph arrives sorted and inferred, and leaves so.
 // The record covers what was done even if there is an error.
 func Run(g *graph.Graph, passes []Pass, opts Options) (*Record, error) {
 	record := &Record{}
-	e := &Editor{Graph: g, limit: opts.Limit, admit: opts.Admit}
+	e := &Editor{Graph: g, limit: opts.Limit, admit: opts.Admit, watcher: opts.Watcher}
 	wellTyped := opts.Verify && ops.InferGraph(g) == nil
 	nodes := countNodes(g)
 	for _, pass := range passes {
@@ -56,6 +58,9 @@ func Run(g *graph.Graph, passes []Pass, opts Options) (*Record, error) {
 		record.Passes = append(record.Passes, *e.log)
 		if err != nil {
 			return record, fmt.Errorf("pass %s: %w", pass.Name, err)
+		}
+		if e.watcher != nil {
+			e.watcher.Finished(g, e.log)
 		}
 	}
 	return record, nil

@@ -197,7 +197,8 @@ func (p *Patch) Apply() bool {
 	if p.inlined != nil {
 		moveNodes(p.inlined, root.Graph)
 	}
-	entry.Before = sweep(suspects)
+	var removed []*graph.Node
+	removed, entry.Before = sweep(suspects)
 	for _, r := range p.replaced {
 		p.inherit(r)
 	}
@@ -205,6 +206,9 @@ func (p *Patch) Apply() bool {
 		entry.After = append(entry.After, describe(n))
 	}
 	e.log.Rewrites = append(e.log.Rewrites, entry)
+	if e.watcher != nil {
+		e.watcher.Rewrote(p.edit(entry, removed))
+	}
 	return true
 }
 
@@ -268,8 +272,8 @@ func moveNodes(from, to *graph.Graph) {
 }
 
 // sweep removes the suspects that nothing reads, then those that only they read, and so on.
-func sweep(suspects []*graph.Node) []NodeRecord {
-	var removed []NodeRecord
+func sweep(suspects []*graph.Node) (removed []*graph.Node, records []NodeRecord) {
+	removed = suspects[:0] // it never overtakes the suspect at hand
 	for i := 0; i < len(suspects); i++ {
 		n := suspects[i]
 		if n == nil || n.Graph == nil || !IsDead(n) {
@@ -278,11 +282,11 @@ func sweep(suspects []*graph.Node) []NodeRecord {
 		for _, v := range n.Reads() {
 			suspects = append(suspects, v.Producer)
 		}
-		removed = append(removed, describe(n))
+		removed, records = append(removed, n), append(records, describe(n))
 		n.Remove()
 		n.Inputs = nil // the graph lists the node until it is sorted, and that must not hold its weights
 	}
-	return removed
+	return removed, records
 }
 
 // IsDead reports whether n is a supported node of which no output is read.
