@@ -196,7 +196,7 @@ func joinHeads(e *Editor, n *graph.Node) {
 	x, out := n.Inputs[0], n.Outputs[0]
 	width, known := projectedWidth(out)
 	if known && hasComputedTarget(n) && inferredAxis(n) == 2 && hasRank(x, 4) && hasRank(out, 3) &&
-		x.Type.Shape[2:].Size().Is(width) && fitsIn(intendedShape(n)[:2], x.Type.Shape[:2]) {
+		x.Type.Shape[2:].Size().Is(width) && neverExceeds(intendedShape(n)[:2], x.Type.Shape[:2]) {
 		p := e.Patch("join-heads", n)
 		y := p.Op("Reshape", nil, x, p.Ints(0, 0, width))
 		if p.Replace(out, y).Apply() {

@@ -135,6 +135,10 @@ func TestAttention(t *testing.T) {
 			scores := m.op("Add", m.op("MatMul", m.x(1, 2, 3, 4), m.x(1, 2, 4, 3)), m.op("Expand", m.number(0), m.Ints(5, 1, 1, 1)))
 			return one(m.op("MatMul", m.op("Softmax", scores), m.x(1, 2, 3, 4)))
 		}},
+		{name: "heads joined into other rows", want: "Concat Gather Gather MatMul Reshape Shape", dynamic: []int{4}, build: func(m model) []value {
+			rows := m.x(-1, -1)
+			return one(m.op("MatMul", m.reshape(m.x(2, 8, 2, 3), m.dim(rows, 0), m.dim(rows, 1), m.Ints(-1)), m.w(6, 5)))
+		}},
 		{name: "joint projection", want: "FusedAttention Reshape", build: joint(2, 3)},
 		{name: "joint projection with other rows", want: "FusedAttention Reshape Reshape Reshape Split", build: joint(3, 2)},
 		{name: "rank 3", want: "FusedAttention Squeeze Unsqueeze Unsqueeze Unsqueeze", build: threeAxes(13)},

@@ -60,7 +60,16 @@ func isSmaller(a, b graph.Type) bool {
 	return false
 }
 
-// fitsIn reports whether broadcasting with small leaves big as it is.
+// neverExceeds reports whether each dimension of small is at most that of big, unless that is 0.
+func neverExceeds(small, big graph.Shape) bool {
+	return fitsIn(small, big) && slices.EqualFunc(small, big, func(s, b graph.Dim) bool {
+		_, sKnown := s.Int()
+		_, bKnown := b.Int()
+		return sKnown || !bKnown // any symbol fits in a number, since only a broadcast that runs counts
+	})
+}
+
+// fitsIn reports whether broadcasting with small, if it succeeds, leaves big as it is.
 func fitsIn(small, big graph.Shape) bool {
 	both, err := graph.Broadcast(small, big)
 	return err == nil && both.Equal(big)
