@@ -95,10 +95,19 @@ func (h *halver) noteWanted(n *graph.Node) {
 }
 
 // needsRange reports whether v must stay float32. Scores may have had a mask of the lowest float added.
-func needsRange(v *graph.Value) bool {
-	return v.IsOutput() || slices.ContainsFunc(v.Uses(), func(use graph.Use) bool {
-		_, isSoftmax := use.Node.Op.(*ops.Softmax)
-		return isSoftmax
+func needsRange(v *graph.Value) bool { return v.IsOutput() || isScores(v, maxChain) }
+
+// isScores reports whether a Softmax reads v, perhaps through some views.
+func isScores(v *graph.Value, depth int) bool {
+	return v != nil && slices.ContainsFunc(v.Uses(), func(use graph.Use) bool {
+		switch use.Node.Op.(type) {
+		case *ops.Softmax:
+			return true
+		case ops.Viewer:
+			return depth > 0 && slices.ContainsFunc(use.Node.Outputs, func(view *graph.Value) bool { return isScores(view, depth-1) })
+		default:
+			return false
+		}
 	})
 }
 

@@ -48,11 +48,13 @@ func TestHalfPrecisionConvertsOnlyAtTheEdges(t *testing.T) {
 
 func TestHalfPrecisionKeepsWhatWouldOverflow(t *testing.T) {
 	s := sample.New(2)
-	halved(t, s.Tensor(tensor.Float32, 4, 8), func(b *ops.Builder, x *graph.Value) *graph.Value {
-		masksEverything := b.Const(ops.Make(tensor.Float32, []float64{0, -math.MaxFloat32, 0, -1e9}, 4, 1))
-		scores := b.Op("Add", nil, b.Op("MatMul", nil, x, b.Const(s.Tensor(tensor.Float32, 8, 6))), masksEverything)
-		return b.Op("Softmax", nil, scores)
-	})
+	for _, shape := range [][]int64{{4, 6}, {2, 2, 6}} {
+		halved(t, s.Tensor(tensor.Float32, 4, 8), func(b *ops.Builder, x *graph.Value) *graph.Value {
+			masksEverything := b.Const(ops.Make(tensor.Float32, []float64{0, -math.MaxFloat32, 0, -1e9}, 4, 1))
+			scores := b.Op("Add", nil, b.Op("MatMul", nil, x, b.Const(s.Tensor(tensor.Float32, 8, 6))), masksEverything)
+			return b.Op("Softmax", nil, b.Op("Reshape", nil, scores, b.Ints(shape...)))
+		})
+	}
 	g := halved(t, s.Uniform(tensor.Float32, 1, 2, 4, 8), func(b *ops.Builder, x *graph.Value) *graph.Value {
 		return b.Op("MatMul", nil, x, b.Const(s.Uniform(tensor.Float32, 1e5, 1e6, 8, 6)))
 	})
