@@ -149,6 +149,21 @@ func (d Dim) NonNegative() bool {
 	}))
 }
 
+// ScaledWithin reports whether d multiplies no symbol by more than limit, of either sign.
+func (d Dim) ScaledWithin(limit int) bool {
+	return d.terms == nil || !slices.ContainsFunc(*d.terms, func(t term) bool { return t.coefficient > limit || t.coefficient < -limit })
+}
+
+// OfDimensions reports whether every symbol of d is a size, and not just any integer.
+func (d Dim) OfDimensions() bool {
+	return d.terms == nil || !slices.ContainsFunc(*d.terms, func(t term) bool {
+		return slices.ContainsFunc(t.symbols, func(s *symbol) bool { return s.signed })
+	})
+}
+
+// Offset returns the part of d that depends on no symbol.
+func (d Dim) Offset() int { return d.constant }
+
 // Plus returns d+n.
 func (d Dim) Plus(n int) Dim { return Dim{d.constant + n, d.terms} }
 

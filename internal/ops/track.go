@@ -51,8 +51,18 @@ func trackProgram(p *region.Program, in, out []graph.Type) {
 	}
 }
 
+// maxInt32Scale is the largest multiple of a size that is taken to fit in int32.
+const maxInt32Scale = 1 << 12
+
+// trackWrapped wraps a number to its type, and forgets an expression that may well wrap.
 func trackWrapped(d graph.Dim, dtype tensor.DType) graph.Dim {
+	scale, offset := math.MaxInt32, math.MaxInt/2
+	if dtype == tensor.Int32 {
+		scale, offset = maxInt32Scale, math.MaxInt32/2
+	}
 	switch v, known := d.Int(); {
+	case !known && (!d.ScaledWithin(scale) || d.Offset() > offset || d.Offset() < -offset):
+		return graph.UnknownInt()
 	case known && dtype == tensor.Int32:
 		return graph.Known(int(int32(v)))
 	case known && dtype == tensor.Bool:
@@ -74,6 +84,8 @@ func trackStep(in *region.Instr, values []graph.Dim) graph.Dim {
 		return graph.Known(int(in.Int))
 	case in.Func == region.Where:
 		return trackChoice(a, b, c)
+	case in.Func == region.Cast && in.Type == tensor.Int32 && !a.OfDimensions():
+		return graph.UnknownInt()
 	case in.Func == region.Cast && in.Type != tensor.Bool:
 		return a
 	case in.Func == region.Cast && xKnown:

@@ -172,3 +172,24 @@ func TestCommonSubexpressions(t *testing.T) {
 		}},
 	})
 }
+
+func TestArithmeticOnShapesStillWraps(t *testing.T) {
+	narrowed := func(factor int64) func(model) []value {
+		return func(m model) []value {
+			scaled := m.op("Mul", m.op("Shape", m.x(-1)), m.Ints(factor))
+			return []value{scaled, m.cast(m.cast(scaled, tensor.Int32), tensor.Int64)}
+		}
+	}
+	runExamples(t, Portable(), []example{
+		{name: "a large multiple in int32", want: "Cast Cast Mul Shape", exact: true, build: narrowed(1e9)},
+		{name: "any integer in int32", want: "Cast Cast Mul Shape", exact: true, build: narrowed(1<<40 + 1)},
+		{name: "a small multiple fits", want: "Mul Shape", exact: true, build: narrowed(768)},
+		{name: "the sign of a product in int64", want: "Less Mul Mul Mul Shape", exact: true, build: func(m model) []value {
+			product := m.op("Shape", m.x(-1))
+			for _, factor := range []int64{1 << 30, 1 << 30, 4} {
+				product = m.op("Mul", product, m.Ints(factor))
+			}
+			return one(m.op("Less", product, m.Ints(0)))
+		}},
+	})
+}
