@@ -3,7 +3,6 @@ package engine
 import (
 	"errors"
 	"fmt"
-	"unsafe"
 
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/tensor"
@@ -125,49 +124,4 @@ func (e *Engine) checkStorage(t *tensor.Tensor, mayBeOnDevice bool) error {
 	default:
 		return nil
 	}
-}
-
-// acceptTarget checks a tensor that an output is to be written into.
-func (e *Engine) acceptTarget(t *tensor.Tensor, f *frame) error {
-	if err := e.checkStorage(t, true); err != nil {
-		return err
-	}
-	target := extentOf(t)
-	for i, v := range f.in {
-		if extentOf(v).overlaps(target) {
-			return fmt.Errorf("it shares memory with input %q", e.Model.Graph.Inputs[i].Value.Name)
-		}
-	}
-	for i, v := range f.out {
-		if extentOf(v).overlaps(target) {
-			return fmt.Errorf("it shares memory with output %q", e.Model.Graph.Outputs[i].Name)
-		}
-	}
-	return nil
-}
-
-// extent is the range of addresses that a contiguous tensor covers. Other values have an empty one:
-// they are copied, not used in place.
-type extent struct {
-	onDevice   bool
-	start, end uint64
-}
-
-func extentOf(v tensor.Value) extent {
-	t, ok := v.(*tensor.Tensor)
-	if !ok || !t.IsContiguous() || t.DType() == tensor.String {
-		return extent{}
-	}
-	size := uint64(t.Len() * t.DType().Size())
-	if memory, offset := t.DeviceMemory(); memory != nil {
-		start := memory.Address() + uint64(offset)
-		return extent{true, start, start + size}
-	}
-	data, _ := t.Bytes() // a contiguous host tensor of numbers has bytes
-	start := uint64(uintptr(unsafe.Pointer(unsafe.SliceData(data))))
-	return extent{false, start, start + size}
-}
-
-func (a extent) overlaps(b extent) bool {
-	return a.onDevice == b.onDevice && max(a.start, b.start) < min(a.end, b.end)
 }

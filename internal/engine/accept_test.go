@@ -124,6 +124,39 @@ func TestTargetsMayTouchButNotOverlap(t *testing.T) {
 	}
 }
 
+func TestStridedAndNestedTensorsMayInterleaveButNotOverlap(t *testing.T) {
+	e, whole := identities(t, matrix, engine.Config{}), floats(2, 9)
+	columns := func(first int) *tensor.Tensor { return ops.Must(whole.Slice(1, first, first+3)) }
+	run := func(x, y0, y1 tensor.Value) error {
+		return e.Run(t.Context(), values{"x": x}, values{"y0": y0, "y1": y1}, engine.RunOptions{})
+	}
+	if err := errors.Join(run(columns(0), columns(3), columns(6)), compare.Values(columns(6), columns(0), compare.Tolerance{})); err != nil {
+		t.Error(err)
+	}
+	leading, backwards := ops.Must(whole.Strided(0, []int{2, 3}, []int{3, 1})), ops.Must(whole.Strided(17, []int{2, 3}, []int{-12, -1}))
+	for _, pair := range [][2]*tensor.Tensor{{columns(0), columns(2)}, {leading, columns(5)}, {columns(5), leading}, {leading, backwards}} {
+		wantValueError(t, run(pair[0], pair[1], nil), "y0", `shares memory with input "x"`)
+	}
+	if err := run(floats(2, 3), columns(0), columns(2)); err == nil || !strings.Contains(err.Error(), "shares memory with output") {
+		t.Errorf("got %v for outputs that overlap", err)
+	}
+	wantValueError(t, run(floats(2, 3), ops.Must(whole.Strided(0, []int{2, 3}, []int{0, 1})), nil), "y0", "its own elements")
+
+	words := ops.Must(tensor.FromSlice([]string{"a", "b"}, 2))
+	for _, test := range []struct {
+		declared graph.Type
+		x        tensor.Value
+		y        *tensor.Tensor
+	}{
+		{sequence, tensor.Sequence{floats(1, 3), leading}, leading},
+		{optional, tensor.Optional{Value: leading}, leading},
+		{graph.Unranked(tensor.String), words, words},
+	} {
+		err := identities(t, test.declared, engine.Config{}).Run(t.Context(), values{"x": test.x}, values{"y0": test.y}, engine.RunOptions{})
+		wantValueError(t, err, "y0", `shares memory with input "x"`)
+	}
+}
+
 func TestALoadThatFailsClosesTheDevice(t *testing.T) {
 	mock, b := &mockdevice.Device{}, ops.NewBuilder()
 	model := &graph.Model{Graph: ops.Must(b.Finish(b.Input("x", tensor.Float32, 3)))}

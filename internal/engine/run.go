@@ -67,7 +67,7 @@ func (e *Engine) Run(ctx context.Context, in, out map[string]tensor.Value, opts 
 	if err := e.bindInputs(f, in); err != nil {
 		return err
 	}
-	if err := e.bindOutputs(f, out, opts); err != nil {
+	if err := e.bindOutputs(f, in, out, opts); err != nil {
 		return err
 	}
 	if !opts.FixedNumber {
@@ -101,7 +101,7 @@ func (e *Engine) bindInputs(f *frame, in map[string]tensor.Value) error {
 	return nil
 }
 
-func (e *Engine) bindOutputs(f *frame, out map[string]tensor.Value, opts RunOptions) error {
+func (e *Engine) bindOutputs(f *frame, in, out map[string]tensor.Value, opts RunOptions) error {
 	for name, v := range out {
 		i, ok := e.outputs[name]
 		if !ok {
@@ -111,7 +111,7 @@ func (e *Engine) bindOutputs(f *frame, out map[string]tensor.Value, opts RunOpti
 			return &ValueError{name, errors.New("the state carries it, and does not return it"), "output"}
 		}
 		if t, ok := v.(*tensor.Tensor); ok {
-			if err := e.acceptTarget(t, f); err != nil {
+			if err := e.acceptTarget(t, f, in); err != nil {
 				return &ValueError{name, err, "output"}
 			}
 			f.out[i] = t
