@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -161,5 +162,23 @@ func TestSeedsAndRunNumbersDecideRandomNumbers(t *testing.T) {
 	wantValue(t, draw(twin), second)
 	if same(first, second) || same(first, draw(load(t, data, WithSeed(2)))) || same(draw(load(t, data)), draw(load(t, data))) {
 		t.Error("two runs, two seeds or two unseeded models drew the same numbers")
+	}
+}
+
+func TestAResultBeyondTheMachinesMemoryIsAnError(t *testing.T) {
+	const shape = `inputs {name: "s" type {tensor {data_type: 7 shape {dims {name: "rank"}}}}}`
+	sized := func(dims ...int64) Values {
+		return Values{"x": list(1), "s": ops.Must(tensor.FromSlice(dims, len(dims)))}
+	}
+	for _, shapeInput := range []string{shape, strings.Replace(shape, `name: "rank"`, "size: 2", 1)} {
+		for _, maker := range []string{"huge = Expand x s", "huge = ConstantOfShape s"} {
+			m := load(t, file(input("x"), shapeInput, node(maker), node("y = ReduceSum huge"), output("y")))
+			_, err := m.Run(t.Context(), sized(1<<21, 1<<21))
+			if got := wantError[*NodeError](t, err, "is too large").Nodes; !slices.Equal(got, []string{"huge"}) {
+				t.Errorf("%s: got nodes %q", maker, got)
+			}
+			run(t, m, sized(2, 3))
+			run(t, m, sized(0, 1<<38))
+		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"unsafe"
 
 	"github.com/kiln/kiln/internal/hostmem"
+	"github.com/kiln/kiln/internal/hostmemory"
 )
 
 // Tensor is a view of typed elements. Views of one storage share its elements.
@@ -71,10 +72,18 @@ func (t *Tensor) setDense(shape []int) {
 }
 
 // New returns a tensor of zeros. With no shape it has rank 0 and one element.
+// One that is larger than the machine's memory is an error.
 func New(dtype DType, shape ...int) (*Tensor, error) {
 	t, n, err := header(dtype, shape)
 	if err != nil {
 		return nil, err
+	}
+	size := dtype.Size()
+	if dtype == String {
+		size = int(unsafe.Sizeof(""))
+	}
+	if err := hostmemory.Check(n * size); err != nil {
+		return nil, fmt.Errorf("%s is too large: %w", t, err)
 	}
 	t.allocate(n)
 	return t, nil
@@ -163,7 +172,7 @@ func (t *Tensor) Bytes() ([]byte, error) {
 
 func (t *Tensor) flatBytes() []byte {
 	size := t.dtype.Size()
-	return t.bytes[t.offset*size:][:t.Len()*size]
+	return slices.Clip(t.bytes[t.offset*size:][:t.Len()*size]) // so that an append stays out of other views
 }
 
 func (t *Tensor) checkFlat() error {

@@ -135,3 +135,12 @@ func TestMisuseIsAnError(t *testing.T) {
 		}
 	}
 }
+
+func TestAppendingToAViewsBytesLeavesItsNeighbours(t *testing.T) {
+	data := []uint8{1, 2, 3}
+	whole, _ := tensor.FromSlice(data, 3)
+	first, _ := whole.Slice(0, 0, 1)
+	if bytes, err := first.Bytes(); err != nil || len(append(bytes, 9)) != 2 || data[1] != 2 {
+		t.Errorf("got %v, error %v", data, err)
+	}
+}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/hostmemory"
 	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/tensor"
 )
@@ -135,7 +136,7 @@ func (b *binder) bindStep(s *step) (err error) {
 	}
 	for i, at := range s.out {
 		if at != none {
-			if err := checkResult(out[i], &b.seg.slots[at]); err != nil {
+			if err := b.checkResult(out[i], &b.seg.slots[at]); err != nil {
 				return err
 			}
 			b.types[at] = out[i].Bare()
@@ -154,7 +155,7 @@ func (b *binder) bindStep(s *step) (err error) {
 // maxBytes keeps sums of sizes from overflowing.
 const maxBytes = min(math.MaxInt/4, 1<<46)
 
-func checkResult(t graph.Type, sl *slot) error {
+func (b *binder) checkResult(t graph.Type, sl *slot) error {
 	if t.DType != sl.static.DType || !t.Ranked {
 		return fmt.Errorf("internal error: %q is %s, but was planned as %s", sl.name, t, sl.static)
 	}
@@ -168,6 +169,9 @@ func checkResult(t graph.Type, sl *slot) error {
 			return fmt.Errorf("the result %s is too large", t)
 		}
 		bytes *= max(n, 1)
+	}
+	if err := hostmemory.Check(bytes); err != nil && b.seg.place == onHost && !t.Shape.Size().Is(0) {
+		return fmt.Errorf("the result %s is too large: %w", t, err)
 	}
 	return nil
 }

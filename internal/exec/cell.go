@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/internal/hostmemory"
 	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/tensor"
 )
@@ -92,6 +93,9 @@ func (w *workspace) reserve(s *store, where place, bytes int) (device.Pointer, e
 	}
 	bytes = grown(s.bytes, bytes)
 	if where == onHost {
+		if err := hostmemory.Check(bytes); err != nil {
+			return device.Pointer{}, fmt.Errorf("the run is too large: %w", err)
+		}
 		*s = store{device.AllocHost(bytes), bytes}
 		return s.pointer, nil
 	}
