@@ -7,13 +7,19 @@ GOLANGCI_LINT ?= golangci-lint
 ZOO ?= core
 BUNDLE := bin/gpu
 
-.PHONY: build test lint generate python demo-model zoo bench gpu-bundle gpu-test gpu-bench
+.PHONY: build test test-arm64 lint generate python demo-model zoo bench gpu-bundle gpu-test gpu-bench
 
 build:
 	go build -trimpath -o bin/kiln ./cmd/run
 
 test:
 	go test ./...
+
+# Needs qemu-user and binutils-aarch64-linux-gnu. To save time it leaves out the generic level's subtests.
+test-arm64:
+	aarch64-linux-gnu-objdump --version >/dev/null
+	go test -C tools ./asmgen/arm64
+	GOARCH=arm64 go test -tags nocuda -exec qemu-aarch64 -skip '/^generic$$' ./internal/cpu/... ./cmd/run
 
 generate:
 	go generate ./...
