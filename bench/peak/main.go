@@ -6,8 +6,11 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"slices"
 	"sync"
 	"time"
+
+	"gonum.org/v1/gonum/floats"
 
 	"github.com/kiln/kiln/internal/cpu/gemm"
 	"github.com/kiln/kiln/internal/cpu/isa"
@@ -17,22 +20,31 @@ import (
 const sums = 12
 
 func main() {
-	const trials, turns = 40, 1 << 21
 	threads := flag.Int("threads", 1, "goroutines that multiply side by side")
 	flag.Parse()
 	level, err := isa.Detect()
 	if err != nil {
 		log.Fatal(err)
 	}
-	best := 0.0
-	for i := 0; i < trials && loops[level] != nil; i++ {
-		var running sync.WaitGroup
-		start := time.Now()
-		for range *threads {
-			running.Go(func() { loops[level](turns) })
-		}
-		running.Wait()
-		best = max(best, 2*float64(*threads*gemm.Lanes(level))*sums*turns/float64(time.Since(start)))
+	speeds := make([]float64, *threads)
+	var running sync.WaitGroup
+	for i := 0; i < *threads && loops[level] != nil; i++ {
+		running.Go(func() { speeds[i] = measure(level) })
 	}
-	fmt.Println(best)
+	running.Wait()
+	fmt.Println(floats.Sum(speeds))
+}
+
+// measure takes the median of short trials, which leaves out those that were interrupted, but not
+// the effect of a busy sibling thread.
+func measure(level isa.Level) float64 {
+	const trials, turns = 2000, 1 << 16
+	times := make([]time.Duration, trials)
+	for i := range times {
+		start := time.Now()
+		loops[level](turns)
+		times[i] = time.Since(start)
+	}
+	slices.Sort(times)
+	return 2 * float64(gemm.Lanes(level)) * sums * turns / float64(times[trials/2])
 }

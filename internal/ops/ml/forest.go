@@ -180,13 +180,18 @@ func (f *forest) score(x, scores matrix, _ []int) {
 			scores.data[i] = math.NaN() // no vote yet
 		}
 	}
-	at, walking := make([]link, x.rows), make([]int32, x.rows)
-	for _, root := range f.roots {
-		f.descend(root, x, at, walking)
-		if extreme {
-			f.keepExtremes(scores, at)
-		} else {
-			f.addVotes(scores, at)
+	// With few rows, several trees go down together instead.
+	const walkers = 128
+	together := max(walkers/max(x.rows, 1), 1)
+	at, walking := make([]link, together*x.rows), make([]walker, together*x.rows)
+	for roots := range slices.Chunk(f.roots, together) {
+		f.descend(roots, x, at, walking)
+		for tree := range roots {
+			if leaves := at[tree*x.rows:][:x.rows]; extreme {
+				f.keepExtremes(scores, leaves)
+			} else {
+				f.addVotes(scores, leaves)
+			}
 		}
 	}
 	for i, score := range scores.data {
@@ -223,23 +228,33 @@ func (f *forest) keepExtremes(scores matrix, leaves []link) {
 	}
 }
 
-// descend sets at to the leaf that each row reaches. The rows go down a level together and no jump
-// depends on a comparison, so the processor overlaps their loads and has little to mispredict.
-func (f *forest) descend(root link, x matrix, at []link, walking []int32) {
-	for i := range at {
-		at[i], walking[i] = root, int32(i)
-	}
-	splits := f.splits
-	for root >= 0 && len(walking) > 0 {
-		remaining := 0
-		for _, i := range walking {
-			s := &splits[at[i]]
-			value := x.data[int(i)*x.columns+int(s.feature)]
-			next := s.next[1-bit(value >= s.low)&bit(value <= s.high)+bit(math.IsNaN(value))]
-			at[i], walking[remaining] = next, i
-			remaining += bit(next >= 0)
+// walker is a row on its way down a tree.
+type walker struct {
+	start int   // of the row in its matrix
+	place int32 // among the results
+	at    link
+}
+
+// descend sets at to the leaf that each row reaches, tree by tree. All go down a level together and no
+// jump depends on a comparison, so the processor overlaps their loads and has little to mispredict.
+func (f *forest) descend(roots []link, x matrix, at []link, walking []walker) {
+	remaining := 0
+	for tree, root := range roots {
+		for row := range x.rows {
+			place := tree*x.rows + row
+			at[place], walking[remaining] = root, walker{row * x.columns, int32(place), root}
+			remaining += bit(root >= 0)
 		}
-		walking = walking[:remaining]
+	}
+	for splits := f.splits; remaining > 0; {
+		walking, remaining = walking[:remaining], 0
+		for _, w := range walking {
+			s := &splits[w.at]
+			value := x.data[w.start+int(s.feature)]
+			w.at = s.next[1-bit(value >= s.low)&bit(value <= s.high)+bit(math.IsNaN(value))]
+			at[w.place], walking[remaining] = w.at, w
+			remaining += bit(w.at >= 0)
+		}
 	}
 }
 
