@@ -12,7 +12,6 @@ import (
 	"unsafe"
 
 	"github.com/kiln/kiln/internal/hostmem"
-	"github.com/kiln/kiln/internal/hostmemory"
 )
 
 // Tensor is a view of typed elements. Views of one storage share its elements.
@@ -82,7 +81,7 @@ func New(dtype DType, shape ...int) (*Tensor, error) {
 	if dtype == String {
 		size = int(unsafe.Sizeof(""))
 	}
-	if err := hostmemory.Check(n * size); err != nil {
+	if err := hostmem.Check(n * size); err != nil {
 		return nil, fmt.Errorf("%s is too large: %w", t, err)
 	}
 	t.allocate(n)

@@ -7,7 +7,7 @@ import (
 
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/hostmemory"
+	"github.com/kiln/kiln/internal/hostmem"
 	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/tensor"
 )
@@ -170,7 +170,7 @@ func (b *binder) checkResult(t graph.Type, sl *slot) error {
 		}
 		bytes *= max(n, 1)
 	}
-	if err := hostmemory.Check(bytes); err != nil && b.seg.place == onHost && !t.Shape.Size().Is(0) {
+	if err := hostmem.Check(bytes); err != nil && b.seg.place == onHost && !t.Shape.Size().Is(0) {
 		return fmt.Errorf("the result %s is too large: %w", t, err)
 	}
 	return nil

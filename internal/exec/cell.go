@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/kiln/kiln/internal/device"
-	"github.com/kiln/kiln/internal/hostmemory"
+	"github.com/kiln/kiln/internal/hostmem"
 	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/tensor"
 )
@@ -93,7 +93,7 @@ func (w *workspace) reserve(s *store, where place, bytes int) (device.Pointer, e
 	}
 	bytes = grown(s.bytes, bytes)
 	if where == onHost {
-		if err := hostmemory.Check(bytes); err != nil {
+		if err := hostmem.Check(bytes); err != nil {
 			return device.Pointer{}, fmt.Errorf("the run is too large: %w", err)
 		}
 		*s = store{device.AllocHost(bytes), bytes}
