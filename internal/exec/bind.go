@@ -74,7 +74,7 @@ type binder struct {
 }
 
 // bind specialises a segment. entries has the type of each value that enters it.
-func bind(seg *segment, entries []graph.Type, stream device.Stream, env *ops.Env) (*binding, error) {
+func bind(seg *segment, entries []graph.Type, stream device.Stream, env *ops.Env) (*binder, error) {
 	b := &binder{
 		binding:   &binding{bases: make([]device.Pointer, firstCellBase+len(seg.entries)+len(seg.exports))},
 		seg:       seg,
@@ -102,7 +102,7 @@ func bind(seg *segment, entries []graph.Type, stream device.Stream, env *ops.Env
 		}
 	}
 	b.finish()
-	return b.binding, nil
+	return b, nil
 }
 
 func newBuffer(t graph.Type) *device.Buffer {

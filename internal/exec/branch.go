@@ -47,7 +47,7 @@ func (w *workspace) runBranch(c *call, branch *graph.Graph) error {
 			w.cells[to].share(&w.cells[from.cell])
 		}
 	}
-	return w.stopTimer(c.placement, nil, start)
+	return w.stopTimer(Event{Node: c.placement, Start: start})
 }
 
 // share makes c another name for the contents of a cell. Those change only when the graph around

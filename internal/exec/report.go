@@ -47,4 +47,5 @@ type Event struct {
 	Elapsed time.Duration
 
 	launch *launch
+	binder *binder
 }

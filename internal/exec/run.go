@@ -135,7 +135,7 @@ func (w *workspace) runCall(c *call) error {
 			w.cells[cell].set(out[i])
 		}
 	}
-	return w.stopTimer(c.placement, nil, start)
+	return w.stopTimer(Event{Node: c.placement, Start: start})
 }
 
 func (w *workspace) hostValues(sources []source) ([]tensor.Value, error) {

@@ -72,13 +72,14 @@ func (w *workspace) bindingFor(seg *segment) (*binding, error) {
 	}
 	b := w.bindings[seg.id][string(w.key)]
 	if b == nil {
-		var err error
 		start := w.startTimer()
-		if b, err = bind(seg, w.entryTypes(seg), w.streams[seg.place], &w.env); err != nil {
+		bound, err := bind(seg, w.entryTypes(seg), w.streams[seg.place], &w.env)
+		if err != nil {
 			return nil, err
 		}
+		b = bound.binding
 		w.remember(seg, b)
-		if err := w.stopTimer(nil, nil, start); err != nil {
+		if err := w.stopTimer(Event{Start: start, binder: bound}); err != nil {
 			return nil, err
 		}
 	}
@@ -182,7 +183,7 @@ func (w *workspace) launchAll(b *binding) error {
 		start := w.startTimer()
 		err := l.run(&w.env)
 		if err == nil {
-			err = w.stopTimer(l.step.placement, l, start)
+			err = w.stopTimer(Event{Node: l.step.placement, Start: start, launch: l})
 		}
 		if err != nil {
 			return ops.Blame(l.step.node, l.types, err)
@@ -199,13 +200,14 @@ func (w *workspace) startTimer() time.Time {
 	return time.Now()
 }
 
-func (w *workspace) stopTimer(node *Placement, l *launch, start time.Time) (err error) {
+func (w *workspace) stopTimer(e Event) (err error) {
 	if w.observer == nil {
 		return nil
 	}
 	if w.remote != nil {
 		err = w.remote.Wait()
 	}
-	w.observer(Event{node, start, time.Since(start), l})
+	e.Elapsed = time.Since(e.Start)
+	w.observer(e)
 	return err
 }
