@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/internal/engine"
+	"github.com/kiln/kiln/internal/inspect"
 	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/internal/render"
 	"github.com/kiln/kiln/models"
@@ -39,7 +40,7 @@ func runDemo(cmd *cobra.Command, _ []string) error {
 	pixels := ops.Must(tensor.FromSlice(sample.Pixels, 1, 1, digitSide, digitSide))
 	file := ops.Must(engine.Read(ops.Must(models.Demo.ReadFile("digits.onnx")), nil, nil))
 
-	report, model, err := describe(file, &loadFlags{})
+	report, model, err := inspect.Load(file, engine.Config{}, inspect.Sizing{})
 	if err != nil {
 		return err
 	}

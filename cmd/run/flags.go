@@ -15,6 +15,7 @@ import (
 
 	"github.com/kiln/kiln/internal/feed"
 	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/inspect"
 )
 
 // parsed is a flag that a function reads, so that a bad value is an error of usage.
@@ -120,8 +121,13 @@ func printReport(cmd *cobra.Command, r report, asJSON bool) error {
 	if !asJSON {
 		return r.WriteText(cmd.OutOrStdout())
 	}
-	encoder := json.NewEncoder(cmd.OutOrStdout())
+	var encoded strings.Builder
+	encoder := json.NewEncoder(&encoded)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
-	return encoder.Encode(r)
+	if err := encoder.Encode(r); err != nil {
+		return err
+	}
+	_, err := io.WriteString(cmd.OutOrStdout(), inspect.PrintableJSON(encoded.String()))
+	return err
 }

@@ -8,8 +8,11 @@ import (
 	"io"
 	"os"
 	"runtime/debug"
+	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/kiln/kiln/internal/inspect"
 )
 
 // The exit statuses.
@@ -34,12 +37,21 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	case errors.Is(err, errReported):
 		return exitFailed
 	case errors.As(err, &failure{}):
-		fmt.Fprintf(stderr, "kiln: %v\n", err)
+		fmt.Fprintf(stderr, "kiln: %s\n", printableLines(err))
 		return exitFailed
 	default:
 		fmt.Fprintf(stderr, "kiln: %v\nRun '%s --help' for usage.\n", err, cmd.CommandPath())
 		return exitUsage
 	}
+}
+
+// printableLines keeps the names from a model that an error repeats from steering the terminal.
+func printableLines(err error) string {
+	lines := strings.Split(err.Error(), "\n")
+	for i, line := range lines {
+		lines[i] = inspect.Printable(line)
+	}
+	return strings.Join(lines, "\n")
 }
 
 // errReported is a failure that the command's output has already explained.

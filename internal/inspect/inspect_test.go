@@ -7,23 +7,23 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/internal/exec"
-	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/ops"
-	"github.com/kiln/kiln/internal/rewrite"
 )
 
 func TestTextExplainsRefusalsFallbacksAndCopies(t *testing.T) {
-	g := &graph.Graph{}
-	pass := rewrite.PassRecord{Refusals: []rewrite.Refusal{{Rule: "fold", Node: rewrite.NodeRecord{Name: "n"}, Reason: "too large"}}}
-	det := func(name string) *exec.Placement {
-		return &exec.Placement{Node: name, Op: "Det", Device: "cpu", Kernel: "reference", Fallback: "no kernel"}
+	pass := Pass{Refusals: []Refusal{
+		{"fold", Node{Name: "n"}, "too large"},
+		{"join", Node{Name: "a"}, `"x\"1" of float32[2,n] is read elsewhere`},
+		{"join", Node{Name: "b"}, `"x2" of float32[3] is read elsewhere`},
+	}}
+	det := func(name string) Step {
+		return Step{Placement: Placement{Node: Node{name, "Det"}, Device: "cpu", Kernel: "reference", Fallback: "no kernel"}}
 	}
-	report := Describe(&graph.Model{Graph: g})
-	report.AddLoaded(g, &rewrite.Record{Passes: []rewrite.PassRecord{pass, pass}},
-		exec.Report{Nodes: []*exec.Placement{det("a"), det("b")}, Copies: []exec.Copy{{Value: "x", From: "gpu", To: "cpu"}}})
+	report := &Report{Passes: []Pass{pass, pass}, Placement: []Step{det("a"), det("b")}, Copies: []Copy{{"x", "gpu", "cpu"}}}
+	report.Before.Ops = map[string]int{}
 	var text strings.Builder
 	ops.Must0(report.WriteText(&text))
-	for _, want := range []string{"fold at n: too large\n", "Det at a and 1 more: no kernel\n", "x  gpu -> cpu\n"} {
+	for _, want := range []string{"fold at n: too large\n", "join at a and 1 more: ", "Det at a and 1 more: no kernel\n", "x  gpu -> cpu\n"} {
 		if !strings.Contains(text.String(), want) {
 			t.Errorf("want %q in\n%s", want, &text)
 		}

@@ -3,27 +3,38 @@ package inspect
 
 import (
 	"cmp"
+	"maps"
 	"time"
 
+	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/exec"
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/onnx"
+	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/internal/rewrite"
+	"github.com/kiln/kiln/tensor"
 )
 
 // Report describes a model. Its JSON form is promised to users, and none of its lists is null.
 type Report struct {
-	IRVersion   int            `json:"ir_version"`
-	Opsets      map[string]int `json:"opsets"`
-	Producer    string         `json:"producer"`
-	Inputs      []Port         `json:"inputs"`
-	Outputs     []Port         `json:"outputs"`
-	Unsupported []string       `json:"unsupported"`
-	Before      Census         `json:"before"`
-	After       Census         `json:"after"`
-	Passes      []Pass         `json:"passes"`
-	Placement   []Placement    `json:"placement"`
-	Copies      []Copy         `json:"copies"`
+	Title       string            `json:"-"` // of the HTML page
+	IRVersion   int               `json:"ir_version"`
+	Opsets      map[string]int    `json:"opsets"`
+	Producer    string            `json:"producer"`
+	Metadata    map[string]string `json:"metadata"`
+	Inputs      []Port            `json:"inputs"`
+	Outputs     []Port            `json:"outputs"`
+	Unsupported []string          `json:"unsupported"`
+	Dims        map[string]int    `json:"dims"` // the sizes that costs and buffers are for
+	Before      Census            `json:"before"`
+	After       Census            `json:"after"`
+	Passes      []Pass            `json:"passes"`
+	Placement   []Step            `json:"placement"`
+	Copies      []Copy            `json:"copies"`
+
+	history          *history
+	steps            map[int]int // the place in Placement of a node of the history
+	loaded, profiled bool
 }
 
 // Port is an input or an output.
@@ -33,10 +44,12 @@ type Port struct {
 	HasDefault bool   `json:"has_default,omitempty"`
 }
 
-// Census counts the nodes of a graph and its subgraphs.
+// Census measures a graph and its subgraphs.
 type Census struct {
 	Nodes int            `json:"nodes"`
 	Ops   map[string]int `json:"ops"`
+	Parameters
+	Cost
 }
 
 // Pass is one run of one pass.
@@ -86,33 +99,73 @@ type Copy struct {
 	To    string `json:"to"`
 }
 
-// Describe reports on a model that no pass has touched.
-func Describe(model *graph.Model) *Report {
+// Sizing says which inputs a report's costs and buffers are for.
+type Sizing struct {
+	Values map[string]tensor.Value
+	Dims   map[string]int // dynamic dimensions of the other inputs, which are otherwise 1
+}
+
+// Load prepares a model, which it takes over, and reports on it. The caller closes the engine.
+// If the model does not load, the report still covers the file, unless the sizing is at fault.
+func Load(model *graph.Model, cfg engine.Config, sizing Sizing) (*Report, *engine.Engine, error) {
 	g := model.Graph
+	inputs, dims, err := sizing.types(g)
+	if err != nil {
+		return nil, nil, err
+	}
+	r := describe(model, inputs, dims)
+	cfg.Watcher = r.history
+	loaded, err := engine.Prepare(model, cfg)
+	if err != nil {
+		r.history.keepFile()
+		return r, nil, err
+	}
+	r.history.ids, r.loaded = nil, true
+	plan := loaded.Plan.Report()
+	r.After = count(g, r.history.parameters)
+	r.Passes = mapped(loaded.Record.Passes, passOf)
+	r.Copies = mapped(plan.Copies, func(c exec.Copy) Copy { return Copy(c) })
+	r.addSchedule(plan.Nodes)
+	layouts, incomplete := loaded.Plan.Layouts(inputs)
+	r.addLayouts(plan.Nodes, layouts, incomplete)
+	return r, loaded, nil
+}
+
+// describe reports on a model that no pass has touched.
+func describe(model *graph.Model, inputs []graph.Type, dims map[string]int) *Report {
+	g := model.Graph
+	invalid := ops.InferGraph(g)
 	r := &Report{
 		IRVersion:   model.IRVersion,
 		Opsets:      map[string]int{},
 		Producer:    joinWords(model.Producer, model.ProducerVersion),
+		Metadata:    map[string]string{},
 		Inputs:      mapped(g.Inputs, func(in graph.Input) Port { return Port{in.Value.Name, in.Declared.String(), in.Default != nil} }),
 		Outputs:     mapped(g.Outputs, func(out graph.Output) Port { return Port{Name: out.Name, Type: out.Declared.String()} }),
 		Unsupported: append([]string{}, onnx.Unsupported(g)...),
-		Before:      count(g),
+		Dims:        dims,
+		Passes:      []Pass{},
+		Placement:   []Step{},
+		Copies:      []Copy{},
+		history:     newHistory(g),
+		steps:       map[int]int{},
 	}
 	for domain, version := range model.Opsets {
 		r.Opsets[cmp.Or(domain, standardDomain)] = version
 	}
-	r.AddLoaded(g, &rewrite.Record{}, exec.Report{})
+	maps.Copy(r.Metadata, model.Properties)
+	r.Before = count(g, r.history.parameters)
+	if r.Before.Cost = costOf(nil, invalid); invalid == nil {
+		r.Before.Cost = costOf(exec.PlainLayouts(g, inputs))
+	}
+	r.After = r.Before
 	return r
 }
 
 const standardDomain = "ai.onnx"
 
-// AddLoaded adds what loading made of the model: the final graph, the rewrites and the plan.
-func (r *Report) AddLoaded(g *graph.Graph, record *rewrite.Record, plan exec.Report) {
-	r.After = count(g)
-	r.Passes = mapped(record.Passes, passOf)
-	r.Placement = mapped(plan.Nodes, PlacementOf)
-	r.Copies = mapped(plan.Copies, func(c exec.Copy) Copy { return Copy(c) })
+func (r *Report) placements() []Placement {
+	return mapped(r.Placement, func(s Step) Placement { return s.Placement })
 }
 
 // PlacementOf converts the executor's account of a node.
@@ -136,8 +189,8 @@ func passOf(pass rewrite.PassRecord) Pass {
 
 func nodeOf(n rewrite.NodeRecord) Node { return Node{n.Name, n.Kind} }
 
-func count(g *graph.Graph) Census {
-	census := Census{Ops: map[string]int{}}
+func count(g *graph.Graph, parameters Parameters) Census {
+	census := Census{Ops: map[string]int{}, Parameters: parameters}
 	for n := range g.AllNodes() {
 		census.Nodes++
 		census.Ops[n.Kind()]++

@@ -1,9 +1,11 @@
 package inspect
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -21,7 +23,15 @@ func newTable() *table {
 	return t
 }
 
-func (t *table) line(format string, args ...any) { fmt.Fprintf(&t.columns, format+"\n", args...) }
+// line makes its string arguments printable, since most of them come from a model.
+func (t *table) line(format string, args ...any) {
+	fmt.Fprintf(&t.columns, format+"\n", mapped(args, func(arg any) any {
+		if text, ok := arg.(string); ok {
+			return Printable(text)
+		}
+		return arg
+	})...)
+}
 
 func (t *table) heading(format string, args ...any) { t.line("\n"+format, args...) }
 
@@ -79,12 +89,21 @@ func (r *Report) WriteText(w io.Writer) error {
 	if r.Producer != "" {
 		t.line("Made by %s", r.Producer)
 	}
+	if len(r.Metadata) > 0 {
+		t.heading("Metadata")
+	}
+	for _, key := range slices.Sorted(maps.Keys(r.Metadata)) {
+		t.row("%s\t%s", key, shorten(r.Metadata[key], 80))
+	}
 	writePorts(t, "Inputs", r.Inputs)
 	writePorts(t, "Outputs", r.Outputs)
+	r.writeSize(t)
 	r.writeOperators(t)
 	if len(r.Unsupported) > 0 {
 		t.heading("Unsupported operators")
-		t.row("%s", strings.Join(r.Unsupported, "\n  "))
+	}
+	for _, op := range r.Unsupported {
+		t.row("%s", op)
 	}
 	if len(r.Passes) > 0 {
 		t.heading("Passes")
@@ -109,6 +128,47 @@ func writePorts(t *table, title string, ports []Port) {
 			port.Type += ", has a default"
 		}
 		t.row("%s\t%s", port.Name, port.Type)
+	}
+}
+
+// sizing returns " with batch=1", or nothing for a model without dynamic dimensions.
+func (r *Report) sizing() string {
+	var sizes []string
+	for _, name := range slices.Sorted(maps.Keys(r.Dims)) {
+		sizes = append(sizes, fmt.Sprintf("%s=%d", name, r.Dims[name]))
+	}
+	if sizes == nil {
+		return ""
+	}
+	return " with " + strings.Join(sizes, ", ")
+}
+
+// bound marks a figure of the cost that is only a lower bound.
+func (c Cost) bound(figure string) string {
+	if c.Incomplete == "" {
+		return figure
+	}
+	return ">= " + figure
+}
+
+func (r *Report) writeSize(t *table) {
+	t.heading("Size\t%12s\t%12s", "before", "after")
+	row := func(name string, cell func(Census) string) {
+		t.row("%s\t%12s\t%12s", name, cell(r.Before), cell(r.After))
+	}
+	row("parameters", func(c Census) string { return amount(float64(c.Count)) })
+	row("in bytes", func(c Census) string { return byteSize(c.Bytes) })
+	row("FLOPs", func(c Census) string { return c.bound(amount(c.FLOPs)) })
+	row("arena", func(c Census) string { return c.bound(byteSize(c.ArenaBytes)) })
+	if len(r.Dims) > 0 {
+		t.row("FLOPs and arena are for a run%s", r.sizing())
+	}
+	writeIncomplete(t, cmp.Or(r.After.Incomplete, r.Before.Incomplete))
+}
+
+func writeIncomplete(t *table, reason string) {
+	if reason != "" {
+		t.row(">= marks a lower bound: %s", reason)
 	}
 }
 
@@ -139,6 +199,10 @@ func (r *Report) writePasses(t *table) {
 	}
 }
 
+// particulars are the quoted names and the shapes in a reason, by which the refusals of one layer
+// differ from those of the next.
+var particulars = regexp.MustCompile(`"(\\.|[^"\\])*"|\[[^\]]*\]`)
+
 func (r *Report) writeRefusals(t *table) {
 	var refusals []Refusal
 	seen := map[Refusal]bool{} // a pass that runs twice refuses twice
@@ -152,7 +216,9 @@ func (r *Report) writeRefusals(t *table) {
 	if refusals != nil {
 		t.heading("Rewrites declined")
 	}
-	for _, same := range groupBy(refusals, func(r Refusal) [2]string { return [2]string{r.Rule, r.Reason} }) {
+	for _, same := range groupBy(refusals, func(r Refusal) [2]string {
+		return [2]string{r.Rule, particulars.ReplaceAllString(r.Reason, "")}
+	}) {
 		t.row("%s at %s: %s", same[0].Rule, example(same[0].Node, len(same)), same[0].Reason)
 	}
 }
@@ -161,14 +227,19 @@ func (r *Report) writeRefusals(t *table) {
 func (p Placement) kind() [4]string { return [4]string{p.Op, p.Device, p.Kernel, p.Fallback} }
 
 func (r *Report) writePlacement(t *table) {
-	groups := groupBy(r.Placement, Placement.kind)
+	groups := groupBy(r.placements(), Placement.kind)
+	slices.SortStableFunc(groups, func(a, b []Placement) int { return strings.Compare(a[0].Op, b[0].Op) })
 	if groups != nil {
 		t.heading("Placement\tnodes\tdevice\tkernel")
 	}
 	for _, same := range groups {
 		t.row("%s\t%5d\t%s\t%s", same[0].Op, len(same), same[0].Device, same[0].Kernel)
 	}
-	writeFallbacks(t, r.Placement)
+	writeFallbacks(t, r.placements())
+	r.writeCopies(t)
+}
+
+func (r *Report) writeCopies(t *table) {
 	if len(r.Copies) > 0 {
 		t.heading("Copies between devices")
 	}

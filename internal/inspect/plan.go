@@ -1,0 +1,159 @@
+package inspect
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strconv"
+	"time"
+
+	"github.com/kiln/kiln/internal/engine"
+	"github.com/kiln/kiln/internal/exec"
+	"github.com/kiln/kiln/tensor"
+)
+
+// Step is a node in the schedule. One whose shapes are not known has no segment and no buffers.
+type Step struct {
+	Placement
+	Layout  string   `json:"layout,omitempty"`
+	Segment int      `json:"segment,omitempty"` // counts from 1
+	FLOPs   float64  `json:"flops,omitempty"`
+	Millis  float64  `json:"ms,omitempty"`
+	Buffers []Buffer `json:"buffers,omitempty"`
+}
+
+// Buffer is a result of a step, or its scratch memory.
+type Buffer struct {
+	Value    string `json:"value,omitempty"` // empty for scratch memory
+	Type     string `json:"type"`
+	Storage  string `json:"storage"`
+	Offset   int    `json:"offset"` // in the arena
+	Bytes    int    `json:"bytes"`
+	LastStep int    `json:"last_step"` // the last to need the memory, counting from 0
+}
+
+func (r *Report) stepOf(id int) *Step {
+	if at, runs := r.steps[id]; runs {
+		return &r.Placement[at]
+	}
+	return nil
+}
+
+// addSchedule finds the step of each node that is left. Both lists keep nodes of one name in order.
+func (r *Report) addSchedule(nodes []*exec.Placement) {
+	h := r.history
+	left := map[Node][]*view{}
+	for _, at := range h.last() {
+		v := &h.Views[at]
+		key := Node{h.Nodes[v.Node].Name, h.Nodes[v.Node].Op}
+		left[key] = append(left[key], v)
+	}
+	for i, node := range nodes {
+		step := Step{Placement: PlacementOf(node)}
+		v := left[step.Node][0]
+		left[step.Node], r.steps[v.Node] = left[step.Node][1:], i
+		if v.channelsLast {
+			step.Layout = "channels-last"
+		}
+		r.Placement = append(r.Placement, step)
+	}
+}
+
+func (r *Report) addLayouts(nodes []*exec.Placement, layouts []exec.Layout, incomplete error) {
+	r.After.Cost = costOf(layouts, incomplete)
+	places := make(map[*exec.Placement]int, len(nodes))
+	for i, node := range nodes {
+		places[node] = i
+		r.Placement[i] = Step{Placement: r.Placement[i].Placement, Layout: r.Placement[i].Layout}
+	}
+	for _, layout := range layouts {
+		for _, bound := range layout.Steps {
+			step := &r.Placement[places[bound.Node]]
+			step.Segment, step.FLOPs = layout.Segment+1, bound.Operations
+			step.Buffers = mapped(bound.Buffers, func(b exec.BufferLayout) Buffer {
+				return Buffer{b.Value, b.Type, string(b.Storage), b.Offset, b.Bytes, places[b.Last]}
+			})
+		}
+	}
+}
+
+// Profile runs the model that the report is of. It adds the time of each node, and replaces the
+// buffers and the cost with those of a real run, which knows the shapes that depend on data.
+func (r *Report) Profile(ctx context.Context, model *engine.Engine, inputs map[string]tensor.Value) error {
+	run := func(observer exec.Observer, rebind bool) error {
+		return model.Run(ctx, inputs, map[string]tensor.Value{}, engine.RunOptions{Observer: observer, Rebind: rebind})
+	}
+	var layouts []exec.Layout
+	operations := map[*exec.Placement]float64{}
+	err := run(func(e exec.Event) {
+		if e.Node == nil {
+			layouts = append(layouts, e.Layout())
+		}
+		operations[e.Node] += e.Operations()
+	}, true)
+	const mostRuns = 1000
+	times, runs := map[*exec.Placement]time.Duration{}, 0
+	for start := time.Now(); err == nil && runs < mostRuns && (runs == 0 || time.Since(start) < minDuration); runs++ {
+		err = run(func(e exec.Event) { times[e.Node] += e.Elapsed }, false)
+	}
+	if err != nil {
+		return err
+	}
+	nodes := model.Plan.Report().Nodes
+	r.addLayouts(nodes, layouts, nil)
+	r.After.FLOPs, r.profiled = 0, true
+	for i, node := range nodes { // a node in a loop counts once for each iteration
+		r.Placement[i].FLOPs, r.Placement[i].Millis = operations[node], milliseconds(times[node])/float64(runs)
+		r.After.FLOPs += operations[node]
+	}
+	return nil
+}
+
+// WritePlan writes the schedule: each node's kernel and layout, and where its results lie.
+func (r *Report) WritePlan(w io.Writer) error {
+	t := newTable()
+	t.line("%s%s: arena of %s, %s FLOPs", plural(len(r.Placement), "step"), r.sizing(),
+		r.After.bound(byteSize(r.After.ArenaBytes)), r.After.bound(amount(r.After.FLOPs)))
+	writeIncomplete(t, r.After.Incomplete)
+	timeColumn := func(text string) string {
+		if !r.profiled {
+			return ""
+		}
+		return fmt.Sprintf("  %9s", text)
+	}
+	t.heading("  step\tsegment\toperator\tkernel\tlayout\t FLOPs%s\tresult\tmemory\tnode", timeColumn("ms"))
+	for i, step := range r.Placement {
+		var segment, flops, result, memory string
+		if step.Segment > 0 {
+			segment = strconv.Itoa(step.Segment)
+		}
+		if step.FLOPs > 0 {
+			flops = amount(step.FLOPs)
+		}
+		if len(step.Buffers) > 0 {
+			result, memory = step.Buffers[0].cells()
+		}
+		t.row("%4d\t%7s\t%s\t%s %s\t%s\t%6s%s\t%s\t%s\t%s", i, segment, step.Op, step.Device, step.Kernel, step.Layout,
+			flops, timeColumn(fmt.Sprintf("%.4f", step.Millis)), result, memory, step.Name)
+		for _, b := range step.Buffers[min(1, len(step.Buffers)):] {
+			result, memory = b.cells()
+			t.row("\t\t\t\t\t\t%s\t%s\t", result, memory)
+		}
+	}
+	writeFallbacks(t, r.placements())
+	r.writeCopies(t)
+	return t.writeTo(w)
+}
+
+func (b Buffer) cells() (result, memory string) {
+	if result, memory = b.Type, b.Storage; b.Value == "" {
+		result = "scratch"
+	}
+	switch exec.Storage(b.Storage) {
+	case exec.InArena:
+		memory = fmt.Sprintf("%s at %d, to step %d", byteSize(b.Bytes), b.Offset, b.LastStep)
+	case exec.OnItsOwn:
+		memory = byteSize(b.Bytes) + " of its own"
+	}
+	return result, memory
+}

@@ -1,0 +1,105 @@
+package inspect
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+)
+
+// WriteWhy follows a node to its end: which rule removed it or fused it into what, which declined
+// and why, and where it runs. The name is a node's, or else that of a value that a node makes.
+func (r *Report) WriteWhy(w io.Writer, name string) error {
+	h := r.history
+	id, err := h.find(name)
+	if err != nil {
+		return err
+	}
+	t := newTable()
+	t.line("%s", h.name([]int{id}))
+	if first := slices.IndexFunc(h.Views, func(v view) bool { return v.Node == id }); first >= 0 {
+		t.row("%s", h.spell(&h.Views[first]))
+	}
+	line := h.descendants(id)
+	h.writeEvents(t, line)
+	t.heading("In the end")
+	line = slices.DeleteFunc(line, func(id int) bool { return h.Nodes[id].Died != none })
+	if len(line) == 0 {
+		t.row("nothing runs for it")
+	}
+	for _, id := range line {
+		t.row("%s %s", h.name([]int{id}), r.whereabouts(id))
+		t.row("  %s", h.spell(&h.Views[h.Nodes[id].view]))
+	}
+	return t.writeTo(w)
+}
+
+func (h *history) writeEvents(t *table, line []int) {
+	type entry struct {
+		event
+		node *life
+	}
+	var story []entry
+	for i, id := range line {
+		events := h.Nodes[id].Events
+		if i > 0 {
+			events = events[1:] // its making is the end of an earlier node
+		}
+		for _, e := range events {
+			story = append(story, entry{e, h.Nodes[id]})
+		}
+	}
+	slices.SortFunc(story, func(a, b entry) int { return cmp.Compare(a.Clock, b.Clock) })
+	t.heading("History")
+	if story == nil {
+		t.row("no rule matched it")
+	}
+	for _, e := range story {
+		if e.node.Name != h.Nodes[line[0]].Name {
+			e.Text = e.node.Name + ": " + e.Text
+		}
+		t.row("%s\t%s", h.passOf(e.event), e.Text)
+	}
+}
+
+func (r *Report) whereabouts(id int) string {
+	step := r.stepOf(id)
+	switch {
+	case r.history.Nodes[id].Unsupported:
+		return "cannot run: Kiln does not have this operator"
+	case !r.loaded:
+		return "has no place, because the model does not load"
+	case step == nil:
+		return "does not run: its result is constant, or is not needed"
+	case step.Fallback != "":
+		return fmt.Sprintf("runs on %s with kernel %s, as a fallback: %s", step.Device, step.Kernel, step.Fallback)
+	default:
+		return fmt.Sprintf("runs on %s with kernel %s", step.Device, step.Kernel)
+	}
+}
+
+// find returns the first node of a name, which may be spelled as the reports print it.
+func (h *history) find(name string) (int, error) {
+	is := func(own string) bool { return own == name || Printable(own) == name }
+	if id := slices.IndexFunc(h.Nodes, func(n *life) bool { return n.Port == "" && is(n.Name) }); id >= 0 {
+		return id, nil
+	}
+	for _, v := range h.Views {
+		if h.Nodes[v.Node].Port == "" && slices.ContainsFunc(v.Outputs, func(o operand) bool {
+			return o.Type != "" && (is(o.Name) || is("%"+o.Name))
+		}) {
+			return v.Node, nil
+		}
+	}
+	var similar []int
+	for id, n := range h.Nodes {
+		if n.Port == "" && n.Born == 0 && strings.Contains(strings.ToLower(n.Name+" "+n.Op), strings.ToLower(name)) {
+			similar = append(similar, id)
+		}
+	}
+	if similar == nil {
+		return none, fmt.Errorf("no node has or makes the name %q", name)
+	}
+	return none, fmt.Errorf("no node has or makes the name %q: try %s", name, Printable(h.name(similar)))
+}
