@@ -10,9 +10,8 @@ import (
 	"github.com/kiln/kiln/internal/cpu/isa"
 )
 
-// randomProduct draws a product of small integers, whose sums are exact in any order.
-func randomProduct(t *testing.T, r *rand.Rand, level isa.Level) (p *Product, m int, b Matrix, scale float32) {
-	m, n, k := r.IntN(30), r.IntN(150), r.IntN(40)
+func randomSize(r *rand.Rand) (m, n, k int) {
+	m, n, k = r.IntN(30), r.IntN(150), r.IntN(40)
 	switch r.IntN(12) {
 	case 0:
 		k += maxDepth * (1 + r.IntN(2))
@@ -21,6 +20,11 @@ func randomProduct(t *testing.T, r *rand.Rand, level isa.Level) (p *Product, m i
 	case 2:
 		n += 2 * blockCols
 	}
+	return m, n, k
+}
+
+// randomProduct draws a product of small integers, whose sums are exact in any order.
+func randomProduct(t *testing.T, r *rand.Rand, level isa.Level, m, n, k int) (p *Product, b Matrix, scale float32) {
 	p = &Product{AStride: k + r.IntN(3), CStride: n + r.IntN(3)}
 	reach := k
 	if r.IntN(3) == 0 {
@@ -52,7 +56,7 @@ func randomProduct(t *testing.T, r *rand.Rand, level isa.Level) (p *Product, m i
 	if len(p.A) > 0 && r.IntN(4) == 0 {
 		p.A[r.IntN(len(p.A))] = float32(math.NaN())
 	}
-	return p, m, b, scale
+	return p, b, scale
 }
 
 func expected(p *Product, m int, b Matrix, scale float32) []float32 {
@@ -87,24 +91,46 @@ func expected(p *Product, m int, b Matrix, scale float32) []float32 {
 	return want
 }
 
+func checkProduct(t *testing.T, r *rand.Rand, level isa.Level, m, n, k int) {
+	p, b, scale := randomProduct(t, r, level, m, n, k)
+	want := expected(p, m, b, scale)
+	grid := NewGrid(level, 1, m, b.Cols, b.Rows, 1+r.IntN(8))
+	for i := range grid.Blocks() {
+		p.Multiply(grid.Block(i))
+	}
+	for i, got := range p.C {
+		if got != want[i] && !(math.IsNaN(float64(got)) && math.IsNaN(float64(want[i]))) {
+			t.Fatalf("%dx%dx%d: C[%d] = %v, want %v", m, b.Cols, b.Rows, i, got, want[i])
+		}
+	}
+}
+
 func TestProductsAreExactAndStayInBounds(t *testing.T) {
 	for _, level := range isa.Available() {
 		t.Run(level.String(), func(t *testing.T) {
 			r := rand.New(rand.NewPCG(1, 2))
-			for trial := range 600 {
-				p, m, b, scale := randomProduct(t, r, level)
-				want := expected(p, m, b, scale)
-				grid := NewGrid(level, 1, m, b.Cols, b.Rows, 1+r.IntN(8))
-				for i := range grid.Blocks() {
-					p.Multiply(grid.Block(i))
-				}
-				for i, got := range p.C {
-					if got != want[i] && !(math.IsNaN(float64(got)) && math.IsNaN(float64(want[i]))) {
-						t.Fatalf("trial %d, %dx%dx%d: C[%d] = %v, want %v", trial, m, b.Cols, b.Rows, i, got, want[i])
-					}
-				}
+			for range 600 {
+				m, n, k := randomSize(r)
+				checkProduct(t, r, level, m, n, k)
 			}
 		})
+	}
+}
+
+// Each size of tile is a kernel of its own, and random sizes seldom give a small one every epilogue.
+func TestEveryTileAndEdge(t *testing.T) {
+	for _, level := range isa.Available() {
+		r := rand.New(rand.NewPCG(3, 4))
+		for m := 1; m <= tileRows; m++ {
+			t.Run(fmt.Sprint(level, "/", m), func(t *testing.T) {
+				for n := 1; n <= PanelWidth(level); n++ {
+					for k := range 12 {
+						checkProduct(t, r, level, m, n, k)
+					}
+					checkProduct(t, r, level, m, n, maxDepth+3)
+				}
+			})
+		}
 	}
 }
 
