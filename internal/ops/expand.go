@@ -1,6 +1,8 @@
 package ops
 
 import (
+	"slices"
+
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/tensor"
 )
@@ -62,8 +64,21 @@ func (x Expansion) Transpose(v *graph.Value, perm ...int) *graph.Value {
 	return x.Op("Transpose", graph.Attrs{"perm": Ints(x.Ints(perm...).Const())}, v)
 }
 
-// Length returns a dimension of v, with rank 0.
+// Length returns a dimension of v, with rank 0. It asks an earlier value that has that dimension
+// where it can, since one more reader of a projection would keep it from being fused.
 func (x Expansion) Length(v *graph.Value, axis int) *graph.Value {
+	const maxSteps = 4
+	for range maxSteps {
+		if axis < 0 || axis >= v.Type.Rank() || v.Producer == nil || len(v.Producer.Inputs) == 0 || v.Producer.Inputs[0] == nil {
+			break
+		}
+		source := v.Producer.Inputs[0]
+		at := slices.IndexFunc(source.Type.Shape, v.Type.Shape[axis].Equal)
+		if at < 0 {
+			break
+		}
+		v, axis = source, at
+	}
 	return x.Op("Gather", nil, x.Op("Shape", nil, v), x.Number(tensor.Int64, float64(axis)))
 }
 
