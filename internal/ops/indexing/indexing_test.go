@@ -17,7 +17,7 @@ func TestIndexing(t *testing.T) {
 		{Op: "ScatterElements", Name: "unsigned maximum", Attrs: graph.Attrs{"reduction": "max"},
 			In: optest.Values{optest.Of([]uint64{1 << 63}), optest.Ints(0), optest.Of([]uint64{1})}, Want: optest.Values{optest.Of([]uint64{1 << 63})}},
 		{Op: "ScatterElements", Name: "a later reduction", Opset: 16, Attrs: graph.Attrs{"reduction": "max"},
-			In: optest.Values{optest.Floats(1), optest.Ints(0), optest.Floats(1)}, Err: "want one of"},
+			In: optest.Values{optest.Floats(1), optest.Ints(0), optest.Floats(2)}, Want: optest.Values{optest.Floats(2)}},
 		{Op: "ScatterElements", Name: "out of range",
 			In: optest.Values{optest.Floats(1), optest.Ints(1), optest.Floats(1)}, Err: "index 1"},
 		{Op: "ScatterND", Name: "complex product", Attrs: graph.Attrs{"reduction": "mul"},

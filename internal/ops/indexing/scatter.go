@@ -26,14 +26,11 @@ func init() {
 type Reduction string
 
 func reductionOf(a *ops.Attrs) Reduction {
-	switch {
-	case a.Opset >= 18:
-		return Reduction(a.Choice("reduction", "none", "add", "mul", "max", "min"))
-	case a.Opset >= 16:
-		return Reduction(a.Choice("reduction", "none", "add", "mul"))
-	default:
+	if a.Opset < 16 {
 		return "none"
 	}
+	// The last two came with opset 18, but PyTorch writes them at 16 too.
+	return Reduction(a.Choice("reduction", "none", "add", "mul", "max", "min"))
 }
 
 // infer is the shape rule of a scatter: the updates are what the matching gather would return.
