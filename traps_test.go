@@ -9,8 +9,13 @@ import (
 	"github.com/kiln/kiln/internal/suite"
 )
 
-func TestTraps(t *testing.T) {
-	cases, err := suite.Find("testdata/traps")
+func TestTraps(t *testing.T) { checkFolders(t, "testdata/traps") }
+
+// models/converted has the sources of these. The expected values are ONNX Runtime's.
+func TestConvertedModels(t *testing.T) { checkFolders(t, "testdata/converted") }
+
+func checkFolders(t *testing.T, folder string) {
+	cases, err := suite.Find(folder)
 	if err != nil {
 		t.Fatal(err)
 	}

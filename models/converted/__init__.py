@@ -1,0 +1,1 @@
+"""Small models in the style of other frameworks' converters."""
