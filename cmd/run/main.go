@@ -96,7 +96,7 @@ func rootCommand() *cobra.Command {
 	}
 	root.CompletionOptions.DisableDefaultCmd = true
 	root.AddCommand(runCommand(), testCommand(), benchCommand(), inspectCommand(), opsCommand(), devicesCommand())
-	root.AddCommand(optimizeCommand())
+	root.AddCommand(optimizeCommand(), verifyCommand())
 	return root
 }
 

@@ -22,6 +22,7 @@ const defaultTop = 5
 type runFlags struct {
 	load    loadFlags
 	inputs  inputFlags
+	values  []string
 	archive string
 	json    bool
 	top     int
@@ -47,7 +48,8 @@ func runCommand() *cobra.Command {
 			return errors.New("the name must end in .npz")
 		}
 		return nil
-	}}, "output", "o", "save every output, keyed by name")
+	}}, "out", "o", "save every output, keyed by name")
+	flags.StringArrayVar(&f.values, "output", nil, "give the value or node of this `NAME` in place of the model's outputs; may be repeated")
 	flags.BoolVar(&f.json, "json", false, "print every value as JSON, keyed by output name")
 	flags.Var(atLeast(1, &f.top), "top", "print the N highest scores of each row")
 	flags.StringVar(&f.labels, "labels", "", "a `FILE` with the name of one class on each line, for --top")
@@ -62,7 +64,7 @@ func (f *runFlags) run(cmd *cobra.Command, path string) error {
 			return err
 		}
 	}
-	model, err := f.load.open(path)
+	model, err := f.open(path)
 	if err != nil {
 		return err
 	}
@@ -81,6 +83,21 @@ func (f *runFlags) run(cmd *cobra.Command, path string) error {
 		}
 	}
 	return f.print(cmd.OutOrStdout(), outputs, labels)
+}
+
+func (f *runFlags) open(path string) (*engine.Engine, error) {
+	if f.values == nil {
+		return f.load.open(path)
+	}
+	file, err := engine.ReadFile(path, nil)
+	if err != nil {
+		return nil, err
+	}
+	if err := engine.Expose(file.Graph, f.values); err != nil {
+		return nil, engine.InFile(path, err)
+	}
+	model, err := f.load.prepare(file)
+	return model, engine.InFile(path, err)
 }
 
 func runOnce(cmd *cobra.Command, model *engine.Engine, in map[string]tensor.Value) ([]render.Output, error) {

@@ -162,6 +162,8 @@ func Prepare(model *graph.Model, cfg Config) (*Engine, error) {
 		return nil, err
 	}
 	if cfg.NoPlan {
+		e.notePromises()
+		e.indexNames()
 		closeAll(host, remote)
 		return e, nil
 	}
