@@ -6,7 +6,7 @@ import (
 
 	"github.com/kiln/kiln/internal/compare"
 	"github.com/kiln/kiln/internal/graph"
-	. "github.com/kiln/kiln/internal/ops/optest" //nolint:staticcheck // keeps each case on a line
+	. "github.com/kiln/kiln/internal/ops/optest"
 )
 
 func TestEarlyOperators(t *testing.T) {
