@@ -131,7 +131,7 @@ func (w *workspace) prepare(c *cell, e *export, where place, escapes bool) (err 
 		}
 	}
 	if escapes && where == onHost {
-		t, err := tensor.New(e.dtype, e.shape...)
+		t, err := tensor.FromBytes(e.dtype, hostmem.Dirty(c.size()), e.shape...)
 		if err == nil {
 			c.set(t)
 			c.owned = true

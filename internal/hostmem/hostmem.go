@@ -5,6 +5,7 @@ package hostmem
 import (
 	"runtime"
 	"runtime/metrics"
+	"strings"
 	"unsafe"
 )
 
@@ -19,6 +20,22 @@ func Bytes(size int) []byte {
 	if size >= leastHuge {
 		adviseHuge(data)
 	}
+	return data
+}
+
+// Dirty is Bytes for a caller that writes every byte before any is read. It spares the pass that
+// clears reused memory, which one thread would make while the others wait.
+func Dirty(size int) []byte {
+	if size < leastHuge {
+		return Bytes(size)
+	}
+	// A Builder is the standard library's only way to uncleared memory. Its string is never used as
+	// one, and a block of this size starts on a page.
+	var block strings.Builder
+	block.Grow(size)
+	block.WriteByte(0)
+	data := unsafe.Slice(unsafe.StringData(block.String()), size)
+	adviseHuge(data)
 	return data
 }
 

@@ -79,7 +79,7 @@ func (o Options) readRange(name string, offset int64, size int) ([]byte, error) 
 	if err != nil {
 		return nil, err
 	}
-	data := hostmem.Bytes(size)
+	data := hostmem.Dirty(size)
 	_, err = io.ReadFull(file, data)
 	return data, err
 }

@@ -49,7 +49,7 @@ func (o Options) decodeLifted(source io.ReaderAt, size int64) (*onnxpb.Model, er
 	reads.SetLimit(max(o.Threads, 1))
 	for _, i := range slices.Sorted(maps.Keys(l.weights)) {
 		const piece = 8 << 20
-		weight, offset := hostmem.Bytes(int(l.weights[i].size)), l.weights[i].offset
+		weight, offset := hostmem.Dirty(int(l.weights[i].size)), l.weights[i].offset
 		file.Graph.Initializers[i].Raw = weight
 		for part := range slices.Chunk(weight, piece) {
 			at := offset

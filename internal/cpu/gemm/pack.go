@@ -41,10 +41,10 @@ func Flag(set bool) int {
 	return 0
 }
 
-// Aligned returns n zeros that start on a cache line.
+// Aligned returns room for n values that starts on a cache line. It is not cleared.
 func Aligned(n int) []float32 {
 	const line = 16
-	data := unsafe.Slice((*float32)(unsafe.Pointer(&hostmem.Bytes(4 * (n + line - 1))[0])), n+line-1)
+	data := unsafe.Slice((*float32)(unsafe.Pointer(&hostmem.Dirty(4 * (n + line - 1))[0])), n+line-1)
 	skip := int(-uintptr(unsafe.Pointer(&data[0])) / 4 % line)
 	return data[skip : skip+n : skip+n]
 }
