@@ -34,6 +34,9 @@ func TestArgMaxMatchesTheReference(t *testing.T) {
 		if c.Chance(3) {
 			shape, axis = []int{c.Between(1, 3), sample.Pick(c.Source, 256, 512, c.Between(250, 3000))}, 1
 		}
+		if c.Chance(4) {
+			shape, axis = []int{c.Between(1, 2), c.Between(1, 9), c.Between(8, 600)}, 1
+		}
 		x := ops.Must(c.Integers(tensor.Int64, -limit, limit, shape...).Convert(c.signedType()))
 		for values, _ := tensor.Data[float32](x); len(values) > 0 && c.Chance(2); {
 			values[c.IntN(len(values))] = float32(sample.Pick(c.Source, math.NaN(), math.NaN(), math.Inf(1), math.Inf(-1)))

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"math"
+	"unsafe"
 
 	"github.com/kiln/kiln/internal/cpu/vec"
 	"github.com/kiln/kiln/internal/device"
@@ -28,13 +29,13 @@ const bandWidth = 256
 
 // bandLoop returns the loop that visits bands of width lines, each by the position of its first
 // element in the tensor and of its first line among all.
-func (s *session) bandLoop(l lines, visit func(start, line, width int)) *loop {
+func (s *session) bandLoop(l lines, visit func(worker, start, line, width int)) *loop {
 	bands := (l.inner + bandWidth - 1) / bandWidth
 	loop := s.newLoop(l.outer*bands, l.size*min(l.inner, bandWidth))
-	loop.body = func(_, from, to int) {
+	loop.body = func(worker, from, to int) {
 		for band := from; band < to; band++ {
 			matrix, col := band/bands, band%bands*bandWidth
-			visit(matrix*l.size*l.inner+col, matrix*l.inner+col, min(bandWidth, l.inner-col))
+			visit(worker, matrix*l.size*l.inner+col, matrix*l.inner+col, min(bandWidth, l.inner-col))
 		}
 	}
 	return loop
@@ -71,16 +72,46 @@ func replaces[T scanned](op *ops.ArgReduce, value, extreme T) bool {
 }
 
 func bindArgReduce[T scanned](s *session, op *ops.ArgReduce, l lines, args *device.Args) *loop {
-	return s.bandLoop(l, func(start, line, width int) {
+	return s.bandLoop(l, func(_, start, line, width int) {
 		x, best := device.Slice[T](args.In[0])[start:], device.Slice[int64](args.Out[0])[line:][:width]
-		var extremes [bandWidth]T
-		clear(best)
-		copy(extremes[:width], x)
+		for j := range best {
+			best[j] = int64(findExtreme(op, x[j:], l.size, l.inner))
+		}
+	})
+}
+
+// bindArgColumns keeps the extreme of each line of a band in a vector, and its position as a float.
+func bindArgColumns(s *session, op *ops.ArgReduce, l lines, args *device.Args) *loop {
+	type memory struct {
+		extremes, positions [bandWidth]float32
+		position            float32
+	}
+	extreme, choose := vec.Max, vec.IfLess
+	if op.Min {
+		extreme = vec.Min
+	}
+	if op.SelectLast {
+		choose = vec.IfLessOrEqual
+	}
+	runners, scratch := vec.NewRunners(s.level, s.threads), args.Scratch(s.threads*int(unsafe.Sizeof(memory{})))
+	return s.bandLoop(l, func(worker, start, line, width int) {
+		x, m, run := device.Slice[float32](args.In[0])[start:], &device.Slice[memory](scratch)[worker], runners[worker].Size(1, width)
+		extremes, positions := vec.Matrix(m.extremes[:], 0), vec.Matrix(m.positions[:], 0)
+		copy(m.extremes[:width], x)
+		clear(m.positions[:width])
 		for i := 1; i < l.size; i++ {
-			for j, value := range x[i*l.inner:][:width] {
-				if replaces(op, value, extremes[j]) {
-					extremes[j], best[j] = value, int64(i)
-				}
+			row := vec.Matrix(x[i*l.inner:][:width], 0)
+			if m.position = float32(i); op.Min {
+				run.Map(choose, positions, row, extremes, vec.Scalar(&m.position), positions)
+			} else {
+				run.Map(choose, positions, extremes, row, vec.Scalar(&m.position), positions)
+			}
+			run.Map(extreme, extremes, extremes, row)
+		}
+		best := device.Slice[int64](args.Out[0])[line:][:width]
+		for j := range best {
+			if best[j] = int64(m.positions[j]); math.IsNaN(float64(m.extremes[j])) {
+				best[j] = int64(findExtreme(op, x[j:], l.size, l.inner))
 			}
 		}
 	})
@@ -88,7 +119,10 @@ func bindArgReduce[T scanned](s *session, op *ops.ArgReduce, l lines, args *devi
 
 // bindArgFloats searches a long row by the extremes of its pieces, which vectors find.
 func bindArgFloats(s *session, op *ops.ArgReduce, l lines, args *device.Args) *loop {
-	const piece = 256
+	const piece, leastColumns, exactIntegers = 256, 8, 1 << 24
+	if l.inner >= leastColumns && l.size <= exactIntegers {
+		return bindArgColumns(s, op, l, args)
+	}
 	if l.inner > 1 {
 		return bindArgReduce[float32](s, op, l, args)
 	}
@@ -105,20 +139,20 @@ func bindArgFloats(s *session, op *ops.ArgReduce, l lines, args *device.Args) *l
 				runners[worker].Size(pieces, piece).Fold(extreme, extremes, vec.Operand{}, vec.Matrix(x, piece))
 				candidates := extremes[:pieces]
 				if rest := x[pieces*piece:]; len(rest) > 0 {
-					candidates = append(candidates, rest[findExtreme(op, rest)])
+					candidates = append(candidates, rest[findExtreme(op, rest, len(rest), 1)])
 				}
-				start = piece * findExtreme(op, candidates)
+				start = piece * findExtreme(op, candidates, len(candidates), 1)
 			}
-			device.Slice[int64](args.Out[0])[row] = int64(start + findExtreme(op, x[start:min(start+piece, l.size)]))
+			device.Slice[int64](args.Out[0])[row] = int64(start + findExtreme(op, x[start:], min(piece, l.size-start), 1))
 		}
 	}
 	return loop
 }
 
-func findExtreme(op *ops.ArgReduce, x []float32) (best int) {
+func findExtreme[T scanned](op *ops.ArgReduce, x []T, count, stride int) (best int) {
 	extreme := x[0]
-	for i, value := range x {
-		if replaces(op, value, extreme) {
+	for i := 1; i < count; i++ {
+		if value := x[i*stride]; replaces(op, value, extreme) {
 			extreme, best = value, i
 		}
 	}
@@ -142,7 +176,7 @@ func compileCumulative(s *session, n *graph.Node, op ordering.Cumulative) (*devi
 
 // bindCumulative keeps its totals in a wider type, so that their error does not grow with the length.
 func bindCumulative[T, Wide scanned](s *session, op ordering.Cumulative, l lines, args *device.Args) *loop {
-	return s.bandLoop(l, func(at, _, width int) {
+	return s.bandLoop(l, func(_, at, _, width int) {
 		x, y, step := device.Slice[T](args.In[0]), device.Slice[T](args.Out[0]), l.inner
 		var totals [bandWidth]Wide
 		for j := 0; j < width && op.Product; j++ {

@@ -118,10 +118,12 @@ func TestDirectConvolutionIsExact(t *testing.T) {
 		s, _ := randomShape(r)
 		f := []Filter{
 			{Groups: 1, In: r.IntN(20), Out: r.IntN(80)},
-			{Groups: 1, In: 150 + r.IntN(100), Out: 3},
+			{Groups: 1, In: 150 + r.IntN(100), Out: 5},
 			{Groups: 1 + r.IntN(4), In: 1 + r.IntN(5), Out: 1 + r.IntN(20)},
 			{Groups: 1 + r.IntN(150), In: 1, Out: 1},
-		}[r.IntN(4)]
+			{Groups: 2 + r.IntN(40), In: 1, Out: 2 + r.IntN(3)},
+			{Groups: 1, In: 16 + r.IntN(20), Out: 1 + r.IntN(4)},
+		}[r.IntN(6)]
 		f.H, f.W = s.H.Kernel, s.W.Kernel
 		checkConv(t, r, NewLayout(level, f, false), s, 0)
 	})

@@ -36,8 +36,10 @@ func (l Layout) IsWinograd() bool { return l.side > 0 }
 // String names the algorithm.
 func (l Layout) String() string {
 	switch {
-	case l.depthwise():
+	case l.depthwise() || l.repeats():
 		return "depthwise"
+	case l.splitsTaps():
+		return "tap-sums"
 	case l.side == 2:
 		return "winograd2"
 	case l.side == 4:
@@ -52,8 +54,10 @@ func (l Layout) String() string {
 // Size is the number of values in the packed filter.
 func (l Layout) Size() int {
 	switch {
-	case l.depthwise():
-		return l.Groups * l.taps()
+	case l.depthwise() || l.repeats():
+		return l.Groups * l.Out * l.taps()
+	case l.splitsTaps():
+		return gemm.PackedSize(l.level, l.In, l.Out*l.taps())
 	case l.side > 0:
 		return l.planes() * l.In * l.Out
 	default:
@@ -66,6 +70,10 @@ func (l Layout) Plan(s Shape, threads int) Kernel {
 	switch {
 	case l.depthwise():
 		return newWindows(l.level, depthwise, s, l.Groups, threads)
+	case l.repeats():
+		return newRepeated(l, s, threads)
+	case l.splitsTaps():
+		return newTapSums(l, s, threads)
 	case l.side > 0:
 		return newWinograd(l, s, threads)
 	default:
@@ -88,15 +96,17 @@ type Packer struct {
 // Pack writes weights, which are in ONNX's order (output, input, height, width), to dst.
 // It allocates only for Winograd.
 func (p *Packer) Pack(dst, weights []float32, threads int) {
-	if p.depthwise() {
-		for channel := range p.Groups {
+	switch {
+	case p.depthwise() || p.repeats():
+		channels := p.Groups * p.Out
+		for channel := range channels {
 			for tap, w := range weights[channel*p.taps():][:p.taps()] {
-				dst[tap*p.Groups+channel] = w
+				dst[tap*channels+channel] = w
 			}
 		}
-		return
-	}
-	if len(weights) > 0 {
+	case p.splitsTaps():
+		p.packTaps(dst, weights)
+	case len(weights) > 0:
 		p.dst, p.weights = dst, weights
 		pool.For(min(threads, len(weights)/leastMoved), p.Groups*gemm.CeilDiv(p.Out, p.chunkWidth()), p)
 	}

@@ -18,6 +18,11 @@ func TestTransposedConvolutionIsExact(t *testing.T) {
 	eachLevel(t, 200, func(t *testing.T, r *rand.Rand, level isa.Level) {
 		s := Shape{Batch: 1 + r.IntN(2), H: randomTransposedAxis(r), W: randomTransposedAxis(r)}
 		f := Filter{Groups: 1 + r.IntN(3), In: 1 + r.IntN(3), Out: 1 + r.IntN(2)*r.IntN(20), H: s.H.Kernel, W: s.W.Kernel}
+		if r.IntN(3) == 0 { // a long stride into few channels, as in a synthesis filter
+			s.H, s.W.Stride, s.W.Kernel = Flat, 2+r.IntN(80), 1+r.IntN(200)
+			s.W.Out = max(1, (s.W.In-1)*s.W.Stride+(s.W.Kernel-1)*s.W.Dilation+2-s.W.Pad-r.IntN(40))
+			f = Filter{Groups: 1, In: 1 + r.IntN(24), Out: 1 + r.IntN(3), H: 1, W: s.W.Kernel}
+		}
 		in, out := f.Groups*f.In, f.Groups*f.Out
 		weights := fenced.Integers(t, r, in*f.Out*f.taps())
 		kernel := NewTransposed(level, f, s.H, s.W, weights, 1).Plan(s, 2)

@@ -97,6 +97,12 @@ func (b Packed) At(row, col int) float32 {
 	return b.from(row, col-inPanel)[inPanel]
 }
 
+// Set changes one element.
+func (b Packed) Set(row, col int, value float32) {
+	inPanel := col % PanelWidth(b.level)
+	b.from(row, col-inPanel)[inPanel] = value
+}
+
 func (b Packed) following() []float32 {
 	if size := PackedSize(b.level, b.K, b.N); size < len(b.data) {
 		return b.data[size:]
