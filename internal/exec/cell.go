@@ -131,6 +131,9 @@ func (w *workspace) prepare(c *cell, e *export, where place, escapes bool) (err 
 		}
 	}
 	if escapes && where == onHost {
+		if err := hostmem.Check(c.size()); err != nil {
+			return err
+		}
 		t, err := tensor.FromBytes(e.dtype, hostmem.Dirty(c.size()), e.shape...)
 		if err == nil {
 			c.set(t)
