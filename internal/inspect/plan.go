@@ -9,6 +9,8 @@ import (
 
 	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/exec"
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -39,20 +41,18 @@ func (r *Report) stepOf(id int) *Step {
 	return nil
 }
 
-// addSchedule finds the step of each node that is left. Both lists keep nodes of one name in order.
-func (r *Report) addSchedule(nodes []*exec.Placement) {
-	h := r.history
-	left := map[Node][]*view{}
-	for _, at := range h.last() {
-		v := &h.Views[at]
-		key := Node{h.Nodes[v.Node].Name, h.Nodes[v.Node].Op}
-		left[key] = append(left[key], v)
+// addSchedule finds the step of each node that is left.
+func (r *Report) addSchedule(g *graph.Graph, nodes []*exec.Placement) {
+	left := map[Node][]*graph.Node{}
+	for n := range g.AllNodes() {
+		key := Node{n.Name, n.Kind()}
+		left[key] = append(left[key], n)
 	}
 	for i, node := range nodes {
 		step := Step{Placement: PlacementOf(node)}
-		v := left[step.Node][0]
-		left[step.Node], r.steps[v.Node] = left[step.Node][1:], i
-		if v.channelsLast {
+		n := left[step.Node][0]
+		left[step.Node], r.steps[r.history.idOf(n)] = left[step.Node][1:], i
+		if ops.AsLowered(n).ChannelsLast {
 			step.Layout = "channels-last"
 		}
 		r.Placement = append(r.Placement, step)
@@ -80,6 +80,10 @@ func (r *Report) addLayouts(nodes []*exec.Placement, layouts []exec.Layout, inco
 // Profile runs the model that the report is of. It adds the time of each node, and replaces the
 // buffers and the cost with those of a real run, which knows the shapes that depend on data.
 func (r *Report) Profile(ctx context.Context, model *engine.Engine, inputs map[string]tensor.Value) error {
+	return r.profile(ctx, model, inputs, 1000)
+}
+
+func (r *Report) profile(ctx context.Context, model *engine.Engine, inputs map[string]tensor.Value, mostRuns int) error {
 	run := func(observer exec.Observer, rebind bool) error {
 		return model.Run(ctx, inputs, map[string]tensor.Value{}, engine.RunOptions{Observer: observer, Rebind: rebind})
 	}
@@ -91,7 +95,6 @@ func (r *Report) Profile(ctx context.Context, model *engine.Engine, inputs map[s
 		}
 		operations[e.Node] += e.Operations()
 	}, true)
-	const mostRuns = 1000
 	times, runs := map[*exec.Placement]time.Duration{}, 0
 	for start := time.Now(); err == nil && runs < mostRuns && (runs == 0 || time.Since(start) < minDuration); runs++ {
 		err = run(func(e exec.Event) { times[e.Node] += e.Elapsed }, false)

@@ -120,12 +120,12 @@ func Load(model *graph.Model, cfg engine.Config, sizing Sizing) (*Report, *engin
 		r.history.keepFile()
 		return r, nil, err
 	}
-	r.history.ids, r.loaded = nil, true
 	plan := loaded.Plan.Report()
 	r.After = count(g, r.history.parameters)
 	r.Passes = mapped(loaded.Record.Passes, passOf)
 	r.Copies = mapped(plan.Copies, func(c exec.Copy) Copy { return Copy(c) })
-	r.addSchedule(plan.Nodes)
+	r.addSchedule(g, plan.Nodes)
+	r.history.ids, r.loaded = nil, true // the report keeps no node, and so no weight
 	layouts, incomplete := loaded.Plan.Layouts(inputs)
 	r.addLayouts(plan.Nodes, layouts, incomplete)
 	return r, loaded, nil

@@ -29,8 +29,7 @@ type view struct {
 	// FormulaFrom is the operand that is x1 in an epilogue, whose x0 is the operator's own result.
 	FormulaFrom int `json:"formulaFrom,omitempty"`
 
-	depth        int
-	channelsLast bool
+	depth int
 }
 
 // operand is a value that a node reads or makes. An omitted one has no type.
@@ -66,11 +65,8 @@ func (h *history) viewOf(n *graph.Node) view {
 			v.Attrs = append(v.Attrs, [2]string{name, spellAttribute(n.Attrs[name])})
 		}
 	}
-	if lowered, ok := n.Op.(*ops.Lowered); ok {
-		v.channelsLast = lowered.ChannelsLast
-		if lowered.Epilogue != nil {
-			v.FormulaFrom = lowered.BaseInputs
-		}
+	if lowered := ops.AsLowered(n); lowered.Epilogue != nil {
+		v.FormulaFrom = lowered.BaseInputs
 	}
 	return v
 }

@@ -48,7 +48,8 @@ function sight() {
 function edgePath({ from, to, bends, far }, inFull) {
   const start = from.y + from.height / 2;
   const end = to.y - to.height / 2;
-  if (far && !inFull) return `M${from.x + from.width / 4} ${start}l10 13M${to.x - to.width / 4} ${end}l-10 -13`;
+  const ring = "a2.5 2.5 0 1 0 .01 0";
+  if (far && !inFull) return `M${from.x + from.width / 2 - 9} ${start}v7${ring}M${to.x - to.width / 2 + 9} ${end}v-7m0 -5${ring}`;
   let [x, y] = [from.x, start];
   let path = `M${x} ${y}`;
   const curveTo = (nextX, nextY) => {

@@ -21,6 +21,7 @@ function layOut(boxes) {
   for (let row = 0; row < rows.length; row++) rows[row] ??= [];
   orderRows(rows);
   alignRows(rows);
+  straighten(rows);
   return { rows, edges };
 }
 
@@ -113,6 +114,20 @@ function alignRows(rows) {
       for (const item of row) item.wish = meanX(item.links, item.x) * (item.width ? 0.97 : 1);
       spread(row);
     }
+  }
+}
+
+// straighten makes upright the edges that nearly are, and the trunks.
+function straighten(rows) {
+  const NEARLY = 24;
+  for (const row of rows) {
+    for (const item of row) {
+      const offset = (link) => Math.abs(link.item.x - item.x) / (item.width + link.item.width === 0 ? 4 : 1);
+      const guide = item.above.filter((link) => offset(link) < NEARLY).sort((a, b) => b.weight - a.weight || offset(a) - offset(b))[0];
+      item.wish = guide?.item.x ?? item.x;
+      item.weight = guide ? guide.weight ** 2 * 20 : 1;
+    }
+    spread(row);
   }
 }
 

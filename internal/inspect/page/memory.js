@@ -29,7 +29,10 @@ function drawMemory(marked = stepIndex[state.selected]) {
     context.fillStyle = buffer.first === marked ? "#1f62d0" : buffer.value ? "#a9c4ee" : "#d3d8e1";
     context.fillRect(x(buffer.first), y(buffer.offset + buffer.bytes), span > 3 ? span - 1 : span, depth > 3 ? depth - 1 : depth);
   }
+  context.fillStyle = "#f1f2f5"; // the steps whose shapes only a run shows
+  report.placement.forEach((step, at) => step.segment || context.fillRect(x(at), 0, Math.ceil(x(1)), height));
   context.strokeStyle = "#1f2430";
+  context.lineWidth = Math.min(1, Math.max(0.4, x(1) / 4));
   context.beginPath();
   bytesInUse.forEach((bytes, step) => {
     context.lineTo(x(step), y(bytes));
@@ -42,5 +45,5 @@ function drawMemory(marked = stepIndex[state.selected]) {
     html("b", {}, `Arena of ${report.after.incomplete ? "at least " : ""}${byteSize(report.after.arena_bytes)}`),
     ` over ${whole(report.placement.length)} steps · `,
     step ? [`${byteSize(bytesInUse[marked])} in use at step ${marked}, `, faint(step.node)]
-      : faint("blocks are results (blue) and scratch (grey); the line is the memory in use"));
+      : faint("results in blue, scratch in grey, and their sum as a line"));
 }

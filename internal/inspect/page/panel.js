@@ -10,7 +10,7 @@ const table = (className, rows) =>
 
 function limited(items, show) {
   const rest = items.length - MOST_LISTED;
-  return [...items.slice(0, MOST_LISTED).map(show), ...(rest > 0 ? [paragraph(faint(`and ${whole(rest)} more`))] : [])];
+  return [...items.slice(0, MOST_LISTED).map((item) => show(item)), ...(rest > 0 ? [paragraph(faint(`and ${whole(rest)} more`))] : [])];
 }
 
 // stageFor returns the stage nearest to the wanted one that shows a node.
@@ -24,7 +24,9 @@ function link(id, text = nodes[id].name, stage = state.stage) {
   return html("button", { onclick: () => go(stageFor(id, stage), id) }, text);
 }
 
-const nodeLine = (id) => paragraph(shortOp(nodes[id].op), " ", link(id));
+const nodeLine = (id, note) =>
+  html("p", { className: "brief", title: printable(nodes[id].name) }, clip(shortOp(nodes[id].op), 26),
+    link(id, html("bdi", { dir: "ltr" }, nodes[id].name)), note && html("span", {}, note));
 
 function costRows() {
   const bound = (census, text) => (census.incomplete ? `≥ ${text}` : text);
@@ -49,7 +51,7 @@ function modelPanel() {
     section("Unsupported operators", report.unsupported.map((op) => html("p", { className: "problem" }, op))),
     section(dims ? `With ${dims}` : "Size", table("numbers", costRows())),
     report.after.incomplete && paragraph(faint(`Lower bounds: ${report.after.incomplete}.`)),
-    section(`Slowest nodes, of ${duration(totalTime)}`, table("numbers", slowest.map((id) => [link(id), share(ownTime(id))]))),
+    section(`Slowest nodes, of ${duration(totalTime)}`, slowest.map((id) => nodeLine(id, share(ownTime(id))))),
     section("Inputs", ports(report.inputs)),
     section("Outputs", ports(report.outputs)),
     section("Metadata", limited(Object.entries(report.metadata), ([key, value]) => paragraph(faint(key), " ", clip(value, 300)))),
@@ -66,7 +68,7 @@ function passPanel() {
     paragraph(`It ${pass.summary}.`),
     paragraph(faint(`${whole(pass.nodes_before)} → ${whole(pass.nodes_after)} nodes in ${duration(pass.ms)}`)),
     ["fused", "added", "declined", "removed", "absorbed"].map((mark) =>
-      section(MARKS[mark].label, limited(marked.filter((box) => box.mark === mark), (box) => nodeLine(box.id)))),
+      section(MARKS[mark].label.replace(/^./, (c) => c.toUpperCase()), limited(marked.filter((box) => box.mark === mark), (box) => nodeLine(box.id)))),
   ];
 }
 
