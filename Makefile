@@ -7,7 +7,7 @@ GOLANGCI_LINT ?= golangci-lint
 ZOO ?= core
 BUNDLE := bin/gpu
 
-.PHONY: build test test-arm64 lint generate python demo-model zoo bench gpu-bundle gpu-test gpu-bench
+.PHONY: build test test-arm64 conformance lint generate python demo-model zoo bench gpu-bundle gpu-test gpu-bench
 
 build:
 	go build -trimpath -o bin/kiln ./cmd/run
@@ -20,6 +20,11 @@ test-arm64:
 	aarch64-linux-gnu-objdump --version >/dev/null
 	go test -C tools ./asmgen/arm64
 	GOARCH=arm64 go test -tags nocuda -exec qemu-aarch64 -skip '/^generic$$' ./internal/cpu/... ./cmd/run
+
+# Needs micromamba.
+conformance:
+	models/fetch-onnx-tests.sh
+	go test ./cmd/run -run Conformance -onnx-tests $(CURDIR)/.cache/onnx-tests
 
 generate:
 	go generate ./...
@@ -50,9 +55,10 @@ zoo: build python
 	$(PYTHON) -m models.zoo $(ZOO)
 	bin/kiln test .cache/zoo --rtol 1e-3 --atol 1e-4
 
+# BENCH is the arguments of bench/compare.py. With none it runs the suite.
 bench: build python
-	$(PYTHON) -m models.zoo core
-	$(PYTHON) bench/compare.py .cache/zoo/resnet50 .cache/zoo/mobilenetv2 .cache/zoo/minilm
+	$(PYTHON) -m models.zoo core vit-base bert-base gpt2
+	$(PYTHON) bench/compare.py $(BENCH)
 
 # Each of these makes bin/gpu. Copy it to a machine with a GPU, and there run its run.sh.
 gpu-test: gpu-bundle

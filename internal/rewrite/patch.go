@@ -29,11 +29,19 @@ type replacement struct{ old, with *graph.Value }
 // Patch starts a rewrite of some nodes, which become the origins of those it adds.
 // The new nodes go into the graph of the first one, and are named after it.
 func (e *Editor) Patch(rule string, root *graph.Node, others ...*graph.Node) *Patch {
-	return &Patch{editor: e, rule: rule, matched: append([]*graph.Node{root}, others...)}
+	p := &Patch{editor: e, rule: rule, matched: []*graph.Node{root}}
+	p.Also(others...)
+	return p
 }
 
-// Also counts more nodes among those that the patch rewrites.
-func (p *Patch) Also(nodes ...*graph.Node) { p.matched = append(p.matched, nodes...) }
+// Also counts more nodes among those that the patch rewrites. The root counts once.
+func (p *Patch) Also(nodes ...*graph.Node) {
+	for _, n := range nodes {
+		if n != p.matched[0] {
+			p.matched = append(p.matched, n)
+		}
+	}
+}
 
 func (p *Patch) name(suffix string) string {
 	p.editor.names++

@@ -33,7 +33,7 @@ const (
 // productWork is an amount of each kind of work.
 type productWork [workKinds]float64
 
-// workPrices are in nanoseconds on an H100. TestFitProductCosts fits them to the times from TestTuneProducts.
+// workPrices are estimates, in nanoseconds on an H100. TestFitProductCosts fits them to measured times.
 var workPrices = productWork{
 	workLaunch: 1200, workSplit: 400, workShare: 50, workCrowding: 300, workWave: 700, workWarpStep: 30, workGroupStep: 200,
 	workRoundTrip: 250, workRowCopy: 1.5, workScalarSum: 0.2, workWarpSum: 0.022, workRounding: 0.5, workGroupSum: 0.008,
