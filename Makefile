@@ -7,7 +7,7 @@ GOLANGCI_LINT ?= golangci-lint
 ZOO ?= core
 BUNDLE := bin/gpu
 
-.PHONY: build test test-arm64 conformance lint generate python demo-model zoo bench gpu-bundle gpu-test gpu-bench
+.PHONY: build test test-arm64 conformance lint generate python demo-model zoo zoo-quantised bench gpu-bundle gpu-test gpu-bench
 
 build:
 	go build -trimpath -o bin/kiln ./cmd/run
@@ -53,7 +53,11 @@ demo-model: python
 # ZOO is core, wide, all, or names from models/README.md.
 zoo: build python
 	$(PYTHON) -m models.zoo $(ZOO)
-	bin/kiln test .cache/zoo --rtol 1e-3 --atol 1e-4
+	bin/kiln test $$($(PYTHON) -m models.zoo --list $(ZOO)) --rtol 1e-3 --atol 1e-4
+
+zoo-quantised: build python
+	$(PYTHON) -m models.zoo quantised
+	$(PYTHON) -m models.check_quantised
 
 # BENCH is the arguments of bench/compare.py. With none it runs the suite.
 bench: build python

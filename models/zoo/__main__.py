@@ -8,7 +8,7 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
-from models.zoo.catalog import build, groups
+from models.zoo.catalog import CATALOG, build, groups
 from models.zoo.folder import MODEL_FILE
 
 CACHE = Path(__file__).resolve().parents[2] / ".cache"
@@ -30,8 +30,9 @@ def parse_arguments() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("names", nargs="*", default=["core"], metavar="NAME", help="a model, core, wide or all")
+    add("names", nargs="*", default=["core"], metavar="NAME", help="a model, a group, or all")
     add("--seeded", action="store_true", help="use seeded random weights; needs no network")
+    add("--list", action="store_true", help="only print the folders that are not quantised")
     add("--out", type=Path, metavar="DIR", help="default .cache/zoo, or .cache/zoo-seeded")
     add("--jobs", type=int, default=1, metavar="N", help="models built at once (default 1)")
     add("--threads", type=int, metavar="N", help="threads per job (default: its share of cores)")
@@ -49,15 +50,13 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def main() -> int:
-    """Build what is missing, and return the exit status. One failure does not stop the rest."""
-    args = parse_arguments()
-    os.environ["OMP_NUM_THREADS"] = str(args.threads)  # PyTorch reads it in each new process.
+def build_missing(names: list[str], args: argparse.Namespace) -> list[str]:
+    """Build the folders that do not exist, and return the names of those that failed."""
     failed = []
     # A process per model returns its memory, and keeps one exporter's state from the next.
     with ProcessPoolExecutor(args.jobs, max_tasks_per_child=1) as pool:
         builds = {}
-        for name in args.names:
+        for name in names:
             if (args.out / name / MODEL_FILE).exists():
                 print(f"{name}: already built", flush=True)
             else:
@@ -69,6 +68,19 @@ def main() -> int:
                 failed.append(name)
             else:
                 print(f"{name}: built in {args.out / name}", flush=True)
+    return failed
+
+
+def main() -> int:
+    """Build what is missing, and return the exit status. One failure does not stop the rest."""
+    args = parse_arguments()
+    sources = {name: source for name in args.names if (source := CATALOG[name].source)}
+    originals = list(dict.fromkeys(sources.get(name, name) for name in args.names))
+    if args.list:
+        print(*(os.path.relpath(args.out / name) for name in originals), sep="\n")
+        return 0
+    os.environ["OMP_NUM_THREADS"] = str(args.threads)  # PyTorch reads it in each new process.
+    failed = build_missing(originals, args) + build_missing(list(sources), args)
     if failed:
         print(f"failed to build {', '.join(failed)}", file=sys.stderr)
     return 1 if failed else 0

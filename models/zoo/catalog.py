@@ -10,11 +10,15 @@ from models.zoo.folder import Recipe, write_test_folder
 
 @dataclass(frozen=True)
 class Entry:
-    """A model's group, its recipe as `file:function`, and whether seeded.py also has it."""
+    """A model's group, its recipe as `file:function`, and whether seeded.py also has it.
+
+    `source` names the model that a quantised one is made from. Its recipe gets that folder first.
+    """
 
     group: str
     recipe: str
     has_seeded: bool = False
+    source: str | None = None
 
 
 CATALOG = {
@@ -39,6 +43,10 @@ CATALOG = {
     "sklearn-forest": Entry("wide", "tabular:forest"),
     "sklearn-boosting": Entry("wide", "tabular:boosting"),
     "sklearn-logistic": Entry("wide", "tabular:logistic"),
+    "minilm-int8": Entry("quantised", "quantised:dynamic", source="minilm"),
+    "bert-base-int8": Entry("quantised", "quantised:dynamic", source="bert-base"),
+    "resnet50-qdq": Entry("quantised", "quantised:qdq", source="resnet50"),
+    "resnet50-qlinear": Entry("quantised", "quantised:qlinear", source="resnet50"),
 }
 
 
@@ -58,4 +66,6 @@ def build(name: str, folder: Path, seeded: bool, threads: int) -> None:
         recipe = partial(pkgutil.resolve_name("models.zoo.seeded:recipe"), name)
     else:
         recipe = pkgutil.resolve_name(f"models.zoo.{CATALOG[name].recipe}")
+        if source := CATALOG[name].source:
+            recipe = partial(recipe, folder.with_name(source))
     write_test_folder(folder, recipe, threads)

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import onnx
@@ -22,11 +22,12 @@ class Cases:
     """A model's inputs, one set per test_data_set folder. The first has the benchmark shape.
 
     `original` runs the network that was exported. It catches an export that is valid ONNX but has
-    one input's sizes baked in.
+    one input's sizes baked in. `quantised` asks for outputs from exact integer arithmetic.
     """
 
     feeds: Sequence[Feeds]
     original: Callable[[Feeds], Sequence[Array]] | None = None
+    quantised: bool = False
 
 
 Recipe = Callable[[Path], Cases]
@@ -41,6 +42,29 @@ def reference_session(model: Path, threads: int) -> Any:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
+def exact_integer_session(model: Path, threads: int) -> Any:
+    """Load a quantised model in ONNX Runtime so that its sums of products are exact.
+
+    Without VNNI it otherwise adds pairs of products in 16 bits, which saturate. The setting works
+    through its optimiser, which is also what turns the QDQ form into integer kernels.
+    """
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    options.intra_op_num_threads = threads
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def data_sets(folder: Path) -> list[Path]:
+    """Return a test folder's data sets, in order."""
+    return sorted(folder.glob("test_data_set_*"), key=lambda path: int(path.name.split("_")[-1]))
+
+
+def read_tensors(data_set: Path, side: Literal["input", "output"]) -> Feeds:
+    """Return a data set's inputs or outputs, by name."""
+    protos = map(onnx.load_tensor, sorted(data_set.glob(f"{side}_*.pb")))
+    return {proto.name: onnx.numpy_helper.to_array(proto) for proto in protos}
+
+
 def write_test_folder(folder: Path, recipe: Recipe, threads: int) -> None:
     """Run a recipe and record its expected outputs. The folder appears whole or not at all."""
     staging = folder.with_name(folder.name + ".partial")
@@ -50,7 +74,7 @@ def write_test_folder(folder: Path, recipe: Recipe, threads: int) -> None:
     model = staging / "unfinished.onnx"
     cases = recipe(model)
 
-    session = reference_session(model, threads)
+    session = (exact_integer_session if cases.quantised else reference_session)(model, threads)
     for index, feeds in enumerate(cases.feeds):
         data_set = staging / f"test_data_set_{index}"
         outputs = session.run(None, feeds)
