@@ -27,7 +27,7 @@ func expandNode(e *rewrite.Editor, n *graph.Node, op ops.Composite) {
 		e.Refuse(rule, n, "the rank of an operand is not known")
 		return
 	}
-	p := e.Patch(rule, n)
+	p := &expansion{Patch: e.Patch(rule, n)}
 	results, err := op.Expand(ops.Expansion{NodeAdder: p}, n)
 	if err != nil {
 		e.Refuse(rule, n, "%v", err)
@@ -38,5 +38,23 @@ func expandNode(e *rewrite.Editor, n *graph.Node, op ops.Composite) {
 			p.Replace(v, results[i])
 		}
 	}
-	p.Apply()
+	if !p.Apply() {
+		return
+	}
+	for _, inner := range p.added {
+		if op, ok := inner.Op.(ops.Composite); ok && inner.Graph != nil {
+			expandNode(e, inner, op)
+		}
+	}
+}
+
+// expansion is a patch that remembers its nodes, since they may be composite in turn.
+type expansion struct {
+	*rewrite.Patch
+	added []*graph.Node
+}
+
+func (p *expansion) Add(n *graph.Node, outputs int) []*graph.Value {
+	p.added = append(p.added, n)
+	return p.Patch.Add(n, outputs)
 }

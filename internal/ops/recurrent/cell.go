@@ -89,6 +89,10 @@ func (c *cell) stepGRU(input, hidden, reset []float64) {
 // the memory, as in ONNX Runtime.
 func (c *cell) stepLSTM(input, hidden, memory []float64) {
 	c.project(input, hidden)
+	c.updateLSTM(hidden, memory)
+}
+
+func (c *cell) updateLSTM(hidden, memory []float64) {
 	n := len(hidden)
 	peeping := func(gate, i int) float64 {
 		if c.peepholes == nil {

@@ -126,6 +126,19 @@ func floatsOrZeros(t *tensor.Tensor, n int) []float64 {
 	return ops.Floats(t)
 }
 
+func sequenceLengths(given *tensor.Tensor, steps, batch int) ([]int64, error) {
+	if given == nil {
+		return slices.Repeat([]int64{int64(steps)}, batch), nil
+	}
+	lengths := ops.Ints(given)
+	for b, length := range lengths {
+		if length < 0 || length > int64(steps) {
+			return nil, fmt.Errorf("sequence_lens[%d] is %d, want 0 to %d", b, length, steps)
+		}
+	}
+	return lengths, nil
+}
+
 // Eval implements ops.Kernel.
 func (op *Layer) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	in = padOperands(in)
@@ -134,17 +147,14 @@ func (op *Layer) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	if op.batchFirst {
 		steps, batch = batch, steps
 	}
-	lengths := ops.Ints(in[inLengths])
-	if lengths == nil {
-		lengths = slices.Repeat([]int64{int64(steps)}, batch)
+	lengths, err := sequenceLengths(in[inLengths], steps, batch)
+	if err != nil {
+		return err
 	}
 	x, y := ops.Floats(in[inX]), make([]float64, out[0].Len())
 	hiddens, memories := floatsOrZeros(in[inHidden], directions*batch*size), floatsOrZeros(in[inCell], directions*batch*size)
 	for d, cell := range op.cells(in) {
 		for b, length := range lengths {
-			if length < 0 || length > int64(steps) {
-				return fmt.Errorf("sequence_lens[%d] is %d, want 0 to %d", b, length, steps)
-			}
 			_, _, state := op.rows(0, d, b, steps, batch)
 			hidden, memory := hiddens[state*size:][:size], memories[state*size:][:size]
 			for t := range int(length) {
