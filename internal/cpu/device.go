@@ -8,6 +8,7 @@ import (
 	"reflect"
 
 	"github.com/kiln/kiln/internal/cpu/isa"
+	"github.com/kiln/kiln/internal/cpu/nbits"
 	"github.com/kiln/kiln/internal/cpu/pool"
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/graph"
@@ -43,6 +44,7 @@ type session struct {
 	flushes bool // subnormal weights are packed as zeros
 
 	packedWeights map[packedKey][]float32
+	packedNBits   map[nbitsKey]*nbits.Weights
 }
 
 func (s *session) Passes() []rewrite.Pass {

@@ -49,15 +49,20 @@ const addendOperand = 2
 
 // newEpilogue plans the end of a node. Unless beta is zero, that begins with adding beta times its bias.
 func (s *session) newEpilogue(n *graph.Node, beta float64) (*epilogue, error) {
+	return s.epilogueAdding(n, addendOperand, beta)
+}
+
+// epilogueAdding is newEpilogue for a node whose bias is any operand.
+func (s *session) epilogueAdding(n *graph.Node, bias int, beta float64) (*epilogue, error) {
 	e, lowered := &epilogue{session: s}, ops.AsLowered(n)
 	var b region.Builder
 	result := b.Input(tensor.Float32)
-	if beta != 0 && n.Inputs[addendOperand] != nil {
+	if beta != 0 && n.Inputs[bias] != nil {
 		addend := b.Input(tensor.Float32)
 		if beta != 1 {
 			addend = b.Apply(region.Mul, addend, b.Number(addend, beta))
 		}
-		result, e.operands = b.Apply(region.Add, result, addend), []int{addendOperand}
+		result, e.operands = b.Apply(region.Add, result, addend), []int{bias}
 	}
 	if lowered.Epilogue != nil {
 		inputs := []region.Ref{result}

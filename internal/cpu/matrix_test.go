@@ -94,7 +94,11 @@ func (c *matrixCase) within(shape []int) []int {
 
 // lowered adds an operator with a random epilogue, or returns nil if its shapes are invalid.
 func (c *matrixCase) lowered(opType string, attrs graph.Attrs, channelsLast bool, inputs ...*graph.Value) *graph.Value {
-	base := &graph.Node{OpType: opType, Opset: ops.MaxOpset, Attrs: attrs, Inputs: inputs, Outputs: []*graph.Value{{}}}
+	return c.withEpilogue(&graph.Node{OpType: opType, Opset: ops.MaxOpset, Attrs: attrs, Inputs: inputs}, channelsLast)
+}
+
+func (c *matrixCase) withEpilogue(base *graph.Node, channelsLast bool) *graph.Value {
+	base.Outputs = []*graph.Value{{}}
 	if err := ops.Resolve(base); err != nil {
 		c.t.Fatal(err)
 	}

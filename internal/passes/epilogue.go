@@ -5,6 +5,7 @@ import (
 
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/internal/ops/blockquant"
 	"github.com/kiln/kiln/internal/region"
 	"github.com/kiln/kiln/internal/rewrite"
 )
@@ -38,7 +39,7 @@ func takesEpilogue(v *graph.Value) bool {
 		return false
 	}
 	switch lowered := ops.AsLowered(v.Producer); lowered.Base.(type) {
-	case *ops.Conv, *ops.ConvTranspose, *ops.MatMul, *ops.Gemm:
+	case *ops.Conv, *ops.ConvTranspose, *ops.MatMul, *ops.Gemm, *blockquant.MatMul:
 		return lowered.Epilogue == nil
 	default:
 		return false

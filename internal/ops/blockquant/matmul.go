@@ -162,7 +162,7 @@ func (op *MatMul) addProduct(y []float64, in []*tensor.Tensor) error {
 	if op.RoundsActivations(ops.TypesOfTensors(in)) {
 		for row := range slices.Chunk(x, op.K) {
 			for block := range slices.Chunk(row, op.Block) {
-				roundToInt8(block)
+				RoundToInt8(block)
 			}
 		}
 	}
@@ -181,18 +181,18 @@ func (op *MatMul) addProduct(y []float64, in []*tensor.Tensor) error {
 	return nil
 }
 
-// LeastPeak bounds the largest magnitude of a block of activations from below, so that 127 over it is finite.
-const LeastPeak = 0x1p-100
+// leastPeak bounds the largest magnitude of a block of activations from below, so that 127 over it is finite.
+const leastPeak = 0x1p-100
 
-// roundToInt8 moves each value to the nearest of 255 even steps that span the block. It chooses the
+// RoundToInt8 moves each value to the nearest of 255 even steps that span the block. It chooses the
 // step in float32, so that tuned kernels can choose the same one.
-func roundToInt8(block []float64) {
-	peak := float32(LeastPeak)
+func RoundToInt8[T float32 | float64](block []T) {
+	peak := float32(leastPeak)
 	for _, v := range block {
-		peak = max(peak, float32(math.Abs(v)))
+		peak = max(peak, float32(math.Abs(float64(v))))
 	}
 	for i, v := range block {
-		block[i] = math.RoundToEven(float64(float32(v)*(127/peak))) * float64(peak/127)
+		block[i] = T(math.RoundToEven(float64(float32(v)*(127/peak)))) * T(peak/127)
 	}
 }
 

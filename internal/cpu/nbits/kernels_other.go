@@ -1,0 +1,11 @@
+//go:build !amd64
+
+package nbits
+
+import "github.com/kiln/kiln/internal/cpu/isa"
+
+var (
+	hasDotProducts bool
+	kernelSets     map[isa.Level]map[int]kernelSet
+	dotFamilies    map[isa.Level]map[int]*family
+)

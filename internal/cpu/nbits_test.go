@@ -1,0 +1,58 @@
+package cpu
+
+import (
+	"math"
+	"testing"
+
+	"github.com/kiln/kiln/internal/cpu/gemm"
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/tensor"
+)
+
+func (c *matrixCase) randomBytes(shape ...int) *graph.Value {
+	return c.Const(ops.Make(tensor.Uint8, c.ints(ops.Product(shape), 0, 255), shape...))
+}
+
+// Every number here is small and whole, even once it is rounded to int8, so results are exact.
+func TestMatMulNBitsMatchesTheReference(t *testing.T) {
+	checkMatrixKernel(t, "nbits", 250, func(c *matrixCase) *graph.Value {
+		bits, block, m, n, k := 2<<c.IntN(3), 16<<c.IntN(5), c.size(18), 1+c.IntN(140), 1+c.IntN(200)
+		if c.coin() {
+			k = block * (1 + c.IntN(2))
+		}
+		if c.IntN(25) == 0 {
+			m = 150
+		}
+		blocks := gemm.CeilDiv(k, block)
+		x := c.tensor(c.size(2), m, k)
+		values := ops.Must(tensor.Data[float32](x))
+		for i := range values {
+			if i%k%block == 0 {
+				values[i] = 127
+			}
+		}
+		if len(values) > 0 && c.IntN(4) == 0 {
+			values[c.IntN(len(values))] = float32([]float64{math.NaN(), math.Inf(1)}[c.IntN(2)])
+		}
+		inputs := []*graph.Value{c.feed(x), c.randomBytes(n, blocks, block*bits/8), c.Const(c.tensor(n, blocks)), nil, nil, nil}
+		switch c.IntN(3) {
+		case 0:
+			inputs[3] = c.randomBytes(n, gemm.CeilDiv(blocks*bits, 8))
+		case 1:
+			inputs[3] = c.Const(c.tensor(n * blocks))
+		}
+		if c.IntN(5) == 0 {
+			groups := c.Perm(blocks * block)[:k]
+			inputs[4] = c.Const(ops.Must(tensor.New(tensor.Int32, k)))
+			for i, place := range groups {
+				ops.Must(tensor.Data[int32](inputs[4].Const()))[i] = int32(place / block)
+			}
+		}
+		if c.coin() {
+			inputs[5] = c.weight(n)
+		}
+		attrs := graph.Attrs{"K": int64(k), "N": int64(n), "bits": int64(bits), "block_size": int64(block), "accuracy_level": int64(4 * c.IntN(2))}
+		return c.withEpilogue(&graph.Node{Domain: ops.MicrosoftDomain, OpType: "MatMulNBits", Opset: 1, Attrs: attrs, Inputs: inputs}, false)
+	})
+}
