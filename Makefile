@@ -7,7 +7,7 @@ GOLANGCI_LINT ?= golangci-lint
 ZOO ?= core
 BUNDLE := bin/gpu
 
-.PHONY: build test test-arm64 conformance lint generate python demo-model zoo zoo-quantised bench gpu-bundle gpu-test gpu-bench
+.PHONY: build test test-arm64 conformance lint generate python demo-model zoo zoo-quantised examples bench gpu-bundle gpu-test gpu-bench
 
 build:
 	go build -trimpath -o bin/kiln ./cmd/run
@@ -34,6 +34,7 @@ lint: $(LINTERS)/ruff
 	$(GOLANGCI_LINT) run ./...
 	$(GOLANGCI_LINT) run --build-tags nocuda ./cmd/...
 	cd tools && $(GOLANGCI_LINT) run ./...
+	cd examples && $(GOLANGCI_LINT) run ./...
 	$(LINTERS)/ruff check
 	$(LINTERS)/ruff format --check
 	$(LINTERS)/mypy
@@ -58,6 +59,18 @@ zoo: build python
 zoo-quantised: build python
 	$(PYTHON) -m models.zoo quantised
 	$(PYTHON) -m models.check_quantised
+
+examples: RESNET := .cache/zoo/resnet50
+examples: MINILM := .cache/examples/minilm
+examples: python
+	$(PYTHON) -m models.zoo resnet50 distilgpt2 --jobs 2
+	.cache/venv/bin/hf download --quiet Xenova/all-MiniLM-L6-v2 onnx/model.onnx tokenizer.json --local-dir $(MINILM)
+	go test -C examples -count=1 ./...
+	go build -C examples -o ../bin/examples/ ./...
+	bin/examples/classify $(RESNET)/model.onnx $(RESNET)/labels.txt $(RESNET)/photo.jpg
+	bin/examples/rank $(MINILM)/onnx/model.onnx $(MINILM)/tokenizer.json \
+		"How do I bake bread?" "The train leaves at nine." "Knead the dough, and let it rise."
+	bin/examples/generate -tokens 24 .cache/zoo/distilgpt2/model.onnx "A kiln is an oven that"
 
 # BENCH is the arguments of bench/compare.py. With none it runs the suite.
 bench: build python
