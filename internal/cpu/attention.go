@@ -16,7 +16,7 @@ func compileAttention(s *session, n *graph.Node, op *ops.FusedAttention) (*devic
 	if op.Q.Perm[3] != 3 || op.OutPerm[3] != 3 {
 		return nil, device.Refuse("the tuned kernel needs each query and each result to be contiguous")
 	}
-	return s.kernel("attention", func(args *device.Args) (device.Launch, error) {
+	compiled := s.kernel("attention", func(args *device.Args) (device.Launch, error) {
 		g := op.Geometry(args.Types)
 		kernel := attention.New(s.level, attention.Shape{
 			Batch: g.B, Heads: g.H, Queries: g.Sq, Keys: g.Sk, Depth: g.D, ValueDepth: g.Dv,
@@ -27,10 +27,13 @@ func compileAttention(s *session, n *graph.Node, op *ops.FusedAttention) (*devic
 		in, out, scratch := args.In, args.Out[0], floatScratch(args, kernel.Scratch())
 		return func(*ops.Env) error {
 			floats := device.Slice[float32]
+			kernel.K, kernel.V = attention.Layout(op.K.Layout(in[1].Shape, in[1].Stride)), attention.Layout(op.V.Layout(in[2].Shape, in[2].Stride))
 			kernel.Run(attention.Operands{
 				Q: floats(in[0]), K: floats(in[1]), V: floats(in[2]), Mask: floats(in[3]), Out: floats(out), Scratch: floats(scratch),
 			})
 			return nil
 		}, nil
-	}), nil
+	})
+	compiled.Roomy = []int{1, 2}
+	return compiled, nil
 }

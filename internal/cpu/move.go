@@ -19,8 +19,8 @@ func init() {
 	register(compileDropout)
 }
 
-func compileConcat(s *session, _ *graph.Node, op *ops.Concat) (*device.Kernel, error) {
-	return s.kernel("concat", func(args *device.Args) (device.Launch, error) {
+func compileConcat(s *session, n *graph.Node, op *ops.Concat) (*device.Kernel, error) {
+	kernel := s.kernel("concat", func(args *device.Args) (device.Launch, error) {
 		y := args.Out[0]
 		axis, to := op.AxisIn(len(y.Shape)), ops.View{Strides: ops.DenseStrides(y.Shape)}
 		var copies []func()
@@ -31,8 +31,37 @@ func compileConcat(s *session, _ *graph.Node, op *ops.Concat) (*device.Kernel, e
 			copies = append(copies, s.bindCopy(part.Shape, place{y, to}, whole(part)))
 			to.Offset += part.Shape[axis] * to.Strides[axis]
 		}
-		return inOrder(copies...), nil
-	}), nil
+		return launchOf(func() {
+			if y.Room != nil || args.In[0].Room != nil {
+				appendParts(y, args.In, axis)
+				return
+			}
+			for _, copyPart := range copies {
+				copyPart()
+			}
+		}), nil
+	})
+	if t := n.Inputs[0].Type; t.Ranked && t.Rank() > 0 {
+		kernel.Appends = []device.Append{{Axis: op.AxisIn(t.Rank())}}
+	}
+	return kernel, nil
+}
+
+// appendParts joins parts along an axis on which the first, or the result, has room to spare.
+func appendParts(y *device.Buffer, parts []*device.Buffer, axis int) {
+	to, position, start := device.Slice[byte](y), y.Stride(axis)*y.DType.Size(), 0
+	for i, part := range parts {
+		if part.Len() == 0 {
+			continue
+		}
+		if i > 0 || part.Host != y.Host {
+			from := device.Slice[byte](part)
+			for outer := range ops.Product(y.Shape[:axis]) {
+				copy(to[(outer*y.Extent(axis)+start)*position:], from[outer*part.Extent(axis)*position:][:part.Shape[axis]*position])
+			}
+		}
+		start += part.Shape[axis]
+	}
 }
 
 func compileTile(s *session, _ *graph.Node, op *ops.Tile) (*device.Kernel, error) {

@@ -39,11 +39,12 @@ func (p Pointer) Add(bytes int) Pointer {
 	return Pointer{Device: p.Device + uint64(bytes)}
 }
 
-// Buffer is a contiguous tensor as a kernel sees it.
+// Buffer is a tensor as a kernel sees it: contiguous, apart from its Room.
 type Buffer struct {
 	Pointer
 	DType tensor.DType
 	Shape []int
+	Room  *Room // nil, unless the kernel allows it; like the Pointer, it is set before each run
 }
 
 func bytesBuffer(bytes int) *Buffer { return &Buffer{DType: tensor.Uint8, Shape: []int{bytes}} }
@@ -59,7 +60,11 @@ func Slice[T any](b *Buffer) []T {
 	if b == nil || b.Host == nil {
 		return nil
 	}
-	return unsafe.Slice((*T)(b.Host), b.Size()/int(unsafe.Sizeof(*new(T))))
+	size := b.Size()
+	if b.Room != nil {
+		size = b.Extent(0) * b.Stride(0) * b.DType.Size()
+	}
+	return unsafe.Slice((*T)(b.Host), size/int(unsafe.Sizeof(*new(T))))
 }
 
 // Tensor returns a tensor over a host buffer, valid while the launch runs, or nil for a nil buffer.

@@ -68,13 +68,17 @@ type Kernel struct {
 	// Absorbed lists the operands that the kernel does not read at run time: constants that it
 	// packed when compiled, and operands that it reads from Args.Types. They get no memory.
 	Absorbed []int
+	// Roomy lists the operands that may have a [Room], which the launch looks at on each run.
+	Roomy []int
+	// Appends lists the results that can grow in an operand's Room.
+	Appends []Append
 	// Bind specialises the kernel to shapes that the shape rule accepted. It is not called if
 	// every output is empty, but operands may be.
 	Bind func(args *Args) (Launch, error)
 }
 
 // Launch does a node's work, or queues it on the stream. It writes every element of its outputs,
-// which start as garbage and overlap no operand.
+// which start as garbage and overlap no operand, apart from what an [Append] allows.
 type Launch func(env *ops.Env) error
 
 // Args describes one node to Bind. The buffers have their shapes, but get their memory only just

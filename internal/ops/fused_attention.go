@@ -36,7 +36,12 @@ type FusedAttention struct {
 type AttentionOperand struct {
 	Perm  []int // transposes the stored tensor into [B,H,S,D]
 	Heads []int // nil, or the first and the count of the part of H to use
+	Group int   // if above 1, each of those heads stands for so many neighbours
+	Part  []int // nil, or which to take of several such tensors that a leading fifth axis stacks
 }
+
+// IsPlain reports whether the operand has no Group or Part.
+func (o AttentionOperand) IsPlain() bool { return o.Group <= 1 && o.Part == nil }
 
 func buildAttentionPerm(a *Attrs, name string) []int {
 	perm, identity := a.Ints(name), []int{0, 1, 2, 3}
@@ -51,6 +56,12 @@ func buildAttentionPerm(a *Attrs, name string) []int {
 
 func buildAttentionOperand(a *Attrs, name string) AttentionOperand {
 	o := AttentionOperand{Perm: buildAttentionPerm(a, name+"_perm"), Heads: BoundedInts(a, name+"_heads", 0)}
+	if o.Group = a.Int(name+"_group", 1); o.Group < 1 || o.Group > math.MaxInt32 {
+		a.Failf("attribute %q is %d, want a number of heads", name+"_group", o.Group)
+	}
+	if o.Part = BoundedInts(a, name+"_part", 0); o.Part != nil && len(o.Part) != 1 {
+		a.Failf("attribute %q is %v, want one index", name+"_part", o.Part)
+	}
 	if o.Heads != nil && len(o.Heads) != 2 {
 		a.Failf("attribute %q is %v, want the first head and a count", name+"_heads", o.Heads)
 	}
@@ -58,15 +69,21 @@ func buildAttentionOperand(a *Attrs, name string) AttentionOperand {
 }
 
 func (o AttentionOperand) logical(stored graph.Shape) (graph.Shape, error) {
-	if len(stored) != 4 {
+	if len(stored) != 4+len(o.Part) {
 		return nil, errors.New("operands Q, K and V must have rank 4")
 	}
-	shape := Permute(stored, o.Perm)
+	if o.Part != nil && isNegative(stored[0].Plus(-o.Part[0]-1)) {
+		return nil, fmt.Errorf("cannot take part %d of %s", o.Part[0], stored[0])
+	}
+	shape := Permute(stored[len(o.Part):], o.Perm)
 	if o.Heads != nil {
 		if isNegative(shape[1].Plus(-o.Heads[0] - o.Heads[1])) {
 			return nil, fmt.Errorf("cannot take %d heads from head %d of %s", o.Heads[1], o.Heads[0], shape[1])
 		}
 		shape[1] = graph.Known(o.Heads[1])
+	}
+	if o.Group > 1 {
+		shape[1] = shape[1].Times(o.Group)
 	}
 	return shape, nil
 }
@@ -122,6 +139,7 @@ func (op *FusedAttention) MultiplyAdds(in []graph.Type) float64 {
 type AttentionLayout struct {
 	Offset  int
 	Strides [4]int
+	Group   int // if above 1, so many neighbouring heads are one in memory
 }
 
 // AttentionGeometry is a FusedAttention of known shapes.
@@ -153,11 +171,20 @@ func (op *FusedAttention) Geometry(in []graph.Type) AttentionGeometry {
 
 func (o AttentionOperand) layout(stored graph.Shape) AttentionLayout {
 	dims, _ := stored.Ints()
-	l := AttentionLayout{Strides: [4]int(Permute(DenseStrides(dims), o.Perm))}
-	l.Offset = entryOr(o.Heads, 0, 0) * l.Strides[1]
-	for axis, size := range Must(o.logical(stored)) {
-		if size.Is(1) {
-			l.Strides[axis] = 0
+	return o.Layout(dims, func(axis int) int { return Product(dims[axis+1:]) })
+}
+
+// Layout places the operand in a stored tensor of a shape, with any strides. It allocates nothing.
+func (o AttentionOperand) Layout(stored []int, stride func(axis int) int) AttentionLayout {
+	l, lead := AttentionLayout{Group: o.Group}, len(o.Part)
+	l.Offset = entryOr(o.Part, 0, 0)*stride(0) + entryOr(o.Heads, 0, 0)*stride(lead+o.Perm[1])
+	for axis, from := range o.Perm {
+		size := stored[lead+from]
+		if axis == 1 {
+			size = entryOr(o.Heads, 1, size)
+		}
+		if size != 1 {
+			l.Strides[axis] = stride(lead + from)
 		}
 	}
 	return l
@@ -165,7 +192,7 @@ func (o AttentionOperand) layout(stored graph.Shape) AttentionLayout {
 
 // matrix returns the view of one head of one batch.
 func (l AttentionLayout) matrix(t *tensor.Tensor, b, h, rows, columns int) *tensor.Tensor {
-	return Must(t.Strided(l.Offset+b*l.Strides[0]+h*l.Strides[1], []int{rows, columns}, l.Strides[2:]))
+	return Must(t.Strided(l.Offset+b*l.Strides[0]+h/max(l.Group, 1)*l.Strides[1], []int{rows, columns}, l.Strides[2:]))
 }
 
 // Eval implements Kernel.

@@ -11,7 +11,12 @@ import (
 )
 
 func init() {
-	register(func(_ *session, n *graph.Node, _ *ops.FusedAttention) error { return needFloats(n.Inputs...) }, compileAttention)
+	register(func(_ *session, n *graph.Node, op *ops.FusedAttention) error {
+		if !op.Q.IsPlain() || !op.K.IsPlain() || !op.V.IsPlain() {
+			return device.Refuse("the kernel takes no grouped heads or stacked operands")
+		}
+		return needFloats(n.Inputs...)
+	}, compileAttention)
 }
 
 // attention is a FusedAttention of known shapes.

@@ -1,10 +1,9 @@
 // Package attention computes softmax(scale·Q·Kᵀ + mask)·V in float32, a block
-// of queries at a time, so that the scores never leave the cache.
+// of queries at a time, so that the scores never leave the cache. Many queries share
+// packed keys and values; a few read them where they lie.
 package attention
 
 import (
-	"math"
-
 	"github.com/kiln/kiln/internal/cpu/gemm"
 	"github.com/kiln/kiln/internal/cpu/isa"
 	"github.com/kiln/kiln/internal/cpu/pool"
@@ -24,6 +23,7 @@ const (
 type Layout struct {
 	Offset  int
 	Strides [4]int
+	Group   int // if above 1, so many neighbouring heads are one in memory
 }
 
 // Shape describes one attention. The columns of Q and of Out are contiguous.
@@ -34,21 +34,35 @@ type Shape struct {
 	Scale                       float32
 	// ZeroMaskedRows makes a row's probabilities zero where they would be NaN.
 	ZeroMaskedRows bool
+	// ZeroBlindRows makes them zero where every score is -Inf.
+	ZeroBlindRows bool
+	Softcap       float32 // if positive, the limit that scores are squeezed to before the mask
+
+	// These apply only with Extents.
+	Causal bool // a query sees no key after its own
+	Window int  // if positive, a query sees only the last so many of its keys
 }
+
+// Extent says that a sequence has End keys, at least one, and that its first query's is number Cached.
+type Extent struct{ Cached, End int }
 
 // Operands is the memory of one run.
 type Operands struct {
 	Q, K, V, Out []float32
 	Mask         []float32 // may be nil
+	Sinks        []float32 // for each head, the score of a key without a value; may be nil
+	Extents      []Extent  // for each sequence; nil if all have all the keys
 	Scratch      []float32 // Kernel.Scratch values, best aligned to a cache line
 }
 
-// Kernel is a planned attention, which serves one run at a time.
+// Kernel is a planned attention, which serves one run at a time. Between runs, K and V may move
+// to other offsets and other strides of their batches, heads and rows.
 type Kernel struct {
 	Shape
 	level    isa.Level
 	operands Operands
 	threads  int
+	direct   bool
 	// A head's queries are cut into parts for threads, and a part into blocks for the cache.
 	parts, partRows, blockRows int
 	// A worker's scratch is its keys, its values, a block of scores, and a peak and a total for each row.
@@ -60,16 +74,20 @@ type Kernel struct {
 func New(level isa.Level, s Shape, threads int) *Kernel {
 	const line, chunksPerThread = 16, 4
 	heads := s.Batch * s.Heads
-	k := &Kernel{Shape: s, level: level, partRows: s.Queries}
+	k := &Kernel{Shape: s, level: level, partRows: s.Queries, direct: s.suitsDirect()}
 	k.threads = max(1, min(threads, heads*max(s.Queries, tileRows)*s.Keys*(s.Depth+s.ValueDepth)/leastWork))
 	if parts := gemm.CeilDiv(chunksPerThread*k.threads, heads); k.threads > 1 {
 		k.partRows = gemm.EvenPart(s.Queries, max(gemm.CeilDiv(s.Queries, parts), leastRows), 1)
 	}
 	k.parts = gemm.CeilDiv(s.Queries, k.partRows)
-	k.blockRows = gemm.EvenPart(k.partRows, max(blockScores/max(s.Keys, 1), leastRows), tileRows)
 	lines := func(n int) int { return gemm.CeilDiv(n, line) * line }
-	k.keysSize, k.valuesSize = lines(gemm.PackedSize(level, s.Depth, s.Keys)), lines(gemm.PackedSize(level, s.Keys, s.ValueDepth))
-	k.scoreStride, k.columnSize, k.runners = lines(s.Keys), lines(k.blockRows), vec.NewRunners(level, k.threads)
+	if k.direct {
+		k.blockRows, k.keysSize, k.scoreStride = 1, lines(s.Depth), lines(s.Keys+dottedRows-1)
+	} else {
+		k.blockRows, k.scoreStride = gemm.EvenPart(k.partRows, max(blockScores/max(s.Keys, 1), leastRows), tileRows), lines(s.Keys)
+		k.keysSize, k.valuesSize = lines(gemm.PackedSize(level, s.Depth, s.Keys)), lines(gemm.PackedSize(level, s.Keys, s.ValueDepth))
+	}
+	k.columnSize, k.runners = lines(k.blockRows), vec.NewRunners(level, k.threads)
 	return k
 }
 
@@ -95,61 +113,60 @@ func (k *Kernel) from(data []float32, l *Layout, head, row int) []float32 {
 	if len(data) == 0 {
 		return nil
 	}
-	return data[l.Offset+head/k.Heads*l.Strides[0]+head%k.Heads*l.Strides[1]+row*l.Strides[2]:]
+	return data[l.Offset+head/k.Heads*l.Strides[0]+head%k.Heads/max(l.Group, 1)*l.Strides[1]+row*l.Strides[2]:]
+}
+
+// worker is the scratch memory of one thread.
+type worker struct {
+	*vec.Runner
+	keys, values, scores, peaks, totals []float32
 }
 
 // Chunk computes one part of one head.
-func (k *Kernel) Chunk(worker, chunk int) {
-	o, head, first := &k.operands, chunk/k.parts, chunk%k.parts*k.partRows
-	scratch := o.Scratch[worker*k.workerScratch():][:k.workerScratch()]
-	peaks, totals := scratch[len(scratch)-2*k.columnSize:], scratch[len(scratch)-k.columnSize:]
-	scores := gemm.Product{
-		AStride: k.Q.Strides[2], B: gemm.NewPacked(k.level, scratch, k.Depth, k.Keys),
-		C: scratch[k.keysSize+k.valuesSize:], CStride: k.scoreStride,
+func (k *Kernel) Chunk(number, chunk int) {
+	scratch := k.operands.Scratch[number*k.workerScratch():][:k.workerScratch()]
+	w := worker{
+		Runner: &k.runners[number], keys: scratch, values: scratch[k.keysSize:], scores: scratch[k.keysSize+k.valuesSize:],
+		peaks: scratch[len(scratch)-2*k.columnSize:], totals: scratch[len(scratch)-k.columnSize:],
 	}
+	if k.direct {
+		k.attendDirectly(&w, chunk)
+		return
+	}
+	first := chunk % k.parts * k.partRows
+	k.attendPacked(&w, chunk/k.parts, first, min(first+k.partRows, k.Queries))
+}
+
+func (k *Kernel) attendPacked(w *worker, head, firstRow, endRow int) {
+	o := &k.operands
+	_, keys := k.visible(head, endRow-1)
+	scores := gemm.Product{AStride: k.Q.Strides[2], B: gemm.NewPacked(k.level, w.keys, k.Depth, keys), C: w.scores, CStride: k.scoreStride}
 	scores.B.Fill(gemm.Matrix{
-		Data: k.from(o.K, &k.K, head, 0), Rows: k.Depth, Cols: k.Keys, RowStride: k.K.Strides[3], ColStride: k.K.Strides[2],
+		Data: k.from(o.K, &k.K, head, 0), Rows: k.Depth, Cols: keys, RowStride: k.K.Strides[3], ColStride: k.K.Strides[2],
 	}, k.Scale)
-	mix := gemm.Product{
-		A: scores.C, AStride: k.scoreStride, B: gemm.NewPacked(k.level, scratch[k.keysSize:], k.Keys, k.ValueDepth), CStride: k.Out.Strides[2],
-	}
+	mix := gemm.Product{A: w.scores, AStride: k.scoreStride, B: gemm.NewPacked(k.level, w.values, keys, k.ValueDepth), CStride: k.Out.Strides[2]}
 	mix.B.Fill(gemm.Matrix{
-		Data: k.from(o.V, &k.V, head, 0), Rows: k.Keys, Cols: k.ValueDepth, RowStride: k.V.Strides[2], ColStride: k.V.Strides[3],
+		Data: k.from(o.V, &k.V, head, 0), Rows: keys, Cols: k.ValueDepth, RowStride: k.V.Strides[2], ColStride: k.V.Strides[3],
 	}, 1)
 
-	for row, end := first, min(first+k.partRows, k.Queries); row < end; row += k.blockRows {
-		rows, mask := min(k.blockRows, end-row), k.from(o.Mask, &k.Mask, head, row)
+	maskInProduct := k.Mask.Strides[3] == 1 && k.Softcap <= 0
+	for row := firstRow; row < endRow; row += k.blockRows {
+		b := block{head: head, row: row, rows: min(k.blockRows, endRow-row)}
+		_, seen := k.visible(head, row+b.rows-1)
+		b.end = min(gemm.CeilDiv(seen, gemm.PanelWidth(k.level))*gemm.PanelWidth(k.level), keys)
 		scores.A, mix.C = k.from(o.Q, &k.Q, head, row), k.from(o.Out, &k.Out, head, row)
-		if k.Mask.Strides[3] == 1 {
-			scores.Residual, scores.ResidualStride, mask = mask, k.Mask.Strides[2], nil
+		if maskInProduct {
+			scores.Residual, scores.ResidualStride = k.from(o.Mask, &k.Mask, head, row), k.Mask.Strides[2]
 		}
-		scores.Multiply(gemm.Block{Rows: rows, Cols: k.Keys})
-		k.maskRows(scores.C, rows, mask)
-
-		// Dividing the result is cheaper than dividing the scores.
-		run, all, out := &k.runners[worker], vec.Matrix(scores.C, k.scoreStride), vec.Matrix(mix.C, mix.CStride)
-		run.Size(rows, k.Keys).Fold(vec.RowMax, peaks, vec.Operand{}, all)
-		run.Fold(vec.ExpSum, totals, all, all, vec.Column(peaks))
-		k.zeroMaskedRows(scores.C, totals[:rows])
-		mix.Multiply(gemm.Block{Rows: rows, Cols: k.ValueDepth})
-		run.Size(rows, k.ValueDepth).Map(vec.Div, out, out, vec.Column(totals))
-	}
-}
-
-// maskRows adds a mask that has one value for each row, if there is one.
-func (k *Kernel) maskRows(scores []float32, rows int, mask []float32) {
-	for r := 0; r < rows && mask != nil; r++ {
-		for i := range k.Keys {
-			scores[r*k.scoreStride+i] += mask[r*k.Mask.Strides[2]]
+		scores.Multiply(gemm.Block{Rows: b.rows, Cols: b.end})
+		k.adjust(w, b, o.Mask != nil && !maskInProduct)
+		k.hide(w, b)
+		k.weigh(w, b)
+		for r := 0; r < b.rows && b.end < keys; r++ {
+			clear(w.scores[r*k.scoreStride:][b.end:keys])
 		}
-	}
-}
-
-func (k *Kernel) zeroMaskedRows(weights, totals []float32) {
-	for r, total := range totals {
-		if k.ZeroMaskedRows && math.IsNaN(float64(total)) {
-			clear(weights[r*k.scoreStride:][:k.Keys])
-			totals[r] = 1
-		}
+		mix.Multiply(gemm.Block{Rows: b.rows, Cols: k.ValueDepth})
+		out := vec.Matrix(mix.C, mix.CStride)
+		w.Size(b.rows, k.ValueDepth).Map(vec.Div, out, out, vec.Column(w.totals))
 	}
 }

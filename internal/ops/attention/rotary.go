@@ -23,19 +23,19 @@ func init() {
 	)
 }
 
-// rotary turns pairs of elements at the start of each head by an angle that follows its position.
-type rotary struct {
+// Rotary turns pairs of elements at the start of each head by an angle that follows its position.
+type Rotary struct {
 	count       int // of heads; 0 if the operands say
 	rotated     int // how many elements turn; 0 for all
-	interleaved bool
+	Interleaved bool
 
-	cosAt, positionsAt int // among the operands; the sines follow the cosines
+	CosAt, PositionsAt int // among the operands; the sines follow the cosines
 }
 
 func buildRotary(a *ops.Attrs, cosAt, positionsAt int) graph.Op {
-	return &rotary{
+	return &Rotary{
 		count: headCount(a, "num_heads", false), rotated: a.Int("rotary_embedding_dim", 0),
-		interleaved: a.Bool("interleaved", false), cosAt: cosAt, positionsAt: positionsAt,
+		Interleaved: a.Bool("interleaved", false), CosAt: cosAt, PositionsAt: positionsAt,
 	}
 }
 
@@ -49,8 +49,8 @@ func checkAngles(c *ops.OperandCheck, cos, sin graph.Type, rank int, size graph.
 }
 
 // headCountFor returns the number of heads in a rank-3 operand, which the angles may have to tell.
-func (op *rotary) headCountFor(in []graph.Type) (count int, known bool) {
-	x, cos := in[0], in[op.cosAt]
+func (op *Rotary) headCountFor(in []graph.Type) (count int, known bool) {
+	x, cos := in[0], in[op.CosAt]
 	switch {
 	case x.Rank() == 4:
 		return 0, true
@@ -61,9 +61,10 @@ func (op *rotary) headCountFor(in []graph.Type) (count int, known bool) {
 	}
 }
 
-func (op *rotary) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (op *Rotary) Infer(in []graph.Type) ([]graph.Type, error) {
 	var c ops.OperandCheck
-	cos, sin, positions := in[op.cosAt], in[op.cosAt+1], in[op.positionsAt]
+	cos, sin, positions := in[op.CosAt], in[op.CosAt+1], in[op.PositionsAt]
 	c.Keep(ops.SameFloat(in[0], cos, sin))
 	count, known := op.headCountFor(in)
 	if !known {
@@ -91,22 +92,63 @@ func (op *rotary) Infer(in []graph.Type) ([]graph.Type, error) {
 }
 
 // isOffset reports whether position_ids is only the first position, as ONNX Runtime's operator allows.
-func (op *rotary) isOffset(positions graph.Type) bool {
-	return op.positionsAt == 1 && positions.Rank() < 2 && !positions.Shape.Size().Differs(graph.Known(1))
+func (op *Rotary) isOffset(positions graph.Type) bool {
+	return op.PositionsAt == 1 && positions.Rank() < 2 && !positions.Shape.Size().Differs(graph.Known(1))
 }
 
-func (op *rotary) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
-	types := ops.TypesOfTensors(in)
-	count, _ := op.headCountFor(types)
-	x, cos := load(in[0], count), in[op.cosAt]
-	given := ops.Ints(in[op.positionsAt])
-	position := func(b, i int) int64 { return given[(b*x.length+i)%len(given)] }
-	if in[op.positionsAt] == nil {
-		position = func(b, i int) int64 { return int64(b%cos.Dim(0)*cos.Dim(1) + i%cos.Dim(1)) }
-	} else if op.isOffset(types[op.positionsAt]) {
-		position = func(_, i int) int64 { return given[0] + int64(i) }
+// RotaryGeometry is a Rotary of known shapes. Strides count elements.
+type RotaryGeometry struct {
+	Batch, Heads, Length, Size int
+	HeadStride, TokenStride    int
+
+	table     []int // the shape of the cosines, if they stand in for positions
+	positions int   // how many are given
+	isOffset  bool
+}
+
+// Geometry lays out operands, of known shapes, that Infer accepted.
+func (op *Rotary) Geometry(in []graph.Type) RotaryGeometry {
+	count, _ := op.headCountFor(in)
+	s, _ := headsShape(new(ops.OperandCheck), "", in[0], count).Ints()
+	g := RotaryGeometry{Batch: s[0], Heads: s[1], Length: s[2], Size: s[3], HeadStride: s[3], TokenStride: s[1] * s[3]}
+	if in[0].Rank() == 4 {
+		g.HeadStride, g.TokenStride = g.Length*g.Size, g.Size
 	}
-	if err := x.rotate(cos, in[op.cosAt+1], op.interleaved, position); err != nil {
+	if positions := in[op.PositionsAt]; positions.Present() {
+		g.positions, _ = positions.Shape.Size().Int()
+		g.isOffset = op.isOffset(positions)
+	} else {
+		g.table, _ = in[op.CosAt].Shape.Ints()
+	}
+	return g
+}
+
+// Position returns the row of the tables for token i of sequence b. given reads position_ids.
+func (g *RotaryGeometry) Position(b, i int, given func(int) int64) int64 {
+	switch {
+	case g.table != nil:
+		return int64(b%g.table[0]*g.table[1] + i%g.table[1])
+	case g.isOffset:
+		return given(0) + int64(i)
+	default:
+		return given((b*g.Length + i) % g.positions)
+	}
+}
+
+// CheckPosition rejects a position that tables of so many rows lack.
+func CheckPosition(position int64, rows int) error {
+	if position < 0 || position >= int64(rows) {
+		return fmt.Errorf("position %d is out of range for a cos_cache of %d rows", position, rows)
+	}
+	return nil
+}
+
+// Eval implements ops.Kernel.
+func (op *Rotary) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+	g, given := op.Geometry(ops.TypesOfTensors(in)), ops.Ints(in[op.PositionsAt])
+	x, cos := load(in[0], g.Heads), in[op.CosAt]
+	position := func(b, i int) int64 { return g.Position(b, i, func(at int) int64 { return given[at] }) }
+	if err := x.rotate(cos, in[op.CosAt+1], op.Interleaved, position); err != nil {
 		return err
 	}
 	x.store(out[0])
@@ -124,8 +166,8 @@ func (x heads) rotate(cos, sin *tensor.Tensor, interleaved bool, position func(b
 	for token := range x.batch * x.length {
 		b, i := token/x.length, token%x.length
 		at := position(b, i)
-		if at < 0 || at >= int64(rows) {
-			return fmt.Errorf("position %d is out of range for a cos_cache of %d rows", at, rows)
+		if err := CheckPosition(at, rows); err != nil {
+			return err
 		}
 		angles := ops.View{Offset: int(at) * pairs}
 		cosines, sines := ops.Floats(angles.Of(cos, []int{pairs})), ops.Floats(angles.Of(sin, []int{pairs}))

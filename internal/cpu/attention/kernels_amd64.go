@@ -1,0 +1,5 @@
+package attention
+
+func dotRows(args *rowArgs) { dotRowsAVX2(args) }
+
+func mixRows(args *rowArgs) { mixRowsAVX2(args) }

@@ -1,0 +1,5 @@
+package attention
+
+func dotRows(args *rowArgs) { dotRowsNEON(args) }
+
+func mixRows(args *rowArgs) { mixRowsNEON(args) }
