@@ -52,7 +52,7 @@ func (s *session) Passes() []rewrite.Pass {
 		_, err := s.compilerOf(n)
 		return err == nil
 	}
-	return []rewrite.Pass{passes.ChannelsLast(accept), passes.MergeProjections(accept), passes.Epilogues(accept), s.winogradPass(), s.flushPass()}
+	return []rewrite.Pass{passes.ChannelsLast(accept), passes.MergeProjections(accept), passes.CacheReads(accept), passes.ShareWeights(), passes.Epilogues(accept), s.winogradPass(), s.flushPass()}
 }
 
 func (s *session) NewStream() (device.Stream, error) { return stream{s}, nil }

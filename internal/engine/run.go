@@ -18,10 +18,11 @@ type RunOptions struct {
 	Observer    exec.Observer
 	Rebind      bool // as in exec.RunOptions
 
-	keep []*exec.Kept // a State's, by output
+	carries []*exec.Carry // a State's
+	carried []bool        // by output
 }
 
-func (o *RunOptions) keeps(output int) bool { return o.keep != nil && o.keep[output] != nil }
+func (o *RunOptions) keeps(output int) bool { return o.carried != nil && o.carried[output] }
 
 // ValueError is an input or output of a run that does not suit the model.
 type ValueError struct {
@@ -73,7 +74,7 @@ func (e *Engine) Run(ctx context.Context, in, out map[string]tensor.Value, opts 
 	if !opts.FixedNumber {
 		opts.Number = e.runs.Add(1) - 1
 	}
-	settings := exec.RunOptions{Seed: e.seed, Number: opts.Number, Observer: opts.Observer, Rebind: opts.Rebind, Keep: opts.keep}
+	settings := exec.RunOptions{Seed: e.seed, Number: opts.Number, Observer: opts.Observer, Rebind: opts.Rebind, Carries: opts.carries}
 	if err := e.Plan.Run(ctx, f.in, f.out, settings); err != nil {
 		return e.explain(err, f)
 	}

@@ -13,24 +13,15 @@ import (
 // State carries outputs of one run to inputs of the next.
 type State struct {
 	engine  *Engine
-	carried []carried
+	carries []*exec.Carry
+	carried []bool // by output
 	in      map[string]tensor.Value
-	keep    []*exec.Kept // by output
 	closed  bool
-}
-
-// carried has two places, so that a run reads one and writes the other, and a failure loses nothing.
-type carried struct {
-	input  string
-	output int
-	now    *exec.Kept
-	next   *exec.Kept
 }
 
 // NewState returns a State that gives each input in from the output named beside it.
 func (e *Engine) NewState(from map[string]string) (*State, error) {
-	s := &State{engine: e, in: map[string]tensor.Value{}, keep: make([]*exec.Kept, len(e.Model.Graph.Outputs))}
-	taken := map[string]bool{}
+	s := &State{engine: e, in: map[string]tensor.Value{}, carried: make([]bool, len(e.Model.Graph.Outputs))}
 	for _, input := range inOrder(e.inputs) {
 		output, ok := from[input]
 		if !ok {
@@ -39,11 +30,11 @@ func (e *Engine) NewState(from map[string]string) (*State, error) {
 		if _, ok := e.outputs[output]; !ok {
 			return nil, e.noSuchOutput(output)
 		}
-		if taken[output] {
+		if s.carried[e.outputs[output]] {
 			return nil, &ValueError{output, errors.New("a state carries an output to only one input"), "output"}
 		}
-		taken[output] = true
-		s.carried = append(s.carried, carried{input, e.outputs[output], new(exec.Kept), new(exec.Kept)})
+		s.carried[e.outputs[output]] = true
+		s.carries = append(s.carries, &exec.Carry{Input: e.inputs[input], Output: e.outputs[output]})
 	}
 	for input := range from {
 		if _, ok := e.inputs[input]; !ok {
@@ -61,35 +52,28 @@ func (s *State) Run(ctx context.Context, in, out map[string]tensor.Value, opts R
 	}
 	defer clear(s.in)
 	maps.Copy(s.in, in)
-	for _, c := range s.carried {
-		if s.in[c.input] == nil {
-			s.in[c.input] = c.now.Value
+	for _, c := range s.carries {
+		name := s.engine.Model.Graph.Inputs[c.Input].Value.Name
+		if c.Resumed = s.in[name] == nil && c.Value() != nil; c.Resumed {
+			s.in[name] = c.Value()
 		}
-		s.keep[c.output] = c.next
 	}
-	opts.keep = s.keep
-	if err := s.engine.Run(ctx, s.in, out, opts); err != nil {
-		return err
-	}
-	for i := range s.carried {
-		c := &s.carried[i]
-		c.now, c.next = c.next, c.now
-	}
-	return nil
+	opts.carries, opts.carried = s.carries, s.carried
+	return s.engine.Run(ctx, s.in, out, opts)
 }
 
 // Reset forgets the carried values, and keeps their memory.
 func (s *State) Reset() {
-	for _, c := range s.carried {
-		c.now.Value = nil
+	for _, c := range s.carries {
+		c.Reset()
 	}
 }
 
 // Close frees the carried values.
 func (s *State) Close() (err error) {
 	s.closed = true
-	for _, c := range s.carried {
-		err = errors.Join(err, c.now.Close(), c.next.Close())
+	for _, c := range s.carries {
+		err = errors.Join(err, c.Close())
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package exec
 
 import (
+	"bytes"
 	"fmt"
 	"math"
 	"slices"
@@ -22,13 +23,15 @@ const (
 
 // binding is a segment specialised to the shapes that enter it. It belongs to one workspace.
 type binding struct {
-	launches []launch
-	refs     []ref
-	bases    []device.Pointer
-	exports  []export
-	literals []byte // the results of shape arithmetic that launches read
-	literal  int    // where they go in a remote arena
-	arena    int
+	launches  []launch
+	refs      []ref
+	constants []constantView
+	cells     []*device.Buffer // of the entries, then the exports
+	bases     []device.Pointer
+	exports   []export
+	literals  []byte // the results of shape arithmetic that launches read
+	literal   int    // where they go in a remote arena
+	arena     int
 
 	lastUsed uint64
 	recorded [maxRecordings]recorded
@@ -48,6 +51,12 @@ type ref struct {
 	offset int
 }
 
+// constantView is a part of a constant. Bindings share buffers, so its memory too is set before each run.
+type constantView struct {
+	buffer  *device.Buffer
+	pointer device.Pointer
+}
+
 type export struct {
 	dtype tensor.DType
 	shape []int
@@ -60,49 +69,95 @@ type location struct {
 	offset int
 }
 
-// binder works through the steps of a segment with known shapes.
+// binder works through the steps of a segment with known shapes. Used again, it binds only the
+// steps whose operands have changed, and the new binding shares the other launches with the last.
 type binder struct {
 	*binding
-	seg       *segment
-	stream    device.Stream
-	env       *ops.Env
-	now       int
+	seg    *segment
+	stream device.Stream
+	env    *ops.Env
+	steps  []boundStep
+
+	// By slot.
 	types     []graph.Type
 	buffers   []*device.Buffer
-	locations map[*device.Buffer]location
-	blocks    []*block
+	changed   []bool // since the last binding
+	locations []location
+
+	now     int
+	unnamed []placed // the buffers that have no slot
+	blocks  []*block
+	slab    []block
 }
 
-// bind specialises a segment. entries has the type of each value that enters it.
-func bind(seg *segment, entries []graph.Type, stream device.Stream, env *ops.Env) (*binder, error) {
+type placed struct {
+	buffer *device.Buffer
+	location
+}
+
+// boundStep is what follows from the types of a step's operands. Where its memory lies does not.
+type boundStep struct {
+	in, out []graph.Type
+	args    *device.Args // of a kernel
+	run     device.Launch
+	views   []ops.View
+	copies  []device.Launch // of the views that have needed one
+}
+
+func newBinder(seg *segment, stream device.Stream, env *ops.Env) *binder {
+	n := len(seg.slots)
 	b := &binder{
-		binding:   &binding{bases: make([]device.Pointer, firstCellBase+len(seg.entries)+len(seg.exports))},
-		seg:       seg,
-		stream:    stream,
-		env:       env,
-		types:     make([]graph.Type, len(seg.slots)),
-		buffers:   make([]*device.Buffer, len(seg.slots)),
-		locations: make(map[*device.Buffer]location, len(seg.slots)),
+		binding: &binding{}, seg: seg, stream: stream, env: env, steps: make([]boundStep, len(seg.steps)),
+		types: make([]graph.Type, n), buffers: make([]*device.Buffer, n), changed: make([]bool, n), locations: make([]location, n),
 	}
 	for at := range seg.slots {
 		if sl := &seg.slots[at]; sl.constant {
 			b.types[at] = sl.static
 		}
 	}
+	return b
+}
+
+// bind specialises the segment. entries has the type of each value that enters it.
+func (b *binder) bind(entries []graph.Type) error {
+	seg, last, cells := b.seg, b.binding, len(b.seg.entries)+len(b.seg.exports)
+	b.binding = &binding{
+		bases: make([]device.Pointer, firstCellBase+cells), cells: make([]*device.Buffer, 0, cells), exports: make([]export, 0, len(seg.exports)),
+		launches: make([]launch, 0, len(last.launches)), refs: make([]ref, 0, len(last.refs)),
+	}
+	b.unnamed, b.blocks, b.slab = b.unnamed[:0], b.blocks[:0], b.slab[:0]
+	clear(b.changed)
+	clear(b.locations)
 	for i, at := range seg.entries {
 		if sl := &seg.slots[at]; entries[i].DType != sl.static.DType {
-			return nil, fmt.Errorf("value %q is %s, but the model says %s", sl.name, entries[i], sl.static)
+			return fmt.Errorf("value %q is %s, but the model says %s", sl.name, entries[i], sl.static)
 		}
-		b.types[at] = entries[i]
-		b.locations[b.buffer(at)] = location{block: &block{base: firstCellBase + i}}
+		b.setType(at, entries[i])
+		b.locations[at] = b.newBlock(block{base: firstCellBase + i})
+		b.cells = append(b.cells, b.buffer(at))
 	}
 	for b.now = range seg.steps {
-		if err := b.bindStep(&seg.steps[b.now]); err != nil {
-			return nil, err
+		if err := b.bindStep(&seg.steps[b.now], &b.steps[b.now]); err != nil {
+			return err
 		}
 	}
 	b.finish()
-	return b, nil
+	return nil
+}
+
+// newBlock returns the start of a block. Those in a slab that has been outgrown stay where they are.
+func (b *binder) newBlock(blk block) location {
+	b.slab = append(b.slab, blk)
+	return location{block: &b.slab[len(b.slab)-1]}
+}
+
+// setType gives a slot a new buffer, unless it has that type and those contents already.
+func (b *binder) setType(at int, t graph.Type) {
+	old := &b.types[at]
+	if old.Present() && old.Shape.Equal(t.Shape) && (t.Const == nil || bytes.Equal(ops.Must(old.Const.Bytes()), ops.Must(t.Const.Bytes()))) {
+		return
+	}
+	*old, b.buffers[at], b.changed[at] = t, nil, true
 }
 
 func newBuffer(t graph.Type) *device.Buffer {
@@ -117,39 +172,64 @@ func (b *binder) buffer(at int) *device.Buffer {
 	return b.buffers[at]
 }
 
-func (b *binder) bindStep(s *step) (err error) {
-	in := make([]graph.Type, len(s.in))
-	for i, at := range s.in {
-		if at != none {
-			in[i] = b.types[at]
-		}
-	}
+func (b *binder) bindStep(s *step, bound *boundStep) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("internal error: %v", cause)
 		}
-		err = ops.Blame(s.node, in, err)
+		if err != nil {
+			err = ops.Blame(s.node, bound.in, err)
+		}
 	}()
-	out, err := ops.Infer(s.node, in)
-	if err != nil {
+	if bound.out == nil || slices.ContainsFunc(s.in, func(at int) bool { return at != none && b.changed[at] }) {
+		if err := b.infer(s, bound); err != nil {
+			return err
+		}
+	}
+	switch s.kind {
+	case viewStep:
+		return b.bindViews(s, bound)
+	case kernelStep:
+		return b.bindKernel(s, bound)
+	default:
+		return nil
+	}
+}
+
+// infer starts a step afresh with the types of its results, and their contents if it is shape arithmetic.
+func (b *binder) infer(s *step, bound *boundStep) (err error) {
+	*bound = boundStep{in: make([]graph.Type, len(s.in))}
+	for i, at := range s.in {
+		if at != none {
+			bound.in[i] = b.types[at]
+		}
+	}
+	if bound.out, err = ops.Infer(s.node, bound.in); err != nil {
 		return err
 	}
 	for i, at := range s.out {
 		if at != none {
-			if err := b.checkResult(out[i], &b.seg.slots[at]); err != nil {
+			if err := b.checkResult(bound.out[i], &b.seg.slots[at]); err != nil {
 				return err
 			}
-			b.types[at] = out[i].Bare()
 		}
 	}
-	switch s.kind {
-	case shapeStep:
-		return b.evaluate(s, in, out)
-	case viewStep:
-		return b.bindViews(s, in, out)
-	default:
-		return b.bindKernel(s, in, out)
+	var contents []*tensor.Tensor
+	if s.kind == shapeStep {
+		if contents, err = ops.Evaluate(b.env, s.node, bound.in, bound.out); err != nil {
+			return err
+		}
 	}
+	for i, at := range s.out {
+		if at != none {
+			t := bound.out[i].Bare()
+			if contents != nil {
+				t.Const = contents[i]
+			}
+			b.setType(at, t)
+		}
+	}
+	return nil
 }
 
 // maxBytes keeps sums of sizes from overflowing.
@@ -159,32 +239,19 @@ func (b *binder) checkResult(t graph.Type, sl *slot) error {
 	if t.DType != sl.static.DType || !t.Ranked {
 		return fmt.Errorf("internal error: %q is %s, but was planned as %s", sl.name, t, sl.static)
 	}
-	bytes := t.DType.Size()
+	size := t.DType.Size()
 	for _, d := range t.Shape {
 		n, known := d.Int()
 		if !known {
 			return fmt.Errorf("internal error: the shape of %q is not determined: %s", sl.name, t)
 		}
-		if n > maxBytes/bytes {
+		if n > maxBytes/size {
 			return fmt.Errorf("the result %s is too large", t)
 		}
-		bytes *= max(n, 1)
+		size *= max(n, 1)
 	}
-	if err := hostmem.Check(bytes); err != nil && b.seg.place == onHost && !t.Shape.Size().Is(0) {
+	if err := hostmem.Check(size); err != nil && b.seg.place == onHost && !t.Shape.Size().Is(0) {
 		return fmt.Errorf("the result %s is too large: %w", t, err)
-	}
-	return nil
-}
-
-func (b *binder) evaluate(s *step, in, out []graph.Type) error {
-	results, err := ops.Evaluate(b.env, s.node, in, out)
-	if err != nil {
-		return err
-	}
-	for i, at := range s.out {
-		if at != none {
-			b.types[at].Const = results[i]
-		}
 	}
 	return nil
 }
@@ -192,34 +259,41 @@ func (b *binder) evaluate(s *step, in, out []graph.Type) error {
 // read returns the buffer of an operand, and keeps its memory alive until the current step.
 func (b *binder) read(at int) *device.Buffer {
 	buffer := b.buffer(at)
-	loc, placed := b.locations[buffer]
-	switch sl := &b.seg.slots[at]; {
-	case placed:
+	switch sl, loc := &b.seg.slots[at], b.locations[at]; {
+	case loc.block != nil:
 		loc.block.last = b.now
 	case sl.constant:
-		b.locations[buffer] = location{block: &block{base: fixed, pointer: sl.pointer}}
+		b.locations[at] = b.newBlock(block{base: fixed, pointer: sl.pointer})
 	case buffer.Len() > 0: // an empty result has no memory, and no contents either
-		b.addLiteral(buffer, b.types[at].Const)
+		b.addLiteral(buffer, at, b.types[at].Const)
 	}
 	return buffer
 }
 
-func (b *binder) addLiteral(buffer *device.Buffer, t *tensor.Tensor) {
+// put says where a buffer lies. at is its slot, or none.
+func (b *binder) put(buffer *device.Buffer, at int, loc location) {
+	if at == none {
+		b.unnamed = append(b.unnamed, placed{buffer, loc})
+	} else {
+		b.locations[at] = loc
+	}
+}
+
+func (b *binder) addLiteral(buffer *device.Buffer, at int, t *tensor.Tensor) {
 	if t.Len() > 0 {
 		b.literals = append(b.literals, make([]byte, -len(b.literals)&(device.RemoteAlignment-1))...)
-		b.locations[buffer] = location{block: &block{base: literalBase, offset: len(b.literals)}}
+		b.put(buffer, at, b.newBlock(block{base: literalBase, offset: len(b.literals)}))
 		b.literals = append(b.literals, ops.Must(t.Bytes())...)
 	}
 }
 
-// allocate gives a buffer memory of its own from the current step on. at is its slot, or none.
+// allocate gives a buffer memory of its own from the current step on.
 func (b *binder) allocate(buffer *device.Buffer, at int) {
-	if buffer.Len() == 0 {
-		return
+	if size := buffer.Size(); size > 0 {
+		loc := b.newBlock(block{base: b.baseOf(at), bytes: size, first: b.now, last: b.now})
+		b.blocks = append(b.blocks, loc.block)
+		b.put(buffer, at, loc)
 	}
-	blk := &block{base: b.baseOf(at), bytes: buffer.Size(), first: b.now, last: b.now}
-	b.blocks = append(b.blocks, blk)
-	b.locations[buffer] = location{block: blk}
 }
 
 func (b *binder) baseOf(at int) int {
@@ -230,30 +304,32 @@ func (b *binder) baseOf(at int) int {
 	return firstCellBase + len(b.seg.entries) + index
 }
 
-func (b *binder) bindViews(s *step, in, out []graph.Type) error {
+func (b *binder) bindViews(s *step, bound *boundStep) (err error) {
 	src := b.read(s.in[0])
-	views := s.node.Op.(ops.Viewer).Views(in, out)
+	if bound.views == nil {
+		bound.views, bound.copies = s.node.Op.(ops.Viewer).Views(bound.in, bound.out), make([]device.Launch, len(s.out))
+	}
 	for i, at := range s.out {
 		if at == none || b.buffer(at).Len() == 0 {
 			continue
 		}
-		dst := b.buffer(at)
-		if views[i].IsContiguous(dst.Shape) && b.alias(dst, at, src, views[i].Offset) {
+		dst, view := b.buffer(at), bound.views[i]
+		if view.IsContiguous(dst.Shape) && b.alias(dst, at, b.locations[s.in[0]], view.Offset) {
 			continue
 		}
 		b.allocate(dst, at)
-		run, err := b.stream.BindView(dst, src, views[i])
-		if err != nil {
-			return err
+		if bound.copies[i] == nil {
+			if bound.copies[i], err = b.stream.BindView(dst, src, view); err != nil {
+				return err
+			}
 		}
-		b.launches = append(b.launches, launch{run, s, in})
+		b.launches = append(b.launches, launch{bound.copies[i], s, bound.in})
 	}
 	return nil
 }
 
-// alias makes dst a part of src. An export can be one only by taking over a whole arena block.
-func (b *binder) alias(dst *device.Buffer, at int, src *device.Buffer, elements int) bool {
-	loc := b.locations[src]
+// alias makes dst a part of what is at loc. An export can be one only by taking over a whole arena block.
+func (b *binder) alias(dst *device.Buffer, at int, loc location, elements int) bool {
 	loc.offset += elements * dst.DType.Size()
 	if b.seg.place == onRemote && loc.offset%device.RemoteAlignment != 0 {
 		return false
@@ -264,50 +340,68 @@ func (b *binder) alias(dst *device.Buffer, at int, src *device.Buffer, elements 
 		}
 		loc.block.base = base
 	}
-	b.locations[dst] = loc
+	b.locations[at] = loc
 	return true
 }
 
-func (b *binder) bindKernel(s *step, in, out []graph.Type) error {
-	args := &device.Args{Stream: b.stream, Types: in, In: make([]*device.Buffer, len(in)), Out: make([]*device.Buffer, len(out))}
+// newArgs returns the buffers of a kernel's operands and results.
+func (b *binder) newArgs(s *step, bound *boundStep) *device.Args {
+	buffers := make([]*device.Buffer, len(bound.in)+len(bound.out))
+	args := &device.Args{Stream: b.stream, Types: bound.in, In: slices.Clip(buffers[:len(s.in)]), Out: buffers[len(s.in):]}
 	for i, at := range s.in {
-		if at != none && s.reads(i) {
-			args.In[i] = b.read(at)
-		} else if at != none {
+		if at != none {
 			args.In[i] = b.buffer(at)
 		}
 	}
-	empty := true
-	for i, t := range out {
-		at := none
-		if i < len(s.out) {
-			at = s.out[i]
-		}
-		switch {
-		case at != none:
+	for i, t := range bound.out {
+		if at := s.result(i); at != none {
 			args.Out[i] = b.buffer(at)
-		case i == 0:
+		} else if i == 0 {
 			args.Out[i] = newBuffer(t)
-		default:
-			continue
 		}
-		b.allocate(args.Out[i], at)
-		empty = empty && args.Out[i].Len() == 0
+	}
+	return args
+}
+
+func (s *step) result(i int) int {
+	if i < len(s.out) {
+		return s.out[i]
+	}
+	return none
+}
+
+func (b *binder) bindKernel(s *step, bound *boundStep) (err error) {
+	for i, at := range s.in {
+		if at != none && s.reads(i) {
+			b.read(at)
+		}
+	}
+	fresh := bound.args == nil
+	if fresh {
+		bound.args = b.newArgs(s, bound)
+	}
+	args, empty := bound.args, true
+	for i, buffer := range args.Out {
+		if buffer != nil {
+			b.allocate(buffer, s.result(i))
+			empty = empty && buffer.Len() == 0
+		}
 	}
 	if empty {
 		return nil
 	}
-	run, err := s.kernel.Bind(args)
-	if err != nil {
-		return err
+	if fresh {
+		if bound.run, err = s.kernel.Bind(args); err != nil {
+			return err
+		}
 	}
 	for _, scratch := range args.Scratches {
 		b.allocate(scratch, none)
 	}
 	for buffer, t := range args.Literals {
-		b.addLiteral(buffer, t)
+		b.addLiteral(buffer, none, t)
 	}
-	b.launches = append(b.launches, launch{run, s, in})
+	b.launches = append(b.launches, launch{bound.run, s, bound.in})
 	return nil
 }
 
@@ -317,17 +411,22 @@ func (b *binder) finish() {
 		b.literal = aligned(b.arena)
 		b.arena = b.literal + len(b.literals)
 	}
-	for buffer, loc := range b.locations {
-		switch {
-		case buffer.Len() == 0:
+	for at, loc := range b.locations {
+		switch buffer := b.buffers[at]; {
+		case loc.block == nil || buffer.Len() == 0:
+		case b.seg.slots[at].constant:
+			buffer.Pointer = loc.block.pointer
 		case loc.block.base == fixed:
-			buffer.Pointer = loc.block.pointer.Add(loc.offset)
+			b.constants = append(b.constants, constantView{buffer, loc.block.pointer.Add(loc.offset)})
 		default:
 			b.refs = append(b.refs, ref{buffer, loc.block.base, loc.block.offset + loc.offset})
 		}
 	}
+	for _, p := range b.unnamed {
+		b.refs = append(b.refs, ref{p.buffer, p.block.base, p.block.offset})
+	}
 	for _, at := range b.seg.exports {
 		buffer := b.buffer(at)
-		b.exports = append(b.exports, export{buffer.DType, buffer.Shape, b.types[at].Const})
+		b.cells, b.exports = append(b.cells, buffer), append(b.exports, export{buffer.DType, buffer.Shape, b.types[at].Const})
 	}
 }

@@ -33,9 +33,13 @@ func (w *workspace) takenBranch(c *call) *graph.Graph {
 }
 
 func (w *workspace) runBranch(c *call, branch *graph.Graph) error {
-	start := w.startTimer()
-	prog, err := w.runSubgraph(branch, 0, nil)
-	if err != nil {
+	start, prog := w.startTimer(), w.plan.programs[branch]
+	for i, to := range c.out {
+		if from := prog.outputs[i]; to != none && from.local {
+			w.cells[from.cell].target, w.cells[from.cell].carry = w.cells[to].target, w.cells[to].carry
+		}
+	}
+	if _, err := w.runSubgraph(branch, 0, nil); err != nil {
 		return ops.Blame(c.node, c.node.InputTypes(), err)
 	}
 	for i, to := range c.out {
@@ -45,6 +49,9 @@ func (w *workspace) runBranch(c *call, branch *graph.Graph) error {
 			w.cells[to].set(from.constant)
 		default:
 			w.cells[to].share(&w.cells[from.cell])
+			if from.local {
+				w.cells[to].inherit(&w.cells[from.cell])
+			}
 		}
 	}
 	return w.stopTimer(Event{Node: c.placement, Start: start})
@@ -55,5 +62,14 @@ func (w *workspace) runBranch(c *call, branch *graph.Graph) error {
 func (c *cell) share(from *cell) {
 	c.clear()
 	c.value, c.dtype, c.shape = from.value, from.dtype, append(c.shape, from.shape...)
-	c.present, c.at = from.present, from.at
+	c.present, c.at, c.room = from.present, from.at, from.room
+}
+
+// inherit takes over the memory that a branch made for a result, or wrote in the caller's stead.
+func (c *cell) inherit(from *cell) {
+	c.owned, from.owned = from.owned, false
+	if c.carry != nil && c.carry == from.carry {
+		c.target = from.target
+	}
+	c.inTarget = from.inTarget && c.target == from.target
 }

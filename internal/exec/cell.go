@@ -21,9 +21,10 @@ type cell struct {
 	shape   []int
 	present [places]bool
 	at      [places]device.Pointer
+	room    *device.Room // of a cache, which only some kernels read
 
 	target   *tensor.Tensor // where the caller wants it
-	kept     *Kept          // supplies the target, once the shape is known
+	carry    *Carry         // supplies the target, once the shape is known
 	inTarget bool
 	stores   [places]store // kept from run to run
 }
@@ -39,7 +40,7 @@ func (c *cell) size() int { return ops.Product(c.shape) * c.dtype.Size() }
 func (c *cell) hostBytes() []byte { return bytesAt(c.at[onHost], c.size()) }
 
 func (c *cell) clear() {
-	*c = cell{shape: c.shape[:0], target: c.target, kept: c.kept, stores: c.stores}
+	*c = cell{shape: c.shape[:0], target: c.target, carry: c.carry, stores: c.stores}
 }
 
 // locate returns the memory of a contiguous tensor of numbers.
@@ -116,11 +117,14 @@ func (w *workspace) free(s *store) {
 }
 
 // prepare gives a cell memory for a result that a segment is about to write.
-func (w *workspace) prepare(c *cell, e *export, where place, escapes bool) (err error) {
+func (w *workspace) prepare(c *cell, e *export, where place, sl *slot) (err error) {
 	c.clear()
 	c.dtype, c.shape = e.dtype, append(c.shape, e.shape...)
-	if c.kept != nil {
-		if c.target, err = w.room(c.kept, c, where); err != nil {
+	if c.carry != nil {
+		if sl.growth != nil && sl.growth.input == c.carry.Input && c.size() > 0 {
+			return w.extend(c, sl.growth.axis)
+		}
+		if c.target, err = w.tensorFor(&c.carry.next, c, where); err != nil {
 			return err
 		}
 	}
@@ -130,7 +134,7 @@ func (w *workspace) prepare(c *cell, e *export, where place, escapes bool) (err 
 			return nil
 		}
 	}
-	if escapes && where == onHost {
+	if sl.escapes && where == onHost {
 		if err := hostmem.Check(c.size()); err != nil {
 			return err
 		}

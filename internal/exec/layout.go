@@ -67,7 +67,7 @@ func (b *binder) layout() Layout {
 				continue
 			}
 			buffer := BufferLayout{Storage: Nowhere, Last: s.placement}
-			switch blk := b.locations[b.buffers[at]].block; {
+			switch blk := b.locations[at].block; {
 			case s.kind == shapeStep || blk == nil:
 			case blk.bytes == 0 || named[blk]:
 				buffer.Storage = Aliased
@@ -175,8 +175,8 @@ func (known cellTypes) bind(seg *segment, stream device.Stream) (*binder, error)
 			return nil, fmt.Errorf("only a run shows the contents of %q, on which shapes depend", sl.name)
 		}
 	}
-	b, err := bind(seg, entries, stream, &ops.Env{Context: context.Background()})
-	if err != nil {
+	b := newBinder(seg, stream, &ops.Env{Context: context.Background()})
+	if err := b.bind(entries); err != nil {
 		return nil, err
 	}
 	for _, at := range seg.exports {

@@ -60,6 +60,7 @@ const none = -1
 type source struct {
 	constant *tensor.Tensor
 	cell     int
+	local    bool // of an output: its own graph computes it
 }
 
 // call is a node that runs on whole host values with its reference kernel.
@@ -88,9 +89,10 @@ type slot struct {
 	pointer  device.Pointer // of a constant that is read
 	cell     int            // of an entry or an export, or none
 	exported bool
-	escapes  bool // a call or the caller takes it, so it is best made as a tensor of its own
-	valued   bool // binding reads its contents
-	read     bool // a launch reads its contents
+	escapes  bool    // a call or the caller takes it, so it is best made as a tensor of its own
+	valued   bool    // binding reads its contents
+	read     bool    // a launch reads its contents
+	growth   *growth // of an export that extends a cache
 }
 
 type stepKind uint8
@@ -124,6 +126,7 @@ func New(g *graph.Graph, host, remote Target) (*Plan, error) {
 	if p.main, err = pl.plan(g); err != nil {
 		return nil, errors.Join(err, p.Close())
 	}
+	pl.findCaches(g)
 	return p, nil
 }
 

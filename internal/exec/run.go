@@ -15,8 +15,8 @@ type RunOptions struct {
 	Seed     uint64
 	Number   uint64 // counts the runs of a model, so that each draws other random numbers
 	Observer Observer
-	Keep     []*Kept // if not nil, where to keep each output instead of returning it, or nil
-	Rebind   bool    // bind every shape as if it were new, so that the Observer sees what that takes
+	Carries  []*Carry // the outputs to keep instead of returning them
+	Rebind   bool     // bind every shape as if it were new, so that the Observer sees what that takes
 }
 
 // Run runs the plan on in, which has a value of the declared type for each input. Tensors are
@@ -33,13 +33,22 @@ func (p *Plan) Run(ctx context.Context, in, out []tensor.Value, opts RunOptions)
 	w.env = ops.Env{Context: ctx, Seed: opts.Seed, Nonce: opts.Number, Graphs: w}
 	w.observer = opts.Observer
 	if w.remote == nil {
-		return w.runMain(in, out, &opts)
+		err = w.runMain(in, out, &opts)
+	} else {
+		err = w.runRemotely(in, out, &opts)
 	}
+	for _, carry := range opts.Carries {
+		carry.finish(err == nil)
+	}
+	return err
+}
+
+func (w *workspace) runRemotely(in, out []tensor.Value, opts *RunOptions) (err error) {
 	if err := w.remote.Enter(); err != nil {
 		return err
 	}
 	defer w.remote.Leave()
-	if err = w.runMain(in, out, &opts); w.starved {
+	if err = w.runMain(in, out, opts); w.starved {
 		// What this run did get could be just what a smaller one lacks.
 		w.freeRemote()
 		w.starved = false
@@ -53,23 +62,26 @@ func (w *workspace) runMain(in, out []tensor.Value, opts *RunOptions) (err error
 	if opts.Rebind {
 		w.forgetBindings()
 	}
-	main, keep := w.plan.main, opts.Keep
+	main := w.plan.main
 	for i, from := range main.outputs {
 		if t, ok := out[i].(*tensor.Tensor); ok && from.cell != none {
 			w.cells[from.cell].target = t
-		} else if keep != nil && keep[i] != nil && from.cell != none {
-			w.cells[from.cell].kept = keep[i]
 		}
 	}
-	if err := w.runProgram(main, in); err != nil {
+	w.setInputs(main, in)
+	w.resume(opts.Carries)
+	if err := w.runProgram(main); err != nil {
 		return err
+	}
+	for _, carry := range opts.Carries {
+		if err := w.keep(carry); err != nil {
+			return &OutputError{Index: carry.Output, Err: err}
+		}
 	}
 	for i, from := range main.outputs {
 		if t, ok := out[i].(*tensor.Tensor); ok {
 			err = w.deliverInto(t, from)
-		} else if keep != nil && keep[i] != nil {
-			err = w.keep(keep[i], from)
-		} else {
+		} else if !isCarried(opts.Carries, i) {
 			out[i], err = w.deliver(from)
 		}
 		if err != nil {
@@ -87,16 +99,19 @@ func (w *workspace) endRun(err *error) {
 		}
 	}
 	for i := range w.cells {
-		w.cells[i].target, w.cells[i].kept = nil, nil
+		w.cells[i].target, w.cells[i].carry = nil, nil
 		w.cells[i].clear()
 	}
 	w.env, w.observer, w.running, w.downloading = ops.Env{}, nil, nil, false
 }
 
-func (w *workspace) runProgram(prog *program, in []tensor.Value) error {
+func (w *workspace) setInputs(prog *program, in []tensor.Value) {
 	for i, cell := range prog.inputs {
 		w.cells[cell].set(in[i])
 	}
+}
+
+func (w *workspace) runProgram(prog *program) error {
 	for i := range prog.stages {
 		st := &prog.stages[i]
 		err := w.env.Context.Err()
@@ -166,5 +181,6 @@ func (w *workspace) runSubgraph(g *graph.Graph, iteration int, in []tensor.Value
 	outer := w.env.Nonce
 	defer func() { w.env.Nonce = outer }()
 	w.env.Nonce = ops.IterationNonce(outer, g, iteration)
-	return prog, w.runProgram(prog, in)
+	w.setInputs(prog, in)
+	return prog, w.runProgram(prog)
 }

@@ -45,7 +45,9 @@ func (pl *planner) plan(g *graph.Graph) (*program, error) {
 		}
 	}
 	for _, out := range g.Outputs {
-		prog.outputs = append(prog.outputs, pl.hostSource(out.Value))
+		from := pl.hostSource(out.Value)
+		from.local = from.cell != none && out.Value.Graph == g
+		prog.outputs = append(prog.outputs, from)
 	}
 	for v, at := range lastRead {
 		prog.stages[at].release = append(prog.stages[at].release, pl.cellOf(v))
@@ -106,9 +108,9 @@ func (pl *planner) findCrossings(g *graph.Graph, nodes []*graph.Node) map[*graph
 			lastRead[v] = max(lastRead[v], np.stage)
 		}
 	}
-	for _, out := range g.Outputs {
+	for i, out := range g.Outputs {
 		vp := pl.value(out.Value)
-		vp.crosses, vp.escapes = true, vp.escapes || !pl.branchesInPlace(g.Owner)
+		vp.crosses, vp.escapes = true, vp.escapes || !pl.branchesInPlace(g.Owner) || pl.value(g.Owner.Outputs[i]).escapes
 		delete(lastRead, out.Value)
 	}
 	return lastRead

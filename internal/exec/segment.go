@@ -73,9 +73,17 @@ func (w *workspace) bindingFor(seg *segment) (*binding, error) {
 	b := w.bindings[seg.id][string(w.key)]
 	if b == nil {
 		start := w.startTimer()
-		bound, err := bind(seg, w.entryTypes(seg), w.streams[seg.place], &w.env)
-		if err != nil {
+		bound := w.binders[seg.id]
+		// An observer may keep the binder, and a remote launch may belong to one binding's recordings.
+		if bound == nil || w.observer != nil || seg.place == onRemote {
+			bound = newBinder(seg, w.streams[seg.place], &w.env)
+		}
+		w.binders[seg.id] = nil // a failure leaves it half done
+		if err := bound.bind(w.entryTypes(seg)); err != nil {
 			return nil, err
+		}
+		if w.observer == nil {
+			w.binders[seg.id] = bound
 		}
 		b = bound.binding
 		w.remember(seg, b)
@@ -126,6 +134,7 @@ func (w *workspace) forgetBindings() {
 		}
 		clear(cache)
 	}
+	clear(w.binders)
 }
 
 // attach points every buffer of a binding at this run's memory.
@@ -143,7 +152,7 @@ func (w *workspace) attach(seg *segment, b *binding) (err error) {
 	entries := b.bases[firstCellBase:]
 	for i, at := range seg.entries {
 		if sl := &seg.slots[at]; sl.read {
-			entries[i] = w.cells[sl.cell].at[seg.place]
+			entries[i], b.cells[i].Room = w.cells[sl.cell].at[seg.place], w.cells[sl.cell].room
 		}
 	}
 	exports := entries[len(seg.entries):]
@@ -154,13 +163,16 @@ func (w *workspace) attach(seg *segment, b *binding) (err error) {
 			c.set(e.value)
 			continue
 		}
-		if err := w.prepare(c, e, seg.place, sl.escapes); err != nil {
+		if err := w.prepare(c, e, seg.place, sl); err != nil {
 			return err
 		}
-		exports[i] = c.at[seg.place]
+		exports[i], b.cells[len(seg.entries)+i].Room = c.at[seg.place], c.room
 	}
 	for _, r := range b.refs {
 		r.buffer.Pointer = b.bases[r.base].Add(r.offset)
+	}
+	for _, c := range b.constants {
+		c.buffer.Pointer = c.pointer
 	}
 	return nil
 }
@@ -170,6 +182,9 @@ func (b *binding) detach() {
 	clear(b.bases)
 	for _, r := range b.refs {
 		r.buffer.Host = nil
+	}
+	for _, buffer := range b.cells {
+		buffer.Room = nil
 	}
 }
 

@@ -22,6 +22,7 @@ type workspace struct {
 	arenas   [places]store
 	cells    []cell
 	bindings []map[string]*binding // by segment
+	binders  []*binder             // by segment: the one that made the latest binding
 	key      []byte
 	clock    uint64
 	stale    bool // not borrowed since the last sweep
@@ -34,7 +35,7 @@ type workspace struct {
 }
 
 func (p *Plan) newWorkspace() (*workspace, error) {
-	w := &workspace{plan: p, cells: make([]cell, p.cells), bindings: make([]map[string]*binding, p.segments)}
+	w := &workspace{plan: p, cells: make([]cell, p.cells), bindings: make([]map[string]*binding, p.segments), binders: make([]*binder, p.segments)}
 	for where, target := range p.targets {
 		if target.Session == nil {
 			continue

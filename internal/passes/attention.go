@@ -35,10 +35,38 @@ var attention = Pass{
 var attentionFormula = func() Pattern {
 	product := Op("MatMul", Any("q"), Any("k")).As("product")
 	scaled := Either(Op("Mul", product, Scalar("factor")), Op("Div", product, Scalar("divisor")), product)
-	weights := Op("Softmax", Either(Op("Add", scaled, Any("mask")), scaled)).As("weights")
+	fill := Scalar("fill").Where(swallowsScores)
+	chosen := Either(Op("Where", Any("seen"), scaled, fill), Op("Where", Any("hidden"), fill, scaled), scaled)
+	weights := Op("Softmax", Either(Op("Add", chosen, Any("mask")), chosen)).As("weights")
 	guarded := Op("Where", Op("IsNaN", weights), Number(0), Any("weights")).As("guarded")
 	return Op("MatMul", Either(guarded, weights), Any("v"))
 }()
+
+// swallowsScores reports whether adding a constant to a score is the same as putting it in the score's place.
+func swallowsScores(fill *graph.Value) bool {
+	number, _ := ScalarOf(fill)
+	return fill.Type.DType == tensor.Float32 && number <= -1e30
+}
+
+// maskOf returns all that a match adds to the scores, or nil.
+func maskOf(p *Patch, m *Match) *graph.Value {
+	mask, fill := m.Value("mask"), m.Value("fill")
+	if mask != nil && isZeros(mask) && fitsIn(mask.Type.Shape, m.Value("product").Type.Shape) {
+		mask = nil
+	}
+	if fill == nil {
+		return mask
+	}
+	operands := []*graph.Value{m.Value("seen"), p.Const(tensor.Scalar[float32](0)), fill}
+	if hidden := m.Value("hidden"); hidden != nil {
+		operands = []*graph.Value{hidden, fill, operands[1]}
+	}
+	chosen := p.Op("Where", nil, operands...)
+	if mask == nil {
+		return chosen
+	}
+	return p.Op("Add", nil, chosen, mask)
+}
 
 func recogniseAttention(e *Editor, n *graph.Node) {
 	const rule = "fuse-attention"
@@ -74,10 +102,7 @@ func recogniseAttention(e *Editor, n *graph.Node) {
 		p.Also(after)
 		out, attrs["out_perm"] = after.Outputs[0], strided{perm: permutation(after)}.perm4()
 	}
-	inputs := []*graph.Value{q.value, k.value, v.value, m.Value("mask")}
-	if mask := inputs[3]; mask != nil && isZeros(mask) && fitsIn(mask.Type.Shape, m.Value("product").Type.Shape) {
-		inputs[3] = nil
-	}
+	inputs := []*graph.Value{q.value, k.value, v.value, maskOf(p, m)}
 	if rank == 3 {
 		for i, operand := range inputs[:3] {
 			inputs[i] = p.OpAt(13, "Unsqueeze", nil, operand, p.Ints(0))

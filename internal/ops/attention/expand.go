@@ -85,6 +85,21 @@ func (x *expansion) remember(pastKey, pastValue value, wanted bool) (keys, value
 	return x.k.stored, x.v.stored
 }
 
+// stacked joins keys and values along a new first axis.
+func stacked(x ops.Expansion, keys, values value) value {
+	return x.Op("Concat", graph.Attrs{"axis": int64(0)}, x.Op("Unsqueeze", nil, keys, x.Ints(0)), x.Op("Unsqueeze", nil, values, x.Ints(0)))
+}
+
+// extendStack puts the keys and values after those in a stack, with one Concat that can append in place.
+func (x *expansion) extendStack(past value) value {
+	present := x.Op("Concat", graph.Attrs{"axis": int64(3)}, past, stacked(x.Expansion, x.k.stored, x.v.stored))
+	part := func(i float64) headsOperand {
+		return headsOperand{stored: x.Op("Gather", nil, present, x.Number(tensor.Int64, i))}
+	}
+	x.cache, x.k, x.v = past, part(0), part(1)
+	return present
+}
+
 // shareHeads repeats each head of keys and values for the query heads of its group.
 func (x *expansion) shareHeads() error {
 	queries, keys := x.q.stored.Type.Shape[x.q.headAxis()], x.fresh.stored.Type.Shape[x.fresh.headAxis()]
@@ -125,7 +140,7 @@ func (x *expansion) hideFuture(lastSeesAll bool) {
 	rows := x.unsqueeze(x.positions(x.q), 1)
 	last := rows
 	if x.cache != nil {
-		last = x.Op("Add", nil, rows, x.Length(x.cache, 2))
+		last = x.Op("Add", nil, rows, x.Length(x.cache, x.cache.Type.Rank()-2))
 	}
 	seen := x.Op("LessOrEqual", nil, x.positions(x.k), last)
 	if lastSeesAll && !x.q.stored.Type.Shape[x.q.lengthAxis()].Equal(x.fresh.stored.Type.Shape[x.fresh.lengthAxis()]) {
@@ -227,11 +242,12 @@ func (op *multiHead) Expand(x ops.Expansion, n *graph.Node) ([]value, error) {
 		}
 		start += width
 	}
-	return op.expandBiased(x, in, n.Outputs[0], ops.IsRead(n, 1) || ops.IsRead(n, 2))
+	return op.expandBiased(x, in, n.Outputs[0], ops.IsRead(n, 1) || ops.IsRead(n, 2), nil)
 }
 
-// expandBiased expands operands that have had their bias.
-func (op *multiHead) expandBiased(base ops.Expansion, in []value, result value, caches bool) ([]value, error) {
+// expandBiased expands operands that have had their bias. stack is nil, or the keys and values of
+// the past in one tensor; then the one cache that it returns is such a stack too.
+func (op *multiHead) expandBiased(base ops.Expansion, in []value, result value, caches bool, stack value) ([]value, error) {
 	if result == nil {
 		return nil, errNoResult
 	}
@@ -239,7 +255,10 @@ func (op *multiHead) expandBiased(base ops.Expansion, in []value, result value, 
 	if err = cmp.Or(err, checkScale(op.scale)); err != nil {
 		return nil, err
 	}
-	keys, values := x.remember(in[6], in[7], caches)
+	keys, values := x.remember(in[6], in[7], caches || stack != nil)
+	if stack != nil {
+		keys, values = x.extendStack(stack), nil
+	}
 	if in[4] != nil {
 		x.mask = x.Op("Where", nil, x.unpadded(in[4]), x.float(0), x.float(op.filter))
 		x.blinds = math.IsInf(op.filter, -1)
@@ -282,13 +301,9 @@ func (op *projecting) Expand(x ops.Expansion, n *graph.Node) ([]value, error) {
 		OpType: "Split", Opset: ops.MaxOpset, Attrs: graph.Attrs{"axis": int64(2)},
 		Inputs: []value{x.Sum(x.Op("MatMul", nil, in[0], in[1]), in[2]), x.Ints(widths...)},
 	}, 3)
-	var cache [2]value
-	for i := 0; in[4] != nil && i < 2; i++ {
-		cache[i] = x.Op("Gather", nil, in[4], x.Number(tensor.Int64, float64(i)))
-	}
-	out, err := op.inner.expandBiased(x, innerOperands(in, [3]value(parts), cache), n.Outputs[0], ops.IsRead(n, 1))
-	if err == nil && ops.IsRead(n, 1) {
-		out[1] = x.Op("Concat", graph.Attrs{"axis": int64(0)}, x.Op("Unsqueeze", nil, out[1], x.Ints(0)), x.Op("Unsqueeze", nil, out[2], x.Ints(0)))
+	out, err := op.inner.expandBiased(x, innerOperands(in, [3]value(parts), [2]value{}), n.Outputs[0], ops.IsRead(n, 1), in[4])
+	if err == nil && in[4] == nil && ops.IsRead(n, 1) {
+		out[1] = stacked(x, out[1], out[2])
 	}
 	return out, err
 }

@@ -1,0 +1,147 @@
+package passes
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/internal/rewrite"
+)
+
+// CacheReads returns the pass that lets an attention read its keys and values where they are
+// stored, though the model repeats their heads or takes them from a stack. accept is asked about
+// the FusedAttention that would. Run it after [MergeProjections].
+func CacheReads(accept func(*graph.Node) bool) rewrite.Pass {
+	return rewrite.Pass{
+		Name:    "cache-reads",
+		Summary: "reads grouped heads and stacked caches of an attention in place",
+		Run: func(e *rewrite.Editor) error {
+			for n := range e.Nodes() {
+				if op, ok := n.Op.(*ops.FusedAttention); ok {
+					readStored(e, n, op, accept)
+				}
+			}
+			return nil
+		},
+	}
+}
+
+func readStored(e *rewrite.Editor, n *graph.Node, op *ops.FusedAttention, accept func(*graph.Node) bool) {
+	p, attrs, inputs := e.Patch("read-stored", n), maps.Clone(n.Attrs), slices.Clone(n.Inputs)
+	for i, operand := range []ops.AttentionOperand{op.Q, op.K, op.V} {
+		if i == 0 || !operand.IsPlain() || operand.Heads != nil || !hasRank(inputs[i], 4) {
+			continue
+		}
+		v, axis := inputs[i], operand.Perm[1]
+		stored, group := expandedHeads(v, axis)
+		if stored == nil {
+			stored, group = gatheredHeads(v, axis)
+		}
+		if stored != nil {
+			inputs[i], attrs[operandNames[i]+"_group"] = stored, int64(group)
+			deriveShapes(p, v, stored, axis, group)
+		} else if stack, part := stackedIn(v); stack != nil {
+			inputs[i], attrs[operandNames[i]+"_part"] = stack, []int64{int64(part)}
+			deriveShapesFromStack(p, v, stack)
+		}
+	}
+	if !slices.Equal(inputs, n.Inputs) {
+		y := p.Vary(n, n.Opset, attrs, inputs...)[0]
+		p.Replace(n.Outputs[0], y).ApplyIf(accept, y.Producer)
+	}
+}
+
+// expandedHeads finds v as Reshape(Expand(Unsqueeze(stored))), which repeats each head group times.
+func expandedHeads(v *graph.Value, axis int) (stored *graph.Value, group int) {
+	if !rewrite.Understood(v.Producer) || !isReshape(v.Producer) {
+		return nil, 0
+	}
+	expanded := v.Producer.Inputs[0]
+	expand := producer(expanded, "Expand")
+	if expand == nil || !hasRank(expanded, 5) {
+		return nil, 0
+	}
+	widened := expand.Inputs[0]
+	if !rewrite.Understood(widened.Producer) || !isReshape(widened.Producer) || !hasRank(widened.Producer.Inputs[0], 4) {
+		return nil, 0
+	}
+	stored = widened.Producer.Inputs[0]
+	group, _ = expanded.Type.Shape[axis+1].Int()
+	shape := stored.Type.Shape
+	withGroup := func(size int) graph.Shape { return slices.Insert(slices.Clone(shape), axis+1, graph.Known(size)) }
+	joined := slices.Replace(slices.Clone(shape), axis, axis+1, shape[axis].Times(group))
+	if group < 1 || !intendedShape(widened.Producer).Equal(withGroup(1)) || !expanded.Type.Shape.Equal(withGroup(group)) ||
+		!intendedShape(v.Producer).Equal(joined) {
+		return nil, 0
+	}
+	return stored, group
+}
+
+// constantGather returns the operand and the indices of the Gather along an axis that makes v, or nil.
+func constantGather(v *graph.Value, axis, indexRank int) (*graph.Value, []int) {
+	n := producer(v, "Gather")
+	if n == nil || intAttr(n, "axis", 0) != axis || !hasRank(n.Inputs[1], indexRank) || !isRanked(n.Inputs[0]) {
+		return nil, nil
+	}
+	if indices, known := n.Inputs[1].Type.Ints(); known {
+		return n.Inputs[0], indices
+	}
+	return nil, nil
+}
+
+// gatheredHeads finds v as a Gather that repeats each head of stored group times.
+func gatheredHeads(v *graph.Value, axis int) (stored *graph.Value, group int) {
+	stored, indices := constantGather(v, axis, 1)
+	if stored == nil {
+		return nil, 0
+	}
+	heads, _ := stored.Type.Shape[axis].Int()
+	if heads == 0 || len(indices) == 0 || len(indices)%heads != 0 {
+		return nil, 0
+	}
+	group = len(indices) / heads
+	for i, index := range indices {
+		if index != i/group {
+			return nil, 0
+		}
+	}
+	return stored, group
+}
+
+// stackedIn finds v as one of the tensors along the first axis of a stack.
+func stackedIn(v *graph.Value) (stack *graph.Value, part int) {
+	if stack, indices := constantGather(v, 0, 0); stack != nil && indices[0] >= 0 {
+		return stack, indices[0]
+	}
+	return nil, 0
+}
+
+// shapesOf returns the nodes that take the whole shape of v, in the graph that makes it.
+func shapesOf(v *graph.Value) (nodes []*graph.Node) {
+	for _, use := range v.Uses() {
+		if n := use.Node; rewrite.Understood(n) && n.Kind() == "Shape" && n.Graph == v.Graph && hasShape(n.Outputs[0], 4) {
+			nodes = append(nodes, n)
+		}
+	}
+	return nodes
+}
+
+func hasShape(v *graph.Value, dims ...int) bool {
+	return isRanked(v) && v.Type.Shape.Equal(graph.KnownShape(dims...))
+}
+
+// deriveShapes keeps the repeated heads from being made only to be measured.
+func deriveShapes(p *rewrite.Patch, repeated, stored *graph.Value, axis, group int) {
+	factors := []int{1, 1, 1, 1}
+	factors[axis] = group
+	for _, n := range shapesOf(repeated) {
+		p.Replace(n.Outputs[0], p.Op("Mul", nil, p.Op("Shape", nil, stored), p.Ints(factors...)))
+	}
+}
+
+func deriveShapesFromStack(p *rewrite.Patch, part, stack *graph.Value) {
+	for _, n := range shapesOf(part) {
+		p.Replace(n.Outputs[0], p.Op("Shape", graph.Attrs{"start": int64(1)}, stack))
+	}
+}
