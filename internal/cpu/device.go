@@ -55,6 +55,9 @@ func (s *session) Passes() []rewrite.Pass {
 	return []rewrite.Pass{passes.ChannelsLast(accept), passes.MergeProjections(accept), passes.CacheReads(accept), passes.ShareWeights(), passes.Epilogues(accept), s.winogradPass(), s.flushPass()}
 }
 
+// EarlyPasses implements device.EarlyPasser.
+func (s *session) EarlyPasses() []rewrite.Pass { return []rewrite.Pass{passes.Widen} }
+
 func (s *session) NewStream() (device.Stream, error) { return stream{s}, nil }
 
 func (s *session) Close() error { return nil }

@@ -53,6 +53,11 @@ type Session interface {
 	Close() error
 }
 
+// EarlyPasser is a Session with passes whose results the portable ones should see.
+type EarlyPasser interface {
+	EarlyPasses() []rewrite.Pass
+}
+
 // Unsupported says why a device leaves a node to another.
 type Unsupported struct{ Reason string }
 

@@ -152,7 +152,11 @@ func Prepare(model *graph.Model, cfg Config) (*Engine, error) {
 	if cfg.Seed != nil {
 		e.seed = *cfg.Seed
 	}
-	pipeline := append(passes.Portable(), primary.Session.Passes()...)
+	var early []rewrite.Pass
+	if session, ok := primary.Session.(device.EarlyPasser); ok {
+		early = session.EarlyPasses()
+	}
+	pipeline := append(passes.Portable(early...), primary.Session.Passes()...)
 	if err = CheckPassNames(cfg.Skip, pipeline); err == nil {
 		e.Record, err = rewrite.Run(g, pipeline,
 			rewrite.Options{Skip: cfg.Skip, RequiredOnly: cfg.NoOptimize, Verify: cfg.Verify, Limit: cfg.Limit, Watcher: cfg.Watcher})

@@ -2,12 +2,17 @@
 // lowering passes that devices share.
 package passes
 
-import "github.com/kiln/kiln/internal/rewrite"
+import (
+	"slices"
+
+	"github.com/kiln/kiln/internal/rewrite"
+)
 
 // Portable returns the passes that suit every device, in the order in which they run.
 // A device follows them with [ChannelsLast], [MergeProjections] and [Epilogues].
-func Portable() []rewrite.Pass {
-	return []rewrite.Pass{
+// Its early passes, if any, get the simplified graph before weights are merged and patterns matched.
+func Portable(early ...rewrite.Pass) []rewrite.Pass {
+	return slices.Concat([]rewrite.Pass{
 		deadCode,
 		castLike,
 		constantFolding, // before dropout, whose training_mode may be computed
@@ -17,10 +22,11 @@ func Portable() []rewrite.Pass {
 		reshapes,
 		constantFolding, // for what was hidden behind a Dropout, or a shape that is now known
 		commonSubexpressions,
+	}, early, []rewrite.Pass{
 		padding,
 		batchNorm,
 		normalization,
 		attention, // patterns come before fusion, which would hide them
 		elementwiseFusion,
-	}
+	})
 }
