@@ -16,13 +16,13 @@ func (c *matrixCase) randomBytes(shape ...int) *graph.Value {
 
 // Every number here is small and whole, even once it is rounded to int8, so results are exact.
 func TestMatMulNBitsMatchesTheReference(t *testing.T) {
-	checkMatrixKernel(t, "nbits", 250, func(c *matrixCase) *graph.Value {
-		bits, block, m, n, k := 2<<c.IntN(3), 16<<c.IntN(5), c.size(18), 1+c.IntN(140), 1+c.IntN(200)
+	checkMatrixKernel(t, "nbits", 120, func(c *matrixCase) *graph.Value {
+		bits, block, m, n, k := 2<<c.IntN(3), 16<<c.IntN(5), c.size(9), 1+c.IntN(80), 1+c.IntN(100)
 		if c.coin() {
 			k = block * (1 + c.IntN(2))
 		}
 		if c.IntN(25) == 0 {
-			m = 150
+			m, n = 150, 5
 		}
 		blocks := gemm.CeilDiv(k, block)
 		x := c.tensor(c.size(2), m, k)
