@@ -136,6 +136,9 @@ func (p *Product) Multiply(block Block) {
 		return
 	}
 	p.checkBounds(block)
+	if sweptPanels(block.Rows) > 1 {
+		block = p.sweep(block)
+	}
 	k, width, end := p.B.K, PanelWidth(p.B.level), block.Col+block.Cols
 	step, spans := EvenPart(k, maxDepth, 1), p.Spans
 	var whole [1]Span
@@ -169,6 +172,18 @@ func (p *Product) Multiply(block Block) {
 		if done += s.depth; s.last {
 			return
 		}
+	}
+}
+
+// sweptPanels is how many panels the kernels read side by side for so many rows.
+func sweptPanels(rows int) int {
+	switch {
+	case rows == 1:
+		return 4
+	case rows <= 3:
+		return 2
+	default:
+		return 1
 	}
 }
 

@@ -134,6 +134,21 @@ func TestEveryTileAndEdge(t *testing.T) {
 	}
 }
 
+func TestFewRowsSweepSeveralPanels(t *testing.T) {
+	for _, level := range isa.Available() {
+		t.Run(level.String(), func(t *testing.T) {
+			r := rand.New(rand.NewPCG(5, 6))
+			for trial := range 90 {
+				k := r.IntN(20)
+				if trial%10 == 0 {
+					k += maxDepth
+				}
+				checkProduct(t, r, level, 1+trial%3, (2+r.IntN(6))*PanelWidth(level)+r.IntN(3), k)
+			}
+		})
+	}
+}
+
 func TestShortOperandPanicsBeforeTheKernelRuns(t *testing.T) {
 	for _, level := range isa.Available() {
 		func() {

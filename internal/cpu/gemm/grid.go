@@ -28,6 +28,13 @@ type Grid struct {
 func NewGrid(level isa.Level, batch, m, n, k, threads int) Grid {
 	width := PanelWidth(level)
 	g := Grid{m: m, n: n, Threads: max(1, min(threads, batch*max(m, tileRows)*n*k/(2*leastWork)))}
+	// Blocks of few rows are whole sweeps, unless threads would get too uneven a share of those.
+	for panels := sweptPanels(m); panels > 1; panels /= 2 {
+		if all := panels * width * g.Threads; batch*n%all == 0 || batch*n >= 4*all || g.Threads == 1 {
+			width *= panels
+			break
+		}
+	}
 	g.rows = EvenPart(m, blockRows, tileRows)
 	// A short block can be wider, which saves calls.
 	g.cols = EvenPart(n, blockCols*max(1, blockRows/2/g.rows), width)

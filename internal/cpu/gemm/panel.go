@@ -20,7 +20,8 @@ type tileArgs struct {
 	spans     *Span
 	spanCount int
 
-	b *float32
+	b           *float32
+	panelStride int // for the kernels that sweep several
 	// ahead sweeps the next piece of B with prefetches, so that weights arrive
 	// from main memory while the current piece is in use. It is never loaded from.
 	ahead     uintptr
@@ -51,15 +52,7 @@ func (p *Product) multiplyPanel(s *pass) {
 	if tiles < 3 { // too few to fetch the next piece, so they run a page ahead in this one
 		args.ahead, args.aheadStep = uintptr(unsafe.Pointer(args.b))+4096, 4*64
 	}
-	if s.first && p.Bias != nil {
-		args.bias = &p.Bias[s.Col]
-	}
-	if s.last {
-		if p.Residual != nil {
-			args.residual, args.residualStride = &p.Residual[s.Col], 4*p.ResidualStride
-		}
-		args.hasLow, args.hasHigh, args.low, args.high = Flag(p.Clamp.HasLow), Flag(p.Clamp.HasHigh), p.Clamp.Low, p.Clamp.High
-	}
+	args.setEpilogue(&p.Epilogue, s.Col, s.first, s.last)
 	// Tiles differ by at most one row: a last tile of one or two rows would wait on loads.
 	rows, taller := s.Rows/tiles, s.Rows%tiles
 	if args.tiles = taller; taller > 0 {
@@ -67,6 +60,19 @@ func (p *Product) multiplyPanel(s *pass) {
 	}
 	args.tiles = tiles - taller
 	runTiles(level, rows, vectors, &args)
+}
+
+// setEpilogue asks for the parts of an epilogue that belong to the first or the last pass over a column.
+func (args *tileArgs) setEpilogue(e *Epilogue, col int, first, last bool) {
+	if first && e.Bias != nil {
+		args.bias = &e.Bias[col]
+	}
+	if last {
+		if e.Residual != nil {
+			args.residual, args.residualStride = &e.Residual[col], 4*e.ResidualStride
+		}
+		args.hasLow, args.hasHigh, args.low, args.high = Flag(e.Clamp.HasLow), Flag(e.Clamp.HasHigh), e.Clamp.Low, e.Clamp.High
+	}
 }
 
 // packBlocks packs as much of a panel as vectors can, and says how much that was.

@@ -7,3 +7,5 @@ import "github.com/kiln/kiln/internal/cpu/isa"
 func (p *Product) multiplyPanel(s *pass) { p.multiplyPortable(s) }
 
 func packBlocks(isa.Level, []float32, int, Matrix, float32) (rows, cols int) { return 0, 0 }
+
+func (p *Product) sweep(block Block) Block { return block }
