@@ -22,19 +22,15 @@ func init() {
 func compileConcat(s *session, n *graph.Node, op *ops.Concat) (*device.Kernel, error) {
 	kernel := s.kernel("concat", func(args *device.Args) (device.Launch, error) {
 		y := args.Out[0]
-		axis, to := op.AxisIn(len(y.Shape)), ops.View{Strides: ops.DenseStrides(y.Shape)}
+		axis := op.AxisIn(len(y.Shape))
 		var copies []func()
-		for _, part := range args.In {
-			if part.Len() == 0 {
-				continue
-			}
-			copies = append(copies, s.bindCopy(part.Shape, place{y, to}, whole(part)))
-			to.Offset += part.Shape[axis] * to.Strides[axis]
-		}
 		return launchOf(func() {
 			if y.Room != nil || args.In[0].Room != nil {
 				appendParts(y, args.In, axis)
 				return
+			}
+			if copies == nil { // a cache, which is bound at every step, never needs them
+				copies = s.bindParts(y, args.In, axis)
 			}
 			for _, copyPart := range copies {
 				copyPart()
@@ -45,6 +41,17 @@ func compileConcat(s *session, n *graph.Node, op *ops.Concat) (*device.Kernel, e
 		kernel.Appends = []device.Append{{Axis: op.AxisIn(t.Rank())}}
 	}
 	return kernel, nil
+}
+
+func (s *session) bindParts(y *device.Buffer, parts []*device.Buffer, axis int) (copies []func()) {
+	to := ops.View{Strides: ops.DenseStrides(y.Shape)}
+	for _, part := range parts {
+		if part.Len() > 0 {
+			copies = append(copies, s.bindCopy(part.Shape, place{y, to}, whole(part)))
+			to.Offset += part.Shape[axis] * to.Strides[axis]
+		}
+	}
+	return copies
 }
 
 // appendParts joins parts along an axis on which the first, or the result, has room to spare.

@@ -1,7 +1,6 @@
 package exec
 
 import (
-	"bytes"
 	"fmt"
 	"math"
 	"slices"
@@ -97,11 +96,12 @@ type placed struct {
 
 // boundStep is what follows from the types of a step's operands. Where its memory lies does not.
 type boundStep struct {
-	in, out []graph.Type
-	args    *device.Args // of a kernel
-	run     device.Launch
-	views   []ops.View
-	copies  []device.Launch // of the views that have needed one
+	in, out  []graph.Type
+	contents []*tensor.Tensor // of shape arithmetic
+	args     *device.Args     // of a kernel
+	run      device.Launch
+	views    []ops.View
+	copies   []device.Launch // of the views that have needed one
 }
 
 func newBinder(seg *segment, stream device.Stream, env *ops.Env) *binder {
@@ -153,11 +153,9 @@ func (b *binder) newBlock(blk block) location {
 
 // setType gives a slot a new buffer, unless it has that type and those contents already.
 func (b *binder) setType(at int, t graph.Type) {
-	old := &b.types[at]
-	if old.Present() && old.Shape.Equal(t.Shape) && (t.Const == nil || bytes.Equal(ops.Must(old.Const.Bytes()), ops.Must(t.Const.Bytes()))) {
-		return
+	if !sameType(&b.types[at], &t) {
+		b.types[at], b.buffers[at], b.changed[at] = t, nil, true
 	}
-	*old, b.buffers[at], b.changed[at] = t, nil, true
 }
 
 func newBuffer(t graph.Type) *device.Buffer {
@@ -182,9 +180,12 @@ func (b *binder) bindStep(s *step, bound *boundStep) (err error) {
 		}
 	}()
 	if bound.out == nil || slices.ContainsFunc(s.in, func(at int) bool { return at != none && b.changed[at] }) {
-		if err := b.infer(s, bound); err != nil {
+		if twin := b.twinOf(s); twin != nil {
+			*bound = boundStep{in: twin.in, out: twin.out, contents: twin.contents, views: twin.views}
+		} else if err := b.infer(s, bound); err != nil {
 			return err
 		}
+		b.setResults(s, bound)
 	}
 	switch s.kind {
 	case viewStep:
@@ -194,6 +195,20 @@ func (b *binder) bindStep(s *step, bound *boundStep) (err error) {
 	default:
 		return nil
 	}
+}
+
+// twinOf returns the step's twin, if their operands have the same types.
+func (b *binder) twinOf(s *step) *boundStep {
+	if s.twin == none || len(b.steps[s.twin].in) != len(s.in) {
+		return nil
+	}
+	twin := &b.steps[s.twin]
+	for i, at := range s.in {
+		if at == none && twin.in[i].Present() || at != none && !sameType(&twin.in[i], &b.types[at]) {
+			return nil
+		}
+	}
+	return twin
 }
 
 // infer starts a step afresh with the types of its results, and their contents if it is shape arithmetic.
@@ -214,22 +229,22 @@ func (b *binder) infer(s *step, bound *boundStep) (err error) {
 			}
 		}
 	}
-	var contents []*tensor.Tensor
 	if s.kind == shapeStep {
-		if contents, err = ops.Evaluate(b.env, s.node, bound.in, bound.out); err != nil {
-			return err
-		}
+		bound.contents, err = ops.Evaluate(b.env, s.node, bound.in, bound.out)
 	}
+	return err
+}
+
+func (b *binder) setResults(s *step, bound *boundStep) {
 	for i, at := range s.out {
 		if at != none {
 			t := bound.out[i].Bare()
-			if contents != nil {
-				t.Const = contents[i]
+			if bound.contents != nil {
+				t.Const = bound.contents[i]
 			}
 			b.setType(at, t)
 		}
 	}
-	return nil
 }
 
 // maxBytes keeps sums of sizes from overflowing.
@@ -307,7 +322,7 @@ func (b *binder) baseOf(at int) int {
 func (b *binder) bindViews(s *step, bound *boundStep) (err error) {
 	src := b.read(s.in[0])
 	if bound.views == nil {
-		bound.views, bound.copies = s.node.Op.(ops.Viewer).Views(bound.in, bound.out), make([]device.Launch, len(s.out))
+		bound.views = s.node.Op.(ops.Viewer).Views(bound.in, bound.out)
 	}
 	for i, at := range s.out {
 		if at == none || b.buffer(at).Len() == 0 {
@@ -318,6 +333,9 @@ func (b *binder) bindViews(s *step, bound *boundStep) (err error) {
 			continue
 		}
 		b.allocate(dst, at)
+		if bound.copies == nil {
+			bound.copies = make([]device.Launch, len(s.out))
+		}
 		if bound.copies[i] == nil {
 			if bound.copies[i], err = b.stream.BindView(dst, src, view); err != nil {
 				return err

@@ -109,6 +109,7 @@ type step struct {
 	placement *Placement
 	kernel    *device.Kernel
 	in, out   []int // slots, or none
+	twin      int   // an earlier step that applies the same operator, or none
 }
 
 // New plans a sorted, typed graph. Nodes run on remote if it has a session and a kernel for them,

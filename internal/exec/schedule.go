@@ -191,6 +191,7 @@ func (pl *planner) buildSegment(gr *group) (*segment, error) {
 		// A recording would repeat the random numbers of the run that made it.
 		seg.recordable = seg.recordable && !ops.IsRandom(n)
 	}
+	seg.findTwins()
 	return seg, nil
 }
 

@@ -1,7 +1,6 @@
 package passes
 
 import (
-	"maps"
 	"slices"
 
 	"github.com/kiln/kiln/internal/graph"
@@ -28,7 +27,7 @@ func CacheReads(accept func(*graph.Node) bool) rewrite.Pass {
 }
 
 func readStored(e *rewrite.Editor, n *graph.Node, op *ops.FusedAttention, accept func(*graph.Node) bool) {
-	p, attrs, inputs := e.Patch("read-stored", n), maps.Clone(n.Attrs), slices.Clone(n.Inputs)
+	p, attrs, inputs := e.Patch("read-stored", n), attrsOf(n), slices.Clone(n.Inputs)
 	for i, operand := range []ops.AttentionOperand{op.Q, op.K, op.V} {
 		if i == 0 || !operand.IsPlain() || operand.Heads != nil || !hasRank(inputs[i], 4) {
 			continue

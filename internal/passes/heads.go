@@ -18,7 +18,7 @@ type headRange struct {
 
 // readInPlace makes an attention read the parts of a joint projection where they lie.
 func readInPlace(e *rewrite.Editor, n *graph.Node, op *ops.FusedAttention, accept func(*graph.Node) bool) bool {
-	p, attrs, inputs := e.Patch("read-in-place", n), maps.Clone(n.Attrs), slices.Clone(n.Inputs)
+	p, attrs, inputs := e.Patch("read-in-place", n), attrsOf(n), slices.Clone(n.Inputs)
 	type view struct {
 		whole *graph.Value
 		depth int
@@ -45,6 +45,13 @@ func readInPlace(e *rewrite.Editor, n *graph.Node, op *ops.FusedAttention, accep
 	}
 	y := p.Vary(n, n.Opset, attrs, inputs...)[0]
 	return p.Replace(n.Outputs[0], y).ApplyIf(accept, y.Producer)
+}
+
+// attrsOf returns a copy of a node's attributes that can be added to, even if it has none.
+func attrsOf(n *graph.Node) graph.Attrs {
+	attrs := graph.Attrs{}
+	maps.Copy(attrs, n.Attrs)
+	return attrs
 }
 
 // partOf returns the value that a Split along an axis cuts v from, and where v starts in it.

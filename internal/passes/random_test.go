@@ -20,7 +20,7 @@ var testEnv = ops.Env{Context: context.Background(), Seed: 7}
 func acceptAll(*graph.Node) bool { return true }
 
 func allPasses() []rewrite.Pass {
-	return append(Portable(), ChannelsLast(acceptAll), MergeProjections(acceptAll), Epilogues(acceptAll))
+	return append(Portable(), ChannelsLast(acceptAll), MergeProjections(acceptAll), CacheReads(acceptAll), ShareWeights(), Epilogues(acceptAll))
 }
 
 // checkCase optimises a case, and compares its results with those from before.
