@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -18,15 +19,17 @@ func init() {
 	registerLowered(checkConvTranspose, compileConvTranspose)
 }
 
-// checkImage refuses what no kernel with sliding windows takes.
-func checkImage(n *graph.Node) error {
+// checkImage refuses what no float32 kernel with sliding windows takes.
+func checkImage(n *graph.Node) error { return cmp.Or(checkWindows(n), checkLowered(n)) }
+
+func checkWindows(n *graph.Node) error {
 	if x := n.Inputs[0].Type; !x.Ranked || x.Rank() < 3 || x.Rank() > 4 {
 		return device.Refuse("the tuned kernel takes one or two spatial axes")
 	}
 	if !ops.AsLowered(n).ChannelsLast {
 		return device.Refuse("the tuned kernel takes channels last")
 	}
-	return checkLowered(n)
+	return nil
 }
 
 // channelsFirst returns the shape of the image as the operator sees it.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"reflect"
 
+	"github.com/kiln/kiln/internal/cpu/integer"
 	"github.com/kiln/kiln/internal/cpu/isa"
 	"github.com/kiln/kiln/internal/cpu/nbits"
 	"github.com/kiln/kiln/internal/cpu/pool"
@@ -35,7 +36,7 @@ type processor struct{ level isa.Level }
 func (processor) Name() string { return "cpu" }
 
 func (p processor) Open(options device.Options) (device.Session, error) {
-	return &session{level: p.level, threads: pool.Threads(options.Threads), packedWeights: map[packedKey][]float32{}}, nil
+	return &session{level: p.level, threads: pool.Threads(options.Threads), packedWeights: map[packedKey][]float32{}, packedIntegers: map[integerKey]*integer.Weights{}}, nil
 }
 
 type session struct {
@@ -43,8 +44,9 @@ type session struct {
 	threads int  // at least 1; worker numbers are below it
 	flushes bool // subnormal weights are packed as zeros
 
-	packedWeights map[packedKey][]float32
-	packedNBits   map[nbitsKey]*nbits.Weights
+	packedWeights  map[packedKey][]float32
+	packedIntegers map[integerKey]*integer.Weights
+	packedNBits    map[nbitsKey]*nbits.Weights
 }
 
 func (s *session) Passes() []rewrite.Pass {
@@ -52,7 +54,7 @@ func (s *session) Passes() []rewrite.Pass {
 		_, err := s.compilerOf(n)
 		return err == nil
 	}
-	return []rewrite.Pass{passes.ChannelsLast(accept), passes.MergeProjections(accept), passes.CacheReads(accept), passes.ShareWeights(), passes.Epilogues(accept), s.winogradPass(), s.flushPass()}
+	return []rewrite.Pass{passes.QDQ(), passes.ChannelsLast(accept), passes.MergeProjections(accept), passes.CacheReads(accept), passes.ShareWeights(), passes.Epilogues(accept), s.winogradPass(), s.flushPass()}
 }
 
 // EarlyPasses implements device.EarlyPasser.

@@ -16,10 +16,16 @@ func checkPool(_ *session, n *graph.Node, op *ops.Pool) error {
 	if len(n.Outputs) > 1 && n.Outputs[1] != nil {
 		return device.Refuse("the tuned kernel gives no indices")
 	}
+	if ops.IsByte(n.Inputs[0].Type.DType) && ops.AsLowered(n).Epilogue == nil {
+		return checkWindows(n)
+	}
 	return checkImage(n)
 }
 
 func compilePool(s *session, n *graph.Node, op *ops.Pool) (*device.Kernel, error) {
+	if ops.IsByte(n.Inputs[0].Type.DType) {
+		return compileByteMaxPool(s, op), nil
+	}
 	tail, err := s.newEpilogue(n, 0)
 	if err != nil {
 		return nil, err

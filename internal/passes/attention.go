@@ -233,6 +233,9 @@ func joinHeads(e *Editor, n *graph.Node) {
 // projectedWidth returns the inner dimension of the product by a constant matrix that alone reads v.
 func projectedWidth(v *graph.Value) (int, bool) {
 	n := soleReader(v, "MatMul")
+	if q := soleReader(v, "DynamicQuantizeLinear"); q != nil && q.Outputs[0] != nil {
+		n = soleReader(q.Outputs[0], "MatMulInteger")
+	}
 	if n == nil || n.Inputs[1].Const() == nil || !hasRank(n.Inputs[1], 2) {
 		return 0, false
 	}

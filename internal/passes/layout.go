@@ -23,6 +23,8 @@ func ChannelsLast(accept func(*graph.Node) bool) rewrite.Pass {
 				switch n.Op.(type) {
 				case *ops.Conv, *ops.ConvTranspose, *ops.Pool:
 					lowered = l.lower(n) || lowered
+				case *ops.IntegerProduct:
+					lowered = n.OpType == "IntegerConv" && l.lower(n) || lowered
 				}
 			}
 			if err := e.Settle(); err != nil || !lowered {

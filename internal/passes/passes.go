@@ -27,6 +27,7 @@ func Portable(early ...rewrite.Pass) []rewrite.Pass {
 		batchNorm,
 		normalization,
 		attention, // patterns come before fusion, which would hide them
+		integerProducts,
 		elementwiseFusion,
 	})
 }

@@ -22,7 +22,7 @@ func (l *layout) sink(n *graph.Node) {
 	switch kind := n.Kind(); {
 	case kind == "Transpose":
 		mergeTransposes(l.editor, n)
-	case kind == "Concat" || broadcasts(n):
+	case kind == "Concat" || n.OpType == "IntegerAdd" || broadcasts(n):
 		l.sinkOperands(n)
 	case storedLast(n.Inputs[0]) == nil:
 	case isReshape(n):
@@ -124,6 +124,13 @@ func (l *layout) sinkFirst(n *graph.Node) {
 		if known {
 			results = varyList(p, n, x, "axes", 3, moved(axes, rank))
 		}
+	case isPerTensor(n):
+		results = p.Copy(n, withFirst(n, x)...)
+		for i, old := range n.Outputs[1:] { // a scale and a zero point have no layout
+			p.Replace(old, results[1+i])
+		}
+		p.Replace(n.Outputs[0], transpose(p, results[0], ops.ToChannelsFirst(rank))).Apply()
+		return
 	case kind == "Pad":
 		results = sinkPad(p, n, x)
 	case kind == "Resize" || kind == "Upsample":

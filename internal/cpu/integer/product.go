@@ -53,7 +53,7 @@ func newProduct(w *Weights, shape conv.Shape, threads int) *product {
 	k := w.kernels
 	p := &product{
 		result: result{weights: w}, shape: shape, channels: w.Groups * w.In, pointwise: isIdentity(shape.H) && isIdentity(shape.W),
-		m: shape.Batch * shape.H.Out * shape.W.Out, count: roundUp(w.depth(), group),
+		m: shape.Batch * shape.H.Out * shape.W.Out, count: roundUp(max(w.depth(), 1), group),
 	}
 	if p.stride = p.count; k.wideTiles != nil {
 		p.stride *= 2
@@ -108,7 +108,7 @@ func (p *product) Scratch() int { return p.scratch() + len(p.workers)*p.workerBy
 func (p *product) Run(o Operands) {
 	w, k := p.weights, p.weights.kernels
 	p.begin(o, k.signedRows)
-	p.inPlace = p.pointwise && k.wideTiles == nil && o.XSigned == k.signedRows && !w.hasZeros && w.In%k.depthStep == 0 && p.channels%1024 != 0
+	p.inPlace = p.pointwise && k.wideTiles == nil && o.XSigned == k.signedRows && !w.hasZeros && w.In*k.panelCols == w.panelBytes && p.channels%1024 != 0
 	for i := range p.workers {
 		p.workers[i].block = -1
 	}

@@ -17,10 +17,10 @@ func init() {
 	ops.Register(
 		ops.Def{Name: "QuantizeLinear", Since: 10, Inputs: scaled, Build: buildQuantize},
 		ops.Def{Name: "DequantizeLinear", Since: 10, Inputs: scaled, Build: func(a *ops.Attrs) graph.Op {
-			return &dequantize{granularity: readGranularity(a), to: typeSince(a, 23, "output_dtype")}
+			return &Dequantize{granularity: readGranularity(a), to: typeSince(a, 23, "output_dtype")}
 		}},
 		ops.Def{Name: "DynamicQuantizeLinear", Since: 11, Inputs: ops.Range{Min: 1, Max: 1}, Outputs: ops.Range{Min: 1, Max: 3},
-			Build: func(*ops.Attrs) graph.Op { return dynamicQuantize{} }},
+			Build: func(*ops.Attrs) graph.Op { return DynamicQuantize{} }},
 	)
 }
 
@@ -43,17 +43,17 @@ func isWideFloat(dtype tensor.DType) bool { return dtype.IsFloat() && dtype.Bits
 type granularity struct {
 	ops.AnyRank
 	perAxis     bool // the opset allows more than one scale
-	axis, block int
+	Axis, Block int
 }
 
 func readGranularity(a *ops.Attrs) granularity {
 	g := granularity{perAxis: a.Opset >= 13}
 	if g.perAxis {
-		g.axis = a.Int("axis", 1)
+		g.Axis = a.Int("axis", 1)
 	}
 	if a.Opset >= 21 {
-		if g.block = a.Int("block_size", 0); g.block < 0 {
-			a.Failf("block_size is %d, want 0 or more", g.block)
+		if g.Block = a.Int("block_size", 0); g.Block < 0 {
+			a.Failf("block_size is %d, want 0 or more", g.Block)
 		}
 	}
 	return g
@@ -70,15 +70,15 @@ func (g *granularity) check(c *ops.OperandCheck, x, scale, zero graph.Type) {
 		return
 	}
 	c.That(g.perAxis, "the scale must be a scalar before opset 13")
-	axis, err := ops.Axis(g.axis, x.Rank())
+	axis, err := ops.Axis(g.Axis, x.Rank())
 	if c.Keep(err); err != nil {
 		return
 	}
 	want := x.Shape[axis : axis+1]
-	if g.block > 0 {
+	if g.Block > 0 {
 		want = slices.Clone(x.Shape)
 		if want[axis] = graph.Unknown(); !x.Shape[axis].Is(0) {
-			want[axis] = x.Shape[axis].Plus(-1).Div(graph.Known(g.block)).Plus(1)
+			want[axis] = x.Shape[axis].Plus(-1).Div(graph.Known(g.Block)).Plus(1)
 		}
 	}
 	c.Shape("the scale", scale, want...)
@@ -96,11 +96,11 @@ func (g *granularity) update(values []float64, x *tensor.Tensor, scales []float6
 		}
 		return
 	}
-	_, size, inner := ops.Around(x.Shape(), ops.Must(ops.Axis(g.axis, x.Rank())))
+	_, size, inner := ops.Around(x.Shape(), ops.Must(ops.Axis(g.Axis, x.Rank())))
 	for run := range len(values) / inner {
 		at, step := run%size, 0
-		if g.block > 0 {
-			at, step = (run/size*((size-1)/g.block+1)+at/g.block)*inner, 1
+		if g.Block > 0 {
+			at, step = (run/size*((size-1)/g.Block+1)+at/g.Block)*inner, 1
 		}
 		for i := run * inner; i < (run+1)*inner; i, at = i+1, at+step {
 			values[i] = f(values[i], scales[at], zeros[at])
@@ -131,22 +131,24 @@ func narrowing(dtype tensor.DType) func(x, zero float64) float64 {
 	}
 }
 
-type quantize struct {
+// Quantize divides by a scale, rounds and adds a zero point.
+type Quantize struct {
 	granularity
 	cast      ops.Cast // To is 0 if the zero point decides
-	precision tensor.DType
+	Precision tensor.DType
 }
 
 func buildQuantize(a *ops.Attrs) graph.Op {
-	op := &quantize{granularity: readGranularity(a), precision: typeSince(a, 23, "precision")}
+	op := &Quantize{granularity: readGranularity(a), Precision: typeSince(a, 23, "precision")}
 	op.cast = ops.Cast{To: typeSince(a, 21, "output_dtype"), Unsaturated: a.Opset >= 19 && !a.Bool("saturate", true)}
-	if op.precision != 0 && !isWideFloat(op.precision) {
-		a.Failf("precision is %s, want a float of 16 bits or more", op.precision)
+	if op.Precision != 0 && !isWideFloat(op.Precision) {
+		a.Failf("precision is %s, want a float of 16 bits or more", op.Precision)
 	}
 	return op
 }
 
-func (op *quantize) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (op *Quantize) Infer(in []graph.Type) ([]graph.Type, error) {
 	var c ops.OperandCheck
 	x, scale, to := in[0].DType, in[1].DType, cmp.Or(op.cast.To, in[2].DType, tensor.Uint8)
 	c.That(isWideFloat(x) || x == tensor.Int32, "cannot quantise %s", x)
@@ -157,8 +159,9 @@ func (op *quantize) Infer(in []graph.Type) ([]graph.Type, error) {
 	return c.Types(in[0].As(to))
 }
 
-func (op *quantize) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
-	precision := cmp.Or(op.precision, in[1].DType())
+// Eval implements ops.Kernel.
+func (op *Quantize) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
+	precision := cmp.Or(op.Precision, in[1].DType())
 	switch precision {
 	case tensor.Int32:
 		precision = tensor.Float64
@@ -175,12 +178,14 @@ func (op *quantize) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	return cast.Eval(env, []*tensor.Tensor{ops.Must(tensor.FromSlice(values, in[0].Shape()...))}, out)
 }
 
-type dequantize struct {
+// Dequantize subtracts a zero point and multiplies by a scale.
+type Dequantize struct {
 	granularity
 	to tensor.DType // 0 if the scale decides
 }
 
-func (op *dequantize) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (op *Dequantize) Infer(in []graph.Type) ([]graph.Type, error) {
 	var c ops.OperandCheck
 	to := cmp.Or(op.to, in[1].DType)
 	c.That(isQuantized(in[0].DType) || in[0].DType == tensor.Int32, "cannot dequantise %s", in[0].DType)
@@ -191,24 +196,27 @@ func (op *dequantize) Infer(in []graph.Type) ([]graph.Type, error) {
 	return c.Types(in[0].As(to))
 }
 
-func (op *dequantize) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+// Eval implements ops.Kernel.
+func (op *Dequantize) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	values := ops.Floats(in[0])
 	op.update(values, in[0], ops.Floats(in[1]), in[2], func(x, scale, zero float64) float64 { return (x - zero) * scale })
 	ops.Store(out[0], values)
 	return nil
 }
 
-// dynamicQuantize spreads the range of its input, widened to include zero, over uint8.
-type dynamicQuantize struct{ ops.AnyRank }
+// DynamicQuantize spreads the range of its input, widened to include zero, over uint8.
+type DynamicQuantize struct{ ops.AnyRank }
 
-func (dynamicQuantize) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (DynamicQuantize) Infer(in []graph.Type) ([]graph.Type, error) {
 	if in[0].DType != tensor.Float32 {
 		return nil, errors.New("the input must hold float32")
 	}
 	return ops.Types(in[0].As(tensor.Uint8), graph.TensorOf(tensor.Float32, nil), graph.TensorOf(tensor.Uint8, nil))
 }
 
-func (dynamicQuantize) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+// Eval implements ops.Kernel.
+func (DynamicQuantize) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	x, y := ops.Must(tensor.Data[float32](in[0])), ops.Must(tensor.Data[uint8](out[0]))
 	var low, high float32
 	for _, v := range x {

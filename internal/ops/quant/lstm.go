@@ -74,7 +74,7 @@ func dynamicProduct(matrix []float64, columns int, scales, zeros []float64) recu
 			return
 		}
 		q := []*tensor.Tensor{ops.Must(tensor.New(tensor.Uint8, len(rows))), tensor.Scalar(float32(0)), tensor.Scalar(uint8(0))}
-		ops.Must0(dynamicQuantize{}.Eval(nil, []*tensor.Tensor{ops.Make(tensor.Float32, rows, len(rows))}, q))
+		ops.Must0(DynamicQuantize{}.Eval(nil, []*tensor.Tensor{ops.Make(tensor.Float32, rows, len(rows))}, q))
 		scale, zero, depth := ops.Floats(q[1])[0], ops.Floats(q[2])[0], len(matrix)/columns
 		for i, level := range ops.Floats(q[0]) {
 			floats.AddScaled(into[i/depth*columns:][:columns], level-zero, matrix[i%depth*columns:][:columns])
