@@ -29,6 +29,11 @@ func (e Event) Operations() float64 {
 		return 2 * size(a) * size(out[0].Shape[1:])
 	case *ops.Conv:
 		return 2 * result * size(b[1:])
+	case *ops.IntegerProduct:
+		if op.Conv != nil {
+			return 2 * result * size(b[1:])
+		}
+		return 2 * result * size(a[len(a)-1:])
 	case *ops.ConvTranspose:
 		return 2 * size(a) * size(b[1:])
 	case interface{ MultiplyAdds(in []graph.Type) float64 }:

@@ -23,6 +23,16 @@ func init() {
 	)
 }
 
+// IsProduct reports whether op is one of those that a pass turns into an [ops.IntegerProduct].
+func IsProduct(op graph.Op) bool {
+	switch op.(type) {
+	case *integerProduct, *scaledProduct:
+		return true
+	default:
+		return false
+	}
+}
+
 // product is a matrix product or a convolution. It runs in float64, where sums of products of
 // bytes are exact. Side 0 is its left factor and side 1 its right.
 type product interface {
