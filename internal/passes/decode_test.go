@@ -33,9 +33,9 @@ func TestAttentionMaskedByWhere(t *testing.T) {
 func TestCacheReads(t *testing.T) {
 	attend := func(operand func(m model) value) func(model) []value {
 		return func(m model) []value {
-			kv := operand(m)
-			y := m.Add(&graph.Node{Domain: ops.KilnDomain, OpType: "FusedAttention", Inputs: []value{m.x(1, 6, 2, 4), kv, kv}}, 1)
-			return append(y, m.op("Shape", kv))
+			k, v := operand(m), operand(m)
+			y := m.Add(&graph.Node{Domain: ops.KilnDomain, OpType: "FusedAttention", Inputs: []value{m.x(1, 6, 2, 4), k, v}}, 1)
+			return append(y, m.op("Shape", k))
 		}
 	}
 	expanded := func(axis int64, wide ...int64) func(model) []value {
@@ -50,10 +50,10 @@ func TestCacheReads(t *testing.T) {
 	}
 	runExamples(t, []rewrite.Pass{CacheReads(acceptAll)}, []example{
 		{name: "repeat_kv", want: "FusedAttention Mul Shape", build: expanded(2, 1, 2, 3, 3, 4)},
-		{name: "heads tiled", want: "Expand FusedAttention Reshape Shape Unsqueeze", build: expanded(1, 1, 3, 2, 3, 4)},
-		{name: "positions repeated", want: "Expand FusedAttention Reshape Shape Unsqueeze", build: expanded(3, 1, 2, 3, 3, 4)},
+		{name: "heads tiled", want: "Expand Expand FusedAttention Reshape Reshape Shape Unsqueeze Unsqueeze", build: expanded(1, 1, 3, 2, 3, 4)},
+		{name: "positions repeated", want: "Expand Expand FusedAttention Reshape Reshape Shape Unsqueeze Unsqueeze", build: expanded(3, 1, 2, 3, 3, 4)},
 		{name: "gathered in groups", want: "FusedAttention Mul Shape", build: gathered(0, 0, 0, 1, 1, 1)},
-		{name: "gathered in turns", want: "FusedAttention Gather Shape", build: gathered(0, 1, 0, 1, 0, 1)},
+		{name: "gathered in turns", want: "FusedAttention Gather Gather Shape", build: gathered(0, 1, 0, 1, 0, 1)},
 		{name: "stacked", want: "FusedAttention Shape", build: attend(func(m model) value {
 			return m.op("Gather", m.x(2, 1, 6, -1, 4), m.Const(tensor.Scalar[int64](1)))
 		})},

@@ -1,7 +1,6 @@
 package passes
 
 import (
-	"maps"
 	"slices"
 
 	"github.com/kiln/kiln/internal/graph"
@@ -99,7 +98,7 @@ func mergeProjections(e *rewrite.Editor, n *graph.Node, op *ops.FusedAttention, 
 		return
 	}
 	p := e.Patch(rule, merged[0].nodes[len(merged[0].nodes)-1])
-	attrs, heads := maps.Clone(n.Attrs), 0
+	attrs, heads := attrsOf(n), 0
 	for i, pr := range merged {
 		p.Also(pr.nodes...)
 		attrs[operandNames[first+i]+"_heads"] = []int64{int64(heads), int64(pr.heads)}
