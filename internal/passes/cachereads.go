@@ -27,21 +27,30 @@ func CacheReads(accept func(*graph.Node) bool) rewrite.Pass {
 }
 
 func readStored(e *rewrite.Editor, n *graph.Node, op *ops.FusedAttention, accept func(*graph.Node) bool) {
+	if !hasRank(n.Inputs[0], 4) {
+		return
+	}
+	batch := n.Inputs[0].Type.Shape[op.Q.Perm[0]]
 	p, attrs, inputs := e.Patch("read-stored", n), attrsOf(n), slices.Clone(n.Inputs)
 	for i, operand := range []ops.AttentionOperand{op.Q, op.K, op.V} {
 		if i == 0 || !operand.IsPlain() || operand.Heads != nil || !hasRank(inputs[i], 4) {
 			continue
 		}
-		v, axis := inputs[i], operand.Perm[1]
-		stored, group := expandedHeads(v, axis)
+		v, axis, name := inputs[i], operand.Perm[1], operandNames[i]
+		stored, group := expandedHeads(v, operand.Perm, batch)
 		if stored == nil {
 			stored, group = gatheredHeads(v, axis)
 		}
 		if stored != nil {
-			inputs[i], attrs[operandNames[i]+"_group"] = stored, int64(group)
-			deriveShapes(p, v, stored, axis, group)
+			inputs[i], attrs[name+"_group"] = stored, int64(group)
+			if _, known := stored.Type.Shape[axis].Int(); !known { // then too few heads are an error, and never a broadcast
+				attrs[name+"_heads"] = rewrite.Int64s([]int{0, headCount(stored, axis)})
+			}
+			if intendedShape(v.Producer)[operand.Perm[0]].Equal(stored.Type.Shape[operand.Perm[0]]) {
+				deriveShapes(p, v, stored, axis, group)
+			}
 		} else if stack, part := stackedIn(v); stack != nil {
-			inputs[i], attrs[operandNames[i]+"_part"] = stack, []int64{int64(part)}
+			inputs[i], attrs[name+"_part"] = stack, []int64{int64(part)}
 			deriveShapesFromStack(p, v, stack)
 		}
 	}
@@ -52,7 +61,8 @@ func readStored(e *rewrite.Editor, n *graph.Node, op *ops.FusedAttention, accept
 }
 
 // expandedHeads finds v as Reshape(Expand(Unsqueeze(stored))), which repeats each head group times.
-func expandedHeads(v *graph.Value, axis int) (stored *graph.Value, group int) {
+// Its batch is that of stored, or else that of the queries, to which an attention broadcasts anyway.
+func expandedHeads(v *graph.Value, perm []int, batch graph.Dim) (stored *graph.Value, group int) {
 	if !rewrite.Understood(v.Producer) || !isReshape(v.Producer) {
 		return nil, 0
 	}
@@ -66,15 +76,31 @@ func expandedHeads(v *graph.Value, axis int) (stored *graph.Value, group int) {
 		return nil, 0
 	}
 	stored = widened.Producer.Inputs[0]
+	axis, batchAxis, joined := perm[1], perm[0], intendedShape(v.Producer)
+	heads, shape := headCount(stored, axis), slices.Clone(stored.Type.Shape)
 	group, _ = expanded.Type.Shape[axis+1].Int()
-	shape := stored.Type.Shape
 	withGroup := func(size int) graph.Shape { return slices.Insert(slices.Clone(shape), axis+1, graph.Known(size)) }
-	joined := slices.Replace(slices.Clone(shape), axis, axis+1, shape[axis].Times(group))
-	if group < 1 || !intendedShape(widened.Producer).Equal(withGroup(1)) || !expanded.Type.Shape.Equal(withGroup(group)) ||
-		!intendedShape(v.Producer).Equal(joined) {
+	if heads == 0 || group == 0 || !intendedShape(widened.Producer).Equal(withGroup(1)) {
+		return nil, 0
+	}
+	shape[axis] = graph.Known(heads)
+	wide := withGroup(group)
+	if batchAxis < axis && joined[batchAxis].Equal(batch) {
+		wide[batchAxis], shape[batchAxis] = expanded.Type.Shape[batchAxis], batch
+	}
+	if shape[axis] = graph.Known(heads * group); !expanded.Type.Shape.Equal(wide) || !joined.Equal(shape) {
 		return nil, 0
 	}
 	return stored, group
+}
+
+// headCount returns the size of an axis of v, or of the cache that v extends, or 0 if neither is known.
+func headCount(v *graph.Value, axis int) int {
+	count, _ := v.Type.Shape[axis].Int()
+	if n := producer(v, "Concat"); count == 0 && n != nil && hasRank(n.Inputs[0], 4) && (intAttr(n, "axis", 1)+4)%4 != axis {
+		count, _ = n.Inputs[0].Type.Shape[axis].Int()
+	}
+	return count
 }
 
 // constantGather returns the operand and the indices of the Gather along an axis that makes v, or nil.
