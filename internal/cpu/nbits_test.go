@@ -56,3 +56,26 @@ func TestMatMulNBitsMatchesTheReference(t *testing.T) {
 		return c.withEpilogue(&graph.Node{Domain: ops.MicrosoftDomain, OpType: "MatMulNBits", Opset: 1, Attrs: attrs, Inputs: inputs}, false)
 	})
 }
+
+func TestGatherBlockQuantizedMatchesTheReference(t *testing.T) {
+	checkMatrixKernel(t, "gather-blocks", 60, func(c *matrixCase) *graph.Value {
+		dtype, bits, per := tensor.Uint8, 2<<c.IntN(3), 1
+		if c.coin() {
+			dtype, bits = []tensor.DType{tensor.Int4, tensor.Uint4}[c.IntN(2)], 4
+		} else {
+			per = 8 / bits
+		}
+		numbers := func(shape ...int) *graph.Value {
+			return c.Const(ops.Make(dtype, c.ints(ops.Product(shape), 0, 255), shape...))
+		}
+		rows, cols, block, count := c.size(9), 1+c.IntN(40), 16<<c.IntN(2), c.size(6)
+		blocks := gemm.CeilDiv(cols*per, block)
+		indices := ops.Make([]tensor.DType{tensor.Int32, tensor.Int64}[c.IntN(2)], c.ints(2*count, -rows-1, rows), 2, count)
+		inputs := []*graph.Value{numbers(rows, cols), c.feed(indices), c.weight(rows, blocks)}
+		if c.coin() {
+			inputs = append(inputs, numbers(rows, gemm.CeilDiv(blocks, per)))
+		}
+		attrs := graph.Attrs{"bits": int64(bits), "block_size": int64(block)}
+		return c.Add(&graph.Node{Domain: ops.MicrosoftDomain, OpType: "GatherBlockQuantized", Opset: 1, Attrs: attrs, Inputs: inputs}, 1)[0]
+	})
+}
