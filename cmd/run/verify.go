@@ -42,8 +42,8 @@ func verifyCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.Lookup("seed").Usage = "the seed of random operators (default 0)"
 	flags.Var(dimensions(f.dims), "dim", "the size of a dynamic dimension of random inputs (default 1)")
-	flags.Float64Var(&f.tol.Relative, "rtol", 0, "relative tolerance for floats (default 1e-3; 2e-2 below fp32)")
-	flags.Float64Var(&f.tol.Absolute, "atol", 0, "absolute tolerance for floats (default 1e-4; 2e-2 below fp32)")
+	flags.Float64Var(&f.tol.Relative, "rtol", 0, "relative tolerance for floats (default 1e-3; 2e-2 below fp32; 0.16 in bfloat16)")
+	flags.Float64Var(&f.tol.Absolute, "atol", 0, "absolute tolerance for floats (default 1e-4; 2e-2 below fp32; 0.16 in bfloat16)")
 	flags.StringVar(&f.save, "save", "", "save the nodes at fault as a test folder, in this new or empty `DIR`")
 	flags.BoolVar(&f.json, "json", false, "print JSON")
 	return cmd
@@ -109,6 +109,7 @@ func (f *verifyFlags) check(cmd *cobra.Command, path string, ports *graph.Graph,
 		return nil, err
 	}
 	check := verify.Check{Path: path, Config: f.load.config, Inputs: in, Tolerance: f.tol}
+	check.Strict = cmd.Flags().Changed("rtol") || cmd.Flags().Changed("atol")
 	report, err := check.Run(cmd.Context())
 	if err != nil {
 		return nil, err

@@ -25,6 +25,20 @@ func DefaultTolerance(p device.Precision) compare.Tolerance {
 	return compare.Tolerance{Relative: 2e-2, Absolute: 2e-2}
 }
 
+// allowForNarrowFloats widens a tolerance for a graph that has 16-bit results. The reference
+// rounds each of them, and a device need not.
+func allowForNarrowFloats(tol compare.Tolerance, g *graph.Graph) compare.Tolerance {
+	allowances := map[tensor.DType]float64{tensor.Float16: 2e-2, tensor.BFloat16: 8 * 2e-2} // it has 3 bits fewer
+	for n := range g.AllNodes() {
+		for _, v := range n.Outputs {
+			if v != nil && n.Kind() != "Constant" && n.Kind() != "Cast" {
+				tol.Relative, tol.Absolute = max(tol.Relative, allowances[v.Type.DType]), max(tol.Absolute, allowances[v.Type.DType])
+			}
+		}
+	}
+	return tol
+}
+
 // The values of engine.Config.Limit that mean something special.
 const (
 	noRewrites  = -1
@@ -37,6 +51,7 @@ type Check struct {
 	Config    engine.Config
 	Inputs    map[string]tensor.Value
 	Tolerance compare.Tolerance
+	Strict    bool // keeps the tolerance as it is, even for a model that computes in 16 bits
 }
 
 // search is a Check under way.
@@ -74,6 +89,9 @@ func (c Check) compare(ctx context.Context) (*search, *Report, error) {
 		return nil, nil, err
 	}
 	g, report := original.Model.Graph, &Report{Outputs: []Output{}}
+	if !c.Strict {
+		s.Tolerance = allowForNarrowFloats(c.Tolerance, g)
+	}
 	if s.want, report.ReferenceNaN, err = s.interpret(g); err != nil {
 		return nil, nil, fmt.Errorf("on the reference kernels: %w", err)
 	}
@@ -88,7 +106,7 @@ func (c Check) compare(ctx context.Context) (*search, *Report, error) {
 	}
 	report.Passed = true
 	for i, out := range g.Outputs {
-		report.addOutput(out.Name, result.values[out.Name], s.want[i], c.Tolerance)
+		report.addOutput(out.Name, result.values[out.Name], s.want[i], s.Tolerance)
 	}
 	return s, report, nil
 }

@@ -285,3 +285,16 @@ func TestNoRightKernelIsBlamed(t *testing.T) {
 		}
 	}
 }
+
+func TestAFloat16ModelIsAllowedItsRounding(t *testing.T) {
+	c := checkOf(t, nil, func(b *ops.Builder, x *graph.Value) *graph.Value {
+		large := b.Const(ops.Make(tensor.Float16, []float64{16}))
+		x = b.Op("Cast", graph.Attrs{"to": int64(tensor.Float16)}, x)
+		return b.Op("Sub", nil, b.Op("Add", nil, x, large), large)
+	})
+	if report := ops.Must(c.Run(t.Context())); !report.Passed {
+		t.Errorf("got %+v", report.Fault)
+	}
+	c.Strict = true
+	failing(t, c, RewriteFault)
+}

@@ -45,6 +45,7 @@ CATALOG = {
     "sklearn-logistic": Entry("wide", "tabular:logistic"),
     "minilm-int8": Entry("quantised", "quantised:dynamic", source="minilm"),
     "bert-base-int8": Entry("quantised", "quantised:dynamic", source="bert-base"),
+    "minilm-fp16": Entry("quantised", "quantised:float16", source="minilm"),
     "resnet50-qdq": Entry("quantised", "quantised:qdq", source="resnet50"),
     "resnet50-qlinear": Entry("quantised", "quantised:qlinear", source="resnet50"),
 }

@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+import onnx
 from onnxruntime import quantization
+from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from models.zoo.folder import MODEL_FILE, Cases, Feeds, data_sets, read_tensors
 
@@ -11,6 +13,12 @@ from models.zoo.folder import MODEL_FILE, Cases, Feeds, data_sets, read_tensors
 def dynamic(source: Path, path: Path) -> Cases:
     """int8 weights, and activations that are quantised as the model runs: the defaults."""
     quantization.quantize_dynamic(source / MODEL_FILE, path)
+    return _cases(source)
+
+
+def float16(source: Path, path: Path) -> Cases:
+    """float16 weights and activations, between the source's own inputs and outputs."""
+    onnx.save(convert_float_to_float16(onnx.load(source / MODEL_FILE), keep_io_types=True), path)
     return _cases(source)
 
 
