@@ -10,13 +10,15 @@ import (
 )
 
 // fractions is an input of small numbers, so that no one score takes all the weight.
-func (c *matrixCase) fractions(shape ...int) *graph.Value {
+func (c *matrixCase) fractions(shape ...int) *graph.Value { return c.feed(c.eighths(shape...)) }
+
+func (c *matrixCase) eighths(shape ...int) *tensor.Tensor {
 	x := c.tensor(shape...)
 	values := ops.Must(tensor.Data[float32](x))
 	for i := range values {
 		values[i] /= 8
 	}
-	return c.feed(x)
+	return x
 }
 
 func (c *matrixCase) positions(low, high int, shape ...int) *graph.Value {
@@ -55,7 +57,9 @@ func TestGroupQueryAttentionMatchesTheReference(t *testing.T) {
 			in[0], in[1], in[2] = c.fractions(batch, length, heads*size), c.fractions(batch, length, keyHeads*size), c.fractions(batch, length, keyHeads*size)
 		}
 		if total > length || c.coin() {
-			in[3], in[4] = c.fractions(batch, keyHeads, held, size), c.fractions(batch, keyHeads, held, size)
+			dtype := []tensor.DType{tensor.Float32, tensor.Float16}[c.IntN(3)/2]
+			past := func() *graph.Value { return c.feed(ops.Must(c.eighths(batch, keyHeads, held, size).Convert(dtype))) }
+			in[3], in[4] = past(), past()
 		}
 		if total > held+length {
 			return nil

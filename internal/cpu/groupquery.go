@@ -1,13 +1,12 @@
 package cpu
 
 import (
-	"unsafe"
-
 	"github.com/kiln/kiln/internal/cpu/attention"
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/ops"
 	attentionops "github.com/kiln/kiln/internal/ops/attention"
+	"github.com/kiln/kiln/tensor"
 )
 
 func init() { register(compileGroupQuery) }
@@ -40,6 +39,7 @@ type groupQuery struct {
 
 	kernel  *attention.Kernel
 	rotor   *rotor
+	narrow  *narrowCache // nil unless the cache is float16
 	extents []attention.Extent
 	zeros   []float32 // the sinks of a smooth softmax
 }
@@ -65,8 +65,11 @@ func (s *session) bindGroupQuery(args *device.Args, op *attentionops.GroupQuery)
 			g.fresh[i] = projected{in[i], 0, in[i].Shape[2]}
 		}
 	}
+	if past := in[attentionops.GQAPastKey]; past != nil && past.DType == tensor.Float16 {
+		g.narrow = s.bindNarrowCache(args, g)
+	}
 	for i := range g.present {
-		if g.present[i] = args.Out[1+i]; g.present[i] == nil {
+		if g.present[i] = args.Out[1+i]; g.present[i] == nil || g.narrow != nil {
 			g.present[i] = floatTensor(args, g.batch, op.KeyHeads, g.total, g.size)
 		}
 	}
@@ -100,13 +103,20 @@ func (g *groupQuery) run(*ops.Env) error {
 	if err := g.measure(); err != nil {
 		return err
 	}
-	for i, present := range g.present {
-		g.carryOver(present, g.in[attentionops.GQAPastKey+i])
+	if g.narrow != nil {
+		g.narrow.widening.run()
+	} else {
+		for i, present := range g.present {
+			g.carryOver(present, g.in[attentionops.GQAPastKey+i])
+		}
 	}
 	for token := 0; token < g.batch*g.length && g.size > 0; token++ {
 		if err := g.place(token/g.length, token%g.length); err != nil {
 			return err
 		}
+	}
+	if g.narrow != nil {
+		g.narrow.store()
 	}
 	if g.kernel == nil {
 		return nil
@@ -154,19 +164,21 @@ func (g *groupQuery) carryOver(present, past *device.Buffer) {
 	if present.Len() == 0 {
 		return
 	}
-	to, length := device.Slice[float32](present), present.Shape[cacheLengthAxis]
+	to, length := device.Slice[byte](present), present.Shape[cacheLengthAxis]
+	width := present.DType.Size()
+	row := g.size * width
 	for head := range g.batch * g.KeyHeads {
-		e, rows, held := g.extents[head/g.KeyHeads], to[head*present.Stride(1):], 0
+		e, rows, held := g.extents[head/g.KeyHeads], to[head*present.Stride(1)*width:], 0
 		switch {
 		case past != nil && past.Host == present.Host:
 			held = past.Shape[cacheLengthAxis]
-			if lost := rows[e.Cached*g.size : min(e.End, held)*g.size]; len(lost) > 0 {
-				present.Room.Save(unsafe.Slice((*byte)(unsafe.Pointer(&lost[0])), 4*len(lost)))
+			if lost := rows[e.Cached*row : min(e.End, held)*row]; len(lost) > 0 {
+				present.Room.Save(lost)
 			}
 		case e.Cached > 0:
-			copy(rows[:e.Cached*g.size], device.Slice[float32](past)[head*past.Stride(1):])
+			copy(rows[:e.Cached*row], device.Slice[byte](past)[head*past.Stride(1)*width:])
 		}
-		clear(rows[max(e.End, held)*g.size : length*g.size])
+		clear(rows[max(e.End, held)*row : length*row])
 	}
 }
 

@@ -95,10 +95,12 @@ var decoders = []struct {
 	build   func(layer) []*graph.Value
 	stacked bool // one cache holds the keys and the values
 	copied  bool
+	narrow  bool // the cache is float16
 }{
 	{name: "Concat", build: layer.exported},
 	{name: "merged", build: layer.merged},
 	{name: "GroupQueryAttention", build: layer.groupQuery},
+	{name: "GroupQueryAttention on float16", build: layer.groupQuery, narrow: true},
 	{name: "Attention", build: func(l layer) []*graph.Value {
 		in := []*graph.Value{l.heads(keyHeads * group), l.heads(keyHeads), l.heads(keyHeads), nil, l.past[0], l.past[1]}
 		return l.Add(&graph.Node{OpType: "Attention", Attrs: graph.Attrs{"is_causal": int64(1)}, Inputs: in}, 3)
@@ -126,11 +128,16 @@ type decoding struct {
 	plan     *exec.Plan
 	carries  []*exec.Carry
 	cache    []tensor.Value
+	tol      compare.Tolerance
 }
 
 const firstCache = 3 // among the inputs
 
-func newDecoding(t *testing.T, build func(layer) []*graph.Value, stacked bool) *decoding {
+func newDecoding(t *testing.T, build func(layer) []*graph.Value, stacked, narrow bool) *decoding {
+	dtype, tol := tensor.Float32, compare.Tolerance{Relative: 1e-4, Absolute: 1e-4}
+	if narrow {
+		dtype, tol = tensor.Float16, compare.Tolerance{Relative: 1e-3, Absolute: 1e-4} // a new row may round the other way
+	}
 	shapes := [][]int{{batch, keyHeads, -1, depth}, {batch, keyHeads, -1, depth}}
 	if stacked {
 		shapes = [][]int{{2, batch, keyHeads, -1, depth}}
@@ -139,16 +146,16 @@ func newDecoding(t *testing.T, build func(layer) []*graph.Value, stacked bool) *
 		b := ops.NewBuilder()
 		l := layer{b, sample.New(2), b.Input("x", tensor.Float32, batch, -1, width), b.Input("last", tensor.Int32, batch), b.Input("total", tensor.Int32), nil}
 		for i, shape := range shapes {
-			l.past = append(l.past, b.Input(fmt.Sprint("past", i), tensor.Float32, shape...))
+			l.past = append(l.past, b.Input(fmt.Sprint("past", i), dtype, shape...))
 		}
 		return ops.Must(b.Finish(build(l)...))
 	}
 	e := ops.Must(engine.Prepare(&graph.Model{Graph: model()}, engine.Config{Verify: true}))
 	t.Cleanup(func() { ops.Must0(e.Close()) })
-	d := &decoding{T: t, random: sample.New(3), original: model(), plan: e.Plan}
+	d := &decoding{T: t, random: sample.New(3), original: model(), plan: e.Plan, tol: tol}
 	for i, shape := range shapes {
 		shape[len(shape)-2] = 0
-		d.cache = append(d.cache, ops.Must(tensor.New(tensor.Float32, shape...)))
+		d.cache = append(d.cache, ops.Must(tensor.New(dtype, shape...)))
 		d.carries = append(d.carries, &exec.Carry{Input: firstCache + i, Output: 1 + i})
 	}
 	return d
@@ -187,7 +194,7 @@ func (d *decoding) step(tokens, lag int) (stayed bool) {
 		}
 		return all
 	}
-	in, before, tolerance := d.inputs(tokens, lag), addresses(), compare.Tolerance{Relative: 1e-4, Absolute: 1e-4}
+	in, before, tolerance := d.inputs(tokens, lag), addresses(), d.tol
 	want := ops.Must(ops.Interpret(ops.Env{Context: d.Context()}, d.original, slices.Concat(in, d.cache)))
 	if err := compare.Values(ops.Must(d.run(d.Context(), in, nil, nil)), want[0], tolerance); err != nil {
 		d.Fatalf("%d tokens after %s: %v", tokens, d.cache[0], err)
@@ -221,7 +228,7 @@ func (d *decoding) fail() {
 func TestACacheGrowsInPlaceAndSurvivesFailures(t *testing.T) {
 	for _, decoder := range decoders {
 		t.Run(decoder.name, func(t *testing.T) {
-			d := newDecoding(t, decoder.build, decoder.stacked)
+			d := newDecoding(t, decoder.build, decoder.stacked, decoder.narrow)
 			empty := d.cache
 			for round, mostMoves := range []int{4, 3} {
 				d.step(5+round, 2)

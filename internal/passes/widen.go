@@ -12,6 +12,7 @@ import (
 
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/ops"
+	attentionops "github.com/kiln/kiln/internal/ops/attention"
 	"github.com/kiln/kiln/internal/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
@@ -142,6 +143,12 @@ func extendsState(n *graph.Node) bool {
 	return len(n.Inputs) > 1 && isNarrow(v) && v.Producer == nil && v.Const() == nil && n.Outputs[0] != nil && n.Outputs[0].IsOutput()
 }
 
+// isNarrowCache reports whether an operand is a cache that its operator extends in float16, whatever it computes in.
+func isNarrowCache(n *graph.Node, operand int) bool {
+	_, extends := n.Op.(*attentionops.GroupQuery)
+	return extends && (operand == attentionops.GQAPastKey || operand == attentionops.GQAPastValue) && n.Inputs[operand].Type.DType == tensor.Float16
+}
+
 // convertCast keeps every Cast that narrows, but for one between a Softmax and a product. That
 // cannot overflow, and would hide an attention.
 func (w *widener) convertCast(n *graph.Node) {
@@ -165,7 +172,7 @@ func (w *widener) widen(n *graph.Node, rounded bool) {
 		return p.OpAt(ops.MaxOpset, "Cast", graph.Attrs{"to": int64(to)}, v)
 	}
 	for i, v := range n.Inputs {
-		if !isNarrow(v) {
+		if !isNarrow(v) || isNarrowCache(n, i) {
 			continue
 		}
 		key := halfKey{v, n.Graph}

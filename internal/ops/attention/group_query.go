@@ -93,7 +93,12 @@ func (op *GroupQuery) shapes(c *ops.OperandCheck, in []graph.Type) (q, k graph.S
 // Infer implements graph.Op.
 func (op *GroupQuery) Infer(in []graph.Type) ([]graph.Type, error) {
 	var c ops.OperandCheck
-	c.Keep(ops.SameFloat(slices.Concat(in[:GQALastKey], in[GQACos:GQAPositions], in[GQABias:gqaKeyScale])...))
+	c.Keep(ops.SameFloat(slices.Concat(in[:GQAPastKey], in[GQACos:GQAPositions], in[GQABias:gqaKeyScale])...))
+	cache := in[GQAQuery]
+	if cache.DType == tensor.Float32 && in[GQAPastKey].DType == tensor.Float16 { // as the widen pass leaves it
+		cache = in[GQAPastKey]
+	}
+	c.Keep(ops.SameDType(cache, in[GQAPastKey], in[GQAPastValue]))
 	refuseOperands(&c, "a quantised cache", in[gqaKeyScale], in[gqaValueScale])
 	refuseOperands(&c, "normalising queries and keys", in[gqaQueryNorm], in[gqaKeyNorm])
 	q, k := op.shapes(&c, in)
@@ -124,7 +129,7 @@ func (op *GroupQuery) Infer(in []graph.Type) ([]graph.Type, error) {
 	scores := graph.Shape{q[0], q[1], q[2], total}
 	c.Broadcasts("attention_bias", in[GQABias], scores...)
 	dtype := in[GQAQuery].DType
-	out := []graph.Type{graph.TensorOf(dtype, y), graph.TensorOf(dtype, withLength(k, capacity))}
+	out := []graph.Type{graph.TensorOf(dtype, y), graph.TensorOf(cache.DType, withLength(k, capacity))}
 	if out = append(out, out[1]); op.exposed != 0 {
 		out = append(out, graph.TensorOf(dtype, scores))
 	}
