@@ -25,7 +25,7 @@ type tileArgs struct {
 	terms               *rowTerms
 	aStride, sumsStride int
 	tiles, steps        int
-	ahead               uintptr // is prefetched, and moves on with each step
+	ahead               *byte // is prefetched, and moves on with each step
 	aheadStep           int
 }
 

@@ -229,18 +229,30 @@ func TestConversionsAreExact(t *testing.T) {
 }
 
 func BenchmarkProduct(b *testing.B) {
-	for _, size := range [][3]int{{128, 768, 768}, {128, 3072, 768}, {128, 384, 1536}, {3136, 64, 256}, {49, 4608, 512}, {8, 768, 3072}, {1, 768, 3072}} {
-		m, depth, n := size[0], size[1], size[2]
-		b.Run(fmt.Sprintf("%dx%dx%d", m, depth, n), func(b *testing.B) {
+	image := func(size, kernel, stride int) conv.Shape {
+		axis := conv.Axis{In: size, Out: size / stride, Kernel: kernel, Stride: stride, Dilation: 1, Pad: kernel / 2}
+		return conv.Shape{Batch: 1, H: axis, W: axis}
+	}
+	for _, c := range []struct {
+		shape           conv.Shape
+		groups, in, out int
+	}{
+		{matrix(128), 1, 768, 768}, {matrix(128), 1, 3072, 768}, {matrix(1), 1, 768, 3072}, {image(56, 1, 1), 1, 64, 256},
+		{image(56, 3, 1), 1, 64, 64}, {image(7, 3, 1), 1, 512, 512}, {image(224, 7, 2), 1, 3, 64}, {image(56, 3, 1), 144, 1, 1},
+	} {
+		s, f := c.shape, Filter{Groups: c.groups, Out: c.out, In: c.in, Taps: c.shape.H.Kernel * c.shape.W.Kernel, Signed: true}
+		rows := s.Batch * s.H.Out * s.W.Out
+		b.Run(fmt.Sprintf("%dx%dx%d", rows, f.depth(), f.cols()), func(b *testing.B) {
 			aligned := func(n int) []byte { return as[byte](&gemm.Aligned(n/4 + 1)[0], n) }
-			w := Best(slices.Max(isa.Available())).NewWeights(Filter{Groups: 1, Out: n, In: depth, Taps: 1, Signed: true})
-			w.Pack(aligned(w.Size()), make([]byte, depth*n), nil, 1)
-			plan := w.Plan(matrix(m), 1)
-			o := Operands{X: aligned(m * depth), Y: aligned(m * n), Output: Bytes, Scales: []float32{1}, Scratch: aligned(plan.Scratch())}
+			w := Best(slices.Max(isa.Available())).NewWeights(f)
+			w.Pack(aligned(w.Size()), make([]byte, f.depth()*f.cols()), nil, 1)
+			plan := w.Plan(s, 1)
+			o := Operands{X: aligned(s.Batch * s.H.In * s.W.In * f.Groups * f.In), Y: aligned(rows * f.cols()), Output: Bytes, Scales: []float32{1}}
+			o.Scratch = aligned(plan.Scratch())
 			for b.Loop() {
 				plan.Run(o)
 			}
-			b.ReportMetric(float64(m*depth*n*b.N)/float64(b.Elapsed().Nanoseconds()), "GMAC/s")
+			b.ReportMetric(float64(rows*f.depth()*f.cols()*b.N)/float64(b.Elapsed().Nanoseconds()), "GMAC/s")
 		})
 	}
 }

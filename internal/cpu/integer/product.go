@@ -1,8 +1,6 @@
 package integer
 
 import (
-	"unsafe"
-
 	"github.com/kiln/kiln/internal/cpu/conv"
 	"github.com/kiln/kiln/internal/cpu/gemm"
 	"github.com/kiln/kiln/internal/cpu/pool"
@@ -154,7 +152,8 @@ func (p *product) multiply(t *tileArgs, sums []int32, a []byte, stride int, term
 		k.widen(&room[0], &panel[0], size/cacheLine)
 		tiles, t.b = k.wideTiles, &room[0]
 	}
-	t.ahead, t.aheadStep = uintptr(unsafe.Pointer(&panel[0]))+uintptr(size), gemm.CeilDiv(k.depthStep*k.panelCols, max(1, rows/tiles[0].rows))
+	// Beyond the weights may lie an absent page, for which each prefetch would search the page tables.
+	t.ahead, t.aheadStep = &panel[min(size, len(panel)-size)], k.depthStep*k.panelCols/gemm.CeilDiv(rows, tiles[0].rows)
 	row := 0
 	for _, tile := range tiles {
 		if t.tiles = (rows - row) / tile.rows; t.tiles > 0 {
