@@ -13,6 +13,7 @@ import (
 	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/graphgen"
+	"github.com/kiln/kiln/internal/mockdevice"
 	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/tensor"
 )
@@ -145,5 +146,19 @@ func TestZeroPointsForEachRowFallBackVisibly(t *testing.T) {
 	model := oneNode("MatMulInteger", nil, 1, counting(tensor.Uint8, 1, 4, 4), counting(tensor.Int8, 1, 4, 4), counting(tensor.Uint8, 1, 4))
 	if checkBits(t, engine.Config{}, model, seen); seen["fallback"] != 1 {
 		t.Errorf("saw %v, want one fallback", seen)
+	}
+}
+
+func TestQuantizedModelsRunBesideADeviceWithoutIntegerKernels(t *testing.T) {
+	refused := []string{"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "IntegerConv", "IntegerMatMul"}
+	for _, form := range []graphgen.QuantizedForm{graphgen.Dynamic, graphgen.QLinear, graphgen.QDQ} {
+		seen := map[string]int{}
+		for seed := range uint64(15) {
+			cfg := engine.Config{Device: &mockdevice.Device{Refused: refused, Lower: true}}
+			checkBits(t, cfg, func() (*graph.Graph, []tensor.Value) { return graphgen.Quantized(form, seed) }, seen)
+		}
+		if seen["fallback"] == 0 || seen["integer-product"] > 0 {
+			t.Errorf("%s: saw %v, want visible fallbacks, and QDQ products left in float32", form, seen)
+		}
 	}
 }

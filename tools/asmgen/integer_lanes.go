@@ -37,7 +37,9 @@ func init() {
 	}
 }
 
-func indexed(base, at reg.Register, size int) Mem { return Mem{Base: base, Index: at, Scale: uint8(size)} }
+func indexed(base, at reg.Register, size int) Mem {
+	return Mem{Base: base, Index: at, Scale: uint8(size)}
+}
 
 // eachGroup runs body for every group of a count that is a positive multiple of byteGroup.
 func eachGroup(count Op, body func(at reg.GPVirtual)) {

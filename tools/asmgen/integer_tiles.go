@@ -25,16 +25,16 @@ const (
 
 func init() {
 	families["tiles"] = func(t target) {
-		heights := []int{4, 2, 1}
+		heights, dotHeights := []int{4, 2, 1}, []int{6, 4, 2, 1}
 		if t == avx512 {
-			heights = []int{8, 4, 2, 1}
-			for _, rows := range []int{12, 8, 4, 2, 1} {
-				integerTile(t, dotForm, rows)
-			}
+			heights, dotHeights = []int{8, 4, 2, 1}, []int{12, 8, 4, 2, 1}
 		} else {
 			widenPanel(t)
 			prepareRows(t, "prepareWords", true)
 			prepareRows(t, "prepareBytes", false)
+		}
+		for _, rows := range dotHeights {
+			integerTile(t, dotForm, rows)
 		}
 		for _, rows := range heights {
 			integerTile(t, wideForm, rows)

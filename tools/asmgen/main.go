@@ -59,6 +59,7 @@ func finish(path string) error {
 	if err != nil {
 		return err
 	}
+	text = []byte(withAVXVNNI(string(text)))
 	if err := checkAVX2(string(text)); err != nil {
 		return err
 	}

@@ -20,14 +20,6 @@ func init() {
 	}
 }
 
-func neonZeros(n int) []arm64.V {
-	vectors := make([]arm64.V, n)
-	for i := range vectors {
-		vectors[i] = neonBits(0)
-	}
-	return vectors
-}
-
 // neonIntegerTile takes four quads in a step. Without dot products, a column has two lanes until the end.
 func neonIntegerTile(name string, rows int, dots bool) {
 	args := neonFunction(fmt.Sprintf("%s%d", name, rows), "tileArgs")

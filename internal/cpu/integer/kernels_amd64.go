@@ -13,6 +13,12 @@ var avx2 = Kernels{
 	tapsTogether: 2, lanes: lanesWith(finishIntegersAVX2, finishFloatsAVX2, finishBytesAVX2),
 }
 
+var avxVNNI = Kernels{
+	name: "avx-vnni", panelCols: 16, depthStep: 8, prepare: prepareBytesAVX2,
+	tiles:        []tile{{6, dotTile6AVX2}, {4, dotTile4AVX2}, {2, dotTile2AVX2}, {1, dotTile1AVX2}},
+	tapsTogether: 2, lanes: avx2.lanes,
+}
+
 var avx512 = Kernels{
 	name: "avx512", panelCols: 32, depthStep: 8, prepare: prepareWordsAVX2, widen: widenPanelAVX2,
 	tiles:        []tile{{8, wideningTile8AVX512}, {4, wideningTile4AVX512}, {2, wideningTile2AVX512}, {1, wideningTile1AVX512}},
@@ -36,6 +42,8 @@ func lanesWith(integers, floats, bytes func(*finishArgs)) lanes {
 
 func vectorKernels(level isa.Level) []*Kernels {
 	switch {
+	case level == isa.AVX2 && cpu.X86.HasAVXVNNI:
+		return []*Kernels{&avx2, &avxVNNI}
 	case level == isa.AVX2:
 		return []*Kernels{&avx2}
 	case cpu.X86.HasAVX512VNNI:

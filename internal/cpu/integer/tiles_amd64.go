@@ -12,6 +12,18 @@ func prepareWordsAVX2(args *prepareArgs)
 func prepareBytesAVX2(args *prepareArgs)
 
 //go:noescape
+func dotTile6AVX2(args *tileArgs)
+
+//go:noescape
+func dotTile4AVX2(args *tileArgs)
+
+//go:noescape
+func dotTile2AVX2(args *tileArgs)
+
+//go:noescape
+func dotTile1AVX2(args *tileArgs)
+
+//go:noescape
 func wideTile4AVX2(args *tileArgs)
 
 //go:noescape

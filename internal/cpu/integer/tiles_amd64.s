@@ -110,6 +110,298 @@ group:
 	VZEROUPPER
 	RET
 
+// func dotTile6AVX2(args *tileArgs)
+// Requires: AVX, AVX-VNNI, MMX+
+TEXT ·dotTile6AVX2(SB), NOSPLIT, $0-8
+	MOVQ args+0(FP), AX
+	MOVQ tileArgs_a+0(AX), CX
+	MOVQ tileArgs_aStride+0(AX), DX
+	MOVQ tileArgs_sums+0(AX), BX
+	MOVQ tileArgs_terms+0(AX), SI
+	MOVQ tileArgs_ahead+0(AX), DI
+	MOVQ tileArgs_tiles+0(AX), R8
+
+tile:
+	MOVQ   CX, R9
+	ADDQ   DX, CX
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	ADDQ   DX, CX
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	ADDQ   DX, CX
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	MOVQ   CX, R10
+	ADDQ   DX, CX
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	ADDQ   DX, CX
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	ADDQ   DX, CX
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+	MOVQ   tileArgs_b+0(AX), R11
+	MOVQ   tileArgs_steps+0(AX), R12
+
+step:
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSS (R9), Y14
+	LONG $0x500dc2c4; BYTE $0xc4 // VPDPBUSD     Y12, Y14, Y0
+	LONG $0x500dc2c4; BYTE $0xcd // VPDPBUSD     Y13, Y14, Y1
+	VBROADCASTSS (R9)(DX*1), Y14
+	LONG $0x500dc2c4; BYTE $0xd4 // VPDPBUSD     Y12, Y14, Y2
+	LONG $0x500dc2c4; BYTE $0xdd // VPDPBUSD     Y13, Y14, Y3
+	VBROADCASTSS (R9)(DX*2), Y14
+	LONG $0x500dc2c4; BYTE $0xe4 // VPDPBUSD     Y12, Y14, Y4
+	LONG $0x500dc2c4; BYTE $0xed // VPDPBUSD     Y13, Y14, Y5
+	VBROADCASTSS (R10), Y14
+	LONG $0x500dc2c4; BYTE $0xf4 // VPDPBUSD     Y12, Y14, Y6
+	LONG $0x500dc2c4; BYTE $0xfd // VPDPBUSD     Y13, Y14, Y7
+	VBROADCASTSS (R10)(DX*1), Y14
+	LONG $0x500d42c4; BYTE $0xc4 // VPDPBUSD     Y12, Y14, Y8
+	LONG $0x500d42c4; BYTE $0xcd // VPDPBUSD     Y13, Y14, Y9
+	VBROADCASTSS (R10)(DX*2), Y14
+	LONG $0x500d42c4; BYTE $0xd4 // VPDPBUSD     Y12, Y14, Y10
+	LONG $0x500d42c4; BYTE $0xdd // VPDPBUSD     Y13, Y14, Y11
+	VMOVUPS      64(R11), Y12
+	VMOVUPS      96(R11), Y13
+	VBROADCASTSS 4(R9), Y14
+	LONG $0x500dc2c4; BYTE $0xc4 // VPDPBUSD     Y12, Y14, Y0
+	LONG $0x500dc2c4; BYTE $0xcd // VPDPBUSD     Y13, Y14, Y1
+	VBROADCASTSS 4(R9)(DX*1), Y14
+	LONG $0x500dc2c4; BYTE $0xd4 // VPDPBUSD     Y12, Y14, Y2
+	LONG $0x500dc2c4; BYTE $0xdd // VPDPBUSD     Y13, Y14, Y3
+	VBROADCASTSS 4(R9)(DX*2), Y14
+	LONG $0x500dc2c4; BYTE $0xe4 // VPDPBUSD     Y12, Y14, Y4
+	LONG $0x500dc2c4; BYTE $0xed // VPDPBUSD     Y13, Y14, Y5
+	VBROADCASTSS 4(R10), Y14
+	LONG $0x500dc2c4; BYTE $0xf4 // VPDPBUSD     Y12, Y14, Y6
+	LONG $0x500dc2c4; BYTE $0xfd // VPDPBUSD     Y13, Y14, Y7
+	VBROADCASTSS 4(R10)(DX*1), Y14
+	LONG $0x500d42c4; BYTE $0xc4 // VPDPBUSD     Y12, Y14, Y8
+	LONG $0x500d42c4; BYTE $0xcd // VPDPBUSD     Y13, Y14, Y9
+	VBROADCASTSS 4(R10)(DX*2), Y14
+	LONG $0x500d42c4; BYTE $0xd4 // VPDPBUSD     Y12, Y14, Y10
+	LONG $0x500d42c4; BYTE $0xdd // VPDPBUSD     Y13, Y14, Y11
+	PREFETCHT1   (DI)
+	ADDQ         tileArgs_aheadStep+0(AX), DI
+	ADDQ         $0x00000080, R11
+	ADDQ         $0x08, R9
+	ADDQ         $0x08, R10
+	DECQ         R12
+	JNZ          step
+	VMOVUPS      Y0, (BX)
+	VMOVUPS      Y1, 32(BX)
+	ADDQ         tileArgs_sumsStride+0(AX), BX
+	VMOVUPS      Y2, (BX)
+	VMOVUPS      Y3, 32(BX)
+	ADDQ         tileArgs_sumsStride+0(AX), BX
+	VMOVUPS      Y4, (BX)
+	VMOVUPS      Y5, 32(BX)
+	ADDQ         tileArgs_sumsStride+0(AX), BX
+	VMOVUPS      Y6, (BX)
+	VMOVUPS      Y7, 32(BX)
+	ADDQ         tileArgs_sumsStride+0(AX), BX
+	VMOVUPS      Y8, (BX)
+	VMOVUPS      Y9, 32(BX)
+	ADDQ         tileArgs_sumsStride+0(AX), BX
+	VMOVUPS      Y10, (BX)
+	VMOVUPS      Y11, 32(BX)
+	ADDQ         tileArgs_sumsStride+0(AX), BX
+	ADDQ         $0x30, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func dotTile4AVX2(args *tileArgs)
+// Requires: AVX, AVX-VNNI, MMX+
+TEXT ·dotTile4AVX2(SB), NOSPLIT, $0-8
+	MOVQ args+0(FP), AX
+	MOVQ tileArgs_a+0(AX), CX
+	MOVQ tileArgs_aStride+0(AX), DX
+	MOVQ tileArgs_sums+0(AX), BX
+	MOVQ tileArgs_terms+0(AX), SI
+	MOVQ tileArgs_ahead+0(AX), DI
+	MOVQ tileArgs_tiles+0(AX), R8
+
+tile:
+	MOVQ   CX, R9
+	ADDQ   DX, CX
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	ADDQ   DX, CX
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	ADDQ   DX, CX
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	MOVQ   CX, R10
+	ADDQ   DX, CX
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   tileArgs_b+0(AX), R11
+	MOVQ   tileArgs_steps+0(AX), R12
+
+step:
+	VMOVUPS      (R11), Y8
+	VMOVUPS      32(R11), Y9
+	VBROADCASTSS (R9), Y10
+	LONG $0x502dc2c4; BYTE $0xc0 // VPDPBUSD     Y8, Y10, Y0
+	LONG $0x502dc2c4; BYTE $0xc9 // VPDPBUSD     Y9, Y10, Y1
+	VBROADCASTSS (R9)(DX*1), Y10
+	LONG $0x502dc2c4; BYTE $0xd0 // VPDPBUSD     Y8, Y10, Y2
+	LONG $0x502dc2c4; BYTE $0xd9 // VPDPBUSD     Y9, Y10, Y3
+	VBROADCASTSS (R9)(DX*2), Y10
+	LONG $0x502dc2c4; BYTE $0xe0 // VPDPBUSD     Y8, Y10, Y4
+	LONG $0x502dc2c4; BYTE $0xe9 // VPDPBUSD     Y9, Y10, Y5
+	VBROADCASTSS (R10), Y10
+	LONG $0x502dc2c4; BYTE $0xf0 // VPDPBUSD     Y8, Y10, Y6
+	LONG $0x502dc2c4; BYTE $0xf9 // VPDPBUSD     Y9, Y10, Y7
+	VMOVUPS      64(R11), Y8
+	VMOVUPS      96(R11), Y9
+	VBROADCASTSS 4(R9), Y10
+	LONG $0x502dc2c4; BYTE $0xc0 // VPDPBUSD     Y8, Y10, Y0
+	LONG $0x502dc2c4; BYTE $0xc9 // VPDPBUSD     Y9, Y10, Y1
+	VBROADCASTSS 4(R9)(DX*1), Y10
+	LONG $0x502dc2c4; BYTE $0xd0 // VPDPBUSD     Y8, Y10, Y2
+	LONG $0x502dc2c4; BYTE $0xd9 // VPDPBUSD     Y9, Y10, Y3
+	VBROADCASTSS 4(R9)(DX*2), Y10
+	LONG $0x502dc2c4; BYTE $0xe0 // VPDPBUSD     Y8, Y10, Y4
+	LONG $0x502dc2c4; BYTE $0xe9 // VPDPBUSD     Y9, Y10, Y5
+	VBROADCASTSS 4(R10), Y10
+	LONG $0x502dc2c4; BYTE $0xf0 // VPDPBUSD     Y8, Y10, Y6
+	LONG $0x502dc2c4; BYTE $0xf9 // VPDPBUSD     Y9, Y10, Y7
+	PREFETCHT1   (DI)
+	ADDQ         tileArgs_aheadStep+0(AX), DI
+	ADDQ         $0x00000080, R11
+	ADDQ         $0x08, R9
+	ADDQ         $0x08, R10
+	DECQ         R12
+	JNZ          step
+	VMOVUPS      Y0, (BX)
+	VMOVUPS      Y1, 32(BX)
+	ADDQ         tileArgs_sumsStride+0(AX), BX
+	VMOVUPS      Y2, (BX)
+	VMOVUPS      Y3, 32(BX)
+	ADDQ         tileArgs_sumsStride+0(AX), BX
+	VMOVUPS      Y4, (BX)
+	VMOVUPS      Y5, 32(BX)
+	ADDQ         tileArgs_sumsStride+0(AX), BX
+	VMOVUPS      Y6, (BX)
+	VMOVUPS      Y7, 32(BX)
+	ADDQ         tileArgs_sumsStride+0(AX), BX
+	ADDQ         $0x20, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func dotTile2AVX2(args *tileArgs)
+// Requires: AVX, AVX-VNNI, MMX+
+TEXT ·dotTile2AVX2(SB), NOSPLIT, $0-8
+	MOVQ args+0(FP), AX
+	MOVQ tileArgs_a+0(AX), CX
+	MOVQ tileArgs_aStride+0(AX), DX
+	MOVQ tileArgs_sums+0(AX), BX
+	MOVQ tileArgs_terms+0(AX), SI
+	MOVQ tileArgs_ahead+0(AX), DI
+	MOVQ tileArgs_tiles+0(AX), R8
+
+tile:
+	MOVQ   CX, R9
+	ADDQ   DX, CX
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	ADDQ   DX, CX
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   tileArgs_b+0(AX), R10
+	MOVQ   tileArgs_steps+0(AX), R11
+
+step:
+	VMOVUPS      (R10), Y4
+	VMOVUPS      32(R10), Y5
+	VBROADCASTSS (R9), Y6
+	LONG $0x504de2c4; BYTE $0xc4 // VPDPBUSD     Y4, Y6, Y0
+	LONG $0x504de2c4; BYTE $0xcd // VPDPBUSD     Y5, Y6, Y1
+	VBROADCASTSS (R9)(DX*1), Y6
+	LONG $0x504de2c4; BYTE $0xd4 // VPDPBUSD     Y4, Y6, Y2
+	LONG $0x504de2c4; BYTE $0xdd // VPDPBUSD     Y5, Y6, Y3
+	VMOVUPS      64(R10), Y4
+	VMOVUPS      96(R10), Y5
+	VBROADCASTSS 4(R9), Y6
+	LONG $0x504de2c4; BYTE $0xc4 // VPDPBUSD     Y4, Y6, Y0
+	LONG $0x504de2c4; BYTE $0xcd // VPDPBUSD     Y5, Y6, Y1
+	VBROADCASTSS 4(R9)(DX*1), Y6
+	LONG $0x504de2c4; BYTE $0xd4 // VPDPBUSD     Y4, Y6, Y2
+	LONG $0x504de2c4; BYTE $0xdd // VPDPBUSD     Y5, Y6, Y3
+	PREFETCHT1   (DI)
+	ADDQ         tileArgs_aheadStep+0(AX), DI
+	ADDQ         $0x00000080, R10
+	ADDQ         $0x08, R9
+	DECQ         R11
+	JNZ          step
+	VMOVUPS      Y0, (BX)
+	VMOVUPS      Y1, 32(BX)
+	ADDQ         tileArgs_sumsStride+0(AX), BX
+	VMOVUPS      Y2, (BX)
+	VMOVUPS      Y3, 32(BX)
+	ADDQ         tileArgs_sumsStride+0(AX), BX
+	ADDQ         $0x10, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func dotTile1AVX2(args *tileArgs)
+// Requires: AVX, AVX-VNNI, MMX+
+TEXT ·dotTile1AVX2(SB), NOSPLIT, $0-8
+	MOVQ args+0(FP), AX
+	MOVQ tileArgs_a+0(AX), CX
+	MOVQ tileArgs_aStride+0(AX), DX
+	MOVQ tileArgs_sums+0(AX), BX
+	MOVQ tileArgs_terms+0(AX), SI
+	MOVQ tileArgs_ahead+0(AX), DI
+	MOVQ tileArgs_tiles+0(AX), R8
+
+tile:
+	MOVQ   CX, R9
+	ADDQ   DX, CX
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	MOVQ   tileArgs_b+0(AX), R10
+	MOVQ   tileArgs_steps+0(AX), R11
+
+step:
+	VMOVUPS      (R10), Y2
+	VMOVUPS      32(R10), Y3
+	VBROADCASTSS (R9), Y4
+	LONG $0x505de2c4; BYTE $0xc2 // VPDPBUSD     Y2, Y4, Y0
+	LONG $0x505de2c4; BYTE $0xcb // VPDPBUSD     Y3, Y4, Y1
+	VMOVUPS      64(R10), Y2
+	VMOVUPS      96(R10), Y3
+	VBROADCASTSS 4(R9), Y4
+	LONG $0x505de2c4; BYTE $0xc2 // VPDPBUSD     Y2, Y4, Y0
+	LONG $0x505de2c4; BYTE $0xcb // VPDPBUSD     Y3, Y4, Y1
+	PREFETCHT1   (DI)
+	ADDQ         tileArgs_aheadStep+0(AX), DI
+	ADDQ         $0x00000080, R10
+	ADDQ         $0x08, R9
+	DECQ         R11
+	JNZ          step
+	VMOVUPS      Y0, (BX)
+	VMOVUPS      Y1, 32(BX)
+	ADDQ         tileArgs_sumsStride+0(AX), BX
+	ADDQ         $0x08, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
 // func wideTile4AVX2(args *tileArgs)
 // Requires: AVX, AVX2, MMX+
 TEXT ·wideTile4AVX2(SB), NOSPLIT, $0-8
