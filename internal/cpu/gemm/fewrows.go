@@ -24,12 +24,16 @@ func (p *Product) sweep(block Block) Block {
 			for done := 0; done < k; done += step {
 				span := Span{done, min(step, k-done)}
 				args := tileArgs{
-					row: block.Row, a: &p.A[0], aStride: 4 * p.AStride, rowStarts: unsafe.SliceData(p.RowStarts), spans: &span,
+					a: &p.A[0], aStride: 4 * p.AStride, rowStarts: unsafe.SliceData(p.RowStarts), spans: &span,
 					b: &p.B.from(done, block.Col)[0], panelStride: 4 * k * width,
 					c: &p.C[block.Col], cStride: 4 * p.CStride, lastLanes: Lanes(level), accumulate: Flag(done > 0),
 				}
 				args.setEpilogue(&p.Epilogue, block.Col, done == 0, done+span.Len == k)
-				runSweep(level, block.Rows, panels, &args)
+				for left := block.Rows; left > 0; {
+					rows := EvenPart(left, 3, 1)
+					args.row, left = block.Row+block.Rows-left, left-rows
+					runSweep(level, rows, panels, &args)
+				}
 			}
 		}
 	}

@@ -175,12 +175,15 @@ func (p *Product) Multiply(block Block) {
 	}
 }
 
+// mostSweptRows is the most rows that a sweep is faster for. It takes them three at a time.
+const mostSweptRows = 8
+
 // sweptPanels is how many panels the kernels read side by side for so many rows.
 func sweptPanels(rows int) int {
 	switch {
 	case rows == 1:
 		return 4
-	case rows <= 3:
+	case rows <= mostSweptRows:
 		return 2
 	default:
 		return 1

@@ -138,12 +138,12 @@ func TestFewRowsSweepSeveralPanels(t *testing.T) {
 	for _, level := range isa.Available() {
 		t.Run(level.String(), func(t *testing.T) {
 			r := rand.New(rand.NewPCG(5, 6))
-			for trial := range 90 {
+			for trial := range 180 {
 				k := r.IntN(20)
 				if trial%10 == 0 {
 					k += maxDepth
 				}
-				checkProduct(t, r, level, 1+trial%3, (2+r.IntN(6))*PanelWidth(level)+r.IntN(3), k)
+				checkProduct(t, r, level, 1+trial%(mostSweptRows+1), (2+r.IntN(6))*PanelWidth(level)+r.IntN(3), k)
 			}
 		})
 	}
