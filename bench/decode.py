@@ -203,7 +203,9 @@ def main() -> int:
             parser.error(f"{folder} has no model: run python -m models.zoo {folder.name}")
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
-        subprocess.run(["go", "build", "-o", work / "decode", "./bench/decode"], cwd=ROOT, check=True)
+        subprocess.run(
+            ["go", "build", "-o", work / "decode", "./bench/decode"], cwd=ROOT, check=True
+        )
         agree = [compare(folder, work, args) for folder in args.folders]
     return 0 if all(agree) else 1
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"testing"
 	"unsafe"
 
@@ -250,6 +251,32 @@ func TestACacheGrowsInPlaceAndSurvivesFailures(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestDecodingRejectsPositionsOutsideTheCacheAndTheTables(t *testing.T) {
+	rotary := func(l layer) []*graph.Value {
+		out, angles := slices.Clone(l.groupQuery()), l.Const(l.random.Uniform(tensor.Float32, -1, 1, 3, depth/2))
+		out[0] = l.microsoft("RotaryEmbedding", nil, 1, out[0], l.Op("Unsqueeze", nil, l.last, l.Ints(1)), angles, angles)[0]
+		return out
+	}
+	d := newDecoding(t, rotary, false, false)
+	d.step(1, 0)
+	for want, lengths := range map[string][2]int32{
+		"seqlens_k holds 2, want 0 to 1":                 {2, 2},
+		"seqlens_k holds -1":                             {-1, 2},
+		"would have 2 cached keys, but past_key holds 1": {2, 9},
+	} {
+		in := d.inputs(1, 0)
+		in[1], in[2] = ops.Must(tensor.FromSlice([]int32{1, lengths[0]}, batch)), tensor.Scalar(lengths[1])
+		if _, err := d.run(t.Context(), in, nil, nil); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	d.step(1, 0)
+	d.step(1, 0)
+	if _, err := d.run(t.Context(), d.inputs(1, 0), nil, nil); err == nil || !strings.Contains(err.Error(), "position 3 is out of range") {
+		t.Errorf("got %v, want a position that is out of range", err)
 	}
 }
 

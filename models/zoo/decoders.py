@@ -130,15 +130,15 @@ def distilgpt2_merged(path: Path) -> Cases:
     later = onnx.load(path)
 
     weights: dict[tuple[Any, ...], onnx.TensorProto] = {}
-    branches = {
+    branches: dict[str, Any] = {
         "else_branch": as_branch(first.graph, "first/", weights),
         "then_branch": as_branch(later.graph, "later/", weights),
     }
     switch = onnx.helper.make_tensor_value_info("use_cache_branch", onnx.TensorProto.BOOL, [1])
     names = [output.name for output in later.graph.output]
     choice = onnx.helper.make_node("If", [switch.name], names, "choice", **branches)
-    inputs = [*later.graph.input, switch]
-    graph = onnx.helper.make_graph([choice], "merged", inputs, later.graph.output, weights.values())
+    inputs, shared = [*later.graph.input, switch], list(weights.values())
+    graph = onnx.helper.make_graph([choice], "merged", inputs, later.graph.output, shared)
     later.graph.CopyFrom(graph)
     onnx.save(later, path)
     cached = [np.array([case[decoder.past_names[0]].size > 0]) for case in feeds]

@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-from huggingface_hub import hf_hub_download
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
-from safetensors.torch import load_file
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from models.zoo.decoders import BENCHMARK_TOKENS, SMOLLM2, CachedDecoder
 from models.zoo.folder import Array, Cases
@@ -97,7 +95,6 @@ class LlamaWriter:
     def model(self) -> onnx.ModelProto:
         """Return the model in float32."""
         config, table = self.config, self.weights["model.embed_tokens.weight"]
-        self.weights.setdefault("lm_head.weight", table)
         self.positions()
         x = self.node("Gather", "embedded", [self.constant("embeddings", table), "input_ids"])
         skip = None
@@ -139,11 +136,11 @@ class LlamaWriter:
 
 def smollm2_q4(path: Path) -> Cases:
     """SmolLM2-135M with all its matrices in 4 bits: prefills, and the steps that follow."""
-    checkpoint = load_file(hf_hub_download(SMOLLM2, "model.safetensors"))
-    weights = {name: tensor.float().numpy() for name, tensor in checkpoint.items()}
-    model = LlamaWriter(AutoConfig.from_pretrained(SMOLLM2), weights).model()
+    original = AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype="float32")
+    weights = {name: tensor.numpy() for name, tensor in original.state_dict().items()}
+    model = LlamaWriter(original.config, weights).model()
 
-    decoder = CachedDecoder(AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype="float32"))
+    decoder = CachedDecoder(original)
     tokenizer = AutoTokenizer.from_pretrained(SMOLLM2)
     single = decoder.prefill(tokens(tokenizer, [PASSAGE], limit=BENCHMARK_TOKENS))
     pair = decoder.prefill(tokens(tokenizer, SENTENCES[:2], limit=4))
