@@ -58,7 +58,9 @@ func (s *session) Passes() []rewrite.Pass {
 }
 
 // EarlyPasses implements device.EarlyPasser.
-func (s *session) EarlyPasses() []rewrite.Pass { return []rewrite.Pass{passes.Widen} }
+func (s *session) EarlyPasses() []rewrite.Pass {
+	return []rewrite.Pass{passes.BlockWeights, passes.Widen}
+}
 
 func (s *session) NewStream() (device.Stream, error) { return stream{s}, nil }
 

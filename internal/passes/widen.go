@@ -114,6 +114,7 @@ func (w *widener) convert(n *graph.Node) {
 		return
 	}
 	if !slices.ContainsFunc(n.Inputs, isNarrow) {
+		w.gatherFirst(n)
 		return
 	}
 	followsWide := slices.ContainsFunc(n.Inputs, func(v *graph.Value) bool { return w.unrounded[v] != nil })
@@ -161,6 +162,17 @@ func (w *widener) convertCast(n *graph.Node) {
 		p.Replace(y, p.Const(toFloat32(x.Const()))).Apply()
 	case isNarrow(y) && isFloat32(x) && producer(x, "Softmax") != nil && soleReader(y, "MatMul") != nil:
 		w.unrounded[y] = x
+	}
+}
+
+// gatherFirst casts the rows that are gathered from a 16-bit table, in place of the whole table.
+func (w *widener) gatherFirst(n *graph.Node) {
+	if n.Kind() != "Gather" {
+		return
+	}
+	if cast := producer(n.Inputs[0], "Cast"); cast != nil && isNarrow(cast.Inputs[0]) && cast.Inputs[0].Const() != nil {
+		p := w.Patch("gather-first", n, cast)
+		p.Replace(n.Outputs[0], p.Copy(cast, p.Copy(n, cast.Inputs[0], n.Inputs[1])[0])[0]).Apply()
 	}
 }
 

@@ -68,6 +68,15 @@ func TestWidenConvertsStoredWeightsOnce(t *testing.T) {
 	}
 }
 
+func TestWidenGathersBeforeItCasts(t *testing.T) {
+	m := newModel()
+	table := m.cast(m.Const(m.random.Tensor(tensor.BFloat16, 2, 3)), tensor.Float32)
+	g := widened(t, m, one(m.op("Gather", table, m.cast(m.Input("ids", tensor.Bool, 5), tensor.Int64))), compare.Tolerance{}, Widen)
+	if g.Outputs[0].Value.Producer.OpType != "Cast" || operators(g) != "Cast Cast Gather" {
+		t.Errorf("want the Cast last:\n%s", g)
+	}
+}
+
 func TestWidenReachesIntoBranches(t *testing.T) {
 	m := newModel()
 	x := m.op("Exp", m.Input("x", tensor.Float16, 3))
