@@ -110,14 +110,20 @@ func bytesAs[T tensor.Element](dtype tensor.DType, values []T) ([]byte, error) {
 func unpack(packed []byte, dtype tensor.DType, count int) []byte {
 	bits := dtype.Bits()
 	signed := dtype.IsInteger() && !dtype.IsUnsigned()
-	data := make([]byte, count)
-	for i := range data {
-		top := packed[i*bits/8] << (8 - bits - i*bits%8)
-		if signed {
-			data[i] = byte(int8(top) >> (8 - bits))
-		} else {
-			data[i] = top >> (8 - bits)
+	perByte := 8 / bits
+	var elements [256][4]byte // of each byte
+	for b := range elements {
+		for i := range perByte {
+			if top := byte(b) << (8 - bits - i*bits); signed {
+				elements[b][i] = byte(int8(top) >> (8 - bits))
+			} else {
+				elements[b][i] = top >> (8 - bits)
+			}
 		}
 	}
-	return data
+	data := make([]byte, count+len(elements[0])) // the last store may run over
+	for i, b := range packed[:(count+perByte-1)/perByte] {
+		*(*[4]byte)(data[i*perByte:]) = elements[b]
+	}
+	return data[:count:count]
 }
