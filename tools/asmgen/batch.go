@@ -118,6 +118,17 @@ func (b batch) fmaInto(x, y, z value) value {
 	return x
 }
 
+// addProduct returns z + x*y, rounded once, and may overwrite z.
+func (b batch) addProduct(z, x, y value) value {
+	if b.target == neon {
+		return b.fma(x, y, z)
+	}
+	for i := range z {
+		VFMADD231PS(y[i], x[i], z[i])
+	}
+	return z
+}
+
 // polynomial takes the coefficients from the highest power down.
 func (b batch) polynomial(x value, coefficients ...float32) value {
 	if b.target == neon {

@@ -44,11 +44,15 @@ type chain struct {
 	target
 	accumulator       value
 	link, row, offset reg.GPVirtual
+	aside             Mem
 }
 
 func runChain(t target) {
 	field := t.structFunction("chain", "Chain")
 	c := chain{target: t, link: GP64(), row: GP64(), offset: GP64()}
+	if t == avx2 {
+		c.aside = AllocLocal(chainVectors * t.bytes())
+	}
 	for range chainVectors {
 		c.accumulator = append(c.accumulator, t.zero())
 	}
@@ -100,6 +104,10 @@ func (c chain) bodies() []func() {
 			size = 1
 		}
 		bodies = append(bodies, func() {
+			if size, long := longFormulas[name]; long && c.target == avx2 {
+				c.updateOnStack(size, formula)
+				return
+			}
 			c.update(size, func(b batch, _ int, x value) value { return formula(b, []value{x}) })
 		})
 	}
@@ -113,6 +121,26 @@ func (c chain) update(size int, f func(b batch, first int, x value) value) {
 		for v, x := range f(batch{c.target, size}, first, part) {
 			VMOVAPS(x, part[v])
 		}
+	}
+}
+
+// updateOnStack is update with the accumulator set aside, which leaves every register to the formula.
+func (c chain) updateOnStack(size int, formula func(batch, []value) value) {
+	at := func(v int) Mem { return c.aside.Offset(v * c.bytes()) }
+	for v, x := range c.accumulator {
+		VMOVUPS(x, at(v))
+	}
+	for first := 0; first < chainVectors; first += size {
+		var part value
+		for v := first; v < min(first+size, chainVectors); v++ {
+			part = append(part, c.load(at(v)))
+		}
+		for v, x := range formula(batch{c.target, len(part)}, []value{part}) {
+			VMOVUPS(x, at(first+v))
+		}
+	}
+	for v, x := range c.accumulator {
+		VMOVUPS(at(v), x)
 	}
 }
 

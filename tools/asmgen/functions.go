@@ -17,15 +17,16 @@ const (
 	ln2Low  = math.Ln2 - ln2High
 )
 
-// reduceExp splits x into n ln 2 + r. It returns r, n, and n plus bias, which is near rounder.
+// reduceExp splits x, which it overwrites, into n ln 2 + r. It returns r, n, and n plus bias, which is near rounder.
 func (b batch) reduceExp(x value, bias float32) (r, n, biased value) {
 	magic := b.number(bias)
 	biased = b.fma(x, b.number(math.Log2E), magic)
 	n = b.sub(biased, magic)
-	return b.fma(n, b.number(-ln2Low), b.fma(n, b.number(-ln2High), x)), n, biased
+	r = b.addProduct(x, n, b.number(-ln2High))
+	return b.addProduct(r, n, b.number(-ln2Low)), n, biased
 }
 
-// twoTo turns n plus rounder into 2^n, or into 0 if n is -127.
+// twoTo turns n plus rounder into 2^n, or into 0 if n is -127 and infinity if it is 128.
 func (b batch) twoTo(biased value) value { return b.toExponent(biased) }
 
 // expSeries fits (e^r - 1 - r) / r² for |r| <= ln 2 / 2.
@@ -55,7 +56,7 @@ func (b batch) expNegative(x value) value {
 // halfExpm1 returns (e^x - 1) / 2 for x <= 89. The half keeps the power of two finite.
 func (b batch) halfExpm1(x value) value {
 	r, _, biased := b.reduceExp(b.atLeast(x, b.number(-30)), rounder-1)
-	small := b.fmaInto(b.polynomial(r, expSeries...), b.mul(r, r), r)
+	small := b.fmaInto(b.mul(b.polynomial(r, expSeries...), r), r, r)
 	scale := b.twoTo(biased)
 	return b.fmaInto(small, scale, b.sub(scale, b.number(0.5)))
 }
@@ -72,10 +73,19 @@ func (b batch) tanh(x value) value {
 	return b.withSignOf(b.div(b.abs(h), b.add(h, b.number(1))), x)
 }
 
-func (b batch) sigmoid(x value) value {
-	e, one := b.expNegative(b.negAbs(x)), b.number(1)
-	return b.div(b.choose(isLess, x, b.number(0), e, one), b.add(e, one))
+// inverseSigmoid returns 1 + e^-x, which is infinite where the sigmoid is far below the normal numbers.
+func (b batch) inverseSigmoid(x value) value {
+	minus := b.xor(x, b.bits(signBit))
+	r, _, biased := b.reduceExp(b.atMost(b.atLeast(minus, b.number(-30)), b.number(89)), rounder)
+	return b.fmaInto(b.expNearZero(r), b.twoTo(biased), b.number(1))
 }
+
+func (b batch) sigmoid(x value) value {
+	inverse := b.inverseSigmoid(x)
+	return b.div(b.number(1), inverse)
+}
+
+func (b batch) silu(x value) value { return b.div(x, b.inverseSigmoid(x)) }
 
 func (b batch) erf(x value) value {
 	a := b.atMost(b.abs(x), b.number(4))

@@ -2,6 +2,7 @@ package main
 
 import (
 	"math"
+	"slices"
 
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
@@ -59,9 +60,9 @@ var primitives = []primitive{
 	map1("sqrt", batch.sqrt),
 	map1("exp", batch.exp), map1("expm1", batch.expm1), map1("log", batch.log), map1("tanh", batch.tanh),
 	map1("erf", batch.erf), map1("sigmoid", batch.sigmoid), map1("softplus", batch.softplus), map1("gelu", batch.gelu),
-	map1("silu", func(b batch, x value) value { return b.mul(x, b.sigmoid(x)) }),
+	map1("silu", batch.silu),
 	{"cubicGate", 3, func(b batch, x []value) value {
-		return b.mul(x[0], b.sigmoid(b.mul(x[0], b.fmaInto(b.mul(x[0], x[0]), x[2], x[1]))))
+		return b.div(x[0], b.inverseSigmoid(b.mul(x[0], b.fmaInto(b.mul(x[0], x[0]), x[2], x[1]))))
 	}, true, nil},
 	{"mulAdd", 3, func(b batch, x []value) value { return b.add(b.mul(x[0], x[1]), x[2]) }, true, nil},
 	{"addMul", 3, func(b batch, x []value) value { return b.mul(b.add(x[0], x[1]), x[2]) }, true, nil},
@@ -79,6 +80,11 @@ var primitives = []primitive{
 	}, false, foldSum},
 	{"subSum", 2, func(b batch, x []value) value { return b.sub(x[0], x[1]) }, true, foldSum},
 	{"expSum", 2, func(b batch, x []value) value { return b.expNegative(b.sub(x[0], x[1])) }, true, foldSum},
+}
+
+// longFormulas are bound by latency, so at AVX2 they take as many vectors at once as its registers hold.
+var longFormulas = map[string]int{
+	"exp": 3, "expm1": 4, "log": 2, "tanh": 3, "erf": 2, "sigmoid": 4, "softplus": 2, "gelu": 3, "silu": 3, "cubicGate": 3, "expSum": 4,
 }
 
 func init() {
@@ -160,6 +166,9 @@ func (s *sweeper) row(left reg.GPVirtual, edge reg.Register) {
 			s.totals = append(s.totals, s.constant(s.fold.identity))
 		}
 	}
+	if size, long := longFormulas[s.name]; long && s.target == avx2 {
+		unrolled = size
+	}
 	for i, label := range []string{"many", "one"} {
 		size := []int{unrolled, 1}[i]
 		SUBQ(U32(size*s.lanes), left)
@@ -182,10 +191,10 @@ func (s *sweeper) vectors(size int, mask reg.Register) {
 	for i, at := range s.at {
 		for v := 0; v < size; v += 2 {
 			operands[i] = append(operands[i], s.loadMasked(Mem{Base: at}, mask))
-			if size > 1 {
+			if v+1 < size {
 				operands[i] = append(operands[i], s.load(Mem{Base: at, Index: s.step[i], Scale: 1}))
 			}
-			LEAQ(Mem{Base: at, Index: s.step[i], Scale: uint8(min(size, 2))}, at)
+			LEAQ(Mem{Base: at, Index: s.step[i], Scale: uint8(min(size-v, 2))}, at)
 		}
 	}
 	result := s.formula(b, operands)
@@ -201,8 +210,10 @@ func (s *sweeper) vectors(size int, mask reg.Register) {
 	if mask != nil {
 		result = value{s.blend(mask, result[0], s.constant(s.fold.identity))}
 	}
-	for v, total := range s.fold.combine(b, s.totals, result) {
-		VMOVAPS(total, s.totals[v])
+	for part := range slices.Chunk(result, len(s.totals)) {
+		for v, total := range s.fold.combine(batch{s.target, len(part)}, s.totals, part) {
+			VMOVAPS(total, s.totals[v])
+		}
 	}
 }
 

@@ -17,10 +17,10 @@ DATA constants<>+80(SB)/8, $0x4b40007f4b40007f
 DATA constants<>+88(SB)/8, $0x4b40007f4b40007f
 DATA constants<>+96(SB)/8, $0x3fb8aa3b3fb8aa3b
 DATA constants<>+104(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+112(SB)/8, $0x395e8083395e8083
-DATA constants<>+120(SB)/8, $0x395e8083395e8083
-DATA constants<>+128(SB)/8, $0xbf318000bf318000
-DATA constants<>+136(SB)/8, $0xbf318000bf318000
+DATA constants<>+112(SB)/8, $0xbf318000bf318000
+DATA constants<>+120(SB)/8, $0xbf318000bf318000
+DATA constants<>+128(SB)/8, $0x395e8083395e8083
+DATA constants<>+136(SB)/8, $0x395e8083395e8083
 DATA constants<>+144(SB)/8, $0x3ab6ccdd3ab6ccdd
 DATA constants<>+152(SB)/8, $0x3ab6ccdd3ab6ccdd
 DATA constants<>+160(SB)/8, $0x3c0914403c091440
@@ -1787,9 +1787,9 @@ l42:
 	WORD $0x4eb0d651 // fsub v17.4s, v18.4s, v16.4s
 	WORD $0x4eb0d670 // fsub v16.4s, v19.4s, v16.4s
 	FMOVQ 112(R0), F18
-	FMOVQ 128(R0), F19
-	WORD $0x4e33ce20 // fmla v0.4s, v17.4s, v19.4s
-	WORD $0x4e33ce01 // fmla v1.4s, v16.4s, v19.4s
+	WORD $0x4e32ce20 // fmla v0.4s, v17.4s, v18.4s
+	WORD $0x4e32ce01 // fmla v1.4s, v16.4s, v18.4s
+	FMOVQ 128(R0), F18
 	WORD $0x4e32ce20 // fmla v0.4s, v17.4s, v18.4s
 	WORD $0x4e32ce01 // fmla v1.4s, v16.4s, v18.4s
 	FMOVQ 144(R0), F18
@@ -1853,9 +1853,9 @@ l42:
 	WORD $0x4eb0d651 // fsub v17.4s, v18.4s, v16.4s
 	WORD $0x4eb0d670 // fsub v16.4s, v19.4s, v16.4s
 	FMOVQ 112(R0), F18
-	FMOVQ 128(R0), F19
-	WORD $0x4e33ce22 // fmla v2.4s, v17.4s, v19.4s
-	WORD $0x4e33ce03 // fmla v3.4s, v16.4s, v19.4s
+	WORD $0x4e32ce22 // fmla v2.4s, v17.4s, v18.4s
+	WORD $0x4e32ce03 // fmla v3.4s, v16.4s, v18.4s
+	FMOVQ 128(R0), F18
 	WORD $0x4e32ce22 // fmla v2.4s, v17.4s, v18.4s
 	WORD $0x4e32ce03 // fmla v3.4s, v16.4s, v18.4s
 	FMOVQ 144(R0), F18
@@ -1919,9 +1919,9 @@ l42:
 	WORD $0x4eb0d651 // fsub v17.4s, v18.4s, v16.4s
 	WORD $0x4eb0d670 // fsub v16.4s, v19.4s, v16.4s
 	FMOVQ 112(R0), F18
-	FMOVQ 128(R0), F19
-	WORD $0x4e33ce24 // fmla v4.4s, v17.4s, v19.4s
-	WORD $0x4e33ce05 // fmla v5.4s, v16.4s, v19.4s
+	WORD $0x4e32ce24 // fmla v4.4s, v17.4s, v18.4s
+	WORD $0x4e32ce05 // fmla v5.4s, v16.4s, v18.4s
+	FMOVQ 128(R0), F18
 	WORD $0x4e32ce24 // fmla v4.4s, v17.4s, v18.4s
 	WORD $0x4e32ce05 // fmla v5.4s, v16.4s, v18.4s
 	FMOVQ 144(R0), F18
@@ -1985,9 +1985,9 @@ l42:
 	WORD $0x4eb0d651 // fsub v17.4s, v18.4s, v16.4s
 	WORD $0x4eb0d670 // fsub v16.4s, v19.4s, v16.4s
 	FMOVQ 112(R0), F18
-	FMOVQ 128(R0), F19
-	WORD $0x4e33ce26 // fmla v6.4s, v17.4s, v19.4s
-	WORD $0x4e33ce07 // fmla v7.4s, v16.4s, v19.4s
+	WORD $0x4e32ce26 // fmla v6.4s, v17.4s, v18.4s
+	WORD $0x4e32ce07 // fmla v7.4s, v16.4s, v18.4s
+	FMOVQ 128(R0), F18
 	WORD $0x4e32ce26 // fmla v6.4s, v17.4s, v18.4s
 	WORD $0x4e32ce07 // fmla v7.4s, v16.4s, v18.4s
 	FMOVQ 144(R0), F18
@@ -2051,9 +2051,9 @@ l42:
 	WORD $0x4eb0d651 // fsub v17.4s, v18.4s, v16.4s
 	WORD $0x4eb0d670 // fsub v16.4s, v19.4s, v16.4s
 	FMOVQ 112(R0), F18
-	FMOVQ 128(R0), F19
-	WORD $0x4e33ce28 // fmla v8.4s, v17.4s, v19.4s
-	WORD $0x4e33ce09 // fmla v9.4s, v16.4s, v19.4s
+	WORD $0x4e32ce28 // fmla v8.4s, v17.4s, v18.4s
+	WORD $0x4e32ce09 // fmla v9.4s, v16.4s, v18.4s
+	FMOVQ 128(R0), F18
 	WORD $0x4e32ce28 // fmla v8.4s, v17.4s, v18.4s
 	WORD $0x4e32ce09 // fmla v9.4s, v16.4s, v18.4s
 	FMOVQ 144(R0), F18
@@ -2117,9 +2117,9 @@ l42:
 	WORD $0x4eb0d651 // fsub v17.4s, v18.4s, v16.4s
 	WORD $0x4eb0d670 // fsub v16.4s, v19.4s, v16.4s
 	FMOVQ 112(R0), F18
-	FMOVQ 128(R0), F19
-	WORD $0x4e33ce2a // fmla v10.4s, v17.4s, v19.4s
-	WORD $0x4e33ce0b // fmla v11.4s, v16.4s, v19.4s
+	WORD $0x4e32ce2a // fmla v10.4s, v17.4s, v18.4s
+	WORD $0x4e32ce0b // fmla v11.4s, v16.4s, v18.4s
+	FMOVQ 128(R0), F18
 	WORD $0x4e32ce2a // fmla v10.4s, v17.4s, v18.4s
 	WORD $0x4e32ce0b // fmla v11.4s, v16.4s, v18.4s
 	FMOVQ 144(R0), F18
@@ -2183,9 +2183,9 @@ l42:
 	WORD $0x4eb0d651 // fsub v17.4s, v18.4s, v16.4s
 	WORD $0x4eb0d670 // fsub v16.4s, v19.4s, v16.4s
 	FMOVQ 112(R0), F18
-	FMOVQ 128(R0), F19
-	WORD $0x4e33ce2c // fmla v12.4s, v17.4s, v19.4s
-	WORD $0x4e33ce0d // fmla v13.4s, v16.4s, v19.4s
+	WORD $0x4e32ce2c // fmla v12.4s, v17.4s, v18.4s
+	WORD $0x4e32ce0d // fmla v13.4s, v16.4s, v18.4s
+	FMOVQ 128(R0), F18
 	WORD $0x4e32ce2c // fmla v12.4s, v17.4s, v18.4s
 	WORD $0x4e32ce0d // fmla v13.4s, v16.4s, v18.4s
 	FMOVQ 144(R0), F18
@@ -2249,9 +2249,9 @@ l42:
 	WORD $0x4eb0d651 // fsub v17.4s, v18.4s, v16.4s
 	WORD $0x4eb0d670 // fsub v16.4s, v19.4s, v16.4s
 	FMOVQ 112(R0), F18
-	FMOVQ 128(R0), F19
-	WORD $0x4e33ce2e // fmla v14.4s, v17.4s, v19.4s
-	WORD $0x4e33ce0f // fmla v15.4s, v16.4s, v19.4s
+	WORD $0x4e32ce2e // fmla v14.4s, v17.4s, v18.4s
+	WORD $0x4e32ce0f // fmla v15.4s, v16.4s, v18.4s
+	FMOVQ 128(R0), F18
 	WORD $0x4e32ce2e // fmla v14.4s, v17.4s, v18.4s
 	WORD $0x4e32ce0f // fmla v15.4s, v16.4s, v18.4s
 	FMOVQ 144(R0), F18
@@ -2320,9 +2320,9 @@ l48:
 	WORD $0x4eb0d651 // fsub v17.4s, v18.4s, v16.4s
 	WORD $0x4eb0d670 // fsub v16.4s, v19.4s, v16.4s
 	FMOVQ 112(R0), F20
-	FMOVQ 128(R0), F21
-	WORD $0x4e35ce20 // fmla v0.4s, v17.4s, v21.4s
-	WORD $0x4e35ce01 // fmla v1.4s, v16.4s, v21.4s
+	WORD $0x4e34ce20 // fmla v0.4s, v17.4s, v20.4s
+	WORD $0x4e34ce01 // fmla v1.4s, v16.4s, v20.4s
+	FMOVQ 128(R0), F20
 	WORD $0x4e34ce20 // fmla v0.4s, v17.4s, v20.4s
 	WORD $0x4e34ce01 // fmla v1.4s, v16.4s, v20.4s
 	FMOVQ 144(R0), F16
@@ -2342,19 +2342,21 @@ l48:
 	WORD $0x4e20ce91 // fmla v17.4s, v20.4s, v0.4s
 	FMOVQ 208(R0), F20
 	WORD $0x4e21ce14 // fmla v20.4s, v16.4s, v1.4s
-	WORD $0x6e20dc10 // fmul v16.4s, v0.4s, v0.4s
-	WORD $0x6e21dc35 // fmul v21.4s, v1.4s, v1.4s
-	WORD $0x4e30ce20 // fmla v0.4s, v17.4s, v16.4s
-	WORD $0x4e35ce81 // fmla v1.4s, v20.4s, v21.4s
-	WORD $0x4f375650 // shl v16.4s, v18.4s, #23
-	WORD $0x4f375671 // shl v17.4s, v19.4s, #23
-	FMOVQ 208(R0), F18
-	WORD $0x4eb2d613 // fsub v19.4s, v16.4s, v18.4s
-	WORD $0x4eb2d632 // fsub v18.4s, v17.4s, v18.4s
-	WORD $0x4e30cc13 // fmla v19.4s, v0.4s, v16.4s
-	WORD $0x4e31cc32 // fmla v18.4s, v1.4s, v17.4s
-	WORD $0x4e33d660 // fadd v0.4s, v19.4s, v19.4s
-	WORD $0x4e32d641 // fadd v1.4s, v18.4s, v18.4s
+	WORD $0x6e20de30 // fmul v16.4s, v17.4s, v0.4s
+	WORD $0x6e21de91 // fmul v17.4s, v20.4s, v1.4s
+	VMOV V0.B16, V20.B16
+	WORD $0x4e20ce14 // fmla v20.4s, v16.4s, v0.4s
+	VMOV V1.B16, V0.B16
+	WORD $0x4e21ce20 // fmla v0.4s, v17.4s, v1.4s
+	WORD $0x4f375641 // shl v1.4s, v18.4s, #23
+	WORD $0x4f375670 // shl v16.4s, v19.4s, #23
+	FMOVQ 208(R0), F17
+	WORD $0x4eb1d432 // fsub v18.4s, v1.4s, v17.4s
+	WORD $0x4eb1d611 // fsub v17.4s, v16.4s, v17.4s
+	WORD $0x4e21ce92 // fmla v18.4s, v20.4s, v1.4s
+	WORD $0x4e30cc11 // fmla v17.4s, v0.4s, v16.4s
+	WORD $0x4e32d640 // fadd v0.4s, v18.4s, v18.4s
+	WORD $0x4e31d621 // fadd v1.4s, v17.4s, v17.4s
 	FMOVQ 64(R0), F16
 	WORD $0x4ea2f602 // fmin v2.4s, v16.4s, v2.4s
 	WORD $0x4ea3f603 // fmin v3.4s, v16.4s, v3.4s
@@ -2370,9 +2372,9 @@ l48:
 	WORD $0x4eb0d651 // fsub v17.4s, v18.4s, v16.4s
 	WORD $0x4eb0d670 // fsub v16.4s, v19.4s, v16.4s
 	FMOVQ 112(R0), F20
-	FMOVQ 128(R0), F21
-	WORD $0x4e35ce22 // fmla v2.4s, v17.4s, v21.4s
-	WORD $0x4e35ce03 // fmla v3.4s, v16.4s, v21.4s
+	WORD $0x4e34ce22 // fmla v2.4s, v17.4s, v20.4s
+	WORD $0x4e34ce03 // fmla v3.4s, v16.4s, v20.4s
+	FMOVQ 128(R0), F20
 	WORD $0x4e34ce22 // fmla v2.4s, v17.4s, v20.4s
 	WORD $0x4e34ce03 // fmla v3.4s, v16.4s, v20.4s
 	FMOVQ 144(R0), F16
@@ -2392,19 +2394,21 @@ l48:
 	WORD $0x4e22ce91 // fmla v17.4s, v20.4s, v2.4s
 	FMOVQ 208(R0), F20
 	WORD $0x4e23ce14 // fmla v20.4s, v16.4s, v3.4s
-	WORD $0x6e22dc50 // fmul v16.4s, v2.4s, v2.4s
-	WORD $0x6e23dc75 // fmul v21.4s, v3.4s, v3.4s
-	WORD $0x4e30ce22 // fmla v2.4s, v17.4s, v16.4s
-	WORD $0x4e35ce83 // fmla v3.4s, v20.4s, v21.4s
-	WORD $0x4f375650 // shl v16.4s, v18.4s, #23
-	WORD $0x4f375671 // shl v17.4s, v19.4s, #23
-	FMOVQ 208(R0), F18
-	WORD $0x4eb2d613 // fsub v19.4s, v16.4s, v18.4s
-	WORD $0x4eb2d632 // fsub v18.4s, v17.4s, v18.4s
-	WORD $0x4e30cc53 // fmla v19.4s, v2.4s, v16.4s
-	WORD $0x4e31cc72 // fmla v18.4s, v3.4s, v17.4s
-	WORD $0x4e33d662 // fadd v2.4s, v19.4s, v19.4s
-	WORD $0x4e32d643 // fadd v3.4s, v18.4s, v18.4s
+	WORD $0x6e22de30 // fmul v16.4s, v17.4s, v2.4s
+	WORD $0x6e23de91 // fmul v17.4s, v20.4s, v3.4s
+	VMOV V2.B16, V20.B16
+	WORD $0x4e22ce14 // fmla v20.4s, v16.4s, v2.4s
+	VMOV V3.B16, V2.B16
+	WORD $0x4e23ce22 // fmla v2.4s, v17.4s, v3.4s
+	WORD $0x4f375643 // shl v3.4s, v18.4s, #23
+	WORD $0x4f375670 // shl v16.4s, v19.4s, #23
+	FMOVQ 208(R0), F17
+	WORD $0x4eb1d472 // fsub v18.4s, v3.4s, v17.4s
+	WORD $0x4eb1d611 // fsub v17.4s, v16.4s, v17.4s
+	WORD $0x4e23ce92 // fmla v18.4s, v20.4s, v3.4s
+	WORD $0x4e30cc51 // fmla v17.4s, v2.4s, v16.4s
+	WORD $0x4e32d642 // fadd v2.4s, v18.4s, v18.4s
+	WORD $0x4e31d623 // fadd v3.4s, v17.4s, v17.4s
 	FMOVQ 64(R0), F16
 	WORD $0x4ea4f604 // fmin v4.4s, v16.4s, v4.4s
 	WORD $0x4ea5f605 // fmin v5.4s, v16.4s, v5.4s
@@ -2420,9 +2424,9 @@ l48:
 	WORD $0x4eb0d651 // fsub v17.4s, v18.4s, v16.4s
 	WORD $0x4eb0d670 // fsub v16.4s, v19.4s, v16.4s
 	FMOVQ 112(R0), F20
-	FMOVQ 128(R0), F21
-	WORD $0x4e35ce24 // fmla v4.4s, v17.4s, v21.4s
-	WORD $0x4e35ce05 // fmla v5.4s, v16.4s, v21.4s
+	WORD $0x4e34ce24 // fmla v4.4s, v17.4s, v20.4s
+	WORD $0x4e34ce05 // fmla v5.4s, v16.4s, v20.4s
+	FMOVQ 128(R0), F20
 	WORD $0x4e34ce24 // fmla v4.4s, v17.4s, v20.4s
 	WORD $0x4e34ce05 // fmla v5.4s, v16.4s, v20.4s
 	FMOVQ 144(R0), F16
@@ -2442,19 +2446,21 @@ l48:
 	WORD $0x4e24ce91 // fmla v17.4s, v20.4s, v4.4s
 	FMOVQ 208(R0), F20
 	WORD $0x4e25ce14 // fmla v20.4s, v16.4s, v5.4s
-	WORD $0x6e24dc90 // fmul v16.4s, v4.4s, v4.4s
-	WORD $0x6e25dcb5 // fmul v21.4s, v5.4s, v5.4s
-	WORD $0x4e30ce24 // fmla v4.4s, v17.4s, v16.4s
-	WORD $0x4e35ce85 // fmla v5.4s, v20.4s, v21.4s
-	WORD $0x4f375650 // shl v16.4s, v18.4s, #23
-	WORD $0x4f375671 // shl v17.4s, v19.4s, #23
-	FMOVQ 208(R0), F18
-	WORD $0x4eb2d613 // fsub v19.4s, v16.4s, v18.4s
-	WORD $0x4eb2d632 // fsub v18.4s, v17.4s, v18.4s
-	WORD $0x4e30cc93 // fmla v19.4s, v4.4s, v16.4s
-	WORD $0x4e31ccb2 // fmla v18.4s, v5.4s, v17.4s
-	WORD $0x4e33d664 // fadd v4.4s, v19.4s, v19.4s
-	WORD $0x4e32d645 // fadd v5.4s, v18.4s, v18.4s
+	WORD $0x6e24de30 // fmul v16.4s, v17.4s, v4.4s
+	WORD $0x6e25de91 // fmul v17.4s, v20.4s, v5.4s
+	VMOV V4.B16, V20.B16
+	WORD $0x4e24ce14 // fmla v20.4s, v16.4s, v4.4s
+	VMOV V5.B16, V4.B16
+	WORD $0x4e25ce24 // fmla v4.4s, v17.4s, v5.4s
+	WORD $0x4f375645 // shl v5.4s, v18.4s, #23
+	WORD $0x4f375670 // shl v16.4s, v19.4s, #23
+	FMOVQ 208(R0), F17
+	WORD $0x4eb1d4b2 // fsub v18.4s, v5.4s, v17.4s
+	WORD $0x4eb1d611 // fsub v17.4s, v16.4s, v17.4s
+	WORD $0x4e25ce92 // fmla v18.4s, v20.4s, v5.4s
+	WORD $0x4e30cc91 // fmla v17.4s, v4.4s, v16.4s
+	WORD $0x4e32d644 // fadd v4.4s, v18.4s, v18.4s
+	WORD $0x4e31d625 // fadd v5.4s, v17.4s, v17.4s
 	FMOVQ 64(R0), F16
 	WORD $0x4ea6f606 // fmin v6.4s, v16.4s, v6.4s
 	WORD $0x4ea7f607 // fmin v7.4s, v16.4s, v7.4s
@@ -2470,9 +2476,9 @@ l48:
 	WORD $0x4eb0d651 // fsub v17.4s, v18.4s, v16.4s
 	WORD $0x4eb0d670 // fsub v16.4s, v19.4s, v16.4s
 	FMOVQ 112(R0), F20
-	FMOVQ 128(R0), F21
-	WORD $0x4e35ce26 // fmla v6.4s, v17.4s, v21.4s
-	WORD $0x4e35ce07 // fmla v7.4s, v16.4s, v21.4s
+	WORD $0x4e34ce26 // fmla v6.4s, v17.4s, v20.4s
+	WORD $0x4e34ce07 // fmla v7.4s, v16.4s, v20.4s
+	FMOVQ 128(R0), F20
 	WORD $0x4e34ce26 // fmla v6.4s, v17.4s, v20.4s
 	WORD $0x4e34ce07 // fmla v7.4s, v16.4s, v20.4s
 	FMOVQ 144(R0), F16
@@ -2492,19 +2498,21 @@ l48:
 	WORD $0x4e26ce91 // fmla v17.4s, v20.4s, v6.4s
 	FMOVQ 208(R0), F20
 	WORD $0x4e27ce14 // fmla v20.4s, v16.4s, v7.4s
-	WORD $0x6e26dcd0 // fmul v16.4s, v6.4s, v6.4s
-	WORD $0x6e27dcf5 // fmul v21.4s, v7.4s, v7.4s
-	WORD $0x4e30ce26 // fmla v6.4s, v17.4s, v16.4s
-	WORD $0x4e35ce87 // fmla v7.4s, v20.4s, v21.4s
-	WORD $0x4f375650 // shl v16.4s, v18.4s, #23
-	WORD $0x4f375671 // shl v17.4s, v19.4s, #23
-	FMOVQ 208(R0), F18
-	WORD $0x4eb2d613 // fsub v19.4s, v16.4s, v18.4s
-	WORD $0x4eb2d632 // fsub v18.4s, v17.4s, v18.4s
-	WORD $0x4e30ccd3 // fmla v19.4s, v6.4s, v16.4s
-	WORD $0x4e31ccf2 // fmla v18.4s, v7.4s, v17.4s
-	WORD $0x4e33d666 // fadd v6.4s, v19.4s, v19.4s
-	WORD $0x4e32d647 // fadd v7.4s, v18.4s, v18.4s
+	WORD $0x6e26de30 // fmul v16.4s, v17.4s, v6.4s
+	WORD $0x6e27de91 // fmul v17.4s, v20.4s, v7.4s
+	VMOV V6.B16, V20.B16
+	WORD $0x4e26ce14 // fmla v20.4s, v16.4s, v6.4s
+	VMOV V7.B16, V6.B16
+	WORD $0x4e27ce26 // fmla v6.4s, v17.4s, v7.4s
+	WORD $0x4f375647 // shl v7.4s, v18.4s, #23
+	WORD $0x4f375670 // shl v16.4s, v19.4s, #23
+	FMOVQ 208(R0), F17
+	WORD $0x4eb1d4f2 // fsub v18.4s, v7.4s, v17.4s
+	WORD $0x4eb1d611 // fsub v17.4s, v16.4s, v17.4s
+	WORD $0x4e27ce92 // fmla v18.4s, v20.4s, v7.4s
+	WORD $0x4e30ccd1 // fmla v17.4s, v6.4s, v16.4s
+	WORD $0x4e32d646 // fadd v6.4s, v18.4s, v18.4s
+	WORD $0x4e31d627 // fadd v7.4s, v17.4s, v17.4s
 	FMOVQ 64(R0), F16
 	WORD $0x4ea8f608 // fmin v8.4s, v16.4s, v8.4s
 	WORD $0x4ea9f609 // fmin v9.4s, v16.4s, v9.4s
@@ -2520,9 +2528,9 @@ l48:
 	WORD $0x4eb0d651 // fsub v17.4s, v18.4s, v16.4s
 	WORD $0x4eb0d670 // fsub v16.4s, v19.4s, v16.4s
 	FMOVQ 112(R0), F20
-	FMOVQ 128(R0), F21
-	WORD $0x4e35ce28 // fmla v8.4s, v17.4s, v21.4s
-	WORD $0x4e35ce09 // fmla v9.4s, v16.4s, v21.4s
+	WORD $0x4e34ce28 // fmla v8.4s, v17.4s, v20.4s
+	WORD $0x4e34ce09 // fmla v9.4s, v16.4s, v20.4s
+	FMOVQ 128(R0), F20
 	WORD $0x4e34ce28 // fmla v8.4s, v17.4s, v20.4s
 	WORD $0x4e34ce09 // fmla v9.4s, v16.4s, v20.4s
 	FMOVQ 144(R0), F16
@@ -2542,19 +2550,21 @@ l48:
 	WORD $0x4e28ce91 // fmla v17.4s, v20.4s, v8.4s
 	FMOVQ 208(R0), F20
 	WORD $0x4e29ce14 // fmla v20.4s, v16.4s, v9.4s
-	WORD $0x6e28dd10 // fmul v16.4s, v8.4s, v8.4s
-	WORD $0x6e29dd35 // fmul v21.4s, v9.4s, v9.4s
-	WORD $0x4e30ce28 // fmla v8.4s, v17.4s, v16.4s
-	WORD $0x4e35ce89 // fmla v9.4s, v20.4s, v21.4s
-	WORD $0x4f375650 // shl v16.4s, v18.4s, #23
-	WORD $0x4f375671 // shl v17.4s, v19.4s, #23
-	FMOVQ 208(R0), F18
-	WORD $0x4eb2d613 // fsub v19.4s, v16.4s, v18.4s
-	WORD $0x4eb2d632 // fsub v18.4s, v17.4s, v18.4s
-	WORD $0x4e30cd13 // fmla v19.4s, v8.4s, v16.4s
-	WORD $0x4e31cd32 // fmla v18.4s, v9.4s, v17.4s
-	WORD $0x4e33d668 // fadd v8.4s, v19.4s, v19.4s
-	WORD $0x4e32d649 // fadd v9.4s, v18.4s, v18.4s
+	WORD $0x6e28de30 // fmul v16.4s, v17.4s, v8.4s
+	WORD $0x6e29de91 // fmul v17.4s, v20.4s, v9.4s
+	VMOV V8.B16, V20.B16
+	WORD $0x4e28ce14 // fmla v20.4s, v16.4s, v8.4s
+	VMOV V9.B16, V8.B16
+	WORD $0x4e29ce28 // fmla v8.4s, v17.4s, v9.4s
+	WORD $0x4f375649 // shl v9.4s, v18.4s, #23
+	WORD $0x4f375670 // shl v16.4s, v19.4s, #23
+	FMOVQ 208(R0), F17
+	WORD $0x4eb1d532 // fsub v18.4s, v9.4s, v17.4s
+	WORD $0x4eb1d611 // fsub v17.4s, v16.4s, v17.4s
+	WORD $0x4e29ce92 // fmla v18.4s, v20.4s, v9.4s
+	WORD $0x4e30cd11 // fmla v17.4s, v8.4s, v16.4s
+	WORD $0x4e32d648 // fadd v8.4s, v18.4s, v18.4s
+	WORD $0x4e31d629 // fadd v9.4s, v17.4s, v17.4s
 	FMOVQ 64(R0), F16
 	WORD $0x4eaaf60a // fmin v10.4s, v16.4s, v10.4s
 	WORD $0x4eabf60b // fmin v11.4s, v16.4s, v11.4s
@@ -2570,9 +2580,9 @@ l48:
 	WORD $0x4eb0d651 // fsub v17.4s, v18.4s, v16.4s
 	WORD $0x4eb0d670 // fsub v16.4s, v19.4s, v16.4s
 	FMOVQ 112(R0), F20
-	FMOVQ 128(R0), F21
-	WORD $0x4e35ce2a // fmla v10.4s, v17.4s, v21.4s
-	WORD $0x4e35ce0b // fmla v11.4s, v16.4s, v21.4s
+	WORD $0x4e34ce2a // fmla v10.4s, v17.4s, v20.4s
+	WORD $0x4e34ce0b // fmla v11.4s, v16.4s, v20.4s
+	FMOVQ 128(R0), F20
 	WORD $0x4e34ce2a // fmla v10.4s, v17.4s, v20.4s
 	WORD $0x4e34ce0b // fmla v11.4s, v16.4s, v20.4s
 	FMOVQ 144(R0), F16
@@ -2592,19 +2602,21 @@ l48:
 	WORD $0x4e2ace91 // fmla v17.4s, v20.4s, v10.4s
 	FMOVQ 208(R0), F20
 	WORD $0x4e2bce14 // fmla v20.4s, v16.4s, v11.4s
-	WORD $0x6e2add50 // fmul v16.4s, v10.4s, v10.4s
-	WORD $0x6e2bdd75 // fmul v21.4s, v11.4s, v11.4s
-	WORD $0x4e30ce2a // fmla v10.4s, v17.4s, v16.4s
-	WORD $0x4e35ce8b // fmla v11.4s, v20.4s, v21.4s
-	WORD $0x4f375650 // shl v16.4s, v18.4s, #23
-	WORD $0x4f375671 // shl v17.4s, v19.4s, #23
-	FMOVQ 208(R0), F18
-	WORD $0x4eb2d613 // fsub v19.4s, v16.4s, v18.4s
-	WORD $0x4eb2d632 // fsub v18.4s, v17.4s, v18.4s
-	WORD $0x4e30cd53 // fmla v19.4s, v10.4s, v16.4s
-	WORD $0x4e31cd72 // fmla v18.4s, v11.4s, v17.4s
-	WORD $0x4e33d66a // fadd v10.4s, v19.4s, v19.4s
-	WORD $0x4e32d64b // fadd v11.4s, v18.4s, v18.4s
+	WORD $0x6e2ade30 // fmul v16.4s, v17.4s, v10.4s
+	WORD $0x6e2bde91 // fmul v17.4s, v20.4s, v11.4s
+	VMOV V10.B16, V20.B16
+	WORD $0x4e2ace14 // fmla v20.4s, v16.4s, v10.4s
+	VMOV V11.B16, V10.B16
+	WORD $0x4e2bce2a // fmla v10.4s, v17.4s, v11.4s
+	WORD $0x4f37564b // shl v11.4s, v18.4s, #23
+	WORD $0x4f375670 // shl v16.4s, v19.4s, #23
+	FMOVQ 208(R0), F17
+	WORD $0x4eb1d572 // fsub v18.4s, v11.4s, v17.4s
+	WORD $0x4eb1d611 // fsub v17.4s, v16.4s, v17.4s
+	WORD $0x4e2bce92 // fmla v18.4s, v20.4s, v11.4s
+	WORD $0x4e30cd51 // fmla v17.4s, v10.4s, v16.4s
+	WORD $0x4e32d64a // fadd v10.4s, v18.4s, v18.4s
+	WORD $0x4e31d62b // fadd v11.4s, v17.4s, v17.4s
 	FMOVQ 64(R0), F16
 	WORD $0x4eacf60c // fmin v12.4s, v16.4s, v12.4s
 	WORD $0x4eadf60d // fmin v13.4s, v16.4s, v13.4s
@@ -2620,9 +2632,9 @@ l48:
 	WORD $0x4eb0d651 // fsub v17.4s, v18.4s, v16.4s
 	WORD $0x4eb0d670 // fsub v16.4s, v19.4s, v16.4s
 	FMOVQ 112(R0), F20
-	FMOVQ 128(R0), F21
-	WORD $0x4e35ce2c // fmla v12.4s, v17.4s, v21.4s
-	WORD $0x4e35ce0d // fmla v13.4s, v16.4s, v21.4s
+	WORD $0x4e34ce2c // fmla v12.4s, v17.4s, v20.4s
+	WORD $0x4e34ce0d // fmla v13.4s, v16.4s, v20.4s
+	FMOVQ 128(R0), F20
 	WORD $0x4e34ce2c // fmla v12.4s, v17.4s, v20.4s
 	WORD $0x4e34ce0d // fmla v13.4s, v16.4s, v20.4s
 	FMOVQ 144(R0), F16
@@ -2642,19 +2654,21 @@ l48:
 	WORD $0x4e2cce91 // fmla v17.4s, v20.4s, v12.4s
 	FMOVQ 208(R0), F20
 	WORD $0x4e2dce14 // fmla v20.4s, v16.4s, v13.4s
-	WORD $0x6e2cdd90 // fmul v16.4s, v12.4s, v12.4s
-	WORD $0x6e2dddb5 // fmul v21.4s, v13.4s, v13.4s
-	WORD $0x4e30ce2c // fmla v12.4s, v17.4s, v16.4s
-	WORD $0x4e35ce8d // fmla v13.4s, v20.4s, v21.4s
-	WORD $0x4f375650 // shl v16.4s, v18.4s, #23
-	WORD $0x4f375671 // shl v17.4s, v19.4s, #23
-	FMOVQ 208(R0), F18
-	WORD $0x4eb2d613 // fsub v19.4s, v16.4s, v18.4s
-	WORD $0x4eb2d632 // fsub v18.4s, v17.4s, v18.4s
-	WORD $0x4e30cd93 // fmla v19.4s, v12.4s, v16.4s
-	WORD $0x4e31cdb2 // fmla v18.4s, v13.4s, v17.4s
-	WORD $0x4e33d66c // fadd v12.4s, v19.4s, v19.4s
-	WORD $0x4e32d64d // fadd v13.4s, v18.4s, v18.4s
+	WORD $0x6e2cde30 // fmul v16.4s, v17.4s, v12.4s
+	WORD $0x6e2dde91 // fmul v17.4s, v20.4s, v13.4s
+	VMOV V12.B16, V20.B16
+	WORD $0x4e2cce14 // fmla v20.4s, v16.4s, v12.4s
+	VMOV V13.B16, V12.B16
+	WORD $0x4e2dce2c // fmla v12.4s, v17.4s, v13.4s
+	WORD $0x4f37564d // shl v13.4s, v18.4s, #23
+	WORD $0x4f375670 // shl v16.4s, v19.4s, #23
+	FMOVQ 208(R0), F17
+	WORD $0x4eb1d5b2 // fsub v18.4s, v13.4s, v17.4s
+	WORD $0x4eb1d611 // fsub v17.4s, v16.4s, v17.4s
+	WORD $0x4e2dce92 // fmla v18.4s, v20.4s, v13.4s
+	WORD $0x4e30cd91 // fmla v17.4s, v12.4s, v16.4s
+	WORD $0x4e32d64c // fadd v12.4s, v18.4s, v18.4s
+	WORD $0x4e31d62d // fadd v13.4s, v17.4s, v17.4s
 	FMOVQ 64(R0), F16
 	WORD $0x4eaef60e // fmin v14.4s, v16.4s, v14.4s
 	WORD $0x4eaff60f // fmin v15.4s, v16.4s, v15.4s
@@ -2670,9 +2684,9 @@ l48:
 	WORD $0x4eb0d651 // fsub v17.4s, v18.4s, v16.4s
 	WORD $0x4eb0d670 // fsub v16.4s, v19.4s, v16.4s
 	FMOVQ 112(R0), F20
-	FMOVQ 128(R0), F21
-	WORD $0x4e35ce2e // fmla v14.4s, v17.4s, v21.4s
-	WORD $0x4e35ce0f // fmla v15.4s, v16.4s, v21.4s
+	WORD $0x4e34ce2e // fmla v14.4s, v17.4s, v20.4s
+	WORD $0x4e34ce0f // fmla v15.4s, v16.4s, v20.4s
+	FMOVQ 128(R0), F20
 	WORD $0x4e34ce2e // fmla v14.4s, v17.4s, v20.4s
 	WORD $0x4e34ce0f // fmla v15.4s, v16.4s, v20.4s
 	FMOVQ 144(R0), F16
@@ -2692,19 +2706,21 @@ l48:
 	WORD $0x4e2ece91 // fmla v17.4s, v20.4s, v14.4s
 	FMOVQ 208(R0), F20
 	WORD $0x4e2fce14 // fmla v20.4s, v16.4s, v15.4s
-	WORD $0x6e2eddd0 // fmul v16.4s, v14.4s, v14.4s
-	WORD $0x6e2fddf5 // fmul v21.4s, v15.4s, v15.4s
-	WORD $0x4e30ce2e // fmla v14.4s, v17.4s, v16.4s
-	WORD $0x4e35ce8f // fmla v15.4s, v20.4s, v21.4s
-	WORD $0x4f375650 // shl v16.4s, v18.4s, #23
-	WORD $0x4f375671 // shl v17.4s, v19.4s, #23
-	FMOVQ 208(R0), F18
-	WORD $0x4eb2d613 // fsub v19.4s, v16.4s, v18.4s
-	WORD $0x4eb2d632 // fsub v18.4s, v17.4s, v18.4s
-	WORD $0x4e30cdd3 // fmla v19.4s, v14.4s, v16.4s
-	WORD $0x4e31cdf2 // fmla v18.4s, v15.4s, v17.4s
-	WORD $0x4e33d66e // fadd v14.4s, v19.4s, v19.4s
-	WORD $0x4e32d64f // fadd v15.4s, v18.4s, v18.4s
+	WORD $0x6e2ede30 // fmul v16.4s, v17.4s, v14.4s
+	WORD $0x6e2fde91 // fmul v17.4s, v20.4s, v15.4s
+	VMOV V14.B16, V20.B16
+	WORD $0x4e2ece14 // fmla v20.4s, v16.4s, v14.4s
+	VMOV V15.B16, V14.B16
+	WORD $0x4e2fce2e // fmla v14.4s, v17.4s, v15.4s
+	WORD $0x4f37564f // shl v15.4s, v18.4s, #23
+	WORD $0x4f375670 // shl v16.4s, v19.4s, #23
+	FMOVQ 208(R0), F17
+	WORD $0x4eb1d5f2 // fsub v18.4s, v15.4s, v17.4s
+	WORD $0x4eb1d611 // fsub v17.4s, v16.4s, v17.4s
+	WORD $0x4e2fce92 // fmla v18.4s, v20.4s, v15.4s
+	WORD $0x4e30cdd1 // fmla v17.4s, v14.4s, v16.4s
+	WORD $0x4e32d64e // fadd v14.4s, v18.4s, v18.4s
+	WORD $0x4e31d62f // fadd v15.4s, v17.4s, v17.4s
 	ADD $32, R4, R4
 	B l1
 l49:
@@ -3452,9 +3468,9 @@ l47:
 	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
 	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
 	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
+	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
+	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
+	FMOVQ 128(R0), F22
 	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
 	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
 	FMOVQ 144(R0), F18
@@ -3474,24 +3490,26 @@ l47:
 	WORD $0x4e31ced3 // fmla v19.4s, v22.4s, v17.4s
 	FMOVQ 208(R0), F22
 	WORD $0x4e30ce56 // fmla v22.4s, v18.4s, v16.4s
-	WORD $0x6e31de32 // fmul v18.4s, v17.4s, v17.4s
-	WORD $0x6e30de17 // fmul v23.4s, v16.4s, v16.4s
-	WORD $0x4e32ce71 // fmla v17.4s, v19.4s, v18.4s
-	WORD $0x4e37ced0 // fmla v16.4s, v22.4s, v23.4s
-	WORD $0x4f375692 // shl v18.4s, v20.4s, #23
-	WORD $0x4f3756b3 // shl v19.4s, v21.4s, #23
-	FMOVQ 208(R0), F20
-	WORD $0x4eb4d655 // fsub v21.4s, v18.4s, v20.4s
-	WORD $0x4eb4d674 // fsub v20.4s, v19.4s, v20.4s
-	WORD $0x4e32ce35 // fmla v21.4s, v17.4s, v18.4s
-	WORD $0x4e33ce14 // fmla v20.4s, v16.4s, v19.4s
+	WORD $0x6e31de72 // fmul v18.4s, v19.4s, v17.4s
+	WORD $0x6e30ded3 // fmul v19.4s, v22.4s, v16.4s
+	VMOV V17.B16, V22.B16
+	WORD $0x4e31ce56 // fmla v22.4s, v18.4s, v17.4s
+	VMOV V16.B16, V17.B16
+	WORD $0x4e30ce71 // fmla v17.4s, v19.4s, v16.4s
+	WORD $0x4f375690 // shl v16.4s, v20.4s, #23
+	WORD $0x4f3756b2 // shl v18.4s, v21.4s, #23
+	FMOVQ 208(R0), F19
+	WORD $0x4eb3d614 // fsub v20.4s, v16.4s, v19.4s
+	WORD $0x4eb3d653 // fsub v19.4s, v18.4s, v19.4s
+	WORD $0x4e30ced4 // fmla v20.4s, v22.4s, v16.4s
+	WORD $0x4e32ce33 // fmla v19.4s, v17.4s, v18.4s
 	FMOVQ 32(R0), F16
-	WORD $0x4e301eb1 // and v17.16b, v21.16b, v16.16b
-	WORD $0x4e301e90 // and v16.16b, v20.16b, v16.16b
+	WORD $0x4e301e91 // and v17.16b, v20.16b, v16.16b
+	WORD $0x4e301e70 // and v16.16b, v19.16b, v16.16b
 	FMOVQ 224(R0), F18
-	WORD $0x4e32d6b3 // fadd v19.4s, v21.4s, v18.4s
-	WORD $0x4e32d692 // fadd v18.4s, v20.4s, v18.4s
-	WORD $0x6e33fe31 // fdiv v17.4s, v17.4s, v19.4s
+	WORD $0x4e32d694 // fadd v20.4s, v20.4s, v18.4s
+	WORD $0x4e32d672 // fadd v18.4s, v19.4s, v18.4s
+	WORD $0x6e34fe31 // fdiv v17.4s, v17.4s, v20.4s
 	WORD $0x6e32fe10 // fdiv v16.4s, v16.4s, v18.4s
 	FMOVQ 16(R0), F18
 	WORD $0x4e321c00 // and v0.16b, v0.16b, v18.16b
@@ -3515,9 +3533,9 @@ l47:
 	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
 	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
 	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
+	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
+	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
+	FMOVQ 128(R0), F22
 	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
 	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
 	FMOVQ 144(R0), F18
@@ -3537,24 +3555,26 @@ l47:
 	WORD $0x4e31ced3 // fmla v19.4s, v22.4s, v17.4s
 	FMOVQ 208(R0), F22
 	WORD $0x4e30ce56 // fmla v22.4s, v18.4s, v16.4s
-	WORD $0x6e31de32 // fmul v18.4s, v17.4s, v17.4s
-	WORD $0x6e30de17 // fmul v23.4s, v16.4s, v16.4s
-	WORD $0x4e32ce71 // fmla v17.4s, v19.4s, v18.4s
-	WORD $0x4e37ced0 // fmla v16.4s, v22.4s, v23.4s
-	WORD $0x4f375692 // shl v18.4s, v20.4s, #23
-	WORD $0x4f3756b3 // shl v19.4s, v21.4s, #23
-	FMOVQ 208(R0), F20
-	WORD $0x4eb4d655 // fsub v21.4s, v18.4s, v20.4s
-	WORD $0x4eb4d674 // fsub v20.4s, v19.4s, v20.4s
-	WORD $0x4e32ce35 // fmla v21.4s, v17.4s, v18.4s
-	WORD $0x4e33ce14 // fmla v20.4s, v16.4s, v19.4s
+	WORD $0x6e31de72 // fmul v18.4s, v19.4s, v17.4s
+	WORD $0x6e30ded3 // fmul v19.4s, v22.4s, v16.4s
+	VMOV V17.B16, V22.B16
+	WORD $0x4e31ce56 // fmla v22.4s, v18.4s, v17.4s
+	VMOV V16.B16, V17.B16
+	WORD $0x4e30ce71 // fmla v17.4s, v19.4s, v16.4s
+	WORD $0x4f375690 // shl v16.4s, v20.4s, #23
+	WORD $0x4f3756b2 // shl v18.4s, v21.4s, #23
+	FMOVQ 208(R0), F19
+	WORD $0x4eb3d614 // fsub v20.4s, v16.4s, v19.4s
+	WORD $0x4eb3d653 // fsub v19.4s, v18.4s, v19.4s
+	WORD $0x4e30ced4 // fmla v20.4s, v22.4s, v16.4s
+	WORD $0x4e32ce33 // fmla v19.4s, v17.4s, v18.4s
 	FMOVQ 32(R0), F16
-	WORD $0x4e301eb1 // and v17.16b, v21.16b, v16.16b
-	WORD $0x4e301e90 // and v16.16b, v20.16b, v16.16b
+	WORD $0x4e301e91 // and v17.16b, v20.16b, v16.16b
+	WORD $0x4e301e70 // and v16.16b, v19.16b, v16.16b
 	FMOVQ 224(R0), F18
-	WORD $0x4e32d6b3 // fadd v19.4s, v21.4s, v18.4s
-	WORD $0x4e32d692 // fadd v18.4s, v20.4s, v18.4s
-	WORD $0x6e33fe31 // fdiv v17.4s, v17.4s, v19.4s
+	WORD $0x4e32d694 // fadd v20.4s, v20.4s, v18.4s
+	WORD $0x4e32d672 // fadd v18.4s, v19.4s, v18.4s
+	WORD $0x6e34fe31 // fdiv v17.4s, v17.4s, v20.4s
 	WORD $0x6e32fe10 // fdiv v16.4s, v16.4s, v18.4s
 	FMOVQ 16(R0), F18
 	WORD $0x4e321c42 // and v2.16b, v2.16b, v18.16b
@@ -3578,9 +3598,9 @@ l47:
 	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
 	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
 	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
+	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
+	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
+	FMOVQ 128(R0), F22
 	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
 	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
 	FMOVQ 144(R0), F18
@@ -3600,24 +3620,26 @@ l47:
 	WORD $0x4e31ced3 // fmla v19.4s, v22.4s, v17.4s
 	FMOVQ 208(R0), F22
 	WORD $0x4e30ce56 // fmla v22.4s, v18.4s, v16.4s
-	WORD $0x6e31de32 // fmul v18.4s, v17.4s, v17.4s
-	WORD $0x6e30de17 // fmul v23.4s, v16.4s, v16.4s
-	WORD $0x4e32ce71 // fmla v17.4s, v19.4s, v18.4s
-	WORD $0x4e37ced0 // fmla v16.4s, v22.4s, v23.4s
-	WORD $0x4f375692 // shl v18.4s, v20.4s, #23
-	WORD $0x4f3756b3 // shl v19.4s, v21.4s, #23
-	FMOVQ 208(R0), F20
-	WORD $0x4eb4d655 // fsub v21.4s, v18.4s, v20.4s
-	WORD $0x4eb4d674 // fsub v20.4s, v19.4s, v20.4s
-	WORD $0x4e32ce35 // fmla v21.4s, v17.4s, v18.4s
-	WORD $0x4e33ce14 // fmla v20.4s, v16.4s, v19.4s
+	WORD $0x6e31de72 // fmul v18.4s, v19.4s, v17.4s
+	WORD $0x6e30ded3 // fmul v19.4s, v22.4s, v16.4s
+	VMOV V17.B16, V22.B16
+	WORD $0x4e31ce56 // fmla v22.4s, v18.4s, v17.4s
+	VMOV V16.B16, V17.B16
+	WORD $0x4e30ce71 // fmla v17.4s, v19.4s, v16.4s
+	WORD $0x4f375690 // shl v16.4s, v20.4s, #23
+	WORD $0x4f3756b2 // shl v18.4s, v21.4s, #23
+	FMOVQ 208(R0), F19
+	WORD $0x4eb3d614 // fsub v20.4s, v16.4s, v19.4s
+	WORD $0x4eb3d653 // fsub v19.4s, v18.4s, v19.4s
+	WORD $0x4e30ced4 // fmla v20.4s, v22.4s, v16.4s
+	WORD $0x4e32ce33 // fmla v19.4s, v17.4s, v18.4s
 	FMOVQ 32(R0), F16
-	WORD $0x4e301eb1 // and v17.16b, v21.16b, v16.16b
-	WORD $0x4e301e90 // and v16.16b, v20.16b, v16.16b
+	WORD $0x4e301e91 // and v17.16b, v20.16b, v16.16b
+	WORD $0x4e301e70 // and v16.16b, v19.16b, v16.16b
 	FMOVQ 224(R0), F18
-	WORD $0x4e32d6b3 // fadd v19.4s, v21.4s, v18.4s
-	WORD $0x4e32d692 // fadd v18.4s, v20.4s, v18.4s
-	WORD $0x6e33fe31 // fdiv v17.4s, v17.4s, v19.4s
+	WORD $0x4e32d694 // fadd v20.4s, v20.4s, v18.4s
+	WORD $0x4e32d672 // fadd v18.4s, v19.4s, v18.4s
+	WORD $0x6e34fe31 // fdiv v17.4s, v17.4s, v20.4s
 	WORD $0x6e32fe10 // fdiv v16.4s, v16.4s, v18.4s
 	FMOVQ 16(R0), F18
 	WORD $0x4e321c84 // and v4.16b, v4.16b, v18.16b
@@ -3641,9 +3663,9 @@ l47:
 	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
 	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
 	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
+	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
+	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
+	FMOVQ 128(R0), F22
 	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
 	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
 	FMOVQ 144(R0), F18
@@ -3663,24 +3685,26 @@ l47:
 	WORD $0x4e31ced3 // fmla v19.4s, v22.4s, v17.4s
 	FMOVQ 208(R0), F22
 	WORD $0x4e30ce56 // fmla v22.4s, v18.4s, v16.4s
-	WORD $0x6e31de32 // fmul v18.4s, v17.4s, v17.4s
-	WORD $0x6e30de17 // fmul v23.4s, v16.4s, v16.4s
-	WORD $0x4e32ce71 // fmla v17.4s, v19.4s, v18.4s
-	WORD $0x4e37ced0 // fmla v16.4s, v22.4s, v23.4s
-	WORD $0x4f375692 // shl v18.4s, v20.4s, #23
-	WORD $0x4f3756b3 // shl v19.4s, v21.4s, #23
-	FMOVQ 208(R0), F20
-	WORD $0x4eb4d655 // fsub v21.4s, v18.4s, v20.4s
-	WORD $0x4eb4d674 // fsub v20.4s, v19.4s, v20.4s
-	WORD $0x4e32ce35 // fmla v21.4s, v17.4s, v18.4s
-	WORD $0x4e33ce14 // fmla v20.4s, v16.4s, v19.4s
+	WORD $0x6e31de72 // fmul v18.4s, v19.4s, v17.4s
+	WORD $0x6e30ded3 // fmul v19.4s, v22.4s, v16.4s
+	VMOV V17.B16, V22.B16
+	WORD $0x4e31ce56 // fmla v22.4s, v18.4s, v17.4s
+	VMOV V16.B16, V17.B16
+	WORD $0x4e30ce71 // fmla v17.4s, v19.4s, v16.4s
+	WORD $0x4f375690 // shl v16.4s, v20.4s, #23
+	WORD $0x4f3756b2 // shl v18.4s, v21.4s, #23
+	FMOVQ 208(R0), F19
+	WORD $0x4eb3d614 // fsub v20.4s, v16.4s, v19.4s
+	WORD $0x4eb3d653 // fsub v19.4s, v18.4s, v19.4s
+	WORD $0x4e30ced4 // fmla v20.4s, v22.4s, v16.4s
+	WORD $0x4e32ce33 // fmla v19.4s, v17.4s, v18.4s
 	FMOVQ 32(R0), F16
-	WORD $0x4e301eb1 // and v17.16b, v21.16b, v16.16b
-	WORD $0x4e301e90 // and v16.16b, v20.16b, v16.16b
+	WORD $0x4e301e91 // and v17.16b, v20.16b, v16.16b
+	WORD $0x4e301e70 // and v16.16b, v19.16b, v16.16b
 	FMOVQ 224(R0), F18
-	WORD $0x4e32d6b3 // fadd v19.4s, v21.4s, v18.4s
-	WORD $0x4e32d692 // fadd v18.4s, v20.4s, v18.4s
-	WORD $0x6e33fe31 // fdiv v17.4s, v17.4s, v19.4s
+	WORD $0x4e32d694 // fadd v20.4s, v20.4s, v18.4s
+	WORD $0x4e32d672 // fadd v18.4s, v19.4s, v18.4s
+	WORD $0x6e34fe31 // fdiv v17.4s, v17.4s, v20.4s
 	WORD $0x6e32fe10 // fdiv v16.4s, v16.4s, v18.4s
 	FMOVQ 16(R0), F18
 	WORD $0x4e321cc6 // and v6.16b, v6.16b, v18.16b
@@ -3704,9 +3728,9 @@ l47:
 	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
 	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
 	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
+	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
+	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
+	FMOVQ 128(R0), F22
 	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
 	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
 	FMOVQ 144(R0), F18
@@ -3726,24 +3750,26 @@ l47:
 	WORD $0x4e31ced3 // fmla v19.4s, v22.4s, v17.4s
 	FMOVQ 208(R0), F22
 	WORD $0x4e30ce56 // fmla v22.4s, v18.4s, v16.4s
-	WORD $0x6e31de32 // fmul v18.4s, v17.4s, v17.4s
-	WORD $0x6e30de17 // fmul v23.4s, v16.4s, v16.4s
-	WORD $0x4e32ce71 // fmla v17.4s, v19.4s, v18.4s
-	WORD $0x4e37ced0 // fmla v16.4s, v22.4s, v23.4s
-	WORD $0x4f375692 // shl v18.4s, v20.4s, #23
-	WORD $0x4f3756b3 // shl v19.4s, v21.4s, #23
-	FMOVQ 208(R0), F20
-	WORD $0x4eb4d655 // fsub v21.4s, v18.4s, v20.4s
-	WORD $0x4eb4d674 // fsub v20.4s, v19.4s, v20.4s
-	WORD $0x4e32ce35 // fmla v21.4s, v17.4s, v18.4s
-	WORD $0x4e33ce14 // fmla v20.4s, v16.4s, v19.4s
+	WORD $0x6e31de72 // fmul v18.4s, v19.4s, v17.4s
+	WORD $0x6e30ded3 // fmul v19.4s, v22.4s, v16.4s
+	VMOV V17.B16, V22.B16
+	WORD $0x4e31ce56 // fmla v22.4s, v18.4s, v17.4s
+	VMOV V16.B16, V17.B16
+	WORD $0x4e30ce71 // fmla v17.4s, v19.4s, v16.4s
+	WORD $0x4f375690 // shl v16.4s, v20.4s, #23
+	WORD $0x4f3756b2 // shl v18.4s, v21.4s, #23
+	FMOVQ 208(R0), F19
+	WORD $0x4eb3d614 // fsub v20.4s, v16.4s, v19.4s
+	WORD $0x4eb3d653 // fsub v19.4s, v18.4s, v19.4s
+	WORD $0x4e30ced4 // fmla v20.4s, v22.4s, v16.4s
+	WORD $0x4e32ce33 // fmla v19.4s, v17.4s, v18.4s
 	FMOVQ 32(R0), F16
-	WORD $0x4e301eb1 // and v17.16b, v21.16b, v16.16b
-	WORD $0x4e301e90 // and v16.16b, v20.16b, v16.16b
+	WORD $0x4e301e91 // and v17.16b, v20.16b, v16.16b
+	WORD $0x4e301e70 // and v16.16b, v19.16b, v16.16b
 	FMOVQ 224(R0), F18
-	WORD $0x4e32d6b3 // fadd v19.4s, v21.4s, v18.4s
-	WORD $0x4e32d692 // fadd v18.4s, v20.4s, v18.4s
-	WORD $0x6e33fe31 // fdiv v17.4s, v17.4s, v19.4s
+	WORD $0x4e32d694 // fadd v20.4s, v20.4s, v18.4s
+	WORD $0x4e32d672 // fadd v18.4s, v19.4s, v18.4s
+	WORD $0x6e34fe31 // fdiv v17.4s, v17.4s, v20.4s
 	WORD $0x6e32fe10 // fdiv v16.4s, v16.4s, v18.4s
 	FMOVQ 16(R0), F18
 	WORD $0x4e321d08 // and v8.16b, v8.16b, v18.16b
@@ -3767,9 +3793,9 @@ l47:
 	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
 	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
 	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
+	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
+	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
+	FMOVQ 128(R0), F22
 	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
 	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
 	FMOVQ 144(R0), F18
@@ -3789,24 +3815,26 @@ l47:
 	WORD $0x4e31ced3 // fmla v19.4s, v22.4s, v17.4s
 	FMOVQ 208(R0), F22
 	WORD $0x4e30ce56 // fmla v22.4s, v18.4s, v16.4s
-	WORD $0x6e31de32 // fmul v18.4s, v17.4s, v17.4s
-	WORD $0x6e30de17 // fmul v23.4s, v16.4s, v16.4s
-	WORD $0x4e32ce71 // fmla v17.4s, v19.4s, v18.4s
-	WORD $0x4e37ced0 // fmla v16.4s, v22.4s, v23.4s
-	WORD $0x4f375692 // shl v18.4s, v20.4s, #23
-	WORD $0x4f3756b3 // shl v19.4s, v21.4s, #23
-	FMOVQ 208(R0), F20
-	WORD $0x4eb4d655 // fsub v21.4s, v18.4s, v20.4s
-	WORD $0x4eb4d674 // fsub v20.4s, v19.4s, v20.4s
-	WORD $0x4e32ce35 // fmla v21.4s, v17.4s, v18.4s
-	WORD $0x4e33ce14 // fmla v20.4s, v16.4s, v19.4s
+	WORD $0x6e31de72 // fmul v18.4s, v19.4s, v17.4s
+	WORD $0x6e30ded3 // fmul v19.4s, v22.4s, v16.4s
+	VMOV V17.B16, V22.B16
+	WORD $0x4e31ce56 // fmla v22.4s, v18.4s, v17.4s
+	VMOV V16.B16, V17.B16
+	WORD $0x4e30ce71 // fmla v17.4s, v19.4s, v16.4s
+	WORD $0x4f375690 // shl v16.4s, v20.4s, #23
+	WORD $0x4f3756b2 // shl v18.4s, v21.4s, #23
+	FMOVQ 208(R0), F19
+	WORD $0x4eb3d614 // fsub v20.4s, v16.4s, v19.4s
+	WORD $0x4eb3d653 // fsub v19.4s, v18.4s, v19.4s
+	WORD $0x4e30ced4 // fmla v20.4s, v22.4s, v16.4s
+	WORD $0x4e32ce33 // fmla v19.4s, v17.4s, v18.4s
 	FMOVQ 32(R0), F16
-	WORD $0x4e301eb1 // and v17.16b, v21.16b, v16.16b
-	WORD $0x4e301e90 // and v16.16b, v20.16b, v16.16b
+	WORD $0x4e301e91 // and v17.16b, v20.16b, v16.16b
+	WORD $0x4e301e70 // and v16.16b, v19.16b, v16.16b
 	FMOVQ 224(R0), F18
-	WORD $0x4e32d6b3 // fadd v19.4s, v21.4s, v18.4s
-	WORD $0x4e32d692 // fadd v18.4s, v20.4s, v18.4s
-	WORD $0x6e33fe31 // fdiv v17.4s, v17.4s, v19.4s
+	WORD $0x4e32d694 // fadd v20.4s, v20.4s, v18.4s
+	WORD $0x4e32d672 // fadd v18.4s, v19.4s, v18.4s
+	WORD $0x6e34fe31 // fdiv v17.4s, v17.4s, v20.4s
 	WORD $0x6e32fe10 // fdiv v16.4s, v16.4s, v18.4s
 	FMOVQ 16(R0), F18
 	WORD $0x4e321d4a // and v10.16b, v10.16b, v18.16b
@@ -3830,9 +3858,9 @@ l47:
 	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
 	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
 	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
+	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
+	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
+	FMOVQ 128(R0), F22
 	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
 	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
 	FMOVQ 144(R0), F18
@@ -3852,24 +3880,26 @@ l47:
 	WORD $0x4e31ced3 // fmla v19.4s, v22.4s, v17.4s
 	FMOVQ 208(R0), F22
 	WORD $0x4e30ce56 // fmla v22.4s, v18.4s, v16.4s
-	WORD $0x6e31de32 // fmul v18.4s, v17.4s, v17.4s
-	WORD $0x6e30de17 // fmul v23.4s, v16.4s, v16.4s
-	WORD $0x4e32ce71 // fmla v17.4s, v19.4s, v18.4s
-	WORD $0x4e37ced0 // fmla v16.4s, v22.4s, v23.4s
-	WORD $0x4f375692 // shl v18.4s, v20.4s, #23
-	WORD $0x4f3756b3 // shl v19.4s, v21.4s, #23
-	FMOVQ 208(R0), F20
-	WORD $0x4eb4d655 // fsub v21.4s, v18.4s, v20.4s
-	WORD $0x4eb4d674 // fsub v20.4s, v19.4s, v20.4s
-	WORD $0x4e32ce35 // fmla v21.4s, v17.4s, v18.4s
-	WORD $0x4e33ce14 // fmla v20.4s, v16.4s, v19.4s
+	WORD $0x6e31de72 // fmul v18.4s, v19.4s, v17.4s
+	WORD $0x6e30ded3 // fmul v19.4s, v22.4s, v16.4s
+	VMOV V17.B16, V22.B16
+	WORD $0x4e31ce56 // fmla v22.4s, v18.4s, v17.4s
+	VMOV V16.B16, V17.B16
+	WORD $0x4e30ce71 // fmla v17.4s, v19.4s, v16.4s
+	WORD $0x4f375690 // shl v16.4s, v20.4s, #23
+	WORD $0x4f3756b2 // shl v18.4s, v21.4s, #23
+	FMOVQ 208(R0), F19
+	WORD $0x4eb3d614 // fsub v20.4s, v16.4s, v19.4s
+	WORD $0x4eb3d653 // fsub v19.4s, v18.4s, v19.4s
+	WORD $0x4e30ced4 // fmla v20.4s, v22.4s, v16.4s
+	WORD $0x4e32ce33 // fmla v19.4s, v17.4s, v18.4s
 	FMOVQ 32(R0), F16
-	WORD $0x4e301eb1 // and v17.16b, v21.16b, v16.16b
-	WORD $0x4e301e90 // and v16.16b, v20.16b, v16.16b
+	WORD $0x4e301e91 // and v17.16b, v20.16b, v16.16b
+	WORD $0x4e301e70 // and v16.16b, v19.16b, v16.16b
 	FMOVQ 224(R0), F18
-	WORD $0x4e32d6b3 // fadd v19.4s, v21.4s, v18.4s
-	WORD $0x4e32d692 // fadd v18.4s, v20.4s, v18.4s
-	WORD $0x6e33fe31 // fdiv v17.4s, v17.4s, v19.4s
+	WORD $0x4e32d694 // fadd v20.4s, v20.4s, v18.4s
+	WORD $0x4e32d672 // fadd v18.4s, v19.4s, v18.4s
+	WORD $0x6e34fe31 // fdiv v17.4s, v17.4s, v20.4s
 	WORD $0x6e32fe10 // fdiv v16.4s, v16.4s, v18.4s
 	FMOVQ 16(R0), F18
 	WORD $0x4e321d8c // and v12.16b, v12.16b, v18.16b
@@ -3893,9 +3923,9 @@ l47:
 	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
 	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
 	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
+	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
+	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
+	FMOVQ 128(R0), F22
 	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
 	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
 	FMOVQ 144(R0), F18
@@ -3915,24 +3945,26 @@ l47:
 	WORD $0x4e31ced3 // fmla v19.4s, v22.4s, v17.4s
 	FMOVQ 208(R0), F22
 	WORD $0x4e30ce56 // fmla v22.4s, v18.4s, v16.4s
-	WORD $0x6e31de32 // fmul v18.4s, v17.4s, v17.4s
-	WORD $0x6e30de17 // fmul v23.4s, v16.4s, v16.4s
-	WORD $0x4e32ce71 // fmla v17.4s, v19.4s, v18.4s
-	WORD $0x4e37ced0 // fmla v16.4s, v22.4s, v23.4s
-	WORD $0x4f375692 // shl v18.4s, v20.4s, #23
-	WORD $0x4f3756b3 // shl v19.4s, v21.4s, #23
-	FMOVQ 208(R0), F20
-	WORD $0x4eb4d655 // fsub v21.4s, v18.4s, v20.4s
-	WORD $0x4eb4d674 // fsub v20.4s, v19.4s, v20.4s
-	WORD $0x4e32ce35 // fmla v21.4s, v17.4s, v18.4s
-	WORD $0x4e33ce14 // fmla v20.4s, v16.4s, v19.4s
+	WORD $0x6e31de72 // fmul v18.4s, v19.4s, v17.4s
+	WORD $0x6e30ded3 // fmul v19.4s, v22.4s, v16.4s
+	VMOV V17.B16, V22.B16
+	WORD $0x4e31ce56 // fmla v22.4s, v18.4s, v17.4s
+	VMOV V16.B16, V17.B16
+	WORD $0x4e30ce71 // fmla v17.4s, v19.4s, v16.4s
+	WORD $0x4f375690 // shl v16.4s, v20.4s, #23
+	WORD $0x4f3756b2 // shl v18.4s, v21.4s, #23
+	FMOVQ 208(R0), F19
+	WORD $0x4eb3d614 // fsub v20.4s, v16.4s, v19.4s
+	WORD $0x4eb3d653 // fsub v19.4s, v18.4s, v19.4s
+	WORD $0x4e30ced4 // fmla v20.4s, v22.4s, v16.4s
+	WORD $0x4e32ce33 // fmla v19.4s, v17.4s, v18.4s
 	FMOVQ 32(R0), F16
-	WORD $0x4e301eb1 // and v17.16b, v21.16b, v16.16b
-	WORD $0x4e301e90 // and v16.16b, v20.16b, v16.16b
+	WORD $0x4e301e91 // and v17.16b, v20.16b, v16.16b
+	WORD $0x4e301e70 // and v16.16b, v19.16b, v16.16b
 	FMOVQ 224(R0), F18
-	WORD $0x4e32d6b3 // fadd v19.4s, v21.4s, v18.4s
-	WORD $0x4e32d692 // fadd v18.4s, v20.4s, v18.4s
-	WORD $0x6e33fe31 // fdiv v17.4s, v17.4s, v19.4s
+	WORD $0x4e32d694 // fadd v20.4s, v20.4s, v18.4s
+	WORD $0x4e32d672 // fadd v18.4s, v19.4s, v18.4s
+	WORD $0x6e34fe31 // fdiv v17.4s, v17.4s, v20.4s
 	WORD $0x6e32fe10 // fdiv v16.4s, v16.4s, v18.4s
 	FMOVQ 16(R0), F18
 	WORD $0x4e321dce // and v14.16b, v14.16b, v18.16b
@@ -3981,9 +4013,9 @@ l51:
 	WORD $0x4eb4d6d5 // fsub v21.4s, v22.4s, v20.4s
 	WORD $0x4eb4d6f4 // fsub v20.4s, v23.4s, v20.4s
 	FMOVQ 112(R0), F24
-	FMOVQ 128(R0), F25
-	WORD $0x4e39ceb2 // fmla v18.4s, v21.4s, v25.4s
-	WORD $0x4e39ce93 // fmla v19.4s, v20.4s, v25.4s
+	WORD $0x4e38ceb2 // fmla v18.4s, v21.4s, v24.4s
+	WORD $0x4e38ce93 // fmla v19.4s, v20.4s, v24.4s
+	FMOVQ 128(R0), F24
 	WORD $0x4e38ceb2 // fmla v18.4s, v21.4s, v24.4s
 	WORD $0x4e38ce93 // fmla v19.4s, v20.4s, v24.4s
 	FMOVQ 144(R0), F20
@@ -4098,9 +4130,9 @@ l51:
 	WORD $0x4eb4d6d5 // fsub v21.4s, v22.4s, v20.4s
 	WORD $0x4eb4d6f4 // fsub v20.4s, v23.4s, v20.4s
 	FMOVQ 112(R0), F24
-	FMOVQ 128(R0), F25
-	WORD $0x4e39ceb2 // fmla v18.4s, v21.4s, v25.4s
-	WORD $0x4e39ce93 // fmla v19.4s, v20.4s, v25.4s
+	WORD $0x4e38ceb2 // fmla v18.4s, v21.4s, v24.4s
+	WORD $0x4e38ce93 // fmla v19.4s, v20.4s, v24.4s
+	FMOVQ 128(R0), F24
 	WORD $0x4e38ceb2 // fmla v18.4s, v21.4s, v24.4s
 	WORD $0x4e38ce93 // fmla v19.4s, v20.4s, v24.4s
 	FMOVQ 144(R0), F20
@@ -4215,9 +4247,9 @@ l51:
 	WORD $0x4eb4d6d5 // fsub v21.4s, v22.4s, v20.4s
 	WORD $0x4eb4d6f4 // fsub v20.4s, v23.4s, v20.4s
 	FMOVQ 112(R0), F24
-	FMOVQ 128(R0), F25
-	WORD $0x4e39ceb2 // fmla v18.4s, v21.4s, v25.4s
-	WORD $0x4e39ce93 // fmla v19.4s, v20.4s, v25.4s
+	WORD $0x4e38ceb2 // fmla v18.4s, v21.4s, v24.4s
+	WORD $0x4e38ce93 // fmla v19.4s, v20.4s, v24.4s
+	FMOVQ 128(R0), F24
 	WORD $0x4e38ceb2 // fmla v18.4s, v21.4s, v24.4s
 	WORD $0x4e38ce93 // fmla v19.4s, v20.4s, v24.4s
 	FMOVQ 144(R0), F20
@@ -4332,9 +4364,9 @@ l51:
 	WORD $0x4eb4d6d5 // fsub v21.4s, v22.4s, v20.4s
 	WORD $0x4eb4d6f4 // fsub v20.4s, v23.4s, v20.4s
 	FMOVQ 112(R0), F24
-	FMOVQ 128(R0), F25
-	WORD $0x4e39ceb2 // fmla v18.4s, v21.4s, v25.4s
-	WORD $0x4e39ce93 // fmla v19.4s, v20.4s, v25.4s
+	WORD $0x4e38ceb2 // fmla v18.4s, v21.4s, v24.4s
+	WORD $0x4e38ce93 // fmla v19.4s, v20.4s, v24.4s
+	FMOVQ 128(R0), F24
 	WORD $0x4e38ceb2 // fmla v18.4s, v21.4s, v24.4s
 	WORD $0x4e38ce93 // fmla v19.4s, v20.4s, v24.4s
 	FMOVQ 144(R0), F20
@@ -4449,9 +4481,9 @@ l51:
 	WORD $0x4eb4d6d5 // fsub v21.4s, v22.4s, v20.4s
 	WORD $0x4eb4d6f4 // fsub v20.4s, v23.4s, v20.4s
 	FMOVQ 112(R0), F24
-	FMOVQ 128(R0), F25
-	WORD $0x4e39ceb2 // fmla v18.4s, v21.4s, v25.4s
-	WORD $0x4e39ce93 // fmla v19.4s, v20.4s, v25.4s
+	WORD $0x4e38ceb2 // fmla v18.4s, v21.4s, v24.4s
+	WORD $0x4e38ce93 // fmla v19.4s, v20.4s, v24.4s
+	FMOVQ 128(R0), F24
 	WORD $0x4e38ceb2 // fmla v18.4s, v21.4s, v24.4s
 	WORD $0x4e38ce93 // fmla v19.4s, v20.4s, v24.4s
 	FMOVQ 144(R0), F20
@@ -4566,9 +4598,9 @@ l51:
 	WORD $0x4eb4d6d5 // fsub v21.4s, v22.4s, v20.4s
 	WORD $0x4eb4d6f4 // fsub v20.4s, v23.4s, v20.4s
 	FMOVQ 112(R0), F24
-	FMOVQ 128(R0), F25
-	WORD $0x4e39ceb2 // fmla v18.4s, v21.4s, v25.4s
-	WORD $0x4e39ce93 // fmla v19.4s, v20.4s, v25.4s
+	WORD $0x4e38ceb2 // fmla v18.4s, v21.4s, v24.4s
+	WORD $0x4e38ce93 // fmla v19.4s, v20.4s, v24.4s
+	FMOVQ 128(R0), F24
 	WORD $0x4e38ceb2 // fmla v18.4s, v21.4s, v24.4s
 	WORD $0x4e38ce93 // fmla v19.4s, v20.4s, v24.4s
 	FMOVQ 144(R0), F20
@@ -4683,9 +4715,9 @@ l51:
 	WORD $0x4eb4d6d5 // fsub v21.4s, v22.4s, v20.4s
 	WORD $0x4eb4d6f4 // fsub v20.4s, v23.4s, v20.4s
 	FMOVQ 112(R0), F24
-	FMOVQ 128(R0), F25
-	WORD $0x4e39ceb2 // fmla v18.4s, v21.4s, v25.4s
-	WORD $0x4e39ce93 // fmla v19.4s, v20.4s, v25.4s
+	WORD $0x4e38ceb2 // fmla v18.4s, v21.4s, v24.4s
+	WORD $0x4e38ce93 // fmla v19.4s, v20.4s, v24.4s
+	FMOVQ 128(R0), F24
 	WORD $0x4e38ceb2 // fmla v18.4s, v21.4s, v24.4s
 	WORD $0x4e38ce93 // fmla v19.4s, v20.4s, v24.4s
 	FMOVQ 144(R0), F20
@@ -4800,9 +4832,9 @@ l51:
 	WORD $0x4eb4d6d5 // fsub v21.4s, v22.4s, v20.4s
 	WORD $0x4eb4d6f4 // fsub v20.4s, v23.4s, v20.4s
 	FMOVQ 112(R0), F24
-	FMOVQ 128(R0), F25
-	WORD $0x4e39ceb2 // fmla v18.4s, v21.4s, v25.4s
-	WORD $0x4e39ce93 // fmla v19.4s, v20.4s, v25.4s
+	WORD $0x4e38ceb2 // fmla v18.4s, v21.4s, v24.4s
+	WORD $0x4e38ce93 // fmla v19.4s, v20.4s, v24.4s
+	FMOVQ 128(R0), F24
 	WORD $0x4e38ceb2 // fmla v18.4s, v21.4s, v24.4s
 	WORD $0x4e38ce93 // fmla v19.4s, v20.4s, v24.4s
 	FMOVQ 144(R0), F20
@@ -4886,477 +4918,477 @@ l50:
 	CMP $46, R5
 	BGE l53
 	FMOVQ 16(R0), F16
-	WORD $0x4eb01c11 // orr v17.16b, v0.16b, v16.16b
-	WORD $0x4eb01c30 // orr v16.16b, v1.16b, v16.16b
-	FMOVQ 656(R0), F18
-	WORD $0x4e31f651 // fmax v17.4s, v18.4s, v17.4s
-	WORD $0x4e30f650 // fmax v16.4s, v18.4s, v16.4s
-	FMOVQ 80(R0), F18
-	FMOVQ 96(R0), F19
-	VMOV V18.B16, V20.B16
-	WORD $0x4e33ce34 // fmla v20.4s, v17.4s, v19.4s
-	VMOV V18.B16, V21.B16
-	WORD $0x4e33ce15 // fmla v21.4s, v16.4s, v19.4s
-	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
-	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
-	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
-	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
-	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
-	FMOVQ 144(R0), F18
-	FMOVQ 160(R0), F19
-	WORD $0x4e31ce53 // fmla v19.4s, v18.4s, v17.4s
-	FMOVQ 160(R0), F22
-	WORD $0x4e30ce56 // fmla v22.4s, v18.4s, v16.4s
-	FMOVQ 176(R0), F18
-	WORD $0x4e31ce72 // fmla v18.4s, v19.4s, v17.4s
-	FMOVQ 176(R0), F19
-	WORD $0x4e30ced3 // fmla v19.4s, v22.4s, v16.4s
-	FMOVQ 192(R0), F22
-	WORD $0x4e31ce56 // fmla v22.4s, v18.4s, v17.4s
-	FMOVQ 192(R0), F18
-	WORD $0x4e30ce72 // fmla v18.4s, v19.4s, v16.4s
-	FMOVQ 208(R0), F19
-	WORD $0x4e31ced3 // fmla v19.4s, v22.4s, v17.4s
-	FMOVQ 208(R0), F22
-	WORD $0x4e30ce56 // fmla v22.4s, v18.4s, v16.4s
-	FMOVQ 224(R0), F18
-	WORD $0x4e31ce72 // fmla v18.4s, v19.4s, v17.4s
-	FMOVQ 224(R0), F19
-	WORD $0x4e30ced3 // fmla v19.4s, v22.4s, v16.4s
-	FMOVQ 224(R0), F22
-	WORD $0x4e31ce56 // fmla v22.4s, v18.4s, v17.4s
+	WORD $0x6e301c00 // eor v0.16b, v0.16b, v16.16b
+	WORD $0x6e301c21 // eor v1.16b, v1.16b, v16.16b
+	FMOVQ 240(R0), F16
+	WORD $0x4e20f600 // fmax v0.4s, v16.4s, v0.4s
+	WORD $0x4e21f601 // fmax v1.4s, v16.4s, v1.4s
+	FMOVQ 64(R0), F16
+	WORD $0x4ea0f600 // fmin v0.4s, v16.4s, v0.4s
+	WORD $0x4ea1f601 // fmin v1.4s, v16.4s, v1.4s
+	FMOVQ 80(R0), F16
+	FMOVQ 96(R0), F17
+	VMOV V16.B16, V18.B16
+	WORD $0x4e31cc12 // fmla v18.4s, v0.4s, v17.4s
+	VMOV V16.B16, V19.B16
+	WORD $0x4e31cc33 // fmla v19.4s, v1.4s, v17.4s
+	WORD $0x4eb0d651 // fsub v17.4s, v18.4s, v16.4s
+	WORD $0x4eb0d670 // fsub v16.4s, v19.4s, v16.4s
+	FMOVQ 112(R0), F20
+	WORD $0x4e34ce20 // fmla v0.4s, v17.4s, v20.4s
+	WORD $0x4e34ce01 // fmla v1.4s, v16.4s, v20.4s
+	FMOVQ 128(R0), F20
+	WORD $0x4e34ce20 // fmla v0.4s, v17.4s, v20.4s
+	WORD $0x4e34ce01 // fmla v1.4s, v16.4s, v20.4s
+	FMOVQ 144(R0), F16
+	FMOVQ 160(R0), F17
+	WORD $0x4e20ce11 // fmla v17.4s, v16.4s, v0.4s
+	FMOVQ 160(R0), F20
+	WORD $0x4e21ce14 // fmla v20.4s, v16.4s, v1.4s
+	FMOVQ 176(R0), F16
+	WORD $0x4e20ce30 // fmla v16.4s, v17.4s, v0.4s
+	FMOVQ 176(R0), F17
+	WORD $0x4e21ce91 // fmla v17.4s, v20.4s, v1.4s
+	FMOVQ 192(R0), F20
+	WORD $0x4e20ce14 // fmla v20.4s, v16.4s, v0.4s
+	FMOVQ 192(R0), F16
+	WORD $0x4e21ce30 // fmla v16.4s, v17.4s, v1.4s
+	FMOVQ 208(R0), F17
+	WORD $0x4e20ce91 // fmla v17.4s, v20.4s, v0.4s
+	FMOVQ 208(R0), F20
+	WORD $0x4e21ce14 // fmla v20.4s, v16.4s, v1.4s
+	FMOVQ 224(R0), F16
+	WORD $0x4e20ce30 // fmla v16.4s, v17.4s, v0.4s
 	FMOVQ 224(R0), F17
-	WORD $0x4e30ce71 // fmla v17.4s, v19.4s, v16.4s
-	WORD $0x4f375690 // shl v16.4s, v20.4s, #23
-	WORD $0x4f3756b2 // shl v18.4s, v21.4s, #23
-	WORD $0x6e30ded0 // fmul v16.4s, v22.4s, v16.4s
-	WORD $0x6e32de31 // fmul v17.4s, v17.4s, v18.4s
-	FMOVQ 224(R0), F18
-	WORD $0x6f00e413 // movi v19.2d, #0x0
-	WORD $0x6ea0e660 // fcmgt v0.4s, v19.4s, v0.4s
-	WORD $0x6ea1e661 // fcmgt v1.4s, v19.4s, v1.4s
-	WORD $0x6e721e00 // bsl v0.16b, v16.16b, v18.16b
-	WORD $0x6e721e21 // bsl v1.16b, v17.16b, v18.16b
-	WORD $0x4e32d610 // fadd v16.4s, v16.4s, v18.4s
-	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
-	WORD $0x6e30fc00 // fdiv v0.4s, v0.4s, v16.4s
-	WORD $0x6e31fc21 // fdiv v1.4s, v1.4s, v17.4s
+	WORD $0x4e21ce91 // fmla v17.4s, v20.4s, v1.4s
+	FMOVQ 224(R0), F20
+	WORD $0x4e20ce14 // fmla v20.4s, v16.4s, v0.4s
+	FMOVQ 224(R0), F0
+	WORD $0x4e21ce20 // fmla v0.4s, v17.4s, v1.4s
+	WORD $0x4f375641 // shl v1.4s, v18.4s, #23
+	WORD $0x4f375670 // shl v16.4s, v19.4s, #23
+	FMOVQ 224(R0), F17
+	VMOV V17.B16, V18.B16
+	WORD $0x4e21ce92 // fmla v18.4s, v20.4s, v1.4s
+	WORD $0x4e30cc11 // fmla v17.4s, v0.4s, v16.4s
+	FMOVQ 224(R0), F0
+	WORD $0x6e32fc01 // fdiv v1.4s, v0.4s, v18.4s
+	WORD $0x6e31fc10 // fdiv v16.4s, v0.4s, v17.4s
+	VMOV V1.B16, V0.B16
+	VMOV V16.B16, V1.B16
 	FMOVQ 16(R0), F16
-	WORD $0x4eb01c51 // orr v17.16b, v2.16b, v16.16b
-	WORD $0x4eb01c70 // orr v16.16b, v3.16b, v16.16b
-	FMOVQ 656(R0), F18
-	WORD $0x4e31f651 // fmax v17.4s, v18.4s, v17.4s
-	WORD $0x4e30f650 // fmax v16.4s, v18.4s, v16.4s
-	FMOVQ 80(R0), F18
-	FMOVQ 96(R0), F19
-	VMOV V18.B16, V20.B16
-	WORD $0x4e33ce34 // fmla v20.4s, v17.4s, v19.4s
-	VMOV V18.B16, V21.B16
-	WORD $0x4e33ce15 // fmla v21.4s, v16.4s, v19.4s
-	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
-	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
-	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
-	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
-	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
-	FMOVQ 144(R0), F18
-	FMOVQ 160(R0), F19
-	WORD $0x4e31ce53 // fmla v19.4s, v18.4s, v17.4s
-	FMOVQ 160(R0), F22
-	WORD $0x4e30ce56 // fmla v22.4s, v18.4s, v16.4s
-	FMOVQ 176(R0), F18
-	WORD $0x4e31ce72 // fmla v18.4s, v19.4s, v17.4s
-	FMOVQ 176(R0), F19
-	WORD $0x4e30ced3 // fmla v19.4s, v22.4s, v16.4s
-	FMOVQ 192(R0), F22
-	WORD $0x4e31ce56 // fmla v22.4s, v18.4s, v17.4s
-	FMOVQ 192(R0), F18
-	WORD $0x4e30ce72 // fmla v18.4s, v19.4s, v16.4s
-	FMOVQ 208(R0), F19
-	WORD $0x4e31ced3 // fmla v19.4s, v22.4s, v17.4s
-	FMOVQ 208(R0), F22
-	WORD $0x4e30ce56 // fmla v22.4s, v18.4s, v16.4s
-	FMOVQ 224(R0), F18
-	WORD $0x4e31ce72 // fmla v18.4s, v19.4s, v17.4s
-	FMOVQ 224(R0), F19
-	WORD $0x4e30ced3 // fmla v19.4s, v22.4s, v16.4s
-	FMOVQ 224(R0), F22
-	WORD $0x4e31ce56 // fmla v22.4s, v18.4s, v17.4s
+	WORD $0x6e301c42 // eor v2.16b, v2.16b, v16.16b
+	WORD $0x6e301c63 // eor v3.16b, v3.16b, v16.16b
+	FMOVQ 240(R0), F16
+	WORD $0x4e22f602 // fmax v2.4s, v16.4s, v2.4s
+	WORD $0x4e23f603 // fmax v3.4s, v16.4s, v3.4s
+	FMOVQ 64(R0), F16
+	WORD $0x4ea2f602 // fmin v2.4s, v16.4s, v2.4s
+	WORD $0x4ea3f603 // fmin v3.4s, v16.4s, v3.4s
+	FMOVQ 80(R0), F16
+	FMOVQ 96(R0), F17
+	VMOV V16.B16, V18.B16
+	WORD $0x4e31cc52 // fmla v18.4s, v2.4s, v17.4s
+	VMOV V16.B16, V19.B16
+	WORD $0x4e31cc73 // fmla v19.4s, v3.4s, v17.4s
+	WORD $0x4eb0d651 // fsub v17.4s, v18.4s, v16.4s
+	WORD $0x4eb0d670 // fsub v16.4s, v19.4s, v16.4s
+	FMOVQ 112(R0), F20
+	WORD $0x4e34ce22 // fmla v2.4s, v17.4s, v20.4s
+	WORD $0x4e34ce03 // fmla v3.4s, v16.4s, v20.4s
+	FMOVQ 128(R0), F20
+	WORD $0x4e34ce22 // fmla v2.4s, v17.4s, v20.4s
+	WORD $0x4e34ce03 // fmla v3.4s, v16.4s, v20.4s
+	FMOVQ 144(R0), F16
+	FMOVQ 160(R0), F17
+	WORD $0x4e22ce11 // fmla v17.4s, v16.4s, v2.4s
+	FMOVQ 160(R0), F20
+	WORD $0x4e23ce14 // fmla v20.4s, v16.4s, v3.4s
+	FMOVQ 176(R0), F16
+	WORD $0x4e22ce30 // fmla v16.4s, v17.4s, v2.4s
+	FMOVQ 176(R0), F17
+	WORD $0x4e23ce91 // fmla v17.4s, v20.4s, v3.4s
+	FMOVQ 192(R0), F20
+	WORD $0x4e22ce14 // fmla v20.4s, v16.4s, v2.4s
+	FMOVQ 192(R0), F16
+	WORD $0x4e23ce30 // fmla v16.4s, v17.4s, v3.4s
+	FMOVQ 208(R0), F17
+	WORD $0x4e22ce91 // fmla v17.4s, v20.4s, v2.4s
+	FMOVQ 208(R0), F20
+	WORD $0x4e23ce14 // fmla v20.4s, v16.4s, v3.4s
+	FMOVQ 224(R0), F16
+	WORD $0x4e22ce30 // fmla v16.4s, v17.4s, v2.4s
 	FMOVQ 224(R0), F17
-	WORD $0x4e30ce71 // fmla v17.4s, v19.4s, v16.4s
-	WORD $0x4f375690 // shl v16.4s, v20.4s, #23
-	WORD $0x4f3756b2 // shl v18.4s, v21.4s, #23
-	WORD $0x6e30ded0 // fmul v16.4s, v22.4s, v16.4s
-	WORD $0x6e32de31 // fmul v17.4s, v17.4s, v18.4s
-	FMOVQ 224(R0), F18
-	WORD $0x6f00e413 // movi v19.2d, #0x0
-	WORD $0x6ea2e662 // fcmgt v2.4s, v19.4s, v2.4s
-	WORD $0x6ea3e663 // fcmgt v3.4s, v19.4s, v3.4s
-	WORD $0x6e721e02 // bsl v2.16b, v16.16b, v18.16b
-	WORD $0x6e721e23 // bsl v3.16b, v17.16b, v18.16b
-	WORD $0x4e32d610 // fadd v16.4s, v16.4s, v18.4s
-	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
-	WORD $0x6e30fc42 // fdiv v2.4s, v2.4s, v16.4s
-	WORD $0x6e31fc63 // fdiv v3.4s, v3.4s, v17.4s
+	WORD $0x4e23ce91 // fmla v17.4s, v20.4s, v3.4s
+	FMOVQ 224(R0), F20
+	WORD $0x4e22ce14 // fmla v20.4s, v16.4s, v2.4s
+	FMOVQ 224(R0), F2
+	WORD $0x4e23ce22 // fmla v2.4s, v17.4s, v3.4s
+	WORD $0x4f375643 // shl v3.4s, v18.4s, #23
+	WORD $0x4f375670 // shl v16.4s, v19.4s, #23
+	FMOVQ 224(R0), F17
+	VMOV V17.B16, V18.B16
+	WORD $0x4e23ce92 // fmla v18.4s, v20.4s, v3.4s
+	WORD $0x4e30cc51 // fmla v17.4s, v2.4s, v16.4s
+	FMOVQ 224(R0), F2
+	WORD $0x6e32fc43 // fdiv v3.4s, v2.4s, v18.4s
+	WORD $0x6e31fc50 // fdiv v16.4s, v2.4s, v17.4s
+	VMOV V3.B16, V2.B16
+	VMOV V16.B16, V3.B16
 	FMOVQ 16(R0), F16
-	WORD $0x4eb01c91 // orr v17.16b, v4.16b, v16.16b
-	WORD $0x4eb01cb0 // orr v16.16b, v5.16b, v16.16b
-	FMOVQ 656(R0), F18
-	WORD $0x4e31f651 // fmax v17.4s, v18.4s, v17.4s
-	WORD $0x4e30f650 // fmax v16.4s, v18.4s, v16.4s
-	FMOVQ 80(R0), F18
-	FMOVQ 96(R0), F19
-	VMOV V18.B16, V20.B16
-	WORD $0x4e33ce34 // fmla v20.4s, v17.4s, v19.4s
-	VMOV V18.B16, V21.B16
-	WORD $0x4e33ce15 // fmla v21.4s, v16.4s, v19.4s
-	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
-	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
-	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
-	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
-	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
-	FMOVQ 144(R0), F18
-	FMOVQ 160(R0), F19
-	WORD $0x4e31ce53 // fmla v19.4s, v18.4s, v17.4s
-	FMOVQ 160(R0), F22
-	WORD $0x4e30ce56 // fmla v22.4s, v18.4s, v16.4s
-	FMOVQ 176(R0), F18
-	WORD $0x4e31ce72 // fmla v18.4s, v19.4s, v17.4s
-	FMOVQ 176(R0), F19
-	WORD $0x4e30ced3 // fmla v19.4s, v22.4s, v16.4s
-	FMOVQ 192(R0), F22
-	WORD $0x4e31ce56 // fmla v22.4s, v18.4s, v17.4s
-	FMOVQ 192(R0), F18
-	WORD $0x4e30ce72 // fmla v18.4s, v19.4s, v16.4s
-	FMOVQ 208(R0), F19
-	WORD $0x4e31ced3 // fmla v19.4s, v22.4s, v17.4s
-	FMOVQ 208(R0), F22
-	WORD $0x4e30ce56 // fmla v22.4s, v18.4s, v16.4s
-	FMOVQ 224(R0), F18
-	WORD $0x4e31ce72 // fmla v18.4s, v19.4s, v17.4s
-	FMOVQ 224(R0), F19
-	WORD $0x4e30ced3 // fmla v19.4s, v22.4s, v16.4s
-	FMOVQ 224(R0), F22
-	WORD $0x4e31ce56 // fmla v22.4s, v18.4s, v17.4s
+	WORD $0x6e301c84 // eor v4.16b, v4.16b, v16.16b
+	WORD $0x6e301ca5 // eor v5.16b, v5.16b, v16.16b
+	FMOVQ 240(R0), F16
+	WORD $0x4e24f604 // fmax v4.4s, v16.4s, v4.4s
+	WORD $0x4e25f605 // fmax v5.4s, v16.4s, v5.4s
+	FMOVQ 64(R0), F16
+	WORD $0x4ea4f604 // fmin v4.4s, v16.4s, v4.4s
+	WORD $0x4ea5f605 // fmin v5.4s, v16.4s, v5.4s
+	FMOVQ 80(R0), F16
+	FMOVQ 96(R0), F17
+	VMOV V16.B16, V18.B16
+	WORD $0x4e31cc92 // fmla v18.4s, v4.4s, v17.4s
+	VMOV V16.B16, V19.B16
+	WORD $0x4e31ccb3 // fmla v19.4s, v5.4s, v17.4s
+	WORD $0x4eb0d651 // fsub v17.4s, v18.4s, v16.4s
+	WORD $0x4eb0d670 // fsub v16.4s, v19.4s, v16.4s
+	FMOVQ 112(R0), F20
+	WORD $0x4e34ce24 // fmla v4.4s, v17.4s, v20.4s
+	WORD $0x4e34ce05 // fmla v5.4s, v16.4s, v20.4s
+	FMOVQ 128(R0), F20
+	WORD $0x4e34ce24 // fmla v4.4s, v17.4s, v20.4s
+	WORD $0x4e34ce05 // fmla v5.4s, v16.4s, v20.4s
+	FMOVQ 144(R0), F16
+	FMOVQ 160(R0), F17
+	WORD $0x4e24ce11 // fmla v17.4s, v16.4s, v4.4s
+	FMOVQ 160(R0), F20
+	WORD $0x4e25ce14 // fmla v20.4s, v16.4s, v5.4s
+	FMOVQ 176(R0), F16
+	WORD $0x4e24ce30 // fmla v16.4s, v17.4s, v4.4s
+	FMOVQ 176(R0), F17
+	WORD $0x4e25ce91 // fmla v17.4s, v20.4s, v5.4s
+	FMOVQ 192(R0), F20
+	WORD $0x4e24ce14 // fmla v20.4s, v16.4s, v4.4s
+	FMOVQ 192(R0), F16
+	WORD $0x4e25ce30 // fmla v16.4s, v17.4s, v5.4s
+	FMOVQ 208(R0), F17
+	WORD $0x4e24ce91 // fmla v17.4s, v20.4s, v4.4s
+	FMOVQ 208(R0), F20
+	WORD $0x4e25ce14 // fmla v20.4s, v16.4s, v5.4s
+	FMOVQ 224(R0), F16
+	WORD $0x4e24ce30 // fmla v16.4s, v17.4s, v4.4s
 	FMOVQ 224(R0), F17
-	WORD $0x4e30ce71 // fmla v17.4s, v19.4s, v16.4s
-	WORD $0x4f375690 // shl v16.4s, v20.4s, #23
-	WORD $0x4f3756b2 // shl v18.4s, v21.4s, #23
-	WORD $0x6e30ded0 // fmul v16.4s, v22.4s, v16.4s
-	WORD $0x6e32de31 // fmul v17.4s, v17.4s, v18.4s
-	FMOVQ 224(R0), F18
-	WORD $0x6f00e413 // movi v19.2d, #0x0
-	WORD $0x6ea4e664 // fcmgt v4.4s, v19.4s, v4.4s
-	WORD $0x6ea5e665 // fcmgt v5.4s, v19.4s, v5.4s
-	WORD $0x6e721e04 // bsl v4.16b, v16.16b, v18.16b
-	WORD $0x6e721e25 // bsl v5.16b, v17.16b, v18.16b
-	WORD $0x4e32d610 // fadd v16.4s, v16.4s, v18.4s
-	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
-	WORD $0x6e30fc84 // fdiv v4.4s, v4.4s, v16.4s
-	WORD $0x6e31fca5 // fdiv v5.4s, v5.4s, v17.4s
+	WORD $0x4e25ce91 // fmla v17.4s, v20.4s, v5.4s
+	FMOVQ 224(R0), F20
+	WORD $0x4e24ce14 // fmla v20.4s, v16.4s, v4.4s
+	FMOVQ 224(R0), F4
+	WORD $0x4e25ce24 // fmla v4.4s, v17.4s, v5.4s
+	WORD $0x4f375645 // shl v5.4s, v18.4s, #23
+	WORD $0x4f375670 // shl v16.4s, v19.4s, #23
+	FMOVQ 224(R0), F17
+	VMOV V17.B16, V18.B16
+	WORD $0x4e25ce92 // fmla v18.4s, v20.4s, v5.4s
+	WORD $0x4e30cc91 // fmla v17.4s, v4.4s, v16.4s
+	FMOVQ 224(R0), F4
+	WORD $0x6e32fc85 // fdiv v5.4s, v4.4s, v18.4s
+	WORD $0x6e31fc90 // fdiv v16.4s, v4.4s, v17.4s
+	VMOV V5.B16, V4.B16
+	VMOV V16.B16, V5.B16
 	FMOVQ 16(R0), F16
-	WORD $0x4eb01cd1 // orr v17.16b, v6.16b, v16.16b
-	WORD $0x4eb01cf0 // orr v16.16b, v7.16b, v16.16b
-	FMOVQ 656(R0), F18
-	WORD $0x4e31f651 // fmax v17.4s, v18.4s, v17.4s
-	WORD $0x4e30f650 // fmax v16.4s, v18.4s, v16.4s
-	FMOVQ 80(R0), F18
-	FMOVQ 96(R0), F19
-	VMOV V18.B16, V20.B16
-	WORD $0x4e33ce34 // fmla v20.4s, v17.4s, v19.4s
-	VMOV V18.B16, V21.B16
-	WORD $0x4e33ce15 // fmla v21.4s, v16.4s, v19.4s
-	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
-	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
-	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
-	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
-	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
-	FMOVQ 144(R0), F18
-	FMOVQ 160(R0), F19
-	WORD $0x4e31ce53 // fmla v19.4s, v18.4s, v17.4s
-	FMOVQ 160(R0), F22
-	WORD $0x4e30ce56 // fmla v22.4s, v18.4s, v16.4s
-	FMOVQ 176(R0), F18
-	WORD $0x4e31ce72 // fmla v18.4s, v19.4s, v17.4s
-	FMOVQ 176(R0), F19
-	WORD $0x4e30ced3 // fmla v19.4s, v22.4s, v16.4s
-	FMOVQ 192(R0), F22
-	WORD $0x4e31ce56 // fmla v22.4s, v18.4s, v17.4s
-	FMOVQ 192(R0), F18
-	WORD $0x4e30ce72 // fmla v18.4s, v19.4s, v16.4s
-	FMOVQ 208(R0), F19
-	WORD $0x4e31ced3 // fmla v19.4s, v22.4s, v17.4s
-	FMOVQ 208(R0), F22
-	WORD $0x4e30ce56 // fmla v22.4s, v18.4s, v16.4s
-	FMOVQ 224(R0), F18
-	WORD $0x4e31ce72 // fmla v18.4s, v19.4s, v17.4s
-	FMOVQ 224(R0), F19
-	WORD $0x4e30ced3 // fmla v19.4s, v22.4s, v16.4s
-	FMOVQ 224(R0), F22
-	WORD $0x4e31ce56 // fmla v22.4s, v18.4s, v17.4s
+	WORD $0x6e301cc6 // eor v6.16b, v6.16b, v16.16b
+	WORD $0x6e301ce7 // eor v7.16b, v7.16b, v16.16b
+	FMOVQ 240(R0), F16
+	WORD $0x4e26f606 // fmax v6.4s, v16.4s, v6.4s
+	WORD $0x4e27f607 // fmax v7.4s, v16.4s, v7.4s
+	FMOVQ 64(R0), F16
+	WORD $0x4ea6f606 // fmin v6.4s, v16.4s, v6.4s
+	WORD $0x4ea7f607 // fmin v7.4s, v16.4s, v7.4s
+	FMOVQ 80(R0), F16
+	FMOVQ 96(R0), F17
+	VMOV V16.B16, V18.B16
+	WORD $0x4e31ccd2 // fmla v18.4s, v6.4s, v17.4s
+	VMOV V16.B16, V19.B16
+	WORD $0x4e31ccf3 // fmla v19.4s, v7.4s, v17.4s
+	WORD $0x4eb0d651 // fsub v17.4s, v18.4s, v16.4s
+	WORD $0x4eb0d670 // fsub v16.4s, v19.4s, v16.4s
+	FMOVQ 112(R0), F20
+	WORD $0x4e34ce26 // fmla v6.4s, v17.4s, v20.4s
+	WORD $0x4e34ce07 // fmla v7.4s, v16.4s, v20.4s
+	FMOVQ 128(R0), F20
+	WORD $0x4e34ce26 // fmla v6.4s, v17.4s, v20.4s
+	WORD $0x4e34ce07 // fmla v7.4s, v16.4s, v20.4s
+	FMOVQ 144(R0), F16
+	FMOVQ 160(R0), F17
+	WORD $0x4e26ce11 // fmla v17.4s, v16.4s, v6.4s
+	FMOVQ 160(R0), F20
+	WORD $0x4e27ce14 // fmla v20.4s, v16.4s, v7.4s
+	FMOVQ 176(R0), F16
+	WORD $0x4e26ce30 // fmla v16.4s, v17.4s, v6.4s
+	FMOVQ 176(R0), F17
+	WORD $0x4e27ce91 // fmla v17.4s, v20.4s, v7.4s
+	FMOVQ 192(R0), F20
+	WORD $0x4e26ce14 // fmla v20.4s, v16.4s, v6.4s
+	FMOVQ 192(R0), F16
+	WORD $0x4e27ce30 // fmla v16.4s, v17.4s, v7.4s
+	FMOVQ 208(R0), F17
+	WORD $0x4e26ce91 // fmla v17.4s, v20.4s, v6.4s
+	FMOVQ 208(R0), F20
+	WORD $0x4e27ce14 // fmla v20.4s, v16.4s, v7.4s
+	FMOVQ 224(R0), F16
+	WORD $0x4e26ce30 // fmla v16.4s, v17.4s, v6.4s
 	FMOVQ 224(R0), F17
-	WORD $0x4e30ce71 // fmla v17.4s, v19.4s, v16.4s
-	WORD $0x4f375690 // shl v16.4s, v20.4s, #23
-	WORD $0x4f3756b2 // shl v18.4s, v21.4s, #23
-	WORD $0x6e30ded0 // fmul v16.4s, v22.4s, v16.4s
-	WORD $0x6e32de31 // fmul v17.4s, v17.4s, v18.4s
-	FMOVQ 224(R0), F18
-	WORD $0x6f00e413 // movi v19.2d, #0x0
-	WORD $0x6ea6e666 // fcmgt v6.4s, v19.4s, v6.4s
-	WORD $0x6ea7e667 // fcmgt v7.4s, v19.4s, v7.4s
-	WORD $0x6e721e06 // bsl v6.16b, v16.16b, v18.16b
-	WORD $0x6e721e27 // bsl v7.16b, v17.16b, v18.16b
-	WORD $0x4e32d610 // fadd v16.4s, v16.4s, v18.4s
-	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
-	WORD $0x6e30fcc6 // fdiv v6.4s, v6.4s, v16.4s
-	WORD $0x6e31fce7 // fdiv v7.4s, v7.4s, v17.4s
+	WORD $0x4e27ce91 // fmla v17.4s, v20.4s, v7.4s
+	FMOVQ 224(R0), F20
+	WORD $0x4e26ce14 // fmla v20.4s, v16.4s, v6.4s
+	FMOVQ 224(R0), F6
+	WORD $0x4e27ce26 // fmla v6.4s, v17.4s, v7.4s
+	WORD $0x4f375647 // shl v7.4s, v18.4s, #23
+	WORD $0x4f375670 // shl v16.4s, v19.4s, #23
+	FMOVQ 224(R0), F17
+	VMOV V17.B16, V18.B16
+	WORD $0x4e27ce92 // fmla v18.4s, v20.4s, v7.4s
+	WORD $0x4e30ccd1 // fmla v17.4s, v6.4s, v16.4s
+	FMOVQ 224(R0), F6
+	WORD $0x6e32fcc7 // fdiv v7.4s, v6.4s, v18.4s
+	WORD $0x6e31fcd0 // fdiv v16.4s, v6.4s, v17.4s
+	VMOV V7.B16, V6.B16
+	VMOV V16.B16, V7.B16
 	FMOVQ 16(R0), F16
-	WORD $0x4eb01d11 // orr v17.16b, v8.16b, v16.16b
-	WORD $0x4eb01d30 // orr v16.16b, v9.16b, v16.16b
-	FMOVQ 656(R0), F18
-	WORD $0x4e31f651 // fmax v17.4s, v18.4s, v17.4s
-	WORD $0x4e30f650 // fmax v16.4s, v18.4s, v16.4s
-	FMOVQ 80(R0), F18
-	FMOVQ 96(R0), F19
-	VMOV V18.B16, V20.B16
-	WORD $0x4e33ce34 // fmla v20.4s, v17.4s, v19.4s
-	VMOV V18.B16, V21.B16
-	WORD $0x4e33ce15 // fmla v21.4s, v16.4s, v19.4s
-	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
-	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
-	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
-	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
-	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
-	FMOVQ 144(R0), F18
-	FMOVQ 160(R0), F19
-	WORD $0x4e31ce53 // fmla v19.4s, v18.4s, v17.4s
-	FMOVQ 160(R0), F22
-	WORD $0x4e30ce56 // fmla v22.4s, v18.4s, v16.4s
-	FMOVQ 176(R0), F18
-	WORD $0x4e31ce72 // fmla v18.4s, v19.4s, v17.4s
-	FMOVQ 176(R0), F19
-	WORD $0x4e30ced3 // fmla v19.4s, v22.4s, v16.4s
-	FMOVQ 192(R0), F22
-	WORD $0x4e31ce56 // fmla v22.4s, v18.4s, v17.4s
-	FMOVQ 192(R0), F18
-	WORD $0x4e30ce72 // fmla v18.4s, v19.4s, v16.4s
-	FMOVQ 208(R0), F19
-	WORD $0x4e31ced3 // fmla v19.4s, v22.4s, v17.4s
-	FMOVQ 208(R0), F22
-	WORD $0x4e30ce56 // fmla v22.4s, v18.4s, v16.4s
-	FMOVQ 224(R0), F18
-	WORD $0x4e31ce72 // fmla v18.4s, v19.4s, v17.4s
-	FMOVQ 224(R0), F19
-	WORD $0x4e30ced3 // fmla v19.4s, v22.4s, v16.4s
-	FMOVQ 224(R0), F22
-	WORD $0x4e31ce56 // fmla v22.4s, v18.4s, v17.4s
+	WORD $0x6e301d08 // eor v8.16b, v8.16b, v16.16b
+	WORD $0x6e301d29 // eor v9.16b, v9.16b, v16.16b
+	FMOVQ 240(R0), F16
+	WORD $0x4e28f608 // fmax v8.4s, v16.4s, v8.4s
+	WORD $0x4e29f609 // fmax v9.4s, v16.4s, v9.4s
+	FMOVQ 64(R0), F16
+	WORD $0x4ea8f608 // fmin v8.4s, v16.4s, v8.4s
+	WORD $0x4ea9f609 // fmin v9.4s, v16.4s, v9.4s
+	FMOVQ 80(R0), F16
+	FMOVQ 96(R0), F17
+	VMOV V16.B16, V18.B16
+	WORD $0x4e31cd12 // fmla v18.4s, v8.4s, v17.4s
+	VMOV V16.B16, V19.B16
+	WORD $0x4e31cd33 // fmla v19.4s, v9.4s, v17.4s
+	WORD $0x4eb0d651 // fsub v17.4s, v18.4s, v16.4s
+	WORD $0x4eb0d670 // fsub v16.4s, v19.4s, v16.4s
+	FMOVQ 112(R0), F20
+	WORD $0x4e34ce28 // fmla v8.4s, v17.4s, v20.4s
+	WORD $0x4e34ce09 // fmla v9.4s, v16.4s, v20.4s
+	FMOVQ 128(R0), F20
+	WORD $0x4e34ce28 // fmla v8.4s, v17.4s, v20.4s
+	WORD $0x4e34ce09 // fmla v9.4s, v16.4s, v20.4s
+	FMOVQ 144(R0), F16
+	FMOVQ 160(R0), F17
+	WORD $0x4e28ce11 // fmla v17.4s, v16.4s, v8.4s
+	FMOVQ 160(R0), F20
+	WORD $0x4e29ce14 // fmla v20.4s, v16.4s, v9.4s
+	FMOVQ 176(R0), F16
+	WORD $0x4e28ce30 // fmla v16.4s, v17.4s, v8.4s
+	FMOVQ 176(R0), F17
+	WORD $0x4e29ce91 // fmla v17.4s, v20.4s, v9.4s
+	FMOVQ 192(R0), F20
+	WORD $0x4e28ce14 // fmla v20.4s, v16.4s, v8.4s
+	FMOVQ 192(R0), F16
+	WORD $0x4e29ce30 // fmla v16.4s, v17.4s, v9.4s
+	FMOVQ 208(R0), F17
+	WORD $0x4e28ce91 // fmla v17.4s, v20.4s, v8.4s
+	FMOVQ 208(R0), F20
+	WORD $0x4e29ce14 // fmla v20.4s, v16.4s, v9.4s
+	FMOVQ 224(R0), F16
+	WORD $0x4e28ce30 // fmla v16.4s, v17.4s, v8.4s
 	FMOVQ 224(R0), F17
-	WORD $0x4e30ce71 // fmla v17.4s, v19.4s, v16.4s
-	WORD $0x4f375690 // shl v16.4s, v20.4s, #23
-	WORD $0x4f3756b2 // shl v18.4s, v21.4s, #23
-	WORD $0x6e30ded0 // fmul v16.4s, v22.4s, v16.4s
-	WORD $0x6e32de31 // fmul v17.4s, v17.4s, v18.4s
-	FMOVQ 224(R0), F18
-	WORD $0x6f00e413 // movi v19.2d, #0x0
-	WORD $0x6ea8e668 // fcmgt v8.4s, v19.4s, v8.4s
-	WORD $0x6ea9e669 // fcmgt v9.4s, v19.4s, v9.4s
-	WORD $0x6e721e08 // bsl v8.16b, v16.16b, v18.16b
-	WORD $0x6e721e29 // bsl v9.16b, v17.16b, v18.16b
-	WORD $0x4e32d610 // fadd v16.4s, v16.4s, v18.4s
-	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
-	WORD $0x6e30fd08 // fdiv v8.4s, v8.4s, v16.4s
-	WORD $0x6e31fd29 // fdiv v9.4s, v9.4s, v17.4s
+	WORD $0x4e29ce91 // fmla v17.4s, v20.4s, v9.4s
+	FMOVQ 224(R0), F20
+	WORD $0x4e28ce14 // fmla v20.4s, v16.4s, v8.4s
+	FMOVQ 224(R0), F8
+	WORD $0x4e29ce28 // fmla v8.4s, v17.4s, v9.4s
+	WORD $0x4f375649 // shl v9.4s, v18.4s, #23
+	WORD $0x4f375670 // shl v16.4s, v19.4s, #23
+	FMOVQ 224(R0), F17
+	VMOV V17.B16, V18.B16
+	WORD $0x4e29ce92 // fmla v18.4s, v20.4s, v9.4s
+	WORD $0x4e30cd11 // fmla v17.4s, v8.4s, v16.4s
+	FMOVQ 224(R0), F8
+	WORD $0x6e32fd09 // fdiv v9.4s, v8.4s, v18.4s
+	WORD $0x6e31fd10 // fdiv v16.4s, v8.4s, v17.4s
+	VMOV V9.B16, V8.B16
+	VMOV V16.B16, V9.B16
 	FMOVQ 16(R0), F16
-	WORD $0x4eb01d51 // orr v17.16b, v10.16b, v16.16b
-	WORD $0x4eb01d70 // orr v16.16b, v11.16b, v16.16b
-	FMOVQ 656(R0), F18
-	WORD $0x4e31f651 // fmax v17.4s, v18.4s, v17.4s
-	WORD $0x4e30f650 // fmax v16.4s, v18.4s, v16.4s
-	FMOVQ 80(R0), F18
-	FMOVQ 96(R0), F19
-	VMOV V18.B16, V20.B16
-	WORD $0x4e33ce34 // fmla v20.4s, v17.4s, v19.4s
-	VMOV V18.B16, V21.B16
-	WORD $0x4e33ce15 // fmla v21.4s, v16.4s, v19.4s
-	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
-	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
-	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
-	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
-	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
-	FMOVQ 144(R0), F18
-	FMOVQ 160(R0), F19
-	WORD $0x4e31ce53 // fmla v19.4s, v18.4s, v17.4s
-	FMOVQ 160(R0), F22
-	WORD $0x4e30ce56 // fmla v22.4s, v18.4s, v16.4s
-	FMOVQ 176(R0), F18
-	WORD $0x4e31ce72 // fmla v18.4s, v19.4s, v17.4s
-	FMOVQ 176(R0), F19
-	WORD $0x4e30ced3 // fmla v19.4s, v22.4s, v16.4s
-	FMOVQ 192(R0), F22
-	WORD $0x4e31ce56 // fmla v22.4s, v18.4s, v17.4s
-	FMOVQ 192(R0), F18
-	WORD $0x4e30ce72 // fmla v18.4s, v19.4s, v16.4s
-	FMOVQ 208(R0), F19
-	WORD $0x4e31ced3 // fmla v19.4s, v22.4s, v17.4s
-	FMOVQ 208(R0), F22
-	WORD $0x4e30ce56 // fmla v22.4s, v18.4s, v16.4s
-	FMOVQ 224(R0), F18
-	WORD $0x4e31ce72 // fmla v18.4s, v19.4s, v17.4s
-	FMOVQ 224(R0), F19
-	WORD $0x4e30ced3 // fmla v19.4s, v22.4s, v16.4s
-	FMOVQ 224(R0), F22
-	WORD $0x4e31ce56 // fmla v22.4s, v18.4s, v17.4s
+	WORD $0x6e301d4a // eor v10.16b, v10.16b, v16.16b
+	WORD $0x6e301d6b // eor v11.16b, v11.16b, v16.16b
+	FMOVQ 240(R0), F16
+	WORD $0x4e2af60a // fmax v10.4s, v16.4s, v10.4s
+	WORD $0x4e2bf60b // fmax v11.4s, v16.4s, v11.4s
+	FMOVQ 64(R0), F16
+	WORD $0x4eaaf60a // fmin v10.4s, v16.4s, v10.4s
+	WORD $0x4eabf60b // fmin v11.4s, v16.4s, v11.4s
+	FMOVQ 80(R0), F16
+	FMOVQ 96(R0), F17
+	VMOV V16.B16, V18.B16
+	WORD $0x4e31cd52 // fmla v18.4s, v10.4s, v17.4s
+	VMOV V16.B16, V19.B16
+	WORD $0x4e31cd73 // fmla v19.4s, v11.4s, v17.4s
+	WORD $0x4eb0d651 // fsub v17.4s, v18.4s, v16.4s
+	WORD $0x4eb0d670 // fsub v16.4s, v19.4s, v16.4s
+	FMOVQ 112(R0), F20
+	WORD $0x4e34ce2a // fmla v10.4s, v17.4s, v20.4s
+	WORD $0x4e34ce0b // fmla v11.4s, v16.4s, v20.4s
+	FMOVQ 128(R0), F20
+	WORD $0x4e34ce2a // fmla v10.4s, v17.4s, v20.4s
+	WORD $0x4e34ce0b // fmla v11.4s, v16.4s, v20.4s
+	FMOVQ 144(R0), F16
+	FMOVQ 160(R0), F17
+	WORD $0x4e2ace11 // fmla v17.4s, v16.4s, v10.4s
+	FMOVQ 160(R0), F20
+	WORD $0x4e2bce14 // fmla v20.4s, v16.4s, v11.4s
+	FMOVQ 176(R0), F16
+	WORD $0x4e2ace30 // fmla v16.4s, v17.4s, v10.4s
+	FMOVQ 176(R0), F17
+	WORD $0x4e2bce91 // fmla v17.4s, v20.4s, v11.4s
+	FMOVQ 192(R0), F20
+	WORD $0x4e2ace14 // fmla v20.4s, v16.4s, v10.4s
+	FMOVQ 192(R0), F16
+	WORD $0x4e2bce30 // fmla v16.4s, v17.4s, v11.4s
+	FMOVQ 208(R0), F17
+	WORD $0x4e2ace91 // fmla v17.4s, v20.4s, v10.4s
+	FMOVQ 208(R0), F20
+	WORD $0x4e2bce14 // fmla v20.4s, v16.4s, v11.4s
+	FMOVQ 224(R0), F16
+	WORD $0x4e2ace30 // fmla v16.4s, v17.4s, v10.4s
 	FMOVQ 224(R0), F17
-	WORD $0x4e30ce71 // fmla v17.4s, v19.4s, v16.4s
-	WORD $0x4f375690 // shl v16.4s, v20.4s, #23
-	WORD $0x4f3756b2 // shl v18.4s, v21.4s, #23
-	WORD $0x6e30ded0 // fmul v16.4s, v22.4s, v16.4s
-	WORD $0x6e32de31 // fmul v17.4s, v17.4s, v18.4s
-	FMOVQ 224(R0), F18
-	WORD $0x6f00e413 // movi v19.2d, #0x0
-	WORD $0x6eaae66a // fcmgt v10.4s, v19.4s, v10.4s
-	WORD $0x6eabe66b // fcmgt v11.4s, v19.4s, v11.4s
-	WORD $0x6e721e0a // bsl v10.16b, v16.16b, v18.16b
-	WORD $0x6e721e2b // bsl v11.16b, v17.16b, v18.16b
-	WORD $0x4e32d610 // fadd v16.4s, v16.4s, v18.4s
-	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
-	WORD $0x6e30fd4a // fdiv v10.4s, v10.4s, v16.4s
-	WORD $0x6e31fd6b // fdiv v11.4s, v11.4s, v17.4s
+	WORD $0x4e2bce91 // fmla v17.4s, v20.4s, v11.4s
+	FMOVQ 224(R0), F20
+	WORD $0x4e2ace14 // fmla v20.4s, v16.4s, v10.4s
+	FMOVQ 224(R0), F10
+	WORD $0x4e2bce2a // fmla v10.4s, v17.4s, v11.4s
+	WORD $0x4f37564b // shl v11.4s, v18.4s, #23
+	WORD $0x4f375670 // shl v16.4s, v19.4s, #23
+	FMOVQ 224(R0), F17
+	VMOV V17.B16, V18.B16
+	WORD $0x4e2bce92 // fmla v18.4s, v20.4s, v11.4s
+	WORD $0x4e30cd51 // fmla v17.4s, v10.4s, v16.4s
+	FMOVQ 224(R0), F10
+	WORD $0x6e32fd4b // fdiv v11.4s, v10.4s, v18.4s
+	WORD $0x6e31fd50 // fdiv v16.4s, v10.4s, v17.4s
+	VMOV V11.B16, V10.B16
+	VMOV V16.B16, V11.B16
 	FMOVQ 16(R0), F16
-	WORD $0x4eb01d91 // orr v17.16b, v12.16b, v16.16b
-	WORD $0x4eb01db0 // orr v16.16b, v13.16b, v16.16b
-	FMOVQ 656(R0), F18
-	WORD $0x4e31f651 // fmax v17.4s, v18.4s, v17.4s
-	WORD $0x4e30f650 // fmax v16.4s, v18.4s, v16.4s
-	FMOVQ 80(R0), F18
-	FMOVQ 96(R0), F19
-	VMOV V18.B16, V20.B16
-	WORD $0x4e33ce34 // fmla v20.4s, v17.4s, v19.4s
-	VMOV V18.B16, V21.B16
-	WORD $0x4e33ce15 // fmla v21.4s, v16.4s, v19.4s
-	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
-	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
-	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
-	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
-	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
-	FMOVQ 144(R0), F18
-	FMOVQ 160(R0), F19
-	WORD $0x4e31ce53 // fmla v19.4s, v18.4s, v17.4s
-	FMOVQ 160(R0), F22
-	WORD $0x4e30ce56 // fmla v22.4s, v18.4s, v16.4s
-	FMOVQ 176(R0), F18
-	WORD $0x4e31ce72 // fmla v18.4s, v19.4s, v17.4s
-	FMOVQ 176(R0), F19
-	WORD $0x4e30ced3 // fmla v19.4s, v22.4s, v16.4s
-	FMOVQ 192(R0), F22
-	WORD $0x4e31ce56 // fmla v22.4s, v18.4s, v17.4s
-	FMOVQ 192(R0), F18
-	WORD $0x4e30ce72 // fmla v18.4s, v19.4s, v16.4s
-	FMOVQ 208(R0), F19
-	WORD $0x4e31ced3 // fmla v19.4s, v22.4s, v17.4s
-	FMOVQ 208(R0), F22
-	WORD $0x4e30ce56 // fmla v22.4s, v18.4s, v16.4s
-	FMOVQ 224(R0), F18
-	WORD $0x4e31ce72 // fmla v18.4s, v19.4s, v17.4s
-	FMOVQ 224(R0), F19
-	WORD $0x4e30ced3 // fmla v19.4s, v22.4s, v16.4s
-	FMOVQ 224(R0), F22
-	WORD $0x4e31ce56 // fmla v22.4s, v18.4s, v17.4s
+	WORD $0x6e301d8c // eor v12.16b, v12.16b, v16.16b
+	WORD $0x6e301dad // eor v13.16b, v13.16b, v16.16b
+	FMOVQ 240(R0), F16
+	WORD $0x4e2cf60c // fmax v12.4s, v16.4s, v12.4s
+	WORD $0x4e2df60d // fmax v13.4s, v16.4s, v13.4s
+	FMOVQ 64(R0), F16
+	WORD $0x4eacf60c // fmin v12.4s, v16.4s, v12.4s
+	WORD $0x4eadf60d // fmin v13.4s, v16.4s, v13.4s
+	FMOVQ 80(R0), F16
+	FMOVQ 96(R0), F17
+	VMOV V16.B16, V18.B16
+	WORD $0x4e31cd92 // fmla v18.4s, v12.4s, v17.4s
+	VMOV V16.B16, V19.B16
+	WORD $0x4e31cdb3 // fmla v19.4s, v13.4s, v17.4s
+	WORD $0x4eb0d651 // fsub v17.4s, v18.4s, v16.4s
+	WORD $0x4eb0d670 // fsub v16.4s, v19.4s, v16.4s
+	FMOVQ 112(R0), F20
+	WORD $0x4e34ce2c // fmla v12.4s, v17.4s, v20.4s
+	WORD $0x4e34ce0d // fmla v13.4s, v16.4s, v20.4s
+	FMOVQ 128(R0), F20
+	WORD $0x4e34ce2c // fmla v12.4s, v17.4s, v20.4s
+	WORD $0x4e34ce0d // fmla v13.4s, v16.4s, v20.4s
+	FMOVQ 144(R0), F16
+	FMOVQ 160(R0), F17
+	WORD $0x4e2cce11 // fmla v17.4s, v16.4s, v12.4s
+	FMOVQ 160(R0), F20
+	WORD $0x4e2dce14 // fmla v20.4s, v16.4s, v13.4s
+	FMOVQ 176(R0), F16
+	WORD $0x4e2cce30 // fmla v16.4s, v17.4s, v12.4s
+	FMOVQ 176(R0), F17
+	WORD $0x4e2dce91 // fmla v17.4s, v20.4s, v13.4s
+	FMOVQ 192(R0), F20
+	WORD $0x4e2cce14 // fmla v20.4s, v16.4s, v12.4s
+	FMOVQ 192(R0), F16
+	WORD $0x4e2dce30 // fmla v16.4s, v17.4s, v13.4s
+	FMOVQ 208(R0), F17
+	WORD $0x4e2cce91 // fmla v17.4s, v20.4s, v12.4s
+	FMOVQ 208(R0), F20
+	WORD $0x4e2dce14 // fmla v20.4s, v16.4s, v13.4s
+	FMOVQ 224(R0), F16
+	WORD $0x4e2cce30 // fmla v16.4s, v17.4s, v12.4s
 	FMOVQ 224(R0), F17
-	WORD $0x4e30ce71 // fmla v17.4s, v19.4s, v16.4s
-	WORD $0x4f375690 // shl v16.4s, v20.4s, #23
-	WORD $0x4f3756b2 // shl v18.4s, v21.4s, #23
-	WORD $0x6e30ded0 // fmul v16.4s, v22.4s, v16.4s
-	WORD $0x6e32de31 // fmul v17.4s, v17.4s, v18.4s
-	FMOVQ 224(R0), F18
-	WORD $0x6f00e413 // movi v19.2d, #0x0
-	WORD $0x6eace66c // fcmgt v12.4s, v19.4s, v12.4s
-	WORD $0x6eade66d // fcmgt v13.4s, v19.4s, v13.4s
-	WORD $0x6e721e0c // bsl v12.16b, v16.16b, v18.16b
-	WORD $0x6e721e2d // bsl v13.16b, v17.16b, v18.16b
-	WORD $0x4e32d610 // fadd v16.4s, v16.4s, v18.4s
-	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
-	WORD $0x6e30fd8c // fdiv v12.4s, v12.4s, v16.4s
-	WORD $0x6e31fdad // fdiv v13.4s, v13.4s, v17.4s
+	WORD $0x4e2dce91 // fmla v17.4s, v20.4s, v13.4s
+	FMOVQ 224(R0), F20
+	WORD $0x4e2cce14 // fmla v20.4s, v16.4s, v12.4s
+	FMOVQ 224(R0), F12
+	WORD $0x4e2dce2c // fmla v12.4s, v17.4s, v13.4s
+	WORD $0x4f37564d // shl v13.4s, v18.4s, #23
+	WORD $0x4f375670 // shl v16.4s, v19.4s, #23
+	FMOVQ 224(R0), F17
+	VMOV V17.B16, V18.B16
+	WORD $0x4e2dce92 // fmla v18.4s, v20.4s, v13.4s
+	WORD $0x4e30cd91 // fmla v17.4s, v12.4s, v16.4s
+	FMOVQ 224(R0), F12
+	WORD $0x6e32fd8d // fdiv v13.4s, v12.4s, v18.4s
+	WORD $0x6e31fd90 // fdiv v16.4s, v12.4s, v17.4s
+	VMOV V13.B16, V12.B16
+	VMOV V16.B16, V13.B16
 	FMOVQ 16(R0), F16
-	WORD $0x4eb01dd1 // orr v17.16b, v14.16b, v16.16b
-	WORD $0x4eb01df0 // orr v16.16b, v15.16b, v16.16b
-	FMOVQ 656(R0), F18
-	WORD $0x4e31f651 // fmax v17.4s, v18.4s, v17.4s
-	WORD $0x4e30f650 // fmax v16.4s, v18.4s, v16.4s
-	FMOVQ 80(R0), F18
-	FMOVQ 96(R0), F19
-	VMOV V18.B16, V20.B16
-	WORD $0x4e33ce34 // fmla v20.4s, v17.4s, v19.4s
-	VMOV V18.B16, V21.B16
-	WORD $0x4e33ce15 // fmla v21.4s, v16.4s, v19.4s
-	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
-	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
-	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
-	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
-	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
-	FMOVQ 144(R0), F18
-	FMOVQ 160(R0), F19
-	WORD $0x4e31ce53 // fmla v19.4s, v18.4s, v17.4s
-	FMOVQ 160(R0), F22
-	WORD $0x4e30ce56 // fmla v22.4s, v18.4s, v16.4s
-	FMOVQ 176(R0), F18
-	WORD $0x4e31ce72 // fmla v18.4s, v19.4s, v17.4s
-	FMOVQ 176(R0), F19
-	WORD $0x4e30ced3 // fmla v19.4s, v22.4s, v16.4s
-	FMOVQ 192(R0), F22
-	WORD $0x4e31ce56 // fmla v22.4s, v18.4s, v17.4s
-	FMOVQ 192(R0), F18
-	WORD $0x4e30ce72 // fmla v18.4s, v19.4s, v16.4s
-	FMOVQ 208(R0), F19
-	WORD $0x4e31ced3 // fmla v19.4s, v22.4s, v17.4s
-	FMOVQ 208(R0), F22
-	WORD $0x4e30ce56 // fmla v22.4s, v18.4s, v16.4s
-	FMOVQ 224(R0), F18
-	WORD $0x4e31ce72 // fmla v18.4s, v19.4s, v17.4s
-	FMOVQ 224(R0), F19
-	WORD $0x4e30ced3 // fmla v19.4s, v22.4s, v16.4s
-	FMOVQ 224(R0), F22
-	WORD $0x4e31ce56 // fmla v22.4s, v18.4s, v17.4s
+	WORD $0x6e301dce // eor v14.16b, v14.16b, v16.16b
+	WORD $0x6e301def // eor v15.16b, v15.16b, v16.16b
+	FMOVQ 240(R0), F16
+	WORD $0x4e2ef60e // fmax v14.4s, v16.4s, v14.4s
+	WORD $0x4e2ff60f // fmax v15.4s, v16.4s, v15.4s
+	FMOVQ 64(R0), F16
+	WORD $0x4eaef60e // fmin v14.4s, v16.4s, v14.4s
+	WORD $0x4eaff60f // fmin v15.4s, v16.4s, v15.4s
+	FMOVQ 80(R0), F16
+	FMOVQ 96(R0), F17
+	VMOV V16.B16, V18.B16
+	WORD $0x4e31cdd2 // fmla v18.4s, v14.4s, v17.4s
+	VMOV V16.B16, V19.B16
+	WORD $0x4e31cdf3 // fmla v19.4s, v15.4s, v17.4s
+	WORD $0x4eb0d651 // fsub v17.4s, v18.4s, v16.4s
+	WORD $0x4eb0d670 // fsub v16.4s, v19.4s, v16.4s
+	FMOVQ 112(R0), F20
+	WORD $0x4e34ce2e // fmla v14.4s, v17.4s, v20.4s
+	WORD $0x4e34ce0f // fmla v15.4s, v16.4s, v20.4s
+	FMOVQ 128(R0), F20
+	WORD $0x4e34ce2e // fmla v14.4s, v17.4s, v20.4s
+	WORD $0x4e34ce0f // fmla v15.4s, v16.4s, v20.4s
+	FMOVQ 144(R0), F16
+	FMOVQ 160(R0), F17
+	WORD $0x4e2ece11 // fmla v17.4s, v16.4s, v14.4s
+	FMOVQ 160(R0), F20
+	WORD $0x4e2fce14 // fmla v20.4s, v16.4s, v15.4s
+	FMOVQ 176(R0), F16
+	WORD $0x4e2ece30 // fmla v16.4s, v17.4s, v14.4s
+	FMOVQ 176(R0), F17
+	WORD $0x4e2fce91 // fmla v17.4s, v20.4s, v15.4s
+	FMOVQ 192(R0), F20
+	WORD $0x4e2ece14 // fmla v20.4s, v16.4s, v14.4s
+	FMOVQ 192(R0), F16
+	WORD $0x4e2fce30 // fmla v16.4s, v17.4s, v15.4s
+	FMOVQ 208(R0), F17
+	WORD $0x4e2ece91 // fmla v17.4s, v20.4s, v14.4s
+	FMOVQ 208(R0), F20
+	WORD $0x4e2fce14 // fmla v20.4s, v16.4s, v15.4s
+	FMOVQ 224(R0), F16
+	WORD $0x4e2ece30 // fmla v16.4s, v17.4s, v14.4s
 	FMOVQ 224(R0), F17
-	WORD $0x4e30ce71 // fmla v17.4s, v19.4s, v16.4s
-	WORD $0x4f375690 // shl v16.4s, v20.4s, #23
-	WORD $0x4f3756b2 // shl v18.4s, v21.4s, #23
-	WORD $0x6e30ded0 // fmul v16.4s, v22.4s, v16.4s
-	WORD $0x6e32de31 // fmul v17.4s, v17.4s, v18.4s
-	FMOVQ 224(R0), F18
-	WORD $0x6f00e413 // movi v19.2d, #0x0
-	WORD $0x6eaee66e // fcmgt v14.4s, v19.4s, v14.4s
-	WORD $0x6eafe66f // fcmgt v15.4s, v19.4s, v15.4s
-	WORD $0x6e721e0e // bsl v14.16b, v16.16b, v18.16b
-	WORD $0x6e721e2f // bsl v15.16b, v17.16b, v18.16b
-	WORD $0x4e32d610 // fadd v16.4s, v16.4s, v18.4s
-	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
-	WORD $0x6e30fdce // fdiv v14.4s, v14.4s, v16.4s
-	WORD $0x6e31fdef // fdiv v15.4s, v15.4s, v17.4s
+	WORD $0x4e2fce91 // fmla v17.4s, v20.4s, v15.4s
+	FMOVQ 224(R0), F20
+	WORD $0x4e2ece14 // fmla v20.4s, v16.4s, v14.4s
+	FMOVQ 224(R0), F14
+	WORD $0x4e2fce2e // fmla v14.4s, v17.4s, v15.4s
+	WORD $0x4f37564f // shl v15.4s, v18.4s, #23
+	WORD $0x4f375670 // shl v16.4s, v19.4s, #23
+	FMOVQ 224(R0), F17
+	VMOV V17.B16, V18.B16
+	WORD $0x4e2fce92 // fmla v18.4s, v20.4s, v15.4s
+	WORD $0x4e30cdd1 // fmla v17.4s, v14.4s, v16.4s
+	FMOVQ 224(R0), F14
+	WORD $0x6e32fdcf // fdiv v15.4s, v14.4s, v18.4s
+	WORD $0x6e31fdd0 // fdiv v16.4s, v14.4s, v17.4s
+	VMOV V15.B16, V14.B16
+	VMOV V16.B16, V15.B16
 	ADD $32, R4, R4
 	B l1
 l53:
@@ -5375,9 +5407,9 @@ l53:
 	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
 	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
 	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
+	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
+	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
+	FMOVQ 128(R0), F22
 	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
 	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
 	FMOVQ 144(R0), F18
@@ -5495,9 +5527,9 @@ l53:
 	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
 	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
 	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
+	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
+	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
+	FMOVQ 128(R0), F22
 	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
 	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
 	FMOVQ 144(R0), F18
@@ -5615,9 +5647,9 @@ l53:
 	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
 	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
 	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
+	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
+	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
+	FMOVQ 128(R0), F22
 	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
 	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
 	FMOVQ 144(R0), F18
@@ -5735,9 +5767,9 @@ l53:
 	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
 	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
 	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
+	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
+	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
+	FMOVQ 128(R0), F22
 	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
 	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
 	FMOVQ 144(R0), F18
@@ -5855,9 +5887,9 @@ l53:
 	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
 	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
 	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
+	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
+	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
+	FMOVQ 128(R0), F22
 	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
 	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
 	FMOVQ 144(R0), F18
@@ -5975,9 +6007,9 @@ l53:
 	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
 	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
 	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
+	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
+	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
+	FMOVQ 128(R0), F22
 	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
 	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
 	FMOVQ 144(R0), F18
@@ -6095,9 +6127,9 @@ l53:
 	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
 	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
 	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
+	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
+	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
+	FMOVQ 128(R0), F22
 	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
 	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
 	FMOVQ 144(R0), F18
@@ -6215,9 +6247,9 @@ l53:
 	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
 	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
 	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
+	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
+	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
+	FMOVQ 128(R0), F22
 	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
 	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
 	FMOVQ 144(R0), F18
@@ -7041,11 +7073,14 @@ l52:
 	B l1
 l54:
 	FMOVQ 16(R0), F16
-	WORD $0x4eb01c11 // orr v17.16b, v0.16b, v16.16b
-	WORD $0x4eb01c30 // orr v16.16b, v1.16b, v16.16b
-	FMOVQ 656(R0), F18
+	WORD $0x6e301c11 // eor v17.16b, v0.16b, v16.16b
+	WORD $0x6e301c30 // eor v16.16b, v1.16b, v16.16b
+	FMOVQ 240(R0), F18
 	WORD $0x4e31f651 // fmax v17.4s, v18.4s, v17.4s
 	WORD $0x4e30f650 // fmax v16.4s, v18.4s, v16.4s
+	FMOVQ 64(R0), F18
+	WORD $0x4eb1f651 // fmin v17.4s, v18.4s, v17.4s
+	WORD $0x4eb0f650 // fmin v16.4s, v18.4s, v16.4s
 	FMOVQ 80(R0), F18
 	FMOVQ 96(R0), F19
 	VMOV V18.B16, V20.B16
@@ -7055,9 +7090,9 @@ l54:
 	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
 	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
 	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
+	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
+	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
+	FMOVQ 128(R0), F22
 	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
 	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
 	FMOVQ 144(R0), F18
@@ -7087,26 +7122,21 @@ l54:
 	WORD $0x4e30ce71 // fmla v17.4s, v19.4s, v16.4s
 	WORD $0x4f375690 // shl v16.4s, v20.4s, #23
 	WORD $0x4f3756b2 // shl v18.4s, v21.4s, #23
-	WORD $0x6e30ded0 // fmul v16.4s, v22.4s, v16.4s
-	WORD $0x6e32de31 // fmul v17.4s, v17.4s, v18.4s
-	FMOVQ 224(R0), F18
-	WORD $0x6f00e413 // movi v19.2d, #0x0
-	WORD $0x6ea0e674 // fcmgt v20.4s, v19.4s, v0.4s
-	WORD $0x6ea1e673 // fcmgt v19.4s, v19.4s, v1.4s
-	WORD $0x6e721e14 // bsl v20.16b, v16.16b, v18.16b
-	WORD $0x6e721e33 // bsl v19.16b, v17.16b, v18.16b
-	WORD $0x4e32d610 // fadd v16.4s, v16.4s, v18.4s
-	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
-	WORD $0x6e30fe90 // fdiv v16.4s, v20.4s, v16.4s
-	WORD $0x6e31fe71 // fdiv v17.4s, v19.4s, v17.4s
-	WORD $0x6e30dc00 // fmul v0.4s, v0.4s, v16.4s
-	WORD $0x6e31dc21 // fmul v1.4s, v1.4s, v17.4s
+	FMOVQ 224(R0), F19
+	VMOV V19.B16, V20.B16
+	WORD $0x4e30ced4 // fmla v20.4s, v22.4s, v16.4s
+	WORD $0x4e32ce33 // fmla v19.4s, v17.4s, v18.4s
+	WORD $0x6e34fc00 // fdiv v0.4s, v0.4s, v20.4s
+	WORD $0x6e33fc21 // fdiv v1.4s, v1.4s, v19.4s
 	FMOVQ 16(R0), F16
-	WORD $0x4eb01c51 // orr v17.16b, v2.16b, v16.16b
-	WORD $0x4eb01c70 // orr v16.16b, v3.16b, v16.16b
-	FMOVQ 656(R0), F18
+	WORD $0x6e301c51 // eor v17.16b, v2.16b, v16.16b
+	WORD $0x6e301c70 // eor v16.16b, v3.16b, v16.16b
+	FMOVQ 240(R0), F18
 	WORD $0x4e31f651 // fmax v17.4s, v18.4s, v17.4s
 	WORD $0x4e30f650 // fmax v16.4s, v18.4s, v16.4s
+	FMOVQ 64(R0), F18
+	WORD $0x4eb1f651 // fmin v17.4s, v18.4s, v17.4s
+	WORD $0x4eb0f650 // fmin v16.4s, v18.4s, v16.4s
 	FMOVQ 80(R0), F18
 	FMOVQ 96(R0), F19
 	VMOV V18.B16, V20.B16
@@ -7116,9 +7146,9 @@ l54:
 	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
 	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
 	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
+	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
+	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
+	FMOVQ 128(R0), F22
 	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
 	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
 	FMOVQ 144(R0), F18
@@ -7148,26 +7178,21 @@ l54:
 	WORD $0x4e30ce71 // fmla v17.4s, v19.4s, v16.4s
 	WORD $0x4f375690 // shl v16.4s, v20.4s, #23
 	WORD $0x4f3756b2 // shl v18.4s, v21.4s, #23
-	WORD $0x6e30ded0 // fmul v16.4s, v22.4s, v16.4s
-	WORD $0x6e32de31 // fmul v17.4s, v17.4s, v18.4s
-	FMOVQ 224(R0), F18
-	WORD $0x6f00e413 // movi v19.2d, #0x0
-	WORD $0x6ea2e674 // fcmgt v20.4s, v19.4s, v2.4s
-	WORD $0x6ea3e673 // fcmgt v19.4s, v19.4s, v3.4s
-	WORD $0x6e721e14 // bsl v20.16b, v16.16b, v18.16b
-	WORD $0x6e721e33 // bsl v19.16b, v17.16b, v18.16b
-	WORD $0x4e32d610 // fadd v16.4s, v16.4s, v18.4s
-	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
-	WORD $0x6e30fe90 // fdiv v16.4s, v20.4s, v16.4s
-	WORD $0x6e31fe71 // fdiv v17.4s, v19.4s, v17.4s
-	WORD $0x6e30dc42 // fmul v2.4s, v2.4s, v16.4s
-	WORD $0x6e31dc63 // fmul v3.4s, v3.4s, v17.4s
+	FMOVQ 224(R0), F19
+	VMOV V19.B16, V20.B16
+	WORD $0x4e30ced4 // fmla v20.4s, v22.4s, v16.4s
+	WORD $0x4e32ce33 // fmla v19.4s, v17.4s, v18.4s
+	WORD $0x6e34fc42 // fdiv v2.4s, v2.4s, v20.4s
+	WORD $0x6e33fc63 // fdiv v3.4s, v3.4s, v19.4s
 	FMOVQ 16(R0), F16
-	WORD $0x4eb01c91 // orr v17.16b, v4.16b, v16.16b
-	WORD $0x4eb01cb0 // orr v16.16b, v5.16b, v16.16b
-	FMOVQ 656(R0), F18
+	WORD $0x6e301c91 // eor v17.16b, v4.16b, v16.16b
+	WORD $0x6e301cb0 // eor v16.16b, v5.16b, v16.16b
+	FMOVQ 240(R0), F18
 	WORD $0x4e31f651 // fmax v17.4s, v18.4s, v17.4s
 	WORD $0x4e30f650 // fmax v16.4s, v18.4s, v16.4s
+	FMOVQ 64(R0), F18
+	WORD $0x4eb1f651 // fmin v17.4s, v18.4s, v17.4s
+	WORD $0x4eb0f650 // fmin v16.4s, v18.4s, v16.4s
 	FMOVQ 80(R0), F18
 	FMOVQ 96(R0), F19
 	VMOV V18.B16, V20.B16
@@ -7177,9 +7202,9 @@ l54:
 	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
 	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
 	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
+	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
+	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
+	FMOVQ 128(R0), F22
 	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
 	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
 	FMOVQ 144(R0), F18
@@ -7209,26 +7234,21 @@ l54:
 	WORD $0x4e30ce71 // fmla v17.4s, v19.4s, v16.4s
 	WORD $0x4f375690 // shl v16.4s, v20.4s, #23
 	WORD $0x4f3756b2 // shl v18.4s, v21.4s, #23
-	WORD $0x6e30ded0 // fmul v16.4s, v22.4s, v16.4s
-	WORD $0x6e32de31 // fmul v17.4s, v17.4s, v18.4s
-	FMOVQ 224(R0), F18
-	WORD $0x6f00e413 // movi v19.2d, #0x0
-	WORD $0x6ea4e674 // fcmgt v20.4s, v19.4s, v4.4s
-	WORD $0x6ea5e673 // fcmgt v19.4s, v19.4s, v5.4s
-	WORD $0x6e721e14 // bsl v20.16b, v16.16b, v18.16b
-	WORD $0x6e721e33 // bsl v19.16b, v17.16b, v18.16b
-	WORD $0x4e32d610 // fadd v16.4s, v16.4s, v18.4s
-	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
-	WORD $0x6e30fe90 // fdiv v16.4s, v20.4s, v16.4s
-	WORD $0x6e31fe71 // fdiv v17.4s, v19.4s, v17.4s
-	WORD $0x6e30dc84 // fmul v4.4s, v4.4s, v16.4s
-	WORD $0x6e31dca5 // fmul v5.4s, v5.4s, v17.4s
+	FMOVQ 224(R0), F19
+	VMOV V19.B16, V20.B16
+	WORD $0x4e30ced4 // fmla v20.4s, v22.4s, v16.4s
+	WORD $0x4e32ce33 // fmla v19.4s, v17.4s, v18.4s
+	WORD $0x6e34fc84 // fdiv v4.4s, v4.4s, v20.4s
+	WORD $0x6e33fca5 // fdiv v5.4s, v5.4s, v19.4s
 	FMOVQ 16(R0), F16
-	WORD $0x4eb01cd1 // orr v17.16b, v6.16b, v16.16b
-	WORD $0x4eb01cf0 // orr v16.16b, v7.16b, v16.16b
-	FMOVQ 656(R0), F18
+	WORD $0x6e301cd1 // eor v17.16b, v6.16b, v16.16b
+	WORD $0x6e301cf0 // eor v16.16b, v7.16b, v16.16b
+	FMOVQ 240(R0), F18
 	WORD $0x4e31f651 // fmax v17.4s, v18.4s, v17.4s
 	WORD $0x4e30f650 // fmax v16.4s, v18.4s, v16.4s
+	FMOVQ 64(R0), F18
+	WORD $0x4eb1f651 // fmin v17.4s, v18.4s, v17.4s
+	WORD $0x4eb0f650 // fmin v16.4s, v18.4s, v16.4s
 	FMOVQ 80(R0), F18
 	FMOVQ 96(R0), F19
 	VMOV V18.B16, V20.B16
@@ -7238,9 +7258,9 @@ l54:
 	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
 	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
 	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
+	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
+	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
+	FMOVQ 128(R0), F22
 	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
 	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
 	FMOVQ 144(R0), F18
@@ -7270,26 +7290,21 @@ l54:
 	WORD $0x4e30ce71 // fmla v17.4s, v19.4s, v16.4s
 	WORD $0x4f375690 // shl v16.4s, v20.4s, #23
 	WORD $0x4f3756b2 // shl v18.4s, v21.4s, #23
-	WORD $0x6e30ded0 // fmul v16.4s, v22.4s, v16.4s
-	WORD $0x6e32de31 // fmul v17.4s, v17.4s, v18.4s
-	FMOVQ 224(R0), F18
-	WORD $0x6f00e413 // movi v19.2d, #0x0
-	WORD $0x6ea6e674 // fcmgt v20.4s, v19.4s, v6.4s
-	WORD $0x6ea7e673 // fcmgt v19.4s, v19.4s, v7.4s
-	WORD $0x6e721e14 // bsl v20.16b, v16.16b, v18.16b
-	WORD $0x6e721e33 // bsl v19.16b, v17.16b, v18.16b
-	WORD $0x4e32d610 // fadd v16.4s, v16.4s, v18.4s
-	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
-	WORD $0x6e30fe90 // fdiv v16.4s, v20.4s, v16.4s
-	WORD $0x6e31fe71 // fdiv v17.4s, v19.4s, v17.4s
-	WORD $0x6e30dcc6 // fmul v6.4s, v6.4s, v16.4s
-	WORD $0x6e31dce7 // fmul v7.4s, v7.4s, v17.4s
+	FMOVQ 224(R0), F19
+	VMOV V19.B16, V20.B16
+	WORD $0x4e30ced4 // fmla v20.4s, v22.4s, v16.4s
+	WORD $0x4e32ce33 // fmla v19.4s, v17.4s, v18.4s
+	WORD $0x6e34fcc6 // fdiv v6.4s, v6.4s, v20.4s
+	WORD $0x6e33fce7 // fdiv v7.4s, v7.4s, v19.4s
 	FMOVQ 16(R0), F16
-	WORD $0x4eb01d11 // orr v17.16b, v8.16b, v16.16b
-	WORD $0x4eb01d30 // orr v16.16b, v9.16b, v16.16b
-	FMOVQ 656(R0), F18
+	WORD $0x6e301d11 // eor v17.16b, v8.16b, v16.16b
+	WORD $0x6e301d30 // eor v16.16b, v9.16b, v16.16b
+	FMOVQ 240(R0), F18
 	WORD $0x4e31f651 // fmax v17.4s, v18.4s, v17.4s
 	WORD $0x4e30f650 // fmax v16.4s, v18.4s, v16.4s
+	FMOVQ 64(R0), F18
+	WORD $0x4eb1f651 // fmin v17.4s, v18.4s, v17.4s
+	WORD $0x4eb0f650 // fmin v16.4s, v18.4s, v16.4s
 	FMOVQ 80(R0), F18
 	FMOVQ 96(R0), F19
 	VMOV V18.B16, V20.B16
@@ -7299,9 +7314,9 @@ l54:
 	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
 	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
 	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
+	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
+	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
+	FMOVQ 128(R0), F22
 	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
 	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
 	FMOVQ 144(R0), F18
@@ -7331,26 +7346,21 @@ l54:
 	WORD $0x4e30ce71 // fmla v17.4s, v19.4s, v16.4s
 	WORD $0x4f375690 // shl v16.4s, v20.4s, #23
 	WORD $0x4f3756b2 // shl v18.4s, v21.4s, #23
-	WORD $0x6e30ded0 // fmul v16.4s, v22.4s, v16.4s
-	WORD $0x6e32de31 // fmul v17.4s, v17.4s, v18.4s
-	FMOVQ 224(R0), F18
-	WORD $0x6f00e413 // movi v19.2d, #0x0
-	WORD $0x6ea8e674 // fcmgt v20.4s, v19.4s, v8.4s
-	WORD $0x6ea9e673 // fcmgt v19.4s, v19.4s, v9.4s
-	WORD $0x6e721e14 // bsl v20.16b, v16.16b, v18.16b
-	WORD $0x6e721e33 // bsl v19.16b, v17.16b, v18.16b
-	WORD $0x4e32d610 // fadd v16.4s, v16.4s, v18.4s
-	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
-	WORD $0x6e30fe90 // fdiv v16.4s, v20.4s, v16.4s
-	WORD $0x6e31fe71 // fdiv v17.4s, v19.4s, v17.4s
-	WORD $0x6e30dd08 // fmul v8.4s, v8.4s, v16.4s
-	WORD $0x6e31dd29 // fmul v9.4s, v9.4s, v17.4s
+	FMOVQ 224(R0), F19
+	VMOV V19.B16, V20.B16
+	WORD $0x4e30ced4 // fmla v20.4s, v22.4s, v16.4s
+	WORD $0x4e32ce33 // fmla v19.4s, v17.4s, v18.4s
+	WORD $0x6e34fd08 // fdiv v8.4s, v8.4s, v20.4s
+	WORD $0x6e33fd29 // fdiv v9.4s, v9.4s, v19.4s
 	FMOVQ 16(R0), F16
-	WORD $0x4eb01d51 // orr v17.16b, v10.16b, v16.16b
-	WORD $0x4eb01d70 // orr v16.16b, v11.16b, v16.16b
-	FMOVQ 656(R0), F18
+	WORD $0x6e301d51 // eor v17.16b, v10.16b, v16.16b
+	WORD $0x6e301d70 // eor v16.16b, v11.16b, v16.16b
+	FMOVQ 240(R0), F18
 	WORD $0x4e31f651 // fmax v17.4s, v18.4s, v17.4s
 	WORD $0x4e30f650 // fmax v16.4s, v18.4s, v16.4s
+	FMOVQ 64(R0), F18
+	WORD $0x4eb1f651 // fmin v17.4s, v18.4s, v17.4s
+	WORD $0x4eb0f650 // fmin v16.4s, v18.4s, v16.4s
 	FMOVQ 80(R0), F18
 	FMOVQ 96(R0), F19
 	VMOV V18.B16, V20.B16
@@ -7360,9 +7370,9 @@ l54:
 	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
 	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
 	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
+	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
+	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
+	FMOVQ 128(R0), F22
 	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
 	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
 	FMOVQ 144(R0), F18
@@ -7392,26 +7402,21 @@ l54:
 	WORD $0x4e30ce71 // fmla v17.4s, v19.4s, v16.4s
 	WORD $0x4f375690 // shl v16.4s, v20.4s, #23
 	WORD $0x4f3756b2 // shl v18.4s, v21.4s, #23
-	WORD $0x6e30ded0 // fmul v16.4s, v22.4s, v16.4s
-	WORD $0x6e32de31 // fmul v17.4s, v17.4s, v18.4s
-	FMOVQ 224(R0), F18
-	WORD $0x6f00e413 // movi v19.2d, #0x0
-	WORD $0x6eaae674 // fcmgt v20.4s, v19.4s, v10.4s
-	WORD $0x6eabe673 // fcmgt v19.4s, v19.4s, v11.4s
-	WORD $0x6e721e14 // bsl v20.16b, v16.16b, v18.16b
-	WORD $0x6e721e33 // bsl v19.16b, v17.16b, v18.16b
-	WORD $0x4e32d610 // fadd v16.4s, v16.4s, v18.4s
-	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
-	WORD $0x6e30fe90 // fdiv v16.4s, v20.4s, v16.4s
-	WORD $0x6e31fe71 // fdiv v17.4s, v19.4s, v17.4s
-	WORD $0x6e30dd4a // fmul v10.4s, v10.4s, v16.4s
-	WORD $0x6e31dd6b // fmul v11.4s, v11.4s, v17.4s
+	FMOVQ 224(R0), F19
+	VMOV V19.B16, V20.B16
+	WORD $0x4e30ced4 // fmla v20.4s, v22.4s, v16.4s
+	WORD $0x4e32ce33 // fmla v19.4s, v17.4s, v18.4s
+	WORD $0x6e34fd4a // fdiv v10.4s, v10.4s, v20.4s
+	WORD $0x6e33fd6b // fdiv v11.4s, v11.4s, v19.4s
 	FMOVQ 16(R0), F16
-	WORD $0x4eb01d91 // orr v17.16b, v12.16b, v16.16b
-	WORD $0x4eb01db0 // orr v16.16b, v13.16b, v16.16b
-	FMOVQ 656(R0), F18
+	WORD $0x6e301d91 // eor v17.16b, v12.16b, v16.16b
+	WORD $0x6e301db0 // eor v16.16b, v13.16b, v16.16b
+	FMOVQ 240(R0), F18
 	WORD $0x4e31f651 // fmax v17.4s, v18.4s, v17.4s
 	WORD $0x4e30f650 // fmax v16.4s, v18.4s, v16.4s
+	FMOVQ 64(R0), F18
+	WORD $0x4eb1f651 // fmin v17.4s, v18.4s, v17.4s
+	WORD $0x4eb0f650 // fmin v16.4s, v18.4s, v16.4s
 	FMOVQ 80(R0), F18
 	FMOVQ 96(R0), F19
 	VMOV V18.B16, V20.B16
@@ -7421,9 +7426,9 @@ l54:
 	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
 	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
 	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
+	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
+	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
+	FMOVQ 128(R0), F22
 	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
 	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
 	FMOVQ 144(R0), F18
@@ -7453,26 +7458,21 @@ l54:
 	WORD $0x4e30ce71 // fmla v17.4s, v19.4s, v16.4s
 	WORD $0x4f375690 // shl v16.4s, v20.4s, #23
 	WORD $0x4f3756b2 // shl v18.4s, v21.4s, #23
-	WORD $0x6e30ded0 // fmul v16.4s, v22.4s, v16.4s
-	WORD $0x6e32de31 // fmul v17.4s, v17.4s, v18.4s
-	FMOVQ 224(R0), F18
-	WORD $0x6f00e413 // movi v19.2d, #0x0
-	WORD $0x6eace674 // fcmgt v20.4s, v19.4s, v12.4s
-	WORD $0x6eade673 // fcmgt v19.4s, v19.4s, v13.4s
-	WORD $0x6e721e14 // bsl v20.16b, v16.16b, v18.16b
-	WORD $0x6e721e33 // bsl v19.16b, v17.16b, v18.16b
-	WORD $0x4e32d610 // fadd v16.4s, v16.4s, v18.4s
-	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
-	WORD $0x6e30fe90 // fdiv v16.4s, v20.4s, v16.4s
-	WORD $0x6e31fe71 // fdiv v17.4s, v19.4s, v17.4s
-	WORD $0x6e30dd8c // fmul v12.4s, v12.4s, v16.4s
-	WORD $0x6e31ddad // fmul v13.4s, v13.4s, v17.4s
+	FMOVQ 224(R0), F19
+	VMOV V19.B16, V20.B16
+	WORD $0x4e30ced4 // fmla v20.4s, v22.4s, v16.4s
+	WORD $0x4e32ce33 // fmla v19.4s, v17.4s, v18.4s
+	WORD $0x6e34fd8c // fdiv v12.4s, v12.4s, v20.4s
+	WORD $0x6e33fdad // fdiv v13.4s, v13.4s, v19.4s
 	FMOVQ 16(R0), F16
-	WORD $0x4eb01dd1 // orr v17.16b, v14.16b, v16.16b
-	WORD $0x4eb01df0 // orr v16.16b, v15.16b, v16.16b
-	FMOVQ 656(R0), F18
+	WORD $0x6e301dd1 // eor v17.16b, v14.16b, v16.16b
+	WORD $0x6e301df0 // eor v16.16b, v15.16b, v16.16b
+	FMOVQ 240(R0), F18
 	WORD $0x4e31f651 // fmax v17.4s, v18.4s, v17.4s
 	WORD $0x4e30f650 // fmax v16.4s, v18.4s, v16.4s
+	FMOVQ 64(R0), F18
+	WORD $0x4eb1f651 // fmin v17.4s, v18.4s, v17.4s
+	WORD $0x4eb0f650 // fmin v16.4s, v18.4s, v16.4s
 	FMOVQ 80(R0), F18
 	FMOVQ 96(R0), F19
 	VMOV V18.B16, V20.B16
@@ -7482,9 +7482,9 @@ l54:
 	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
 	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
 	FMOVQ 112(R0), F22
-	FMOVQ 128(R0), F23
-	WORD $0x4e37ce71 // fmla v17.4s, v19.4s, v23.4s
-	WORD $0x4e37ce50 // fmla v16.4s, v18.4s, v23.4s
+	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
+	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
+	FMOVQ 128(R0), F22
 	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
 	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
 	FMOVQ 144(R0), F18
@@ -7514,20 +7514,12 @@ l54:
 	WORD $0x4e30ce71 // fmla v17.4s, v19.4s, v16.4s
 	WORD $0x4f375690 // shl v16.4s, v20.4s, #23
 	WORD $0x4f3756b2 // shl v18.4s, v21.4s, #23
-	WORD $0x6e30ded0 // fmul v16.4s, v22.4s, v16.4s
-	WORD $0x6e32de31 // fmul v17.4s, v17.4s, v18.4s
-	FMOVQ 224(R0), F18
-	WORD $0x6f00e413 // movi v19.2d, #0x0
-	WORD $0x6eaee674 // fcmgt v20.4s, v19.4s, v14.4s
-	WORD $0x6eafe673 // fcmgt v19.4s, v19.4s, v15.4s
-	WORD $0x6e721e14 // bsl v20.16b, v16.16b, v18.16b
-	WORD $0x6e721e33 // bsl v19.16b, v17.16b, v18.16b
-	WORD $0x4e32d610 // fadd v16.4s, v16.4s, v18.4s
-	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
-	WORD $0x6e30fe90 // fdiv v16.4s, v20.4s, v16.4s
-	WORD $0x6e31fe71 // fdiv v17.4s, v19.4s, v17.4s
-	WORD $0x6e30ddce // fmul v14.4s, v14.4s, v16.4s
-	WORD $0x6e31ddef // fmul v15.4s, v15.4s, v17.4s
+	FMOVQ 224(R0), F19
+	VMOV V19.B16, V20.B16
+	WORD $0x4e30ced4 // fmla v20.4s, v22.4s, v16.4s
+	WORD $0x4e32ce33 // fmla v19.4s, v17.4s, v18.4s
+	WORD $0x6e34fdce // fdiv v14.4s, v14.4s, v20.4s
+	WORD $0x6e33fdef // fdiv v15.4s, v15.4s, v19.4s
 	ADD $32, R4, R4
 	B l1
 l2:

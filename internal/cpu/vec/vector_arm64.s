@@ -15,10 +15,10 @@ DATA constants<>+64(SB)/8, $0x4b40007f4b40007f
 DATA constants<>+72(SB)/8, $0x4b40007f4b40007f
 DATA constants<>+80(SB)/8, $0x3fb8aa3b3fb8aa3b
 DATA constants<>+88(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+96(SB)/8, $0x395e8083395e8083
-DATA constants<>+104(SB)/8, $0x395e8083395e8083
-DATA constants<>+112(SB)/8, $0xbf318000bf318000
-DATA constants<>+120(SB)/8, $0xbf318000bf318000
+DATA constants<>+96(SB)/8, $0xbf318000bf318000
+DATA constants<>+104(SB)/8, $0xbf318000bf318000
+DATA constants<>+112(SB)/8, $0x395e8083395e8083
+DATA constants<>+120(SB)/8, $0x395e8083395e8083
 DATA constants<>+128(SB)/8, $0x3ab6ccdd3ab6ccdd
 DATA constants<>+136(SB)/8, $0x3ab6ccdd3ab6ccdd
 DATA constants<>+144(SB)/8, $0x3c0914403c091440
@@ -1498,11 +1498,11 @@ l4:
 	WORD $0x4ea4d507 // fsub v7.4s, v8.4s, v4.4s
 	WORD $0x4ea4d524 // fsub v4.4s, v9.4s, v4.4s
 	FMOVQ 96(R0), F8
-	FMOVQ 112(R0), F9
-	WORD $0x4e29cca0 // fmla v0.4s, v5.4s, v9.4s
-	WORD $0x4e29ccc1 // fmla v1.4s, v6.4s, v9.4s
-	WORD $0x4e29cce2 // fmla v2.4s, v7.4s, v9.4s
-	WORD $0x4e29cc83 // fmla v3.4s, v4.4s, v9.4s
+	WORD $0x4e28cca0 // fmla v0.4s, v5.4s, v8.4s
+	WORD $0x4e28ccc1 // fmla v1.4s, v6.4s, v8.4s
+	WORD $0x4e28cce2 // fmla v2.4s, v7.4s, v8.4s
+	WORD $0x4e28cc83 // fmla v3.4s, v4.4s, v8.4s
+	FMOVQ 112(R0), F8
 	WORD $0x4e28cca0 // fmla v0.4s, v5.4s, v8.4s
 	WORD $0x4e28ccc1 // fmla v1.4s, v6.4s, v8.4s
 	WORD $0x4e28cce2 // fmla v2.4s, v7.4s, v8.4s
@@ -1618,8 +1618,8 @@ l6:
 	WORD $0x4e22cc03 // fmla v3.4s, v0.4s, v2.4s
 	WORD $0x4ea1d461 // fsub v1.4s, v3.4s, v1.4s
 	FMOVQ 96(R0), F2
-	FMOVQ 112(R0), F3
-	WORD $0x4e23cc20 // fmla v0.4s, v1.4s, v3.4s
+	WORD $0x4e22cc20 // fmla v0.4s, v1.4s, v2.4s
+	FMOVQ 112(R0), F2
 	WORD $0x4e22cc20 // fmla v0.4s, v1.4s, v2.4s
 	FMOVQ 128(R0), F2
 	FMOVQ 144(R0), F3
@@ -1671,8 +1671,8 @@ l9:
 	WORD $0x4e22cc03 // fmla v3.4s, v0.4s, v2.4s
 	WORD $0x4ea1d461 // fsub v1.4s, v3.4s, v1.4s
 	FMOVQ 96(R0), F2
-	FMOVQ 112(R0), F3
-	WORD $0x4e23cc20 // fmla v0.4s, v1.4s, v3.4s
+	WORD $0x4e22cc20 // fmla v0.4s, v1.4s, v2.4s
+	FMOVQ 112(R0), F2
 	WORD $0x4e22cc20 // fmla v0.4s, v1.4s, v2.4s
 	FMOVQ 128(R0), F2
 	FMOVQ 144(R0), F3
@@ -1774,11 +1774,11 @@ l4:
 	WORD $0x4ea4d50b // fsub v11.4s, v8.4s, v4.4s
 	WORD $0x4ea4d524 // fsub v4.4s, v9.4s, v4.4s
 	FMOVQ 96(R0), F12
-	FMOVQ 112(R0), F13
-	WORD $0x4e2dcca0 // fmla v0.4s, v5.4s, v13.4s
-	WORD $0x4e2dcd41 // fmla v1.4s, v10.4s, v13.4s
-	WORD $0x4e2dcd62 // fmla v2.4s, v11.4s, v13.4s
-	WORD $0x4e2dcc83 // fmla v3.4s, v4.4s, v13.4s
+	WORD $0x4e2ccca0 // fmla v0.4s, v5.4s, v12.4s
+	WORD $0x4e2ccd41 // fmla v1.4s, v10.4s, v12.4s
+	WORD $0x4e2ccd62 // fmla v2.4s, v11.4s, v12.4s
+	WORD $0x4e2ccc83 // fmla v3.4s, v4.4s, v12.4s
+	FMOVQ 112(R0), F12
 	WORD $0x4e2ccca0 // fmla v0.4s, v5.4s, v12.4s
 	WORD $0x4e2ccd41 // fmla v1.4s, v10.4s, v12.4s
 	WORD $0x4e2ccd62 // fmla v2.4s, v11.4s, v12.4s
@@ -1816,31 +1816,35 @@ l4:
 	WORD $0x4e22cca4 // fmla v4.4s, v5.4s, v2.4s
 	FMOVQ 192(R0), F5
 	WORD $0x4e23cd45 // fmla v5.4s, v10.4s, v3.4s
-	WORD $0x6e20dc0a // fmul v10.4s, v0.4s, v0.4s
-	WORD $0x6e21dc2d // fmul v13.4s, v1.4s, v1.4s
-	WORD $0x6e22dc4e // fmul v14.4s, v2.4s, v2.4s
-	WORD $0x6e23dc6f // fmul v15.4s, v3.4s, v3.4s
-	WORD $0x4e2acd60 // fmla v0.4s, v11.4s, v10.4s
-	WORD $0x4e2dcd81 // fmla v1.4s, v12.4s, v13.4s
-	WORD $0x4e2ecc82 // fmla v2.4s, v4.4s, v14.4s
-	WORD $0x4e2fcca3 // fmla v3.4s, v5.4s, v15.4s
-	WORD $0x4f3754c4 // shl v4.4s, v6.4s, #23
-	WORD $0x4f3754e5 // shl v5.4s, v7.4s, #23
-	WORD $0x4f375506 // shl v6.4s, v8.4s, #23
-	WORD $0x4f375527 // shl v7.4s, v9.4s, #23
-	FMOVQ 192(R0), F8
-	WORD $0x4ea8d489 // fsub v9.4s, v4.4s, v8.4s
-	WORD $0x4ea8d4aa // fsub v10.4s, v5.4s, v8.4s
-	WORD $0x4ea8d4cb // fsub v11.4s, v6.4s, v8.4s
-	WORD $0x4ea8d4e8 // fsub v8.4s, v7.4s, v8.4s
+	WORD $0x6e20dd6a // fmul v10.4s, v11.4s, v0.4s
+	WORD $0x6e21dd8b // fmul v11.4s, v12.4s, v1.4s
+	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
+	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
+	VMOV V0.B16, V12.B16
+	WORD $0x4e20cd4c // fmla v12.4s, v10.4s, v0.4s
+	VMOV V1.B16, V0.B16
+	WORD $0x4e21cd60 // fmla v0.4s, v11.4s, v1.4s
+	VMOV V2.B16, V1.B16
+	WORD $0x4e22cc81 // fmla v1.4s, v4.4s, v2.4s
+	VMOV V3.B16, V2.B16
+	WORD $0x4e23cca2 // fmla v2.4s, v5.4s, v3.4s
+	WORD $0x4f3754c3 // shl v3.4s, v6.4s, #23
+	WORD $0x4f3754e4 // shl v4.4s, v7.4s, #23
+	WORD $0x4f375505 // shl v5.4s, v8.4s, #23
+	WORD $0x4f375526 // shl v6.4s, v9.4s, #23
+	FMOVQ 192(R0), F7
+	WORD $0x4ea7d468 // fsub v8.4s, v3.4s, v7.4s
+	WORD $0x4ea7d489 // fsub v9.4s, v4.4s, v7.4s
+	WORD $0x4ea7d4aa // fsub v10.4s, v5.4s, v7.4s
+	WORD $0x4ea7d4c7 // fsub v7.4s, v6.4s, v7.4s
+	WORD $0x4e23cd88 // fmla v8.4s, v12.4s, v3.4s
 	WORD $0x4e24cc09 // fmla v9.4s, v0.4s, v4.4s
 	WORD $0x4e25cc2a // fmla v10.4s, v1.4s, v5.4s
-	WORD $0x4e26cc4b // fmla v11.4s, v2.4s, v6.4s
-	WORD $0x4e27cc68 // fmla v8.4s, v3.4s, v7.4s
-	WORD $0x4e29d520 // fadd v0.4s, v9.4s, v9.4s
-	WORD $0x4e2ad541 // fadd v1.4s, v10.4s, v10.4s
-	WORD $0x4e2bd562 // fadd v2.4s, v11.4s, v11.4s
-	WORD $0x4e28d503 // fadd v3.4s, v8.4s, v8.4s
+	WORD $0x4e26cc47 // fmla v7.4s, v2.4s, v6.4s
+	WORD $0x4e28d500 // fadd v0.4s, v8.4s, v8.4s
+	WORD $0x4e29d521 // fadd v1.4s, v9.4s, v9.4s
+	WORD $0x4e2ad542 // fadd v2.4s, v10.4s, v10.4s
+	WORD $0x4e27d4e3 // fadd v3.4s, v7.4s, v7.4s
 	FMOVQ F0, (R5)
 	FMOVQ F1, 16(R5)
 	FMOVQ F2, 32(R5)
@@ -1865,8 +1869,8 @@ l6:
 	WORD $0x4e22cc03 // fmla v3.4s, v0.4s, v2.4s
 	WORD $0x4ea1d461 // fsub v1.4s, v3.4s, v1.4s
 	FMOVQ 96(R0), F2
-	FMOVQ 112(R0), F4
-	WORD $0x4e24cc20 // fmla v0.4s, v1.4s, v4.4s
+	WORD $0x4e22cc20 // fmla v0.4s, v1.4s, v2.4s
+	FMOVQ 112(R0), F2
 	WORD $0x4e22cc20 // fmla v0.4s, v1.4s, v2.4s
 	FMOVQ 128(R0), F1
 	FMOVQ 144(R0), F2
@@ -1877,13 +1881,14 @@ l6:
 	WORD $0x4e20cc22 // fmla v2.4s, v1.4s, v0.4s
 	FMOVQ 192(R0), F1
 	WORD $0x4e20cc41 // fmla v1.4s, v2.4s, v0.4s
-	WORD $0x6e20dc02 // fmul v2.4s, v0.4s, v0.4s
-	WORD $0x4e22cc20 // fmla v0.4s, v1.4s, v2.4s
-	WORD $0x4f375461 // shl v1.4s, v3.4s, #23
-	FMOVQ 192(R0), F2
-	WORD $0x4ea2d422 // fsub v2.4s, v1.4s, v2.4s
-	WORD $0x4e21cc02 // fmla v2.4s, v0.4s, v1.4s
-	WORD $0x4e22d440 // fadd v0.4s, v2.4s, v2.4s
+	WORD $0x6e20dc21 // fmul v1.4s, v1.4s, v0.4s
+	VMOV V0.B16, V2.B16
+	WORD $0x4e20cc22 // fmla v2.4s, v1.4s, v0.4s
+	WORD $0x4f375460 // shl v0.4s, v3.4s, #23
+	FMOVQ 192(R0), F1
+	WORD $0x4ea1d401 // fsub v1.4s, v0.4s, v1.4s
+	WORD $0x4e20cc41 // fmla v1.4s, v2.4s, v0.4s
+	WORD $0x4e21d420 // fadd v0.4s, v1.4s, v1.4s
 	FMOVQ F0, (R5)
 	ADD $16, R5, R5
 	SUBS $4, R6, R6
@@ -1910,8 +1915,8 @@ l9:
 	WORD $0x4e22cc03 // fmla v3.4s, v0.4s, v2.4s
 	WORD $0x4ea1d461 // fsub v1.4s, v3.4s, v1.4s
 	FMOVQ 96(R0), F2
-	FMOVQ 112(R0), F4
-	WORD $0x4e24cc20 // fmla v0.4s, v1.4s, v4.4s
+	WORD $0x4e22cc20 // fmla v0.4s, v1.4s, v2.4s
+	FMOVQ 112(R0), F2
 	WORD $0x4e22cc20 // fmla v0.4s, v1.4s, v2.4s
 	FMOVQ 128(R0), F1
 	FMOVQ 144(R0), F2
@@ -1922,13 +1927,14 @@ l9:
 	WORD $0x4e20cc22 // fmla v2.4s, v1.4s, v0.4s
 	FMOVQ 192(R0), F1
 	WORD $0x4e20cc41 // fmla v1.4s, v2.4s, v0.4s
-	WORD $0x6e20dc02 // fmul v2.4s, v0.4s, v0.4s
-	WORD $0x4e22cc20 // fmla v0.4s, v1.4s, v2.4s
-	WORD $0x4f375461 // shl v1.4s, v3.4s, #23
-	FMOVQ 192(R0), F2
-	WORD $0x4ea2d422 // fsub v2.4s, v1.4s, v2.4s
-	WORD $0x4e21cc02 // fmla v2.4s, v0.4s, v1.4s
-	WORD $0x4e22d440 // fadd v0.4s, v2.4s, v2.4s
+	WORD $0x6e20dc21 // fmul v1.4s, v1.4s, v0.4s
+	VMOV V0.B16, V2.B16
+	WORD $0x4e20cc22 // fmla v2.4s, v1.4s, v0.4s
+	WORD $0x4f375460 // shl v0.4s, v3.4s, #23
+	FMOVQ 192(R0), F1
+	WORD $0x4ea1d401 // fsub v1.4s, v0.4s, v1.4s
+	WORD $0x4e20cc41 // fmla v1.4s, v2.4s, v0.4s
+	WORD $0x4e21d420 // fadd v0.4s, v1.4s, v1.4s
 	FMOVS F0, (R5)
 	TBZ $1, R6, l11
 	FMOVD F0, (R5)
@@ -2360,11 +2366,11 @@ l4:
 	WORD $0x4ea8d58f // fsub v15.4s, v12.4s, v8.4s
 	WORD $0x4ea8d5a8 // fsub v8.4s, v13.4s, v8.4s
 	FMOVQ 96(R0), F16
-	FMOVQ 112(R0), F17
-	WORD $0x4e31cd25 // fmla v5.4s, v9.4s, v17.4s
-	WORD $0x4e31cdc6 // fmla v6.4s, v14.4s, v17.4s
-	WORD $0x4e31cde7 // fmla v7.4s, v15.4s, v17.4s
-	WORD $0x4e31cd04 // fmla v4.4s, v8.4s, v17.4s
+	WORD $0x4e30cd25 // fmla v5.4s, v9.4s, v16.4s
+	WORD $0x4e30cdc6 // fmla v6.4s, v14.4s, v16.4s
+	WORD $0x4e30cde7 // fmla v7.4s, v15.4s, v16.4s
+	WORD $0x4e30cd04 // fmla v4.4s, v8.4s, v16.4s
+	FMOVQ 112(R0), F16
 	WORD $0x4e30cd25 // fmla v5.4s, v9.4s, v16.4s
 	WORD $0x4e30cdc6 // fmla v6.4s, v14.4s, v16.4s
 	WORD $0x4e30cde7 // fmla v7.4s, v15.4s, v16.4s
@@ -2402,40 +2408,44 @@ l4:
 	WORD $0x4e27cd28 // fmla v8.4s, v9.4s, v7.4s
 	FMOVQ 192(R0), F9
 	WORD $0x4e24cdc9 // fmla v9.4s, v14.4s, v4.4s
-	WORD $0x6e25dcae // fmul v14.4s, v5.4s, v5.4s
-	WORD $0x6e26dcd1 // fmul v17.4s, v6.4s, v6.4s
-	WORD $0x6e27dcf2 // fmul v18.4s, v7.4s, v7.4s
-	WORD $0x6e24dc93 // fmul v19.4s, v4.4s, v4.4s
-	WORD $0x4e2ecde5 // fmla v5.4s, v15.4s, v14.4s
-	WORD $0x4e31ce06 // fmla v6.4s, v16.4s, v17.4s
-	WORD $0x4e32cd07 // fmla v7.4s, v8.4s, v18.4s
-	WORD $0x4e33cd24 // fmla v4.4s, v9.4s, v19.4s
-	WORD $0x4f375548 // shl v8.4s, v10.4s, #23
-	WORD $0x4f375569 // shl v9.4s, v11.4s, #23
-	WORD $0x4f37558a // shl v10.4s, v12.4s, #23
-	WORD $0x4f3755ab // shl v11.4s, v13.4s, #23
-	FMOVQ 192(R0), F12
-	WORD $0x4eacd50d // fsub v13.4s, v8.4s, v12.4s
-	WORD $0x4eacd52e // fsub v14.4s, v9.4s, v12.4s
-	WORD $0x4eacd54f // fsub v15.4s, v10.4s, v12.4s
-	WORD $0x4eacd56c // fsub v12.4s, v11.4s, v12.4s
+	WORD $0x6e25ddee // fmul v14.4s, v15.4s, v5.4s
+	WORD $0x6e26de0f // fmul v15.4s, v16.4s, v6.4s
+	WORD $0x6e27dd08 // fmul v8.4s, v8.4s, v7.4s
+	WORD $0x6e24dd29 // fmul v9.4s, v9.4s, v4.4s
+	VMOV V5.B16, V16.B16
+	WORD $0x4e25cdd0 // fmla v16.4s, v14.4s, v5.4s
+	VMOV V6.B16, V5.B16
+	WORD $0x4e26cde5 // fmla v5.4s, v15.4s, v6.4s
+	VMOV V7.B16, V6.B16
+	WORD $0x4e27cd06 // fmla v6.4s, v8.4s, v7.4s
+	VMOV V4.B16, V7.B16
+	WORD $0x4e24cd27 // fmla v7.4s, v9.4s, v4.4s
+	WORD $0x4f375544 // shl v4.4s, v10.4s, #23
+	WORD $0x4f375568 // shl v8.4s, v11.4s, #23
+	WORD $0x4f375589 // shl v9.4s, v12.4s, #23
+	WORD $0x4f3755aa // shl v10.4s, v13.4s, #23
+	FMOVQ 192(R0), F11
+	WORD $0x4eabd48c // fsub v12.4s, v4.4s, v11.4s
+	WORD $0x4eabd50d // fsub v13.4s, v8.4s, v11.4s
+	WORD $0x4eabd52e // fsub v14.4s, v9.4s, v11.4s
+	WORD $0x4eabd54b // fsub v11.4s, v10.4s, v11.4s
+	WORD $0x4e24ce0c // fmla v12.4s, v16.4s, v4.4s
 	WORD $0x4e28ccad // fmla v13.4s, v5.4s, v8.4s
 	WORD $0x4e29ccce // fmla v14.4s, v6.4s, v9.4s
-	WORD $0x4e2accef // fmla v15.4s, v7.4s, v10.4s
-	WORD $0x4e2bcc8c // fmla v12.4s, v4.4s, v11.4s
+	WORD $0x4e2acceb // fmla v11.4s, v7.4s, v10.4s
 	FMOVQ 16(R0), F4
-	WORD $0x4e241da5 // and v5.16b, v13.16b, v4.16b
-	WORD $0x4e241dc6 // and v6.16b, v14.16b, v4.16b
-	WORD $0x4e241de7 // and v7.16b, v15.16b, v4.16b
-	WORD $0x4e241d84 // and v4.16b, v12.16b, v4.16b
+	WORD $0x4e241d85 // and v5.16b, v12.16b, v4.16b
+	WORD $0x4e241da6 // and v6.16b, v13.16b, v4.16b
+	WORD $0x4e241dc7 // and v7.16b, v14.16b, v4.16b
+	WORD $0x4e241d64 // and v4.16b, v11.16b, v4.16b
 	FMOVQ 208(R0), F8
-	WORD $0x4e28d5a9 // fadd v9.4s, v13.4s, v8.4s
-	WORD $0x4e28d5ca // fadd v10.4s, v14.4s, v8.4s
-	WORD $0x4e28d5eb // fadd v11.4s, v15.4s, v8.4s
-	WORD $0x4e28d588 // fadd v8.4s, v12.4s, v8.4s
+	WORD $0x4e28d589 // fadd v9.4s, v12.4s, v8.4s
+	WORD $0x4e28d5aa // fadd v10.4s, v13.4s, v8.4s
+	WORD $0x4e28d5cc // fadd v12.4s, v14.4s, v8.4s
+	WORD $0x4e28d568 // fadd v8.4s, v11.4s, v8.4s
 	WORD $0x6e29fca5 // fdiv v5.4s, v5.4s, v9.4s
 	WORD $0x6e2afcc6 // fdiv v6.4s, v6.4s, v10.4s
-	WORD $0x6e2bfce7 // fdiv v7.4s, v7.4s, v11.4s
+	WORD $0x6e2cfce7 // fdiv v7.4s, v7.4s, v12.4s
 	WORD $0x6e28fc84 // fdiv v4.4s, v4.4s, v8.4s
 	FMOVQ (R0), F8
 	WORD $0x4e281c00 // and v0.16b, v0.16b, v8.16b
@@ -2471,8 +2481,8 @@ l6:
 	WORD $0x4e23cc24 // fmla v4.4s, v1.4s, v3.4s
 	WORD $0x4ea2d482 // fsub v2.4s, v4.4s, v2.4s
 	FMOVQ 96(R0), F3
-	FMOVQ 112(R0), F5
-	WORD $0x4e25cc41 // fmla v1.4s, v2.4s, v5.4s
+	WORD $0x4e23cc41 // fmla v1.4s, v2.4s, v3.4s
+	FMOVQ 112(R0), F3
 	WORD $0x4e23cc41 // fmla v1.4s, v2.4s, v3.4s
 	FMOVQ 128(R0), F2
 	FMOVQ 144(R0), F3
@@ -2483,16 +2493,17 @@ l6:
 	WORD $0x4e21cc43 // fmla v3.4s, v2.4s, v1.4s
 	FMOVQ 192(R0), F2
 	WORD $0x4e21cc62 // fmla v2.4s, v3.4s, v1.4s
-	WORD $0x6e21dc23 // fmul v3.4s, v1.4s, v1.4s
-	WORD $0x4e23cc41 // fmla v1.4s, v2.4s, v3.4s
-	WORD $0x4f375482 // shl v2.4s, v4.4s, #23
-	FMOVQ 192(R0), F3
-	WORD $0x4ea3d443 // fsub v3.4s, v2.4s, v3.4s
-	WORD $0x4e22cc23 // fmla v3.4s, v1.4s, v2.4s
+	WORD $0x6e21dc42 // fmul v2.4s, v2.4s, v1.4s
+	VMOV V1.B16, V3.B16
+	WORD $0x4e21cc43 // fmla v3.4s, v2.4s, v1.4s
+	WORD $0x4f375481 // shl v1.4s, v4.4s, #23
+	FMOVQ 192(R0), F2
+	WORD $0x4ea2d422 // fsub v2.4s, v1.4s, v2.4s
+	WORD $0x4e21cc62 // fmla v2.4s, v3.4s, v1.4s
 	FMOVQ 16(R0), F1
-	WORD $0x4e211c61 // and v1.16b, v3.16b, v1.16b
-	FMOVQ 208(R0), F2
-	WORD $0x4e22d462 // fadd v2.4s, v3.4s, v2.4s
+	WORD $0x4e211c41 // and v1.16b, v2.16b, v1.16b
+	FMOVQ 208(R0), F3
+	WORD $0x4e23d442 // fadd v2.4s, v2.4s, v3.4s
 	WORD $0x6e22fc21 // fdiv v1.4s, v1.4s, v2.4s
 	FMOVQ (R0), F2
 	WORD $0x4e221c00 // and v0.16b, v0.16b, v2.16b
@@ -2524,8 +2535,8 @@ l9:
 	WORD $0x4e23cc24 // fmla v4.4s, v1.4s, v3.4s
 	WORD $0x4ea2d482 // fsub v2.4s, v4.4s, v2.4s
 	FMOVQ 96(R0), F3
-	FMOVQ 112(R0), F5
-	WORD $0x4e25cc41 // fmla v1.4s, v2.4s, v5.4s
+	WORD $0x4e23cc41 // fmla v1.4s, v2.4s, v3.4s
+	FMOVQ 112(R0), F3
 	WORD $0x4e23cc41 // fmla v1.4s, v2.4s, v3.4s
 	FMOVQ 128(R0), F2
 	FMOVQ 144(R0), F3
@@ -2536,16 +2547,17 @@ l9:
 	WORD $0x4e21cc43 // fmla v3.4s, v2.4s, v1.4s
 	FMOVQ 192(R0), F2
 	WORD $0x4e21cc62 // fmla v2.4s, v3.4s, v1.4s
-	WORD $0x6e21dc23 // fmul v3.4s, v1.4s, v1.4s
-	WORD $0x4e23cc41 // fmla v1.4s, v2.4s, v3.4s
-	WORD $0x4f375482 // shl v2.4s, v4.4s, #23
-	FMOVQ 192(R0), F3
-	WORD $0x4ea3d443 // fsub v3.4s, v2.4s, v3.4s
-	WORD $0x4e22cc23 // fmla v3.4s, v1.4s, v2.4s
+	WORD $0x6e21dc42 // fmul v2.4s, v2.4s, v1.4s
+	VMOV V1.B16, V3.B16
+	WORD $0x4e21cc43 // fmla v3.4s, v2.4s, v1.4s
+	WORD $0x4f375481 // shl v1.4s, v4.4s, #23
+	FMOVQ 192(R0), F2
+	WORD $0x4ea2d422 // fsub v2.4s, v1.4s, v2.4s
+	WORD $0x4e21cc62 // fmla v2.4s, v3.4s, v1.4s
 	FMOVQ 16(R0), F1
-	WORD $0x4e211c61 // and v1.16b, v3.16b, v1.16b
-	FMOVQ 208(R0), F2
-	WORD $0x4e22d462 // fadd v2.4s, v3.4s, v2.4s
+	WORD $0x4e211c41 // and v1.16b, v2.16b, v1.16b
+	FMOVQ 208(R0), F3
+	WORD $0x4e23d442 // fadd v2.4s, v2.4s, v3.4s
 	WORD $0x6e22fc21 // fdiv v1.4s, v1.4s, v2.4s
 	FMOVQ (R0), F2
 	WORD $0x4e221c00 // and v0.16b, v0.16b, v2.16b
@@ -2672,11 +2684,11 @@ l4:
 	WORD $0x4ea9d613 // fsub v19.4s, v16.4s, v9.4s
 	WORD $0x4ea9d629 // fsub v9.4s, v17.4s, v9.4s
 	FMOVQ 96(R0), F20
-	FMOVQ 112(R0), F21
-	WORD $0x4e35cdaa // fmla v10.4s, v13.4s, v21.4s
-	WORD $0x4e35ce4b // fmla v11.4s, v18.4s, v21.4s
-	WORD $0x4e35ce6c // fmla v12.4s, v19.4s, v21.4s
-	WORD $0x4e35cd28 // fmla v8.4s, v9.4s, v21.4s
+	WORD $0x4e34cdaa // fmla v10.4s, v13.4s, v20.4s
+	WORD $0x4e34ce4b // fmla v11.4s, v18.4s, v20.4s
+	WORD $0x4e34ce6c // fmla v12.4s, v19.4s, v20.4s
+	WORD $0x4e34cd28 // fmla v8.4s, v9.4s, v20.4s
+	FMOVQ 112(R0), F20
 	WORD $0x4e34cdaa // fmla v10.4s, v13.4s, v20.4s
 	WORD $0x4e34ce4b // fmla v11.4s, v18.4s, v20.4s
 	WORD $0x4e34ce6c // fmla v12.4s, v19.4s, v20.4s
@@ -2859,8 +2871,8 @@ l6:
 	WORD $0x4e24cc45 // fmla v5.4s, v2.4s, v4.4s
 	WORD $0x4ea3d4a3 // fsub v3.4s, v5.4s, v3.4s
 	FMOVQ 96(R0), F4
-	FMOVQ 112(R0), F6
-	WORD $0x4e26cc62 // fmla v2.4s, v3.4s, v6.4s
+	WORD $0x4e24cc62 // fmla v2.4s, v3.4s, v4.4s
+	FMOVQ 112(R0), F4
 	WORD $0x4e24cc62 // fmla v2.4s, v3.4s, v4.4s
 	FMOVQ 128(R0), F3
 	FMOVQ 144(R0), F4
@@ -2940,8 +2952,8 @@ l9:
 	WORD $0x4e24cc45 // fmla v5.4s, v2.4s, v4.4s
 	WORD $0x4ea3d4a3 // fsub v3.4s, v5.4s, v3.4s
 	FMOVQ 96(R0), F4
-	FMOVQ 112(R0), F6
-	WORD $0x4e26cc62 // fmla v2.4s, v3.4s, v6.4s
+	WORD $0x4e24cc62 // fmla v2.4s, v3.4s, v4.4s
+	FMOVQ 112(R0), F4
 	WORD $0x4e24cc62 // fmla v2.4s, v3.4s, v4.4s
 	FMOVQ 128(R0), F3
 	FMOVQ 144(R0), F4
@@ -3034,118 +3046,114 @@ l4:
 	FMOVQ (R4), F3
 	ADD R2, R4, R4
 	FMOVQ (R0), F4
-	WORD $0x4ea41c05 // orr v5.16b, v0.16b, v4.16b
-	WORD $0x4ea41c26 // orr v6.16b, v1.16b, v4.16b
-	WORD $0x4ea41c47 // orr v7.16b, v2.16b, v4.16b
-	WORD $0x4ea41c64 // orr v4.16b, v3.16b, v4.16b
-	FMOVQ 640(R0), F8
-	WORD $0x4e25f505 // fmax v5.4s, v8.4s, v5.4s
-	WORD $0x4e26f506 // fmax v6.4s, v8.4s, v6.4s
-	WORD $0x4e27f507 // fmax v7.4s, v8.4s, v7.4s
-	WORD $0x4e24f504 // fmax v4.4s, v8.4s, v4.4s
-	FMOVQ 64(R0), F8
-	FMOVQ 80(R0), F9
-	VMOV V8.B16, V10.B16
-	WORD $0x4e29ccaa // fmla v10.4s, v5.4s, v9.4s
-	VMOV V8.B16, V11.B16
-	WORD $0x4e29cccb // fmla v11.4s, v6.4s, v9.4s
-	VMOV V8.B16, V12.B16
-	WORD $0x4e29ccec // fmla v12.4s, v7.4s, v9.4s
-	VMOV V8.B16, V13.B16
-	WORD $0x4e29cc8d // fmla v13.4s, v4.4s, v9.4s
-	WORD $0x4ea8d549 // fsub v9.4s, v10.4s, v8.4s
-	WORD $0x4ea8d56e // fsub v14.4s, v11.4s, v8.4s
-	WORD $0x4ea8d58f // fsub v15.4s, v12.4s, v8.4s
-	WORD $0x4ea8d5a8 // fsub v8.4s, v13.4s, v8.4s
-	FMOVQ 96(R0), F16
-	FMOVQ 112(R0), F17
-	WORD $0x4e31cd25 // fmla v5.4s, v9.4s, v17.4s
-	WORD $0x4e31cdc6 // fmla v6.4s, v14.4s, v17.4s
-	WORD $0x4e31cde7 // fmla v7.4s, v15.4s, v17.4s
-	WORD $0x4e31cd04 // fmla v4.4s, v8.4s, v17.4s
-	WORD $0x4e30cd25 // fmla v5.4s, v9.4s, v16.4s
-	WORD $0x4e30cdc6 // fmla v6.4s, v14.4s, v16.4s
-	WORD $0x4e30cde7 // fmla v7.4s, v15.4s, v16.4s
-	WORD $0x4e30cd04 // fmla v4.4s, v8.4s, v16.4s
-	FMOVQ 128(R0), F8
-	FMOVQ 144(R0), F9
-	WORD $0x4e25cd09 // fmla v9.4s, v8.4s, v5.4s
-	FMOVQ 144(R0), F14
-	WORD $0x4e26cd0e // fmla v14.4s, v8.4s, v6.4s
-	FMOVQ 144(R0), F15
-	WORD $0x4e27cd0f // fmla v15.4s, v8.4s, v7.4s
-	FMOVQ 144(R0), F16
-	WORD $0x4e24cd10 // fmla v16.4s, v8.4s, v4.4s
-	FMOVQ 160(R0), F8
-	WORD $0x4e25cd28 // fmla v8.4s, v9.4s, v5.4s
-	FMOVQ 160(R0), F9
-	WORD $0x4e26cdc9 // fmla v9.4s, v14.4s, v6.4s
-	FMOVQ 160(R0), F14
-	WORD $0x4e27cdee // fmla v14.4s, v15.4s, v7.4s
-	FMOVQ 160(R0), F15
-	WORD $0x4e24ce0f // fmla v15.4s, v16.4s, v4.4s
-	FMOVQ 176(R0), F16
-	WORD $0x4e25cd10 // fmla v16.4s, v8.4s, v5.4s
-	FMOVQ 176(R0), F8
-	WORD $0x4e26cd28 // fmla v8.4s, v9.4s, v6.4s
-	FMOVQ 176(R0), F9
-	WORD $0x4e27cdc9 // fmla v9.4s, v14.4s, v7.4s
-	FMOVQ 176(R0), F14
-	WORD $0x4e24cdee // fmla v14.4s, v15.4s, v4.4s
-	FMOVQ 192(R0), F15
-	WORD $0x4e25ce0f // fmla v15.4s, v16.4s, v5.4s
-	FMOVQ 192(R0), F16
-	WORD $0x4e26cd10 // fmla v16.4s, v8.4s, v6.4s
-	FMOVQ 192(R0), F8
-	WORD $0x4e27cd28 // fmla v8.4s, v9.4s, v7.4s
-	FMOVQ 192(R0), F9
-	WORD $0x4e24cdc9 // fmla v9.4s, v14.4s, v4.4s
-	FMOVQ 208(R0), F14
-	WORD $0x4e25cdee // fmla v14.4s, v15.4s, v5.4s
-	FMOVQ 208(R0), F15
-	WORD $0x4e26ce0f // fmla v15.4s, v16.4s, v6.4s
-	FMOVQ 208(R0), F16
-	WORD $0x4e27cd10 // fmla v16.4s, v8.4s, v7.4s
-	FMOVQ 208(R0), F8
-	WORD $0x4e24cd28 // fmla v8.4s, v9.4s, v4.4s
-	FMOVQ 208(R0), F9
-	WORD $0x4e25cdc9 // fmla v9.4s, v14.4s, v5.4s
+	WORD $0x6e241c00 // eor v0.16b, v0.16b, v4.16b
+	WORD $0x6e241c21 // eor v1.16b, v1.16b, v4.16b
+	WORD $0x6e241c42 // eor v2.16b, v2.16b, v4.16b
+	WORD $0x6e241c63 // eor v3.16b, v3.16b, v4.16b
+	FMOVQ 224(R0), F4
+	WORD $0x4e20f480 // fmax v0.4s, v4.4s, v0.4s
+	WORD $0x4e21f481 // fmax v1.4s, v4.4s, v1.4s
+	WORD $0x4e22f482 // fmax v2.4s, v4.4s, v2.4s
+	WORD $0x4e23f483 // fmax v3.4s, v4.4s, v3.4s
+	FMOVQ 48(R0), F4
+	WORD $0x4ea0f480 // fmin v0.4s, v4.4s, v0.4s
+	WORD $0x4ea1f481 // fmin v1.4s, v4.4s, v1.4s
+	WORD $0x4ea2f482 // fmin v2.4s, v4.4s, v2.4s
+	WORD $0x4ea3f483 // fmin v3.4s, v4.4s, v3.4s
+	FMOVQ 64(R0), F4
+	FMOVQ 80(R0), F5
+	VMOV V4.B16, V6.B16
+	WORD $0x4e25cc06 // fmla v6.4s, v0.4s, v5.4s
+	VMOV V4.B16, V7.B16
+	WORD $0x4e25cc27 // fmla v7.4s, v1.4s, v5.4s
+	VMOV V4.B16, V8.B16
+	WORD $0x4e25cc48 // fmla v8.4s, v2.4s, v5.4s
+	VMOV V4.B16, V9.B16
+	WORD $0x4e25cc69 // fmla v9.4s, v3.4s, v5.4s
+	WORD $0x4ea4d4c5 // fsub v5.4s, v6.4s, v4.4s
+	WORD $0x4ea4d4ea // fsub v10.4s, v7.4s, v4.4s
+	WORD $0x4ea4d50b // fsub v11.4s, v8.4s, v4.4s
+	WORD $0x4ea4d524 // fsub v4.4s, v9.4s, v4.4s
+	FMOVQ 96(R0), F12
+	WORD $0x4e2ccca0 // fmla v0.4s, v5.4s, v12.4s
+	WORD $0x4e2ccd41 // fmla v1.4s, v10.4s, v12.4s
+	WORD $0x4e2ccd62 // fmla v2.4s, v11.4s, v12.4s
+	WORD $0x4e2ccc83 // fmla v3.4s, v4.4s, v12.4s
+	FMOVQ 112(R0), F12
+	WORD $0x4e2ccca0 // fmla v0.4s, v5.4s, v12.4s
+	WORD $0x4e2ccd41 // fmla v1.4s, v10.4s, v12.4s
+	WORD $0x4e2ccd62 // fmla v2.4s, v11.4s, v12.4s
+	WORD $0x4e2ccc83 // fmla v3.4s, v4.4s, v12.4s
+	FMOVQ 128(R0), F4
+	FMOVQ 144(R0), F5
+	WORD $0x4e20cc85 // fmla v5.4s, v4.4s, v0.4s
+	FMOVQ 144(R0), F10
+	WORD $0x4e21cc8a // fmla v10.4s, v4.4s, v1.4s
+	FMOVQ 144(R0), F11
+	WORD $0x4e22cc8b // fmla v11.4s, v4.4s, v2.4s
+	FMOVQ 144(R0), F12
+	WORD $0x4e23cc8c // fmla v12.4s, v4.4s, v3.4s
+	FMOVQ 160(R0), F4
+	WORD $0x4e20cca4 // fmla v4.4s, v5.4s, v0.4s
+	FMOVQ 160(R0), F5
+	WORD $0x4e21cd45 // fmla v5.4s, v10.4s, v1.4s
+	FMOVQ 160(R0), F10
+	WORD $0x4e22cd6a // fmla v10.4s, v11.4s, v2.4s
+	FMOVQ 160(R0), F11
+	WORD $0x4e23cd8b // fmla v11.4s, v12.4s, v3.4s
+	FMOVQ 176(R0), F12
+	WORD $0x4e20cc8c // fmla v12.4s, v4.4s, v0.4s
+	FMOVQ 176(R0), F4
+	WORD $0x4e21cca4 // fmla v4.4s, v5.4s, v1.4s
+	FMOVQ 176(R0), F5
+	WORD $0x4e22cd45 // fmla v5.4s, v10.4s, v2.4s
+	FMOVQ 176(R0), F10
+	WORD $0x4e23cd6a // fmla v10.4s, v11.4s, v3.4s
+	FMOVQ 192(R0), F11
+	WORD $0x4e20cd8b // fmla v11.4s, v12.4s, v0.4s
+	FMOVQ 192(R0), F12
+	WORD $0x4e21cc8c // fmla v12.4s, v4.4s, v1.4s
+	FMOVQ 192(R0), F4
+	WORD $0x4e22cca4 // fmla v4.4s, v5.4s, v2.4s
+	FMOVQ 192(R0), F5
+	WORD $0x4e23cd45 // fmla v5.4s, v10.4s, v3.4s
+	FMOVQ 208(R0), F10
+	WORD $0x4e20cd6a // fmla v10.4s, v11.4s, v0.4s
+	FMOVQ 208(R0), F11
+	WORD $0x4e21cd8b // fmla v11.4s, v12.4s, v1.4s
+	FMOVQ 208(R0), F12
+	WORD $0x4e22cc8c // fmla v12.4s, v4.4s, v2.4s
+	FMOVQ 208(R0), F4
+	WORD $0x4e23cca4 // fmla v4.4s, v5.4s, v3.4s
 	FMOVQ 208(R0), F5
-	WORD $0x4e26cde5 // fmla v5.4s, v15.4s, v6.4s
-	FMOVQ 208(R0), F6
-	WORD $0x4e27ce06 // fmla v6.4s, v16.4s, v7.4s
-	FMOVQ 208(R0), F7
-	WORD $0x4e24cd07 // fmla v7.4s, v8.4s, v4.4s
-	WORD $0x4f375544 // shl v4.4s, v10.4s, #23
-	WORD $0x4f375568 // shl v8.4s, v11.4s, #23
-	WORD $0x4f37558a // shl v10.4s, v12.4s, #23
-	WORD $0x4f3755ab // shl v11.4s, v13.4s, #23
-	WORD $0x6e24dd24 // fmul v4.4s, v9.4s, v4.4s
-	WORD $0x6e28dca5 // fmul v5.4s, v5.4s, v8.4s
-	WORD $0x6e2adcc6 // fmul v6.4s, v6.4s, v10.4s
-	WORD $0x6e2bdce7 // fmul v7.4s, v7.4s, v11.4s
+	WORD $0x4e20cd45 // fmla v5.4s, v10.4s, v0.4s
+	FMOVQ 208(R0), F0
+	WORD $0x4e21cd60 // fmla v0.4s, v11.4s, v1.4s
+	FMOVQ 208(R0), F1
+	WORD $0x4e22cd81 // fmla v1.4s, v12.4s, v2.4s
+	FMOVQ 208(R0), F2
+	WORD $0x4e23cc82 // fmla v2.4s, v4.4s, v3.4s
+	WORD $0x4f3754c3 // shl v3.4s, v6.4s, #23
+	WORD $0x4f3754e4 // shl v4.4s, v7.4s, #23
+	WORD $0x4f375506 // shl v6.4s, v8.4s, #23
+	WORD $0x4f375527 // shl v7.4s, v9.4s, #23
 	FMOVQ 208(R0), F8
-	WORD $0x6f00e409 // movi v9.2d, #0x0
-	WORD $0x6ea0e520 // fcmgt v0.4s, v9.4s, v0.4s
-	WORD $0x6ea1e521 // fcmgt v1.4s, v9.4s, v1.4s
-	WORD $0x6ea2e522 // fcmgt v2.4s, v9.4s, v2.4s
-	WORD $0x6ea3e523 // fcmgt v3.4s, v9.4s, v3.4s
-	WORD $0x6e681c80 // bsl v0.16b, v4.16b, v8.16b
-	WORD $0x6e681ca1 // bsl v1.16b, v5.16b, v8.16b
-	WORD $0x6e681cc2 // bsl v2.16b, v6.16b, v8.16b
-	WORD $0x6e681ce3 // bsl v3.16b, v7.16b, v8.16b
-	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
-	WORD $0x4e28d4a5 // fadd v5.4s, v5.4s, v8.4s
-	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
-	WORD $0x4e28d4e7 // fadd v7.4s, v7.4s, v8.4s
-	WORD $0x6e24fc00 // fdiv v0.4s, v0.4s, v4.4s
-	WORD $0x6e25fc21 // fdiv v1.4s, v1.4s, v5.4s
-	WORD $0x6e26fc42 // fdiv v2.4s, v2.4s, v6.4s
-	WORD $0x6e27fc63 // fdiv v3.4s, v3.4s, v7.4s
-	FMOVQ F0, (R5)
-	FMOVQ F1, 16(R5)
-	FMOVQ F2, 32(R5)
-	FMOVQ F3, 48(R5)
+	VMOV V8.B16, V9.B16
+	WORD $0x4e23cca9 // fmla v9.4s, v5.4s, v3.4s
+	VMOV V8.B16, V3.B16
+	WORD $0x4e24cc03 // fmla v3.4s, v0.4s, v4.4s
+	VMOV V8.B16, V0.B16
+	WORD $0x4e26cc20 // fmla v0.4s, v1.4s, v6.4s
+	WORD $0x4e27cc48 // fmla v8.4s, v2.4s, v7.4s
+	FMOVQ 208(R0), F1
+	WORD $0x6e29fc22 // fdiv v2.4s, v1.4s, v9.4s
+	WORD $0x6e23fc23 // fdiv v3.4s, v1.4s, v3.4s
+	WORD $0x6e20fc20 // fdiv v0.4s, v1.4s, v0.4s
+	WORD $0x6e28fc21 // fdiv v1.4s, v1.4s, v8.4s
+	FMOVQ F2, (R5)
+	FMOVQ F3, 16(R5)
+	FMOVQ F0, 32(R5)
+	FMOVQ F1, 48(R5)
 	ADD $64, R5, R5
 	SUBS $16, R6, R6
 	BGE l4
@@ -3157,39 +3165,38 @@ l6:
 	FMOVQ (R4), F0
 	ADD R2, R4, R4
 	FMOVQ (R0), F1
-	WORD $0x4ea11c01 // orr v1.16b, v0.16b, v1.16b
-	FMOVQ 640(R0), F2
-	WORD $0x4e21f441 // fmax v1.4s, v2.4s, v1.4s
-	FMOVQ 64(R0), F2
-	FMOVQ 80(R0), F3
-	VMOV V2.B16, V4.B16
-	WORD $0x4e23cc24 // fmla v4.4s, v1.4s, v3.4s
-	WORD $0x4ea2d482 // fsub v2.4s, v4.4s, v2.4s
-	FMOVQ 96(R0), F3
-	FMOVQ 112(R0), F5
-	WORD $0x4e25cc41 // fmla v1.4s, v2.4s, v5.4s
-	WORD $0x4e23cc41 // fmla v1.4s, v2.4s, v3.4s
-	FMOVQ 128(R0), F2
-	FMOVQ 144(R0), F3
-	WORD $0x4e21cc43 // fmla v3.4s, v2.4s, v1.4s
-	FMOVQ 160(R0), F2
-	WORD $0x4e21cc62 // fmla v2.4s, v3.4s, v1.4s
-	FMOVQ 176(R0), F3
-	WORD $0x4e21cc43 // fmla v3.4s, v2.4s, v1.4s
-	FMOVQ 192(R0), F2
-	WORD $0x4e21cc62 // fmla v2.4s, v3.4s, v1.4s
-	FMOVQ 208(R0), F3
-	WORD $0x4e21cc43 // fmla v3.4s, v2.4s, v1.4s
+	WORD $0x6e211c00 // eor v0.16b, v0.16b, v1.16b
+	FMOVQ 224(R0), F1
+	WORD $0x4e20f420 // fmax v0.4s, v1.4s, v0.4s
+	FMOVQ 48(R0), F1
+	WORD $0x4ea0f420 // fmin v0.4s, v1.4s, v0.4s
+	FMOVQ 64(R0), F1
+	FMOVQ 80(R0), F2
+	VMOV V1.B16, V3.B16
+	WORD $0x4e22cc03 // fmla v3.4s, v0.4s, v2.4s
+	WORD $0x4ea1d461 // fsub v1.4s, v3.4s, v1.4s
+	FMOVQ 96(R0), F2
+	WORD $0x4e22cc20 // fmla v0.4s, v1.4s, v2.4s
+	FMOVQ 112(R0), F2
+	WORD $0x4e22cc20 // fmla v0.4s, v1.4s, v2.4s
+	FMOVQ 128(R0), F1
+	FMOVQ 144(R0), F2
+	WORD $0x4e20cc22 // fmla v2.4s, v1.4s, v0.4s
+	FMOVQ 160(R0), F1
+	WORD $0x4e20cc41 // fmla v1.4s, v2.4s, v0.4s
+	FMOVQ 176(R0), F2
+	WORD $0x4e20cc22 // fmla v2.4s, v1.4s, v0.4s
+	FMOVQ 192(R0), F1
+	WORD $0x4e20cc41 // fmla v1.4s, v2.4s, v0.4s
 	FMOVQ 208(R0), F2
-	WORD $0x4e21cc62 // fmla v2.4s, v3.4s, v1.4s
-	WORD $0x4f375481 // shl v1.4s, v4.4s, #23
-	WORD $0x6e21dc41 // fmul v1.4s, v2.4s, v1.4s
+	WORD $0x4e20cc22 // fmla v2.4s, v1.4s, v0.4s
+	FMOVQ 208(R0), F1
+	WORD $0x4e20cc41 // fmla v1.4s, v2.4s, v0.4s
+	WORD $0x4f375460 // shl v0.4s, v3.4s, #23
 	FMOVQ 208(R0), F2
-	WORD $0x6f00e403 // movi v3.2d, #0x0
-	WORD $0x6ea0e460 // fcmgt v0.4s, v3.4s, v0.4s
-	WORD $0x6e621c20 // bsl v0.16b, v1.16b, v2.16b
-	WORD $0x4e22d421 // fadd v1.4s, v1.4s, v2.4s
-	WORD $0x6e21fc00 // fdiv v0.4s, v0.4s, v1.4s
+	WORD $0x4e20cc22 // fmla v2.4s, v1.4s, v0.4s
+	FMOVQ 208(R0), F0
+	WORD $0x6e22fc00 // fdiv v0.4s, v0.4s, v2.4s
 	FMOVQ F0, (R5)
 	ADD $16, R5, R5
 	SUBS $4, R6, R6
@@ -3207,39 +3214,38 @@ l10:
 l9:
 	ADD R2, R4, R4
 	FMOVQ (R0), F1
-	WORD $0x4ea11c01 // orr v1.16b, v0.16b, v1.16b
-	FMOVQ 640(R0), F2
-	WORD $0x4e21f441 // fmax v1.4s, v2.4s, v1.4s
-	FMOVQ 64(R0), F2
-	FMOVQ 80(R0), F3
-	VMOV V2.B16, V4.B16
-	WORD $0x4e23cc24 // fmla v4.4s, v1.4s, v3.4s
-	WORD $0x4ea2d482 // fsub v2.4s, v4.4s, v2.4s
-	FMOVQ 96(R0), F3
-	FMOVQ 112(R0), F5
-	WORD $0x4e25cc41 // fmla v1.4s, v2.4s, v5.4s
-	WORD $0x4e23cc41 // fmla v1.4s, v2.4s, v3.4s
-	FMOVQ 128(R0), F2
-	FMOVQ 144(R0), F3
-	WORD $0x4e21cc43 // fmla v3.4s, v2.4s, v1.4s
-	FMOVQ 160(R0), F2
-	WORD $0x4e21cc62 // fmla v2.4s, v3.4s, v1.4s
-	FMOVQ 176(R0), F3
-	WORD $0x4e21cc43 // fmla v3.4s, v2.4s, v1.4s
-	FMOVQ 192(R0), F2
-	WORD $0x4e21cc62 // fmla v2.4s, v3.4s, v1.4s
-	FMOVQ 208(R0), F3
-	WORD $0x4e21cc43 // fmla v3.4s, v2.4s, v1.4s
+	WORD $0x6e211c00 // eor v0.16b, v0.16b, v1.16b
+	FMOVQ 224(R0), F1
+	WORD $0x4e20f420 // fmax v0.4s, v1.4s, v0.4s
+	FMOVQ 48(R0), F1
+	WORD $0x4ea0f420 // fmin v0.4s, v1.4s, v0.4s
+	FMOVQ 64(R0), F1
+	FMOVQ 80(R0), F2
+	VMOV V1.B16, V3.B16
+	WORD $0x4e22cc03 // fmla v3.4s, v0.4s, v2.4s
+	WORD $0x4ea1d461 // fsub v1.4s, v3.4s, v1.4s
+	FMOVQ 96(R0), F2
+	WORD $0x4e22cc20 // fmla v0.4s, v1.4s, v2.4s
+	FMOVQ 112(R0), F2
+	WORD $0x4e22cc20 // fmla v0.4s, v1.4s, v2.4s
+	FMOVQ 128(R0), F1
+	FMOVQ 144(R0), F2
+	WORD $0x4e20cc22 // fmla v2.4s, v1.4s, v0.4s
+	FMOVQ 160(R0), F1
+	WORD $0x4e20cc41 // fmla v1.4s, v2.4s, v0.4s
+	FMOVQ 176(R0), F2
+	WORD $0x4e20cc22 // fmla v2.4s, v1.4s, v0.4s
+	FMOVQ 192(R0), F1
+	WORD $0x4e20cc41 // fmla v1.4s, v2.4s, v0.4s
 	FMOVQ 208(R0), F2
-	WORD $0x4e21cc62 // fmla v2.4s, v3.4s, v1.4s
-	WORD $0x4f375481 // shl v1.4s, v4.4s, #23
-	WORD $0x6e21dc41 // fmul v1.4s, v2.4s, v1.4s
+	WORD $0x4e20cc22 // fmla v2.4s, v1.4s, v0.4s
+	FMOVQ 208(R0), F1
+	WORD $0x4e20cc41 // fmla v1.4s, v2.4s, v0.4s
+	WORD $0x4f375460 // shl v0.4s, v3.4s, #23
 	FMOVQ 208(R0), F2
-	WORD $0x6f00e403 // movi v3.2d, #0x0
-	WORD $0x6ea0e460 // fcmgt v0.4s, v3.4s, v0.4s
-	WORD $0x6e621c20 // bsl v0.16b, v1.16b, v2.16b
-	WORD $0x4e22d421 // fadd v1.4s, v1.4s, v2.4s
-	WORD $0x6e21fc00 // fdiv v0.4s, v0.4s, v1.4s
+	WORD $0x4e20cc22 // fmla v2.4s, v1.4s, v0.4s
+	FMOVQ 208(R0), F0
+	WORD $0x6e22fc00 // fdiv v0.4s, v0.4s, v2.4s
 	FMOVS F0, (R5)
 	TBZ $1, R6, l11
 	FMOVD F0, (R5)
@@ -3316,11 +3322,11 @@ l4:
 	WORD $0x4ea8d58f // fsub v15.4s, v12.4s, v8.4s
 	WORD $0x4ea8d5a8 // fsub v8.4s, v13.4s, v8.4s
 	FMOVQ 96(R0), F16
-	FMOVQ 112(R0), F17
-	WORD $0x4e31cd25 // fmla v5.4s, v9.4s, v17.4s
-	WORD $0x4e31cdc6 // fmla v6.4s, v14.4s, v17.4s
-	WORD $0x4e31cde7 // fmla v7.4s, v15.4s, v17.4s
-	WORD $0x4e31cd04 // fmla v4.4s, v8.4s, v17.4s
+	WORD $0x4e30cd25 // fmla v5.4s, v9.4s, v16.4s
+	WORD $0x4e30cdc6 // fmla v6.4s, v14.4s, v16.4s
+	WORD $0x4e30cde7 // fmla v7.4s, v15.4s, v16.4s
+	WORD $0x4e30cd04 // fmla v4.4s, v8.4s, v16.4s
+	FMOVQ 112(R0), F16
 	WORD $0x4e30cd25 // fmla v5.4s, v9.4s, v16.4s
 	WORD $0x4e30cdc6 // fmla v6.4s, v14.4s, v16.4s
 	WORD $0x4e30cde7 // fmla v7.4s, v15.4s, v16.4s
@@ -3541,8 +3547,8 @@ l6:
 	WORD $0x4e23cc24 // fmla v4.4s, v1.4s, v3.4s
 	WORD $0x4ea2d482 // fsub v2.4s, v4.4s, v2.4s
 	FMOVQ 96(R0), F3
-	FMOVQ 112(R0), F5
-	WORD $0x4e25cc41 // fmla v1.4s, v2.4s, v5.4s
+	WORD $0x4e23cc41 // fmla v1.4s, v2.4s, v3.4s
+	FMOVQ 112(R0), F3
 	WORD $0x4e23cc41 // fmla v1.4s, v2.4s, v3.4s
 	FMOVQ 128(R0), F2
 	FMOVQ 144(R0), F3
@@ -3624,8 +3630,8 @@ l9:
 	WORD $0x4e23cc24 // fmla v4.4s, v1.4s, v3.4s
 	WORD $0x4ea2d482 // fsub v2.4s, v4.4s, v2.4s
 	FMOVQ 96(R0), F3
-	FMOVQ 112(R0), F5
-	WORD $0x4e25cc41 // fmla v1.4s, v2.4s, v5.4s
+	WORD $0x4e23cc41 // fmla v1.4s, v2.4s, v3.4s
+	FMOVQ 112(R0), F3
 	WORD $0x4e23cc41 // fmla v1.4s, v2.4s, v3.4s
 	FMOVQ 128(R0), F2
 	FMOVQ 144(R0), F3
@@ -4081,15 +4087,20 @@ l4:
 	FMOVQ (R4), F3
 	ADD R2, R4, R4
 	FMOVQ (R0), F4
-	WORD $0x4ea41c05 // orr v5.16b, v0.16b, v4.16b
-	WORD $0x4ea41c26 // orr v6.16b, v1.16b, v4.16b
-	WORD $0x4ea41c47 // orr v7.16b, v2.16b, v4.16b
-	WORD $0x4ea41c64 // orr v4.16b, v3.16b, v4.16b
-	FMOVQ 640(R0), F8
+	WORD $0x6e241c05 // eor v5.16b, v0.16b, v4.16b
+	WORD $0x6e241c26 // eor v6.16b, v1.16b, v4.16b
+	WORD $0x6e241c47 // eor v7.16b, v2.16b, v4.16b
+	WORD $0x6e241c64 // eor v4.16b, v3.16b, v4.16b
+	FMOVQ 224(R0), F8
 	WORD $0x4e25f505 // fmax v5.4s, v8.4s, v5.4s
 	WORD $0x4e26f506 // fmax v6.4s, v8.4s, v6.4s
 	WORD $0x4e27f507 // fmax v7.4s, v8.4s, v7.4s
 	WORD $0x4e24f504 // fmax v4.4s, v8.4s, v4.4s
+	FMOVQ 48(R0), F8
+	WORD $0x4ea5f505 // fmin v5.4s, v8.4s, v5.4s
+	WORD $0x4ea6f506 // fmin v6.4s, v8.4s, v6.4s
+	WORD $0x4ea7f507 // fmin v7.4s, v8.4s, v7.4s
+	WORD $0x4ea4f504 // fmin v4.4s, v8.4s, v4.4s
 	FMOVQ 64(R0), F8
 	FMOVQ 80(R0), F9
 	VMOV V8.B16, V10.B16
@@ -4105,11 +4116,11 @@ l4:
 	WORD $0x4ea8d58f // fsub v15.4s, v12.4s, v8.4s
 	WORD $0x4ea8d5a8 // fsub v8.4s, v13.4s, v8.4s
 	FMOVQ 96(R0), F16
-	FMOVQ 112(R0), F17
-	WORD $0x4e31cd25 // fmla v5.4s, v9.4s, v17.4s
-	WORD $0x4e31cdc6 // fmla v6.4s, v14.4s, v17.4s
-	WORD $0x4e31cde7 // fmla v7.4s, v15.4s, v17.4s
-	WORD $0x4e31cd04 // fmla v4.4s, v8.4s, v17.4s
+	WORD $0x4e30cd25 // fmla v5.4s, v9.4s, v16.4s
+	WORD $0x4e30cdc6 // fmla v6.4s, v14.4s, v16.4s
+	WORD $0x4e30cde7 // fmla v7.4s, v15.4s, v16.4s
+	WORD $0x4e30cd04 // fmla v4.4s, v8.4s, v16.4s
+	FMOVQ 112(R0), F16
 	WORD $0x4e30cd25 // fmla v5.4s, v9.4s, v16.4s
 	WORD $0x4e30cdc6 // fmla v6.4s, v14.4s, v16.4s
 	WORD $0x4e30cde7 // fmla v7.4s, v15.4s, v16.4s
@@ -4167,32 +4178,18 @@ l4:
 	WORD $0x4f375568 // shl v8.4s, v11.4s, #23
 	WORD $0x4f37558a // shl v10.4s, v12.4s, #23
 	WORD $0x4f3755ab // shl v11.4s, v13.4s, #23
-	WORD $0x6e24dd24 // fmul v4.4s, v9.4s, v4.4s
-	WORD $0x6e28dca5 // fmul v5.4s, v5.4s, v8.4s
-	WORD $0x6e2adcc6 // fmul v6.4s, v6.4s, v10.4s
-	WORD $0x6e2bdce7 // fmul v7.4s, v7.4s, v11.4s
-	FMOVQ 208(R0), F8
-	WORD $0x6f00e409 // movi v9.2d, #0x0
-	WORD $0x6ea0e52a // fcmgt v10.4s, v9.4s, v0.4s
-	WORD $0x6ea1e52b // fcmgt v11.4s, v9.4s, v1.4s
-	WORD $0x6ea2e52c // fcmgt v12.4s, v9.4s, v2.4s
-	WORD $0x6ea3e529 // fcmgt v9.4s, v9.4s, v3.4s
-	WORD $0x6e681c8a // bsl v10.16b, v4.16b, v8.16b
-	WORD $0x6e681cab // bsl v11.16b, v5.16b, v8.16b
-	WORD $0x6e681ccc // bsl v12.16b, v6.16b, v8.16b
-	WORD $0x6e681ce9 // bsl v9.16b, v7.16b, v8.16b
-	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
-	WORD $0x4e28d4a5 // fadd v5.4s, v5.4s, v8.4s
-	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
-	WORD $0x4e28d4e7 // fadd v7.4s, v7.4s, v8.4s
-	WORD $0x6e24fd44 // fdiv v4.4s, v10.4s, v4.4s
-	WORD $0x6e25fd65 // fdiv v5.4s, v11.4s, v5.4s
-	WORD $0x6e26fd86 // fdiv v6.4s, v12.4s, v6.4s
-	WORD $0x6e27fd27 // fdiv v7.4s, v9.4s, v7.4s
-	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0x6e26dc42 // fmul v2.4s, v2.4s, v6.4s
-	WORD $0x6e27dc63 // fmul v3.4s, v3.4s, v7.4s
+	FMOVQ 208(R0), F12
+	VMOV V12.B16, V13.B16
+	WORD $0x4e24cd2d // fmla v13.4s, v9.4s, v4.4s
+	VMOV V12.B16, V4.B16
+	WORD $0x4e28cca4 // fmla v4.4s, v5.4s, v8.4s
+	VMOV V12.B16, V5.B16
+	WORD $0x4e2accc5 // fmla v5.4s, v6.4s, v10.4s
+	WORD $0x4e2bccec // fmla v12.4s, v7.4s, v11.4s
+	WORD $0x6e2dfc00 // fdiv v0.4s, v0.4s, v13.4s
+	WORD $0x6e24fc21 // fdiv v1.4s, v1.4s, v4.4s
+	WORD $0x6e25fc42 // fdiv v2.4s, v2.4s, v5.4s
+	WORD $0x6e2cfc63 // fdiv v3.4s, v3.4s, v12.4s
 	FMOVQ F0, (R5)
 	FMOVQ F1, 16(R5)
 	FMOVQ F2, 32(R5)
@@ -4208,17 +4205,19 @@ l6:
 	FMOVQ (R4), F0
 	ADD R2, R4, R4
 	FMOVQ (R0), F1
-	WORD $0x4ea11c01 // orr v1.16b, v0.16b, v1.16b
-	FMOVQ 640(R0), F2
+	WORD $0x6e211c01 // eor v1.16b, v0.16b, v1.16b
+	FMOVQ 224(R0), F2
 	WORD $0x4e21f441 // fmax v1.4s, v2.4s, v1.4s
+	FMOVQ 48(R0), F2
+	WORD $0x4ea1f441 // fmin v1.4s, v2.4s, v1.4s
 	FMOVQ 64(R0), F2
 	FMOVQ 80(R0), F3
 	VMOV V2.B16, V4.B16
 	WORD $0x4e23cc24 // fmla v4.4s, v1.4s, v3.4s
 	WORD $0x4ea2d482 // fsub v2.4s, v4.4s, v2.4s
 	FMOVQ 96(R0), F3
-	FMOVQ 112(R0), F5
-	WORD $0x4e25cc41 // fmla v1.4s, v2.4s, v5.4s
+	WORD $0x4e23cc41 // fmla v1.4s, v2.4s, v3.4s
+	FMOVQ 112(R0), F3
 	WORD $0x4e23cc41 // fmla v1.4s, v2.4s, v3.4s
 	FMOVQ 128(R0), F2
 	FMOVQ 144(R0), F3
@@ -4234,14 +4233,9 @@ l6:
 	FMOVQ 208(R0), F2
 	WORD $0x4e21cc62 // fmla v2.4s, v3.4s, v1.4s
 	WORD $0x4f375481 // shl v1.4s, v4.4s, #23
-	WORD $0x6e21dc41 // fmul v1.4s, v2.4s, v1.4s
-	FMOVQ 208(R0), F2
-	WORD $0x6f00e403 // movi v3.2d, #0x0
-	WORD $0x6ea0e463 // fcmgt v3.4s, v3.4s, v0.4s
-	WORD $0x6e621c23 // bsl v3.16b, v1.16b, v2.16b
-	WORD $0x4e22d421 // fadd v1.4s, v1.4s, v2.4s
-	WORD $0x6e21fc61 // fdiv v1.4s, v3.4s, v1.4s
-	WORD $0x6e21dc00 // fmul v0.4s, v0.4s, v1.4s
+	FMOVQ 208(R0), F3
+	WORD $0x4e21cc43 // fmla v3.4s, v2.4s, v1.4s
+	WORD $0x6e23fc00 // fdiv v0.4s, v0.4s, v3.4s
 	FMOVQ F0, (R5)
 	ADD $16, R5, R5
 	SUBS $4, R6, R6
@@ -4259,17 +4253,19 @@ l10:
 l9:
 	ADD R2, R4, R4
 	FMOVQ (R0), F1
-	WORD $0x4ea11c01 // orr v1.16b, v0.16b, v1.16b
-	FMOVQ 640(R0), F2
+	WORD $0x6e211c01 // eor v1.16b, v0.16b, v1.16b
+	FMOVQ 224(R0), F2
 	WORD $0x4e21f441 // fmax v1.4s, v2.4s, v1.4s
+	FMOVQ 48(R0), F2
+	WORD $0x4ea1f441 // fmin v1.4s, v2.4s, v1.4s
 	FMOVQ 64(R0), F2
 	FMOVQ 80(R0), F3
 	VMOV V2.B16, V4.B16
 	WORD $0x4e23cc24 // fmla v4.4s, v1.4s, v3.4s
 	WORD $0x4ea2d482 // fsub v2.4s, v4.4s, v2.4s
 	FMOVQ 96(R0), F3
-	FMOVQ 112(R0), F5
-	WORD $0x4e25cc41 // fmla v1.4s, v2.4s, v5.4s
+	WORD $0x4e23cc41 // fmla v1.4s, v2.4s, v3.4s
+	FMOVQ 112(R0), F3
 	WORD $0x4e23cc41 // fmla v1.4s, v2.4s, v3.4s
 	FMOVQ 128(R0), F2
 	FMOVQ 144(R0), F3
@@ -4285,14 +4281,9 @@ l9:
 	FMOVQ 208(R0), F2
 	WORD $0x4e21cc62 // fmla v2.4s, v3.4s, v1.4s
 	WORD $0x4f375481 // shl v1.4s, v4.4s, #23
-	WORD $0x6e21dc41 // fmul v1.4s, v2.4s, v1.4s
-	FMOVQ 208(R0), F2
-	WORD $0x6f00e403 // movi v3.2d, #0x0
-	WORD $0x6ea0e463 // fcmgt v3.4s, v3.4s, v0.4s
-	WORD $0x6e621c23 // bsl v3.16b, v1.16b, v2.16b
-	WORD $0x4e22d421 // fadd v1.4s, v1.4s, v2.4s
-	WORD $0x6e21fc61 // fdiv v1.4s, v3.4s, v1.4s
-	WORD $0x6e21dc00 // fmul v0.4s, v0.4s, v1.4s
+	FMOVQ 208(R0), F3
+	WORD $0x4e21cc43 // fmla v3.4s, v2.4s, v1.4s
+	WORD $0x6e23fc00 // fdiv v0.4s, v0.4s, v3.4s
 	FMOVS F0, (R5)
 	TBZ $1, R6, l11
 	FMOVD F0, (R5)
@@ -4395,121 +4386,112 @@ l6:
 	WORD $0x6e27dcc4 // fmul v4.4s, v6.4s, v7.4s
 	WORD $0x6e2add25 // fmul v5.4s, v9.4s, v10.4s
 	FMOVQ (R0), F7
-	WORD $0x4ea71c28 // orr v8.16b, v1.16b, v7.16b
-	WORD $0x4ea71c4a // orr v10.16b, v2.16b, v7.16b
-	WORD $0x4ea71c8b // orr v11.16b, v4.16b, v7.16b
-	WORD $0x4ea71ca7 // orr v7.16b, v5.16b, v7.16b
-	FMOVQ 640(R0), F12
-	WORD $0x4e28f588 // fmax v8.4s, v12.4s, v8.4s
-	WORD $0x4e2af58a // fmax v10.4s, v12.4s, v10.4s
-	WORD $0x4e2bf58b // fmax v11.4s, v12.4s, v11.4s
-	WORD $0x4e27f587 // fmax v7.4s, v12.4s, v7.4s
-	FMOVQ 64(R0), F12
-	FMOVQ 80(R0), F13
-	VMOV V12.B16, V14.B16
-	WORD $0x4e2dcd0e // fmla v14.4s, v8.4s, v13.4s
-	VMOV V12.B16, V15.B16
-	WORD $0x4e2dcd4f // fmla v15.4s, v10.4s, v13.4s
-	VMOV V12.B16, V16.B16
-	WORD $0x4e2dcd70 // fmla v16.4s, v11.4s, v13.4s
-	VMOV V12.B16, V17.B16
-	WORD $0x4e2dccf1 // fmla v17.4s, v7.4s, v13.4s
-	WORD $0x4eacd5cd // fsub v13.4s, v14.4s, v12.4s
-	WORD $0x4eacd5f2 // fsub v18.4s, v15.4s, v12.4s
-	WORD $0x4eacd613 // fsub v19.4s, v16.4s, v12.4s
-	WORD $0x4eacd62c // fsub v12.4s, v17.4s, v12.4s
-	FMOVQ 96(R0), F20
-	FMOVQ 112(R0), F21
-	WORD $0x4e35cda8 // fmla v8.4s, v13.4s, v21.4s
-	WORD $0x4e35ce4a // fmla v10.4s, v18.4s, v21.4s
-	WORD $0x4e35ce6b // fmla v11.4s, v19.4s, v21.4s
-	WORD $0x4e35cd87 // fmla v7.4s, v12.4s, v21.4s
-	WORD $0x4e34cda8 // fmla v8.4s, v13.4s, v20.4s
-	WORD $0x4e34ce4a // fmla v10.4s, v18.4s, v20.4s
-	WORD $0x4e34ce6b // fmla v11.4s, v19.4s, v20.4s
-	WORD $0x4e34cd87 // fmla v7.4s, v12.4s, v20.4s
-	FMOVQ 128(R0), F12
-	FMOVQ 144(R0), F13
-	WORD $0x4e28cd8d // fmla v13.4s, v12.4s, v8.4s
-	FMOVQ 144(R0), F18
-	WORD $0x4e2acd92 // fmla v18.4s, v12.4s, v10.4s
-	FMOVQ 144(R0), F19
-	WORD $0x4e2bcd93 // fmla v19.4s, v12.4s, v11.4s
-	FMOVQ 144(R0), F20
-	WORD $0x4e27cd94 // fmla v20.4s, v12.4s, v7.4s
-	FMOVQ 160(R0), F12
-	WORD $0x4e28cdac // fmla v12.4s, v13.4s, v8.4s
-	FMOVQ 160(R0), F13
-	WORD $0x4e2ace4d // fmla v13.4s, v18.4s, v10.4s
-	FMOVQ 160(R0), F18
-	WORD $0x4e2bce72 // fmla v18.4s, v19.4s, v11.4s
-	FMOVQ 160(R0), F19
-	WORD $0x4e27ce93 // fmla v19.4s, v20.4s, v7.4s
-	FMOVQ 176(R0), F20
-	WORD $0x4e28cd94 // fmla v20.4s, v12.4s, v8.4s
-	FMOVQ 176(R0), F12
-	WORD $0x4e2acdac // fmla v12.4s, v13.4s, v10.4s
-	FMOVQ 176(R0), F13
-	WORD $0x4e2bce4d // fmla v13.4s, v18.4s, v11.4s
-	FMOVQ 176(R0), F18
-	WORD $0x4e27ce72 // fmla v18.4s, v19.4s, v7.4s
-	FMOVQ 192(R0), F19
-	WORD $0x4e28ce93 // fmla v19.4s, v20.4s, v8.4s
-	FMOVQ 192(R0), F20
-	WORD $0x4e2acd94 // fmla v20.4s, v12.4s, v10.4s
-	FMOVQ 192(R0), F12
-	WORD $0x4e2bcdac // fmla v12.4s, v13.4s, v11.4s
-	FMOVQ 192(R0), F13
-	WORD $0x4e27ce4d // fmla v13.4s, v18.4s, v7.4s
-	FMOVQ 208(R0), F18
-	WORD $0x4e28ce72 // fmla v18.4s, v19.4s, v8.4s
-	FMOVQ 208(R0), F19
-	WORD $0x4e2ace93 // fmla v19.4s, v20.4s, v10.4s
-	FMOVQ 208(R0), F20
-	WORD $0x4e2bcd94 // fmla v20.4s, v12.4s, v11.4s
-	FMOVQ 208(R0), F12
-	WORD $0x4e27cdac // fmla v12.4s, v13.4s, v7.4s
-	FMOVQ 208(R0), F13
-	WORD $0x4e28ce4d // fmla v13.4s, v18.4s, v8.4s
+	WORD $0x6e271c21 // eor v1.16b, v1.16b, v7.16b
+	WORD $0x6e271c42 // eor v2.16b, v2.16b, v7.16b
+	WORD $0x6e271c84 // eor v4.16b, v4.16b, v7.16b
+	WORD $0x6e271ca5 // eor v5.16b, v5.16b, v7.16b
+	FMOVQ 224(R0), F7
+	WORD $0x4e21f4e1 // fmax v1.4s, v7.4s, v1.4s
+	WORD $0x4e22f4e2 // fmax v2.4s, v7.4s, v2.4s
+	WORD $0x4e24f4e4 // fmax v4.4s, v7.4s, v4.4s
+	WORD $0x4e25f4e5 // fmax v5.4s, v7.4s, v5.4s
+	FMOVQ 48(R0), F7
+	WORD $0x4ea1f4e1 // fmin v1.4s, v7.4s, v1.4s
+	WORD $0x4ea2f4e2 // fmin v2.4s, v7.4s, v2.4s
+	WORD $0x4ea4f4e4 // fmin v4.4s, v7.4s, v4.4s
+	WORD $0x4ea5f4e5 // fmin v5.4s, v7.4s, v5.4s
+	FMOVQ 64(R0), F7
+	FMOVQ 80(R0), F8
+	VMOV V7.B16, V10.B16
+	WORD $0x4e28cc2a // fmla v10.4s, v1.4s, v8.4s
+	VMOV V7.B16, V11.B16
+	WORD $0x4e28cc4b // fmla v11.4s, v2.4s, v8.4s
+	VMOV V7.B16, V12.B16
+	WORD $0x4e28cc8c // fmla v12.4s, v4.4s, v8.4s
+	VMOV V7.B16, V13.B16
+	WORD $0x4e28ccad // fmla v13.4s, v5.4s, v8.4s
+	WORD $0x4ea7d548 // fsub v8.4s, v10.4s, v7.4s
+	WORD $0x4ea7d56e // fsub v14.4s, v11.4s, v7.4s
+	WORD $0x4ea7d58f // fsub v15.4s, v12.4s, v7.4s
+	WORD $0x4ea7d5a7 // fsub v7.4s, v13.4s, v7.4s
+	FMOVQ 96(R0), F16
+	WORD $0x4e30cd01 // fmla v1.4s, v8.4s, v16.4s
+	WORD $0x4e30cdc2 // fmla v2.4s, v14.4s, v16.4s
+	WORD $0x4e30cde4 // fmla v4.4s, v15.4s, v16.4s
+	WORD $0x4e30cce5 // fmla v5.4s, v7.4s, v16.4s
+	FMOVQ 112(R0), F16
+	WORD $0x4e30cd01 // fmla v1.4s, v8.4s, v16.4s
+	WORD $0x4e30cdc2 // fmla v2.4s, v14.4s, v16.4s
+	WORD $0x4e30cde4 // fmla v4.4s, v15.4s, v16.4s
+	WORD $0x4e30cce5 // fmla v5.4s, v7.4s, v16.4s
+	FMOVQ 128(R0), F7
+	FMOVQ 144(R0), F8
+	WORD $0x4e21cce8 // fmla v8.4s, v7.4s, v1.4s
+	FMOVQ 144(R0), F14
+	WORD $0x4e22ccee // fmla v14.4s, v7.4s, v2.4s
+	FMOVQ 144(R0), F15
+	WORD $0x4e24ccef // fmla v15.4s, v7.4s, v4.4s
+	FMOVQ 144(R0), F16
+	WORD $0x4e25ccf0 // fmla v16.4s, v7.4s, v5.4s
+	FMOVQ 160(R0), F7
+	WORD $0x4e21cd07 // fmla v7.4s, v8.4s, v1.4s
+	FMOVQ 160(R0), F8
+	WORD $0x4e22cdc8 // fmla v8.4s, v14.4s, v2.4s
+	FMOVQ 160(R0), F14
+	WORD $0x4e24cdee // fmla v14.4s, v15.4s, v4.4s
+	FMOVQ 160(R0), F15
+	WORD $0x4e25ce0f // fmla v15.4s, v16.4s, v5.4s
+	FMOVQ 176(R0), F16
+	WORD $0x4e21ccf0 // fmla v16.4s, v7.4s, v1.4s
+	FMOVQ 176(R0), F7
+	WORD $0x4e22cd07 // fmla v7.4s, v8.4s, v2.4s
+	FMOVQ 176(R0), F8
+	WORD $0x4e24cdc8 // fmla v8.4s, v14.4s, v4.4s
+	FMOVQ 176(R0), F14
+	WORD $0x4e25cdee // fmla v14.4s, v15.4s, v5.4s
+	FMOVQ 192(R0), F15
+	WORD $0x4e21ce0f // fmla v15.4s, v16.4s, v1.4s
+	FMOVQ 192(R0), F16
+	WORD $0x4e22ccf0 // fmla v16.4s, v7.4s, v2.4s
+	FMOVQ 192(R0), F7
+	WORD $0x4e24cd07 // fmla v7.4s, v8.4s, v4.4s
+	FMOVQ 192(R0), F8
+	WORD $0x4e25cdc8 // fmla v8.4s, v14.4s, v5.4s
+	FMOVQ 208(R0), F14
+	WORD $0x4e21cdee // fmla v14.4s, v15.4s, v1.4s
+	FMOVQ 208(R0), F15
+	WORD $0x4e22ce0f // fmla v15.4s, v16.4s, v2.4s
+	FMOVQ 208(R0), F16
+	WORD $0x4e24ccf0 // fmla v16.4s, v7.4s, v4.4s
+	FMOVQ 208(R0), F7
+	WORD $0x4e25cd07 // fmla v7.4s, v8.4s, v5.4s
 	FMOVQ 208(R0), F8
-	WORD $0x4e2ace68 // fmla v8.4s, v19.4s, v10.4s
-	FMOVQ 208(R0), F10
-	WORD $0x4e2bce8a // fmla v10.4s, v20.4s, v11.4s
-	FMOVQ 208(R0), F11
-	WORD $0x4e27cd8b // fmla v11.4s, v12.4s, v7.4s
-	WORD $0x4f3755c7 // shl v7.4s, v14.4s, #23
-	WORD $0x4f3755ec // shl v12.4s, v15.4s, #23
-	WORD $0x4f37560e // shl v14.4s, v16.4s, #23
-	WORD $0x4f37562f // shl v15.4s, v17.4s, #23
-	WORD $0x6e27dda7 // fmul v7.4s, v13.4s, v7.4s
-	WORD $0x6e2cdd08 // fmul v8.4s, v8.4s, v12.4s
-	WORD $0x6e2edd4a // fmul v10.4s, v10.4s, v14.4s
-	WORD $0x6e2fdd6b // fmul v11.4s, v11.4s, v15.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	FMOVQ 208(R0), F1
+	WORD $0x4e22cde1 // fmla v1.4s, v15.4s, v2.4s
+	FMOVQ 208(R0), F2
+	WORD $0x4e24ce02 // fmla v2.4s, v16.4s, v4.4s
+	FMOVQ 208(R0), F4
+	WORD $0x4e25cce4 // fmla v4.4s, v7.4s, v5.4s
+	WORD $0x4f375545 // shl v5.4s, v10.4s, #23
+	WORD $0x4f375567 // shl v7.4s, v11.4s, #23
+	WORD $0x4f37558a // shl v10.4s, v12.4s, #23
+	WORD $0x4f3755ab // shl v11.4s, v13.4s, #23
 	FMOVQ 208(R0), F12
-	WORD $0x6f00e40d // movi v13.2d, #0x0
-	WORD $0x6ea1e5a1 // fcmgt v1.4s, v13.4s, v1.4s
-	WORD $0x6ea2e5a2 // fcmgt v2.4s, v13.4s, v2.4s
-	WORD $0x6ea4e5a4 // fcmgt v4.4s, v13.4s, v4.4s
-	WORD $0x6ea5e5a5 // fcmgt v5.4s, v13.4s, v5.4s
-	WORD $0x6e6c1ce1 // bsl v1.16b, v7.16b, v12.16b
-	WORD $0x6e6c1d02 // bsl v2.16b, v8.16b, v12.16b
-	WORD $0x6e6c1d44 // bsl v4.16b, v10.16b, v12.16b
-	WORD $0x6e6c1d65 // bsl v5.16b, v11.16b, v12.16b
-	WORD $0x4e2cd4e7 // fadd v7.4s, v7.4s, v12.4s
-	WORD $0x4e2cd508 // fadd v8.4s, v8.4s, v12.4s
-	WORD $0x4e2cd54a // fadd v10.4s, v10.4s, v12.4s
-	WORD $0x4e2cd56b // fadd v11.4s, v11.4s, v12.4s
-	WORD $0x6e27fc21 // fdiv v1.4s, v1.4s, v7.4s
-	WORD $0x6e28fc42 // fdiv v2.4s, v2.4s, v8.4s
-	WORD $0x6e2afc84 // fdiv v4.4s, v4.4s, v10.4s
-	WORD $0x6e2bfca5 // fdiv v5.4s, v5.4s, v11.4s
-	WORD $0x6e21dc00 // fmul v0.4s, v0.4s, v1.4s
-	WORD $0x6e22dc61 // fmul v1.4s, v3.4s, v2.4s
-	WORD $0x6e24dcc2 // fmul v2.4s, v6.4s, v4.4s
-	WORD $0x6e25dd23 // fmul v3.4s, v9.4s, v5.4s
+	VMOV V12.B16, V13.B16
+	WORD $0x4e25cd0d // fmla v13.4s, v8.4s, v5.4s
+	VMOV V12.B16, V5.B16
+	WORD $0x4e27cc25 // fmla v5.4s, v1.4s, v7.4s
+	VMOV V12.B16, V1.B16
+	WORD $0x4e2acc41 // fmla v1.4s, v2.4s, v10.4s
+	WORD $0x4e2bcc8c // fmla v12.4s, v4.4s, v11.4s
+	WORD $0x6e2dfc00 // fdiv v0.4s, v0.4s, v13.4s
+	WORD $0x6e25fc62 // fdiv v2.4s, v3.4s, v5.4s
+	WORD $0x6e21fcc1 // fdiv v1.4s, v6.4s, v1.4s
+	WORD $0x6e2cfd23 // fdiv v3.4s, v9.4s, v12.4s
 	FMOVQ F0, (R9)
-	FMOVQ F1, 16(R9)
-	FMOVQ F2, 32(R9)
+	FMOVQ F2, 16(R9)
+	FMOVQ F1, 32(R9)
 	FMOVQ F3, 48(R9)
 	ADD $64, R9, R9
 	SUBS $16, R10, R10
@@ -4529,40 +4511,37 @@ l8:
 	WORD $0x4e22cc61 // fmla v1.4s, v3.4s, v2.4s
 	WORD $0x6e21dc01 // fmul v1.4s, v0.4s, v1.4s
 	FMOVQ (R0), F2
-	WORD $0x4ea21c22 // orr v2.16b, v1.16b, v2.16b
-	FMOVQ 640(R0), F3
-	WORD $0x4e22f462 // fmax v2.4s, v3.4s, v2.4s
-	FMOVQ 64(R0), F3
-	FMOVQ 80(R0), F4
-	VMOV V3.B16, V5.B16
-	WORD $0x4e24cc45 // fmla v5.4s, v2.4s, v4.4s
-	WORD $0x4ea3d4a3 // fsub v3.4s, v5.4s, v3.4s
-	FMOVQ 96(R0), F4
-	FMOVQ 112(R0), F6
-	WORD $0x4e26cc62 // fmla v2.4s, v3.4s, v6.4s
-	WORD $0x4e24cc62 // fmla v2.4s, v3.4s, v4.4s
-	FMOVQ 128(R0), F3
-	FMOVQ 144(R0), F4
-	WORD $0x4e22cc64 // fmla v4.4s, v3.4s, v2.4s
-	FMOVQ 160(R0), F3
-	WORD $0x4e22cc83 // fmla v3.4s, v4.4s, v2.4s
-	FMOVQ 176(R0), F4
-	WORD $0x4e22cc64 // fmla v4.4s, v3.4s, v2.4s
-	FMOVQ 192(R0), F3
-	WORD $0x4e22cc83 // fmla v3.4s, v4.4s, v2.4s
-	FMOVQ 208(R0), F4
-	WORD $0x4e22cc64 // fmla v4.4s, v3.4s, v2.4s
+	WORD $0x6e221c21 // eor v1.16b, v1.16b, v2.16b
+	FMOVQ 224(R0), F2
+	WORD $0x4e21f441 // fmax v1.4s, v2.4s, v1.4s
+	FMOVQ 48(R0), F2
+	WORD $0x4ea1f441 // fmin v1.4s, v2.4s, v1.4s
+	FMOVQ 64(R0), F2
+	FMOVQ 80(R0), F3
+	VMOV V2.B16, V4.B16
+	WORD $0x4e23cc24 // fmla v4.4s, v1.4s, v3.4s
+	WORD $0x4ea2d482 // fsub v2.4s, v4.4s, v2.4s
+	FMOVQ 96(R0), F3
+	WORD $0x4e23cc41 // fmla v1.4s, v2.4s, v3.4s
+	FMOVQ 112(R0), F3
+	WORD $0x4e23cc41 // fmla v1.4s, v2.4s, v3.4s
+	FMOVQ 128(R0), F2
+	FMOVQ 144(R0), F3
+	WORD $0x4e21cc43 // fmla v3.4s, v2.4s, v1.4s
+	FMOVQ 160(R0), F2
+	WORD $0x4e21cc62 // fmla v2.4s, v3.4s, v1.4s
+	FMOVQ 176(R0), F3
+	WORD $0x4e21cc43 // fmla v3.4s, v2.4s, v1.4s
+	FMOVQ 192(R0), F2
+	WORD $0x4e21cc62 // fmla v2.4s, v3.4s, v1.4s
 	FMOVQ 208(R0), F3
-	WORD $0x4e22cc83 // fmla v3.4s, v4.4s, v2.4s
-	WORD $0x4f3754a2 // shl v2.4s, v5.4s, #23
-	WORD $0x6e22dc62 // fmul v2.4s, v3.4s, v2.4s
+	WORD $0x4e21cc43 // fmla v3.4s, v2.4s, v1.4s
+	FMOVQ 208(R0), F2
+	WORD $0x4e21cc62 // fmla v2.4s, v3.4s, v1.4s
+	WORD $0x4f375481 // shl v1.4s, v4.4s, #23
 	FMOVQ 208(R0), F3
-	WORD $0x6f00e404 // movi v4.2d, #0x0
-	WORD $0x6ea1e481 // fcmgt v1.4s, v4.4s, v1.4s
-	WORD $0x6e631c41 // bsl v1.16b, v2.16b, v3.16b
-	WORD $0x4e23d442 // fadd v2.4s, v2.4s, v3.4s
-	WORD $0x6e22fc21 // fdiv v1.4s, v1.4s, v2.4s
-	WORD $0x6e21dc00 // fmul v0.4s, v0.4s, v1.4s
+	WORD $0x4e21cc43 // fmla v3.4s, v2.4s, v1.4s
+	WORD $0x6e23fc00 // fdiv v0.4s, v0.4s, v3.4s
 	FMOVQ F0, (R9)
 	ADD $16, R9, R9
 	SUBS $4, R10, R10
@@ -4601,40 +4580,37 @@ l15:
 	WORD $0x4e22cc61 // fmla v1.4s, v3.4s, v2.4s
 	WORD $0x6e21dc01 // fmul v1.4s, v0.4s, v1.4s
 	FMOVQ (R0), F2
-	WORD $0x4ea21c22 // orr v2.16b, v1.16b, v2.16b
-	FMOVQ 640(R0), F3
-	WORD $0x4e22f462 // fmax v2.4s, v3.4s, v2.4s
-	FMOVQ 64(R0), F3
-	FMOVQ 80(R0), F4
-	VMOV V3.B16, V5.B16
-	WORD $0x4e24cc45 // fmla v5.4s, v2.4s, v4.4s
-	WORD $0x4ea3d4a3 // fsub v3.4s, v5.4s, v3.4s
-	FMOVQ 96(R0), F4
-	FMOVQ 112(R0), F6
-	WORD $0x4e26cc62 // fmla v2.4s, v3.4s, v6.4s
-	WORD $0x4e24cc62 // fmla v2.4s, v3.4s, v4.4s
-	FMOVQ 128(R0), F3
-	FMOVQ 144(R0), F4
-	WORD $0x4e22cc64 // fmla v4.4s, v3.4s, v2.4s
-	FMOVQ 160(R0), F3
-	WORD $0x4e22cc83 // fmla v3.4s, v4.4s, v2.4s
-	FMOVQ 176(R0), F4
-	WORD $0x4e22cc64 // fmla v4.4s, v3.4s, v2.4s
-	FMOVQ 192(R0), F3
-	WORD $0x4e22cc83 // fmla v3.4s, v4.4s, v2.4s
-	FMOVQ 208(R0), F4
-	WORD $0x4e22cc64 // fmla v4.4s, v3.4s, v2.4s
+	WORD $0x6e221c21 // eor v1.16b, v1.16b, v2.16b
+	FMOVQ 224(R0), F2
+	WORD $0x4e21f441 // fmax v1.4s, v2.4s, v1.4s
+	FMOVQ 48(R0), F2
+	WORD $0x4ea1f441 // fmin v1.4s, v2.4s, v1.4s
+	FMOVQ 64(R0), F2
+	FMOVQ 80(R0), F3
+	VMOV V2.B16, V4.B16
+	WORD $0x4e23cc24 // fmla v4.4s, v1.4s, v3.4s
+	WORD $0x4ea2d482 // fsub v2.4s, v4.4s, v2.4s
+	FMOVQ 96(R0), F3
+	WORD $0x4e23cc41 // fmla v1.4s, v2.4s, v3.4s
+	FMOVQ 112(R0), F3
+	WORD $0x4e23cc41 // fmla v1.4s, v2.4s, v3.4s
+	FMOVQ 128(R0), F2
+	FMOVQ 144(R0), F3
+	WORD $0x4e21cc43 // fmla v3.4s, v2.4s, v1.4s
+	FMOVQ 160(R0), F2
+	WORD $0x4e21cc62 // fmla v2.4s, v3.4s, v1.4s
+	FMOVQ 176(R0), F3
+	WORD $0x4e21cc43 // fmla v3.4s, v2.4s, v1.4s
+	FMOVQ 192(R0), F2
+	WORD $0x4e21cc62 // fmla v2.4s, v3.4s, v1.4s
 	FMOVQ 208(R0), F3
-	WORD $0x4e22cc83 // fmla v3.4s, v4.4s, v2.4s
-	WORD $0x4f3754a2 // shl v2.4s, v5.4s, #23
-	WORD $0x6e22dc62 // fmul v2.4s, v3.4s, v2.4s
+	WORD $0x4e21cc43 // fmla v3.4s, v2.4s, v1.4s
+	FMOVQ 208(R0), F2
+	WORD $0x4e21cc62 // fmla v2.4s, v3.4s, v1.4s
+	WORD $0x4f375481 // shl v1.4s, v4.4s, #23
 	FMOVQ 208(R0), F3
-	WORD $0x6f00e404 // movi v4.2d, #0x0
-	WORD $0x6ea1e481 // fcmgt v1.4s, v4.4s, v1.4s
-	WORD $0x6e631c41 // bsl v1.16b, v2.16b, v3.16b
-	WORD $0x4e23d442 // fadd v2.4s, v2.4s, v3.4s
-	WORD $0x6e22fc21 // fdiv v1.4s, v1.4s, v2.4s
-	WORD $0x6e21dc00 // fmul v0.4s, v0.4s, v1.4s
+	WORD $0x4e21cc43 // fmla v3.4s, v2.4s, v1.4s
+	WORD $0x6e23fc00 // fdiv v0.4s, v0.4s, v3.4s
 	FMOVS F0, (R9)
 	TBZ $1, R10, l17
 	FMOVD F0, (R9)
@@ -6606,11 +6582,11 @@ l5:
 	WORD $0x4ea8d58f // fsub v15.4s, v12.4s, v8.4s
 	WORD $0x4ea8d5a8 // fsub v8.4s, v13.4s, v8.4s
 	FMOVQ 96(R0), F16
-	FMOVQ 112(R0), F17
-	WORD $0x4e31cd24 // fmla v4.4s, v9.4s, v17.4s
-	WORD $0x4e31cdc5 // fmla v5.4s, v14.4s, v17.4s
-	WORD $0x4e31cde6 // fmla v6.4s, v15.4s, v17.4s
-	WORD $0x4e31cd07 // fmla v7.4s, v8.4s, v17.4s
+	WORD $0x4e30cd24 // fmla v4.4s, v9.4s, v16.4s
+	WORD $0x4e30cdc5 // fmla v5.4s, v14.4s, v16.4s
+	WORD $0x4e30cde6 // fmla v6.4s, v15.4s, v16.4s
+	WORD $0x4e30cd07 // fmla v7.4s, v8.4s, v16.4s
+	FMOVQ 112(R0), F16
 	WORD $0x4e30cd24 // fmla v4.4s, v9.4s, v16.4s
 	WORD $0x4e30cdc5 // fmla v5.4s, v14.4s, v16.4s
 	WORD $0x4e30cde6 // fmla v6.4s, v15.4s, v16.4s
@@ -6701,8 +6677,8 @@ l7:
 	WORD $0x4e26cc87 // fmla v7.4s, v4.4s, v6.4s
 	WORD $0x4ea5d4e5 // fsub v5.4s, v7.4s, v5.4s
 	FMOVQ 96(R0), F6
-	FMOVQ 112(R0), F8
-	WORD $0x4e28cca4 // fmla v4.4s, v5.4s, v8.4s
+	WORD $0x4e26cca4 // fmla v4.4s, v5.4s, v6.4s
+	FMOVQ 112(R0), F6
 	WORD $0x4e26cca4 // fmla v4.4s, v5.4s, v6.4s
 	FMOVQ 128(R0), F5
 	FMOVQ 144(R0), F6
@@ -6754,8 +6730,8 @@ l12:
 	WORD $0x4e26cc87 // fmla v7.4s, v4.4s, v6.4s
 	WORD $0x4ea5d4e5 // fsub v5.4s, v7.4s, v5.4s
 	FMOVQ 96(R0), F6
-	FMOVQ 112(R0), F8
-	WORD $0x4e28cca4 // fmla v4.4s, v5.4s, v8.4s
+	WORD $0x4e26cca4 // fmla v4.4s, v5.4s, v6.4s
+	FMOVQ 112(R0), F6
 	WORD $0x4e26cca4 // fmla v4.4s, v5.4s, v6.4s
 	FMOVQ 128(R0), F5
 	FMOVQ 144(R0), F6
