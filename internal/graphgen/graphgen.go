@@ -103,7 +103,7 @@ func (g *generator) motif() {
 		}
 	}()
 	v := sample.Pick(g.Source,
-		g.chain, g.chain, g.chain, g.views, g.views, g.branch, g.linear, g.normalization, g.attention, g.network, g.network)()
+		g.chain, g.chain, g.chain, g.views, g.views, g.branch, g.linear, g.oneRow, g.normalization, g.attention, g.network, g.network)()
 	g.offer(v)
 }
 

@@ -38,6 +38,21 @@ func (g *generator) linear() *graph.Value {
 	return g.either("Add", y, sample.Pick(g.Source, x, g.partner(y)))
 }
 
+// oneRow is the end of a classifier, which reads one token.
+func (g *generator) oneRow() *graph.Value {
+	x := g.linear()
+	if g.Chance(2) {
+		axis := miss(g, -1, -2)
+		x = g.with("LayerNormalization", graph.Attrs{"axis": int64(axis)}, x, g.weights(1, g.dim(x, -1)))
+	}
+	axis, row := miss(g, 1, -2, 0, -1), sample.Pick(g.Source, 0, -1, 1)
+	if g.Chance(2) {
+		return g.op("Slice", x, g.ints(row), g.ints(miss(g, row+1, 1<<40, row+2)), g.ints(axis), miss(g, nil, g.ints(1), g.ints(-1)))
+	}
+	index := g.b.Const(ops.Make(tensor.Int64, list(row), miss(g, nil, []int{1}, []int{1, 1})...))
+	return g.with("Gather", graph.Attrs{"axis": int64(axis)}, x, index)
+}
+
 // normalization is LayerNormalization or RMSNormalization, spelled out.
 func (g *generator) normalization() *graph.Value {
 	x := g.operand(2, g.batch, fixed(4), fixed(4))

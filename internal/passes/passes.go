@@ -28,6 +28,7 @@ func Portable(early ...rewrite.Pass) []rewrite.Pass {
 		normalization,
 		attention, // patterns come before fusion, which would hide them
 		integerProducts,
+		unreadRows,
 		elementwiseFusion,
 	})
 }

@@ -83,7 +83,7 @@ func TestRandomGraphsKeepTheirResults(t *testing.T) {
 		"unread", "cast-to-known-type", "known-contents", "evaluate", "inline-branch", "dropout-to-identity", "no-op",
 		"same-shape", "constant-target", "merge-reshapes", "merge-transposes", "unflatten-gemm", "unflatten-transpose",
 		"merge-twins", "same-integers", "into-convolution", "scale-and-shift", "layer-norm", "rms-norm", "fuse-attention", "join-heads",
-		"join-region", "lower", "shuffle-channels", "sink-transpose", "one-product", "read-in-place", "pad-into-convolution", "attach-epilogue",
+		"pick-row-first", "join-region", "lower", "shuffle-channels", "sink-transpose", "one-product", "read-in-place", "pad-into-convolution", "attach-epilogue",
 	} {
 		if applied[rule] == 0 {
 			t.Errorf("no graph set off rule %s", rule)

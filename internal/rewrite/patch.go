@@ -94,6 +94,13 @@ func (p *Patch) Copy(n *graph.Node, inputs ...*graph.Value) []*graph.Value {
 	return p.add(p.like(n, n.Opset, n.Attrs, n.Op, inputs))
 }
 
+// Keep is Copy for a node that only does less of the same work, and so keeps its own origins.
+func (p *Patch) Keep(n *graph.Node, inputs ...*graph.Value) []*graph.Value {
+	outputs := p.Copy(n, inputs...)
+	p.added[len(p.added)-1].Origins = originsOf(n)
+	return outputs
+}
+
 // Vary is Copy with other attributes, which are read at the given opset.
 func (p *Patch) Vary(n *graph.Node, opset int, attrs graph.Attrs, inputs ...*graph.Value) []*graph.Value {
 	return p.add(p.like(n, opset, attrs, nil, inputs))
