@@ -91,13 +91,19 @@ func compileConv(s *session, n *graph.Node, op *ops.Conv) (*device.Kernel, error
 			}), nil
 		}), nil
 	}
-	layout := conv.NewLayout(s.level, filterOf(weights.Shape(), op.Group), n.Attrs[winogradAttr] != nil)
-	packed := gemm.Aligned(layout.Size())
-	(&conv.Packer{Layout: layout}).Pack(packed, ops.Must(tensor.Data[float32](weights)), s.threads)
-	s.flush(packed)
+	layout, packed := s.packFilter(weights, op.Group, n.Attrs[winogradAttr] != nil)
 	return s.kernel("conv-"+layout.String(), func(args *device.Args) (device.Launch, error) {
 		return launch(args, layout, func() []float32 { return packed }), nil
 	}, 1), nil
+}
+
+// packFilter packs constant weights for the algorithm that suits them.
+func (s *session) packFilter(weights *tensor.Tensor, groups int, winograd bool) (conv.Layout, []float32) {
+	layout := conv.NewLayout(s.level, filterOf(weights.Shape(), groups), winograd)
+	packed := gemm.Aligned(layout.Size())
+	(&conv.Packer{Layout: layout}).Pack(packed, ops.Must(tensor.Data[float32](weights)), s.threads)
+	s.flush(packed)
+	return layout, packed
 }
 
 // winogradAttr marks the convolutions that the pass has chosen.

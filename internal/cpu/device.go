@@ -54,7 +54,10 @@ func (s *session) Passes() []rewrite.Pass {
 		_, err := s.compilerOf(n)
 		return err == nil
 	}
-	return []rewrite.Pass{passes.QDQ(), passes.ChannelsLast(accept), passes.MergeProjections(accept), passes.CacheReads(accept), passes.ShareWeights(), passes.Epilogues(accept), s.winogradPass(), s.flushPass()}
+	return []rewrite.Pass{
+		passes.QDQ(), passes.ChannelsLast(accept), passes.MergeProjections(accept), passes.CacheReads(accept), passes.ShareWeights(),
+		passes.Epilogues(accept), s.chainPass(), s.winogradPass(), s.flushPass(),
+	}
 }
 
 // EarlyPasses implements device.EarlyPasser.

@@ -78,7 +78,7 @@ func (k *windows) roll(image, y, x, pixels int) {
 		for r := range args.rows {
 			args.rows[r], args.steps[r] = &k.zeros[0], 0
 			if row := y*k.H.Stride - k.H.Pad + r*k.H.Dilation; row >= 0 && row < k.H.In {
-				args.rows[r], args.steps[r] = &k.X[((image*k.H.In+row)*k.W.In+max(first, 0))*k.channels], pixelBytes
+				args.rows[r], args.steps[r] = &k.X[((image*k.H.In+row)*k.W.In+max(first, 0)-k.origin)*k.channels], pixelBytes
 			}
 		}
 		rollRow(k.level, k.W.Stride, &args)

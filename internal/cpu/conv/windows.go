@@ -25,6 +25,7 @@ type windows struct {
 	kind     reduction
 	channels int
 	counted  Margins
+	origin   int // the pixel of the batch with which X starts
 	// Windows wholeFrom to wholeTo-1 of a row touch no padding on either side.
 	wholeFrom, wholeTo int
 	// A chunk is chunkPixels by chunkChannels of Y.
@@ -77,14 +78,18 @@ func (k *windows) Scratch() int { return 0 }
 
 func (k *windows) Run(o Operands) {
 	k.Operands = o
-	// The assembly trusts these lengths.
-	size := k.outPixels() * k.channels
-	_, _ = o.X[:k.Batch*k.H.In*k.W.In*k.channels:len(o.X)], o.Y[:size:len(o.Y)]
-	if k.kind == depthwise {
-		_ = o.Filter[: k.H.Kernel*k.W.Kernel*k.channels : len(o.Filter)]
-		o.Check(k.outPixels(), k.channels)
-	}
+	_ = o.X[: k.Batch*k.H.In*k.W.In*k.channels : len(o.X)]
+	k.checkResult()
 	pool.For(k.threads, gemm.CeilDiv(k.outPixels(), k.chunkPixels)*gemm.CeilDiv(k.channels, k.chunkChannels), k)
+}
+
+// checkResult checks the lengths that the assembly trusts, other than X's.
+func (k *windows) checkResult() {
+	_ = k.Y[: k.outPixels()*k.channels : len(k.Y)]
+	if k.kind == depthwise {
+		_ = k.Filter[: k.H.Kernel*k.W.Kernel*k.channels : len(k.Filter)]
+		k.Check(k.outPixels(), k.channels)
+	}
 }
 
 // strip is a run of output pixels whose windows have the same taps inside the image.
@@ -99,6 +104,10 @@ func (k *windows) Chunk(worker, chunk int) {
 	parts := gemm.CeilDiv(k.channels, k.chunkChannels)
 	block := gemm.Block{Row: chunk / parts * k.chunkPixels, Col: chunk % parts * k.chunkChannels}
 	block.Rows, block.Cols = min(k.chunkPixels, k.outPixels()-block.Row), min(k.chunkChannels, k.channels-block.Col)
+	k.compute(worker, block)
+}
+
+func (k *windows) compute(worker int, block gemm.Block) {
 	s := strip{Block: block}
 	for end := block.Row + block.Rows; s.Row < end; {
 		line, x := s.Row/k.W.Out, s.Row%k.W.Out
@@ -117,7 +126,7 @@ func (k *windows) Chunk(worker, chunk int) {
 			}
 			left, cols := k.W.taps(x, 0, k.W.In)
 			s.tapRows, s.tapCols = rows*min(cols, 1), cols
-			s.src = (inLine*k.W.In+x*k.W.Stride-k.W.Pad+left*k.W.Dilation)*k.channels + s.Col
+			s.src = (inLine*k.W.In+x*k.W.Stride-k.W.Pad+left*k.W.Dilation-k.origin)*k.channels + s.Col
 			s.weight = (top*k.W.Kernel+left)*k.channels + s.Col
 			if k.kind == average {
 				_, high := k.H.taps(y, -k.counted.Top, k.H.In+k.counted.Bottom)
