@@ -49,7 +49,7 @@ func LoadFS(files fs.FS, name string, options ...Option) (*Model, error) {
 
 func prepare(data []byte, files fs.FS, options []Option) (*engine.Engine, error) {
 	cfg := configure(options)
-	model, err := engine.Read(data, files, cfg.Custom)
+	model, err := engine.Read(data, files, cfg)
 	if err != nil {
 		return nil, err
 	}

@@ -27,7 +27,7 @@ type Report struct {
 // Unsupported operators are not an error: the report lists them, and covers the file alone.
 func Load(path string, dims map[string]int, options ...kiln.Option) (*Report, error) {
 	cfg := engine.Configure(options)
-	file, err := engine.ReadFile(path, cfg.Custom)
+	file, err := engine.ReadFile(path, cfg)
 	if err != nil {
 		return nil, err
 	}

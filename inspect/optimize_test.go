@@ -20,7 +20,7 @@ import (
 func TestOptimizeThenVerify(t *testing.T) {
 	small := filepath.Join(t.TempDir(), "small.onnx")
 	ops.Must0(inspect.Optimize("../models/digits.onnx", small, map[string]int{"batch": 3}))
-	g, inputs := ops.Must(engine.ReadFile(small, nil)).Graph, kiln.Values{}
+	g, inputs := ops.Must(engine.ReadFile(small, engine.Config{})).Graph, kiln.Values{}
 	if !g.Outputs[0].Declared.Shape[0].Is(3) {
 		t.Errorf("the output is %s", g.Outputs[0].Declared)
 	}

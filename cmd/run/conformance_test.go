@@ -144,7 +144,7 @@ func TestConformanceDisguised(t *testing.T) {
 
 // openDisguised also checks that inference claims nothing that the reference kernels' results belie.
 func openDisguised(c suite.Case, apply disguise, load *loadFlags) (*engine.Engine, error) {
-	model, err := engine.ReadFile(c.Model(), nil)
+	model, err := engine.ReadFile(c.Model(), engine.Config{})
 	if err != nil {
 		return nil, err
 	}

@@ -38,7 +38,7 @@ func runDemo(cmd *cobra.Command, _ []string) error {
 	var sample digit
 	ops.Must0(json.Unmarshal(ops.Must(models.Demo.ReadFile("digit.json")), &sample))
 	pixels := ops.Must(tensor.FromSlice(sample.Pixels, 1, 1, digitSide, digitSide))
-	file := ops.Must(engine.Read(ops.Must(models.Demo.ReadFile("digits.onnx")), nil, nil))
+	file := ops.Must(engine.Read(ops.Must(models.Demo.ReadFile("digits.onnx")), nil, engine.Config{}))
 
 	report, model, err := inspect.Load(file, engine.Config{}, inspect.Sizing{})
 	if err != nil {

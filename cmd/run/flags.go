@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/internal/feed"
@@ -34,6 +35,16 @@ func atLeast(least int, n *int) parsed {
 	return parsed{"N", func(text string) (err error) {
 		if *n, err = strconv.Atoi(text); err != nil || *n < least {
 			return fmt.Errorf("want a whole number of at least %d", least)
+		}
+		return nil
+	}}
+}
+
+func byteSize(n *int) parsed {
+	return parsed{"SIZE", func(text string) error {
+		size, err := humanize.ParseBytes(text)
+		if *n = int(size); err != nil || *n <= 0 {
+			return errors.New("want a size such as 512MB or 2GiB")
 		}
 		return nil
 	}}

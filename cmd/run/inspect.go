@@ -66,7 +66,7 @@ func (f *inspectFlags) checkUsage(*cobra.Command, []string) error {
 }
 
 func (f *inspectFlags) run(cmd *cobra.Command, path string) error {
-	file, err := engine.ReadFile(path, nil)
+	file, err := engine.ReadFile(path, f.load.config)
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -9,6 +10,7 @@ import (
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/limit"
 )
 
 // loadFlags are the flags of every command that loads a model.
@@ -27,6 +29,15 @@ func (f *loadFlags) register(cmd *cobra.Command) {
 	flags.Var(parsed{"N", f.setSeed}, "seed", "the seed of random operators (default: a new one)")
 	flags.BoolVar(&f.config.NoOptimize, "no-optimize", false, "run the graph as the file has it")
 	flags.StringSliceVar(&f.config.Skip, "skip-pass", nil, "leave out the pass of this `NAME`; may be repeated")
+	registerLimits(cmd, &f.config.Limits)
+}
+
+func registerLimits(cmd *cobra.Command, limits *limit.Limits) {
+	flags := cmd.Flags()
+	flags.Var(byteSize(&limits.Memory), "max-memory", "the most memory for the weights, and for a run, such as 2GiB (default: the machine's)")
+	flags.Var(atLeast(1, &limits.Rank), "max-rank", fmt.Sprintf("the most dimensions of a tensor (default %d)", limit.DefaultRank))
+	flags.Var(atLeast(1, &limits.Nesting), "max-nesting", fmt.Sprintf("the most levels of subgraphs and functions (default %d)", limit.DefaultNesting))
+	flags.Var(atLeast(1, &limits.Nodes), "max-nodes", fmt.Sprintf("the most nodes that functions expand to (default %d)", limit.DefaultNodes))
 }
 
 func (f *loadFlags) setPrecision(name string) error {

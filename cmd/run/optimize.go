@@ -30,5 +30,6 @@ func optimizeCommand() *cobra.Command {
 	flags.BoolVar(&opts.ExternalData, "external-data", false, "put the weights in FILE.data (default: only above 2 GiB)")
 	flags.StringSliceVar(&opts.Skip, "skip-pass", nil, "leave out the pass of this `NAME`; may be repeated")
 	flags.BoolVar(&asJSON, "json", false, "print JSON")
+	registerLimits(cmd, &opts.Limits)
 	return cmd
 }

@@ -89,7 +89,7 @@ func (f *runFlags) open(path string) (*engine.Engine, error) {
 	if f.values == nil {
 		return f.load.open(path)
 	}
-	file, err := engine.ReadFile(path, nil)
+	file, err := engine.ReadFile(path, f.load.config)
 	if err != nil {
 		return nil, err
 	}

@@ -79,7 +79,7 @@ func (f *verifyFlags) run(cmd *cobra.Command, path string) (err error) {
 	if err = errors.Join(err, f.load.openDevice()); err != nil {
 		return err
 	}
-	file, err := engine.ReadFile(path, nil)
+	file, err := engine.ReadFile(path, f.load.config)
 	if err != nil {
 		return err
 	}

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -19,6 +19,7 @@ import (
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/exec"
 	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/limit"
 	"github.com/kiln/kiln/internal/onnx"
 	"github.com/kiln/kiln/internal/ops"
 	_ "github.com/kiln/kiln/internal/ops/all" // every operator
@@ -34,6 +35,7 @@ type Config struct {
 	NoOptimize bool
 	Skip       []string // passes to leave out
 	Custom     []ops.Def
+	Limits     limit.Limits
 	Verify     bool // check the graph after every pass
 	Limit      int  // see rewrite.Options
 	NoPlan     bool // stop after the passes: the Engine has only its Model, with all weights, and its Record
@@ -83,23 +85,23 @@ func (e *UnsupportedError) Error() string {
 	return "unsupported operators: " + strings.Join(e.Operators, ", ")
 }
 
-// ReadFile reads a model, and its external data from the same folder.
-func ReadFile(path string, custom []ops.Def) (*graph.Model, error) {
-	return readFile(path, custom, 0)
-}
-
-func readFile(path string, custom []ops.Def, threads int) (*graph.Model, error) {
+// ReadFile reads a model, and its external data from the same folder. It takes the custom operators,
+// the threads and the limits from cfg.
+func ReadFile(path string, cfg Config) (*graph.Model, error) {
+	options, err := cfg.ReadOptions(onnx.Folder(path))
+	if err != nil {
+		return nil, err
+	}
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	options := onnx.Options{Files: os.DirFS(filepath.Dir(path)), Custom: custom, Threads: pool.Threads(threads)}
 	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
 		model, err := onnx.ReadAt(file, info.Size(), options)
 		return model, InFile(path, err)
 	}
-	data, err := io.ReadAll(file)
+	data, err := io.ReadAll(io.LimitReader(file, math.MaxInt32)) // a pipe may never end, and protobuf allows no more
 	if err != nil {
 		return nil, err
 	}
@@ -108,8 +110,18 @@ func readFile(path string, custom []ops.Def, threads int) (*graph.Model, error) 
 }
 
 // Read decodes a model. files holds its external data, and may be nil.
-func Read(data []byte, files fs.FS, custom []ops.Def) (*graph.Model, error) {
-	return onnx.Read(data, onnx.Options{Files: files, Custom: custom})
+func Read(data []byte, files fs.FS, cfg Config) (*graph.Model, error) {
+	options, err := cfg.ReadOptions(files)
+	if err != nil {
+		return nil, err
+	}
+	return onnx.Read(data, options)
+}
+
+// ReadOptions returns the part of cfg that concerns reading a model whose folder is files.
+func (cfg Config) ReadOptions(files fs.FS) (onnx.Options, error) {
+	limits := cfg.Limits
+	return onnx.Options{Files: files, Custom: cfg.Custom, Threads: pool.Threads(cfg.Options.Threads), Limits: &limits}, limits.Validate()
 }
 
 // InFile adds a file's name to an error, which may be nil.
@@ -122,7 +134,7 @@ func InFile(path string, err error) error {
 
 // Load reads and prepares the model in a file.
 func Load(path string, cfg Config) (*Engine, error) {
-	model, err := readFile(path, cfg.Custom, cfg.Options.Threads)
+	model, err := ReadFile(path, cfg)
 	if err != nil {
 		return nil, err
 	}

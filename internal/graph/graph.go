@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/kiln/kiln/internal/limit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -29,9 +30,10 @@ type Model struct {
 type Graph struct {
 	Name    string
 	Inputs  []Input
-	Outputs []Output // change them with AddOutput, SetOutput or ReplaceUses
-	Nodes   []*Node  // removed nodes stay, and added ones are last, until Sort
-	Owner   *Node    // the node of which this is a subgraph, or nil
+	Outputs []Output      // change them with AddOutput, SetOutput or ReplaceUses
+	Nodes   []*Node       // removed nodes stay, and added ones are last, until Sort
+	Owner   *Node         // the node of which this is a subgraph, or nil
+	Limits  *limit.Limits // of its model; nil for the defaults
 }
 
 // Input is a value that the caller supplies.

@@ -29,7 +29,7 @@ func load(t *testing.T, model *graph.Model, cfg engine.Config, sizing Sizing) (*
 	return r, loaded
 }
 
-func digits() *graph.Model { return ops.Must(engine.ReadFile("../../models/digits.onnx", nil)) }
+func digits() *graph.Model { return ops.Must(engine.ReadFile("../../models/digits.onnx", engine.Config{})) }
 
 func modelOf(build func(b *ops.Builder) *graph.Value) *graph.Model {
 	b := ops.NewBuilder()

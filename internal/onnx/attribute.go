@@ -23,18 +23,25 @@ func (s *scope) bind(attributes []*onnxpb.Attribute) (map[string]boundAttribute,
 		if _, taken := bound[a.GetName()]; taken {
 			return nil, fmt.Errorf("attribute %q is given twice", a.GetName())
 		}
-		switch {
-		case a.GetReference() == "":
-			bound[a.GetName()] = boundAttribute{a, s}
-		case s.call == nil:
+		if a.GetReference() != "" && s.call == nil {
 			return nil, fmt.Errorf("attribute %q refers to %q outside any function", a.GetName(), a.GetReference())
-		default:
-			if given, ok := s.call.attributes[a.GetReference()]; ok {
-				bound[a.GetName()] = given
-			}
+		}
+		if given, ok := s.follow(a); ok {
+			bound[a.GetName()] = given
 		}
 	}
 	return bound, nil
+}
+
+// follow returns an attribute, or the one of the call that it refers to, if there is one.
+func (s *scope) follow(a *onnxpb.Attribute) (given boundAttribute, ok bool) {
+	if a.GetReference() == "" {
+		return boundAttribute{a, s}, true
+	}
+	if s.call != nil {
+		given, ok = s.call.attributes[a.GetReference()]
+	}
+	return given, ok
 }
 
 func (r *reader) attributes(attributes []*onnxpb.Attribute, s *scope) (graph.Attrs, error) {
@@ -86,12 +93,7 @@ func (r *reader) attribute(a *onnxpb.Attribute, s *scope) (any, error) {
 	case onnxpb.Attribute_TYPES:
 		return each(a.Types, typeOf)
 	case onnxpb.Attribute_GRAPH:
-		var g *graph.Graph
-		err := r.nested(func() (err error) {
-			g, err = r.graph(a.Graph, s)
-			return err
-		})
-		return g, err
+		return r.graph(a.Graph, s)
 	default:
 		return nil, fmt.Errorf("its type %s is not supported", kind)
 	}

@@ -31,6 +31,17 @@ func (r *reader) indexFunctions(functions []*onnxpb.Function) error {
 	return nil
 }
 
+// callee returns the function that a node calls, or nil. An operator of the same name comes first.
+func (r *reader) callee(n *graph.Node, overload string) *onnxpb.Function {
+	f := r.functions[functionID{n.Domain, n.OpType, overload}]
+	if f != nil && overload == "" {
+		if _, known := r.definition(n); known {
+			return nil
+		}
+	}
+	return f
+}
+
 // inline puts the body of f in place of the node n that calls it.
 func (r *reader) inline(f *onnxpb.Function, n *graph.Node, attributes []*onnxpb.Attribute, caller *scope) error {
 	body, err := enter(f, n, attributes, caller)
@@ -64,31 +75,40 @@ func (r *reader) inline(f *onnxpb.Function, n *graph.Node, attributes []*onnxpb.
 	return nil
 }
 
-// enter returns the scope of a function's body, with its inputs and attributes bound.
-func enter(f *onnxpb.Function, n *graph.Node, attributes []*onnxpb.Attribute, caller *scope) (*scope, error) {
+// newBody returns the scope of a function's body, with its attributes bound.
+func newBody(f *onnxpb.Function, n *graph.Node, attributes []*onnxpb.Attribute, caller *scope) (*scope, error) {
 	for c := caller.call; c != nil; c = c.caller {
 		if c.function == f {
 			return nil, fmt.Errorf("function %s is recursive", n.Kind())
 		}
-	}
-	if len(n.Inputs) > len(f.Inputs) || len(n.Outputs) > len(f.Outputs) {
-		return nil, fmt.Errorf("has %d inputs and %d outputs, but the function has %d and %d",
-			len(n.Inputs), len(n.Outputs), len(f.Inputs), len(f.Outputs))
 	}
 	given, err := caller.bind(attributes)
 	if err != nil {
 		return nil, err
 	}
 	body := &scope{
-		graph:  caller.graph,
-		values: map[string]*graph.Value{},
-		call:   &call{name: n.Name, function: f, opsets: opsetsOf(f.Opsets), attributes: given, caller: caller.call},
+		graph: caller.graph,
+		call:  &call{name: n.Name, function: f, opsets: opsetsOf(f.Opsets), attributes: given, caller: caller.call},
 	}
 	for _, fallback := range f.Defaults {
 		if _, ok := given[fallback.GetName()]; !ok {
 			given[fallback.GetName()] = boundAttribute{fallback, body}
 		}
 	}
+	return body, nil
+}
+
+// enter is newBody with the function's inputs bound too.
+func enter(f *onnxpb.Function, n *graph.Node, attributes []*onnxpb.Attribute, caller *scope) (*scope, error) {
+	if len(n.Inputs) > len(f.Inputs) || len(n.Outputs) > len(f.Outputs) {
+		return nil, fmt.Errorf("has %d inputs and %d outputs, but the function has %d and %d",
+			len(n.Inputs), len(n.Outputs), len(f.Inputs), len(f.Outputs))
+	}
+	body, err := newBody(f, n, attributes, caller)
+	if err != nil {
+		return nil, err
+	}
+	body.values = map[string]*graph.Value{}
 	for i, name := range f.Inputs {
 		var v *graph.Value
 		if i < len(n.Inputs) {

@@ -19,8 +19,6 @@ type reader struct {
 	functions map[functionID]*onnxpb.Function
 	names     map[string]int // how often each node name was given out; the file's own start at 0
 	streams   uint64
-	inlined   int
-	depth     int
 }
 
 // scope holds the names that one graph, or one inlined function body, defines.
@@ -56,18 +54,8 @@ func (s *scope) qualify(name string) string {
 	return s.call.name + "/" + name
 }
 
-// nested runs read one level deeper.
-func (r *reader) nested(read func() error) error {
-	if r.depth > maxNesting {
-		return fmt.Errorf("subgraphs and functions nest deeper than the limit of %d", maxNesting)
-	}
-	r.depth++
-	defer func() { r.depth-- }()
-	return read()
-}
-
 func (r *reader) graph(file *onnxpb.Graph, outer *scope) (*graph.Graph, error) {
-	s := &scope{graph: &graph.Graph{Name: file.GetName()}, values: map[string]*graph.Value{}, outer: outer}
+	s := &scope{graph: &graph.Graph{Name: file.GetName(), Limits: r.Limits}, values: map[string]*graph.Value{}, outer: outer}
 	if outer != nil {
 		s.call = outer.call
 	}
@@ -176,11 +164,6 @@ func (r *reader) nodes(nodes []*onnxpb.Node, s *scope) error {
 }
 
 func (r *reader) node(file *onnxpb.Node, s *scope) error {
-	if s.call != nil {
-		if r.inlined++; r.inlined > maxInlinedNodes {
-			return fmt.Errorf("the model's functions expand to more than the limit of %d nodes", maxInlinedNodes)
-		}
-	}
 	n := &graph.Node{Name: r.nodeName(file, s), Domain: canonicalDomain(file.GetDomain()), OpType: file.GetOpType()}
 	var err error
 	if n.Opset, err = r.opset(n.Domain, s); err != nil {
@@ -202,10 +185,8 @@ func (r *reader) node(file *onnxpb.Node, s *scope) error {
 		}
 		n.Outputs = append(n.Outputs, v)
 	}
-	_, known := r.definition(n)
-	function := r.functions[functionID{n.Domain, n.OpType, file.GetOverload()}]
-	if function != nil && (!known || file.GetOverload() != "") {
-		return ops.Blame(n, nil, r.nested(func() error { return r.inline(function, n, file.Attributes, s) }))
+	if function := r.callee(n, file.GetOverload()); function != nil {
+		return ops.Blame(n, nil, r.inline(function, n, file.Attributes, s))
 	}
 	return ops.Blame(n, nil, r.add(n, file.Attributes, s))
 }

@@ -9,28 +9,24 @@ import (
 	"io/fs"
 	"maps"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/limit"
 	"github.com/kiln/kiln/internal/onnx/onnxpb"
 	"github.com/kiln/kiln/internal/ops"
 )
 
-// These bound what a small file can make the reader build.
-const (
-	maxNesting      = 100     // subgraphs and function calls inside one another
-	maxInlinedNodes = 1 << 20 // nodes that function calls expand to
-	maxSparseBytes  = 1 << 31 // a sparse tensor made dense
-)
-
 // Options says what a model may refer to beyond its own file.
 type Options struct {
-	Files   fs.FS     // the model's folder, for external data; nil if it has none
-	Custom  []ops.Def // the user's operators, which come before Kiln's
-	Notes   *Notes    // if not nil, receives what only writing the model needs
-	Threads int       // that read weights; at least one does
+	Files   fs.FS         // the model's folder, for external data; nil if it has none
+	Custom  []ops.Def     // the user's operators, which come before Kiln's
+	Notes   *Notes        // if not nil, receives what only writing the model needs
+	Threads int           // that read weights; at least one does
+	Limits  *limit.Limits // nil for the defaults
 }
 
 // Read decodes a model, inlines its functions, resolves its operators and sorts its nodes. It infers
@@ -42,6 +38,9 @@ func Read(data []byte, opts Options) (*graph.Model, error) {
 
 // ReadAt is [Read] for a model of some size in a file.
 func ReadAt(source io.ReaderAt, size int64, opts Options) (*graph.Model, error) {
+	if err := opts.Limits.CheckMemory(float64(size)); err != nil {
+		return nil, fmt.Errorf("the file is too large: %w", err)
+	}
 	file, err := opts.decode(source, size)
 	if err != nil {
 		return nil, err
@@ -68,6 +67,9 @@ func ReadAt(source io.ReaderAt, size int64, opts Options) (*graph.Model, error) 
 	r := &reader{Options: opts, model: model, names: map[string]int{}}
 	r.reserveNames(file.Graph)
 	if err := r.indexFunctions(file.Functions); err != nil {
+		return nil, err
+	}
+	if err := r.checkLimits(file.Graph); err != nil {
 		return nil, err
 	}
 	if model.Graph, err = r.graph(file.Graph, nil); err != nil {
@@ -101,6 +103,9 @@ func (o Options) decode(source io.ReaderAt, size int64) (*onnxpb.Model, error) {
 		return nil, err
 	}
 	file, err := o.unmarshalModel(data)
+	if err != nil && strings.Contains(err.Error(), "recursion depth") { // the library has no type for it
+		return nil, o.Limits.CheckNesting(protowire.DefaultRecursionLimit)
+	}
 	if err != nil || file.Graph == nil {
 		return nil, diagnose(data)
 	}

@@ -144,7 +144,7 @@ func TestInvalidModels(t *testing.T) {
 		`graph {nodes {op_type: "F"}} functions {name: "F" nodes {op_type: "F"}}`:                             `function F is recursive`,
 		`graph {nodes {op_type: "F" outputs: "y"}} functions {name: "F" outputs: "o"}`:                        `does not define its output "o"`,
 		`opsets {version: 99} graph {nodes {op_type: "A"}}`:                                                   `opset 99 of ai.onnx is newer than Kiln knows`,
-		`graph {` + deep + `}`: `nest deeper than the limit of 100`,
+		`graph {` + deep + `}`: `deeper than the nesting limit of 100`,
 		`graph {initializers {name: "w" data_type: 1 dims: [1000000, 1000000]}}`: `tensor "w": float32 of shape [1000000 1000000] needs 4000000000000 bytes of data, but has 0`,
 	} {
 		_, err := Read(modelFile(t, header+text), Options{})

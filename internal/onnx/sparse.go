@@ -1,10 +1,11 @@
 package onnx
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/hostmem"
 	"github.com/kiln/kiln/internal/onnx/onnxpb"
 	"github.com/kiln/kiln/tensor"
 )
@@ -27,10 +28,9 @@ func (o Options) densify(file *onnxpb.SparseTensor) (*tensor.Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
-	const stringSize = 16
-	width := cmp.Or(values.DType().Size(), stringSize)
-	if size := int64(count * width); size > maxSparseBytes {
-		return nil, fmt.Errorf("shape %v takes %d bytes, above the limit of %d", shape, size, int64(maxSparseBytes))
+	width := graph.ElementBytes(values.DType())
+	if err := hostmem.Check(count * width); err != nil {
+		return nil, err
 	}
 	var positions []int
 	if values.Len() > 0 {

@@ -64,7 +64,7 @@ func TestSparseInitializers(t *testing.T) {
 	_, err := Read(modelFile(t, model("[2, 3]", `dims: [2, 2] int64_data: [0, 3, 1, 2]`)), Options{})
 	wantError(t, err, "index 3 is outside a dimension of 3")
 	_, err = Read(modelFile(t, model("[1000000, 1000000]", `dims: 2 int64_data: [1, 5]`)), Options{})
-	wantError(t, err, "above the limit")
+	wantError(t, err, "above the memory limit")
 }
 
 func externalModel(location, offset string) string {

@@ -6,12 +6,12 @@ import (
 	"io"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/limit"
 	"github.com/kiln/kiln/internal/onnx"
 	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/internal/passes"
@@ -26,6 +26,7 @@ type Options struct {
 	Dims         map[string]int // sizes for dynamic dimensions of the inputs, by name
 	Skip         []string       // passes to leave out
 	ExternalData bool           // even if the model would fit in one file
+	Limits       limit.Limits
 }
 
 // Result says what [File] did. The counts include subgraphs.
@@ -51,12 +52,15 @@ func File(from, to string, opts Options) (*Result, error) {
 	if err := engine.CheckPassNames(opts.Skip, passes.Standard()); err != nil {
 		return nil, err
 	}
+	if err := opts.Limits.Validate(); err != nil {
+		return nil, err
+	}
 	data, err := os.ReadFile(from)
 	if err != nil {
 		return nil, err
 	}
 	notes := &onnx.Notes{}
-	model, err := onnx.Read(data, onnx.Options{Files: os.DirFS(filepath.Dir(from)), Notes: notes})
+	model, err := onnx.Read(data, onnx.Options{Files: onnx.Folder(from), Notes: notes, Limits: &opts.Limits})
 	if err != nil {
 		return nil, engine.InFile(from, err)
 	}

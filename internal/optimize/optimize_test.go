@@ -42,7 +42,7 @@ func TestRandomGraphsKeepTheirResults(t *testing.T) {
 			t.Fatalf("seed %d: %v", seed, err)
 		}
 		removed += result.NodesBefore - result.NodesAfter
-		c.Graph = ops.Must(engine.ReadFile(path, nil)).Graph
+		c.Graph = ops.Must(engine.ReadFile(path, engine.Config{})).Graph
 		got, err := c.Expected(env)
 		for set := 0; err == nil && set < len(want); set++ {
 			err = compare.Lists(got[set], want[set], graphgen.Tolerance)
@@ -91,7 +91,7 @@ func optimized(t *testing.T, file *onnxpb.Model, opts Options) ([]byte, *graph.G
 	if err != nil {
 		t.Fatal(err)
 	}
-	g := ops.Must(engine.ReadFile(path, nil)).Graph
+	g := ops.Must(engine.ReadFile(path, engine.Config{})).Graph
 	if nodes := len(slices.Collect(g.AllNodes())); result.NodesAfter != nodes {
 		t.Errorf("reported %d nodes of %d", result.NodesAfter, nodes)
 	}

@@ -95,7 +95,7 @@ func (c Check) compare(ctx context.Context) (*search, *Report, error) {
 	if s.want, report.ReferenceNaN, err = s.interpret(g); err != nil {
 		return nil, nil, fmt.Errorf("on the reference kernels: %w", err)
 	}
-	model, err := engine.ReadFile(c.Path, c.Config.Custom)
+	model, err := engine.ReadFile(c.Path, c.Config)
 	if err != nil {
 		return nil, nil, err
 	}

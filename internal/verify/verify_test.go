@@ -259,7 +259,7 @@ func TestBadInputsAreAnErrorAndNotAFault(t *testing.T) {
 // The traps have control flow, random nodes, defaults and empty tensors.
 func TestNoRightKernelIsBlamed(t *testing.T) {
 	for _, trap := range ops.Must(suite.Find("../../testdata/traps")) {
-		inputs := ops.Must(engine.ReadFile(trap.Model(), nil)).Graph.Inputs
+		inputs := ops.Must(engine.ReadFile(trap.Model(), engine.Config{})).Graph.Inputs
 		c := Check{
 			Path: trap.Model(), Tolerance: DefaultTolerance(device.FP32),
 			Inputs: ops.Must(suite.ReadInputs(ops.Must(trap.DataSets())[0], inputs)),
@@ -274,7 +274,7 @@ func TestNoRightKernelIsBlamed(t *testing.T) {
 			t.Errorf("%s: %v, %+v", trap.Name(), err, report.Fault)
 		}
 		// Whichever node is blamed, its folder must be a test that passes.
-		g := ops.Must(engine.ReadFile(trap.Model(), nil)).Graph
+		g := ops.Must(engine.ReadFile(trap.Model(), engine.Config{})).Graph
 		folder := t.TempDir()
 		if _, err := c.Save(t.Context(), &Fault{Origins: []string{g.Nodes[len(g.Nodes)/2].Name}}, folder); err != nil {
 			t.Errorf("%s: %v", trap.Name(), err)
