@@ -3,7 +3,6 @@ package cpu
 import (
 	"fmt"
 	"slices"
-	"unsafe"
 	"weak"
 
 	"github.com/kiln/kiln/internal/cpu/conv"
@@ -33,11 +32,6 @@ func checkIntegerProduct(_ *session, n *graph.Node, op *ops.IntegerProduct) erro
 		return device.Refuse("a matrix product has no channel axis")
 	}
 	return nil
-}
-
-// integerKernel is session.kernel for package integer, whose kernels differ within a level.
-func (s *session) integerKernel(name string, bind func(*device.Args) (device.Launch, error), absorbed ...int) *device.Kernel {
-	return &device.Kernel{Name: fmt.Sprintf("%s/%s", name, integer.Best(s.level)), Bind: bind, Absorbed: absorbed}
 }
 
 type integerProduct struct {
@@ -73,19 +67,17 @@ func compileIntegerProduct(s *session, n *graph.Node, op *ops.IntegerProduct) (k
 	}
 	weights, zeros := n.Inputs[ops.IntegerW].Const(), n.Inputs[ops.IntegerWZero]
 	if weights == nil || zeros != nil && zeros.Const() == nil || op.Conv == nil && weights.Rank() > 2 {
-		return s.integerKernel(name, p.bind), nil
+		return &device.Kernel{Name: fmt.Sprintf("%s/%s", name, integer.Best(s.level)), Bind: p.bind}, nil
 	}
 	key := integerKey{weak.Make(weights), weak.Make(zeros.Const()), p.filter(weights.Shape(), weights.DType())}
 	if p.packed = s.packedIntegers[key]; p.packed == nil {
-		p.packed = integer.Best(s.level).NewWeights(key.filter)
-		size := p.packed.Size()
-		p.packed.Pack(unsafe.Slice((*byte)(device.AllocHost(size).Host), size), bytesOf(weights), bytesOf(zeros.Const()), s.threads)
+		p.packed = integer.Best(s.level).PackConstant(key.filter, bytesOf(weights), bytesOf(zeros.Const()), s.threads)
 		s.packedIntegers[key] = p.packed
 	}
 	if key.filter.IsDepthwise() {
 		name = "int8-depthwise"
 	}
-	return s.integerKernel(name+"-packed", p.bind, ops.IntegerW), nil
+	return &device.Kernel{Name: fmt.Sprintf("%s-packed/%s", name, p.packed.Kernels()), Bind: p.bind, Absorbed: []int{ops.IntegerW}}, nil
 }
 
 func bytesOf(t *tensor.Tensor) []byte {

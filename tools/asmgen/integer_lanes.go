@@ -52,9 +52,9 @@ func eachGroup(count Op, body func(at reg.GPVirtual)) {
 	JLT(LabelRef("group"))
 }
 
-// ifPointer emits body so that it runs only when a pointer is not nil.
-func ifPointer(label string, pointer reg.Register, body func()) {
-	TESTQ(pointer, pointer)
+// ifNotZero emits body so that it runs only when a register is not zero.
+func ifNotZero(label string, r reg.Register, body func()) {
+	TESTQ(r, r)
 	JZ(LabelRef(label))
 	body()
 	Label(label)
@@ -102,7 +102,7 @@ func finishSums(t target, output sumsOutput) {
 	}
 	repeat("row", word(field("rows")), func() {
 		rowSum := t.zero()
-		ifPointer("summed", zeros, func() { VBROADCASTSS(Mem{Base: terms, Disp: 4}, rowSum) })
+		ifNotZero("summed", zeros, func() { VBROADCASTSS(Mem{Base: terms, Disp: 4}, rowSum) })
 		eachGroup(field("cols"), func(at reg.GPVirtual) {
 			values := make([]reg.VecVirtual, byteGroup/t.lanes)
 			each := func(base reg.Register, apply func(m Mem, v reg.VecVirtual)) {
@@ -114,7 +114,7 @@ func finishSums(t target, output sumsOutput) {
 				values[i] = t.load(indexed(sums, at, 4).Offset(i * t.bytes()))
 			}
 			each(offsets, func(m Mem, v reg.VecVirtual) { VPADDD(m, v, v) })
-			ifPointer("centred", zeros, func() {
+			ifNotZero("centred", zeros, func() {
 				each(zeros, func(m Mem, v reg.VecVirtual) {
 					product := t.vec()
 					VPMULLD(m, rowSum, product)
@@ -129,8 +129,8 @@ func finishSums(t target, output sumsOutput) {
 			}
 			if output == toFloats {
 				add := func(m Mem, v reg.VecVirtual) { VADDPS(m, v, v) }
-				ifPointer("biased", bias, func() { each(bias, add) })
-				ifPointer("added", residual, func() { each(residual, add) })
+				ifNotZero("biased", bias, func() { each(bias, add) })
+				ifNotZero("added", residual, func() { each(residual, add) })
 			}
 			if output == toBytes {
 				narrow(values, indexed(dst, at, 1))
@@ -142,7 +142,7 @@ func finishSums(t target, output sumsOutput) {
 		ADDQ(field("sumsStride"), sums)
 		ADDQ(U8(8), terms)
 		if output == toFloats {
-			ifPointer("advanced", residual, func() { ADDQ(field("dstStride"), residual) })
+			ifNotZero("advanced", residual, func() { ADDQ(field("dstStride"), residual) })
 		}
 	})
 	t.ret()

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
@@ -19,6 +20,7 @@ type integerForm string
 
 const (
 	dotForm      integerForm = "dotTile"      // bytes by bytes, with VNNI
+	shortForm    integerForm = "shortTile"    // bytes by bytes that are small enough for 16-bit sums
 	wideForm     integerForm = "wideTile"     // words by words
 	wideningForm integerForm = "wideningTile" // words by bytes, which it widens
 )
@@ -37,6 +39,7 @@ func init() {
 			integerTile(t, dotForm, rows)
 		}
 		for _, rows := range heights {
+			integerTile(t, shortForm, rows)
 			integerTile(t, wideForm, rows)
 			integerTile(t, wideningForm, rows)
 		}
@@ -58,68 +61,131 @@ func repeat(label string, count reg.GPVirtual, body func()) {
 	JNZ(LabelRef(label))
 }
 
+// integerStep is the part of a tile that takes two quads of each row.
+type integerStep struct {
+	target
+	form   integerForm
+	stride reg.GPVirtual
+	bases  []reg.GPVirtual // each reaches three rows
+	sums   [][integerVectors]reg.VecVirtual
+}
+
+// quadBytes is the size of four values of a row.
+func (s *integerStep) quadBytes() int {
+	if s.form == dotForm || s.form == shortForm {
+		return 4
+	}
+	return 8
+}
+
+func (s *integerStep) quad(row, quad int) Mem {
+	at := Mem{Base: s.bases[row/3], Disp: quad * s.quadBytes()}
+	if row%3 > 0 {
+		at.Index, at.Scale = s.stride, uint8(row%3)
+	}
+	return at
+}
+
+// aim points the bases at rows that start at first.
+func (s *integerStep) aim(first reg.GPVirtual) {
+	MOVQ(first, s.bases[0])
+	for i, base := range s.bases[1:] {
+		LEAQ(indexed(s.bases[i], s.stride, 2), base)
+		ADDQ(s.stride, base)
+	}
+}
+
+// emit adds the products of one step, and moves b past its weights.
+func (s *integerStep) emit(b reg.GPVirtual) {
+	read := 0
+	load := func() []reg.VecVirtual {
+		weights := make([]reg.VecVirtual, integerVectors*s.quadBytes()/4)
+		for i := range weights {
+			if weights[i] = s.vec(); s.form == wideningForm {
+				VPMOVSXBW(Mem{Base: b, Disp: read}, weights[i])
+				read += s.bytes() / 2
+			} else {
+				VMOVUPS(Mem{Base: b, Disp: read}, weights[i])
+				read += s.bytes()
+			}
+		}
+		return weights
+	}
+	if s.form == shortForm {
+		s.addInShorts(load(), load())
+	} else {
+		for quad := range quadsPerStep {
+			weights := load()
+			for row, sums := range s.sums {
+				addQuad(s.target, s.form, sums, s.quad(row, quad), weights)
+			}
+		}
+	}
+	ADDQ(U32(read), b)
+}
+
+// addInShorts sums four products in 16 bits before it widens them. The weights must be known to allow that.
+func (s *integerStep) addInShorts(first, second []reg.VecVirtual) {
+	ones := table("shortOnes", slices.Repeat([]uint32{0x00010001}, avx512.lanes)...)
+	for row, sums := range s.sums {
+		front, back := s.broadcast(s.quad(row, 0)), s.broadcast(s.quad(row, 1))
+		for v, sum := range sums {
+			left, right := s.vec(), s.vec()
+			VPMADDUBSW(first[v], front, left)
+			VPMADDUBSW(second[v], back, right)
+			VPADDW(left, right, left)
+			VPMADDWD(ones, left, left)
+			VPADDD(left, sum, sum)
+		}
+	}
+}
+
 func integerTile(t target, form integerForm, rows int) {
 	field := t.structFunction(fmt.Sprintf("%s%d", form, rows), "tileArgs")
-	aQuad, bVector := 8, t.bytes()
-	if form == dotForm {
-		aQuad = 4
+	s := &integerStep{target: t, form: form, stride: word(field("aStride")), sums: make([][integerVectors]reg.VecVirtual, rows)}
+	for range (rows + 2) / 3 {
+		s.bases = append(s.bases, GP64())
 	}
-	if form == wideningForm {
-		bVector /= 2
-	}
-	bQuad := bVector * integerVectors * aQuad / 4
-	first, stride, c, terms, ahead := word(field("a")), word(field("aStride")), word(field("sums")), word(field("terms")), word(field("ahead"))
+	first, c, terms, ahead := word(field("a")), word(field("sums")), word(field("terms")), word(field("ahead"))
 	repeat("tile", word(field("tiles")), func() {
-		bases := make([]reg.GPVirtual, (rows+2)/3) // each reaches three rows
-		sums := make([][integerVectors]reg.VecVirtual, rows)
-		for row := range sums {
-			if row%3 == 0 {
-				bases[row/3] = GP64()
-				MOVQ(first, bases[row/3])
-			}
-			ADDQ(stride, first)
+		for row := range rows {
 			for v := range integerVectors {
-				if form == dotForm {
-					sums[row][v] = t.zero()
+				if s.quadBytes() == 4 {
+					s.sums[row][v] = t.zero()
 				} else {
-					sums[row][v] = t.broadcast(Mem{Base: terms, Disp: 8 * row})
+					s.sums[row][v] = t.broadcast(Mem{Base: terms, Disp: 8 * row})
 				}
 			}
 		}
+		s.aim(first)
 		b := word(field("b"))
 		repeat("step", word(field("steps")), func() {
-			for quad := range quadsPerStep {
-				a := func(row int) Mem {
-					if row%3 == 0 {
-						return Mem{Base: bases[row/3], Disp: quad * aQuad}
-					}
-					return Mem{Base: bases[row/3], Index: stride, Scale: uint8(row % 3), Disp: quad * aQuad}
-				}
-				weights := make([]reg.VecVirtual, bQuad/bVector)
-				for i := range weights {
-					weights[i] = t.vec()
-					if from := (Mem{Base: b, Disp: quad*bQuad + i*bVector}); form == wideningForm {
-						VPMOVSXBW(from, weights[i])
-					} else {
-						VMOVUPS(from, weights[i])
-					}
-				}
-				for row := range sums {
-					addQuad(t, form, sums[row], a(row), weights)
-				}
-			}
+			s.emit(b)
 			PREFETCHT1(Mem{Base: ahead})
 			ADDQ(field("aheadStep"), ahead)
-			ADDQ(U32(quadsPerStep*bQuad), b)
-			for _, base := range bases {
-				ADDQ(U8(quadsPerStep*aQuad), base)
+			for _, base := range s.bases {
+				ADDQ(U8(quadsPerStep*s.quadBytes()), base)
 			}
 		})
-		for _, row := range sums {
+		if form == shortForm {
+			extras := word(field("extras"))
+			ifNotZero("whole", extras, func() {
+				places, b := word(field("places")), word(field("excess"))
+				repeat("extra", extras, func() {
+					start := word(Mem{Base: places})
+					ADDQ(first, start)
+					s.aim(start)
+					s.emit(b)
+					ADDQ(U8(8), places)
+				})
+			})
+		}
+		for _, row := range s.sums {
 			for v, sum := range row {
 				VMOVUPS(sum, Mem{Base: c, Disp: v * t.bytes()})
 			}
 			ADDQ(field("sumsStride"), c)
+			ADDQ(s.stride, first)
 		}
 		ADDQ(U8(8*rows), terms)
 	})

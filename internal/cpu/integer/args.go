@@ -27,6 +27,10 @@ type tileArgs struct {
 	tiles, steps        int
 	ahead               *byte // is prefetched, and moves on with each step
 	aheadStep           int
+	// Kernels with 16-bit sums take some more steps, each at a place in the rows.
+	extras int
+	places *int
+	excess *byte
 }
 
 // finishArgs asks for sums + offsets - zeros*terms.sum, which are then scaled and stored.

@@ -32,6 +32,9 @@ type Kernels struct {
 	wideTiles []tile
 	widen     func(dst, src *byte, lines int)
 
+	// short, if not nil, is faster, but sums in 16 bits. It takes only weights that have been split to fit.
+	short *Kernels
+
 	tapsTogether int // the depthwise kernel wants the weights of this many taps side by side
 	lanes
 }

@@ -123,7 +123,20 @@ func wantProduct(f Filter, s conv.Shape, o *Operands, weights, zeros []byte) (wa
 	return want
 }
 
-func checkProduct(t *testing.T, k *Kernels, r *rand.Rand, f Filter, s conv.Shape) {
+// tame makes weights as large as 16-bit sums allow, of one sign in each run, but for a few outliers.
+func tame(r *rand.Rand, weights []byte, signed bool) {
+	for run := range slices.Chunk(weights, 50) {
+		value := pick[int8](r, 32, -32, 5)
+		for i := range run {
+			if run[i] = byte(value) ^ byte(flipBits(signed, true)); r.IntN(3000) == 0 {
+				run[i] = pick[byte](r, 0, 127, 128, 255)
+			}
+		}
+	}
+}
+
+// checkProduct returns the weights as they were packed.
+func checkProduct(t *testing.T, k *Kernels, r *rand.Rand, f Filter, s conv.Shape) *Weights {
 	f.Taps, f.Signed = s.H.Kernel*s.W.Kernel, r.IntN(2) == 0
 	rows, cols, threads := s.Batch*s.H.Out*s.W.Out, f.cols(), 1+r.IntN(3)
 	weights, zeros := noise(t, r, cols*f.depth()), noise(t, r, pick(r, 0, 0, 1, cols))
@@ -137,13 +150,19 @@ func checkProduct(t *testing.T, k *Kernels, r *rand.Rand, f Filter, s conv.Shape
 			o.Bias = append(o.Bias, r.Int32N(20000)-10000)
 		}
 	}
+	if r.IntN(2) == 0 {
+		tame(r, weights, f.Signed)
+	}
 	w := k.NewWeights(f)
-	w.Pack(noise(t, r, w.Size()), weights, zeros, threads)
+	if w.Pack(noise(t, r, w.Size()), weights, zeros, threads); r.IntN(4) > 0 {
+		w = k.PackConstant(f, weights, zeros, threads)
+	}
 	plan, want := w.Plan(s, threads), wantProduct(f, s, &o, weights, zeros)
 	o.Y, o.Scratch = noise(t, r, len(want)), noise(t, r, plan.Scratch())
 	if plan.Run(o); !bytes.Equal(o.Y, want) {
 		t.Errorf("%+v over %+v, to output %d, differs", f, s, o.Output)
 	}
+	return w
 }
 
 func matrix(rows int) conv.Shape { return conv.Shape{Batch: rows, H: conv.Flat, W: conv.Flat} }
@@ -160,6 +179,48 @@ func TestProductsOfSeveralBlocksAreExact(t *testing.T) {
 		sizes := pick(r, [2]int{300, 40}, [2]int{50, 260})
 		checkProduct(t, k, r, Filter{Groups: 1, Out: sizes[1], In: 140}, matrix(sizes[0]))
 	})
+}
+
+func TestOutliersTakeExtraSteps(t *testing.T) {
+	eachKernels(t, 1, func(t *testing.T, k *Kernels, r *rand.Rand) {
+		extras, refused := 0, 0
+		for range 30 {
+			w := checkProduct(t, k, r, Filter{Groups: 1, Out: 40, In: 250, ByRows: r.IntN(2) == 0}, matrix(1+r.IntN(15)))
+			for _, e := range w.excess {
+				extras += len(e.places)
+			}
+			if w.kernels == k {
+				refused++
+			}
+		}
+		if k.short != nil && (extras == 0 || refused == 0) {
+			t.Errorf("%d extra steps and %d refusals, want some of both", extras, refused)
+		}
+	})
+}
+
+func TestSplitKeepsTheWeightsAndBoundsEachSum(t *testing.T) {
+	const cols = 16
+	r := rand.New(rand.NewPCG(1, 2))
+	for range 200 {
+		panel := noise(t, r, shortStep*cols)
+		rest := slices.Clone(panel)
+		for step := range slices.Chunk(append(slices.Clone(splitForShorts(panel, cols).weights), panel...), len(panel)) {
+			for i := 0; i < len(step)/2; i += 2 {
+				var above, below int32
+				for _, at := range []int{i, i + 1, len(step)/2 + i, len(step)/2 + i + 1} {
+					weight := Value(step[at], true)
+					above, below, rest[at] = above+max(weight, 0), below+min(weight, 0), rest[at]-step[at]
+				}
+				if 255*above > math.MaxInt16 || 255*below < math.MinInt16 {
+					t.Fatalf("weights that sum to %d and %d can overflow", above, below)
+				}
+			}
+		}
+		if slices.Max(rest) != 0 {
+			t.Fatalf("the parts lack %v", rest)
+		}
+	}
 }
 
 func TestConvolutionsAreExact(t *testing.T) {

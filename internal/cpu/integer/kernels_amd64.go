@@ -10,7 +10,13 @@ var avx2 = Kernels{
 	name: "avx2", panelCols: 16, depthStep: 8, prepare: prepareWordsAVX2, widen: widenPanelAVX2,
 	tiles:        []tile{{4, wideningTile4AVX2}, {2, wideningTile2AVX2}, {1, wideningTile1AVX2}},
 	wideTiles:    []tile{{4, wideTile4AVX2}, {2, wideTile2AVX2}, {1, wideTile1AVX2}},
-	tapsTogether: 2, lanes: lanesWith(finishIntegersAVX2, finishFloatsAVX2, finishBytesAVX2),
+	tapsTogether: 2, lanes: avx2Short.lanes, short: &avx2Short,
+}
+
+var avx2Short = Kernels{
+	name: "avx2-short", panelCols: 16, depthStep: 8, prepare: prepareBytesAVX2,
+	tiles: []tile{{4, shortTile4AVX2}, {2, shortTile2AVX2}, {1, shortTile1AVX2}},
+	lanes: lanesWith(finishIntegersAVX2, finishFloatsAVX2, finishBytesAVX2),
 }
 
 var avxVNNI = Kernels{
@@ -23,7 +29,13 @@ var avx512 = Kernels{
 	name: "avx512", panelCols: 32, depthStep: 8, prepare: prepareWordsAVX2, widen: widenPanelAVX2,
 	tiles:        []tile{{8, wideningTile8AVX512}, {4, wideningTile4AVX512}, {2, wideningTile2AVX512}, {1, wideningTile1AVX512}},
 	wideTiles:    []tile{{8, wideTile8AVX512}, {4, wideTile4AVX512}, {2, wideTile2AVX512}, {1, wideTile1AVX512}},
-	tapsTogether: 2, lanes: lanesWith(finishIntegersAVX512, finishFloatsAVX512, finishBytesAVX512),
+	tapsTogether: 2, lanes: avx512Short.lanes, short: &avx512Short,
+}
+
+var avx512Short = Kernels{
+	name: "avx512-short", panelCols: 32, depthStep: 8, prepare: prepareBytesAVX2,
+	tiles: []tile{{8, shortTile8AVX512}, {4, shortTile4AVX512}, {2, shortTile2AVX512}, {1, shortTile1AVX512}},
+	lanes: lanesWith(finishIntegersAVX512, finishFloatsAVX512, finishBytesAVX512),
 }
 
 var avx512VNNI = Kernels{

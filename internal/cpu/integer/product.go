@@ -134,8 +134,12 @@ func (p *product) Chunk(number, chunk int) {
 	for strip := first; strip < end; strip += stripCols {
 		b.Col, b.Cols = g*w.Out+strip, min(stripCols, end-strip)
 		for col := 0; col < b.Cols; col += w.kernels.panelCols {
-			panel := w.packed[(g*w.panelsInGroup()+(strip+col)/w.kernels.panelCols)*w.panelBytes:]
-			p.multiply(&worker.tile, sums[col:], a, stride, terms, panel, memory[p.panelAt:])
+			panel := g*w.panelsInGroup() + (strip+col)/w.kernels.panelCols
+			if t := &worker.tile; w.excess != nil {
+				extra := &w.excess[panel]
+				t.extras, t.places, t.excess = len(extra.places), entry(extra.places, 0), entry(extra.weights, 0)
+			}
+			p.multiply(&worker.tile, sums[col:], a, stride, terms, w.packed[panel*w.panelBytes:], memory[p.panelAt:])
 		}
 		if p.store(&worker.finish, b, sums, stripCols, &terms[0]); p.Finisher != nil {
 			p.Finisher.Finish(number, b)

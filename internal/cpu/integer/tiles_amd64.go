@@ -24,16 +24,25 @@ func dotTile2AVX2(args *tileArgs)
 func dotTile1AVX2(args *tileArgs)
 
 //go:noescape
+func shortTile4AVX2(args *tileArgs)
+
+//go:noescape
 func wideTile4AVX2(args *tileArgs)
 
 //go:noescape
 func wideningTile4AVX2(args *tileArgs)
 
 //go:noescape
+func shortTile2AVX2(args *tileArgs)
+
+//go:noescape
 func wideTile2AVX2(args *tileArgs)
 
 //go:noescape
 func wideningTile2AVX2(args *tileArgs)
+
+//go:noescape
+func shortTile1AVX2(args *tileArgs)
 
 //go:noescape
 func wideTile1AVX2(args *tileArgs)
@@ -57,10 +66,16 @@ func dotTile2AVX512(args *tileArgs)
 func dotTile1AVX512(args *tileArgs)
 
 //go:noescape
+func shortTile8AVX512(args *tileArgs)
+
+//go:noescape
 func wideTile8AVX512(args *tileArgs)
 
 //go:noescape
 func wideningTile8AVX512(args *tileArgs)
+
+//go:noescape
+func shortTile4AVX512(args *tileArgs)
 
 //go:noescape
 func wideTile4AVX512(args *tileArgs)
@@ -69,10 +84,16 @@ func wideTile4AVX512(args *tileArgs)
 func wideningTile4AVX512(args *tileArgs)
 
 //go:noescape
+func shortTile2AVX512(args *tileArgs)
+
+//go:noescape
 func wideTile2AVX512(args *tileArgs)
 
 //go:noescape
 func wideningTile2AVX512(args *tileArgs)
+
+//go:noescape
+func shortTile1AVX512(args *tileArgs)
 
 //go:noescape
 func wideTile1AVX512(args *tileArgs)

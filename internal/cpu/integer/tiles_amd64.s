@@ -114,105 +114,106 @@ group:
 // Requires: AVX, AVX-VNNI, MMX+
 TEXT ·dotTile6AVX2(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ tileArgs_a+0(AX), CX
-	MOVQ tileArgs_aStride+0(AX), DX
-	MOVQ tileArgs_sums+0(AX), BX
-	MOVQ tileArgs_terms+0(AX), SI
-	MOVQ tileArgs_ahead+0(AX), DI
-	MOVQ tileArgs_tiles+0(AX), R8
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), SI
+	MOVQ tileArgs_sums+0(AX), DI
+	MOVQ tileArgs_terms+0(AX), R8
+	MOVQ tileArgs_ahead+0(AX), R9
+	MOVQ tileArgs_tiles+0(AX), R10
 
 tile:
-	MOVQ   CX, R9
-	ADDQ   DX, CX
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
-	ADDQ   DX, CX
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
-	ADDQ   DX, CX
 	VXORPS Y4, Y4, Y4
 	VXORPS Y5, Y5, Y5
-	MOVQ   CX, R10
-	ADDQ   DX, CX
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
-	ADDQ   DX, CX
 	VXORPS Y8, Y8, Y8
 	VXORPS Y9, Y9, Y9
-	ADDQ   DX, CX
 	VXORPS Y10, Y10, Y10
 	VXORPS Y11, Y11, Y11
+	MOVQ   SI, DX
+	LEAQ   (DX)(CX*2), BX
+	ADDQ   CX, BX
 	MOVQ   tileArgs_b+0(AX), R11
 	MOVQ   tileArgs_steps+0(AX), R12
 
 step:
 	VMOVUPS      (R11), Y12
 	VMOVUPS      32(R11), Y13
-	VBROADCASTSS (R9), Y14
+	VBROADCASTSS (DX), Y14
 	LONG $0x500dc2c4; BYTE $0xc4 // VPDPBUSD     Y12, Y14, Y0
 	LONG $0x500dc2c4; BYTE $0xcd // VPDPBUSD     Y13, Y14, Y1
-	VBROADCASTSS (R9)(DX*1), Y14
+	VBROADCASTSS (DX)(CX*1), Y14
 	LONG $0x500dc2c4; BYTE $0xd4 // VPDPBUSD     Y12, Y14, Y2
 	LONG $0x500dc2c4; BYTE $0xdd // VPDPBUSD     Y13, Y14, Y3
-	VBROADCASTSS (R9)(DX*2), Y14
+	VBROADCASTSS (DX)(CX*2), Y14
 	LONG $0x500dc2c4; BYTE $0xe4 // VPDPBUSD     Y12, Y14, Y4
 	LONG $0x500dc2c4; BYTE $0xed // VPDPBUSD     Y13, Y14, Y5
-	VBROADCASTSS (R10), Y14
+	VBROADCASTSS (BX), Y14
 	LONG $0x500dc2c4; BYTE $0xf4 // VPDPBUSD     Y12, Y14, Y6
 	LONG $0x500dc2c4; BYTE $0xfd // VPDPBUSD     Y13, Y14, Y7
-	VBROADCASTSS (R10)(DX*1), Y14
+	VBROADCASTSS (BX)(CX*1), Y14
 	LONG $0x500d42c4; BYTE $0xc4 // VPDPBUSD     Y12, Y14, Y8
 	LONG $0x500d42c4; BYTE $0xcd // VPDPBUSD     Y13, Y14, Y9
-	VBROADCASTSS (R10)(DX*2), Y14
+	VBROADCASTSS (BX)(CX*2), Y14
 	LONG $0x500d42c4; BYTE $0xd4 // VPDPBUSD     Y12, Y14, Y10
 	LONG $0x500d42c4; BYTE $0xdd // VPDPBUSD     Y13, Y14, Y11
 	VMOVUPS      64(R11), Y12
 	VMOVUPS      96(R11), Y13
-	VBROADCASTSS 4(R9), Y14
+	VBROADCASTSS 4(DX), Y14
 	LONG $0x500dc2c4; BYTE $0xc4 // VPDPBUSD     Y12, Y14, Y0
 	LONG $0x500dc2c4; BYTE $0xcd // VPDPBUSD     Y13, Y14, Y1
-	VBROADCASTSS 4(R9)(DX*1), Y14
+	VBROADCASTSS 4(DX)(CX*1), Y14
 	LONG $0x500dc2c4; BYTE $0xd4 // VPDPBUSD     Y12, Y14, Y2
 	LONG $0x500dc2c4; BYTE $0xdd // VPDPBUSD     Y13, Y14, Y3
-	VBROADCASTSS 4(R9)(DX*2), Y14
+	VBROADCASTSS 4(DX)(CX*2), Y14
 	LONG $0x500dc2c4; BYTE $0xe4 // VPDPBUSD     Y12, Y14, Y4
 	LONG $0x500dc2c4; BYTE $0xed // VPDPBUSD     Y13, Y14, Y5
-	VBROADCASTSS 4(R10), Y14
+	VBROADCASTSS 4(BX), Y14
 	LONG $0x500dc2c4; BYTE $0xf4 // VPDPBUSD     Y12, Y14, Y6
 	LONG $0x500dc2c4; BYTE $0xfd // VPDPBUSD     Y13, Y14, Y7
-	VBROADCASTSS 4(R10)(DX*1), Y14
+	VBROADCASTSS 4(BX)(CX*1), Y14
 	LONG $0x500d42c4; BYTE $0xc4 // VPDPBUSD     Y12, Y14, Y8
 	LONG $0x500d42c4; BYTE $0xcd // VPDPBUSD     Y13, Y14, Y9
-	VBROADCASTSS 4(R10)(DX*2), Y14
+	VBROADCASTSS 4(BX)(CX*2), Y14
 	LONG $0x500d42c4; BYTE $0xd4 // VPDPBUSD     Y12, Y14, Y10
 	LONG $0x500d42c4; BYTE $0xdd // VPDPBUSD     Y13, Y14, Y11
-	PREFETCHT1   (DI)
-	ADDQ         tileArgs_aheadStep+0(AX), DI
 	ADDQ         $0x00000080, R11
-	ADDQ         $0x08, R9
-	ADDQ         $0x08, R10
+	PREFETCHT1   (R9)
+	ADDQ         tileArgs_aheadStep+0(AX), R9
+	ADDQ         $0x08, DX
+	ADDQ         $0x08, BX
 	DECQ         R12
 	JNZ          step
-	VMOVUPS      Y0, (BX)
-	VMOVUPS      Y1, 32(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Y2, (BX)
-	VMOVUPS      Y3, 32(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Y4, (BX)
-	VMOVUPS      Y5, 32(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Y6, (BX)
-	VMOVUPS      Y7, 32(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Y8, (BX)
-	VMOVUPS      Y9, 32(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Y10, (BX)
-	VMOVUPS      Y11, 32(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	ADDQ         $0x30, SI
-	DECQ         R8
+	VMOVUPS      Y0, (DI)
+	VMOVUPS      Y1, 32(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	VMOVUPS      Y2, (DI)
+	VMOVUPS      Y3, 32(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	VMOVUPS      Y4, (DI)
+	VMOVUPS      Y5, 32(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	VMOVUPS      Y6, (DI)
+	VMOVUPS      Y7, 32(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	VMOVUPS      Y8, (DI)
+	VMOVUPS      Y9, 32(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	VMOVUPS      Y10, (DI)
+	VMOVUPS      Y11, 32(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	ADDQ         $0x30, R8
+	DECQ         R10
 	JNZ          tile
 	VZEROUPPER
 	RET
@@ -221,81 +222,82 @@ step:
 // Requires: AVX, AVX-VNNI, MMX+
 TEXT ·dotTile4AVX2(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ tileArgs_a+0(AX), CX
-	MOVQ tileArgs_aStride+0(AX), DX
-	MOVQ tileArgs_sums+0(AX), BX
-	MOVQ tileArgs_terms+0(AX), SI
-	MOVQ tileArgs_ahead+0(AX), DI
-	MOVQ tileArgs_tiles+0(AX), R8
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), SI
+	MOVQ tileArgs_sums+0(AX), DI
+	MOVQ tileArgs_terms+0(AX), R8
+	MOVQ tileArgs_ahead+0(AX), R9
+	MOVQ tileArgs_tiles+0(AX), R10
 
 tile:
-	MOVQ   CX, R9
-	ADDQ   DX, CX
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
-	ADDQ   DX, CX
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
-	ADDQ   DX, CX
 	VXORPS Y4, Y4, Y4
 	VXORPS Y5, Y5, Y5
-	MOVQ   CX, R10
-	ADDQ   DX, CX
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
+	MOVQ   SI, DX
+	LEAQ   (DX)(CX*2), BX
+	ADDQ   CX, BX
 	MOVQ   tileArgs_b+0(AX), R11
 	MOVQ   tileArgs_steps+0(AX), R12
 
 step:
 	VMOVUPS      (R11), Y8
 	VMOVUPS      32(R11), Y9
-	VBROADCASTSS (R9), Y10
+	VBROADCASTSS (DX), Y10
 	LONG $0x502dc2c4; BYTE $0xc0 // VPDPBUSD     Y8, Y10, Y0
 	LONG $0x502dc2c4; BYTE $0xc9 // VPDPBUSD     Y9, Y10, Y1
-	VBROADCASTSS (R9)(DX*1), Y10
+	VBROADCASTSS (DX)(CX*1), Y10
 	LONG $0x502dc2c4; BYTE $0xd0 // VPDPBUSD     Y8, Y10, Y2
 	LONG $0x502dc2c4; BYTE $0xd9 // VPDPBUSD     Y9, Y10, Y3
-	VBROADCASTSS (R9)(DX*2), Y10
+	VBROADCASTSS (DX)(CX*2), Y10
 	LONG $0x502dc2c4; BYTE $0xe0 // VPDPBUSD     Y8, Y10, Y4
 	LONG $0x502dc2c4; BYTE $0xe9 // VPDPBUSD     Y9, Y10, Y5
-	VBROADCASTSS (R10), Y10
+	VBROADCASTSS (BX), Y10
 	LONG $0x502dc2c4; BYTE $0xf0 // VPDPBUSD     Y8, Y10, Y6
 	LONG $0x502dc2c4; BYTE $0xf9 // VPDPBUSD     Y9, Y10, Y7
 	VMOVUPS      64(R11), Y8
 	VMOVUPS      96(R11), Y9
-	VBROADCASTSS 4(R9), Y10
+	VBROADCASTSS 4(DX), Y10
 	LONG $0x502dc2c4; BYTE $0xc0 // VPDPBUSD     Y8, Y10, Y0
 	LONG $0x502dc2c4; BYTE $0xc9 // VPDPBUSD     Y9, Y10, Y1
-	VBROADCASTSS 4(R9)(DX*1), Y10
+	VBROADCASTSS 4(DX)(CX*1), Y10
 	LONG $0x502dc2c4; BYTE $0xd0 // VPDPBUSD     Y8, Y10, Y2
 	LONG $0x502dc2c4; BYTE $0xd9 // VPDPBUSD     Y9, Y10, Y3
-	VBROADCASTSS 4(R9)(DX*2), Y10
+	VBROADCASTSS 4(DX)(CX*2), Y10
 	LONG $0x502dc2c4; BYTE $0xe0 // VPDPBUSD     Y8, Y10, Y4
 	LONG $0x502dc2c4; BYTE $0xe9 // VPDPBUSD     Y9, Y10, Y5
-	VBROADCASTSS 4(R10), Y10
+	VBROADCASTSS 4(BX), Y10
 	LONG $0x502dc2c4; BYTE $0xf0 // VPDPBUSD     Y8, Y10, Y6
 	LONG $0x502dc2c4; BYTE $0xf9 // VPDPBUSD     Y9, Y10, Y7
-	PREFETCHT1   (DI)
-	ADDQ         tileArgs_aheadStep+0(AX), DI
 	ADDQ         $0x00000080, R11
-	ADDQ         $0x08, R9
-	ADDQ         $0x08, R10
+	PREFETCHT1   (R9)
+	ADDQ         tileArgs_aheadStep+0(AX), R9
+	ADDQ         $0x08, DX
+	ADDQ         $0x08, BX
 	DECQ         R12
 	JNZ          step
-	VMOVUPS      Y0, (BX)
-	VMOVUPS      Y1, 32(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Y2, (BX)
-	VMOVUPS      Y3, 32(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Y4, (BX)
-	VMOVUPS      Y5, 32(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Y6, (BX)
-	VMOVUPS      Y7, 32(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	ADDQ         $0x20, SI
-	DECQ         R8
+	VMOVUPS      Y0, (DI)
+	VMOVUPS      Y1, 32(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	VMOVUPS      Y2, (DI)
+	VMOVUPS      Y3, 32(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	VMOVUPS      Y4, (DI)
+	VMOVUPS      Y5, 32(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	VMOVUPS      Y6, (DI)
+	VMOVUPS      Y7, 32(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	ADDQ         $0x20, R8
+	DECQ         R10
 	JNZ          tile
 	VZEROUPPER
 	RET
@@ -304,55 +306,55 @@ step:
 // Requires: AVX, AVX-VNNI, MMX+
 TEXT ·dotTile2AVX2(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ tileArgs_a+0(AX), CX
-	MOVQ tileArgs_aStride+0(AX), DX
-	MOVQ tileArgs_sums+0(AX), BX
-	MOVQ tileArgs_terms+0(AX), SI
-	MOVQ tileArgs_ahead+0(AX), DI
-	MOVQ tileArgs_tiles+0(AX), R8
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), BX
+	MOVQ tileArgs_sums+0(AX), SI
+	MOVQ tileArgs_terms+0(AX), DI
+	MOVQ tileArgs_ahead+0(AX), R8
+	MOVQ tileArgs_tiles+0(AX), R9
 
 tile:
-	MOVQ   CX, R9
-	ADDQ   DX, CX
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
-	ADDQ   DX, CX
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
+	MOVQ   BX, DX
 	MOVQ   tileArgs_b+0(AX), R10
 	MOVQ   tileArgs_steps+0(AX), R11
 
 step:
 	VMOVUPS      (R10), Y4
 	VMOVUPS      32(R10), Y5
-	VBROADCASTSS (R9), Y6
+	VBROADCASTSS (DX), Y6
 	LONG $0x504de2c4; BYTE $0xc4 // VPDPBUSD     Y4, Y6, Y0
 	LONG $0x504de2c4; BYTE $0xcd // VPDPBUSD     Y5, Y6, Y1
-	VBROADCASTSS (R9)(DX*1), Y6
+	VBROADCASTSS (DX)(CX*1), Y6
 	LONG $0x504de2c4; BYTE $0xd4 // VPDPBUSD     Y4, Y6, Y2
 	LONG $0x504de2c4; BYTE $0xdd // VPDPBUSD     Y5, Y6, Y3
 	VMOVUPS      64(R10), Y4
 	VMOVUPS      96(R10), Y5
-	VBROADCASTSS 4(R9), Y6
+	VBROADCASTSS 4(DX), Y6
 	LONG $0x504de2c4; BYTE $0xc4 // VPDPBUSD     Y4, Y6, Y0
 	LONG $0x504de2c4; BYTE $0xcd // VPDPBUSD     Y5, Y6, Y1
-	VBROADCASTSS 4(R9)(DX*1), Y6
+	VBROADCASTSS 4(DX)(CX*1), Y6
 	LONG $0x504de2c4; BYTE $0xd4 // VPDPBUSD     Y4, Y6, Y2
 	LONG $0x504de2c4; BYTE $0xdd // VPDPBUSD     Y5, Y6, Y3
-	PREFETCHT1   (DI)
-	ADDQ         tileArgs_aheadStep+0(AX), DI
 	ADDQ         $0x00000080, R10
-	ADDQ         $0x08, R9
+	PREFETCHT1   (R8)
+	ADDQ         tileArgs_aheadStep+0(AX), R8
+	ADDQ         $0x08, DX
 	DECQ         R11
 	JNZ          step
-	VMOVUPS      Y0, (BX)
-	VMOVUPS      Y1, 32(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Y2, (BX)
-	VMOVUPS      Y3, 32(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	ADDQ         $0x10, SI
-	DECQ         R8
+	VMOVUPS      Y0, (SI)
+	VMOVUPS      Y1, 32(SI)
+	ADDQ         tileArgs_sumsStride+0(AX), SI
+	ADDQ         CX, BX
+	VMOVUPS      Y2, (SI)
+	VMOVUPS      Y3, 32(SI)
+	ADDQ         tileArgs_sumsStride+0(AX), SI
+	ADDQ         CX, BX
+	ADDQ         $0x10, DI
+	DECQ         R9
 	JNZ          tile
 	VZEROUPPER
 	RET
@@ -361,73 +363,265 @@ step:
 // Requires: AVX, AVX-VNNI, MMX+
 TEXT ·dotTile1AVX2(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ tileArgs_a+0(AX), CX
-	MOVQ tileArgs_aStride+0(AX), DX
-	MOVQ tileArgs_sums+0(AX), BX
-	MOVQ tileArgs_terms+0(AX), SI
-	MOVQ tileArgs_ahead+0(AX), DI
-	MOVQ tileArgs_tiles+0(AX), R8
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), BX
+	MOVQ tileArgs_sums+0(AX), SI
+	MOVQ tileArgs_terms+0(AX), DI
+	MOVQ tileArgs_ahead+0(AX), R8
+	MOVQ tileArgs_tiles+0(AX), R9
 
 tile:
-	MOVQ   CX, R9
-	ADDQ   DX, CX
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
+	MOVQ   BX, DX
 	MOVQ   tileArgs_b+0(AX), R10
 	MOVQ   tileArgs_steps+0(AX), R11
 
 step:
 	VMOVUPS      (R10), Y2
 	VMOVUPS      32(R10), Y3
-	VBROADCASTSS (R9), Y4
+	VBROADCASTSS (DX), Y4
 	LONG $0x505de2c4; BYTE $0xc2 // VPDPBUSD     Y2, Y4, Y0
 	LONG $0x505de2c4; BYTE $0xcb // VPDPBUSD     Y3, Y4, Y1
 	VMOVUPS      64(R10), Y2
 	VMOVUPS      96(R10), Y3
-	VBROADCASTSS 4(R9), Y4
+	VBROADCASTSS 4(DX), Y4
 	LONG $0x505de2c4; BYTE $0xc2 // VPDPBUSD     Y2, Y4, Y0
 	LONG $0x505de2c4; BYTE $0xcb // VPDPBUSD     Y3, Y4, Y1
-	PREFETCHT1   (DI)
-	ADDQ         tileArgs_aheadStep+0(AX), DI
 	ADDQ         $0x00000080, R10
-	ADDQ         $0x08, R9
+	PREFETCHT1   (R8)
+	ADDQ         tileArgs_aheadStep+0(AX), R8
+	ADDQ         $0x08, DX
 	DECQ         R11
 	JNZ          step
-	VMOVUPS      Y0, (BX)
-	VMOVUPS      Y1, 32(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	ADDQ         $0x08, SI
-	DECQ         R8
+	VMOVUPS      Y0, (SI)
+	VMOVUPS      Y1, 32(SI)
+	ADDQ         tileArgs_sumsStride+0(AX), SI
+	ADDQ         CX, BX
+	ADDQ         $0x08, DI
+	DECQ         R9
 	JNZ          tile
 	VZEROUPPER
 	RET
+
+// func shortTile4AVX2(args *tileArgs)
+// Requires: AVX, AVX2, MMX+
+TEXT ·shortTile4AVX2(SB), NOSPLIT, $0-8
+	MOVQ args+0(FP), AX
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), SI
+	MOVQ tileArgs_sums+0(AX), DI
+	MOVQ tileArgs_terms+0(AX), R8
+	MOVQ tileArgs_ahead+0(AX), R9
+	MOVQ tileArgs_tiles+0(AX), R10
+
+tile:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   SI, DX
+	LEAQ   (DX)(CX*2), BX
+	ADDQ   CX, BX
+	MOVQ   tileArgs_b+0(AX), R11
+	MOVQ   tileArgs_steps+0(AX), R12
+
+step:
+	VMOVUPS      (R11), Y8
+	VMOVUPS      32(R11), Y9
+	VMOVUPS      64(R11), Y10
+	VMOVUPS      96(R11), Y11
+	VBROADCASTSS (DX), Y12
+	VBROADCASTSS 4(DX), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPADDW       Y14, Y15, Y14
+	VPMADDWD     shortOnes<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y0, Y0
+	VPMADDUBSW   Y9, Y12, Y12
+	VPMADDUBSW   Y11, Y13, Y13
+	VPADDW       Y12, Y13, Y12
+	VPMADDWD     shortOnes<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y1, Y1
+	VBROADCASTSS (DX)(CX*1), Y12
+	VBROADCASTSS 4(DX)(CX*1), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPADDW       Y14, Y15, Y14
+	VPMADDWD     shortOnes<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y2, Y2
+	VPMADDUBSW   Y9, Y12, Y12
+	VPMADDUBSW   Y11, Y13, Y13
+	VPADDW       Y12, Y13, Y12
+	VPMADDWD     shortOnes<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y3, Y3
+	VBROADCASTSS (DX)(CX*2), Y12
+	VBROADCASTSS 4(DX)(CX*2), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPADDW       Y14, Y15, Y14
+	VPMADDWD     shortOnes<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPMADDUBSW   Y9, Y12, Y12
+	VPMADDUBSW   Y11, Y13, Y13
+	VPADDW       Y12, Y13, Y12
+	VPMADDWD     shortOnes<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y5, Y5
+	VBROADCASTSS (BX), Y12
+	VBROADCASTSS 4(BX), Y13
+	VPMADDUBSW   Y8, Y12, Y8
+	VPMADDUBSW   Y10, Y13, Y10
+	VPADDW       Y8, Y10, Y8
+	VPMADDWD     shortOnes<>+0(SB), Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPMADDUBSW   Y9, Y12, Y8
+	VPMADDUBSW   Y11, Y13, Y9
+	VPADDW       Y8, Y9, Y8
+	VPMADDWD     shortOnes<>+0(SB), Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	ADDQ         $0x00000080, R11
+	PREFETCHT1   (R9)
+	ADDQ         tileArgs_aheadStep+0(AX), R9
+	ADDQ         $0x08, DX
+	ADDQ         $0x08, BX
+	DECQ         R12
+	JNZ          step
+	MOVQ         tileArgs_extras+0(AX), R11
+	TESTQ        R11, R11
+	JZ           whole
+	MOVQ         tileArgs_places+0(AX), R12
+	MOVQ         tileArgs_excess+0(AX), R13
+
+extra:
+	MOVQ         (R12), DX
+	ADDQ         SI, DX
+	LEAQ         (DX)(CX*2), BX
+	ADDQ         CX, BX
+	VMOVUPS      (R13), Y8
+	VMOVUPS      32(R13), Y9
+	VMOVUPS      64(R13), Y10
+	VMOVUPS      96(R13), Y11
+	VBROADCASTSS (DX), Y12
+	VBROADCASTSS 4(DX), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPADDW       Y14, Y15, Y14
+	VPMADDWD     shortOnes<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y0, Y0
+	VPMADDUBSW   Y9, Y12, Y12
+	VPMADDUBSW   Y11, Y13, Y13
+	VPADDW       Y12, Y13, Y12
+	VPMADDWD     shortOnes<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y1, Y1
+	VBROADCASTSS (DX)(CX*1), Y12
+	VBROADCASTSS 4(DX)(CX*1), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPADDW       Y14, Y15, Y14
+	VPMADDWD     shortOnes<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y2, Y2
+	VPMADDUBSW   Y9, Y12, Y12
+	VPMADDUBSW   Y11, Y13, Y13
+	VPADDW       Y12, Y13, Y12
+	VPMADDWD     shortOnes<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y3, Y3
+	VBROADCASTSS (DX)(CX*2), Y12
+	VBROADCASTSS 4(DX)(CX*2), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPADDW       Y14, Y15, Y14
+	VPMADDWD     shortOnes<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPMADDUBSW   Y9, Y12, Y12
+	VPMADDUBSW   Y11, Y13, Y13
+	VPADDW       Y12, Y13, Y12
+	VPMADDWD     shortOnes<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y5, Y5
+	VBROADCASTSS (BX), Y12
+	VBROADCASTSS 4(BX), Y13
+	VPMADDUBSW   Y8, Y12, Y8
+	VPMADDUBSW   Y10, Y13, Y10
+	VPADDW       Y8, Y10, Y8
+	VPMADDWD     shortOnes<>+0(SB), Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPMADDUBSW   Y9, Y12, Y8
+	VPMADDUBSW   Y11, Y13, Y9
+	VPADDW       Y8, Y9, Y8
+	VPMADDWD     shortOnes<>+0(SB), Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	ADDQ         $0x00000080, R13
+	ADDQ         $0x08, R12
+	DECQ         R11
+	JNZ          extra
+
+whole:
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y1, 32(DI)
+	ADDQ    tileArgs_sumsStride+0(AX), DI
+	ADDQ    CX, SI
+	VMOVUPS Y2, (DI)
+	VMOVUPS Y3, 32(DI)
+	ADDQ    tileArgs_sumsStride+0(AX), DI
+	ADDQ    CX, SI
+	VMOVUPS Y4, (DI)
+	VMOVUPS Y5, 32(DI)
+	ADDQ    tileArgs_sumsStride+0(AX), DI
+	ADDQ    CX, SI
+	VMOVUPS Y6, (DI)
+	VMOVUPS Y7, 32(DI)
+	ADDQ    tileArgs_sumsStride+0(AX), DI
+	ADDQ    CX, SI
+	ADDQ    $0x20, R8
+	DECQ    R10
+	JNZ     tile
+	VZEROUPPER
+	RET
+
+DATA shortOnes<>+0(SB)/4, $0x00010001
+DATA shortOnes<>+4(SB)/4, $0x00010001
+DATA shortOnes<>+8(SB)/4, $0x00010001
+DATA shortOnes<>+12(SB)/4, $0x00010001
+DATA shortOnes<>+16(SB)/4, $0x00010001
+DATA shortOnes<>+20(SB)/4, $0x00010001
+DATA shortOnes<>+24(SB)/4, $0x00010001
+DATA shortOnes<>+28(SB)/4, $0x00010001
+DATA shortOnes<>+32(SB)/4, $0x00010001
+DATA shortOnes<>+36(SB)/4, $0x00010001
+DATA shortOnes<>+40(SB)/4, $0x00010001
+DATA shortOnes<>+44(SB)/4, $0x00010001
+DATA shortOnes<>+48(SB)/4, $0x00010001
+DATA shortOnes<>+52(SB)/4, $0x00010001
+DATA shortOnes<>+56(SB)/4, $0x00010001
+DATA shortOnes<>+60(SB)/4, $0x00010001
+GLOBL shortOnes<>(SB), RODATA|NOPTR, $64
 
 // func wideTile4AVX2(args *tileArgs)
 // Requires: AVX, AVX2, MMX+
 TEXT ·wideTile4AVX2(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ tileArgs_a+0(AX), CX
-	MOVQ tileArgs_aStride+0(AX), DX
-	MOVQ tileArgs_sums+0(AX), BX
-	MOVQ tileArgs_terms+0(AX), SI
-	MOVQ tileArgs_ahead+0(AX), DI
-	MOVQ tileArgs_tiles+0(AX), R8
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), SI
+	MOVQ tileArgs_sums+0(AX), DI
+	MOVQ tileArgs_terms+0(AX), R8
+	MOVQ tileArgs_ahead+0(AX), R9
+	MOVQ tileArgs_tiles+0(AX), R10
 
 tile:
-	MOVQ         CX, R9
-	ADDQ         DX, CX
-	VBROADCASTSS (SI), Y0
-	VBROADCASTSS (SI), Y1
-	ADDQ         DX, CX
-	VBROADCASTSS 8(SI), Y2
-	VBROADCASTSS 8(SI), Y3
-	ADDQ         DX, CX
-	VBROADCASTSS 16(SI), Y4
-	VBROADCASTSS 16(SI), Y5
-	MOVQ         CX, R10
-	ADDQ         DX, CX
-	VBROADCASTSS 24(SI), Y6
-	VBROADCASTSS 24(SI), Y7
+	VBROADCASTSS (R8), Y0
+	VBROADCASTSS (R8), Y1
+	VBROADCASTSS 8(R8), Y2
+	VBROADCASTSS 8(R8), Y3
+	VBROADCASTSS 16(R8), Y4
+	VBROADCASTSS 16(R8), Y5
+	VBROADCASTSS 24(R8), Y6
+	VBROADCASTSS 24(R8), Y7
+	MOVQ         SI, DX
+	LEAQ         (DX)(CX*2), BX
+	ADDQ         CX, BX
 	MOVQ         tileArgs_b+0(AX), R11
 	MOVQ         tileArgs_steps+0(AX), R12
 
@@ -436,8 +630,8 @@ step:
 	VMOVUPS      32(R11), Y9
 	VMOVUPS      64(R11), Y10
 	VMOVUPS      96(R11), Y11
-	VBROADCASTSS (R9), Y12
-	VBROADCASTSS 4(R9), Y13
+	VBROADCASTSS (DX), Y12
+	VBROADCASTSS 4(DX), Y13
 	VPADDW       Y12, Y10, Y14
 	VPADDW       Y13, Y8, Y15
 	VPMADDWD     Y14, Y15, Y14
@@ -446,8 +640,8 @@ step:
 	VPADDW       Y13, Y9, Y13
 	VPMADDWD     Y12, Y13, Y12
 	VPADDD       Y12, Y1, Y1
-	VBROADCASTSS (R9)(DX*1), Y12
-	VBROADCASTSS 4(R9)(DX*1), Y13
+	VBROADCASTSS (DX)(CX*1), Y12
+	VBROADCASTSS 4(DX)(CX*1), Y13
 	VPADDW       Y12, Y10, Y14
 	VPADDW       Y13, Y8, Y15
 	VPMADDWD     Y14, Y15, Y14
@@ -456,8 +650,8 @@ step:
 	VPADDW       Y13, Y9, Y13
 	VPMADDWD     Y12, Y13, Y12
 	VPADDD       Y12, Y3, Y3
-	VBROADCASTSS (R9)(DX*2), Y12
-	VBROADCASTSS 4(R9)(DX*2), Y13
+	VBROADCASTSS (DX)(CX*2), Y12
+	VBROADCASTSS 4(DX)(CX*2), Y13
 	VPADDW       Y12, Y10, Y14
 	VPADDW       Y13, Y8, Y15
 	VPMADDWD     Y14, Y15, Y14
@@ -466,8 +660,8 @@ step:
 	VPADDW       Y13, Y9, Y13
 	VPMADDWD     Y12, Y13, Y12
 	VPADDD       Y12, Y5, Y5
-	VBROADCASTSS (R10), Y12
-	VBROADCASTSS 4(R10), Y13
+	VBROADCASTSS (BX), Y12
+	VBROADCASTSS 4(BX), Y13
 	VPADDW       Y12, Y10, Y10
 	VPADDW       Y13, Y8, Y8
 	VPMADDWD     Y10, Y8, Y10
@@ -480,8 +674,8 @@ step:
 	VMOVUPS      160(R11), Y9
 	VMOVUPS      192(R11), Y10
 	VMOVUPS      224(R11), Y11
-	VBROADCASTSS 8(R9), Y12
-	VBROADCASTSS 12(R9), Y13
+	VBROADCASTSS 8(DX), Y12
+	VBROADCASTSS 12(DX), Y13
 	VPADDW       Y12, Y10, Y14
 	VPADDW       Y13, Y8, Y15
 	VPMADDWD     Y14, Y15, Y14
@@ -490,8 +684,8 @@ step:
 	VPADDW       Y13, Y9, Y13
 	VPMADDWD     Y12, Y13, Y12
 	VPADDD       Y12, Y1, Y1
-	VBROADCASTSS 8(R9)(DX*1), Y12
-	VBROADCASTSS 12(R9)(DX*1), Y13
+	VBROADCASTSS 8(DX)(CX*1), Y12
+	VBROADCASTSS 12(DX)(CX*1), Y13
 	VPADDW       Y12, Y10, Y14
 	VPADDW       Y13, Y8, Y15
 	VPMADDWD     Y14, Y15, Y14
@@ -500,8 +694,8 @@ step:
 	VPADDW       Y13, Y9, Y13
 	VPMADDWD     Y12, Y13, Y12
 	VPADDD       Y12, Y3, Y3
-	VBROADCASTSS 8(R9)(DX*2), Y12
-	VBROADCASTSS 12(R9)(DX*2), Y13
+	VBROADCASTSS 8(DX)(CX*2), Y12
+	VBROADCASTSS 12(DX)(CX*2), Y13
 	VPADDW       Y12, Y10, Y14
 	VPADDW       Y13, Y8, Y15
 	VPMADDWD     Y14, Y15, Y14
@@ -510,8 +704,8 @@ step:
 	VPADDW       Y13, Y9, Y13
 	VPMADDWD     Y12, Y13, Y12
 	VPADDD       Y12, Y5, Y5
-	VBROADCASTSS 8(R10), Y12
-	VBROADCASTSS 12(R10), Y13
+	VBROADCASTSS 8(BX), Y12
+	VBROADCASTSS 12(BX), Y13
 	VPADDW       Y12, Y10, Y10
 	VPADDW       Y13, Y8, Y8
 	VPMADDWD     Y10, Y8, Y10
@@ -520,27 +714,31 @@ step:
 	VPADDW       Y13, Y9, Y9
 	VPMADDWD     Y8, Y9, Y8
 	VPADDD       Y8, Y7, Y7
-	PREFETCHT1   (DI)
-	ADDQ         tileArgs_aheadStep+0(AX), DI
 	ADDQ         $0x00000100, R11
-	ADDQ         $0x10, R9
-	ADDQ         $0x10, R10
+	PREFETCHT1   (R9)
+	ADDQ         tileArgs_aheadStep+0(AX), R9
+	ADDQ         $0x10, DX
+	ADDQ         $0x10, BX
 	DECQ         R12
 	JNZ          step
-	VMOVUPS      Y0, (BX)
-	VMOVUPS      Y1, 32(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Y2, (BX)
-	VMOVUPS      Y3, 32(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Y4, (BX)
-	VMOVUPS      Y5, 32(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Y6, (BX)
-	VMOVUPS      Y7, 32(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	ADDQ         $0x20, SI
-	DECQ         R8
+	VMOVUPS      Y0, (DI)
+	VMOVUPS      Y1, 32(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	VMOVUPS      Y2, (DI)
+	VMOVUPS      Y3, 32(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	VMOVUPS      Y4, (DI)
+	VMOVUPS      Y5, 32(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	VMOVUPS      Y6, (DI)
+	VMOVUPS      Y7, 32(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	ADDQ         $0x20, R8
+	DECQ         R10
 	JNZ          tile
 	VZEROUPPER
 	RET
@@ -549,28 +747,25 @@ step:
 // Requires: AVX, AVX2, MMX+
 TEXT ·wideningTile4AVX2(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ tileArgs_a+0(AX), CX
-	MOVQ tileArgs_aStride+0(AX), DX
-	MOVQ tileArgs_sums+0(AX), BX
-	MOVQ tileArgs_terms+0(AX), SI
-	MOVQ tileArgs_ahead+0(AX), DI
-	MOVQ tileArgs_tiles+0(AX), R8
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), SI
+	MOVQ tileArgs_sums+0(AX), DI
+	MOVQ tileArgs_terms+0(AX), R8
+	MOVQ tileArgs_ahead+0(AX), R9
+	MOVQ tileArgs_tiles+0(AX), R10
 
 tile:
-	MOVQ         CX, R9
-	ADDQ         DX, CX
-	VBROADCASTSS (SI), Y0
-	VBROADCASTSS (SI), Y1
-	ADDQ         DX, CX
-	VBROADCASTSS 8(SI), Y2
-	VBROADCASTSS 8(SI), Y3
-	ADDQ         DX, CX
-	VBROADCASTSS 16(SI), Y4
-	VBROADCASTSS 16(SI), Y5
-	MOVQ         CX, R10
-	ADDQ         DX, CX
-	VBROADCASTSS 24(SI), Y6
-	VBROADCASTSS 24(SI), Y7
+	VBROADCASTSS (R8), Y0
+	VBROADCASTSS (R8), Y1
+	VBROADCASTSS 8(R8), Y2
+	VBROADCASTSS 8(R8), Y3
+	VBROADCASTSS 16(R8), Y4
+	VBROADCASTSS 16(R8), Y5
+	VBROADCASTSS 24(R8), Y6
+	VBROADCASTSS 24(R8), Y7
+	MOVQ         SI, DX
+	LEAQ         (DX)(CX*2), BX
+	ADDQ         CX, BX
 	MOVQ         tileArgs_b+0(AX), R11
 	MOVQ         tileArgs_steps+0(AX), R12
 
@@ -579,8 +774,8 @@ step:
 	VPMOVSXBW    16(R11), Y9
 	VPMOVSXBW    32(R11), Y10
 	VPMOVSXBW    48(R11), Y11
-	VBROADCASTSS (R9), Y12
-	VBROADCASTSS 4(R9), Y13
+	VBROADCASTSS (DX), Y12
+	VBROADCASTSS 4(DX), Y13
 	VPADDW       Y12, Y10, Y14
 	VPADDW       Y13, Y8, Y15
 	VPMADDWD     Y14, Y15, Y14
@@ -589,8 +784,8 @@ step:
 	VPADDW       Y13, Y9, Y13
 	VPMADDWD     Y12, Y13, Y12
 	VPADDD       Y12, Y1, Y1
-	VBROADCASTSS (R9)(DX*1), Y12
-	VBROADCASTSS 4(R9)(DX*1), Y13
+	VBROADCASTSS (DX)(CX*1), Y12
+	VBROADCASTSS 4(DX)(CX*1), Y13
 	VPADDW       Y12, Y10, Y14
 	VPADDW       Y13, Y8, Y15
 	VPMADDWD     Y14, Y15, Y14
@@ -599,8 +794,8 @@ step:
 	VPADDW       Y13, Y9, Y13
 	VPMADDWD     Y12, Y13, Y12
 	VPADDD       Y12, Y3, Y3
-	VBROADCASTSS (R9)(DX*2), Y12
-	VBROADCASTSS 4(R9)(DX*2), Y13
+	VBROADCASTSS (DX)(CX*2), Y12
+	VBROADCASTSS 4(DX)(CX*2), Y13
 	VPADDW       Y12, Y10, Y14
 	VPADDW       Y13, Y8, Y15
 	VPMADDWD     Y14, Y15, Y14
@@ -609,8 +804,8 @@ step:
 	VPADDW       Y13, Y9, Y13
 	VPMADDWD     Y12, Y13, Y12
 	VPADDD       Y12, Y5, Y5
-	VBROADCASTSS (R10), Y12
-	VBROADCASTSS 4(R10), Y13
+	VBROADCASTSS (BX), Y12
+	VBROADCASTSS 4(BX), Y13
 	VPADDW       Y12, Y10, Y10
 	VPADDW       Y13, Y8, Y8
 	VPMADDWD     Y10, Y8, Y10
@@ -623,8 +818,8 @@ step:
 	VPMOVSXBW    80(R11), Y9
 	VPMOVSXBW    96(R11), Y10
 	VPMOVSXBW    112(R11), Y11
-	VBROADCASTSS 8(R9), Y12
-	VBROADCASTSS 12(R9), Y13
+	VBROADCASTSS 8(DX), Y12
+	VBROADCASTSS 12(DX), Y13
 	VPADDW       Y12, Y10, Y14
 	VPADDW       Y13, Y8, Y15
 	VPMADDWD     Y14, Y15, Y14
@@ -633,8 +828,8 @@ step:
 	VPADDW       Y13, Y9, Y13
 	VPMADDWD     Y12, Y13, Y12
 	VPADDD       Y12, Y1, Y1
-	VBROADCASTSS 8(R9)(DX*1), Y12
-	VBROADCASTSS 12(R9)(DX*1), Y13
+	VBROADCASTSS 8(DX)(CX*1), Y12
+	VBROADCASTSS 12(DX)(CX*1), Y13
 	VPADDW       Y12, Y10, Y14
 	VPADDW       Y13, Y8, Y15
 	VPMADDWD     Y14, Y15, Y14
@@ -643,8 +838,8 @@ step:
 	VPADDW       Y13, Y9, Y13
 	VPMADDWD     Y12, Y13, Y12
 	VPADDD       Y12, Y3, Y3
-	VBROADCASTSS 8(R9)(DX*2), Y12
-	VBROADCASTSS 12(R9)(DX*2), Y13
+	VBROADCASTSS 8(DX)(CX*2), Y12
+	VBROADCASTSS 12(DX)(CX*2), Y13
 	VPADDW       Y12, Y10, Y14
 	VPADDW       Y13, Y8, Y15
 	VPMADDWD     Y14, Y15, Y14
@@ -653,8 +848,8 @@ step:
 	VPADDW       Y13, Y9, Y13
 	VPMADDWD     Y12, Y13, Y12
 	VPADDD       Y12, Y5, Y5
-	VBROADCASTSS 8(R10), Y12
-	VBROADCASTSS 12(R10), Y13
+	VBROADCASTSS 8(BX), Y12
+	VBROADCASTSS 12(BX), Y13
 	VPADDW       Y12, Y10, Y10
 	VPADDW       Y13, Y8, Y8
 	VPMADDWD     Y10, Y8, Y10
@@ -663,28 +858,144 @@ step:
 	VPADDW       Y13, Y9, Y9
 	VPMADDWD     Y8, Y9, Y8
 	VPADDD       Y8, Y7, Y7
-	PREFETCHT1   (DI)
-	ADDQ         tileArgs_aheadStep+0(AX), DI
 	ADDQ         $0x00000080, R11
-	ADDQ         $0x10, R9
-	ADDQ         $0x10, R10
+	PREFETCHT1   (R9)
+	ADDQ         tileArgs_aheadStep+0(AX), R9
+	ADDQ         $0x10, DX
+	ADDQ         $0x10, BX
 	DECQ         R12
 	JNZ          step
-	VMOVUPS      Y0, (BX)
-	VMOVUPS      Y1, 32(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Y2, (BX)
-	VMOVUPS      Y3, 32(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Y4, (BX)
-	VMOVUPS      Y5, 32(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Y6, (BX)
-	VMOVUPS      Y7, 32(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	ADDQ         $0x20, SI
-	DECQ         R8
+	VMOVUPS      Y0, (DI)
+	VMOVUPS      Y1, 32(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	VMOVUPS      Y2, (DI)
+	VMOVUPS      Y3, 32(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	VMOVUPS      Y4, (DI)
+	VMOVUPS      Y5, 32(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	VMOVUPS      Y6, (DI)
+	VMOVUPS      Y7, 32(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	ADDQ         $0x20, R8
+	DECQ         R10
 	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func shortTile2AVX2(args *tileArgs)
+// Requires: AVX, AVX2, MMX+
+TEXT ·shortTile2AVX2(SB), NOSPLIT, $0-8
+	MOVQ args+0(FP), AX
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), BX
+	MOVQ tileArgs_sums+0(AX), SI
+	MOVQ tileArgs_terms+0(AX), DI
+	MOVQ tileArgs_ahead+0(AX), R8
+	MOVQ tileArgs_tiles+0(AX), R9
+
+tile:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   BX, DX
+	MOVQ   tileArgs_b+0(AX), R10
+	MOVQ   tileArgs_steps+0(AX), R11
+
+step:
+	VMOVUPS      (R10), Y4
+	VMOVUPS      32(R10), Y5
+	VMOVUPS      64(R10), Y6
+	VMOVUPS      96(R10), Y7
+	VBROADCASTSS (DX), Y8
+	VBROADCASTSS 4(DX), Y9
+	VPMADDUBSW   Y4, Y8, Y10
+	VPMADDUBSW   Y6, Y9, Y11
+	VPADDW       Y10, Y11, Y10
+	VPMADDWD     shortOnes<>+0(SB), Y10, Y10
+	VPADDD       Y10, Y0, Y0
+	VPMADDUBSW   Y5, Y8, Y8
+	VPMADDUBSW   Y7, Y9, Y9
+	VPADDW       Y8, Y9, Y8
+	VPMADDWD     shortOnes<>+0(SB), Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VBROADCASTSS (DX)(CX*1), Y8
+	VBROADCASTSS 4(DX)(CX*1), Y9
+	VPMADDUBSW   Y4, Y8, Y4
+	VPMADDUBSW   Y6, Y9, Y6
+	VPADDW       Y4, Y6, Y4
+	VPMADDWD     shortOnes<>+0(SB), Y4, Y4
+	VPADDD       Y4, Y2, Y2
+	VPMADDUBSW   Y5, Y8, Y4
+	VPMADDUBSW   Y7, Y9, Y5
+	VPADDW       Y4, Y5, Y4
+	VPMADDWD     shortOnes<>+0(SB), Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         $0x00000080, R10
+	PREFETCHT1   (R8)
+	ADDQ         tileArgs_aheadStep+0(AX), R8
+	ADDQ         $0x08, DX
+	DECQ         R11
+	JNZ          step
+	MOVQ         tileArgs_extras+0(AX), R10
+	TESTQ        R10, R10
+	JZ           whole
+	MOVQ         tileArgs_places+0(AX), R11
+	MOVQ         tileArgs_excess+0(AX), R12
+
+extra:
+	MOVQ         (R11), DX
+	ADDQ         BX, DX
+	VMOVUPS      (R12), Y4
+	VMOVUPS      32(R12), Y5
+	VMOVUPS      64(R12), Y6
+	VMOVUPS      96(R12), Y7
+	VBROADCASTSS (DX), Y8
+	VBROADCASTSS 4(DX), Y9
+	VPMADDUBSW   Y4, Y8, Y10
+	VPMADDUBSW   Y6, Y9, Y11
+	VPADDW       Y10, Y11, Y10
+	VPMADDWD     shortOnes<>+0(SB), Y10, Y10
+	VPADDD       Y10, Y0, Y0
+	VPMADDUBSW   Y5, Y8, Y8
+	VPMADDUBSW   Y7, Y9, Y9
+	VPADDW       Y8, Y9, Y8
+	VPMADDWD     shortOnes<>+0(SB), Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VBROADCASTSS (DX)(CX*1), Y8
+	VBROADCASTSS 4(DX)(CX*1), Y9
+	VPMADDUBSW   Y4, Y8, Y4
+	VPMADDUBSW   Y6, Y9, Y6
+	VPADDW       Y4, Y6, Y4
+	VPMADDWD     shortOnes<>+0(SB), Y4, Y4
+	VPADDD       Y4, Y2, Y2
+	VPMADDUBSW   Y5, Y8, Y4
+	VPMADDUBSW   Y7, Y9, Y5
+	VPADDW       Y4, Y5, Y4
+	VPMADDWD     shortOnes<>+0(SB), Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         $0x00000080, R12
+	ADDQ         $0x08, R11
+	DECQ         R10
+	JNZ          extra
+
+whole:
+	VMOVUPS Y0, (SI)
+	VMOVUPS Y1, 32(SI)
+	ADDQ    tileArgs_sumsStride+0(AX), SI
+	ADDQ    CX, BX
+	VMOVUPS Y2, (SI)
+	VMOVUPS Y3, 32(SI)
+	ADDQ    tileArgs_sumsStride+0(AX), SI
+	ADDQ    CX, BX
+	ADDQ    $0x10, DI
+	DECQ    R9
+	JNZ     tile
 	VZEROUPPER
 	RET
 
@@ -692,21 +1003,19 @@ step:
 // Requires: AVX, AVX2, MMX+
 TEXT ·wideTile2AVX2(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ tileArgs_a+0(AX), CX
-	MOVQ tileArgs_aStride+0(AX), DX
-	MOVQ tileArgs_sums+0(AX), BX
-	MOVQ tileArgs_terms+0(AX), SI
-	MOVQ tileArgs_ahead+0(AX), DI
-	MOVQ tileArgs_tiles+0(AX), R8
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), BX
+	MOVQ tileArgs_sums+0(AX), SI
+	MOVQ tileArgs_terms+0(AX), DI
+	MOVQ tileArgs_ahead+0(AX), R8
+	MOVQ tileArgs_tiles+0(AX), R9
 
 tile:
-	MOVQ         CX, R9
-	ADDQ         DX, CX
-	VBROADCASTSS (SI), Y0
-	VBROADCASTSS (SI), Y1
-	ADDQ         DX, CX
-	VBROADCASTSS 8(SI), Y2
-	VBROADCASTSS 8(SI), Y3
+	VBROADCASTSS (DI), Y0
+	VBROADCASTSS (DI), Y1
+	VBROADCASTSS 8(DI), Y2
+	VBROADCASTSS 8(DI), Y3
+	MOVQ         BX, DX
 	MOVQ         tileArgs_b+0(AX), R10
 	MOVQ         tileArgs_steps+0(AX), R11
 
@@ -715,8 +1024,8 @@ step:
 	VMOVUPS      32(R10), Y5
 	VMOVUPS      64(R10), Y6
 	VMOVUPS      96(R10), Y7
-	VBROADCASTSS (R9), Y8
-	VBROADCASTSS 4(R9), Y9
+	VBROADCASTSS (DX), Y8
+	VBROADCASTSS 4(DX), Y9
 	VPADDW       Y8, Y6, Y10
 	VPADDW       Y9, Y4, Y11
 	VPMADDWD     Y10, Y11, Y10
@@ -725,8 +1034,8 @@ step:
 	VPADDW       Y9, Y5, Y9
 	VPMADDWD     Y8, Y9, Y8
 	VPADDD       Y8, Y1, Y1
-	VBROADCASTSS (R9)(DX*1), Y8
-	VBROADCASTSS 4(R9)(DX*1), Y9
+	VBROADCASTSS (DX)(CX*1), Y8
+	VBROADCASTSS 4(DX)(CX*1), Y9
 	VPADDW       Y8, Y6, Y6
 	VPADDW       Y9, Y4, Y4
 	VPMADDWD     Y6, Y4, Y6
@@ -739,8 +1048,8 @@ step:
 	VMOVUPS      160(R10), Y5
 	VMOVUPS      192(R10), Y6
 	VMOVUPS      224(R10), Y7
-	VBROADCASTSS 8(R9), Y8
-	VBROADCASTSS 12(R9), Y9
+	VBROADCASTSS 8(DX), Y8
+	VBROADCASTSS 12(DX), Y9
 	VPADDW       Y8, Y6, Y10
 	VPADDW       Y9, Y4, Y11
 	VPMADDWD     Y10, Y11, Y10
@@ -749,8 +1058,8 @@ step:
 	VPADDW       Y9, Y5, Y9
 	VPMADDWD     Y8, Y9, Y8
 	VPADDD       Y8, Y1, Y1
-	VBROADCASTSS 8(R9)(DX*1), Y8
-	VBROADCASTSS 12(R9)(DX*1), Y9
+	VBROADCASTSS 8(DX)(CX*1), Y8
+	VBROADCASTSS 12(DX)(CX*1), Y9
 	VPADDW       Y8, Y6, Y6
 	VPADDW       Y9, Y4, Y4
 	VPMADDWD     Y6, Y4, Y6
@@ -759,20 +1068,22 @@ step:
 	VPADDW       Y9, Y5, Y5
 	VPMADDWD     Y4, Y5, Y4
 	VPADDD       Y4, Y3, Y3
-	PREFETCHT1   (DI)
-	ADDQ         tileArgs_aheadStep+0(AX), DI
 	ADDQ         $0x00000100, R10
-	ADDQ         $0x10, R9
+	PREFETCHT1   (R8)
+	ADDQ         tileArgs_aheadStep+0(AX), R8
+	ADDQ         $0x10, DX
 	DECQ         R11
 	JNZ          step
-	VMOVUPS      Y0, (BX)
-	VMOVUPS      Y1, 32(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Y2, (BX)
-	VMOVUPS      Y3, 32(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	ADDQ         $0x10, SI
-	DECQ         R8
+	VMOVUPS      Y0, (SI)
+	VMOVUPS      Y1, 32(SI)
+	ADDQ         tileArgs_sumsStride+0(AX), SI
+	ADDQ         CX, BX
+	VMOVUPS      Y2, (SI)
+	VMOVUPS      Y3, 32(SI)
+	ADDQ         tileArgs_sumsStride+0(AX), SI
+	ADDQ         CX, BX
+	ADDQ         $0x10, DI
+	DECQ         R9
 	JNZ          tile
 	VZEROUPPER
 	RET
@@ -781,21 +1092,19 @@ step:
 // Requires: AVX, AVX2, MMX+
 TEXT ·wideningTile2AVX2(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ tileArgs_a+0(AX), CX
-	MOVQ tileArgs_aStride+0(AX), DX
-	MOVQ tileArgs_sums+0(AX), BX
-	MOVQ tileArgs_terms+0(AX), SI
-	MOVQ tileArgs_ahead+0(AX), DI
-	MOVQ tileArgs_tiles+0(AX), R8
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), BX
+	MOVQ tileArgs_sums+0(AX), SI
+	MOVQ tileArgs_terms+0(AX), DI
+	MOVQ tileArgs_ahead+0(AX), R8
+	MOVQ tileArgs_tiles+0(AX), R9
 
 tile:
-	MOVQ         CX, R9
-	ADDQ         DX, CX
-	VBROADCASTSS (SI), Y0
-	VBROADCASTSS (SI), Y1
-	ADDQ         DX, CX
-	VBROADCASTSS 8(SI), Y2
-	VBROADCASTSS 8(SI), Y3
+	VBROADCASTSS (DI), Y0
+	VBROADCASTSS (DI), Y1
+	VBROADCASTSS 8(DI), Y2
+	VBROADCASTSS 8(DI), Y3
+	MOVQ         BX, DX
 	MOVQ         tileArgs_b+0(AX), R10
 	MOVQ         tileArgs_steps+0(AX), R11
 
@@ -804,8 +1113,8 @@ step:
 	VPMOVSXBW    16(R10), Y5
 	VPMOVSXBW    32(R10), Y6
 	VPMOVSXBW    48(R10), Y7
-	VBROADCASTSS (R9), Y8
-	VBROADCASTSS 4(R9), Y9
+	VBROADCASTSS (DX), Y8
+	VBROADCASTSS 4(DX), Y9
 	VPADDW       Y8, Y6, Y10
 	VPADDW       Y9, Y4, Y11
 	VPMADDWD     Y10, Y11, Y10
@@ -814,8 +1123,8 @@ step:
 	VPADDW       Y9, Y5, Y9
 	VPMADDWD     Y8, Y9, Y8
 	VPADDD       Y8, Y1, Y1
-	VBROADCASTSS (R9)(DX*1), Y8
-	VBROADCASTSS 4(R9)(DX*1), Y9
+	VBROADCASTSS (DX)(CX*1), Y8
+	VBROADCASTSS 4(DX)(CX*1), Y9
 	VPADDW       Y8, Y6, Y6
 	VPADDW       Y9, Y4, Y4
 	VPMADDWD     Y6, Y4, Y6
@@ -828,8 +1137,8 @@ step:
 	VPMOVSXBW    80(R10), Y5
 	VPMOVSXBW    96(R10), Y6
 	VPMOVSXBW    112(R10), Y7
-	VBROADCASTSS 8(R9), Y8
-	VBROADCASTSS 12(R9), Y9
+	VBROADCASTSS 8(DX), Y8
+	VBROADCASTSS 12(DX), Y9
 	VPADDW       Y8, Y6, Y10
 	VPADDW       Y9, Y4, Y11
 	VPMADDWD     Y10, Y11, Y10
@@ -838,8 +1147,8 @@ step:
 	VPADDW       Y9, Y5, Y9
 	VPMADDWD     Y8, Y9, Y8
 	VPADDD       Y8, Y1, Y1
-	VBROADCASTSS 8(R9)(DX*1), Y8
-	VBROADCASTSS 12(R9)(DX*1), Y9
+	VBROADCASTSS 8(DX)(CX*1), Y8
+	VBROADCASTSS 12(DX)(CX*1), Y9
 	VPADDW       Y8, Y6, Y6
 	VPADDW       Y9, Y4, Y4
 	VPMADDWD     Y6, Y4, Y6
@@ -848,21 +1157,105 @@ step:
 	VPADDW       Y9, Y5, Y5
 	VPMADDWD     Y4, Y5, Y4
 	VPADDD       Y4, Y3, Y3
-	PREFETCHT1   (DI)
-	ADDQ         tileArgs_aheadStep+0(AX), DI
 	ADDQ         $0x00000080, R10
-	ADDQ         $0x10, R9
+	PREFETCHT1   (R8)
+	ADDQ         tileArgs_aheadStep+0(AX), R8
+	ADDQ         $0x10, DX
 	DECQ         R11
 	JNZ          step
-	VMOVUPS      Y0, (BX)
-	VMOVUPS      Y1, 32(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Y2, (BX)
-	VMOVUPS      Y3, 32(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	ADDQ         $0x10, SI
-	DECQ         R8
+	VMOVUPS      Y0, (SI)
+	VMOVUPS      Y1, 32(SI)
+	ADDQ         tileArgs_sumsStride+0(AX), SI
+	ADDQ         CX, BX
+	VMOVUPS      Y2, (SI)
+	VMOVUPS      Y3, 32(SI)
+	ADDQ         tileArgs_sumsStride+0(AX), SI
+	ADDQ         CX, BX
+	ADDQ         $0x10, DI
+	DECQ         R9
 	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func shortTile1AVX2(args *tileArgs)
+// Requires: AVX, AVX2, MMX+
+TEXT ·shortTile1AVX2(SB), NOSPLIT, $0-8
+	MOVQ args+0(FP), AX
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), BX
+	MOVQ tileArgs_sums+0(AX), SI
+	MOVQ tileArgs_terms+0(AX), DI
+	MOVQ tileArgs_ahead+0(AX), R8
+	MOVQ tileArgs_tiles+0(AX), R9
+
+tile:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	MOVQ   BX, DX
+	MOVQ   tileArgs_b+0(AX), R10
+	MOVQ   tileArgs_steps+0(AX), R11
+
+step:
+	VMOVUPS      (R10), Y2
+	VMOVUPS      32(R10), Y3
+	VMOVUPS      64(R10), Y4
+	VMOVUPS      96(R10), Y5
+	VBROADCASTSS (DX), Y6
+	VBROADCASTSS 4(DX), Y7
+	VPMADDUBSW   Y2, Y6, Y2
+	VPMADDUBSW   Y4, Y7, Y4
+	VPADDW       Y2, Y4, Y2
+	VPMADDWD     shortOnes<>+0(SB), Y2, Y2
+	VPADDD       Y2, Y0, Y0
+	VPMADDUBSW   Y3, Y6, Y2
+	VPMADDUBSW   Y5, Y7, Y3
+	VPADDW       Y2, Y3, Y2
+	VPMADDWD     shortOnes<>+0(SB), Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         $0x00000080, R10
+	PREFETCHT1   (R8)
+	ADDQ         tileArgs_aheadStep+0(AX), R8
+	ADDQ         $0x08, DX
+	DECQ         R11
+	JNZ          step
+	MOVQ         tileArgs_extras+0(AX), R10
+	TESTQ        R10, R10
+	JZ           whole
+	MOVQ         tileArgs_places+0(AX), R11
+	MOVQ         tileArgs_excess+0(AX), R12
+
+extra:
+	MOVQ         (R11), DX
+	ADDQ         BX, DX
+	VMOVUPS      (R12), Y2
+	VMOVUPS      32(R12), Y3
+	VMOVUPS      64(R12), Y4
+	VMOVUPS      96(R12), Y5
+	VBROADCASTSS (DX), Y6
+	VBROADCASTSS 4(DX), Y7
+	VPMADDUBSW   Y2, Y6, Y2
+	VPMADDUBSW   Y4, Y7, Y4
+	VPADDW       Y2, Y4, Y2
+	VPMADDWD     shortOnes<>+0(SB), Y2, Y2
+	VPADDD       Y2, Y0, Y0
+	VPMADDUBSW   Y3, Y6, Y2
+	VPMADDUBSW   Y5, Y7, Y3
+	VPADDW       Y2, Y3, Y2
+	VPMADDWD     shortOnes<>+0(SB), Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         $0x00000080, R12
+	ADDQ         $0x08, R11
+	DECQ         R10
+	JNZ          extra
+
+whole:
+	VMOVUPS Y0, (SI)
+	VMOVUPS Y1, 32(SI)
+	ADDQ    tileArgs_sumsStride+0(AX), SI
+	ADDQ    CX, BX
+	ADDQ    $0x08, DI
+	DECQ    R9
+	JNZ     tile
 	VZEROUPPER
 	RET
 
@@ -870,18 +1263,17 @@ step:
 // Requires: AVX, AVX2, MMX+
 TEXT ·wideTile1AVX2(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ tileArgs_a+0(AX), CX
-	MOVQ tileArgs_aStride+0(AX), DX
-	MOVQ tileArgs_sums+0(AX), BX
-	MOVQ tileArgs_terms+0(AX), SI
-	MOVQ tileArgs_ahead+0(AX), DI
-	MOVQ tileArgs_tiles+0(AX), R8
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), BX
+	MOVQ tileArgs_sums+0(AX), SI
+	MOVQ tileArgs_terms+0(AX), DI
+	MOVQ tileArgs_ahead+0(AX), R8
+	MOVQ tileArgs_tiles+0(AX), R9
 
 tile:
-	MOVQ         CX, R9
-	ADDQ         DX, CX
-	VBROADCASTSS (SI), Y0
-	VBROADCASTSS (SI), Y1
+	VBROADCASTSS (DI), Y0
+	VBROADCASTSS (DI), Y1
+	MOVQ         BX, DX
 	MOVQ         tileArgs_b+0(AX), R10
 	MOVQ         tileArgs_steps+0(AX), R11
 
@@ -890,8 +1282,8 @@ step:
 	VMOVUPS      32(R10), Y3
 	VMOVUPS      64(R10), Y4
 	VMOVUPS      96(R10), Y5
-	VBROADCASTSS (R9), Y6
-	VBROADCASTSS 4(R9), Y7
+	VBROADCASTSS (DX), Y6
+	VBROADCASTSS 4(DX), Y7
 	VPADDW       Y6, Y4, Y4
 	VPADDW       Y7, Y2, Y2
 	VPMADDWD     Y4, Y2, Y4
@@ -904,8 +1296,8 @@ step:
 	VMOVUPS      160(R10), Y3
 	VMOVUPS      192(R10), Y4
 	VMOVUPS      224(R10), Y5
-	VBROADCASTSS 8(R9), Y6
-	VBROADCASTSS 12(R9), Y7
+	VBROADCASTSS 8(DX), Y6
+	VBROADCASTSS 12(DX), Y7
 	VPADDW       Y6, Y4, Y4
 	VPADDW       Y7, Y2, Y2
 	VPMADDWD     Y4, Y2, Y4
@@ -914,17 +1306,18 @@ step:
 	VPADDW       Y7, Y3, Y3
 	VPMADDWD     Y2, Y3, Y2
 	VPADDD       Y2, Y1, Y1
-	PREFETCHT1   (DI)
-	ADDQ         tileArgs_aheadStep+0(AX), DI
 	ADDQ         $0x00000100, R10
-	ADDQ         $0x10, R9
+	PREFETCHT1   (R8)
+	ADDQ         tileArgs_aheadStep+0(AX), R8
+	ADDQ         $0x10, DX
 	DECQ         R11
 	JNZ          step
-	VMOVUPS      Y0, (BX)
-	VMOVUPS      Y1, 32(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	ADDQ         $0x08, SI
-	DECQ         R8
+	VMOVUPS      Y0, (SI)
+	VMOVUPS      Y1, 32(SI)
+	ADDQ         tileArgs_sumsStride+0(AX), SI
+	ADDQ         CX, BX
+	ADDQ         $0x08, DI
+	DECQ         R9
 	JNZ          tile
 	VZEROUPPER
 	RET
@@ -933,18 +1326,17 @@ step:
 // Requires: AVX, AVX2, MMX+
 TEXT ·wideningTile1AVX2(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ tileArgs_a+0(AX), CX
-	MOVQ tileArgs_aStride+0(AX), DX
-	MOVQ tileArgs_sums+0(AX), BX
-	MOVQ tileArgs_terms+0(AX), SI
-	MOVQ tileArgs_ahead+0(AX), DI
-	MOVQ tileArgs_tiles+0(AX), R8
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), BX
+	MOVQ tileArgs_sums+0(AX), SI
+	MOVQ tileArgs_terms+0(AX), DI
+	MOVQ tileArgs_ahead+0(AX), R8
+	MOVQ tileArgs_tiles+0(AX), R9
 
 tile:
-	MOVQ         CX, R9
-	ADDQ         DX, CX
-	VBROADCASTSS (SI), Y0
-	VBROADCASTSS (SI), Y1
+	VBROADCASTSS (DI), Y0
+	VBROADCASTSS (DI), Y1
+	MOVQ         BX, DX
 	MOVQ         tileArgs_b+0(AX), R10
 	MOVQ         tileArgs_steps+0(AX), R11
 
@@ -953,8 +1345,8 @@ step:
 	VPMOVSXBW    16(R10), Y3
 	VPMOVSXBW    32(R10), Y4
 	VPMOVSXBW    48(R10), Y5
-	VBROADCASTSS (R9), Y6
-	VBROADCASTSS 4(R9), Y7
+	VBROADCASTSS (DX), Y6
+	VBROADCASTSS 4(DX), Y7
 	VPADDW       Y6, Y4, Y4
 	VPADDW       Y7, Y2, Y2
 	VPMADDWD     Y4, Y2, Y4
@@ -967,8 +1359,8 @@ step:
 	VPMOVSXBW    80(R10), Y3
 	VPMOVSXBW    96(R10), Y4
 	VPMOVSXBW    112(R10), Y5
-	VBROADCASTSS 8(R9), Y6
-	VBROADCASTSS 12(R9), Y7
+	VBROADCASTSS 8(DX), Y6
+	VBROADCASTSS 12(DX), Y7
 	VPADDW       Y6, Y4, Y4
 	VPADDW       Y7, Y2, Y2
 	VPMADDWD     Y4, Y2, Y4
@@ -977,17 +1369,18 @@ step:
 	VPADDW       Y7, Y3, Y3
 	VPMADDWD     Y2, Y3, Y2
 	VPADDD       Y2, Y1, Y1
-	PREFETCHT1   (DI)
-	ADDQ         tileArgs_aheadStep+0(AX), DI
 	ADDQ         $0x00000080, R10
-	ADDQ         $0x10, R9
+	PREFETCHT1   (R8)
+	ADDQ         tileArgs_aheadStep+0(AX), R8
+	ADDQ         $0x10, DX
 	DECQ         R11
 	JNZ          step
-	VMOVUPS      Y0, (BX)
-	VMOVUPS      Y1, 32(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	ADDQ         $0x08, SI
-	DECQ         R8
+	VMOVUPS      Y0, (SI)
+	VMOVUPS      Y1, 32(SI)
+	ADDQ         tileArgs_sumsStride+0(AX), SI
+	ADDQ         CX, BX
+	ADDQ         $0x08, DI
+	DECQ         R9
 	JNZ          tile
 	VZEROUPPER
 	RET
@@ -996,181 +1389,184 @@ step:
 // Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
 TEXT ·dotTile12AVX512(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ tileArgs_a+0(AX), CX
-	MOVQ tileArgs_aStride+0(AX), DX
-	MOVQ tileArgs_sums+0(AX), BX
-	MOVQ tileArgs_terms+0(AX), SI
-	MOVQ tileArgs_ahead+0(AX), DI
-	MOVQ tileArgs_tiles+0(AX), R8
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), R8
+	MOVQ tileArgs_sums+0(AX), R9
+	MOVQ tileArgs_terms+0(AX), R10
+	MOVQ tileArgs_ahead+0(AX), R11
+	MOVQ tileArgs_tiles+0(AX), R12
 
 tile:
-	MOVQ   CX, R9
-	ADDQ   DX, CX
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
-	ADDQ   DX, CX
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
-	ADDQ   DX, CX
 	VXORPS Z4, Z4, Z4
 	VXORPS Z5, Z5, Z5
-	MOVQ   CX, R10
-	ADDQ   DX, CX
 	VXORPS Z6, Z6, Z6
 	VXORPS Z7, Z7, Z7
-	ADDQ   DX, CX
 	VXORPS Z8, Z8, Z8
 	VXORPS Z9, Z9, Z9
-	ADDQ   DX, CX
 	VXORPS Z10, Z10, Z10
 	VXORPS Z11, Z11, Z11
-	MOVQ   CX, R11
-	ADDQ   DX, CX
 	VXORPS Z12, Z12, Z12
 	VXORPS Z13, Z13, Z13
-	ADDQ   DX, CX
 	VXORPS Z14, Z14, Z14
 	VXORPS Z15, Z15, Z15
-	ADDQ   DX, CX
 	VXORPS Z16, Z16, Z16
 	VXORPS Z17, Z17, Z17
-	MOVQ   CX, R12
-	ADDQ   DX, CX
 	VXORPS Z18, Z18, Z18
 	VXORPS Z19, Z19, Z19
-	ADDQ   DX, CX
 	VXORPS Z20, Z20, Z20
 	VXORPS Z21, Z21, Z21
-	ADDQ   DX, CX
 	VXORPS Z22, Z22, Z22
 	VXORPS Z23, Z23, Z23
+	MOVQ   R8, DX
+	LEAQ   (DX)(CX*2), BX
+	ADDQ   CX, BX
+	LEAQ   (BX)(CX*2), SI
+	ADDQ   CX, SI
+	LEAQ   (SI)(CX*2), DI
+	ADDQ   CX, DI
 	MOVQ   tileArgs_b+0(AX), R13
 	MOVQ   tileArgs_steps+0(AX), R14
 
 step:
 	VMOVUPS      (R13), Z24
 	VMOVUPS      64(R13), Z25
-	VBROADCASTSS (R9), Z26
+	VBROADCASTSS (DX), Z26
 	VPDPBUSD     Z24, Z26, Z0
 	VPDPBUSD     Z25, Z26, Z1
-	VBROADCASTSS (R9)(DX*1), Z26
+	VBROADCASTSS (DX)(CX*1), Z26
 	VPDPBUSD     Z24, Z26, Z2
 	VPDPBUSD     Z25, Z26, Z3
-	VBROADCASTSS (R9)(DX*2), Z26
+	VBROADCASTSS (DX)(CX*2), Z26
 	VPDPBUSD     Z24, Z26, Z4
 	VPDPBUSD     Z25, Z26, Z5
-	VBROADCASTSS (R10), Z26
+	VBROADCASTSS (BX), Z26
 	VPDPBUSD     Z24, Z26, Z6
 	VPDPBUSD     Z25, Z26, Z7
-	VBROADCASTSS (R10)(DX*1), Z26
+	VBROADCASTSS (BX)(CX*1), Z26
 	VPDPBUSD     Z24, Z26, Z8
 	VPDPBUSD     Z25, Z26, Z9
-	VBROADCASTSS (R10)(DX*2), Z26
+	VBROADCASTSS (BX)(CX*2), Z26
 	VPDPBUSD     Z24, Z26, Z10
 	VPDPBUSD     Z25, Z26, Z11
-	VBROADCASTSS (R11), Z26
+	VBROADCASTSS (SI), Z26
 	VPDPBUSD     Z24, Z26, Z12
 	VPDPBUSD     Z25, Z26, Z13
-	VBROADCASTSS (R11)(DX*1), Z26
+	VBROADCASTSS (SI)(CX*1), Z26
 	VPDPBUSD     Z24, Z26, Z14
 	VPDPBUSD     Z25, Z26, Z15
-	VBROADCASTSS (R11)(DX*2), Z26
+	VBROADCASTSS (SI)(CX*2), Z26
 	VPDPBUSD     Z24, Z26, Z16
 	VPDPBUSD     Z25, Z26, Z17
-	VBROADCASTSS (R12), Z26
+	VBROADCASTSS (DI), Z26
 	VPDPBUSD     Z24, Z26, Z18
 	VPDPBUSD     Z25, Z26, Z19
-	VBROADCASTSS (R12)(DX*1), Z26
+	VBROADCASTSS (DI)(CX*1), Z26
 	VPDPBUSD     Z24, Z26, Z20
 	VPDPBUSD     Z25, Z26, Z21
-	VBROADCASTSS (R12)(DX*2), Z26
+	VBROADCASTSS (DI)(CX*2), Z26
 	VPDPBUSD     Z24, Z26, Z22
 	VPDPBUSD     Z25, Z26, Z23
 	VMOVUPS      128(R13), Z24
 	VMOVUPS      192(R13), Z25
-	VBROADCASTSS 4(R9), Z26
+	VBROADCASTSS 4(DX), Z26
 	VPDPBUSD     Z24, Z26, Z0
 	VPDPBUSD     Z25, Z26, Z1
-	VBROADCASTSS 4(R9)(DX*1), Z26
+	VBROADCASTSS 4(DX)(CX*1), Z26
 	VPDPBUSD     Z24, Z26, Z2
 	VPDPBUSD     Z25, Z26, Z3
-	VBROADCASTSS 4(R9)(DX*2), Z26
+	VBROADCASTSS 4(DX)(CX*2), Z26
 	VPDPBUSD     Z24, Z26, Z4
 	VPDPBUSD     Z25, Z26, Z5
-	VBROADCASTSS 4(R10), Z26
+	VBROADCASTSS 4(BX), Z26
 	VPDPBUSD     Z24, Z26, Z6
 	VPDPBUSD     Z25, Z26, Z7
-	VBROADCASTSS 4(R10)(DX*1), Z26
+	VBROADCASTSS 4(BX)(CX*1), Z26
 	VPDPBUSD     Z24, Z26, Z8
 	VPDPBUSD     Z25, Z26, Z9
-	VBROADCASTSS 4(R10)(DX*2), Z26
+	VBROADCASTSS 4(BX)(CX*2), Z26
 	VPDPBUSD     Z24, Z26, Z10
 	VPDPBUSD     Z25, Z26, Z11
-	VBROADCASTSS 4(R11), Z26
+	VBROADCASTSS 4(SI), Z26
 	VPDPBUSD     Z24, Z26, Z12
 	VPDPBUSD     Z25, Z26, Z13
-	VBROADCASTSS 4(R11)(DX*1), Z26
+	VBROADCASTSS 4(SI)(CX*1), Z26
 	VPDPBUSD     Z24, Z26, Z14
 	VPDPBUSD     Z25, Z26, Z15
-	VBROADCASTSS 4(R11)(DX*2), Z26
+	VBROADCASTSS 4(SI)(CX*2), Z26
 	VPDPBUSD     Z24, Z26, Z16
 	VPDPBUSD     Z25, Z26, Z17
-	VBROADCASTSS 4(R12), Z26
+	VBROADCASTSS 4(DI), Z26
 	VPDPBUSD     Z24, Z26, Z18
 	VPDPBUSD     Z25, Z26, Z19
-	VBROADCASTSS 4(R12)(DX*1), Z26
+	VBROADCASTSS 4(DI)(CX*1), Z26
 	VPDPBUSD     Z24, Z26, Z20
 	VPDPBUSD     Z25, Z26, Z21
-	VBROADCASTSS 4(R12)(DX*2), Z26
+	VBROADCASTSS 4(DI)(CX*2), Z26
 	VPDPBUSD     Z24, Z26, Z22
 	VPDPBUSD     Z25, Z26, Z23
-	PREFETCHT1   (DI)
-	ADDQ         tileArgs_aheadStep+0(AX), DI
 	ADDQ         $0x00000100, R13
-	ADDQ         $0x08, R9
-	ADDQ         $0x08, R10
-	ADDQ         $0x08, R11
-	ADDQ         $0x08, R12
+	PREFETCHT1   (R11)
+	ADDQ         tileArgs_aheadStep+0(AX), R11
+	ADDQ         $0x08, DX
+	ADDQ         $0x08, BX
+	ADDQ         $0x08, SI
+	ADDQ         $0x08, DI
 	DECQ         R14
 	JNZ          step
-	VMOVUPS      Z0, (BX)
-	VMOVUPS      Z1, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z2, (BX)
-	VMOVUPS      Z3, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z4, (BX)
-	VMOVUPS      Z5, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z6, (BX)
-	VMOVUPS      Z7, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z8, (BX)
-	VMOVUPS      Z9, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z10, (BX)
-	VMOVUPS      Z11, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z12, (BX)
-	VMOVUPS      Z13, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z14, (BX)
-	VMOVUPS      Z15, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z16, (BX)
-	VMOVUPS      Z17, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z18, (BX)
-	VMOVUPS      Z19, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z20, (BX)
-	VMOVUPS      Z21, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z22, (BX)
-	VMOVUPS      Z23, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	ADDQ         $0x60, SI
-	DECQ         R8
+	VMOVUPS      Z0, (R9)
+	VMOVUPS      Z1, 64(R9)
+	ADDQ         tileArgs_sumsStride+0(AX), R9
+	ADDQ         CX, R8
+	VMOVUPS      Z2, (R9)
+	VMOVUPS      Z3, 64(R9)
+	ADDQ         tileArgs_sumsStride+0(AX), R9
+	ADDQ         CX, R8
+	VMOVUPS      Z4, (R9)
+	VMOVUPS      Z5, 64(R9)
+	ADDQ         tileArgs_sumsStride+0(AX), R9
+	ADDQ         CX, R8
+	VMOVUPS      Z6, (R9)
+	VMOVUPS      Z7, 64(R9)
+	ADDQ         tileArgs_sumsStride+0(AX), R9
+	ADDQ         CX, R8
+	VMOVUPS      Z8, (R9)
+	VMOVUPS      Z9, 64(R9)
+	ADDQ         tileArgs_sumsStride+0(AX), R9
+	ADDQ         CX, R8
+	VMOVUPS      Z10, (R9)
+	VMOVUPS      Z11, 64(R9)
+	ADDQ         tileArgs_sumsStride+0(AX), R9
+	ADDQ         CX, R8
+	VMOVUPS      Z12, (R9)
+	VMOVUPS      Z13, 64(R9)
+	ADDQ         tileArgs_sumsStride+0(AX), R9
+	ADDQ         CX, R8
+	VMOVUPS      Z14, (R9)
+	VMOVUPS      Z15, 64(R9)
+	ADDQ         tileArgs_sumsStride+0(AX), R9
+	ADDQ         CX, R8
+	VMOVUPS      Z16, (R9)
+	VMOVUPS      Z17, 64(R9)
+	ADDQ         tileArgs_sumsStride+0(AX), R9
+	ADDQ         CX, R8
+	VMOVUPS      Z18, (R9)
+	VMOVUPS      Z19, 64(R9)
+	ADDQ         tileArgs_sumsStride+0(AX), R9
+	ADDQ         CX, R8
+	VMOVUPS      Z20, (R9)
+	VMOVUPS      Z21, 64(R9)
+	ADDQ         tileArgs_sumsStride+0(AX), R9
+	ADDQ         CX, R8
+	VMOVUPS      Z22, (R9)
+	VMOVUPS      Z23, 64(R9)
+	ADDQ         tileArgs_sumsStride+0(AX), R9
+	ADDQ         CX, R8
+	ADDQ         $0x60, R10
+	DECQ         R12
 	JNZ          tile
 	VZEROUPPER
 	RET
@@ -1179,131 +1575,133 @@ step:
 // Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
 TEXT ·dotTile8AVX512(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ tileArgs_a+0(AX), CX
-	MOVQ tileArgs_aStride+0(AX), DX
-	MOVQ tileArgs_sums+0(AX), BX
-	MOVQ tileArgs_terms+0(AX), SI
-	MOVQ tileArgs_ahead+0(AX), DI
-	MOVQ tileArgs_tiles+0(AX), R8
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), DI
+	MOVQ tileArgs_sums+0(AX), R8
+	MOVQ tileArgs_terms+0(AX), R9
+	MOVQ tileArgs_ahead+0(AX), R10
+	MOVQ tileArgs_tiles+0(AX), R11
 
 tile:
-	MOVQ   CX, R9
-	ADDQ   DX, CX
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
-	ADDQ   DX, CX
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
-	ADDQ   DX, CX
 	VXORPS Z4, Z4, Z4
 	VXORPS Z5, Z5, Z5
-	MOVQ   CX, R10
-	ADDQ   DX, CX
 	VXORPS Z6, Z6, Z6
 	VXORPS Z7, Z7, Z7
-	ADDQ   DX, CX
 	VXORPS Z8, Z8, Z8
 	VXORPS Z9, Z9, Z9
-	ADDQ   DX, CX
 	VXORPS Z10, Z10, Z10
 	VXORPS Z11, Z11, Z11
-	MOVQ   CX, R11
-	ADDQ   DX, CX
 	VXORPS Z12, Z12, Z12
 	VXORPS Z13, Z13, Z13
-	ADDQ   DX, CX
 	VXORPS Z14, Z14, Z14
 	VXORPS Z15, Z15, Z15
+	MOVQ   DI, DX
+	LEAQ   (DX)(CX*2), BX
+	ADDQ   CX, BX
+	LEAQ   (BX)(CX*2), SI
+	ADDQ   CX, SI
 	MOVQ   tileArgs_b+0(AX), R12
 	MOVQ   tileArgs_steps+0(AX), R13
 
 step:
 	VMOVUPS      (R12), Z16
 	VMOVUPS      64(R12), Z17
-	VBROADCASTSS (R9), Z18
+	VBROADCASTSS (DX), Z18
 	VPDPBUSD     Z16, Z18, Z0
 	VPDPBUSD     Z17, Z18, Z1
-	VBROADCASTSS (R9)(DX*1), Z18
+	VBROADCASTSS (DX)(CX*1), Z18
 	VPDPBUSD     Z16, Z18, Z2
 	VPDPBUSD     Z17, Z18, Z3
-	VBROADCASTSS (R9)(DX*2), Z18
+	VBROADCASTSS (DX)(CX*2), Z18
 	VPDPBUSD     Z16, Z18, Z4
 	VPDPBUSD     Z17, Z18, Z5
-	VBROADCASTSS (R10), Z18
+	VBROADCASTSS (BX), Z18
 	VPDPBUSD     Z16, Z18, Z6
 	VPDPBUSD     Z17, Z18, Z7
-	VBROADCASTSS (R10)(DX*1), Z18
+	VBROADCASTSS (BX)(CX*1), Z18
 	VPDPBUSD     Z16, Z18, Z8
 	VPDPBUSD     Z17, Z18, Z9
-	VBROADCASTSS (R10)(DX*2), Z18
+	VBROADCASTSS (BX)(CX*2), Z18
 	VPDPBUSD     Z16, Z18, Z10
 	VPDPBUSD     Z17, Z18, Z11
-	VBROADCASTSS (R11), Z18
+	VBROADCASTSS (SI), Z18
 	VPDPBUSD     Z16, Z18, Z12
 	VPDPBUSD     Z17, Z18, Z13
-	VBROADCASTSS (R11)(DX*1), Z18
+	VBROADCASTSS (SI)(CX*1), Z18
 	VPDPBUSD     Z16, Z18, Z14
 	VPDPBUSD     Z17, Z18, Z15
 	VMOVUPS      128(R12), Z16
 	VMOVUPS      192(R12), Z17
-	VBROADCASTSS 4(R9), Z18
+	VBROADCASTSS 4(DX), Z18
 	VPDPBUSD     Z16, Z18, Z0
 	VPDPBUSD     Z17, Z18, Z1
-	VBROADCASTSS 4(R9)(DX*1), Z18
+	VBROADCASTSS 4(DX)(CX*1), Z18
 	VPDPBUSD     Z16, Z18, Z2
 	VPDPBUSD     Z17, Z18, Z3
-	VBROADCASTSS 4(R9)(DX*2), Z18
+	VBROADCASTSS 4(DX)(CX*2), Z18
 	VPDPBUSD     Z16, Z18, Z4
 	VPDPBUSD     Z17, Z18, Z5
-	VBROADCASTSS 4(R10), Z18
+	VBROADCASTSS 4(BX), Z18
 	VPDPBUSD     Z16, Z18, Z6
 	VPDPBUSD     Z17, Z18, Z7
-	VBROADCASTSS 4(R10)(DX*1), Z18
+	VBROADCASTSS 4(BX)(CX*1), Z18
 	VPDPBUSD     Z16, Z18, Z8
 	VPDPBUSD     Z17, Z18, Z9
-	VBROADCASTSS 4(R10)(DX*2), Z18
+	VBROADCASTSS 4(BX)(CX*2), Z18
 	VPDPBUSD     Z16, Z18, Z10
 	VPDPBUSD     Z17, Z18, Z11
-	VBROADCASTSS 4(R11), Z18
+	VBROADCASTSS 4(SI), Z18
 	VPDPBUSD     Z16, Z18, Z12
 	VPDPBUSD     Z17, Z18, Z13
-	VBROADCASTSS 4(R11)(DX*1), Z18
+	VBROADCASTSS 4(SI)(CX*1), Z18
 	VPDPBUSD     Z16, Z18, Z14
 	VPDPBUSD     Z17, Z18, Z15
-	PREFETCHT1   (DI)
-	ADDQ         tileArgs_aheadStep+0(AX), DI
 	ADDQ         $0x00000100, R12
-	ADDQ         $0x08, R9
-	ADDQ         $0x08, R10
-	ADDQ         $0x08, R11
+	PREFETCHT1   (R10)
+	ADDQ         tileArgs_aheadStep+0(AX), R10
+	ADDQ         $0x08, DX
+	ADDQ         $0x08, BX
+	ADDQ         $0x08, SI
 	DECQ         R13
 	JNZ          step
-	VMOVUPS      Z0, (BX)
-	VMOVUPS      Z1, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z2, (BX)
-	VMOVUPS      Z3, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z4, (BX)
-	VMOVUPS      Z5, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z6, (BX)
-	VMOVUPS      Z7, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z8, (BX)
-	VMOVUPS      Z9, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z10, (BX)
-	VMOVUPS      Z11, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z12, (BX)
-	VMOVUPS      Z13, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z14, (BX)
-	VMOVUPS      Z15, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	ADDQ         $0x40, SI
-	DECQ         R8
+	VMOVUPS      Z0, (R8)
+	VMOVUPS      Z1, 64(R8)
+	ADDQ         tileArgs_sumsStride+0(AX), R8
+	ADDQ         CX, DI
+	VMOVUPS      Z2, (R8)
+	VMOVUPS      Z3, 64(R8)
+	ADDQ         tileArgs_sumsStride+0(AX), R8
+	ADDQ         CX, DI
+	VMOVUPS      Z4, (R8)
+	VMOVUPS      Z5, 64(R8)
+	ADDQ         tileArgs_sumsStride+0(AX), R8
+	ADDQ         CX, DI
+	VMOVUPS      Z6, (R8)
+	VMOVUPS      Z7, 64(R8)
+	ADDQ         tileArgs_sumsStride+0(AX), R8
+	ADDQ         CX, DI
+	VMOVUPS      Z8, (R8)
+	VMOVUPS      Z9, 64(R8)
+	ADDQ         tileArgs_sumsStride+0(AX), R8
+	ADDQ         CX, DI
+	VMOVUPS      Z10, (R8)
+	VMOVUPS      Z11, 64(R8)
+	ADDQ         tileArgs_sumsStride+0(AX), R8
+	ADDQ         CX, DI
+	VMOVUPS      Z12, (R8)
+	VMOVUPS      Z13, 64(R8)
+	ADDQ         tileArgs_sumsStride+0(AX), R8
+	ADDQ         CX, DI
+	VMOVUPS      Z14, (R8)
+	VMOVUPS      Z15, 64(R8)
+	ADDQ         tileArgs_sumsStride+0(AX), R8
+	ADDQ         CX, DI
+	ADDQ         $0x40, R9
+	DECQ         R11
 	JNZ          tile
 	VZEROUPPER
 	RET
@@ -1312,81 +1710,82 @@ step:
 // Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
 TEXT ·dotTile4AVX512(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ tileArgs_a+0(AX), CX
-	MOVQ tileArgs_aStride+0(AX), DX
-	MOVQ tileArgs_sums+0(AX), BX
-	MOVQ tileArgs_terms+0(AX), SI
-	MOVQ tileArgs_ahead+0(AX), DI
-	MOVQ tileArgs_tiles+0(AX), R8
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), SI
+	MOVQ tileArgs_sums+0(AX), DI
+	MOVQ tileArgs_terms+0(AX), R8
+	MOVQ tileArgs_ahead+0(AX), R9
+	MOVQ tileArgs_tiles+0(AX), R10
 
 tile:
-	MOVQ   CX, R9
-	ADDQ   DX, CX
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
-	ADDQ   DX, CX
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
-	ADDQ   DX, CX
 	VXORPS Z4, Z4, Z4
 	VXORPS Z5, Z5, Z5
-	MOVQ   CX, R10
-	ADDQ   DX, CX
 	VXORPS Z6, Z6, Z6
 	VXORPS Z7, Z7, Z7
+	MOVQ   SI, DX
+	LEAQ   (DX)(CX*2), BX
+	ADDQ   CX, BX
 	MOVQ   tileArgs_b+0(AX), R11
 	MOVQ   tileArgs_steps+0(AX), R12
 
 step:
 	VMOVUPS      (R11), Z8
 	VMOVUPS      64(R11), Z9
-	VBROADCASTSS (R9), Z10
+	VBROADCASTSS (DX), Z10
 	VPDPBUSD     Z8, Z10, Z0
 	VPDPBUSD     Z9, Z10, Z1
-	VBROADCASTSS (R9)(DX*1), Z10
+	VBROADCASTSS (DX)(CX*1), Z10
 	VPDPBUSD     Z8, Z10, Z2
 	VPDPBUSD     Z9, Z10, Z3
-	VBROADCASTSS (R9)(DX*2), Z10
+	VBROADCASTSS (DX)(CX*2), Z10
 	VPDPBUSD     Z8, Z10, Z4
 	VPDPBUSD     Z9, Z10, Z5
-	VBROADCASTSS (R10), Z10
+	VBROADCASTSS (BX), Z10
 	VPDPBUSD     Z8, Z10, Z6
 	VPDPBUSD     Z9, Z10, Z7
 	VMOVUPS      128(R11), Z8
 	VMOVUPS      192(R11), Z9
-	VBROADCASTSS 4(R9), Z10
+	VBROADCASTSS 4(DX), Z10
 	VPDPBUSD     Z8, Z10, Z0
 	VPDPBUSD     Z9, Z10, Z1
-	VBROADCASTSS 4(R9)(DX*1), Z10
+	VBROADCASTSS 4(DX)(CX*1), Z10
 	VPDPBUSD     Z8, Z10, Z2
 	VPDPBUSD     Z9, Z10, Z3
-	VBROADCASTSS 4(R9)(DX*2), Z10
+	VBROADCASTSS 4(DX)(CX*2), Z10
 	VPDPBUSD     Z8, Z10, Z4
 	VPDPBUSD     Z9, Z10, Z5
-	VBROADCASTSS 4(R10), Z10
+	VBROADCASTSS 4(BX), Z10
 	VPDPBUSD     Z8, Z10, Z6
 	VPDPBUSD     Z9, Z10, Z7
-	PREFETCHT1   (DI)
-	ADDQ         tileArgs_aheadStep+0(AX), DI
 	ADDQ         $0x00000100, R11
-	ADDQ         $0x08, R9
-	ADDQ         $0x08, R10
+	PREFETCHT1   (R9)
+	ADDQ         tileArgs_aheadStep+0(AX), R9
+	ADDQ         $0x08, DX
+	ADDQ         $0x08, BX
 	DECQ         R12
 	JNZ          step
-	VMOVUPS      Z0, (BX)
-	VMOVUPS      Z1, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z2, (BX)
-	VMOVUPS      Z3, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z4, (BX)
-	VMOVUPS      Z5, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z6, (BX)
-	VMOVUPS      Z7, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	ADDQ         $0x20, SI
-	DECQ         R8
+	VMOVUPS      Z0, (DI)
+	VMOVUPS      Z1, 64(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	VMOVUPS      Z2, (DI)
+	VMOVUPS      Z3, 64(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	VMOVUPS      Z4, (DI)
+	VMOVUPS      Z5, 64(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	VMOVUPS      Z6, (DI)
+	VMOVUPS      Z7, 64(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	ADDQ         $0x20, R8
+	DECQ         R10
 	JNZ          tile
 	VZEROUPPER
 	RET
@@ -1395,55 +1794,55 @@ step:
 // Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
 TEXT ·dotTile2AVX512(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ tileArgs_a+0(AX), CX
-	MOVQ tileArgs_aStride+0(AX), DX
-	MOVQ tileArgs_sums+0(AX), BX
-	MOVQ tileArgs_terms+0(AX), SI
-	MOVQ tileArgs_ahead+0(AX), DI
-	MOVQ tileArgs_tiles+0(AX), R8
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), BX
+	MOVQ tileArgs_sums+0(AX), SI
+	MOVQ tileArgs_terms+0(AX), DI
+	MOVQ tileArgs_ahead+0(AX), R8
+	MOVQ tileArgs_tiles+0(AX), R9
 
 tile:
-	MOVQ   CX, R9
-	ADDQ   DX, CX
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
-	ADDQ   DX, CX
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
+	MOVQ   BX, DX
 	MOVQ   tileArgs_b+0(AX), R10
 	MOVQ   tileArgs_steps+0(AX), R11
 
 step:
 	VMOVUPS      (R10), Z4
 	VMOVUPS      64(R10), Z5
-	VBROADCASTSS (R9), Z6
+	VBROADCASTSS (DX), Z6
 	VPDPBUSD     Z4, Z6, Z0
 	VPDPBUSD     Z5, Z6, Z1
-	VBROADCASTSS (R9)(DX*1), Z6
+	VBROADCASTSS (DX)(CX*1), Z6
 	VPDPBUSD     Z4, Z6, Z2
 	VPDPBUSD     Z5, Z6, Z3
 	VMOVUPS      128(R10), Z4
 	VMOVUPS      192(R10), Z5
-	VBROADCASTSS 4(R9), Z6
+	VBROADCASTSS 4(DX), Z6
 	VPDPBUSD     Z4, Z6, Z0
 	VPDPBUSD     Z5, Z6, Z1
-	VBROADCASTSS 4(R9)(DX*1), Z6
+	VBROADCASTSS 4(DX)(CX*1), Z6
 	VPDPBUSD     Z4, Z6, Z2
 	VPDPBUSD     Z5, Z6, Z3
-	PREFETCHT1   (DI)
-	ADDQ         tileArgs_aheadStep+0(AX), DI
 	ADDQ         $0x00000100, R10
-	ADDQ         $0x08, R9
+	PREFETCHT1   (R8)
+	ADDQ         tileArgs_aheadStep+0(AX), R8
+	ADDQ         $0x08, DX
 	DECQ         R11
 	JNZ          step
-	VMOVUPS      Z0, (BX)
-	VMOVUPS      Z1, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z2, (BX)
-	VMOVUPS      Z3, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	ADDQ         $0x10, SI
-	DECQ         R8
+	VMOVUPS      Z0, (SI)
+	VMOVUPS      Z1, 64(SI)
+	ADDQ         tileArgs_sumsStride+0(AX), SI
+	ADDQ         CX, BX
+	VMOVUPS      Z2, (SI)
+	VMOVUPS      Z3, 64(SI)
+	ADDQ         tileArgs_sumsStride+0(AX), SI
+	ADDQ         CX, BX
+	ADDQ         $0x10, DI
+	DECQ         R9
 	JNZ          tile
 	VZEROUPPER
 	RET
@@ -1452,44 +1851,346 @@ step:
 // Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
 TEXT ·dotTile1AVX512(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ tileArgs_a+0(AX), CX
-	MOVQ tileArgs_aStride+0(AX), DX
-	MOVQ tileArgs_sums+0(AX), BX
-	MOVQ tileArgs_terms+0(AX), SI
-	MOVQ tileArgs_ahead+0(AX), DI
-	MOVQ tileArgs_tiles+0(AX), R8
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), BX
+	MOVQ tileArgs_sums+0(AX), SI
+	MOVQ tileArgs_terms+0(AX), DI
+	MOVQ tileArgs_ahead+0(AX), R8
+	MOVQ tileArgs_tiles+0(AX), R9
 
 tile:
-	MOVQ   CX, R9
-	ADDQ   DX, CX
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
+	MOVQ   BX, DX
 	MOVQ   tileArgs_b+0(AX), R10
 	MOVQ   tileArgs_steps+0(AX), R11
 
 step:
 	VMOVUPS      (R10), Z2
 	VMOVUPS      64(R10), Z3
-	VBROADCASTSS (R9), Z4
+	VBROADCASTSS (DX), Z4
 	VPDPBUSD     Z2, Z4, Z0
 	VPDPBUSD     Z3, Z4, Z1
 	VMOVUPS      128(R10), Z2
 	VMOVUPS      192(R10), Z3
-	VBROADCASTSS 4(R9), Z4
+	VBROADCASTSS 4(DX), Z4
 	VPDPBUSD     Z2, Z4, Z0
 	VPDPBUSD     Z3, Z4, Z1
-	PREFETCHT1   (DI)
-	ADDQ         tileArgs_aheadStep+0(AX), DI
 	ADDQ         $0x00000100, R10
-	ADDQ         $0x08, R9
+	PREFETCHT1   (R8)
+	ADDQ         tileArgs_aheadStep+0(AX), R8
+	ADDQ         $0x08, DX
 	DECQ         R11
 	JNZ          step
-	VMOVUPS      Z0, (BX)
-	VMOVUPS      Z1, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	ADDQ         $0x08, SI
-	DECQ         R8
+	VMOVUPS      Z0, (SI)
+	VMOVUPS      Z1, 64(SI)
+	ADDQ         tileArgs_sumsStride+0(AX), SI
+	ADDQ         CX, BX
+	ADDQ         $0x08, DI
+	DECQ         R9
 	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func shortTile8AVX512(args *tileArgs)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·shortTile8AVX512(SB), NOSPLIT, $0-8
+	MOVQ args+0(FP), AX
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), DI
+	MOVQ tileArgs_sums+0(AX), R8
+	MOVQ tileArgs_terms+0(AX), R9
+	MOVQ tileArgs_ahead+0(AX), R10
+	MOVQ tileArgs_tiles+0(AX), R11
+
+tile:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	MOVQ   DI, DX
+	LEAQ   (DX)(CX*2), BX
+	ADDQ   CX, BX
+	LEAQ   (BX)(CX*2), SI
+	ADDQ   CX, SI
+	MOVQ   tileArgs_b+0(AX), R12
+	MOVQ   tileArgs_steps+0(AX), R13
+
+step:
+	VMOVUPS      (R12), Z16
+	VMOVUPS      64(R12), Z17
+	VMOVUPS      128(R12), Z18
+	VMOVUPS      192(R12), Z19
+	VBROADCASTSS (DX), Z20
+	VBROADCASTSS 4(DX), Z21
+	VPMADDUBSW   Z16, Z20, Z22
+	VPMADDUBSW   Z18, Z21, Z23
+	VPADDW       Z22, Z23, Z22
+	VPMADDWD     shortOnes<>+0(SB), Z22, Z22
+	VPADDD       Z22, Z0, Z0
+	VPMADDUBSW   Z17, Z20, Z20
+	VPMADDUBSW   Z19, Z21, Z21
+	VPADDW       Z20, Z21, Z20
+	VPMADDWD     shortOnes<>+0(SB), Z20, Z20
+	VPADDD       Z20, Z1, Z1
+	VBROADCASTSS (DX)(CX*1), Z20
+	VBROADCASTSS 4(DX)(CX*1), Z21
+	VPMADDUBSW   Z16, Z20, Z22
+	VPMADDUBSW   Z18, Z21, Z23
+	VPADDW       Z22, Z23, Z22
+	VPMADDWD     shortOnes<>+0(SB), Z22, Z22
+	VPADDD       Z22, Z2, Z2
+	VPMADDUBSW   Z17, Z20, Z20
+	VPMADDUBSW   Z19, Z21, Z21
+	VPADDW       Z20, Z21, Z20
+	VPMADDWD     shortOnes<>+0(SB), Z20, Z20
+	VPADDD       Z20, Z3, Z3
+	VBROADCASTSS (DX)(CX*2), Z20
+	VBROADCASTSS 4(DX)(CX*2), Z21
+	VPMADDUBSW   Z16, Z20, Z22
+	VPMADDUBSW   Z18, Z21, Z23
+	VPADDW       Z22, Z23, Z22
+	VPMADDWD     shortOnes<>+0(SB), Z22, Z22
+	VPADDD       Z22, Z4, Z4
+	VPMADDUBSW   Z17, Z20, Z20
+	VPMADDUBSW   Z19, Z21, Z21
+	VPADDW       Z20, Z21, Z20
+	VPMADDWD     shortOnes<>+0(SB), Z20, Z20
+	VPADDD       Z20, Z5, Z5
+	VBROADCASTSS (BX), Z20
+	VBROADCASTSS 4(BX), Z21
+	VPMADDUBSW   Z16, Z20, Z22
+	VPMADDUBSW   Z18, Z21, Z23
+	VPADDW       Z22, Z23, Z22
+	VPMADDWD     shortOnes<>+0(SB), Z22, Z22
+	VPADDD       Z22, Z6, Z6
+	VPMADDUBSW   Z17, Z20, Z20
+	VPMADDUBSW   Z19, Z21, Z21
+	VPADDW       Z20, Z21, Z20
+	VPMADDWD     shortOnes<>+0(SB), Z20, Z20
+	VPADDD       Z20, Z7, Z7
+	VBROADCASTSS (BX)(CX*1), Z20
+	VBROADCASTSS 4(BX)(CX*1), Z21
+	VPMADDUBSW   Z16, Z20, Z22
+	VPMADDUBSW   Z18, Z21, Z23
+	VPADDW       Z22, Z23, Z22
+	VPMADDWD     shortOnes<>+0(SB), Z22, Z22
+	VPADDD       Z22, Z8, Z8
+	VPMADDUBSW   Z17, Z20, Z20
+	VPMADDUBSW   Z19, Z21, Z21
+	VPADDW       Z20, Z21, Z20
+	VPMADDWD     shortOnes<>+0(SB), Z20, Z20
+	VPADDD       Z20, Z9, Z9
+	VBROADCASTSS (BX)(CX*2), Z20
+	VBROADCASTSS 4(BX)(CX*2), Z21
+	VPMADDUBSW   Z16, Z20, Z22
+	VPMADDUBSW   Z18, Z21, Z23
+	VPADDW       Z22, Z23, Z22
+	VPMADDWD     shortOnes<>+0(SB), Z22, Z22
+	VPADDD       Z22, Z10, Z10
+	VPMADDUBSW   Z17, Z20, Z20
+	VPMADDUBSW   Z19, Z21, Z21
+	VPADDW       Z20, Z21, Z20
+	VPMADDWD     shortOnes<>+0(SB), Z20, Z20
+	VPADDD       Z20, Z11, Z11
+	VBROADCASTSS (SI), Z20
+	VBROADCASTSS 4(SI), Z21
+	VPMADDUBSW   Z16, Z20, Z22
+	VPMADDUBSW   Z18, Z21, Z23
+	VPADDW       Z22, Z23, Z22
+	VPMADDWD     shortOnes<>+0(SB), Z22, Z22
+	VPADDD       Z22, Z12, Z12
+	VPMADDUBSW   Z17, Z20, Z20
+	VPMADDUBSW   Z19, Z21, Z21
+	VPADDW       Z20, Z21, Z20
+	VPMADDWD     shortOnes<>+0(SB), Z20, Z20
+	VPADDD       Z20, Z13, Z13
+	VBROADCASTSS (SI)(CX*1), Z20
+	VBROADCASTSS 4(SI)(CX*1), Z21
+	VPMADDUBSW   Z16, Z20, Z16
+	VPMADDUBSW   Z18, Z21, Z18
+	VPADDW       Z16, Z18, Z16
+	VPMADDWD     shortOnes<>+0(SB), Z16, Z16
+	VPADDD       Z16, Z14, Z14
+	VPMADDUBSW   Z17, Z20, Z16
+	VPMADDUBSW   Z19, Z21, Z17
+	VPADDW       Z16, Z17, Z16
+	VPMADDWD     shortOnes<>+0(SB), Z16, Z16
+	VPADDD       Z16, Z15, Z15
+	ADDQ         $0x00000100, R12
+	PREFETCHT1   (R10)
+	ADDQ         tileArgs_aheadStep+0(AX), R10
+	ADDQ         $0x08, DX
+	ADDQ         $0x08, BX
+	ADDQ         $0x08, SI
+	DECQ         R13
+	JNZ          step
+	MOVQ         tileArgs_extras+0(AX), R12
+	TESTQ        R12, R12
+	JZ           whole
+	MOVQ         tileArgs_places+0(AX), R13
+	MOVQ         tileArgs_excess+0(AX), R14
+
+extra:
+	MOVQ         (R13), DX
+	ADDQ         DI, DX
+	LEAQ         (DX)(CX*2), BX
+	ADDQ         CX, BX
+	LEAQ         (BX)(CX*2), SI
+	ADDQ         CX, SI
+	VMOVUPS      (R14), Z16
+	VMOVUPS      64(R14), Z17
+	VMOVUPS      128(R14), Z18
+	VMOVUPS      192(R14), Z19
+	VBROADCASTSS (DX), Z20
+	VBROADCASTSS 4(DX), Z21
+	VPMADDUBSW   Z16, Z20, Z22
+	VPMADDUBSW   Z18, Z21, Z23
+	VPADDW       Z22, Z23, Z22
+	VPMADDWD     shortOnes<>+0(SB), Z22, Z22
+	VPADDD       Z22, Z0, Z0
+	VPMADDUBSW   Z17, Z20, Z20
+	VPMADDUBSW   Z19, Z21, Z21
+	VPADDW       Z20, Z21, Z20
+	VPMADDWD     shortOnes<>+0(SB), Z20, Z20
+	VPADDD       Z20, Z1, Z1
+	VBROADCASTSS (DX)(CX*1), Z20
+	VBROADCASTSS 4(DX)(CX*1), Z21
+	VPMADDUBSW   Z16, Z20, Z22
+	VPMADDUBSW   Z18, Z21, Z23
+	VPADDW       Z22, Z23, Z22
+	VPMADDWD     shortOnes<>+0(SB), Z22, Z22
+	VPADDD       Z22, Z2, Z2
+	VPMADDUBSW   Z17, Z20, Z20
+	VPMADDUBSW   Z19, Z21, Z21
+	VPADDW       Z20, Z21, Z20
+	VPMADDWD     shortOnes<>+0(SB), Z20, Z20
+	VPADDD       Z20, Z3, Z3
+	VBROADCASTSS (DX)(CX*2), Z20
+	VBROADCASTSS 4(DX)(CX*2), Z21
+	VPMADDUBSW   Z16, Z20, Z22
+	VPMADDUBSW   Z18, Z21, Z23
+	VPADDW       Z22, Z23, Z22
+	VPMADDWD     shortOnes<>+0(SB), Z22, Z22
+	VPADDD       Z22, Z4, Z4
+	VPMADDUBSW   Z17, Z20, Z20
+	VPMADDUBSW   Z19, Z21, Z21
+	VPADDW       Z20, Z21, Z20
+	VPMADDWD     shortOnes<>+0(SB), Z20, Z20
+	VPADDD       Z20, Z5, Z5
+	VBROADCASTSS (BX), Z20
+	VBROADCASTSS 4(BX), Z21
+	VPMADDUBSW   Z16, Z20, Z22
+	VPMADDUBSW   Z18, Z21, Z23
+	VPADDW       Z22, Z23, Z22
+	VPMADDWD     shortOnes<>+0(SB), Z22, Z22
+	VPADDD       Z22, Z6, Z6
+	VPMADDUBSW   Z17, Z20, Z20
+	VPMADDUBSW   Z19, Z21, Z21
+	VPADDW       Z20, Z21, Z20
+	VPMADDWD     shortOnes<>+0(SB), Z20, Z20
+	VPADDD       Z20, Z7, Z7
+	VBROADCASTSS (BX)(CX*1), Z20
+	VBROADCASTSS 4(BX)(CX*1), Z21
+	VPMADDUBSW   Z16, Z20, Z22
+	VPMADDUBSW   Z18, Z21, Z23
+	VPADDW       Z22, Z23, Z22
+	VPMADDWD     shortOnes<>+0(SB), Z22, Z22
+	VPADDD       Z22, Z8, Z8
+	VPMADDUBSW   Z17, Z20, Z20
+	VPMADDUBSW   Z19, Z21, Z21
+	VPADDW       Z20, Z21, Z20
+	VPMADDWD     shortOnes<>+0(SB), Z20, Z20
+	VPADDD       Z20, Z9, Z9
+	VBROADCASTSS (BX)(CX*2), Z20
+	VBROADCASTSS 4(BX)(CX*2), Z21
+	VPMADDUBSW   Z16, Z20, Z22
+	VPMADDUBSW   Z18, Z21, Z23
+	VPADDW       Z22, Z23, Z22
+	VPMADDWD     shortOnes<>+0(SB), Z22, Z22
+	VPADDD       Z22, Z10, Z10
+	VPMADDUBSW   Z17, Z20, Z20
+	VPMADDUBSW   Z19, Z21, Z21
+	VPADDW       Z20, Z21, Z20
+	VPMADDWD     shortOnes<>+0(SB), Z20, Z20
+	VPADDD       Z20, Z11, Z11
+	VBROADCASTSS (SI), Z20
+	VBROADCASTSS 4(SI), Z21
+	VPMADDUBSW   Z16, Z20, Z22
+	VPMADDUBSW   Z18, Z21, Z23
+	VPADDW       Z22, Z23, Z22
+	VPMADDWD     shortOnes<>+0(SB), Z22, Z22
+	VPADDD       Z22, Z12, Z12
+	VPMADDUBSW   Z17, Z20, Z20
+	VPMADDUBSW   Z19, Z21, Z21
+	VPADDW       Z20, Z21, Z20
+	VPMADDWD     shortOnes<>+0(SB), Z20, Z20
+	VPADDD       Z20, Z13, Z13
+	VBROADCASTSS (SI)(CX*1), Z20
+	VBROADCASTSS 4(SI)(CX*1), Z21
+	VPMADDUBSW   Z16, Z20, Z16
+	VPMADDUBSW   Z18, Z21, Z18
+	VPADDW       Z16, Z18, Z16
+	VPMADDWD     shortOnes<>+0(SB), Z16, Z16
+	VPADDD       Z16, Z14, Z14
+	VPMADDUBSW   Z17, Z20, Z16
+	VPMADDUBSW   Z19, Z21, Z17
+	VPADDW       Z16, Z17, Z16
+	VPMADDWD     shortOnes<>+0(SB), Z16, Z16
+	VPADDD       Z16, Z15, Z15
+	ADDQ         $0x00000100, R14
+	ADDQ         $0x08, R13
+	DECQ         R12
+	JNZ          extra
+
+whole:
+	VMOVUPS Z0, (R8)
+	VMOVUPS Z1, 64(R8)
+	ADDQ    tileArgs_sumsStride+0(AX), R8
+	ADDQ    CX, DI
+	VMOVUPS Z2, (R8)
+	VMOVUPS Z3, 64(R8)
+	ADDQ    tileArgs_sumsStride+0(AX), R8
+	ADDQ    CX, DI
+	VMOVUPS Z4, (R8)
+	VMOVUPS Z5, 64(R8)
+	ADDQ    tileArgs_sumsStride+0(AX), R8
+	ADDQ    CX, DI
+	VMOVUPS Z6, (R8)
+	VMOVUPS Z7, 64(R8)
+	ADDQ    tileArgs_sumsStride+0(AX), R8
+	ADDQ    CX, DI
+	VMOVUPS Z8, (R8)
+	VMOVUPS Z9, 64(R8)
+	ADDQ    tileArgs_sumsStride+0(AX), R8
+	ADDQ    CX, DI
+	VMOVUPS Z10, (R8)
+	VMOVUPS Z11, 64(R8)
+	ADDQ    tileArgs_sumsStride+0(AX), R8
+	ADDQ    CX, DI
+	VMOVUPS Z12, (R8)
+	VMOVUPS Z13, 64(R8)
+	ADDQ    tileArgs_sumsStride+0(AX), R8
+	ADDQ    CX, DI
+	VMOVUPS Z14, (R8)
+	VMOVUPS Z15, 64(R8)
+	ADDQ    tileArgs_sumsStride+0(AX), R8
+	ADDQ    CX, DI
+	ADDQ    $0x40, R9
+	DECQ    R11
+	JNZ     tile
 	VZEROUPPER
 	RET
 
@@ -1497,41 +2198,35 @@ step:
 // Requires: AVX, AVX512BW, AVX512F, MMX+
 TEXT ·wideTile8AVX512(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ tileArgs_a+0(AX), CX
-	MOVQ tileArgs_aStride+0(AX), DX
-	MOVQ tileArgs_sums+0(AX), BX
-	MOVQ tileArgs_terms+0(AX), SI
-	MOVQ tileArgs_ahead+0(AX), DI
-	MOVQ tileArgs_tiles+0(AX), R8
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), DI
+	MOVQ tileArgs_sums+0(AX), R8
+	MOVQ tileArgs_terms+0(AX), R9
+	MOVQ tileArgs_ahead+0(AX), R10
+	MOVQ tileArgs_tiles+0(AX), R11
 
 tile:
-	MOVQ         CX, R9
-	ADDQ         DX, CX
-	VBROADCASTSS (SI), Z0
-	VBROADCASTSS (SI), Z1
-	ADDQ         DX, CX
-	VBROADCASTSS 8(SI), Z2
-	VBROADCASTSS 8(SI), Z3
-	ADDQ         DX, CX
-	VBROADCASTSS 16(SI), Z4
-	VBROADCASTSS 16(SI), Z5
-	MOVQ         CX, R10
-	ADDQ         DX, CX
-	VBROADCASTSS 24(SI), Z6
-	VBROADCASTSS 24(SI), Z7
-	ADDQ         DX, CX
-	VBROADCASTSS 32(SI), Z8
-	VBROADCASTSS 32(SI), Z9
-	ADDQ         DX, CX
-	VBROADCASTSS 40(SI), Z10
-	VBROADCASTSS 40(SI), Z11
-	MOVQ         CX, R11
-	ADDQ         DX, CX
-	VBROADCASTSS 48(SI), Z12
-	VBROADCASTSS 48(SI), Z13
-	ADDQ         DX, CX
-	VBROADCASTSS 56(SI), Z14
-	VBROADCASTSS 56(SI), Z15
+	VBROADCASTSS (R9), Z0
+	VBROADCASTSS (R9), Z1
+	VBROADCASTSS 8(R9), Z2
+	VBROADCASTSS 8(R9), Z3
+	VBROADCASTSS 16(R9), Z4
+	VBROADCASTSS 16(R9), Z5
+	VBROADCASTSS 24(R9), Z6
+	VBROADCASTSS 24(R9), Z7
+	VBROADCASTSS 32(R9), Z8
+	VBROADCASTSS 32(R9), Z9
+	VBROADCASTSS 40(R9), Z10
+	VBROADCASTSS 40(R9), Z11
+	VBROADCASTSS 48(R9), Z12
+	VBROADCASTSS 48(R9), Z13
+	VBROADCASTSS 56(R9), Z14
+	VBROADCASTSS 56(R9), Z15
+	MOVQ         DI, DX
+	LEAQ         (DX)(CX*2), BX
+	ADDQ         CX, BX
+	LEAQ         (BX)(CX*2), SI
+	ADDQ         CX, SI
 	MOVQ         tileArgs_b+0(AX), R12
 	MOVQ         tileArgs_steps+0(AX), R13
 
@@ -1540,8 +2235,8 @@ step:
 	VMOVUPS      64(R12), Z17
 	VMOVUPS      128(R12), Z18
 	VMOVUPS      192(R12), Z19
-	VBROADCASTSS (R9), Z20
-	VBROADCASTSS 4(R9), Z21
+	VBROADCASTSS (DX), Z20
+	VBROADCASTSS 4(DX), Z21
 	VPADDW       Z20, Z18, Z22
 	VPADDW       Z21, Z16, Z23
 	VPMADDWD     Z22, Z23, Z22
@@ -1550,8 +2245,8 @@ step:
 	VPADDW       Z21, Z17, Z21
 	VPMADDWD     Z20, Z21, Z20
 	VPADDD       Z20, Z1, Z1
-	VBROADCASTSS (R9)(DX*1), Z20
-	VBROADCASTSS 4(R9)(DX*1), Z21
+	VBROADCASTSS (DX)(CX*1), Z20
+	VBROADCASTSS 4(DX)(CX*1), Z21
 	VPADDW       Z20, Z18, Z22
 	VPADDW       Z21, Z16, Z23
 	VPMADDWD     Z22, Z23, Z22
@@ -1560,8 +2255,8 @@ step:
 	VPADDW       Z21, Z17, Z21
 	VPMADDWD     Z20, Z21, Z20
 	VPADDD       Z20, Z3, Z3
-	VBROADCASTSS (R9)(DX*2), Z20
-	VBROADCASTSS 4(R9)(DX*2), Z21
+	VBROADCASTSS (DX)(CX*2), Z20
+	VBROADCASTSS 4(DX)(CX*2), Z21
 	VPADDW       Z20, Z18, Z22
 	VPADDW       Z21, Z16, Z23
 	VPMADDWD     Z22, Z23, Z22
@@ -1570,8 +2265,8 @@ step:
 	VPADDW       Z21, Z17, Z21
 	VPMADDWD     Z20, Z21, Z20
 	VPADDD       Z20, Z5, Z5
-	VBROADCASTSS (R10), Z20
-	VBROADCASTSS 4(R10), Z21
+	VBROADCASTSS (BX), Z20
+	VBROADCASTSS 4(BX), Z21
 	VPADDW       Z20, Z18, Z22
 	VPADDW       Z21, Z16, Z23
 	VPMADDWD     Z22, Z23, Z22
@@ -1580,8 +2275,8 @@ step:
 	VPADDW       Z21, Z17, Z21
 	VPMADDWD     Z20, Z21, Z20
 	VPADDD       Z20, Z7, Z7
-	VBROADCASTSS (R10)(DX*1), Z20
-	VBROADCASTSS 4(R10)(DX*1), Z21
+	VBROADCASTSS (BX)(CX*1), Z20
+	VBROADCASTSS 4(BX)(CX*1), Z21
 	VPADDW       Z20, Z18, Z22
 	VPADDW       Z21, Z16, Z23
 	VPMADDWD     Z22, Z23, Z22
@@ -1590,8 +2285,8 @@ step:
 	VPADDW       Z21, Z17, Z21
 	VPMADDWD     Z20, Z21, Z20
 	VPADDD       Z20, Z9, Z9
-	VBROADCASTSS (R10)(DX*2), Z20
-	VBROADCASTSS 4(R10)(DX*2), Z21
+	VBROADCASTSS (BX)(CX*2), Z20
+	VBROADCASTSS 4(BX)(CX*2), Z21
 	VPADDW       Z20, Z18, Z22
 	VPADDW       Z21, Z16, Z23
 	VPMADDWD     Z22, Z23, Z22
@@ -1600,8 +2295,8 @@ step:
 	VPADDW       Z21, Z17, Z21
 	VPMADDWD     Z20, Z21, Z20
 	VPADDD       Z20, Z11, Z11
-	VBROADCASTSS (R11), Z20
-	VBROADCASTSS 4(R11), Z21
+	VBROADCASTSS (SI), Z20
+	VBROADCASTSS 4(SI), Z21
 	VPADDW       Z20, Z18, Z22
 	VPADDW       Z21, Z16, Z23
 	VPMADDWD     Z22, Z23, Z22
@@ -1610,8 +2305,8 @@ step:
 	VPADDW       Z21, Z17, Z21
 	VPMADDWD     Z20, Z21, Z20
 	VPADDD       Z20, Z13, Z13
-	VBROADCASTSS (R11)(DX*1), Z20
-	VBROADCASTSS 4(R11)(DX*1), Z21
+	VBROADCASTSS (SI)(CX*1), Z20
+	VBROADCASTSS 4(SI)(CX*1), Z21
 	VPADDW       Z20, Z18, Z18
 	VPADDW       Z21, Z16, Z16
 	VPMADDWD     Z18, Z16, Z18
@@ -1624,8 +2319,8 @@ step:
 	VMOVUPS      320(R12), Z17
 	VMOVUPS      384(R12), Z18
 	VMOVUPS      448(R12), Z19
-	VBROADCASTSS 8(R9), Z20
-	VBROADCASTSS 12(R9), Z21
+	VBROADCASTSS 8(DX), Z20
+	VBROADCASTSS 12(DX), Z21
 	VPADDW       Z20, Z18, Z22
 	VPADDW       Z21, Z16, Z23
 	VPMADDWD     Z22, Z23, Z22
@@ -1634,8 +2329,8 @@ step:
 	VPADDW       Z21, Z17, Z21
 	VPMADDWD     Z20, Z21, Z20
 	VPADDD       Z20, Z1, Z1
-	VBROADCASTSS 8(R9)(DX*1), Z20
-	VBROADCASTSS 12(R9)(DX*1), Z21
+	VBROADCASTSS 8(DX)(CX*1), Z20
+	VBROADCASTSS 12(DX)(CX*1), Z21
 	VPADDW       Z20, Z18, Z22
 	VPADDW       Z21, Z16, Z23
 	VPMADDWD     Z22, Z23, Z22
@@ -1644,8 +2339,8 @@ step:
 	VPADDW       Z21, Z17, Z21
 	VPMADDWD     Z20, Z21, Z20
 	VPADDD       Z20, Z3, Z3
-	VBROADCASTSS 8(R9)(DX*2), Z20
-	VBROADCASTSS 12(R9)(DX*2), Z21
+	VBROADCASTSS 8(DX)(CX*2), Z20
+	VBROADCASTSS 12(DX)(CX*2), Z21
 	VPADDW       Z20, Z18, Z22
 	VPADDW       Z21, Z16, Z23
 	VPMADDWD     Z22, Z23, Z22
@@ -1654,8 +2349,8 @@ step:
 	VPADDW       Z21, Z17, Z21
 	VPMADDWD     Z20, Z21, Z20
 	VPADDD       Z20, Z5, Z5
-	VBROADCASTSS 8(R10), Z20
-	VBROADCASTSS 12(R10), Z21
+	VBROADCASTSS 8(BX), Z20
+	VBROADCASTSS 12(BX), Z21
 	VPADDW       Z20, Z18, Z22
 	VPADDW       Z21, Z16, Z23
 	VPMADDWD     Z22, Z23, Z22
@@ -1664,8 +2359,8 @@ step:
 	VPADDW       Z21, Z17, Z21
 	VPMADDWD     Z20, Z21, Z20
 	VPADDD       Z20, Z7, Z7
-	VBROADCASTSS 8(R10)(DX*1), Z20
-	VBROADCASTSS 12(R10)(DX*1), Z21
+	VBROADCASTSS 8(BX)(CX*1), Z20
+	VBROADCASTSS 12(BX)(CX*1), Z21
 	VPADDW       Z20, Z18, Z22
 	VPADDW       Z21, Z16, Z23
 	VPMADDWD     Z22, Z23, Z22
@@ -1674,8 +2369,8 @@ step:
 	VPADDW       Z21, Z17, Z21
 	VPMADDWD     Z20, Z21, Z20
 	VPADDD       Z20, Z9, Z9
-	VBROADCASTSS 8(R10)(DX*2), Z20
-	VBROADCASTSS 12(R10)(DX*2), Z21
+	VBROADCASTSS 8(BX)(CX*2), Z20
+	VBROADCASTSS 12(BX)(CX*2), Z21
 	VPADDW       Z20, Z18, Z22
 	VPADDW       Z21, Z16, Z23
 	VPMADDWD     Z22, Z23, Z22
@@ -1684,8 +2379,8 @@ step:
 	VPADDW       Z21, Z17, Z21
 	VPMADDWD     Z20, Z21, Z20
 	VPADDD       Z20, Z11, Z11
-	VBROADCASTSS 8(R11), Z20
-	VBROADCASTSS 12(R11), Z21
+	VBROADCASTSS 8(SI), Z20
+	VBROADCASTSS 12(SI), Z21
 	VPADDW       Z20, Z18, Z22
 	VPADDW       Z21, Z16, Z23
 	VPMADDWD     Z22, Z23, Z22
@@ -1694,8 +2389,8 @@ step:
 	VPADDW       Z21, Z17, Z21
 	VPMADDWD     Z20, Z21, Z20
 	VPADDD       Z20, Z13, Z13
-	VBROADCASTSS 8(R11)(DX*1), Z20
-	VBROADCASTSS 12(R11)(DX*1), Z21
+	VBROADCASTSS 8(SI)(CX*1), Z20
+	VBROADCASTSS 12(SI)(CX*1), Z21
 	VPADDW       Z20, Z18, Z18
 	VPADDW       Z21, Z16, Z16
 	VPMADDWD     Z18, Z16, Z18
@@ -1704,40 +2399,48 @@ step:
 	VPADDW       Z21, Z17, Z17
 	VPMADDWD     Z16, Z17, Z16
 	VPADDD       Z16, Z15, Z15
-	PREFETCHT1   (DI)
-	ADDQ         tileArgs_aheadStep+0(AX), DI
 	ADDQ         $0x00000200, R12
-	ADDQ         $0x10, R9
-	ADDQ         $0x10, R10
-	ADDQ         $0x10, R11
+	PREFETCHT1   (R10)
+	ADDQ         tileArgs_aheadStep+0(AX), R10
+	ADDQ         $0x10, DX
+	ADDQ         $0x10, BX
+	ADDQ         $0x10, SI
 	DECQ         R13
 	JNZ          step
-	VMOVUPS      Z0, (BX)
-	VMOVUPS      Z1, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z2, (BX)
-	VMOVUPS      Z3, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z4, (BX)
-	VMOVUPS      Z5, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z6, (BX)
-	VMOVUPS      Z7, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z8, (BX)
-	VMOVUPS      Z9, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z10, (BX)
-	VMOVUPS      Z11, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z12, (BX)
-	VMOVUPS      Z13, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z14, (BX)
-	VMOVUPS      Z15, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	ADDQ         $0x40, SI
-	DECQ         R8
+	VMOVUPS      Z0, (R8)
+	VMOVUPS      Z1, 64(R8)
+	ADDQ         tileArgs_sumsStride+0(AX), R8
+	ADDQ         CX, DI
+	VMOVUPS      Z2, (R8)
+	VMOVUPS      Z3, 64(R8)
+	ADDQ         tileArgs_sumsStride+0(AX), R8
+	ADDQ         CX, DI
+	VMOVUPS      Z4, (R8)
+	VMOVUPS      Z5, 64(R8)
+	ADDQ         tileArgs_sumsStride+0(AX), R8
+	ADDQ         CX, DI
+	VMOVUPS      Z6, (R8)
+	VMOVUPS      Z7, 64(R8)
+	ADDQ         tileArgs_sumsStride+0(AX), R8
+	ADDQ         CX, DI
+	VMOVUPS      Z8, (R8)
+	VMOVUPS      Z9, 64(R8)
+	ADDQ         tileArgs_sumsStride+0(AX), R8
+	ADDQ         CX, DI
+	VMOVUPS      Z10, (R8)
+	VMOVUPS      Z11, 64(R8)
+	ADDQ         tileArgs_sumsStride+0(AX), R8
+	ADDQ         CX, DI
+	VMOVUPS      Z12, (R8)
+	VMOVUPS      Z13, 64(R8)
+	ADDQ         tileArgs_sumsStride+0(AX), R8
+	ADDQ         CX, DI
+	VMOVUPS      Z14, (R8)
+	VMOVUPS      Z15, 64(R8)
+	ADDQ         tileArgs_sumsStride+0(AX), R8
+	ADDQ         CX, DI
+	ADDQ         $0x40, R9
+	DECQ         R11
 	JNZ          tile
 	VZEROUPPER
 	RET
@@ -1746,41 +2449,35 @@ step:
 // Requires: AVX, AVX512BW, AVX512F, MMX+
 TEXT ·wideningTile8AVX512(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ tileArgs_a+0(AX), CX
-	MOVQ tileArgs_aStride+0(AX), DX
-	MOVQ tileArgs_sums+0(AX), BX
-	MOVQ tileArgs_terms+0(AX), SI
-	MOVQ tileArgs_ahead+0(AX), DI
-	MOVQ tileArgs_tiles+0(AX), R8
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), DI
+	MOVQ tileArgs_sums+0(AX), R8
+	MOVQ tileArgs_terms+0(AX), R9
+	MOVQ tileArgs_ahead+0(AX), R10
+	MOVQ tileArgs_tiles+0(AX), R11
 
 tile:
-	MOVQ         CX, R9
-	ADDQ         DX, CX
-	VBROADCASTSS (SI), Z0
-	VBROADCASTSS (SI), Z1
-	ADDQ         DX, CX
-	VBROADCASTSS 8(SI), Z2
-	VBROADCASTSS 8(SI), Z3
-	ADDQ         DX, CX
-	VBROADCASTSS 16(SI), Z4
-	VBROADCASTSS 16(SI), Z5
-	MOVQ         CX, R10
-	ADDQ         DX, CX
-	VBROADCASTSS 24(SI), Z6
-	VBROADCASTSS 24(SI), Z7
-	ADDQ         DX, CX
-	VBROADCASTSS 32(SI), Z8
-	VBROADCASTSS 32(SI), Z9
-	ADDQ         DX, CX
-	VBROADCASTSS 40(SI), Z10
-	VBROADCASTSS 40(SI), Z11
-	MOVQ         CX, R11
-	ADDQ         DX, CX
-	VBROADCASTSS 48(SI), Z12
-	VBROADCASTSS 48(SI), Z13
-	ADDQ         DX, CX
-	VBROADCASTSS 56(SI), Z14
-	VBROADCASTSS 56(SI), Z15
+	VBROADCASTSS (R9), Z0
+	VBROADCASTSS (R9), Z1
+	VBROADCASTSS 8(R9), Z2
+	VBROADCASTSS 8(R9), Z3
+	VBROADCASTSS 16(R9), Z4
+	VBROADCASTSS 16(R9), Z5
+	VBROADCASTSS 24(R9), Z6
+	VBROADCASTSS 24(R9), Z7
+	VBROADCASTSS 32(R9), Z8
+	VBROADCASTSS 32(R9), Z9
+	VBROADCASTSS 40(R9), Z10
+	VBROADCASTSS 40(R9), Z11
+	VBROADCASTSS 48(R9), Z12
+	VBROADCASTSS 48(R9), Z13
+	VBROADCASTSS 56(R9), Z14
+	VBROADCASTSS 56(R9), Z15
+	MOVQ         DI, DX
+	LEAQ         (DX)(CX*2), BX
+	ADDQ         CX, BX
+	LEAQ         (BX)(CX*2), SI
+	ADDQ         CX, SI
 	MOVQ         tileArgs_b+0(AX), R12
 	MOVQ         tileArgs_steps+0(AX), R13
 
@@ -1789,8 +2486,8 @@ step:
 	VPMOVSXBW    32(R12), Z17
 	VPMOVSXBW    64(R12), Z18
 	VPMOVSXBW    96(R12), Z19
-	VBROADCASTSS (R9), Z20
-	VBROADCASTSS 4(R9), Z21
+	VBROADCASTSS (DX), Z20
+	VBROADCASTSS 4(DX), Z21
 	VPADDW       Z20, Z18, Z22
 	VPADDW       Z21, Z16, Z23
 	VPMADDWD     Z22, Z23, Z22
@@ -1799,8 +2496,8 @@ step:
 	VPADDW       Z21, Z17, Z21
 	VPMADDWD     Z20, Z21, Z20
 	VPADDD       Z20, Z1, Z1
-	VBROADCASTSS (R9)(DX*1), Z20
-	VBROADCASTSS 4(R9)(DX*1), Z21
+	VBROADCASTSS (DX)(CX*1), Z20
+	VBROADCASTSS 4(DX)(CX*1), Z21
 	VPADDW       Z20, Z18, Z22
 	VPADDW       Z21, Z16, Z23
 	VPMADDWD     Z22, Z23, Z22
@@ -1809,8 +2506,8 @@ step:
 	VPADDW       Z21, Z17, Z21
 	VPMADDWD     Z20, Z21, Z20
 	VPADDD       Z20, Z3, Z3
-	VBROADCASTSS (R9)(DX*2), Z20
-	VBROADCASTSS 4(R9)(DX*2), Z21
+	VBROADCASTSS (DX)(CX*2), Z20
+	VBROADCASTSS 4(DX)(CX*2), Z21
 	VPADDW       Z20, Z18, Z22
 	VPADDW       Z21, Z16, Z23
 	VPMADDWD     Z22, Z23, Z22
@@ -1819,8 +2516,8 @@ step:
 	VPADDW       Z21, Z17, Z21
 	VPMADDWD     Z20, Z21, Z20
 	VPADDD       Z20, Z5, Z5
-	VBROADCASTSS (R10), Z20
-	VBROADCASTSS 4(R10), Z21
+	VBROADCASTSS (BX), Z20
+	VBROADCASTSS 4(BX), Z21
 	VPADDW       Z20, Z18, Z22
 	VPADDW       Z21, Z16, Z23
 	VPMADDWD     Z22, Z23, Z22
@@ -1829,8 +2526,8 @@ step:
 	VPADDW       Z21, Z17, Z21
 	VPMADDWD     Z20, Z21, Z20
 	VPADDD       Z20, Z7, Z7
-	VBROADCASTSS (R10)(DX*1), Z20
-	VBROADCASTSS 4(R10)(DX*1), Z21
+	VBROADCASTSS (BX)(CX*1), Z20
+	VBROADCASTSS 4(BX)(CX*1), Z21
 	VPADDW       Z20, Z18, Z22
 	VPADDW       Z21, Z16, Z23
 	VPMADDWD     Z22, Z23, Z22
@@ -1839,8 +2536,8 @@ step:
 	VPADDW       Z21, Z17, Z21
 	VPMADDWD     Z20, Z21, Z20
 	VPADDD       Z20, Z9, Z9
-	VBROADCASTSS (R10)(DX*2), Z20
-	VBROADCASTSS 4(R10)(DX*2), Z21
+	VBROADCASTSS (BX)(CX*2), Z20
+	VBROADCASTSS 4(BX)(CX*2), Z21
 	VPADDW       Z20, Z18, Z22
 	VPADDW       Z21, Z16, Z23
 	VPMADDWD     Z22, Z23, Z22
@@ -1849,8 +2546,8 @@ step:
 	VPADDW       Z21, Z17, Z21
 	VPMADDWD     Z20, Z21, Z20
 	VPADDD       Z20, Z11, Z11
-	VBROADCASTSS (R11), Z20
-	VBROADCASTSS 4(R11), Z21
+	VBROADCASTSS (SI), Z20
+	VBROADCASTSS 4(SI), Z21
 	VPADDW       Z20, Z18, Z22
 	VPADDW       Z21, Z16, Z23
 	VPMADDWD     Z22, Z23, Z22
@@ -1859,8 +2556,8 @@ step:
 	VPADDW       Z21, Z17, Z21
 	VPMADDWD     Z20, Z21, Z20
 	VPADDD       Z20, Z13, Z13
-	VBROADCASTSS (R11)(DX*1), Z20
-	VBROADCASTSS 4(R11)(DX*1), Z21
+	VBROADCASTSS (SI)(CX*1), Z20
+	VBROADCASTSS 4(SI)(CX*1), Z21
 	VPADDW       Z20, Z18, Z18
 	VPADDW       Z21, Z16, Z16
 	VPMADDWD     Z18, Z16, Z18
@@ -1873,8 +2570,8 @@ step:
 	VPMOVSXBW    160(R12), Z17
 	VPMOVSXBW    192(R12), Z18
 	VPMOVSXBW    224(R12), Z19
-	VBROADCASTSS 8(R9), Z20
-	VBROADCASTSS 12(R9), Z21
+	VBROADCASTSS 8(DX), Z20
+	VBROADCASTSS 12(DX), Z21
 	VPADDW       Z20, Z18, Z22
 	VPADDW       Z21, Z16, Z23
 	VPMADDWD     Z22, Z23, Z22
@@ -1883,8 +2580,8 @@ step:
 	VPADDW       Z21, Z17, Z21
 	VPMADDWD     Z20, Z21, Z20
 	VPADDD       Z20, Z1, Z1
-	VBROADCASTSS 8(R9)(DX*1), Z20
-	VBROADCASTSS 12(R9)(DX*1), Z21
+	VBROADCASTSS 8(DX)(CX*1), Z20
+	VBROADCASTSS 12(DX)(CX*1), Z21
 	VPADDW       Z20, Z18, Z22
 	VPADDW       Z21, Z16, Z23
 	VPMADDWD     Z22, Z23, Z22
@@ -1893,8 +2590,8 @@ step:
 	VPADDW       Z21, Z17, Z21
 	VPMADDWD     Z20, Z21, Z20
 	VPADDD       Z20, Z3, Z3
-	VBROADCASTSS 8(R9)(DX*2), Z20
-	VBROADCASTSS 12(R9)(DX*2), Z21
+	VBROADCASTSS 8(DX)(CX*2), Z20
+	VBROADCASTSS 12(DX)(CX*2), Z21
 	VPADDW       Z20, Z18, Z22
 	VPADDW       Z21, Z16, Z23
 	VPMADDWD     Z22, Z23, Z22
@@ -1903,8 +2600,8 @@ step:
 	VPADDW       Z21, Z17, Z21
 	VPMADDWD     Z20, Z21, Z20
 	VPADDD       Z20, Z5, Z5
-	VBROADCASTSS 8(R10), Z20
-	VBROADCASTSS 12(R10), Z21
+	VBROADCASTSS 8(BX), Z20
+	VBROADCASTSS 12(BX), Z21
 	VPADDW       Z20, Z18, Z22
 	VPADDW       Z21, Z16, Z23
 	VPMADDWD     Z22, Z23, Z22
@@ -1913,8 +2610,8 @@ step:
 	VPADDW       Z21, Z17, Z21
 	VPMADDWD     Z20, Z21, Z20
 	VPADDD       Z20, Z7, Z7
-	VBROADCASTSS 8(R10)(DX*1), Z20
-	VBROADCASTSS 12(R10)(DX*1), Z21
+	VBROADCASTSS 8(BX)(CX*1), Z20
+	VBROADCASTSS 12(BX)(CX*1), Z21
 	VPADDW       Z20, Z18, Z22
 	VPADDW       Z21, Z16, Z23
 	VPMADDWD     Z22, Z23, Z22
@@ -1923,8 +2620,8 @@ step:
 	VPADDW       Z21, Z17, Z21
 	VPMADDWD     Z20, Z21, Z20
 	VPADDD       Z20, Z9, Z9
-	VBROADCASTSS 8(R10)(DX*2), Z20
-	VBROADCASTSS 12(R10)(DX*2), Z21
+	VBROADCASTSS 8(BX)(CX*2), Z20
+	VBROADCASTSS 12(BX)(CX*2), Z21
 	VPADDW       Z20, Z18, Z22
 	VPADDW       Z21, Z16, Z23
 	VPMADDWD     Z22, Z23, Z22
@@ -1933,8 +2630,8 @@ step:
 	VPADDW       Z21, Z17, Z21
 	VPMADDWD     Z20, Z21, Z20
 	VPADDD       Z20, Z11, Z11
-	VBROADCASTSS 8(R11), Z20
-	VBROADCASTSS 12(R11), Z21
+	VBROADCASTSS 8(SI), Z20
+	VBROADCASTSS 12(SI), Z21
 	VPADDW       Z20, Z18, Z22
 	VPADDW       Z21, Z16, Z23
 	VPMADDWD     Z22, Z23, Z22
@@ -1943,8 +2640,8 @@ step:
 	VPADDW       Z21, Z17, Z21
 	VPMADDWD     Z20, Z21, Z20
 	VPADDD       Z20, Z13, Z13
-	VBROADCASTSS 8(R11)(DX*1), Z20
-	VBROADCASTSS 12(R11)(DX*1), Z21
+	VBROADCASTSS 8(SI)(CX*1), Z20
+	VBROADCASTSS 12(SI)(CX*1), Z21
 	VPADDW       Z20, Z18, Z18
 	VPADDW       Z21, Z16, Z16
 	VPMADDWD     Z18, Z16, Z18
@@ -1953,41 +2650,226 @@ step:
 	VPADDW       Z21, Z17, Z17
 	VPMADDWD     Z16, Z17, Z16
 	VPADDD       Z16, Z15, Z15
-	PREFETCHT1   (DI)
-	ADDQ         tileArgs_aheadStep+0(AX), DI
 	ADDQ         $0x00000100, R12
-	ADDQ         $0x10, R9
-	ADDQ         $0x10, R10
-	ADDQ         $0x10, R11
+	PREFETCHT1   (R10)
+	ADDQ         tileArgs_aheadStep+0(AX), R10
+	ADDQ         $0x10, DX
+	ADDQ         $0x10, BX
+	ADDQ         $0x10, SI
 	DECQ         R13
 	JNZ          step
-	VMOVUPS      Z0, (BX)
-	VMOVUPS      Z1, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z2, (BX)
-	VMOVUPS      Z3, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z4, (BX)
-	VMOVUPS      Z5, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z6, (BX)
-	VMOVUPS      Z7, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z8, (BX)
-	VMOVUPS      Z9, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z10, (BX)
-	VMOVUPS      Z11, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z12, (BX)
-	VMOVUPS      Z13, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z14, (BX)
-	VMOVUPS      Z15, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	ADDQ         $0x40, SI
-	DECQ         R8
+	VMOVUPS      Z0, (R8)
+	VMOVUPS      Z1, 64(R8)
+	ADDQ         tileArgs_sumsStride+0(AX), R8
+	ADDQ         CX, DI
+	VMOVUPS      Z2, (R8)
+	VMOVUPS      Z3, 64(R8)
+	ADDQ         tileArgs_sumsStride+0(AX), R8
+	ADDQ         CX, DI
+	VMOVUPS      Z4, (R8)
+	VMOVUPS      Z5, 64(R8)
+	ADDQ         tileArgs_sumsStride+0(AX), R8
+	ADDQ         CX, DI
+	VMOVUPS      Z6, (R8)
+	VMOVUPS      Z7, 64(R8)
+	ADDQ         tileArgs_sumsStride+0(AX), R8
+	ADDQ         CX, DI
+	VMOVUPS      Z8, (R8)
+	VMOVUPS      Z9, 64(R8)
+	ADDQ         tileArgs_sumsStride+0(AX), R8
+	ADDQ         CX, DI
+	VMOVUPS      Z10, (R8)
+	VMOVUPS      Z11, 64(R8)
+	ADDQ         tileArgs_sumsStride+0(AX), R8
+	ADDQ         CX, DI
+	VMOVUPS      Z12, (R8)
+	VMOVUPS      Z13, 64(R8)
+	ADDQ         tileArgs_sumsStride+0(AX), R8
+	ADDQ         CX, DI
+	VMOVUPS      Z14, (R8)
+	VMOVUPS      Z15, 64(R8)
+	ADDQ         tileArgs_sumsStride+0(AX), R8
+	ADDQ         CX, DI
+	ADDQ         $0x40, R9
+	DECQ         R11
 	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func shortTile4AVX512(args *tileArgs)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·shortTile4AVX512(SB), NOSPLIT, $0-8
+	MOVQ args+0(FP), AX
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), SI
+	MOVQ tileArgs_sums+0(AX), DI
+	MOVQ tileArgs_terms+0(AX), R8
+	MOVQ tileArgs_ahead+0(AX), R9
+	MOVQ tileArgs_tiles+0(AX), R10
+
+tile:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	MOVQ   SI, DX
+	LEAQ   (DX)(CX*2), BX
+	ADDQ   CX, BX
+	MOVQ   tileArgs_b+0(AX), R11
+	MOVQ   tileArgs_steps+0(AX), R12
+
+step:
+	VMOVUPS      (R11), Z8
+	VMOVUPS      64(R11), Z9
+	VMOVUPS      128(R11), Z10
+	VMOVUPS      192(R11), Z11
+	VBROADCASTSS (DX), Z12
+	VBROADCASTSS 4(DX), Z13
+	VPMADDUBSW   Z8, Z12, Z14
+	VPMADDUBSW   Z10, Z13, Z15
+	VPADDW       Z14, Z15, Z14
+	VPMADDWD     shortOnes<>+0(SB), Z14, Z14
+	VPADDD       Z14, Z0, Z0
+	VPMADDUBSW   Z9, Z12, Z12
+	VPMADDUBSW   Z11, Z13, Z13
+	VPADDW       Z12, Z13, Z12
+	VPMADDWD     shortOnes<>+0(SB), Z12, Z12
+	VPADDD       Z12, Z1, Z1
+	VBROADCASTSS (DX)(CX*1), Z12
+	VBROADCASTSS 4(DX)(CX*1), Z13
+	VPMADDUBSW   Z8, Z12, Z14
+	VPMADDUBSW   Z10, Z13, Z15
+	VPADDW       Z14, Z15, Z14
+	VPMADDWD     shortOnes<>+0(SB), Z14, Z14
+	VPADDD       Z14, Z2, Z2
+	VPMADDUBSW   Z9, Z12, Z12
+	VPMADDUBSW   Z11, Z13, Z13
+	VPADDW       Z12, Z13, Z12
+	VPMADDWD     shortOnes<>+0(SB), Z12, Z12
+	VPADDD       Z12, Z3, Z3
+	VBROADCASTSS (DX)(CX*2), Z12
+	VBROADCASTSS 4(DX)(CX*2), Z13
+	VPMADDUBSW   Z8, Z12, Z14
+	VPMADDUBSW   Z10, Z13, Z15
+	VPADDW       Z14, Z15, Z14
+	VPMADDWD     shortOnes<>+0(SB), Z14, Z14
+	VPADDD       Z14, Z4, Z4
+	VPMADDUBSW   Z9, Z12, Z12
+	VPMADDUBSW   Z11, Z13, Z13
+	VPADDW       Z12, Z13, Z12
+	VPMADDWD     shortOnes<>+0(SB), Z12, Z12
+	VPADDD       Z12, Z5, Z5
+	VBROADCASTSS (BX), Z12
+	VBROADCASTSS 4(BX), Z13
+	VPMADDUBSW   Z8, Z12, Z8
+	VPMADDUBSW   Z10, Z13, Z10
+	VPADDW       Z8, Z10, Z8
+	VPMADDWD     shortOnes<>+0(SB), Z8, Z8
+	VPADDD       Z8, Z6, Z6
+	VPMADDUBSW   Z9, Z12, Z8
+	VPMADDUBSW   Z11, Z13, Z9
+	VPADDW       Z8, Z9, Z8
+	VPMADDWD     shortOnes<>+0(SB), Z8, Z8
+	VPADDD       Z8, Z7, Z7
+	ADDQ         $0x00000100, R11
+	PREFETCHT1   (R9)
+	ADDQ         tileArgs_aheadStep+0(AX), R9
+	ADDQ         $0x08, DX
+	ADDQ         $0x08, BX
+	DECQ         R12
+	JNZ          step
+	MOVQ         tileArgs_extras+0(AX), R11
+	TESTQ        R11, R11
+	JZ           whole
+	MOVQ         tileArgs_places+0(AX), R12
+	MOVQ         tileArgs_excess+0(AX), R13
+
+extra:
+	MOVQ         (R12), DX
+	ADDQ         SI, DX
+	LEAQ         (DX)(CX*2), BX
+	ADDQ         CX, BX
+	VMOVUPS      (R13), Z8
+	VMOVUPS      64(R13), Z9
+	VMOVUPS      128(R13), Z10
+	VMOVUPS      192(R13), Z11
+	VBROADCASTSS (DX), Z12
+	VBROADCASTSS 4(DX), Z13
+	VPMADDUBSW   Z8, Z12, Z14
+	VPMADDUBSW   Z10, Z13, Z15
+	VPADDW       Z14, Z15, Z14
+	VPMADDWD     shortOnes<>+0(SB), Z14, Z14
+	VPADDD       Z14, Z0, Z0
+	VPMADDUBSW   Z9, Z12, Z12
+	VPMADDUBSW   Z11, Z13, Z13
+	VPADDW       Z12, Z13, Z12
+	VPMADDWD     shortOnes<>+0(SB), Z12, Z12
+	VPADDD       Z12, Z1, Z1
+	VBROADCASTSS (DX)(CX*1), Z12
+	VBROADCASTSS 4(DX)(CX*1), Z13
+	VPMADDUBSW   Z8, Z12, Z14
+	VPMADDUBSW   Z10, Z13, Z15
+	VPADDW       Z14, Z15, Z14
+	VPMADDWD     shortOnes<>+0(SB), Z14, Z14
+	VPADDD       Z14, Z2, Z2
+	VPMADDUBSW   Z9, Z12, Z12
+	VPMADDUBSW   Z11, Z13, Z13
+	VPADDW       Z12, Z13, Z12
+	VPMADDWD     shortOnes<>+0(SB), Z12, Z12
+	VPADDD       Z12, Z3, Z3
+	VBROADCASTSS (DX)(CX*2), Z12
+	VBROADCASTSS 4(DX)(CX*2), Z13
+	VPMADDUBSW   Z8, Z12, Z14
+	VPMADDUBSW   Z10, Z13, Z15
+	VPADDW       Z14, Z15, Z14
+	VPMADDWD     shortOnes<>+0(SB), Z14, Z14
+	VPADDD       Z14, Z4, Z4
+	VPMADDUBSW   Z9, Z12, Z12
+	VPMADDUBSW   Z11, Z13, Z13
+	VPADDW       Z12, Z13, Z12
+	VPMADDWD     shortOnes<>+0(SB), Z12, Z12
+	VPADDD       Z12, Z5, Z5
+	VBROADCASTSS (BX), Z12
+	VBROADCASTSS 4(BX), Z13
+	VPMADDUBSW   Z8, Z12, Z8
+	VPMADDUBSW   Z10, Z13, Z10
+	VPADDW       Z8, Z10, Z8
+	VPMADDWD     shortOnes<>+0(SB), Z8, Z8
+	VPADDD       Z8, Z6, Z6
+	VPMADDUBSW   Z9, Z12, Z8
+	VPMADDUBSW   Z11, Z13, Z9
+	VPADDW       Z8, Z9, Z8
+	VPMADDWD     shortOnes<>+0(SB), Z8, Z8
+	VPADDD       Z8, Z7, Z7
+	ADDQ         $0x00000100, R13
+	ADDQ         $0x08, R12
+	DECQ         R11
+	JNZ          extra
+
+whole:
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	ADDQ    tileArgs_sumsStride+0(AX), DI
+	ADDQ    CX, SI
+	VMOVUPS Z2, (DI)
+	VMOVUPS Z3, 64(DI)
+	ADDQ    tileArgs_sumsStride+0(AX), DI
+	ADDQ    CX, SI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	ADDQ    tileArgs_sumsStride+0(AX), DI
+	ADDQ    CX, SI
+	VMOVUPS Z6, (DI)
+	VMOVUPS Z7, 64(DI)
+	ADDQ    tileArgs_sumsStride+0(AX), DI
+	ADDQ    CX, SI
+	ADDQ    $0x20, R8
+	DECQ    R10
+	JNZ     tile
 	VZEROUPPER
 	RET
 
@@ -1995,28 +2877,25 @@ step:
 // Requires: AVX, AVX512BW, AVX512F, MMX+
 TEXT ·wideTile4AVX512(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ tileArgs_a+0(AX), CX
-	MOVQ tileArgs_aStride+0(AX), DX
-	MOVQ tileArgs_sums+0(AX), BX
-	MOVQ tileArgs_terms+0(AX), SI
-	MOVQ tileArgs_ahead+0(AX), DI
-	MOVQ tileArgs_tiles+0(AX), R8
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), SI
+	MOVQ tileArgs_sums+0(AX), DI
+	MOVQ tileArgs_terms+0(AX), R8
+	MOVQ tileArgs_ahead+0(AX), R9
+	MOVQ tileArgs_tiles+0(AX), R10
 
 tile:
-	MOVQ         CX, R9
-	ADDQ         DX, CX
-	VBROADCASTSS (SI), Z0
-	VBROADCASTSS (SI), Z1
-	ADDQ         DX, CX
-	VBROADCASTSS 8(SI), Z2
-	VBROADCASTSS 8(SI), Z3
-	ADDQ         DX, CX
-	VBROADCASTSS 16(SI), Z4
-	VBROADCASTSS 16(SI), Z5
-	MOVQ         CX, R10
-	ADDQ         DX, CX
-	VBROADCASTSS 24(SI), Z6
-	VBROADCASTSS 24(SI), Z7
+	VBROADCASTSS (R8), Z0
+	VBROADCASTSS (R8), Z1
+	VBROADCASTSS 8(R8), Z2
+	VBROADCASTSS 8(R8), Z3
+	VBROADCASTSS 16(R8), Z4
+	VBROADCASTSS 16(R8), Z5
+	VBROADCASTSS 24(R8), Z6
+	VBROADCASTSS 24(R8), Z7
+	MOVQ         SI, DX
+	LEAQ         (DX)(CX*2), BX
+	ADDQ         CX, BX
 	MOVQ         tileArgs_b+0(AX), R11
 	MOVQ         tileArgs_steps+0(AX), R12
 
@@ -2025,8 +2904,8 @@ step:
 	VMOVUPS      64(R11), Z9
 	VMOVUPS      128(R11), Z10
 	VMOVUPS      192(R11), Z11
-	VBROADCASTSS (R9), Z12
-	VBROADCASTSS 4(R9), Z13
+	VBROADCASTSS (DX), Z12
+	VBROADCASTSS 4(DX), Z13
 	VPADDW       Z12, Z10, Z14
 	VPADDW       Z13, Z8, Z15
 	VPMADDWD     Z14, Z15, Z14
@@ -2035,8 +2914,8 @@ step:
 	VPADDW       Z13, Z9, Z13
 	VPMADDWD     Z12, Z13, Z12
 	VPADDD       Z12, Z1, Z1
-	VBROADCASTSS (R9)(DX*1), Z12
-	VBROADCASTSS 4(R9)(DX*1), Z13
+	VBROADCASTSS (DX)(CX*1), Z12
+	VBROADCASTSS 4(DX)(CX*1), Z13
 	VPADDW       Z12, Z10, Z14
 	VPADDW       Z13, Z8, Z15
 	VPMADDWD     Z14, Z15, Z14
@@ -2045,8 +2924,8 @@ step:
 	VPADDW       Z13, Z9, Z13
 	VPMADDWD     Z12, Z13, Z12
 	VPADDD       Z12, Z3, Z3
-	VBROADCASTSS (R9)(DX*2), Z12
-	VBROADCASTSS 4(R9)(DX*2), Z13
+	VBROADCASTSS (DX)(CX*2), Z12
+	VBROADCASTSS 4(DX)(CX*2), Z13
 	VPADDW       Z12, Z10, Z14
 	VPADDW       Z13, Z8, Z15
 	VPMADDWD     Z14, Z15, Z14
@@ -2055,8 +2934,8 @@ step:
 	VPADDW       Z13, Z9, Z13
 	VPMADDWD     Z12, Z13, Z12
 	VPADDD       Z12, Z5, Z5
-	VBROADCASTSS (R10), Z12
-	VBROADCASTSS 4(R10), Z13
+	VBROADCASTSS (BX), Z12
+	VBROADCASTSS 4(BX), Z13
 	VPADDW       Z12, Z10, Z10
 	VPADDW       Z13, Z8, Z8
 	VPMADDWD     Z10, Z8, Z10
@@ -2069,8 +2948,8 @@ step:
 	VMOVUPS      320(R11), Z9
 	VMOVUPS      384(R11), Z10
 	VMOVUPS      448(R11), Z11
-	VBROADCASTSS 8(R9), Z12
-	VBROADCASTSS 12(R9), Z13
+	VBROADCASTSS 8(DX), Z12
+	VBROADCASTSS 12(DX), Z13
 	VPADDW       Z12, Z10, Z14
 	VPADDW       Z13, Z8, Z15
 	VPMADDWD     Z14, Z15, Z14
@@ -2079,8 +2958,8 @@ step:
 	VPADDW       Z13, Z9, Z13
 	VPMADDWD     Z12, Z13, Z12
 	VPADDD       Z12, Z1, Z1
-	VBROADCASTSS 8(R9)(DX*1), Z12
-	VBROADCASTSS 12(R9)(DX*1), Z13
+	VBROADCASTSS 8(DX)(CX*1), Z12
+	VBROADCASTSS 12(DX)(CX*1), Z13
 	VPADDW       Z12, Z10, Z14
 	VPADDW       Z13, Z8, Z15
 	VPMADDWD     Z14, Z15, Z14
@@ -2089,8 +2968,8 @@ step:
 	VPADDW       Z13, Z9, Z13
 	VPMADDWD     Z12, Z13, Z12
 	VPADDD       Z12, Z3, Z3
-	VBROADCASTSS 8(R9)(DX*2), Z12
-	VBROADCASTSS 12(R9)(DX*2), Z13
+	VBROADCASTSS 8(DX)(CX*2), Z12
+	VBROADCASTSS 12(DX)(CX*2), Z13
 	VPADDW       Z12, Z10, Z14
 	VPADDW       Z13, Z8, Z15
 	VPMADDWD     Z14, Z15, Z14
@@ -2099,8 +2978,8 @@ step:
 	VPADDW       Z13, Z9, Z13
 	VPMADDWD     Z12, Z13, Z12
 	VPADDD       Z12, Z5, Z5
-	VBROADCASTSS 8(R10), Z12
-	VBROADCASTSS 12(R10), Z13
+	VBROADCASTSS 8(BX), Z12
+	VBROADCASTSS 12(BX), Z13
 	VPADDW       Z12, Z10, Z10
 	VPADDW       Z13, Z8, Z8
 	VPMADDWD     Z10, Z8, Z10
@@ -2109,27 +2988,31 @@ step:
 	VPADDW       Z13, Z9, Z9
 	VPMADDWD     Z8, Z9, Z8
 	VPADDD       Z8, Z7, Z7
-	PREFETCHT1   (DI)
-	ADDQ         tileArgs_aheadStep+0(AX), DI
 	ADDQ         $0x00000200, R11
-	ADDQ         $0x10, R9
-	ADDQ         $0x10, R10
+	PREFETCHT1   (R9)
+	ADDQ         tileArgs_aheadStep+0(AX), R9
+	ADDQ         $0x10, DX
+	ADDQ         $0x10, BX
 	DECQ         R12
 	JNZ          step
-	VMOVUPS      Z0, (BX)
-	VMOVUPS      Z1, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z2, (BX)
-	VMOVUPS      Z3, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z4, (BX)
-	VMOVUPS      Z5, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z6, (BX)
-	VMOVUPS      Z7, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	ADDQ         $0x20, SI
-	DECQ         R8
+	VMOVUPS      Z0, (DI)
+	VMOVUPS      Z1, 64(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	VMOVUPS      Z2, (DI)
+	VMOVUPS      Z3, 64(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	VMOVUPS      Z4, (DI)
+	VMOVUPS      Z5, 64(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	VMOVUPS      Z6, (DI)
+	VMOVUPS      Z7, 64(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	ADDQ         $0x20, R8
+	DECQ         R10
 	JNZ          tile
 	VZEROUPPER
 	RET
@@ -2138,28 +3021,25 @@ step:
 // Requires: AVX, AVX512BW, AVX512F, MMX+
 TEXT ·wideningTile4AVX512(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ tileArgs_a+0(AX), CX
-	MOVQ tileArgs_aStride+0(AX), DX
-	MOVQ tileArgs_sums+0(AX), BX
-	MOVQ tileArgs_terms+0(AX), SI
-	MOVQ tileArgs_ahead+0(AX), DI
-	MOVQ tileArgs_tiles+0(AX), R8
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), SI
+	MOVQ tileArgs_sums+0(AX), DI
+	MOVQ tileArgs_terms+0(AX), R8
+	MOVQ tileArgs_ahead+0(AX), R9
+	MOVQ tileArgs_tiles+0(AX), R10
 
 tile:
-	MOVQ         CX, R9
-	ADDQ         DX, CX
-	VBROADCASTSS (SI), Z0
-	VBROADCASTSS (SI), Z1
-	ADDQ         DX, CX
-	VBROADCASTSS 8(SI), Z2
-	VBROADCASTSS 8(SI), Z3
-	ADDQ         DX, CX
-	VBROADCASTSS 16(SI), Z4
-	VBROADCASTSS 16(SI), Z5
-	MOVQ         CX, R10
-	ADDQ         DX, CX
-	VBROADCASTSS 24(SI), Z6
-	VBROADCASTSS 24(SI), Z7
+	VBROADCASTSS (R8), Z0
+	VBROADCASTSS (R8), Z1
+	VBROADCASTSS 8(R8), Z2
+	VBROADCASTSS 8(R8), Z3
+	VBROADCASTSS 16(R8), Z4
+	VBROADCASTSS 16(R8), Z5
+	VBROADCASTSS 24(R8), Z6
+	VBROADCASTSS 24(R8), Z7
+	MOVQ         SI, DX
+	LEAQ         (DX)(CX*2), BX
+	ADDQ         CX, BX
 	MOVQ         tileArgs_b+0(AX), R11
 	MOVQ         tileArgs_steps+0(AX), R12
 
@@ -2168,8 +3048,8 @@ step:
 	VPMOVSXBW    32(R11), Z9
 	VPMOVSXBW    64(R11), Z10
 	VPMOVSXBW    96(R11), Z11
-	VBROADCASTSS (R9), Z12
-	VBROADCASTSS 4(R9), Z13
+	VBROADCASTSS (DX), Z12
+	VBROADCASTSS 4(DX), Z13
 	VPADDW       Z12, Z10, Z14
 	VPADDW       Z13, Z8, Z15
 	VPMADDWD     Z14, Z15, Z14
@@ -2178,8 +3058,8 @@ step:
 	VPADDW       Z13, Z9, Z13
 	VPMADDWD     Z12, Z13, Z12
 	VPADDD       Z12, Z1, Z1
-	VBROADCASTSS (R9)(DX*1), Z12
-	VBROADCASTSS 4(R9)(DX*1), Z13
+	VBROADCASTSS (DX)(CX*1), Z12
+	VBROADCASTSS 4(DX)(CX*1), Z13
 	VPADDW       Z12, Z10, Z14
 	VPADDW       Z13, Z8, Z15
 	VPMADDWD     Z14, Z15, Z14
@@ -2188,8 +3068,8 @@ step:
 	VPADDW       Z13, Z9, Z13
 	VPMADDWD     Z12, Z13, Z12
 	VPADDD       Z12, Z3, Z3
-	VBROADCASTSS (R9)(DX*2), Z12
-	VBROADCASTSS 4(R9)(DX*2), Z13
+	VBROADCASTSS (DX)(CX*2), Z12
+	VBROADCASTSS 4(DX)(CX*2), Z13
 	VPADDW       Z12, Z10, Z14
 	VPADDW       Z13, Z8, Z15
 	VPMADDWD     Z14, Z15, Z14
@@ -2198,8 +3078,8 @@ step:
 	VPADDW       Z13, Z9, Z13
 	VPMADDWD     Z12, Z13, Z12
 	VPADDD       Z12, Z5, Z5
-	VBROADCASTSS (R10), Z12
-	VBROADCASTSS 4(R10), Z13
+	VBROADCASTSS (BX), Z12
+	VBROADCASTSS 4(BX), Z13
 	VPADDW       Z12, Z10, Z10
 	VPADDW       Z13, Z8, Z8
 	VPMADDWD     Z10, Z8, Z10
@@ -2212,8 +3092,8 @@ step:
 	VPMOVSXBW    160(R11), Z9
 	VPMOVSXBW    192(R11), Z10
 	VPMOVSXBW    224(R11), Z11
-	VBROADCASTSS 8(R9), Z12
-	VBROADCASTSS 12(R9), Z13
+	VBROADCASTSS 8(DX), Z12
+	VBROADCASTSS 12(DX), Z13
 	VPADDW       Z12, Z10, Z14
 	VPADDW       Z13, Z8, Z15
 	VPMADDWD     Z14, Z15, Z14
@@ -2222,8 +3102,8 @@ step:
 	VPADDW       Z13, Z9, Z13
 	VPMADDWD     Z12, Z13, Z12
 	VPADDD       Z12, Z1, Z1
-	VBROADCASTSS 8(R9)(DX*1), Z12
-	VBROADCASTSS 12(R9)(DX*1), Z13
+	VBROADCASTSS 8(DX)(CX*1), Z12
+	VBROADCASTSS 12(DX)(CX*1), Z13
 	VPADDW       Z12, Z10, Z14
 	VPADDW       Z13, Z8, Z15
 	VPMADDWD     Z14, Z15, Z14
@@ -2232,8 +3112,8 @@ step:
 	VPADDW       Z13, Z9, Z13
 	VPMADDWD     Z12, Z13, Z12
 	VPADDD       Z12, Z3, Z3
-	VBROADCASTSS 8(R9)(DX*2), Z12
-	VBROADCASTSS 12(R9)(DX*2), Z13
+	VBROADCASTSS 8(DX)(CX*2), Z12
+	VBROADCASTSS 12(DX)(CX*2), Z13
 	VPADDW       Z12, Z10, Z14
 	VPADDW       Z13, Z8, Z15
 	VPMADDWD     Z14, Z15, Z14
@@ -2242,8 +3122,8 @@ step:
 	VPADDW       Z13, Z9, Z13
 	VPMADDWD     Z12, Z13, Z12
 	VPADDD       Z12, Z5, Z5
-	VBROADCASTSS 8(R10), Z12
-	VBROADCASTSS 12(R10), Z13
+	VBROADCASTSS 8(BX), Z12
+	VBROADCASTSS 12(BX), Z13
 	VPADDW       Z12, Z10, Z10
 	VPADDW       Z13, Z8, Z8
 	VPMADDWD     Z10, Z8, Z10
@@ -2252,28 +3132,144 @@ step:
 	VPADDW       Z13, Z9, Z9
 	VPMADDWD     Z8, Z9, Z8
 	VPADDD       Z8, Z7, Z7
-	PREFETCHT1   (DI)
-	ADDQ         tileArgs_aheadStep+0(AX), DI
 	ADDQ         $0x00000100, R11
-	ADDQ         $0x10, R9
-	ADDQ         $0x10, R10
+	PREFETCHT1   (R9)
+	ADDQ         tileArgs_aheadStep+0(AX), R9
+	ADDQ         $0x10, DX
+	ADDQ         $0x10, BX
 	DECQ         R12
 	JNZ          step
-	VMOVUPS      Z0, (BX)
-	VMOVUPS      Z1, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z2, (BX)
-	VMOVUPS      Z3, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z4, (BX)
-	VMOVUPS      Z5, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z6, (BX)
-	VMOVUPS      Z7, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	ADDQ         $0x20, SI
-	DECQ         R8
+	VMOVUPS      Z0, (DI)
+	VMOVUPS      Z1, 64(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	VMOVUPS      Z2, (DI)
+	VMOVUPS      Z3, 64(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	VMOVUPS      Z4, (DI)
+	VMOVUPS      Z5, 64(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	VMOVUPS      Z6, (DI)
+	VMOVUPS      Z7, 64(DI)
+	ADDQ         tileArgs_sumsStride+0(AX), DI
+	ADDQ         CX, SI
+	ADDQ         $0x20, R8
+	DECQ         R10
 	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func shortTile2AVX512(args *tileArgs)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·shortTile2AVX512(SB), NOSPLIT, $0-8
+	MOVQ args+0(FP), AX
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), BX
+	MOVQ tileArgs_sums+0(AX), SI
+	MOVQ tileArgs_terms+0(AX), DI
+	MOVQ tileArgs_ahead+0(AX), R8
+	MOVQ tileArgs_tiles+0(AX), R9
+
+tile:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   BX, DX
+	MOVQ   tileArgs_b+0(AX), R10
+	MOVQ   tileArgs_steps+0(AX), R11
+
+step:
+	VMOVUPS      (R10), Z4
+	VMOVUPS      64(R10), Z5
+	VMOVUPS      128(R10), Z6
+	VMOVUPS      192(R10), Z7
+	VBROADCASTSS (DX), Z8
+	VBROADCASTSS 4(DX), Z9
+	VPMADDUBSW   Z4, Z8, Z10
+	VPMADDUBSW   Z6, Z9, Z11
+	VPADDW       Z10, Z11, Z10
+	VPMADDWD     shortOnes<>+0(SB), Z10, Z10
+	VPADDD       Z10, Z0, Z0
+	VPMADDUBSW   Z5, Z8, Z8
+	VPMADDUBSW   Z7, Z9, Z9
+	VPADDW       Z8, Z9, Z8
+	VPMADDWD     shortOnes<>+0(SB), Z8, Z8
+	VPADDD       Z8, Z1, Z1
+	VBROADCASTSS (DX)(CX*1), Z8
+	VBROADCASTSS 4(DX)(CX*1), Z9
+	VPMADDUBSW   Z4, Z8, Z4
+	VPMADDUBSW   Z6, Z9, Z6
+	VPADDW       Z4, Z6, Z4
+	VPMADDWD     shortOnes<>+0(SB), Z4, Z4
+	VPADDD       Z4, Z2, Z2
+	VPMADDUBSW   Z5, Z8, Z4
+	VPMADDUBSW   Z7, Z9, Z5
+	VPADDW       Z4, Z5, Z4
+	VPMADDWD     shortOnes<>+0(SB), Z4, Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         $0x00000100, R10
+	PREFETCHT1   (R8)
+	ADDQ         tileArgs_aheadStep+0(AX), R8
+	ADDQ         $0x08, DX
+	DECQ         R11
+	JNZ          step
+	MOVQ         tileArgs_extras+0(AX), R10
+	TESTQ        R10, R10
+	JZ           whole
+	MOVQ         tileArgs_places+0(AX), R11
+	MOVQ         tileArgs_excess+0(AX), R12
+
+extra:
+	MOVQ         (R11), DX
+	ADDQ         BX, DX
+	VMOVUPS      (R12), Z4
+	VMOVUPS      64(R12), Z5
+	VMOVUPS      128(R12), Z6
+	VMOVUPS      192(R12), Z7
+	VBROADCASTSS (DX), Z8
+	VBROADCASTSS 4(DX), Z9
+	VPMADDUBSW   Z4, Z8, Z10
+	VPMADDUBSW   Z6, Z9, Z11
+	VPADDW       Z10, Z11, Z10
+	VPMADDWD     shortOnes<>+0(SB), Z10, Z10
+	VPADDD       Z10, Z0, Z0
+	VPMADDUBSW   Z5, Z8, Z8
+	VPMADDUBSW   Z7, Z9, Z9
+	VPADDW       Z8, Z9, Z8
+	VPMADDWD     shortOnes<>+0(SB), Z8, Z8
+	VPADDD       Z8, Z1, Z1
+	VBROADCASTSS (DX)(CX*1), Z8
+	VBROADCASTSS 4(DX)(CX*1), Z9
+	VPMADDUBSW   Z4, Z8, Z4
+	VPMADDUBSW   Z6, Z9, Z6
+	VPADDW       Z4, Z6, Z4
+	VPMADDWD     shortOnes<>+0(SB), Z4, Z4
+	VPADDD       Z4, Z2, Z2
+	VPMADDUBSW   Z5, Z8, Z4
+	VPMADDUBSW   Z7, Z9, Z5
+	VPADDW       Z4, Z5, Z4
+	VPMADDWD     shortOnes<>+0(SB), Z4, Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         $0x00000100, R12
+	ADDQ         $0x08, R11
+	DECQ         R10
+	JNZ          extra
+
+whole:
+	VMOVUPS Z0, (SI)
+	VMOVUPS Z1, 64(SI)
+	ADDQ    tileArgs_sumsStride+0(AX), SI
+	ADDQ    CX, BX
+	VMOVUPS Z2, (SI)
+	VMOVUPS Z3, 64(SI)
+	ADDQ    tileArgs_sumsStride+0(AX), SI
+	ADDQ    CX, BX
+	ADDQ    $0x10, DI
+	DECQ    R9
+	JNZ     tile
 	VZEROUPPER
 	RET
 
@@ -2281,21 +3277,19 @@ step:
 // Requires: AVX, AVX512BW, AVX512F, MMX+
 TEXT ·wideTile2AVX512(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ tileArgs_a+0(AX), CX
-	MOVQ tileArgs_aStride+0(AX), DX
-	MOVQ tileArgs_sums+0(AX), BX
-	MOVQ tileArgs_terms+0(AX), SI
-	MOVQ tileArgs_ahead+0(AX), DI
-	MOVQ tileArgs_tiles+0(AX), R8
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), BX
+	MOVQ tileArgs_sums+0(AX), SI
+	MOVQ tileArgs_terms+0(AX), DI
+	MOVQ tileArgs_ahead+0(AX), R8
+	MOVQ tileArgs_tiles+0(AX), R9
 
 tile:
-	MOVQ         CX, R9
-	ADDQ         DX, CX
-	VBROADCASTSS (SI), Z0
-	VBROADCASTSS (SI), Z1
-	ADDQ         DX, CX
-	VBROADCASTSS 8(SI), Z2
-	VBROADCASTSS 8(SI), Z3
+	VBROADCASTSS (DI), Z0
+	VBROADCASTSS (DI), Z1
+	VBROADCASTSS 8(DI), Z2
+	VBROADCASTSS 8(DI), Z3
+	MOVQ         BX, DX
 	MOVQ         tileArgs_b+0(AX), R10
 	MOVQ         tileArgs_steps+0(AX), R11
 
@@ -2304,8 +3298,8 @@ step:
 	VMOVUPS      64(R10), Z5
 	VMOVUPS      128(R10), Z6
 	VMOVUPS      192(R10), Z7
-	VBROADCASTSS (R9), Z8
-	VBROADCASTSS 4(R9), Z9
+	VBROADCASTSS (DX), Z8
+	VBROADCASTSS 4(DX), Z9
 	VPADDW       Z8, Z6, Z10
 	VPADDW       Z9, Z4, Z11
 	VPMADDWD     Z10, Z11, Z10
@@ -2314,8 +3308,8 @@ step:
 	VPADDW       Z9, Z5, Z9
 	VPMADDWD     Z8, Z9, Z8
 	VPADDD       Z8, Z1, Z1
-	VBROADCASTSS (R9)(DX*1), Z8
-	VBROADCASTSS 4(R9)(DX*1), Z9
+	VBROADCASTSS (DX)(CX*1), Z8
+	VBROADCASTSS 4(DX)(CX*1), Z9
 	VPADDW       Z8, Z6, Z6
 	VPADDW       Z9, Z4, Z4
 	VPMADDWD     Z6, Z4, Z6
@@ -2328,8 +3322,8 @@ step:
 	VMOVUPS      320(R10), Z5
 	VMOVUPS      384(R10), Z6
 	VMOVUPS      448(R10), Z7
-	VBROADCASTSS 8(R9), Z8
-	VBROADCASTSS 12(R9), Z9
+	VBROADCASTSS 8(DX), Z8
+	VBROADCASTSS 12(DX), Z9
 	VPADDW       Z8, Z6, Z10
 	VPADDW       Z9, Z4, Z11
 	VPMADDWD     Z10, Z11, Z10
@@ -2338,8 +3332,8 @@ step:
 	VPADDW       Z9, Z5, Z9
 	VPMADDWD     Z8, Z9, Z8
 	VPADDD       Z8, Z1, Z1
-	VBROADCASTSS 8(R9)(DX*1), Z8
-	VBROADCASTSS 12(R9)(DX*1), Z9
+	VBROADCASTSS 8(DX)(CX*1), Z8
+	VBROADCASTSS 12(DX)(CX*1), Z9
 	VPADDW       Z8, Z6, Z6
 	VPADDW       Z9, Z4, Z4
 	VPMADDWD     Z6, Z4, Z6
@@ -2348,20 +3342,22 @@ step:
 	VPADDW       Z9, Z5, Z5
 	VPMADDWD     Z4, Z5, Z4
 	VPADDD       Z4, Z3, Z3
-	PREFETCHT1   (DI)
-	ADDQ         tileArgs_aheadStep+0(AX), DI
 	ADDQ         $0x00000200, R10
-	ADDQ         $0x10, R9
+	PREFETCHT1   (R8)
+	ADDQ         tileArgs_aheadStep+0(AX), R8
+	ADDQ         $0x10, DX
 	DECQ         R11
 	JNZ          step
-	VMOVUPS      Z0, (BX)
-	VMOVUPS      Z1, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z2, (BX)
-	VMOVUPS      Z3, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	ADDQ         $0x10, SI
-	DECQ         R8
+	VMOVUPS      Z0, (SI)
+	VMOVUPS      Z1, 64(SI)
+	ADDQ         tileArgs_sumsStride+0(AX), SI
+	ADDQ         CX, BX
+	VMOVUPS      Z2, (SI)
+	VMOVUPS      Z3, 64(SI)
+	ADDQ         tileArgs_sumsStride+0(AX), SI
+	ADDQ         CX, BX
+	ADDQ         $0x10, DI
+	DECQ         R9
 	JNZ          tile
 	VZEROUPPER
 	RET
@@ -2370,21 +3366,19 @@ step:
 // Requires: AVX, AVX512BW, AVX512F, MMX+
 TEXT ·wideningTile2AVX512(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ tileArgs_a+0(AX), CX
-	MOVQ tileArgs_aStride+0(AX), DX
-	MOVQ tileArgs_sums+0(AX), BX
-	MOVQ tileArgs_terms+0(AX), SI
-	MOVQ tileArgs_ahead+0(AX), DI
-	MOVQ tileArgs_tiles+0(AX), R8
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), BX
+	MOVQ tileArgs_sums+0(AX), SI
+	MOVQ tileArgs_terms+0(AX), DI
+	MOVQ tileArgs_ahead+0(AX), R8
+	MOVQ tileArgs_tiles+0(AX), R9
 
 tile:
-	MOVQ         CX, R9
-	ADDQ         DX, CX
-	VBROADCASTSS (SI), Z0
-	VBROADCASTSS (SI), Z1
-	ADDQ         DX, CX
-	VBROADCASTSS 8(SI), Z2
-	VBROADCASTSS 8(SI), Z3
+	VBROADCASTSS (DI), Z0
+	VBROADCASTSS (DI), Z1
+	VBROADCASTSS 8(DI), Z2
+	VBROADCASTSS 8(DI), Z3
+	MOVQ         BX, DX
 	MOVQ         tileArgs_b+0(AX), R10
 	MOVQ         tileArgs_steps+0(AX), R11
 
@@ -2393,8 +3387,8 @@ step:
 	VPMOVSXBW    32(R10), Z5
 	VPMOVSXBW    64(R10), Z6
 	VPMOVSXBW    96(R10), Z7
-	VBROADCASTSS (R9), Z8
-	VBROADCASTSS 4(R9), Z9
+	VBROADCASTSS (DX), Z8
+	VBROADCASTSS 4(DX), Z9
 	VPADDW       Z8, Z6, Z10
 	VPADDW       Z9, Z4, Z11
 	VPMADDWD     Z10, Z11, Z10
@@ -2403,8 +3397,8 @@ step:
 	VPADDW       Z9, Z5, Z9
 	VPMADDWD     Z8, Z9, Z8
 	VPADDD       Z8, Z1, Z1
-	VBROADCASTSS (R9)(DX*1), Z8
-	VBROADCASTSS 4(R9)(DX*1), Z9
+	VBROADCASTSS (DX)(CX*1), Z8
+	VBROADCASTSS 4(DX)(CX*1), Z9
 	VPADDW       Z8, Z6, Z6
 	VPADDW       Z9, Z4, Z4
 	VPMADDWD     Z6, Z4, Z6
@@ -2417,8 +3411,8 @@ step:
 	VPMOVSXBW    160(R10), Z5
 	VPMOVSXBW    192(R10), Z6
 	VPMOVSXBW    224(R10), Z7
-	VBROADCASTSS 8(R9), Z8
-	VBROADCASTSS 12(R9), Z9
+	VBROADCASTSS 8(DX), Z8
+	VBROADCASTSS 12(DX), Z9
 	VPADDW       Z8, Z6, Z10
 	VPADDW       Z9, Z4, Z11
 	VPMADDWD     Z10, Z11, Z10
@@ -2427,8 +3421,8 @@ step:
 	VPADDW       Z9, Z5, Z9
 	VPMADDWD     Z8, Z9, Z8
 	VPADDD       Z8, Z1, Z1
-	VBROADCASTSS 8(R9)(DX*1), Z8
-	VBROADCASTSS 12(R9)(DX*1), Z9
+	VBROADCASTSS 8(DX)(CX*1), Z8
+	VBROADCASTSS 12(DX)(CX*1), Z9
 	VPADDW       Z8, Z6, Z6
 	VPADDW       Z9, Z4, Z4
 	VPMADDWD     Z6, Z4, Z6
@@ -2437,21 +3431,105 @@ step:
 	VPADDW       Z9, Z5, Z5
 	VPMADDWD     Z4, Z5, Z4
 	VPADDD       Z4, Z3, Z3
-	PREFETCHT1   (DI)
-	ADDQ         tileArgs_aheadStep+0(AX), DI
 	ADDQ         $0x00000100, R10
-	ADDQ         $0x10, R9
+	PREFETCHT1   (R8)
+	ADDQ         tileArgs_aheadStep+0(AX), R8
+	ADDQ         $0x10, DX
 	DECQ         R11
 	JNZ          step
-	VMOVUPS      Z0, (BX)
-	VMOVUPS      Z1, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	VMOVUPS      Z2, (BX)
-	VMOVUPS      Z3, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	ADDQ         $0x10, SI
-	DECQ         R8
+	VMOVUPS      Z0, (SI)
+	VMOVUPS      Z1, 64(SI)
+	ADDQ         tileArgs_sumsStride+0(AX), SI
+	ADDQ         CX, BX
+	VMOVUPS      Z2, (SI)
+	VMOVUPS      Z3, 64(SI)
+	ADDQ         tileArgs_sumsStride+0(AX), SI
+	ADDQ         CX, BX
+	ADDQ         $0x10, DI
+	DECQ         R9
 	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func shortTile1AVX512(args *tileArgs)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·shortTile1AVX512(SB), NOSPLIT, $0-8
+	MOVQ args+0(FP), AX
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), BX
+	MOVQ tileArgs_sums+0(AX), SI
+	MOVQ tileArgs_terms+0(AX), DI
+	MOVQ tileArgs_ahead+0(AX), R8
+	MOVQ tileArgs_tiles+0(AX), R9
+
+tile:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	MOVQ   BX, DX
+	MOVQ   tileArgs_b+0(AX), R10
+	MOVQ   tileArgs_steps+0(AX), R11
+
+step:
+	VMOVUPS      (R10), Z2
+	VMOVUPS      64(R10), Z3
+	VMOVUPS      128(R10), Z4
+	VMOVUPS      192(R10), Z5
+	VBROADCASTSS (DX), Z6
+	VBROADCASTSS 4(DX), Z7
+	VPMADDUBSW   Z2, Z6, Z2
+	VPMADDUBSW   Z4, Z7, Z4
+	VPADDW       Z2, Z4, Z2
+	VPMADDWD     shortOnes<>+0(SB), Z2, Z2
+	VPADDD       Z2, Z0, Z0
+	VPMADDUBSW   Z3, Z6, Z2
+	VPMADDUBSW   Z5, Z7, Z3
+	VPADDW       Z2, Z3, Z2
+	VPMADDWD     shortOnes<>+0(SB), Z2, Z2
+	VPADDD       Z2, Z1, Z1
+	ADDQ         $0x00000100, R10
+	PREFETCHT1   (R8)
+	ADDQ         tileArgs_aheadStep+0(AX), R8
+	ADDQ         $0x08, DX
+	DECQ         R11
+	JNZ          step
+	MOVQ         tileArgs_extras+0(AX), R10
+	TESTQ        R10, R10
+	JZ           whole
+	MOVQ         tileArgs_places+0(AX), R11
+	MOVQ         tileArgs_excess+0(AX), R12
+
+extra:
+	MOVQ         (R11), DX
+	ADDQ         BX, DX
+	VMOVUPS      (R12), Z2
+	VMOVUPS      64(R12), Z3
+	VMOVUPS      128(R12), Z4
+	VMOVUPS      192(R12), Z5
+	VBROADCASTSS (DX), Z6
+	VBROADCASTSS 4(DX), Z7
+	VPMADDUBSW   Z2, Z6, Z2
+	VPMADDUBSW   Z4, Z7, Z4
+	VPADDW       Z2, Z4, Z2
+	VPMADDWD     shortOnes<>+0(SB), Z2, Z2
+	VPADDD       Z2, Z0, Z0
+	VPMADDUBSW   Z3, Z6, Z2
+	VPMADDUBSW   Z5, Z7, Z3
+	VPADDW       Z2, Z3, Z2
+	VPMADDWD     shortOnes<>+0(SB), Z2, Z2
+	VPADDD       Z2, Z1, Z1
+	ADDQ         $0x00000100, R12
+	ADDQ         $0x08, R11
+	DECQ         R10
+	JNZ          extra
+
+whole:
+	VMOVUPS Z0, (SI)
+	VMOVUPS Z1, 64(SI)
+	ADDQ    tileArgs_sumsStride+0(AX), SI
+	ADDQ    CX, BX
+	ADDQ    $0x08, DI
+	DECQ    R9
+	JNZ     tile
 	VZEROUPPER
 	RET
 
@@ -2459,18 +3537,17 @@ step:
 // Requires: AVX, AVX512BW, AVX512F, MMX+
 TEXT ·wideTile1AVX512(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ tileArgs_a+0(AX), CX
-	MOVQ tileArgs_aStride+0(AX), DX
-	MOVQ tileArgs_sums+0(AX), BX
-	MOVQ tileArgs_terms+0(AX), SI
-	MOVQ tileArgs_ahead+0(AX), DI
-	MOVQ tileArgs_tiles+0(AX), R8
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), BX
+	MOVQ tileArgs_sums+0(AX), SI
+	MOVQ tileArgs_terms+0(AX), DI
+	MOVQ tileArgs_ahead+0(AX), R8
+	MOVQ tileArgs_tiles+0(AX), R9
 
 tile:
-	MOVQ         CX, R9
-	ADDQ         DX, CX
-	VBROADCASTSS (SI), Z0
-	VBROADCASTSS (SI), Z1
+	VBROADCASTSS (DI), Z0
+	VBROADCASTSS (DI), Z1
+	MOVQ         BX, DX
 	MOVQ         tileArgs_b+0(AX), R10
 	MOVQ         tileArgs_steps+0(AX), R11
 
@@ -2479,8 +3556,8 @@ step:
 	VMOVUPS      64(R10), Z3
 	VMOVUPS      128(R10), Z4
 	VMOVUPS      192(R10), Z5
-	VBROADCASTSS (R9), Z6
-	VBROADCASTSS 4(R9), Z7
+	VBROADCASTSS (DX), Z6
+	VBROADCASTSS 4(DX), Z7
 	VPADDW       Z6, Z4, Z4
 	VPADDW       Z7, Z2, Z2
 	VPMADDWD     Z4, Z2, Z4
@@ -2493,8 +3570,8 @@ step:
 	VMOVUPS      320(R10), Z3
 	VMOVUPS      384(R10), Z4
 	VMOVUPS      448(R10), Z5
-	VBROADCASTSS 8(R9), Z6
-	VBROADCASTSS 12(R9), Z7
+	VBROADCASTSS 8(DX), Z6
+	VBROADCASTSS 12(DX), Z7
 	VPADDW       Z6, Z4, Z4
 	VPADDW       Z7, Z2, Z2
 	VPMADDWD     Z4, Z2, Z4
@@ -2503,17 +3580,18 @@ step:
 	VPADDW       Z7, Z3, Z3
 	VPMADDWD     Z2, Z3, Z2
 	VPADDD       Z2, Z1, Z1
-	PREFETCHT1   (DI)
-	ADDQ         tileArgs_aheadStep+0(AX), DI
 	ADDQ         $0x00000200, R10
-	ADDQ         $0x10, R9
+	PREFETCHT1   (R8)
+	ADDQ         tileArgs_aheadStep+0(AX), R8
+	ADDQ         $0x10, DX
 	DECQ         R11
 	JNZ          step
-	VMOVUPS      Z0, (BX)
-	VMOVUPS      Z1, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	ADDQ         $0x08, SI
-	DECQ         R8
+	VMOVUPS      Z0, (SI)
+	VMOVUPS      Z1, 64(SI)
+	ADDQ         tileArgs_sumsStride+0(AX), SI
+	ADDQ         CX, BX
+	ADDQ         $0x08, DI
+	DECQ         R9
 	JNZ          tile
 	VZEROUPPER
 	RET
@@ -2522,18 +3600,17 @@ step:
 // Requires: AVX, AVX512BW, AVX512F, MMX+
 TEXT ·wideningTile1AVX512(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ tileArgs_a+0(AX), CX
-	MOVQ tileArgs_aStride+0(AX), DX
-	MOVQ tileArgs_sums+0(AX), BX
-	MOVQ tileArgs_terms+0(AX), SI
-	MOVQ tileArgs_ahead+0(AX), DI
-	MOVQ tileArgs_tiles+0(AX), R8
+	MOVQ tileArgs_aStride+0(AX), CX
+	MOVQ tileArgs_a+0(AX), BX
+	MOVQ tileArgs_sums+0(AX), SI
+	MOVQ tileArgs_terms+0(AX), DI
+	MOVQ tileArgs_ahead+0(AX), R8
+	MOVQ tileArgs_tiles+0(AX), R9
 
 tile:
-	MOVQ         CX, R9
-	ADDQ         DX, CX
-	VBROADCASTSS (SI), Z0
-	VBROADCASTSS (SI), Z1
+	VBROADCASTSS (DI), Z0
+	VBROADCASTSS (DI), Z1
+	MOVQ         BX, DX
 	MOVQ         tileArgs_b+0(AX), R10
 	MOVQ         tileArgs_steps+0(AX), R11
 
@@ -2542,8 +3619,8 @@ step:
 	VPMOVSXBW    32(R10), Z3
 	VPMOVSXBW    64(R10), Z4
 	VPMOVSXBW    96(R10), Z5
-	VBROADCASTSS (R9), Z6
-	VBROADCASTSS 4(R9), Z7
+	VBROADCASTSS (DX), Z6
+	VBROADCASTSS 4(DX), Z7
 	VPADDW       Z6, Z4, Z4
 	VPADDW       Z7, Z2, Z2
 	VPMADDWD     Z4, Z2, Z4
@@ -2556,8 +3633,8 @@ step:
 	VPMOVSXBW    160(R10), Z3
 	VPMOVSXBW    192(R10), Z4
 	VPMOVSXBW    224(R10), Z5
-	VBROADCASTSS 8(R9), Z6
-	VBROADCASTSS 12(R9), Z7
+	VBROADCASTSS 8(DX), Z6
+	VBROADCASTSS 12(DX), Z7
 	VPADDW       Z6, Z4, Z4
 	VPADDW       Z7, Z2, Z2
 	VPMADDWD     Z4, Z2, Z4
@@ -2566,17 +3643,18 @@ step:
 	VPADDW       Z7, Z3, Z3
 	VPMADDWD     Z2, Z3, Z2
 	VPADDD       Z2, Z1, Z1
-	PREFETCHT1   (DI)
-	ADDQ         tileArgs_aheadStep+0(AX), DI
 	ADDQ         $0x00000100, R10
-	ADDQ         $0x10, R9
+	PREFETCHT1   (R8)
+	ADDQ         tileArgs_aheadStep+0(AX), R8
+	ADDQ         $0x10, DX
 	DECQ         R11
 	JNZ          step
-	VMOVUPS      Z0, (BX)
-	VMOVUPS      Z1, 64(BX)
-	ADDQ         tileArgs_sumsStride+0(AX), BX
-	ADDQ         $0x08, SI
-	DECQ         R8
+	VMOVUPS      Z0, (SI)
+	VMOVUPS      Z1, 64(SI)
+	ADDQ         tileArgs_sumsStride+0(AX), SI
+	ADDQ         CX, BX
+	ADDQ         $0x08, DI
+	DECQ         R9
 	JNZ          tile
 	VZEROUPPER
 	RET

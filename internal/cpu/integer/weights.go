@@ -1,6 +1,8 @@
 package integer
 
 import (
+	"slices"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/kiln/kiln/internal/cpu/gemm"
@@ -36,6 +38,9 @@ type Weights struct {
 	totals, pairs, zeros []int32
 	hasZeros             bool
 
+	excess []excess     // of each panel, for kernels with 16-bit sums
+	spare  atomic.Int64 // how many more extra steps they are worth
+
 	source []byte // while packing
 }
 
@@ -50,6 +55,25 @@ func (k *Kernels) NewWeights(f Filter) *Weights {
 	}
 	return w
 }
+
+// PackConstant returns weights that are packed for the fastest kernels that are exact with them.
+func (k *Kernels) PackConstant(f Filter, weights, zeros []byte, threads int) *Weights {
+	w := k.NewWeights(f)
+	memory := as[byte](&gemm.Aligned(w.Size()/4 + 1)[0], w.Size())
+	if k.short != nil && !f.IsDepthwise() {
+		short := k.short.NewWeights(f)
+		short.excess = make([]excess, f.Groups*short.panelsInGroup())
+		short.spare.Store(int64(short.Size() / (shortStep * k.panelCols) / stepsPerExtra))
+		if short.Pack(memory, weights, zeros, threads); short.spare.Load() >= 0 {
+			return short
+		}
+	}
+	w.Pack(memory, weights, zeros, threads)
+	return w
+}
+
+// Kernels returns the kernels that read the weights.
+func (w *Weights) Kernels() *Kernels { return w.kernels }
 
 func (w *Weights) panelsInGroup() int { return gemm.CeilDiv(w.Out, w.kernels.panelCols) }
 
@@ -85,6 +109,9 @@ type panelPacker Weights
 // Chunk implements pool.Task.
 func (p *panelPacker) Chunk(_, panel int) {
 	w, k := (*Weights)(p), p.kernels
+	if w.spare.Load() < 0 {
+		return
+	}
 	inGroup := panel % w.panelsInGroup() * k.panelCols
 	first, cols := panel/w.panelsInGroup()*w.Out+inGroup, min(k.panelCols, w.Out-inGroup)
 	dst, totals, pairs := w.packed[panel*w.panelBytes:][:w.panelBytes], w.totals[first:][:cols], w.pairs[first:][:cols]
@@ -100,22 +127,41 @@ func (p *panelPacker) Chunk(_, panel int) {
 	if k.wideTiles != nil {
 		step, back = 2, 2*k.panelCols
 	}
+	source := w.source[min(first*along, len(w.source)):] // weights of no depth are empty
 	for depth := 0; depth < len(w.places); depth += 4 {
-		quad, places := dst[depth*k.panelCols:][:4*k.panelCols], w.places[depth:min(depth+4, len(w.places))]
-		for col := range totals {
-			var b [4]int8
-			source := w.source[(first+col)*along:]
-			for i, place := range places {
-				b[i&3] = int8(source[place] ^ flip)
+		quad, places := dst[depth*k.panelCols:][:4*k.panelCols], w.places[depth:]
+		if len(places) < 4 {
+			for col := range totals {
+				var last [4]byte
+				for i, place := range places {
+					last[i] = source[col*along+place] ^ flip
+				}
+				packQuads(quad[col*step:], step, back, last[:], 0, [4]int{0, 1, 2, 3}, 0, totals[col:][:1], pairs[col:])
 			}
-			*(*[2]int8)(unsafe.Pointer(&quad[col*step])) = [2]int8(b[:2])
-			*(*[2]int8)(unsafe.Pointer(&quad[col*step+back])) = [2]int8(b[2:])
-			b0, b1, b2, b3 := int32(b[0]), int32(b[1]), int32(b[2]), int32(b[3])
-			totals[col] += b0 + b1 + b2 + b3
-			pairs[col] += b0*b2 + b1*b3
+		} else {
+			packQuads(quad, step, back, source, along, [4]int(places), flip, totals, pairs)
 		}
 	}
 	if k.wideTiles == nil {
 		clear(pairs)
+	}
+	if w.excess != nil {
+		w.excess[panel] = splitForShorts(dst, k.panelCols)
+		w.spare.Add(-int64(len(w.excess[panel].places)))
+	}
+}
+
+// packQuads copies four weights of each column, two of them to a place further back, and adds up their terms.
+func packQuads(dst []byte, step, back int, source []byte, along int, places [4]int, flip byte, totals, pairs []int32) {
+	_, _ = source[(len(totals)-1)*along+slices.Max(places[:])], dst[(len(totals)-1)*step+back+1]
+	from, to, pairs := &source[0], &dst[0], pairs[:len(totals)]
+	for col := range totals {
+		weight := func(i int) byte { return *after(from, col*along+places[i]) ^ flip }
+		b0, b1, b2, b3 := weight(0), weight(1), weight(2), weight(3)
+		*(*[2]byte)(unsafe.Pointer(after(to, col*step))) = [2]byte{b0, b1}
+		*(*[2]byte)(unsafe.Pointer(after(to, col*step+back))) = [2]byte{b2, b3}
+		w0, w1, w2, w3 := int32(int8(b0)), int32(int8(b1)), int32(int8(b2)), int32(int8(b3))
+		totals[col] += w0 + w1 + w2 + w3
+		pairs[col] += w0*w2 + w1*w3
 	}
 }
