@@ -131,19 +131,26 @@ func (s *session) winogradPass() rewrite.Pass {
 }
 
 func (s *session) suitsWinograd(n *graph.Node) bool {
-	op, isConv := ops.AsLowered(n).Base.(*ops.Conv)
-	if !isConv || n.Inputs[1].Const() == nil || checkImage(n) != nil {
-		return false
+	if op, ok := ops.AsLowered(n).Base.(*ops.IntegerProduct); ok {
+		return s.suitsIntegerWinograd(n, op)
 	}
-	// Over a tiny image the time goes to fetching weights, of which Winograd has more.
-	const leastPixels = 40
-	if y := n.Outputs[0].Type.Shape; len(y) == 4 {
-		if pixels, known := y[:3].Size().Int(); known && pixels < leastPixels {
-			return false
-		}
+	op, isConv := ops.AsLowered(n).Base.(*ops.Conv)
+	if !isConv || n.Inputs[1].Const() == nil || checkImage(n) != nil || isTinyImage(n) {
+		return false
 	}
 	steps := slices.Concat(op.Strides, op.Dilations, []int{1})
 	return conv.NewLayout(s.level, filterOf(n.Inputs[1].Const().Shape(), op.Group), slices.Max(steps) == 1).IsWinograd()
+}
+
+// isTinyImage reports whether the time goes to fetching weights, of which Winograd has more.
+func isTinyImage(n *graph.Node) bool {
+	const leastPixels = 40
+	y := n.Outputs[0].Type.Shape
+	if len(y) != 4 {
+		return false
+	}
+	pixels, known := y[:3].Size().Int()
+	return known && pixels < leastPixels
 }
 
 func checkConvTranspose(_ *session, n *graph.Node, op *ops.ConvTranspose) error {

@@ -70,14 +70,28 @@ func compileIntegerProduct(s *session, n *graph.Node, op *ops.IntegerProduct) (k
 		return &device.Kernel{Name: fmt.Sprintf("%s/%s", name, integer.Best(s.level)), Bind: p.bind}, nil
 	}
 	key := integerKey{weak.Make(weights), weak.Make(zeros.Const()), p.filter(weights.Shape(), weights.DType())}
+	key.filter.Winograd = op.Conv != nil && n.Attrs[winogradAttr] != nil
 	if p.packed = s.packedIntegers[key]; p.packed == nil {
 		p.packed = integer.Best(s.level).PackConstant(key.filter, bytesOf(weights), bytesOf(zeros.Const()), s.threads)
 		s.packedIntegers[key] = p.packed
 	}
 	if key.filter.IsDepthwise() {
 		name = "int8-depthwise"
+	} else if p.packed.IsWinograd() {
+		name = "int8-winograd"
 	}
 	return &device.Kernel{Name: fmt.Sprintf("%s-packed/%s", name, p.packed.Kernels()), Bind: p.bind, Absorbed: []int{ops.IntegerW}}, nil
+}
+
+// suitsIntegerWinograd is suitsWinograd for an integer convolution.
+func (s *session) suitsIntegerWinograd(n *graph.Node, op *ops.IntegerProduct) bool {
+	weights, zeros := n.Inputs[ops.IntegerW].Const(), n.Inputs[ops.IntegerWZero]
+	if op.Conv == nil || weights == nil || zeros != nil && zeros.Const() == nil || checkWindows(n) != nil || isTinyImage(n) {
+		return false
+	}
+	f := (&integerProduct{op: op}).filter(weights.Shape(), weights.DType())
+	f.Winograd = slices.Equal(weights.Shape()[2:], []int{3, 3}) && slices.Max(slices.Concat(op.Conv.Strides, op.Conv.Dilations, []int{1})) == 1
+	return integer.Best(s.level).SuitsWinograd(f)
 }
 
 func bytesOf(t *tensor.Tensor) []byte {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kiln/kiln/internal/compare"
 	"github.com/kiln/kiln/internal/cpu"
+	"github.com/kiln/kiln/internal/cpu/integer"
 	"github.com/kiln/kiln/internal/cpu/isa"
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/engine"
@@ -138,6 +139,29 @@ func TestQuantizedOperatorsAtTheirEdges(t *testing.T) {
 				t.Error("it ran on a reference kernel")
 			}
 		})
+	}
+}
+
+func TestIntegerWinogradKeepsEveryBit(t *testing.T) {
+	for _, kind := range []string{"ConvInteger", "QLinearConv"} {
+		model := func() (*graph.Graph, []tensor.Value) {
+			b, image := ops.NewBuilder(), counting(tensor.Uint8, 2, 2, 32, 9, 15)
+			x, w, pads := b.Input("x", tensor.Uint8, image.Shape()...), b.Const(counting(tensor.Int8, -1, 40, 32, 3, 3)), graph.Attrs{"pads": []int64{1, 1, 1, 1}}
+			scale, zero := b.Const(counting(tensor.Float32, 0.002)), b.Const(counting(tensor.Uint8, 101))
+			y := b.Op("QLinearConv", pads, x, scale, zero, w, scale, b.Const(counting(tensor.Int8, -51)), scale, zero)
+			if kind == "ConvInteger" {
+				y = b.Op("Relu", nil, b.Op("Cast", graph.Attrs{"to": int64(1)}, b.Op(kind, pads, x, w, zero)))
+			}
+			return ops.Must(b.Finish(y)), []tensor.Value{image}
+		}
+		for _, level := range isa.Available() {
+			seen := map[string]int{}
+			checkBits(t, engine.Config{Device: cpu.At(level), Options: device.Options{Threads: 2}}, model, seen)
+			suits := integer.Best(level).SuitsWinograd(integer.Filter{Groups: 1, Out: 40, In: 32, Taps: 9, Winograd: true})
+			if used := seen["int8-winograd-packed"] > 0; used != suits {
+				t.Errorf("%s at %s: saw %v", kind, level, seen)
+			}
+		}
 	}
 }
 

@@ -248,30 +248,42 @@ func prepareRows(t target, name string, wide bool) {
 		VPSADBW(bytes, zero.AsX(), partial)
 		VPADDD(partial, sum.AsX(), sum.AsX())
 		if wide {
-			words, backs := t.vec(), t.vec()
+			words := t.vec()
 			VPMOVZXBW(bytes, words)
 			VMOVUPS(words, Mem{Base: dst, Index: at, Scale: 2})
-			VPSRLQ(U8(32), words, backs)
-			VPMADDWD(words, backs, backs)
-			VPSUBD(backs, pairs, pairs)
+			subtractPairs(t, pairs, words)
 		} else {
 			VMOVUPS(bytes, Mem{Base: dst, Index: at, Scale: 1})
 		}
 		ADDQ(U8(16), at)
 		CMPQ(at, count)
 		JLT(LabelRef("group"))
-		// Only the even lanes of either total are in use.
-		upper := XMM()
-		VEXTRACTI128(U8(1), pairs, upper)
-		VPADDD(pairs.AsX(), upper, upper)
-		VPSLLQ(U8(32), sum.AsX(), partial)
-		VPOR(partial, upper, upper)
-		VPSRLDQ(U8(8), upper, partial)
-		VPADDD(partial, upper, upper)
-		VMOVQ(upper, Mem{Base: terms})
-		ADDQ(U8(8), terms)
+		storeTerms(pairs, sum, terms)
 		ADDQ(field("srcStride"), src)
 		ADDQ(field("dstStride"), dst)
 	})
 	t.ret()
+}
+
+// subtractPairs takes a0*a2 + a1*a3 of each four words off the even lanes of pairs.
+func subtractPairs(t target, pairs, words reg.VecVirtual) {
+	backs := t.vec()
+	VPSRLQ(U8(32), words, backs)
+	VPMADDWD(words, backs, backs)
+	VPSUBD(backs, pairs, pairs)
+}
+
+// storeTerms adds up the even lanes of a row's pairs and of its sum, which may be nil, and moves terms on.
+func storeTerms(pairs, sum reg.VecVirtual, terms reg.GPVirtual) {
+	both, other := XMM(), XMM()
+	VEXTRACTI128(U8(1), pairs, both)
+	VPADDD(pairs.AsX(), both, both)
+	if sum != nil {
+		VPSLLQ(U8(32), sum.AsX(), other)
+		VPOR(other, both, both)
+	}
+	VPSRLDQ(U8(8), both, other)
+	VPADDD(other, both, both)
+	VMOVQ(both, Mem{Base: terms})
+	ADDQ(U8(8), terms)
 }

@@ -64,5 +64,13 @@ type windowArgs struct {
 	count            int // of taps
 	channels, pixels int
 	step, dstStride  int
+	plane            int    // the stride between the planes of a Winograd transform
 	flip             uint32 // to unsigned
+}
+
+// patchArgs asks for the pixels of Winograd's patches, from planes of patchCols sums for each patch.
+type patchArgs struct {
+	top, bottom, sums *int32
+	offsets           *int32 // for each of a patch's four pixels
+	plane, patches    int
 }

@@ -7,6 +7,7 @@ package integer
 
 //go:generate go run -C ../../../tools ./asmgen tiles integer
 //go:generate go run -C ../../../tools ./asmgen lanes integer
+//go:generate go run -C ../../../tools ./asmgen patches integer
 
 import (
 	"unsafe"
@@ -32,6 +33,7 @@ type Kernels struct {
 	wideTiles []tile
 	widen     func(dst, src *byte, lines int)
 
+	patches *patchKernels // nil without wideTiles
 	// short, if not nil, is faster, but sums in 16 bits. It takes only weights that have been split to fit.
 	short *Kernels
 

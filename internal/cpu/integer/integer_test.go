@@ -231,6 +231,41 @@ func TestConvolutionsAreExact(t *testing.T) {
 	})
 }
 
+func TestWinogradIsExact(t *testing.T) {
+	eachKernels(t, 1, func(t *testing.T, k *Kernels, r *rand.Rand) {
+		axis := func(longest int) conv.Axis {
+			a := conv.Axis{In: 1 + r.IntN(longest), Kernel: 3, Stride: 1, Dilation: 1, Pad: r.IntN(3)}
+			a.Out = max(1, a.In+a.Pad+r.IntN(3)-2)
+			return a
+		}
+		used := 0
+		for i := 0; i < 24 && k.patches != nil; i++ {
+			f, longest := Filter{Groups: 1, Out: 32 + r.IntN(40), In: pick(r, 32, 48), Winograd: true}, pick(r, 3, 7, 7, 20)
+			if checkProduct(t, k, r, f, conv.Shape{Batch: 1 + r.IntN(2), H: axis(longest), W: axis(longest)}).IsWinograd() {
+				used++
+			}
+		}
+		if k.patches != nil && used == 0 {
+			t.Error("no convolution used the transform")
+		}
+	})
+}
+
+func TestWinogradHoldsTheLargestSums(t *testing.T) {
+	eachKernels(t, 1, func(t *testing.T, k *Kernels, _ *rand.Rand) {
+		axis := conv.Axis{In: 4, Out: 2, Kernel: 3, Stride: 1, Dilation: 1}
+		for _, channels := range []int{912, 928} { // on either side of the limit
+			f := Filter{Groups: 1, Out: 32, In: channels, Taps: 9, Winograd: true}
+			plan := k.PackConstant(f, bytes.Repeat([]byte{255}, 32*9*channels), nil, 1).Plan(conv.Shape{Batch: 1, H: axis, W: axis}, 1)
+			y := make([]int32, 4*32)
+			plan.Run(Operands{X: bytes.Repeat([]byte{255}, 16*channels), Y: as[byte](&y[0], 4*len(y)), Scratch: make([]byte, plan.Scratch())})
+			if want := int32(9 * channels * 255 * 255); slices.Min(y) != want || slices.Max(y) != want {
+				t.Errorf("%d channels sum to between %d and %d, want %d", channels, slices.Min(y), slices.Max(y), want)
+			}
+		}
+	})
+}
+
 func TestDepthwiseConvolutionsAreExact(t *testing.T) {
 	eachKernels(t, 80, func(t *testing.T, k *Kernels, r *rand.Rand) {
 		f := Filter{Groups: pick(r, 2+r.IntN(50), 2+r.IntN(50), 32, 700), Out: 1, In: 1}
@@ -305,9 +340,8 @@ func BenchmarkProduct(b *testing.B) {
 		rows := s.Batch * s.H.Out * s.W.Out
 		b.Run(fmt.Sprintf("%dx%dx%d", rows, f.depth(), f.cols()), func(b *testing.B) {
 			aligned := func(n int) []byte { return as[byte](&gemm.Aligned(n/4 + 1)[0], n) }
-			w := Best(slices.Max(isa.Available())).NewWeights(f)
-			w.Pack(aligned(w.Size()), make([]byte, f.depth()*f.cols()), nil, 1)
-			plan := w.Plan(s, 1)
+			f.Winograd = f.Taps == 9
+			plan := Best(slices.Max(isa.Available())).PackConstant(f, bytes.Repeat([]byte{100}, f.depth()*f.cols()), nil, 1).Plan(s, 1)
 			o := Operands{X: aligned(s.Batch * s.H.In * s.W.In * f.Groups * f.In), Y: aligned(rows * f.cols()), Output: Bytes, Scales: []float32{1}}
 			o.Scratch = aligned(plan.Scratch())
 			for b.Loop() {

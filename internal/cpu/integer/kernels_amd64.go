@@ -10,7 +10,7 @@ var avx2 = Kernels{
 	name: "avx2", panelCols: 16, depthStep: 8, prepare: prepareWordsAVX2, widen: widenPanelAVX2,
 	tiles:        []tile{{4, wideningTile4AVX2}, {2, wideningTile2AVX2}, {1, wideningTile1AVX2}},
 	wideTiles:    []tile{{4, wideTile4AVX2}, {2, wideTile2AVX2}, {1, wideTile1AVX2}},
-	tapsTogether: 2, lanes: avx2Short.lanes, short: &avx2Short,
+	tapsTogether: 2, lanes: avx2Short.lanes, short: &avx2Short, patches: &patchesAVX2,
 }
 
 var avx2Short = Kernels{
@@ -29,7 +29,7 @@ var avx512 = Kernels{
 	name: "avx512", panelCols: 32, depthStep: 8, prepare: prepareWordsAVX2, widen: widenPanelAVX2,
 	tiles:        []tile{{8, wideningTile8AVX512}, {4, wideningTile4AVX512}, {2, wideningTile2AVX512}, {1, wideningTile1AVX512}},
 	wideTiles:    []tile{{8, wideTile8AVX512}, {4, wideTile4AVX512}, {2, wideTile2AVX512}, {1, wideTile1AVX512}},
-	tapsTogether: 2, lanes: avx512Short.lanes, short: &avx512Short,
+	tapsTogether: 2, lanes: avx512Short.lanes, short: &avx512Short, patches: &patchesAVX2,
 }
 
 var avx512Short = Kernels{
@@ -43,6 +43,8 @@ var avx512VNNI = Kernels{
 	tiles:        []tile{{12, dotTile12AVX512}, {8, dotTile8AVX512}, {4, dotTile4AVX512}, {2, dotTile2AVX512}, {1, dotTile1AVX512}},
 	tapsTogether: 2, lanes: avx512.lanes,
 }
+
+var patchesAVX2 = patchKernels{bytesToPatchesAVX2, pairTermsAVX2, patchesToSumsAVX2}
 
 func lanesWith(integers, floats, bytes func(*finishArgs)) lanes {
 	return lanes{

@@ -58,7 +58,7 @@ func newProduct(w *Weights, shape conv.Shape, threads int) *product {
 	}
 	p.stride = roundUp(p.stride, cacheLine) | cacheLine // an odd number of lines spreads the rows over the cache
 	threads = max(1, min(threads, max(p.m, 8)*w.cols()*w.depth()/(2*leastWork)))
-	p.cut(threads)
+	p.cut(threads, min(mostRows, mostRowBytes/p.stride), max(group, k.panelCols))
 	p.workers = make([]productWorker, threads)
 	p.gatheredAt = p.rows * p.stride
 	p.sumAt = p.gatheredAt + roundUp(gatheredRows*p.count, cacheLine)
@@ -72,10 +72,9 @@ func newProduct(w *Weights, shape conv.Shape, threads int) *product {
 
 // cut chooses the size of a chunk. Cutting columns repeats the preparing of rows, and cutting rows
 // the reading of weights, so it cuts whichever there are more of.
-func (p *product) cut(threads int) {
+func (p *product) cut(threads, tallest, width int) {
 	w, height := p.weights, p.weights.kernels.tiles[0].rows
-	width := max(group, w.kernels.panelCols)
-	p.rows, p.cols = gemm.EvenPart(p.m, max(height, min(mostRows, mostRowBytes/p.stride)/height*height), height), roundUp(w.Out, width)
+	p.rows, p.cols = gemm.EvenPart(p.m, max(height, tallest/height*height), height), roundUp(w.Out, width)
 	for {
 		p.rowBlocks, p.colBlocks = gemm.CeilDiv(p.m, p.rows), gemm.CeilDiv(w.Out, p.cols)
 		if threads == 1 || p.chunks() >= chunksEach*threads || max(p.rows, 8)*p.cols*w.depth() < 2*leastWork {
@@ -107,10 +106,15 @@ func (p *product) Run(o Operands) {
 	w, k := p.weights, p.weights.kernels
 	p.begin(o, k.signedRows)
 	p.inPlace = p.pointwise && k.wideTiles == nil && o.XSigned == k.signedRows && !w.hasZeros && w.In*k.panelCols == w.panelBytes && p.channels%1024 != 0
+	p.share(p)
+}
+
+// share runs the chunks of a task, and ends the run.
+func (p *product) share(task pool.Task) {
 	for i := range p.workers {
 		p.workers[i].block = -1
 	}
-	pool.For(len(p.workers), p.chunks(), p)
+	pool.For(len(p.workers), p.chunks(), task)
 	clear(p.workers)
 	p.end()
 }
@@ -147,7 +151,7 @@ func (p *product) Chunk(number, chunk int) {
 	}
 }
 
-// multiply finds the sums of all the rows with one panel, and meanwhile fetches the next panel.
+// multiply finds the sums of all the rows with one panel.
 func (p *product) multiply(t *tileArgs, sums []int32, a []byte, stride int, terms []rowTerms, panel, room []byte) {
 	k, size, rows := p.weights.kernels, p.weights.panelBytes, len(terms)
 	tiles := k.tiles
@@ -156,12 +160,18 @@ func (p *product) multiply(t *tileArgs, sums []int32, a []byte, stride int, term
 		k.widen(&room[0], &panel[0], size/cacheLine)
 		tiles, t.b = k.wideTiles, &room[0]
 	}
+	runTiles(t, tiles, sums, a, terms, panel, size)
+}
+
+// runTiles covers the rows with tiles, which meanwhile fetch what follows a panel of some size.
+func runTiles(t *tileArgs, tiles []tile, sums []int32, a []byte, terms []rowTerms, panel []byte, size int) {
+	rows := len(terms)
 	// Beyond the weights may lie an absent page, for which each prefetch would search the page tables.
-	t.ahead, t.aheadStep = &panel[min(size, len(panel)-size)], k.depthStep*k.panelCols/gemm.CeilDiv(rows, tiles[0].rows)
+	t.ahead, t.aheadStep = &panel[min(size, len(panel)-size)], size/(t.steps*gemm.CeilDiv(rows, tiles[0].rows))
 	row := 0
 	for _, tile := range tiles {
 		if t.tiles = (rows - row) / tile.rows; t.tiles > 0 {
-			t.a, t.sums, t.terms = &a[row*stride], &sums[row*stripCols], &terms[row]
+			t.a, t.sums, t.terms = &a[row*t.aStride], &sums[row*t.sumsStride/4], &terms[row]
 			tile.run(t)
 			row += t.tiles * tile.rows
 		}

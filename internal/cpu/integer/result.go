@@ -52,6 +52,9 @@ func (w *Weights) Plan(shape conv.Shape, threads int) Plan {
 	if w.IsDepthwise() {
 		return newDepthwise(w, shape, threads)
 	}
+	if w.IsWinograd() {
+		return newWinograd(w, shape, threads)
+	}
 	return newProduct(w, shape, threads)
 }
 

@@ -57,10 +57,10 @@ group:
 	JLT          group
 	VEXTRACTI128 $0x01, Y2, X4
 	VPADDD       X2, X4, X4
-	VPSLLQ       $0x20, X3, X5
-	VPOR         X5, X4, X4
-	VPSRLDQ      $0x08, X4, X5
-	VPADDD       X5, X4, X4
+	VPSLLQ       $0x20, X3, X2
+	VPOR         X2, X4, X4
+	VPSRLDQ      $0x08, X4, X2
+	VPADDD       X2, X4, X4
 	VMOVQ        X4, (BX)
 	ADDQ         $0x08, BX
 	ADDQ         prepareArgs_srcStride+0(AX), DX
@@ -97,10 +97,10 @@ group:
 	JLT          group
 	VEXTRACTI128 $0x01, Y2, X4
 	VPADDD       X2, X4, X4
-	VPSLLQ       $0x20, X3, X5
-	VPOR         X5, X4, X4
-	VPSRLDQ      $0x08, X4, X5
-	VPADDD       X5, X4, X4
+	VPSLLQ       $0x20, X3, X2
+	VPOR         X2, X4, X4
+	VPSRLDQ      $0x08, X4, X2
+	VPADDD       X2, X4, X4
 	VMOVQ        X4, (BX)
 	ADDQ         $0x08, BX
 	ADDQ         prepareArgs_srcStride+0(AX), DX

@@ -14,6 +14,7 @@ type Filter struct {
 	Groups, Out, In, Taps int
 	ByRows                bool
 	Signed                bool
+	Winograd              bool // allows F(2x2, 3x3): the taps are 3 by 3, with strides and dilations of 1
 }
 
 func (f Filter) cols() int  { return f.Groups * f.Out }
@@ -41,6 +42,8 @@ type Weights struct {
 	excess []excess     // of each panel, for kernels with 16-bit sums
 	spare  atomic.Int64 // how many more extra steps they are worth
 
+	patchOffsets []int32 // are to Winograd's planes what pairs are to a column
+
 	source []byte // while packing
 }
 
@@ -59,6 +62,10 @@ func (k *Kernels) NewWeights(f Filter) *Weights {
 // PackConstant returns weights that are packed for the fastest kernels that are exact with them.
 func (k *Kernels) PackConstant(f Filter, weights, zeros []byte, threads int) *Weights {
 	w := k.NewWeights(f)
+	if k.SuitsWinograd(f) {
+		w.packWinograd(weights, zeros, threads)
+		return w
+	}
 	memory := as[byte](&gemm.Aligned(w.Size()/4 + 1)[0], w.Size())
 	if k.short != nil && !f.IsDepthwise() {
 		short := k.short.NewWeights(f)
@@ -88,6 +95,16 @@ func (w *Weights) Size() int {
 // Pack fills memory of Size bytes, and keeps it. There may be no zero point, one, or one for each column.
 func (w *Weights) Pack(memory, weights, zeros []byte, threads int) {
 	w.packed, w.source, w.hasZeros = memory[:w.Size()], weights, false
+	w.setZeros(zeros)
+	if w.IsDepthwise() {
+		w.packDepthwise()
+	} else {
+		pool.For(min(threads, 1+len(weights)>>15), w.Groups*w.panelsInGroup(), (*panelPacker)(w))
+	}
+	w.source = nil
+}
+
+func (w *Weights) setZeros(zeros []byte) {
 	for col := range w.zeros {
 		var zero int32
 		if len(zeros) > 0 {
@@ -96,12 +113,6 @@ func (w *Weights) Pack(memory, weights, zeros []byte, threads int) {
 		w.zeros[col] = flipped(zero, w.Signed, true)
 		w.hasZeros = w.hasZeros || w.zeros[col] != 0
 	}
-	if w.IsDepthwise() {
-		w.packDepthwise()
-	} else {
-		pool.For(min(threads, 1+len(weights)>>15), w.Groups*w.panelsInGroup(), (*panelPacker)(w))
-	}
-	w.source = nil
 }
 
 type panelPacker Weights

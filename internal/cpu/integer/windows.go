@@ -36,11 +36,15 @@ func newWindows(shape conv.Shape, channels, taps, threads int) windows {
 	if slack := w.In + w.Pad - (w.Kernel-1)*w.Dilation; slack > 0 {
 		s.inner[1] = min(w.Out, gemm.CeilDiv(slack, w.Stride))
 	}
-	s.workers = make([]windowWorker, max(1, min(threads, s.lines()*w.Out*channels*taps/leastWindowWork)))
-	for i := range s.workers {
-		s.workers[i].taps = make([]*byte, taps, taps+cacheLine/8)
-	}
+	s.hire(max(1, min(threads, s.lines()*w.Out*channels*taps/leastWindowWork)))
 	return s
+}
+
+func (s *windows) hire(workers int) {
+	s.workers = make([]windowWorker, workers)
+	for i := range s.workers {
+		s.workers[i].taps = make([]*byte, s.taps, s.taps+cacheLine/8)
+	}
 }
 
 func (s *windows) lines() int { return s.shape.Batch * s.shape.H.Out }
@@ -51,6 +55,11 @@ func (s *windows) paddingBytes() int { return roundUp(s.padPixels*s.channels, ca
 func (s *windows) run(task pool.Task, padding []byte, value byte) {
 	fill(padding[:s.paddingBytes()], value)
 	pool.For(len(s.workers), s.lines(), task)
+	s.release()
+}
+
+// release lets go of the run's memory.
+func (s *windows) release() {
 	for i := range s.workers {
 		clear(s.workers[i].taps)
 		s.workers[i].args = windowArgs{}
