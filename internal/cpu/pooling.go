@@ -17,6 +17,9 @@ func checkPool(_ *session, n *graph.Node, op *ops.Pool) error {
 		return device.Refuse("the tuned kernel gives no indices")
 	}
 	if ops.IsByte(n.Inputs[0].Type.DType) && ops.AsLowered(n).Epilogue == nil {
+		if ops.Product(op.Kernel) > mostByteTaps {
+			return device.Refuse("the tuned kernel takes windows of %d bytes at most", mostByteTaps)
+		}
 		return checkWindows(n)
 	}
 	return checkImage(n)

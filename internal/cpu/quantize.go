@@ -178,6 +178,9 @@ func compileIntegerAdd(s *session, _ *graph.Node, op *ops.IntegerAdd) (*device.K
 	}), nil
 }
 
+// mostByteTaps bounds the table of a window's taps.
+const mostByteTaps = 1 << 16
+
 // compileByteMaxPool takes a MaxPool of int8 or uint8 with its channels last.
 func compileByteMaxPool(s *session, op *ops.Pool) *device.Kernel {
 	return s.kernel("int8-pool", func(args *device.Args) (device.Launch, error) {

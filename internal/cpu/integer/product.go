@@ -192,10 +192,17 @@ func (p *product) prepare(args *prepareArgs, memory []byte, g int, b gemm.Block)
 	for row := range min(gatheredRows, b.Rows) {
 		fill(gathered[row*p.count:][w.depth():p.count], byte(args.flip)) // these become zeros
 	}
+	line, col := b.Row/p.shape.W.Out, b.Row%p.shape.W.Out
+	image, line := line/p.shape.H.Out, line%p.shape.H.Out
 	for first := 0; first < b.Rows; first += gatheredRows {
 		args.dst, args.terms, args.rows = &memory[first*p.stride], &terms[first], min(gatheredRows, b.Rows-first)
 		for row := range args.rows {
-			p.gather(gathered[row*p.count:][:w.depth()], g, b.Row+first+row)
+			p.gather(gathered[row*p.count:][:w.depth()], g, image, line, col)
+			if col++; col == p.shape.W.Out {
+				if col, line = 0, line+1; line == p.shape.H.Out {
+					image, line = image+1, 0
+				}
+			}
 		}
 		args.src, args.srcStride = &gathered[0], p.count
 		w.kernels.prepare(args)
@@ -203,17 +210,20 @@ func (p *product) prepare(args *prepareArgs, memory []byte, g int, b gemm.Block)
 }
 
 // gather copies one group's channels of the window of a pixel. Padding has the zero point.
-func (p *product) gather(dst []byte, g, pixel int) {
+func (p *product) gather(dst []byte, g, image, line, col int) {
 	h, w, in, padding := &p.shape.H, &p.shape.W, p.weights.In, byte(p.XZero)
-	line, x := pixel/w.Out, pixel%w.Out*w.Stride-w.Pad
-	image, y := line/h.Out, line%h.Out*h.Stride-h.Pad
-	width := w.Kernel * in
+	x, y, width := col*w.Stride-w.Pad, line*h.Stride-h.Pad, w.Kernel*in
 	together := in == p.channels && w.Dilation == 1 && x >= 0 && x+w.Kernel <= w.In
 	for ; len(dst) > 0; dst, y = dst[width:], y+h.Dilation {
 		at := ((image*h.In+y)*w.In+x)*p.channels + g*in
 		switch {
 		case y < 0 || y >= h.In:
 			fill(dst[:width], padding)
+		case together && width <= 2*group && len(dst) >= 2*group && len(p.X)-at >= 2*group:
+			// A first layer's runs are too short for a call. The next run overwrites the surplus.
+			to, from := (*[2 * group]byte)(dst), (*[2 * group]byte)(p.X[at:])
+			front, back := [group]byte(from[:group]), [group]byte(from[group:])
+			*(*[group]byte)(to[:group]), *(*[group]byte)(to[group:]) = front, back
 		case together:
 			copy(dst[:width], p.X[at:])
 		default:
