@@ -5,8 +5,8 @@ package integer
 
 // rowTerms are the parts of a result that depend on the row alone.
 type rowTerms struct {
-	pairs int32 // minus the sum of a0*a2 + a1*a3 over each four values, if rows are words
-	sum   int32
+	_   int32 // for tiles on words: minus the sum of a0*a2 + a1*a3 over each four values
+	sum int32
 }
 
 // prepareArgs asks for rows to be flipped, perhaps widened, and summed. count is whole groups.
