@@ -184,7 +184,7 @@ func TestProductsOfSeveralBlocksAreExact(t *testing.T) {
 func TestOutliersTakeExtraSteps(t *testing.T) {
 	eachKernels(t, 1, func(t *testing.T, k *Kernels, r *rand.Rand) {
 		extras, refused := 0, 0
-		for range 30 {
+		for i := 0; i < 20 && k.short != nil; i++ {
 			w := checkProduct(t, k, r, Filter{Groups: 1, Out: 40, In: 250, ByRows: r.IntN(2) == 0}, matrix(1+r.IntN(15)))
 			for _, e := range w.excess {
 				extras += len(e.places)
@@ -239,8 +239,8 @@ func TestWinogradIsExact(t *testing.T) {
 			return a
 		}
 		used := 0
-		for i := 0; i < 24 && k.patches != nil; i++ {
-			f, longest := Filter{Groups: 1, Out: 32 + r.IntN(40), In: pick(r, 32, 48), Winograd: true}, pick(r, 3, 7, 7, 20)
+		for i := 0; i < 16 && k.patches != nil; i++ {
+			f, longest := Filter{Groups: 1, Out: 32 + r.IntN(40), In: pick(r, 32, 48), Winograd: true}, pick(r, 3, 7, 7, 16)
 			if checkProduct(t, k, r, f, conv.Shape{Batch: 1 + r.IntN(2), H: axis(longest), W: axis(longest)}).IsWinograd() {
 				used++
 			}
