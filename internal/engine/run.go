@@ -78,24 +78,29 @@ func (e *Engine) Run(ctx context.Context, in, out map[string]tensor.Value, opts 
 	if err := e.Plan.Run(ctx, f.in, f.out, settings); err != nil {
 		return e.explain(err, f)
 	}
-	for name, i := range e.outputs {
+	for i, output := range e.Model.Graph.Outputs {
 		if !opts.keeps(i) {
-			out[name] = f.out[i]
+			out[output.Name] = f.out[i]
 		}
 	}
 	return nil
 }
 
 func (e *Engine) bindInputs(f *frame, in map[string]tensor.Value) error {
-	for name := range in {
-		if _, ok := e.inputs[name]; !ok {
-			return e.noSuchInput(name)
+	inputs, known := e.Model.Graph.Inputs, 0
+	for i := range inputs {
+		var given bool
+		if f.in[i], given = in[inputs[i].Value.Name]; given {
+			known++
 		}
 	}
-	for i := range e.Model.Graph.Inputs {
-		input := &e.Model.Graph.Inputs[i]
+	if name, found := stranger(in, known, e.inputs); found {
+		return e.noSuchInput(name)
+	}
+	for i := range inputs {
+		input := &inputs[i]
 		var err error
-		if f.in[i], err = e.acceptInput(input, in[input.Value.Name]); err != nil {
+		if f.in[i], err = e.acceptInput(input, f.in[i]); err != nil {
 			return &ValueError{input.Value.Name, err, "input"}
 		}
 	}
@@ -103,11 +108,14 @@ func (e *Engine) bindInputs(f *frame, in map[string]tensor.Value) error {
 }
 
 func (e *Engine) bindOutputs(f *frame, in, out map[string]tensor.Value, opts RunOptions) error {
-	for name, v := range out {
-		i, ok := e.outputs[name]
-		if !ok {
-			return e.noSuchOutput(name)
+	known := 0
+	for i, output := range e.Model.Graph.Outputs {
+		name := output.Name
+		v, given := out[name]
+		if !given || len(e.outputs) < len(f.out) && e.outputs[name] != i {
+			continue // of outputs with one name, the last counts
 		}
+		known++
 		if opts.keeps(i) {
 			return &ValueError{name, errors.New("the state carries it, and does not return it"), "output"}
 		}
@@ -118,7 +126,23 @@ func (e *Engine) bindOutputs(f *frame, in, out map[string]tensor.Value, opts Run
 			f.out[i] = t
 		}
 	}
+	if name, found := stranger(out, known, e.outputs); found {
+		return e.noSuchOutput(name)
+	}
 	return nil
+}
+
+// stranger returns a name that the model lacks, given how many of the values' names it has.
+// That count spares a range over the map, which takes as long as a small model's layer.
+func stranger(values map[string]tensor.Value, known int, names map[string]int) (name string, found bool) {
+	if known < len(values) {
+		for name := range values {
+			if _, ok := names[name]; !ok {
+				return name, true
+			}
+		}
+	}
+	return "", false
 }
 
 func (e *Engine) noSuchInput(name string) error {

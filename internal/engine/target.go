@@ -20,7 +20,7 @@ func (e *Engine) acceptTarget(t *tensor.Tensor, f *frame, given map[string]tenso
 		return fmt.Errorf("%s is a view that repeats its own elements", t)
 	}
 	for i, v := range f.in {
-		if name := e.Model.Graph.Inputs[i].Value.Name; target.touches(v) || target.touches(given[name]) {
+		if name := e.Model.Graph.Inputs[i].Value.Name; target.touches(v) || isCopy(v, given[name]) && target.touches(given[name]) {
 			return fmt.Errorf("it shares memory with input %q", name)
 		}
 	}
@@ -30,6 +30,12 @@ func (e *Engine) acceptTarget(t *tensor.Tensor, f *frame, given map[string]tenso
 		}
 	}
 	return nil
+}
+
+// isCopy reports whether accepting an input may have made another value of it.
+func isCopy(accepted, given tensor.Value) bool {
+	t, isTensor := accepted.(*tensor.Tensor)
+	return !isTensor || given != tensor.Value(t)
 }
 
 // extent is the memory that a tensor covers.

@@ -20,7 +20,7 @@ func (s Stack) matrix(data []float32, i int) Matrix {
 	return m
 }
 
-func (s Stack) packed(level isa.Level, memory []float32, i int) Packed {
+func (s *Stack) packed(level isa.Level, memory []float32, i int) Packed {
 	return NewPacked(level, memory[i*PackedSize(level, s.K, s.N):], s.K, s.N)
 }
 
@@ -87,11 +87,17 @@ func (t *Batch) Run(o Operands) {
 // Chunk computes one block of one product.
 func (t *Batch) Chunk(worker, chunk int) {
 	o, k, n := &t.operands, t.b.K, t.b.N
-	product, block := chunk/t.grid.Blocks(), t.grid.Block(chunk%t.grid.Blocks())
+	product, block := chunk, Block{Rows: t.m, Cols: n}
+	if blocks := t.grid.Blocks(); blocks > 1 { // small products would notice the divisions
+		product, block = chunk/blocks, t.grid.Block(chunk%blocks)
+	}
 	pair, top := t.pairs[product], product*t.m
-	p := Product{A: o.A[pair.A*t.m*k:], AStride: k, CStride: n}
+	p := Product{A: o.A[pair.A*t.m*k:], AStride: k, CStride: n, Epilogue: o.Epilogue}
 	if t.prepacked {
-		p.B, p.C, p.Epilogue = t.b.packed(t.level, o.B, pair.B), o.C[top*n:], o.From(top, 0)
+		p.B, p.C = t.b.packed(t.level, o.B, pair.B), o.C[top*n:]
+		if top > 0 {
+			p.Epilogue = o.From(top, 0)
+		}
 		p.Multiply(block)
 	} else {
 		// Each panel is packed just before its use, so it never leaves the cache.

@@ -137,7 +137,9 @@ func (p *Product) Multiply(block Block) {
 	}
 	p.checkBounds(block)
 	if sweptPanels(block.Rows) > 1 {
-		block = p.sweep(block)
+		if block = p.sweep(block); block.Cols == 0 {
+			return
+		}
 	}
 	k, width, end := p.B.K, PanelWidth(p.B.level), block.Col+block.Cols
 	step, spans := EvenPart(k, maxDepth, 1), p.Spans
@@ -217,6 +219,9 @@ func CeilDiv(a, b int) int { return (a + b - 1) / b }
 // EvenPart returns the size that cuts total into the fewest nearly equal
 // parts of about limit or less, rounded up to a multiple of unit.
 func EvenPart(total, limit, unit int) int {
+	if total <= limit && unit == 1 {
+		return max(total, 1)
+	}
 	parts := max(CeilDiv(total, limit), 1)
 	return max(CeilDiv(CeilDiv(total, parts), unit), 1) * unit
 }

@@ -73,7 +73,10 @@ type Packed struct {
 }
 
 // PackedSize is the number of values that a packed k by n matrix takes.
-func PackedSize(level isa.Level, k, n int) int { return k * CeilDiv(n, Lanes(level)) * Lanes(level) }
+func PackedSize(level isa.Level, k, n int) int {
+	spare := Lanes(level) - 1 // of a power of two
+	return k * ((n + spare) &^ spare)
+}
 
 // NewPacked lays a k by n matrix over the start of memory, without writing to
 // it. Whatever follows in memory is taken to be the next matrix in use, and is prefetched.

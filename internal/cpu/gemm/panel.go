@@ -45,13 +45,9 @@ func (p *Product) multiplyPanel(s *pass) {
 	args := tileArgs{
 		row: s.Row, a: unsafe.SliceData(p.A), aStride: 4 * p.AStride, rowStarts: unsafe.SliceData(p.RowStarts),
 		spans: &s.spans[0], spanCount: len(s.spans), b: unsafe.SliceData(s.b),
-		// The kernel prefetches once for every four lines of B that it reads.
-		ahead: uintptr(unsafe.Pointer(unsafe.SliceData(s.next))), aheadStep: min(CeilDiv(4*64, tiles), 64),
 		c: &p.C[s.Col], cStride: 4 * p.CStride, lastLanes: s.Cols - (vectors-1)*Lanes(level), accumulate: Flag(!s.first),
 	}
-	if tiles < 3 { // too few to fetch the next piece, so they run a page ahead in this one
-		args.ahead, args.aheadStep = uintptr(unsafe.Pointer(args.b))+4096, 4*64
-	}
+	args.setPrefetch(s, tiles, vectors*Lanes(level))
 	args.setEpilogue(&p.Epilogue, s.Col, s.first, s.last)
 	// Tiles differ by at most one row: a last tile of one or two rows would wait on loads.
 	rows, taller := s.Rows/tiles, s.Rows%tiles
@@ -60,6 +56,22 @@ func (p *Product) multiplyPanel(s *pass) {
 	}
 	args.tiles = tiles - taller
 	runTiles(level, rows, vectors, &args)
+}
+
+// setPrefetch paces the kernel's prefetches, of which there is one for every four lines of B that it reads.
+func (args *tileArgs) setPrefetch(s *pass, tiles, width int) {
+	const line, page = 64, 4096
+	ahead, step := s.next, 4*line
+	if tiles < 3 { // too few to fetch the next piece, so they run a page ahead in this one
+		ahead = s.b[min(page/4, max(len(s.b)-1, 0)):]
+	} else {
+		step = min(CeilDiv(step, tiles), line)
+	}
+	// Past the end of B there may be no memory, and each prefetch would then walk the page tables.
+	if count := tiles * CeilDiv(s.depth, 4) * CeilDiv(4*width, line); count*step > 4*len(ahead) {
+		step = 4 * len(ahead) / count
+	}
+	args.ahead, args.aheadStep = uintptr(unsafe.Pointer(unsafe.SliceData(ahead))), step
 }
 
 // setEpilogue asks for the parts of an epilogue that belong to the first or the last pass over a column.
