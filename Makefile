@@ -7,7 +7,7 @@ GOLANGCI_LINT ?= golangci-lint
 ZOO ?= core
 BUNDLE := bin/gpu
 
-.PHONY: build test test-arm64 conformance lint generate python demo-model zoo zoo-quantised examples bench gpu-bundle gpu-test gpu-bench
+.PHONY: build test test-arm64 conformance lint generate python demo-model zoo zoo-quantised examples bench bench-overhead gpu-bundle gpu-test gpu-bench
 
 build:
 	go build -trimpath -o bin/kiln ./cmd/run
@@ -35,6 +35,7 @@ lint: $(LINTERS)/ruff
 	$(GOLANGCI_LINT) run --build-tags nocuda ./cmd/...
 	cd tools && $(GOLANGCI_LINT) run ./...
 	cd examples && $(GOLANGCI_LINT) run ./...
+	cd bench/overhead && CGO_ENABLED=1 $(GOLANGCI_LINT) run ./...
 	$(LINTERS)/ruff check
 	$(LINTERS)/ruff format --check
 	$(LINTERS)/mypy
@@ -76,6 +77,11 @@ examples: python
 bench: build python
 	$(PYTHON) -m models.zoo core vit-base bert-base gpt2
 	$(PYTHON) bench/compare.py $(BENCH)
+
+# Needs a C compiler, for the peer.
+bench-overhead: python
+	CGO_ENABLED=1 go run -C bench/overhead . \
+		$$($(PYTHON) -c "import onnxruntime; print(onnxruntime.__path__[0])")/capi/libonnxruntime.so*
 
 # Each of these makes bin/gpu. Copy it to a machine with a GPU, and there run its run.sh.
 gpu-test: gpu-bundle
