@@ -7,7 +7,6 @@ import (
 
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/hostmem"
 	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/tensor"
 )
@@ -31,6 +30,7 @@ type binding struct {
 	literals  []byte // the results of shape arithmetic that launches read
 	literal   int    // where they go in a remote arena
 	arena     int
+	needs     float64 // the host memory of a run
 
 	lastUsed uint64
 	recorded [maxRecordings]recorded
@@ -84,6 +84,7 @@ type binder struct {
 	locations []location
 
 	now     int
+	bytes   float64  // of the tables and constants of the steps so far
 	unnamed []placed // the buffers that have no slot
 	blocks  []*block
 	slab    []block
@@ -102,6 +103,7 @@ type boundStep struct {
 	run      device.Launch
 	views    []ops.View
 	copies   []device.Launch // of the views that have needed one
+	bytes    float64         // of its tables or contents
 }
 
 func newBinder(seg *segment, stream device.Stream, env *ops.Env) *binder {
@@ -126,6 +128,7 @@ func (b *binder) bind(entries []graph.Type) error {
 		launches: make([]launch, 0, len(last.launches)), refs: make([]ref, 0, len(last.refs)),
 	}
 	b.unnamed, b.blocks, b.slab = b.unnamed[:0], b.blocks[:0], b.slab[:0]
+	b.bytes = 0
 	clear(b.changed)
 	clear(b.locations)
 	for i, at := range seg.entries {
@@ -140,8 +143,10 @@ func (b *binder) bind(entries []graph.Type) error {
 		if err := b.bindStep(&seg.steps[b.now], &b.steps[b.now]); err != nil {
 			return err
 		}
+		b.bytes += b.steps[b.now].bytes
 	}
 	b.finish()
+	b.needs = b.hostBytes()
 	return nil
 }
 
@@ -173,7 +178,7 @@ func (b *binder) buffer(at int) *device.Buffer {
 func (b *binder) bindStep(s *step, bound *boundStep) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf("internal error: %v", cause)
+			err = ops.Recovered(cause)
 		}
 		if err != nil {
 			err = ops.Blame(s.node, bound.in, err)
@@ -230,6 +235,9 @@ func (b *binder) infer(s *step, bound *boundStep) (err error) {
 		}
 	}
 	if s.kind == shapeStep {
+		if err := b.reserve(bound, bound.out[0].Bytes()); err != nil {
+			return err
+		}
 		bound.contents, err = ops.Evaluate(b.env, s.node, bound.in, bound.out)
 	}
 	return err
@@ -254,19 +262,15 @@ func (b *binder) checkResult(t graph.Type, sl *slot) error {
 	if t.DType != sl.static.DType || !t.Ranked {
 		return fmt.Errorf("internal error: %q is %s, but was planned as %s", sl.name, t, sl.static)
 	}
-	size := t.DType.Size()
 	for _, d := range t.Shape {
-		n, known := d.Int()
-		if !known {
+		if _, known := d.Int(); !known {
 			return fmt.Errorf("internal error: the shape of %q is not determined: %s", sl.name, t)
 		}
-		if n > maxBytes/size {
-			return fmt.Errorf("the result %s is too large", t)
-		}
-		size *= max(n, 1)
 	}
-	if err := hostmem.Check(size); err != nil && b.seg.place == onHost && !t.Shape.Size().Is(0) {
-		return fmt.Errorf("the result %s is too large: %w", t, err)
+	if bytes := t.Bytes(); b.seg.place == onHost || bytes > maxBytes {
+		if err := b.env.Limits.CheckMemory(bytes); err != nil {
+			return fmt.Errorf("the result %s is too large: %w", t, err)
+		}
 	}
 	return nil
 }
@@ -409,11 +413,17 @@ func (b *binder) bindKernel(s *step, bound *boundStep) (err error) {
 		return nil
 	}
 	if fresh {
+		if err := b.reserve(bound, ops.TableBytes(s.node.Op, bound.in, bound.out)); err != nil {
+			return err
+		}
 		if bound.run, err = s.kernel.Bind(args); err != nil {
 			return err
 		}
 	}
 	for _, scratch := range args.Scratches {
+		if size := scratch.Size(); size < 0 || size > maxBytes {
+			return fmt.Errorf("its scratch memory is too large: %w", b.env.Limits.CheckMemory(math.MaxInt))
+		}
 		b.allocate(scratch, none)
 	}
 	for buffer, t := range args.Literals {

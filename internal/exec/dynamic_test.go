@@ -126,7 +126,7 @@ func TestCancellingEndsAnEndlessLoop(t *testing.T) {
 				cancel()
 			}
 		}
-		in := []tensor.Value{floats(1, 70), tensor.Scalar[int64](1 << 30)}
+		in := []tensor.Value{floats(1, 70), tensor.Scalar[int64](1 << 20)}
 		if err := f.Run(ctx, in, make([]tensor.Value, 2), RunOptions{Observer: observer}); !errors.Is(err, context.Canceled) {
 			f.t.Errorf("got %v, want a cancellation", err)
 		}

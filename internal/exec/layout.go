@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/limit"
 	"github.com/kiln/kiln/internal/ops"
 )
 
@@ -117,7 +118,7 @@ func (p *Plan) Layouts(inputs []graph.Type) (layouts []Layout, incomplete error)
 	for _, st := range p.main.stages {
 		if st.call != nil {
 			err = known.call(st.call)
-		} else if b, failure := known.bind(st.segment, w.streams[st.segment.place]); b != nil {
+		} else if b, failure := known.bind(st.segment, w.streams[st.segment.place], p.limits); b != nil {
 			layouts = append(layouts, b.layout())
 		} else {
 			err = failure
@@ -159,7 +160,7 @@ func (known cellTypes) call(c *call) error {
 	return err
 }
 
-func (known cellTypes) bind(seg *segment, stream device.Stream) (*binder, error) {
+func (known cellTypes) bind(seg *segment, stream device.Stream, limits *limit.Limits) (*binder, error) {
 	entries := make([]graph.Type, len(seg.entries))
 	for i, at := range seg.entries {
 		sl := &seg.slots[at]
@@ -175,7 +176,7 @@ func (known cellTypes) bind(seg *segment, stream device.Stream) (*binder, error)
 			return nil, fmt.Errorf("only a run shows the contents of %q, on which shapes depend", sl.name)
 		}
 	}
-	b := newBinder(seg, stream, &ops.Env{Context: context.Background()})
+	b := newBinder(seg, stream, &ops.Env{Context: context.Background(), Limits: limits})
 	if err := b.bind(entries); err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/limit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -32,6 +33,7 @@ type Target struct {
 // Plan is a graph made ready to run. It never changes, and any number of goroutines may run it.
 type Plan struct {
 	targets  [places]Target // the remote one may be missing
+	limits   *limit.Limits
 	main     *program
 	programs map[*graph.Graph]*program
 	segments int
@@ -115,7 +117,7 @@ type step struct {
 // New plans a sorted, typed graph. Nodes run on remote if it has a session and a kernel for them,
 // and otherwise on host. The plan takes over the sessions, and closes them if it fails.
 func New(g *graph.Graph, host, remote Target) (*Plan, error) {
-	p := &Plan{targets: [places]Target{host, remote}, programs: map[*graph.Graph]*program{}}
+	p := &Plan{targets: [places]Target{host, remote}, limits: g.Limits, programs: map[*graph.Graph]*program{}}
 	pl := &planner{
 		Plan:      p,
 		nodes:     map[*graph.Node]*nodePlan{},

@@ -30,7 +30,7 @@ func (p *Plan) Run(ctx context.Context, in, out []tensor.Value, opts RunOptions)
 		return err
 	}
 	defer p.pool.giveBack(w)
-	w.env = ops.Env{Context: ctx, Seed: opts.Seed, Nonce: opts.Number, Graphs: w}
+	w.env = ops.Env{Context: ctx, Seed: opts.Seed, Nonce: opts.Number, Graphs: w, Limits: w.plan.limits}
 	w.observer = opts.Observer
 	if w.remote == nil {
 		err = w.runMain(in, out, &opts)
@@ -68,6 +68,7 @@ func (w *workspace) runMain(in, out []tensor.Value, opts *RunOptions) (err error
 			w.cells[from.cell].target = t
 		}
 	}
+	w.charged = 0
 	w.setInputs(main, in)
 	w.resume(opts.Carries)
 	if err := w.runProgram(main); err != nil {
@@ -93,7 +94,7 @@ func (w *workspace) runMain(in, out []tensor.Value, opts *RunOptions) (err error
 
 func (w *workspace) endRun(err *error) {
 	if cause := recover(); cause != nil {
-		*err = fmt.Errorf("internal error: %v", cause)
+		*err = ops.Recovered(cause)
 		if w.running != nil {
 			*err = ops.Blame(w.running.step.node, w.running.types, *err)
 		}
@@ -147,6 +148,9 @@ func (w *workspace) runCall(c *call) error {
 	}
 	for i, cell := range c.out {
 		if cell != none {
+			if err := w.charge(ops.ValueBytes(out[i])); err != nil {
+				return ops.Blame(c.node, nil, err)
+			}
 			w.cells[cell].set(out[i])
 		}
 	}

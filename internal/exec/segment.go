@@ -23,6 +23,9 @@ func (w *workspace) runSegment(seg *segment) error {
 	if err != nil {
 		return err
 	}
+	if err := w.charge(b.needs); err != nil {
+		return err
+	}
 	if seg.place == onHost {
 		defer b.detach()
 	}

@@ -30,6 +30,7 @@ type workspace struct {
 	env         ops.Env
 	observer    Observer
 	running     *launch
+	charged     float64 // see charge
 	downloading bool
 	starved     bool // the device refused memory to this run
 }

@@ -24,7 +24,7 @@ var machine = sync.OnceValue(func() int {
 // CheckFree rejects an allocation that the machine could not hold beside the rest of the heap,
 // whoever owns that. It collects garbage before it gives up.
 func CheckFree(bytes float64) error {
-	const leastChecked = 16 << 20
+	const leastChecked = 256 << 10
 	if bytes < leastChecked {
 		return nil
 	}

@@ -130,8 +130,11 @@ func (*Tile) Infer(in []graph.Type) ([]graph.Type, error) {
 	if err != nil {
 		return nil, err
 	}
-	if repeats.Sized && len(repeats.Dims) != in[0].Rank() || CheckExtent(slices.Concat(repeats.Dims, in[0].Shape)) != nil {
+	if repeats.Sized && len(repeats.Dims) != in[0].Rank() {
 		return nil, fmt.Errorf("cannot repeat shape %s by %s", in[0].Shape, graph.Shape(repeats.Dims))
+	}
+	if err := CheckExtent(slices.Concat(repeats.Dims, in[0].Shape)); err != nil {
+		return nil, fmt.Errorf("cannot repeat shape %s by %s: %w", in[0].Shape, graph.Shape(repeats.Dims), err)
 	}
 	shape := make(graph.Shape, in[0].Rank())
 	for i, d := range in[0].Shape {

@@ -132,10 +132,10 @@ func inferFloatRange(in []graph.Type) ([]graph.Type, error) {
 		return nil, errZeroDelta
 	}
 	count := max(math.Ceil((limit-start)/delta), 0)
-	if math.IsNaN(count) || count > maxExtent {
+	if math.IsNaN(count) {
 		return nil, fmt.Errorf("the range from %v to %v by %v has too many elements", start, limit, delta)
 	}
-	return Types(graph.TensorOf(in[0].DType, graph.KnownShape(int(count))))
+	return Types(graph.TensorOf(in[0].DType, graph.KnownShape(int(min(count, 2*maxExtent)))))
 }
 
 func inferIntegerRange(in []graph.Type) ([]graph.Type, error) {
@@ -148,8 +148,8 @@ func inferIntegerRange(in []graph.Type) ([]graph.Type, error) {
 		return nil, errZeroDelta
 	}
 	out := graph.TensorOf(in[0].DType, graph.Shape{countSteps(start, limit, step)})
-	if CheckExtent(out.Shape) != nil {
-		return nil, fmt.Errorf("the range from %v to %v by %v has too many elements", start, limit, delta)
+	if err := CheckExtent(out.Shape); err != nil {
+		return nil, fmt.Errorf("the range from %v to %v by %v: %w", start, limit, delta, err)
 	}
 	if isTrackable(out) {
 		out.Tracked = make([]graph.Dim, knownDims(out)[0])

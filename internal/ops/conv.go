@@ -99,10 +99,10 @@ func BiasPlanes(bias *tensor.Tensor, shape []int) []float64 {
 }
 
 // Eval implements Kernel.
-func (op *Conv) Eval(_ *Env, in, out []*tensor.Tensor) error {
+func (op *Conv) Eval(env *Env, in, out []*tensor.Tensor) error {
 	g := op.Geometry(in[0].Shape(), in[1].Shape())
 	pixels, windows, taps := g.Sizes()
-	x, w, y, runs := Floats(in[0]), Floats(in[1]), BiasPlanes(in[2], out[0].Shape()), g.Runs()
+	x, w, y, runs := Floats(in[0]), Floats(in[1]), BiasPlanes(in[2], out[0].Shape()), g.Runs(env)
 	filters, depth := in[1].Dim(0), in[1].Dim(1)
 	for plane := range in[0].Dim(0) * filters {
 		result, filter, group := y[plane*windows:], plane%filters, plane/(filters/op.Group)
@@ -180,19 +180,22 @@ func (op *ConvTranspose) Infer(in []graph.Type) ([]graph.Type, error) {
 		if a := op.axis(i, 0); entryOr(op.OutputPadding, i, 0) >= max(a.Stride, a.Dilation) {
 			return nil, fmt.Errorf("output_padding %v must be less than the stride or the dilation", op.OutputPadding)
 		}
+		if reach := in[0].Shape[2+i:3+i].Span()*float64(entryOr(op.Strides, i, 1)) + kernel[i:i+1].Span()*float64(entryOr(op.Dilations, i, 1)); reach > 1<<62 {
+			return nil, fmt.Errorf("axis %d of the result would have too many elements", i+2)
+		}
 		image[i] = op.outputSize(i, in[0].Shape[2:], kernel)
 	}
 	return convolved(in, in[1].Shape[0], in[1].Shape[1].Times(op.Group), image)
 }
 
 // Eval implements Kernel.
-func (op *ConvTranspose) Eval(_ *Env, in, out []*tensor.Tensor) error {
+func (op *ConvTranspose) Eval(env *Env, in, out []*tensor.Tensor) error {
 	g := op.Geometry(in[0].Shape(), in[1].Shape())
 	for i, a := range g {
 		g[i].In, g[i].Out = a.Out, a.In
 	}
 	pixels, windows, taps := g.Sizes()
-	x, w, y, runs := Floats(in[0]), Floats(in[1]), BiasPlanes(in[2], out[0].Shape()), g.Runs()
+	x, w, y, runs := Floats(in[0]), Floats(in[1]), BiasPlanes(in[2], out[0].Shape()), g.Runs(env)
 	channels, depth := in[1].Dim(0), in[1].Dim(1)
 	for plane := range in[0].Dim(0) * channels {
 		source, channel, group := x[plane*windows:], plane%channels, plane/(channels/op.Group)

@@ -196,8 +196,9 @@ func (l AttentionLayout) matrix(t *tensor.Tensor, b, h, rows, columns int) *tens
 }
 
 // Eval implements Kernel.
-func (op *FusedAttention) Eval(_ *Env, in, out []*tensor.Tensor) error {
+func (op *FusedAttention) Eval(env *Env, in, out []*tensor.Tensor) error {
 	g := op.Geometry(TypesOfTensors(in))
+	env.Need(16, g.Sq, g.Sk) // the scores and the mask
 	for head := range g.B * g.H {
 		b, h := head/g.H, head%g.H
 		keys := Must(g.K.matrix(in[1], b, h, g.Sk, g.D).Transpose(1, 0))

@@ -46,7 +46,7 @@ func Blame(n *graph.Node, operands []graph.Type, err error) error {
 // contain turns a panic in an operator into an error of its node.
 func contain(n *graph.Node, operands []graph.Type, err *error) {
 	if cause := recover(); cause != nil {
-		*err = fmt.Errorf("internal error: %v", cause)
+		*err = Recovered(cause)
 	}
 	*err = Blame(n, operands, *err)
 }
@@ -72,8 +72,14 @@ func Infer(n *graph.Node, in []graph.Type) (out []graph.Type, err error) {
 		return nil, fmt.Errorf("has %d outputs, but these operands give %d", len(n.Outputs), len(out))
 	}
 	for i, t := range out {
+		if err := n.Limits().CheckRank(t.Rank()); err != nil {
+			return nil, err
+		}
 		if slices.ContainsFunc(t.Shape, isNegative) {
 			return nil, fmt.Errorf("output %d would have shape %s", i, t.Shape)
+		}
+		if err := checkSize(t.Shape); err != nil && i < len(n.Outputs) && n.Outputs[i] != nil {
+			return nil, err
 		}
 	}
 	return out, nil

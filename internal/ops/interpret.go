@@ -20,6 +20,7 @@ type Visitor func(env Env, n *graph.Node, in, out []tensor.Value) error
 
 // Trace is Interpret with a visitor, which may be nil. That sees the nodes of subgraphs too.
 func Trace(env Env, g *graph.Graph, in []tensor.Value, visit Visitor) ([]tensor.Value, error) {
+	env.Limits = g.Limits
 	return (&interpreter{env: env, values: map[*graph.Value]tensor.Value{}, visit: visit}).run(g, in)
 }
 

@@ -148,10 +148,12 @@ func EvalFirst(env *Env, op graph.Op, in ...*tensor.Tensor) (*tensor.Tensor, err
 	if err != nil {
 		return nil, err
 	}
-	shape, _ := outTypes[0].Shape.Ints()
-	out := make([]*tensor.Tensor, len(outTypes))
-	if out[0], err = tensor.New(outTypes[0].DType, shape...); err != nil {
+	out, run, err := newResults(env, op, types, outTypes, func(int) bool { return false })
+	if err != nil {
 		return nil, err
+	}
+	if !run {
+		return out[0], nil
 	}
 	return out[0], fill(env, op, types, outTypes, out)
 }

@@ -11,6 +11,7 @@ import (
 	"context"
 
 	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/limit"
 	"github.com/kiln/kiln/internal/philox"
 	"github.com/kiln/kiln/internal/region"
 	"github.com/kiln/kiln/tensor"
@@ -91,6 +92,7 @@ type Env struct {
 	Nonce   uint64 // the run number, mixed with the iteration of each loop around the node
 	Stream  uint64 // the running node's
 	Graphs  GraphRunner
+	Limits  *limit.Limits // nil for the defaults
 }
 
 // GraphRunner runs the subgraphs of the running node. The executor supplies it.

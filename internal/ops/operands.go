@@ -13,6 +13,9 @@ import (
 // and sums of values within it do not overflow.
 const maxExtent = 1 << 44
 
+// maxList is the longest list of sizes or axes that a shape rule reads from an operand.
+const maxList = 1 << 22
+
 // IntList is an operand or attribute that lists integers, as far as it is known.
 type IntList struct {
 	Given bool        // the node has it
@@ -27,6 +30,9 @@ func ListOperand(name string, t graph.Type) (IntList, error) {
 	}
 	if !t.DType.IsInteger() || t.Rank() > 1 {
 		return IntList{}, fmt.Errorf("%s must be a list of integers, got %s", name, t)
+	}
+	if t.Shape.Span() > maxList {
+		return IntList{}, fmt.Errorf("%s is %s, longer than the limit of %d for a list", name, t, maxList)
 	}
 	elements, sized := t.Elements()
 	if !sized {
@@ -78,18 +84,10 @@ func IntOperand(name string, t graph.Type, fallback int) (graph.Dim, error) {
 
 // CheckExtent rejects a shape, made from an operand's values, that no tensor can have.
 func CheckExtent(shape graph.Shape) error {
-	size := 1
-	for _, d := range shape {
-		n, _ := d.Int()
-		if n < 0 {
-			return fmt.Errorf("shape %s has a negative dimension", shape)
-		}
-		if n > maxExtent/size {
-			return fmt.Errorf("shape %s has too many elements", shape)
-		}
-		size *= max(n, 1)
+	if slices.ContainsFunc(shape, isNegative) {
+		return fmt.Errorf("shape %s has a negative dimension", shape)
 	}
-	return nil
+	return checkSize(shape)
 }
 
 // Agree returns the dimension that a and b both are, if the operands are valid. It prefers a known
@@ -107,7 +105,7 @@ func isTrackable(t graph.Type) bool {
 		return false
 	}
 	_, static := t.Shape.Ints()
-	return static && CheckExtent(t.Shape) == nil && t.IsSmall()
+	return static && t.Shape.Span() <= maxExtent && !slices.ContainsFunc(t.Shape, isNegative) && t.IsSmall()
 }
 
 // trackedElements is Type.Elements for small tensors only.

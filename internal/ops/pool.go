@@ -110,11 +110,11 @@ func (op *Pool) Infer(in []graph.Type) ([]graph.Type, error) {
 }
 
 // Eval implements Kernel.
-func (op *Pool) Eval(_ *Env, in, out []*tensor.Tensor) error {
+func (op *Pool) Eval(env *Env, in, out []*tensor.Tensor) error {
 	g, x, planes := op.Geometry(in[0].Shape()), Floats(in[0]), in[0].Dim(0)*in[0].Dim(1)
 	switch op.Kind {
 	case MaxPool:
-		y, indices := poolMaxima(g, x, planes)
+		y, indices := poolMaxima(env, g, x, planes)
 		if dtype := in[0].DType(); dtype.IsInteger() {
 			saturateTo(dtype, y)
 		}
@@ -126,7 +126,7 @@ func (op *Pool) Eval(_ *Env, in, out []*tensor.Tensor) error {
 			Store(out[1], indices)
 		}
 	case AveragePool:
-		y, counts := poolSums(g, x, planes), op.counts(g)
+		y, counts := poolSums(env, g, x, planes), op.counts(env, g)
 		for i := range y {
 			y[i] /= float64(max(counts[i%len(counts)], 1))
 		}
@@ -135,7 +135,7 @@ func (op *Pool) Eval(_ *Env, in, out []*tensor.Tensor) error {
 		for i, v := range x {
 			x[i] = math.Pow(math.Abs(v), op.P)
 		}
-		y := poolSums(g, x, planes)
+		y := poolSums(env, g, x, planes)
 		for i, v := range y {
 			y[i] = math.Pow(v, 1/op.P)
 		}
@@ -144,10 +144,10 @@ func (op *Pool) Eval(_ *Env, in, out []*tensor.Tensor) error {
 	return nil
 }
 
-func poolMaxima(g Geometry, x []float64, planes int) (y []float64, indices []int64) {
+func poolMaxima(env *Env, g Geometry, x []float64, planes int) (y []float64, indices []int64) {
 	pixels, windows, _ := g.Sizes()
 	y, indices = slices.Repeat([]float64{math.Inf(-1)}, planes*windows), slices.Repeat([]int64{-1}, planes*windows)
-	runs := g.Runs()
+	runs := g.Runs(env)
 	for plane := range planes {
 		for _, run := range runs {
 			for i := range run.Count {
@@ -174,9 +174,9 @@ func toColumnMajor(g Geometry, indices []int64) {
 	}
 }
 
-func poolSums(g Geometry, x []float64, planes int) []float64 {
+func poolSums(env *Env, g Geometry, x []float64, planes int) []float64 {
 	pixels, windows, _ := g.Sizes()
-	y, runs := make([]float64, planes*windows), g.Runs()
+	y, runs := make([]float64, planes*windows), g.Runs(env)
 	for plane := range planes {
 		for _, run := range runs {
 			for i := range run.Count {
@@ -188,7 +188,7 @@ func poolSums(g Geometry, x []float64, planes int) []float64 {
 }
 
 // counts returns what an AveragePool divides each window by.
-func (op *Pool) counts(g Geometry) []int {
+func (op *Pool) counts(env *Env, g Geometry) []int {
 	counted := slices.Clone(g)
 	if op.CountIncludePad {
 		for i, a := range g {
@@ -197,7 +197,7 @@ func (op *Pool) counts(g Geometry) []int {
 	}
 	_, windows, _ := g.Sizes()
 	counts := make([]int, windows)
-	for _, run := range counted.Runs() {
+	for _, run := range counted.Runs(env) {
 		for i := range run.Count {
 			counts[run.Window+i]++
 		}

@@ -21,6 +21,11 @@ func Run(env *Env, n *graph.Node, in []tensor.Value) (out []tensor.Value, err er
 		if out, err = op.Compute(env, in); err == nil && len(out) < len(n.Outputs) {
 			err = fmt.Errorf("has %d outputs, but computed %d", len(n.Outputs), len(out))
 		}
+		for _, v := range out {
+			if t, ok := v.(*tensor.Tensor); ok && err == nil {
+				err = n.Limits().CheckRank(t.Rank())
+			}
+		}
 		return out, err
 	}
 	outTypes, err := Infer(n, types)
@@ -43,23 +48,14 @@ func Run(env *Env, n *graph.Node, in []tensor.Value) (out []tensor.Value, err er
 // Evaluate runs a static node whose operands are the Consts of in, and for which Infer gave outTypes.
 func Evaluate(env *Env, n *graph.Node, in, outTypes []graph.Type) (out []*tensor.Tensor, err error) {
 	defer contain(n, in, &err)
-	out = make([]*tensor.Tensor, len(outTypes))
-	if len(out) == 1 {
-		if out[0] = outTypes[0].Contents(); out[0] != nil {
-			return out, nil
+	if len(outTypes) == 1 {
+		if contents := outTypes[0].Contents(); contents != nil {
+			return []*tensor.Tensor{contents}, nil
 		}
 	}
-	for i, t := range outTypes {
-		if i > 0 && (i >= len(n.Outputs) || n.Outputs[i] == nil) {
-			continue
-		}
-		shape, known := t.Shape.Ints()
-		if !known || !t.Ranked {
-			return nil, fmt.Errorf("the shape of output %d is not determined: %s", i, t)
-		}
-		if out[i], err = tensor.New(t.DType, shape...); err != nil {
-			return nil, err
-		}
+	out, run, err := newResults(env, n.Op, in, outTypes, func(i int) bool { return i < len(n.Outputs) && n.Outputs[i] != nil })
+	if !run {
+		return out, err
 	}
 	return out, fill(env, n.Op, in, outTypes, out)
 }

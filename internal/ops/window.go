@@ -155,6 +155,9 @@ func (w *Window) OutputShape(image, kernel graph.Shape) (graph.Shape, error) {
 			continue
 		}
 		a := w.axis(i, taps)
+		if taps > math.MaxInt32 { // times the dilation, it could overflow
+			return nil, fmt.Errorf("a window of %d has too many taps", taps)
+		}
 		reach := size.Plus(w.slack(a))
 		if isNegative(reach) {
 			return nil, fmt.Errorf("a window of %d does not fit axis %d, of size %s with %d of padding",
@@ -195,12 +198,18 @@ func (g Geometry) Sizes() (in, out, taps int) {
 type TapRun struct{ Tap, Window, Pixel, Count, Step int }
 
 // Runs lists every tap that falls inside the image, in the order of the taps.
-func (g Geometry) Runs() []TapRun {
+func (g Geometry) Runs(env *Env) []TapRun {
+	const runBytes = 80 // with the room that appending leaves
+	lines := 1
+	for _, a := range g[:len(g)-1] {
+		lines *= min(a.In, a.Out)
+	}
 	var runs []TapRun
 	kernel := make([]int, len(g))
 	for i, a := range g {
 		kernel[i] = a.Kernel
 	}
+	env.Need(runBytes, append(kernel, max(lines, 1))...)
 	for tap, at := range Positions(kernel) {
 		runs = g.appendRuns(runs, at, TapRun{Tap: tap})
 	}

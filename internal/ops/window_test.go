@@ -86,7 +86,7 @@ func TestRunsListEachTapInsideTheImageOnce(t *testing.T) {
 				}
 			}
 		}
-		for _, run := range g.Runs() {
+		for _, run := range g.Runs(nil) {
 			for i := range run.Count {
 				got = append(got, [3]int{run.Tap, run.Window + i, run.Pixel + i*run.Step})
 			}

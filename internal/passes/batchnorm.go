@@ -85,7 +85,8 @@ func constantAffine(n *graph.Node) (affine, bool) {
 	x := n.Inputs[at]
 	c := otherOperand(n, x).Const()
 	channels, known := x.Type.Shape[1].Int()
-	if c == nil || !known || c.Rank() > x.Type.Rank() {
+	const maxChannels = 1 << 20 // an input may declare any number
+	if c == nil || !known || channels > maxChannels || c.Rank() > x.Type.Rank() {
 		return affine{}, false
 	}
 	values := ops.Floats(c)

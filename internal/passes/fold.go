@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/limit"
 	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/internal/rewrite"
 	"github.com/kiln/kiln/tensor"
@@ -18,11 +19,16 @@ const (
 	maxPassGrowth = 64 << 20 // in all, beyond one more copy of the weights
 )
 
+// What a kernel may allocate while it folds. A node that needs more is left to the run.
+const foldingRoom, roomPerOperandByte = 256 << 20, 32
+
 var constantFolding = rewrite.Pass{
 	Name:    "constant-folding",
 	Summary: "computes what does not depend on the inputs, and picks the branch of a constant If",
 	Run: func(e *rewrite.Editor) error {
-		f := &folder{editor: e, allowance: maxPassGrowth + weightBytes(e.Graph)}
+		f := &folder{editor: e}
+		weights := weightBytes(e.Graph)
+		f.allowance = min(maxPassGrowth+weights, max(float64(e.Graph.Limits.MaxMemory())-weights, 0))
 		f.foldGraph(e.Graph)
 		return nil
 	},
@@ -136,7 +142,12 @@ func (f *folder) evaluate(n *graph.Node) ([]*tensor.Tensor, error) {
 			operands[i] = v.Const()
 		}
 	}
-	values, err := ops.Run(&ops.Env{Context: context.Background()}, n, operands)
+	room := float64(foldingRoom)
+	for _, v := range operands {
+		room += roomPerOperandByte * ops.ValueBytes(v)
+	}
+	limits := limit.Limits{Memory: int(min(room, float64(n.Limits().MaxMemory())))}
+	values, err := ops.Run(&ops.Env{Context: context.Background(), Limits: &limits}, n, operands)
 	if err != nil {
 		return nil, err
 	}
@@ -170,6 +181,9 @@ func (f *folder) growth(n *graph.Node) (float64, error) {
 		}
 		made += size
 	}
+	if n.Kind() == "StringConcat" {
+		return 0, errors.New("the length of its strings is not known beforehand")
+	}
 	if made-read > maxNodeGrowth || made-freed > f.allowance {
 		return 0, fmt.Errorf("it would add %.1f MiB to the model", (made-freed)/(1<<20))
 	}
@@ -182,7 +196,7 @@ func sizeOf(t graph.Type) (float64, bool) {
 	if !known || t.Kind != graph.TensorKind || !t.Ranked {
 		return 0, false
 	}
-	size := float64(max(t.DType.Size(), 1))
+	size := float64(graph.ElementBytes(t.DType))
 	for _, d := range dims {
 		size *= float64(d)
 	}

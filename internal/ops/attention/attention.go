@@ -91,7 +91,7 @@ func (op *standard) bias(mask *tensor.Tensor, keys int) *tensor.Tensor {
 	return padded
 }
 
-func (op *standard) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+func (op *standard) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	q, fresh := load(in[0], op.queryHeads), load(in[1], op.keyHeads)
 	k, v := fresh.after(in[4]), load(in[2], op.keyHeads).after(in[5])
 	var lengths []int64
@@ -101,7 +101,7 @@ func (op *standard) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	if err := checkRange("nonpad_kv_seqlen", lengths, 0, k.length); err != nil {
 		return err
 	}
-	s := score(q, k, op.scale)
+	s := score(env, q, k, op.scale)
 	expose := func(step int) {
 		if step == op.exposed {
 			s.store(out[3])

@@ -128,7 +128,8 @@ func scaleFor(scale float64, size int) float64 {
 }
 
 // score returns the scaled product of each query with each key.
-func score(q, k heads, scale float64) heads {
+func score(env *ops.Env, q, k heads, scale float64) heads {
+	env.Need(24, q.batch, q.count, q.length, k.length) // with a bias, or a subgraph's copies
 	keys := ops.Must(tensor.FromSlice(k.data, k.shape()...))
 	s := q.times(load(ops.Must(keys.Transpose(0, 1, 3, 2)), 0))
 	scaleAll(s.data, scaleFor(scale, q.size))

@@ -102,6 +102,7 @@ func (x *expansion) extendStack(past value) value {
 
 // shareHeads repeats each head of keys and values for the query heads of its group.
 func (x *expansion) shareHeads() error {
+	const maxHeads = 1 << 16
 	queries, keys := x.q.stored.Type.Shape[x.q.headAxis()], x.fresh.stored.Type.Shape[x.fresh.headAxis()]
 	if queries.Equal(keys) || keys.Is(1) {
 		return nil
@@ -109,6 +110,9 @@ func (x *expansion) shareHeads() error {
 	counts, known := graph.Shape{queries, keys}.Ints()
 	if !known {
 		return errors.New("the number of heads is not known")
+	}
+	if counts[0] > maxHeads {
+		return errors.New("there are too many heads to list")
 	}
 	shared := make([]int, counts[0])
 	for h := range shared {

@@ -84,7 +84,7 @@ func (op *flex) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error)
 	if err != nil {
 		return nil, err
 	}
-	s := score(load(operands[0], 0), load(operands[1], 0), op.scale)
+	s := score(env, load(operands[0], 0), load(operands[1], 0), op.scale)
 	if err := s.modify(env, op.scoreMod, scores.DType); err != nil {
 		return nil, err
 	}

@@ -204,7 +204,7 @@ func (op *GroupQuery) rotate(in []*tensor.Tensor, extents []Extent, q, k heads) 
 }
 
 // Eval implements ops.Kernel.
-func (op *GroupQuery) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+func (op *GroupQuery) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	parts := [3]*tensor.Tensor(in)
 	if in[GQAKey] == nil {
 		size := in[GQAQuery].Dim(2) / (op.QueryHeads + 2*op.KeyHeads)
@@ -220,7 +220,7 @@ func (op *GroupQuery) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 		return err
 	}
 	k, v = k.place(in[GQAPastKey], extents, total), v.place(in[GQAPastValue], extents, total)
-	s := score(q, k, op.scale)
+	s := score(env, q, k, op.scale)
 	s.softcap(op.Softcap)
 	s.addBias(in[GQABias], in[GQAQuery].DType())
 	visible := func(b, i int) (first, end int) {

@@ -133,7 +133,7 @@ func (op *multiHead) padding(mask *tensor.Tensor, s heads) *tensor.Tensor {
 	return ops.Must(tensor.FromSlice(bias.data, bias.shape()...))
 }
 
-func (op *multiHead) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+func (op *multiHead) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	var x [3]heads
 	bias := ops.Floats(in[3])
 	for i := range x {
@@ -157,7 +157,7 @@ func (op *multiHead) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 		bias = bias[op.count*x[i].size:]
 	}
 	k, v := x[1].after(in[6]), x[2].after(in[7])
-	s := score(x[0], k, op.scale)
+	s := score(env, x[0], k, op.scale)
 	s.addBias(op.padding(in[4], s), in[0].DType())
 	s.addBias(in[5], in[0].DType())
 	if op.causal {

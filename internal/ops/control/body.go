@@ -139,12 +139,32 @@ func iterate(env *ops.Env, body *graph.Graph, iteration int, in []tensor.Value) 
 }
 
 // collected holds, for some outputs of a body, the value of each iteration.
-type collected []tensor.Sequence
+type collected struct {
+	outputs []tensor.Sequence
+	bytes   float64
+	checked float64 // the bytes for which there was room
+}
 
-func (c collected) add(values []tensor.Value) {
-	for i := range c {
-		c[i] = append(c[i], values[i])
+func newCollected(outputs int) *collected {
+	return &collected{outputs: make([]tensor.Sequence, outputs)}
+}
+
+// add takes one iteration's values. If more are sure to come, and to be alike, it fails at once
+// where they would not fit.
+func (c *collected) add(env *ops.Env, values []tensor.Value, more int) error {
+	bytes := 0.0
+	for i := range c.outputs {
+		c.outputs[i] = append(c.outputs[i], values[i])
+		bytes += 2 * ops.ValueBytes(values[i]) // stacking copies them
 	}
+	c.bytes += bytes
+	if whole := c.bytes + float64(more)*bytes; whole > c.checked {
+		c.checked = whole * (1 + 1.0/16)
+		if err := env.Room(whole); err != nil {
+			return fmt.Errorf("collecting the iterations: %w", err)
+		}
+	}
+	return nil
 }
 
 // stackedType returns the type of a body's output, stacked over count iterations.

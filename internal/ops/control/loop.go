@@ -71,7 +71,7 @@ func (l loop) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
 	trips, _ := ops.Must(ops.IntOperand("the trip count", types[0], math.MaxInt)).Int()
 	condition := in[1] == nil || isTrue(in[1])
 	counted := in[0] != nil && in[1] == nil // a plain for loop ignores the body's condition
-	carried, scanned := slices.Clone(in[2:]), make(collected, l.stacked)
+	carried, scanned := slices.Clone(in[2:]), newCollected(l.stacked)
 	for i := 0; i < trips && (condition || counted); i++ {
 		counters := []tensor.Value{
 			ops.Must(tensor.FromSlice([]int64{int64(i)}, l.counterShape(0)...)),
@@ -86,10 +86,16 @@ func (l loop) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
 		}
 		condition = isTrue(results[0])
 		copy(carried, results[1:])
-		scanned.add(results[1+l.carried:])
+		more := 0
+		if in[0] != nil && (counted || condition && l.keepsCondition()) {
+			more = trips - i - 1
+		}
+		if err := scanned.add(env, results[1+l.carried:], more); err != nil {
+			return nil, err
+		}
 	}
 	out := carried
-	for i, parts := range scanned {
+	for i, parts := range scanned.outputs {
 		stacked, err := stack(l.body, l.body.Outputs[1+l.carried+i], parts, 0, types)
 		if err != nil {
 			return nil, err
@@ -97,6 +103,15 @@ func (l loop) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
 		out = append(out, stacked)
 	}
 	return out, nil
+}
+
+// keepsCondition reports whether a condition that is true after one iteration stays so.
+func (l loop) keepsCondition() bool {
+	next := l.body.Outputs[0].Value
+	for next.Producer != nil && next.Producer.Kind() == "Identity" && !next.Producer.Custom {
+		next = next.Producer.Inputs[0]
+	}
+	return next.Const() != nil || next == l.body.Inputs[1].Value
 }
 
 func isTrue(condition tensor.Value) bool { return ops.Must(tensor.Data[bool](condition))[0] }

@@ -50,7 +50,7 @@ func (m sequenceMap) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, e
 			return nil, fmt.Errorf("the sequences differ in length, %d and %d", len(first), len(seq))
 		}
 	}
-	mapped := make(collected, len(m.body.Outputs))
+	mapped := newCollected(len(m.body.Outputs))
 	for position := range first {
 		operands := slices.Clone(in)
 		for i, v := range in {
@@ -62,10 +62,12 @@ func (m sequenceMap) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, e
 		if err != nil {
 			return nil, err
 		}
-		mapped.add(results)
+		if err := mapped.add(env, results, 0); err != nil {
+			return nil, err
+		}
 	}
-	out := make([]tensor.Value, len(mapped))
-	for i, seq := range mapped {
+	out := make([]tensor.Value, len(mapped.outputs))
+	for i, seq := range mapped.outputs {
 		out[i] = seq
 	}
 	return out, nil

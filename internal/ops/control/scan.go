@@ -118,7 +118,7 @@ func (s scan) run(env *ops.Env, in []tensor.Value, first int) ([]tensor.Value, e
 		return nil, err
 	}
 	count, _ := length.Int()
-	states, scanned := slices.Clone(in[:s.states]), make(collected, len(s.outputAxes))
+	states, scanned := slices.Clone(in[:s.states]), newCollected(len(s.outputAxes))
 	for step := range count {
 		results, err := iterate(env, s.body, first+step, slices.Concat(states, s.parts(in[s.states:], step, count)))
 		if err == nil {
@@ -128,10 +128,12 @@ func (s scan) run(env *ops.Env, in []tensor.Value, first int) ([]tensor.Value, e
 			return nil, err
 		}
 		copy(states, results)
-		scanned.add(results[s.states:])
+		if err := scanned.add(env, results[s.states:], count-step-1); err != nil {
+			return nil, err
+		}
 	}
 	out := states
-	for i, parts := range scanned {
+	for i, parts := range scanned.outputs {
 		if s.outputReversed[i] != 0 {
 			slices.Reverse(parts)
 		}

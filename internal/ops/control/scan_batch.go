@@ -47,20 +47,23 @@ func (b batchScan) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, err
 	}
 	batch, _ := batchDim.Int()
 	longest, _ := longestDim.Int()
+	env.Need(ops.ValueOverhead, batch)
 	lengths, err := itemLengths(types[0], batch, longest)
 	if err != nil {
 		return nil, err
 	}
-	results := make(collected, len(b.one.body.Outputs))
+	results := newCollected(len(b.one.body.Outputs))
 	for i, length := range lengths {
 		values, err := b.one.run(env, b.item(in[1:], i, length), i*longest)
 		if err != nil {
 			return nil, err
 		}
-		results.add(values)
+		if err := results.add(env, values, 0); err != nil {
+			return nil, err
+		}
 	}
-	out := make([]tensor.Value, len(results))
-	for i, parts := range results {
+	out := make([]tensor.Value, len(results.outputs))
+	for i, parts := range results.outputs {
 		switch output := b.one.body.Outputs[i]; {
 		case i >= b.one.states:
 			out[i], err = b.stackPadded(output, parts, longest, bodyTypes)

@@ -52,12 +52,14 @@ func (nonZero) Infer(in []graph.Type) ([]graph.Type, error) {
 	return []graph.Type{graph.TensorOf(tensor.Int64, shape)}, ops.RequireTensors(in...)
 }
 
-func (op nonZero) Compute(_ *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
+func (op nonZero) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
 	if err := ops.Validate(op, in); err != nil {
 		return nil, err
 	}
 	t := in[0].(*tensor.Tensor)
+	env.Need(8, t.Len())
 	positions := nonZeroPositions(t)
+	env.Need(8, t.Rank()+1, len(positions))
 	coordinates := make([]int64, 0, t.Rank()*len(positions))
 	for axis, stride := range ops.DenseStrides(t.Shape()) {
 		for _, position := range positions {

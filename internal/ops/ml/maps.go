@@ -45,10 +45,11 @@ func (op *zipMap) Infer(in []graph.Type) ([]graph.Type, error) {
 	return c.Types(graph.Type{Kind: graph.SequenceKind, Elem: &graph.Type{Kind: graph.MapKind, DType: op.keys.DType(), Elem: &value}})
 }
 
-func (op *zipMap) Compute(_ *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
+func (op *zipMap) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
 	if err := ops.Validate(op, in); err != nil {
 		return nil, err
 	}
+	env.Need(ops.ValueOverhead, in[0].(*tensor.Tensor).Len()/op.keys.Len())
 	rows := tensor.Sequence{}
 	for row := range slices.Chunk(ops.Must(tensor.Data[float32](in[0])), op.keys.Len()) {
 		rows = append(rows, tensor.Map{Keys: op.keys, Values: listOf(row)})

@@ -51,6 +51,8 @@ func (u unique) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error)
 		data = ops.Must(data.Reshape(data.Len()))
 	}
 	axis := ops.Must(ops.Axis(u.axis, data.Rank()))
+	env.Need(64, data.Dim(axis))
+	env.Need(8, data.Len())
 	groups := groupSlices(data, axis)
 	if !u.sorted {
 		slices.SortFunc(groups, func(a, b []int) int { return a[0] - b[0] })

@@ -78,14 +78,14 @@ func (s split) Infer(in []graph.Type) ([]graph.Type, error) {
 	return []graph.Type{Of(part)}, err
 }
 
-func (s split) Compute(_ *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
+func (s split) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
 	if err := ops.Validate(s, in); err != nil {
 		return nil, err
 	}
 	data := in[0].(*tensor.Tensor)
 	axis := ops.Must(ops.Axis(s.axis, data.Rank()))
 	given, _ := in[1].(*tensor.Tensor)
-	sizes, err := partSizes(given, data.Dim(axis))
+	sizes, err := partSizes(env, given, data.Dim(axis))
 	if err != nil {
 		return nil, err
 	}
@@ -101,8 +101,9 @@ func (s split) Compute(_ *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
 	return []tensor.Value{parts}, nil
 }
 
-func partSizes(given *tensor.Tensor, whole int) ([]int, error) {
+func partSizes(env *ops.Env, given *tensor.Tensor, whole int) ([]int, error) {
 	if given == nil {
+		env.Need(ops.ValueOverhead, whole)
 		return slices.Repeat([]int{1}, whole), nil
 	}
 	asked, _ := graph.TypeOf(given).Ints()
@@ -112,6 +113,7 @@ func partSizes(given *tensor.Tensor, whole int) ([]int, error) {
 		if asked[0] <= 0 {
 			return nil, fmt.Errorf("split is %d, but must be positive", asked[0])
 		}
+		env.Need(ops.ValueOverhead, whole/asked[0])
 		for ; left > 0; left -= asked[0] {
 			sizes = append(sizes, min(asked[0], left))
 		}
@@ -145,10 +147,13 @@ func (c concat) Infer(in []graph.Type) ([]graph.Type, error) {
 	return []graph.Type{out}, err
 }
 
-func (c concat) Compute(_ *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
+func (c concat) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
 	parts, _ := in[0].(tensor.Sequence)
 	if len(parts) == 0 {
 		return nil, fmt.Errorf("needs a sequence with elements, got %v", in[0])
+	}
+	if err := env.Room(ops.ValueBytes(parts)); err != nil {
+		return nil, err
 	}
 	joined, err := c.join(parts)
 	return []tensor.Value{joined}, err

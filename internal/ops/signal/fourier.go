@@ -15,6 +15,9 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
+// planBytes is what a transform keeps for each of its points.
+const planBytes = 64
+
 func init() {
 	ops.Register(
 		ops.Def{Name: "DFT", Since: 17, Inputs: ops.Range{Min: 1, Max: 2}, Build: func(a *ops.Attrs) graph.Op {
@@ -129,7 +132,7 @@ func (op *dft) Infer(in []graph.Type) ([]graph.Type, error) {
 	return c.Types(graph.TensorOf(in[0].DType, shape))
 }
 
-func (op *dft) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+func (op *dft) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	if out[0].Len() == 0 {
 		return nil
 	}
@@ -139,6 +142,7 @@ func (op *dft) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	outer, size, inner := ops.Around(in[0].Shape()[:last], axis)
 	bins := out[0].Dim(axis)
 	x, y := complexes(in[0], in[0].Dim(last)), make([]complex128, outer*bins*inner)
+	env.Need(planBytes, n)
 	fft, line := fourier.NewCmplxFFT(n), make([]complex128, n)
 	for i := range outer * inner {
 		from, to := i/inner*size*inner+i%inner, i/inner*bins*inner+i%inner
@@ -199,7 +203,7 @@ func (op *stft) Infer(in []graph.Type) ([]graph.Type, error) {
 	return c.Types(graph.TensorOf(in[0].DType, graph.Shape{signal[0], spare.Div(step).Plus(1), length, graph.Known(2)}))
 }
 
-func (*stft) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+func (*stft) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	samples, step, window := in[0].Dim(1), int(ops.Ints(in[1])[0]), ops.Floats(in[2])
 	n := cmp.Or(len(window), samples)
 	if in[3] != nil {
@@ -207,6 +211,7 @@ func (*stft) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	}
 	frames, bins := out[0].Dim(1), out[0].Dim(2)
 	x, y := complexes(in[0], ops.Product(in[0].Shape()[2:])), make([]complex128, out[0].Len()/2)
+	env.Need(planBytes, n)
 	fft, line := fourier.NewCmplxFFT(n), make([]complex128, n)
 	for i := range in[0].Dim(0) * frames {
 		copy(line, x[i/frames*samples+i%frames*step:])

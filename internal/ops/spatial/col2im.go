@@ -42,20 +42,20 @@ func (op *col2im) Infer(in []graph.Type) ([]graph.Type, error) {
 	return c.Types(graph.TensorOf(in[0].DType, append(graph.Shape{x[0], channels}, image...)))
 }
 
-func (op *col2im) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+func (op *col2im) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	block, _ := graph.TypeOf(in[2]).Ints()
 	g, planes := op.Slide(out[0].Shape()[2:], block), out[0].Dim(0)*out[0].Dim(1)
 	if in[0].DType().IsFloat() {
-		ops.Store(out[0], fold(g, ops.Floats(in[0]), planes))
+		ops.Store(out[0], fold(env, g, ops.Floats(in[0]), planes))
 	} else {
-		ops.Store(out[0], fold(g, ops.Ints(in[0]), planes))
+		ops.Store(out[0], fold(env, g, ops.Ints(in[0]), planes))
 	}
 	return nil
 }
 
-func fold[T float64 | int64](g ops.Geometry, columns []T, planes int) []T {
+func fold[T float64 | int64](env *ops.Env, g ops.Geometry, columns []T, planes int) []T {
 	pixels, windows, taps := g.Sizes()
-	y, runs := make([]T, planes*pixels), g.Runs()
+	y, runs := make([]T, planes*pixels), g.Runs(env)
 	for plane := range planes {
 		for _, run := range runs {
 			for i, v := range columns[(plane*taps+run.Tap)*windows+run.Window:][:run.Count] {

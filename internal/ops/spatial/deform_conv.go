@@ -35,11 +35,12 @@ func (op *deformConv) Infer(in []graph.Type) ([]graph.Type, error) {
 }
 
 // columns returns what each tap of each window sees of X, as [N,C,taps,windows].
-func (op *deformConv) columns(in []*tensor.Tensor, windowShape []int) []float64 {
+func (op *deformConv) columns(env *ops.Env, in []*tensor.Tensor, windowShape []int) []float64 {
 	g := op.conv.Geometry(in[0].Shape(), in[1].Shape())
 	pixels, windows, tapCount := g.Sizes()
 	x, offsets, mask := ops.Floats(in[0]), ops.Floats(in[2]), ops.Floats(in[4])
 	image, depth := in[0].Shape()[2:], in[0].Dim(1)/op.offsetGroups
+	env.Need(8, in[0].Dim(0), in[0].Dim(1), tapCount, windows)
 	columns, point := make([]float64, in[0].Dim(0)*in[0].Dim(1)*tapCount*windows), make([]float64, len(g))
 	var taps []tap
 	for i, at := range ops.Positions(slices.Concat([]int{in[0].Dim(0) * op.offsetGroups}, in[1].Shape()[2:], windowShape)) {
@@ -60,9 +61,9 @@ func (op *deformConv) columns(in []*tensor.Tensor, windowShape []int) []float64 
 	return columns
 }
 
-func (op *deformConv) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+func (op *deformConv) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	shape, groups := out[0].Shape(), op.conv.Group
-	columns, w, y := op.columns(in, shape[2:]), ops.Floats(in[1]), ops.BiasPlanes(in[3], shape)
+	columns, w, y := op.columns(env, in, shape[2:]), ops.Floats(in[1]), ops.BiasPlanes(in[3], shape)
 	m, n, k := shape[1]/groups, ops.Product(shape[2:]), ops.Product(in[1].Shape()[1:])
 	for i := range shape[0] * groups {
 		ops.MultiplyAdd(y[i*m*n:], w[i%groups*m*k:], columns[i*k*n:], m, n, k)

@@ -92,7 +92,8 @@ func (*normalizer) Infer(in []graph.Type) ([]graph.Type, error) {
 	return c.Types(graph.TensorOf(tensor.String, shape))
 }
 
-func (op *normalizer) Compute(_ *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
+func (op *normalizer) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
+	ops.Must0(env.Room(2 * ops.ValueBytes(in[0])))
 	if err := ops.Validate(op, in); err != nil {
 		return nil, err
 	}
@@ -117,10 +118,17 @@ func (concat) Infer(in []graph.Type) ([]graph.Type, error) {
 	return []graph.Type{graph.TensorOf(tensor.String, shape)}, cmp.Or(checkStrings(in...), err)
 }
 
-func (concat) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+func (concat) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	shape, joined := out[0].Shape(), stringsOf(out[0])
 	tails := stringsOf(ops.BroadcastTo(in[1], shape))
-	for i, head := range stringsOf(ops.BroadcastTo(in[0], shape)) {
+	heads, bytes := stringsOf(ops.BroadcastTo(in[0], shape)), 0.0
+	for i, head := range heads {
+		bytes += float64(len(head) + len(tails[i]))
+	}
+	if err := env.Room(bytes); err != nil {
+		return err
+	}
+	for i, head := range heads {
 		joined[i] = head + tails[i]
 	}
 	return nil
@@ -141,12 +149,16 @@ func withTokens(x graph.Type) graph.Type {
 	return x
 }
 
+// tokenBytes is the memory of a token, of which each byte of a text may be one.
+const tokenBytes = 16
+
 // padded returns lists of strings as a tensor with one more axis, as long as the longest.
-func padded(lists [][]string, shape []int, padding string) *tensor.Tensor {
+func padded(env *ops.Env, lists [][]string, shape []int, padding string) *tensor.Tensor {
 	width := 0
 	for _, list := range lists {
 		width = max(width, len(list))
 	}
+	env.Need(16, len(lists), width)
 	all := slices.Repeat([]string{padding}, len(lists)*width)
 	for i, list := range lists {
 		copy(all[i*width:], list)
@@ -173,17 +185,18 @@ func (op *split) cut(s string) []string {
 	return parts
 }
 
-func (op *split) Compute(_ *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
+func (op *split) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
 	if err := ops.Validate(op, in); err != nil {
 		return nil, err
 	}
 	x := in[0].(*tensor.Tensor)
+	ops.Must0(env.Room(tokenBytes * ops.ValueBytes(x)))
 	parts, counts := make([][]string, x.Len()), make([]int64, x.Len())
 	for i, s := range stringsOf(x) {
 		parts[i] = op.cut(s)
 		counts[i] = int64(len(parts[i]))
 	}
-	return []tensor.Value{padded(parts, x.Shape(), ""), ops.Must(tensor.FromSlice(counts, x.Shape()...))}, nil
+	return []tensor.Value{padded(env, parts, x.Shape(), ""), ops.Must(tensor.FromSlice(counts, x.Shape()...))}, nil
 }
 
 type fullMatch struct {

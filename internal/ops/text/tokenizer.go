@@ -69,14 +69,15 @@ func (op *tokenizer) tokens(s string) []string {
 
 func (op *tokenizer) isShort(token string) bool { return utf8.RuneCountInString(token) < op.shortest }
 
-func (op *tokenizer) Compute(_ *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
+func (op *tokenizer) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
 	if err := ops.Validate(op, in); err != nil {
 		return nil, err
 	}
 	x := in[0].(*tensor.Tensor)
+	ops.Must0(env.Room(tokenBytes * ops.ValueBytes(x)))
 	lists := make([][]string, x.Len())
 	for i, s := range stringsOf(x) {
 		lists[i] = op.tokens(s)
 	}
-	return []tensor.Value{padded(lists, x.Shape(), op.padding)}, nil
+	return []tensor.Value{padded(env, lists, x.Shape(), op.padding)}, nil
 }

@@ -45,11 +45,11 @@ func (op *decoder) Infer(in []graph.Type) ([]graph.Type, error) {
 	return ops.Types(graph.TensorOf(tensor.Uint8, append(graph.UnknownShape(2), graph.Known(op.channels))))
 }
 
-func (op *decoder) Compute(_ *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
+func (op *decoder) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
 	if err := ops.Validate(op, in); err != nil {
 		return nil, err
 	}
-	picture, err := decode(ops.Must(tensor.Data[uint8](in[0])))
+	picture, err := decode(env, ops.Must(tensor.Data[uint8](in[0])))
 	if err != nil {
 		return nil, err
 	}
@@ -84,7 +84,7 @@ func luma(c color.NRGBA) uint8 {
 }
 
 // decode returns an empty image for a corrupt file, and an error for a sound one that it cannot read.
-func decode(file []byte) (image.Image, error) {
+func decode(env *ops.Env, file []byte) (image.Image, error) {
 	if bytes.HasPrefix(file, []byte("\x00\x00\x00\x0cjP  ")) || bytes.HasPrefix(file, []byte("\xff\x4f\xff\x51")) {
 		return nil, errors.New("JPEG 2000 is not supported")
 	}
@@ -95,6 +95,7 @@ func decode(file []byte) (image.Image, error) {
 	if err == nil && int64(config.Width)*int64(config.Height) > maxPixels {
 		return nil, fmt.Errorf("the image has %d×%d pixels, more than the limit of %d", config.Width, config.Height, maxPixels)
 	}
+	env.Need(16, config.Width, config.Height)
 	picture, format, err := image.Decode(bytes.NewReader(file))
 	if err != nil {
 		return image.Rectangle{}, nil

@@ -62,7 +62,7 @@ type side struct {
 
 // sides lays out the bins along an axis. Their size is found in float32, as in ONNX Runtime,
 // because its rounding decides the number of samples.
-func (op *roiAlign) sides(from, to float64, bins, size int) ([]side, error) {
+func (op *roiAlign) sides(env *ops.Env, from, to float64, bins, size int) ([]side, error) {
 	start, end := float32(from*op.scale), float32(to*op.scale)
 	if op.halfPixel {
 		start, end = start-0.5, end-0.5
@@ -76,6 +76,7 @@ func (op *roiAlign) sides(from, to float64, bins, size int) ([]side, error) {
 	if valid := samples <= maxSamples; !valid {
 		return nil, fmt.Errorf("it would need %v samples along each bin", samples)
 	}
+	env.Need(64, bins, int(samples)+1)
 	sides := make([]side, bins)
 	for bin := range sides {
 		s := &sides[bin]
@@ -115,15 +116,15 @@ func (op *roiAlign) pool(plane []float64, width int, rows, columns side) float64
 	return sum / float64(samples)
 }
 
-func (op *roiAlign) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+func (op *roiAlign) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	channels, height, width := in[0].Dim(1), in[0].Dim(2), in[0].Dim(3)
 	x, rois, y := ops.Floats(in[0]), ops.Floats(in[1]), make([]float64, 0, out[0].Len())
 	for i, picture := range ops.Ints(in[2]) {
 		if picture < 0 || picture >= int64(in[0].Dim(0)) {
 			return fmt.Errorf("region %d names image %d of %d", i, picture, in[0].Dim(0))
 		}
-		rows, rowErr := op.sides(rois[4*i+1], rois[4*i+3], op.height, height)
-		columns, columnErr := op.sides(rois[4*i], rois[4*i+2], op.width, width)
+		rows, rowErr := op.sides(env, rois[4*i+1], rois[4*i+3], op.height, height)
+		columns, columnErr := op.sides(env, rois[4*i], rois[4*i+2], op.width, width)
 		if err := cmp.Or(rowErr, columnErr); err != nil {
 			return fmt.Errorf("region %d: %w", i, err)
 		}

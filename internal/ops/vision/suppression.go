@@ -78,6 +78,7 @@ func (op *suppression) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value,
 	if valid := threshold >= 0 && threshold <= 1; !valid {
 		return nil, fmt.Errorf("iou_threshold is %v, want 0 to 1", threshold)
 	}
+	env.Need(64, operands[0].Len()/4+operands[1].Len())
 	var boxes []box
 	for corners := range slices.Chunk(ops.Floats(operands[0]), 4) {
 		boxes = append(boxes, op.box(corners))
