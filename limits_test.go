@@ -31,7 +31,7 @@ func spread(name, shape string) string {
 func repeated(count int, format string) string {
 	var text strings.Builder
 	for i := range count {
-		text.WriteString(strings.NewReplacer("%[1]d", fmt.Sprint(i), "%[2]d", fmt.Sprint(i+1)).Replace(format))
+		text.WriteString(strings.ReplaceAll(strings.ReplaceAll(format, "%[1]d", fmt.Sprint(i)), "%[2]d", fmt.Sprint(i+1)))
 	}
 	return text.String()
 }
