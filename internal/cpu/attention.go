@@ -23,6 +23,7 @@ func compileAttention(s *session, n *graph.Node, op *ops.FusedAttention) (*devic
 			Q: attention.Layout(g.Q), K: attention.Layout(g.K), V: attention.Layout(g.V),
 			Mask: attention.Layout(g.Mask), Out: attention.Layout(g.Out),
 			Scale: float32(op.Scale), ZeroMaskedRows: op.ZeroMaskedRows,
+			SpreadColumns: op.K.Perm[3] != 3 || op.V.Perm[3] != 3, // a later axis of size 1 may have a Room
 		}, s.threads)
 		in, out, scratch := args.In, args.Out[0], floatScratch(args, kernel.Scratch())
 		return func(*ops.Env) error {

@@ -32,6 +32,8 @@ type Shape struct {
 	Depth, ValueDepth           int
 	Q, K, V, Mask, Out          Layout
 	Scale                       float32
+	// SpreadColumns says that the columns of K or V may lie apart in a run, whatever their strides say now.
+	SpreadColumns bool
 	// ZeroMaskedRows makes a row's probabilities zero where they would be NaN.
 	ZeroMaskedRows bool
 	// ZeroBlindRows makes them zero where every score is -Inf.
@@ -56,7 +58,7 @@ type Operands struct {
 }
 
 // Kernel is a planned attention, which serves one run at a time. Between runs, K and V may move
-// to other offsets and other strides of their batches, heads and rows.
+// to other offsets and other strides of their batches, heads and rows, and with SpreadColumns of their columns.
 type Kernel struct {
 	Shape
 	level    isa.Level

@@ -26,7 +26,8 @@ type rowArgs struct {
 // suitsDirect reports whether a few queries can read the keys and values in place.
 func (s *Shape) suitsDirect() bool {
 	whole := func(width int) bool { return width > 0 && width%widthUnit == 0 }
-	return s.Queries <= mostDirect && whole(s.Depth) && whole(s.ValueDepth) && s.K.Strides[3] == 1 && s.V.Strides[3] == 1
+	return s.Queries <= mostDirect && whole(s.Depth) && whole(s.ValueDepth) &&
+		!s.SpreadColumns && s.K.Strides[3] == 1 && s.V.Strides[3] == 1
 }
 
 // attendDirectly computes a head one query at a time, and touches only the keys that each sees.
