@@ -3,6 +3,7 @@ package cpu_test
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"testing"
 
@@ -184,5 +185,38 @@ func TestQuantizedModelsRunBesideADeviceWithoutIntegerKernels(t *testing.T) {
 		if seen["fallback"] == 0 || seen["integer-product"] > 0 {
 			t.Errorf("%s: saw %v, want visible fallbacks, and QDQ products left in float32", form, seen)
 		}
+	}
+}
+
+// A QDQ product is a float sum, which does not wrap. Quantisers clip the bias of a channel with
+// tiny weights to int32's limits.
+func TestQDQSumsThatMayExceedInt32StayRight(t *testing.T) {
+	const u8, i8, f32 = tensor.Uint8, tensor.Int8, tensor.Float32
+	for name, c := range map[string]struct {
+		depth        int
+		weight, bias int64
+		integer      bool
+	}{
+		"the largest bias":         {1, 64, math.MaxInt32, true},
+		"the smallest bias":        {1, -64, math.MinInt32, true},
+		"a long sum":               {1 << 18, 64, 0, false},
+		"a long sum that will fit": {1 << 16, 64, 0, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			filled := func(dtype tensor.DType, value int64, shape ...int) *tensor.Tensor {
+				return ops.Make(dtype, slices.Repeat([]int64{value}, ops.Product(shape)), shape...)
+			}
+			seen := map[string]int{}
+			checkBits(t, engine.Config{}, func() (*graph.Graph, []tensor.Value) {
+				b := ops.NewBuilder()
+				float := func(v *graph.Value) *graph.Value { return b.Op("DequantizeLinear", nil, v, b.Const(filled(f32, 1))) }
+				y := b.Op("Gemm", nil, float(b.Input("x", u8, 1, c.depth)),
+					float(b.Const(filled(i8, c.weight, c.depth, 2))), float(b.Const(filled(tensor.Int32, c.bias, 2))))
+				return ops.Must(b.Finish(y)), []tensor.Value{filled(u8, 128, 1, c.depth)}
+			}, seen)
+			if seen["integer-product"] > 0 != c.integer {
+				t.Errorf("saw %v", seen)
+			}
+		})
 	}
 }

@@ -58,19 +58,45 @@ func quantizedWeightsOf(n *graph.Node) (w quantizedWeights) {
 	return w
 }
 
+func (w quantizedWeights) columnAxis(isConv bool) int {
+	if isConv || w.transposed {
+		return 0
+	}
+	return 1
+}
+
 // suit reports whether the weights are 8-bit constants whose scale is the same over each sum.
 func (w quantizedWeights) suit(isConv bool) bool {
 	stored := w.node.Inputs[0].Const()
 	if stored == nil || !ops.IsByte(stored.DType()) || !hasConstantScales(w.node) || !isConv && stored.Rank() != 2 {
 		return false
 	}
-	columnAxis := 1
-	if isConv || w.transposed {
-		columnAxis = 0
-	}
 	axis, err := ops.Axis(intAttr(w.node, "axis", 1), stored.Rank())
-	return (isSingle(w.node.Inputs[1]) || err == nil && axis == columnAxis) &&
+	return (isSingle(w.node.Inputs[1]) || err == nil && axis == w.columnAxis(isConv)) &&
 		!slices.ContainsFunc(float32s(w.node.Inputs[1]), func(scale float32) bool { return !isTame(scale) })
+}
+
+// largestSum bounds the magnitude of the integer sums, for weights that suit.
+func (w quantizedWeights) largestSum(isConv bool) float64 {
+	const widest = math.MaxUint8 // of a byte less its zero point
+	stored, columnAxis := w.node.Inputs[0].Const(), w.columnAxis(isConv)
+	cols := stored.Dim(columnAxis)
+	depth := stored.Len() / max(cols, 1)
+	if rough := float64(depth) * widest * widest; rough <= math.MaxInt32 {
+		return rough
+	}
+	zeros, largest := []float64{0}, 0.0
+	if zero := w.node.Inputs[2]; zero != nil {
+		zeros = ops.Floats(zero.Const())
+	}
+	for col := range cols {
+		total := 0.0
+		for _, weight := range ops.Floats(ops.Must(stored.Slice(columnAxis, col, col+1))) {
+			total += math.Abs(weight - zeros[col%len(zeros)])
+		}
+		largest = max(largest, total*widest)
+	}
+	return largest
 }
 
 // lowerDequantizedProduct reports whether it left the bias to a new Add.
@@ -97,6 +123,11 @@ func lowerDequantizedProduct(e *rewrite.Editor, n *graph.Node) bool {
 		e.Refuse(rule, n, "%s", reason)
 		return false
 	}
+	headroom := math.MaxInt32 - w.largestSum(isConv)
+	if headroom < 0 {
+		e.Refuse(rule, n, "its sums may not fit int32")
+		return false
+	}
 	weights, scales := w.node.Inputs[0], float32s(w.node.Inputs[1])
 	if w.transposed {
 		weights = graph.Constant(weights.Name+"/transposed", ops.Transposed(weights.Const(), []int{1, 0}))
@@ -104,7 +135,7 @@ func lowerDequantizedProduct(e *rewrite.Editor, n *graph.Node) bool {
 	p := newIntegerProduct(e, rule, n, x, weights)
 	p.Also(w.node)
 	p.operands[ops.IntegerXZero], p.operands[ops.IntegerWZero] = from.zeroPoint(p.Patch), w.node.Inputs[2]
-	if bias != nil && !p.absorbBias(bias, from.scale, scales) {
+	if bias != nil && !p.absorbBias(bias, from.scale, scales, headroom) {
 		p.setScales(from.scale, scales, 1)
 		return p.Replace(p.result, p.OpAt(ops.MaxOpset, "Add", nil, p.add(), p.aligned(bias))).Apply()
 	}
@@ -113,12 +144,16 @@ func lowerDequantizedProduct(e *rewrite.Editor, n *graph.Node) bool {
 	return false
 }
 
-// absorbBias adds a bias to the sums, if it is dequantised from int32 with their scale.
-func (p *integerProduct) absorbBias(bias *graph.Value, xScale float32, wScales []float32) bool {
+// absorbBias adds a bias to the sums, if it is dequantised from int32 with their scale and cannot
+// make them wrap. Quantisers take the bias of a channel with tiny weights right up to int32's limits.
+func (p *integerProduct) absorbBias(bias *graph.Value, xScale float32, wScales []float32, headroom float64) bool {
 	const rounding = 0x1p-22 // quantisers find the product in other precisions
 	n := producer(bias, "DequantizeLinear")
 	if !hasConstantScales(n) || n.Inputs[0].Type.DType != tensor.Int32 || !hasRank(bias, 1) || !p.isPerColumn(bias, 0) ||
 		n.Inputs[2] != nil && !isZeros(n.Inputs[2]) {
+		return false
+	}
+	if t := n.Inputs[0].Const(); t == nil || slices.ContainsFunc(ops.Floats(t), func(b float64) bool { return math.Abs(b) > headroom }) {
 		return false
 	}
 	scales := float32s(n.Inputs[1])
