@@ -75,7 +75,7 @@ func roleOf(n *graph.Node) role {
 		if n.Opset >= 11 && slices.Contains(n.Inputs, nil) {
 			return typeBound
 		}
-	case "Floor", "Ceil", "Round", "Sign", "Mod", "Hardmax", "TopK", "Shrink", "ThresholdedRelu":
+	case "Floor", "Ceil", "Round", "Sign", "Mod", "Hardmax", "TopK", "OneHot", "Shrink", "ThresholdedRelu":
 		return decides
 	case "IsNaN": // rounding cannot change it
 		return computes

@@ -55,6 +55,7 @@ func TestWidenRoundsWhereTheModelCanTell(t *testing.T) {
 	widened(t, m, []value{
 		sum, m.op("Floor", sum), m.op("Equal", sum, halves(3)), m.op("IsInf", sum), m.cast(sum, tensor.Int32),
 		m.op("ArgMax", m.op("Slice", sum, m.Ints(0), m.Ints(2))),
+		m.op("OneHot", m.op("Slice", sum, m.Ints(0), m.Ints(2)), m.Ints(4), halves(0, 1)),
 		m.cast(narrowed, tensor.Float32), m.op("Sub", narrowed, halves(2048, 60000, 0)),
 		m.op("Mul", m.op("Clip", halves(math.Inf(1)), halves(0)), halves(0)),
 	}, compare.Tolerance{}, Widen)
