@@ -114,3 +114,29 @@ func TestStateCarriesCachesThatHaveOtherUses(t *testing.T) {
 		})
 	}
 }
+
+func TestStateLendsACacheToSubgraphs(t *testing.T) {
+	for _, kind := range []string{"If", "Loop"} {
+		t.Run(kind, func(t *testing.T) {
+			b := ops.NewBuilder()
+			_, k := cached(b, "k", []int{2, 2, -1, depth}, 2)
+			_, v := cached(b, "v", []int{2, 2, -1, depth}, 2)
+			q := b.Input("q", tensor.Float32, 2, 2, 1, depth)
+			attend := func(b *ops.Builder, q *graph.Value) *graph.Value {
+				keys := b.Op("Transpose", graph.Attrs{"perm": []int64{0, 1, 3, 2}}, k)
+				return b.Op("MatMul", nil, b.Op("Softmax", nil, b.Op("MatMul", nil, q, keys)), v)
+			}
+			var y *graph.Value
+			if first, second := ops.NewBuilder(), ops.NewBuilder(); kind == "If" {
+				y = b.Op(kind, graph.Attrs{
+					"then_branch": ops.Must(first.Finish(attend(first, q))), "else_branch": ops.Must(second.Finish(attend(second, second.Op("Neg", nil, q)))),
+				}, b.Op("Greater", nil, b.Input("c", tensor.Float32), b.Const(tensor.Scalar[float32](0))))
+			} else {
+				first.Input("i", tensor.Int64)
+				body := ops.Must(first.Finish(first.Input("more", tensor.Bool), attend(first, first.Input("x", tensor.Float32, 2, 2, 1, depth))))
+				y = b.Op(kind, graph.Attrs{"body": body}, b.Const(tensor.Scalar[int64](2)), nil, q)
+			}
+			checkState(t, b, map[string]string{"k": "y1", "v": "y2"}, y, k, v)
+		})
+	}
+}
