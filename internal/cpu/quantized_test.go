@@ -220,3 +220,18 @@ func TestQDQSumsThatMayExceedInt32StayRight(t *testing.T) {
 		})
 	}
 }
+
+func TestPickingARowLeavesAProductOnIntegers(t *testing.T) {
+	seen := map[string]int{}
+	checkBits(t, engine.Config{}, func() (*graph.Graph, []tensor.Value) {
+		b, x := ops.NewBuilder(), counting(tensor.Uint8, 1, 5, 8)
+		float := func(v *graph.Value) *graph.Value {
+			return b.Op("DequantizeLinear", nil, v, b.Const(counting(tensor.Float32, 0.5)))
+		}
+		y := b.Op("MatMul", nil, float(b.Input("x", tensor.Uint8, 5, 8)), float(b.Const(counting(tensor.Int8, -1, 8, 3))))
+		return ops.Must(b.Finish(b.Op("Gather", nil, y, b.Ints(-1)))), []tensor.Value{x}
+	}, seen)
+	if seen["integer-product"] == 0 {
+		t.Errorf("saw %v, want an integer product", seen)
+	}
+}

@@ -86,6 +86,9 @@ func (s *selection) rowOperands(n *graph.Node) (rows []int) {
 		if s.axis != -2 || operands[0].Type.Rank() < 2 || operands[1].Type.Rank() < 2 {
 			return nil
 		}
+		if x, _ := dequantized(operands[0]); x != nil { // a selection between the two would keep the product off integers
+			return nil
+		}
 		operands = operands[:1]
 	case *ops.LayerNorm:
 		if rank := out.Type.Rank(); s.axis+rank >= (op.Axis+rank)%rank {

@@ -58,7 +58,7 @@ func (k *Banded) Run(first, second Operands) {
 	for i := range k.bands {
 		b := &k.bands[i]
 		b.Operands, b.from, b.to = second, 0, 0
-		b.X = first.Y[i*size:][:size:len(first.Y)-i*size]
+		b.X = first.Y[i*size:][: size : len(first.Y)-i*size]
 		b.checkResult()
 	}
 	pool.For(len(k.bands), k.chunks(), k)
