@@ -29,7 +29,9 @@ func load(t *testing.T, model *graph.Model, cfg engine.Config, sizing Sizing) (*
 	return r, loaded
 }
 
-func digits() *graph.Model { return ops.Must(engine.ReadFile("../../models/digits.onnx", engine.Config{})) }
+func digits() *graph.Model {
+	return ops.Must(engine.ReadFile("../../models/digits.onnx", engine.Config{}))
+}
 
 func modelOf(build func(b *ops.Builder) *graph.Value) *graph.Model {
 	b := ops.NewBuilder()
