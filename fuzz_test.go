@@ -33,6 +33,16 @@ var oddNumbers = []int64{
 
 var oddFloats = []float32{0, -1, 0.5, 3, 1e-30, 1e12, float32(math.Inf(1)), float32(math.NaN())}
 
+var operators = ops.All()
+
+func tensorType(dtype *int32, dims []int64) *onnxpb.Type {
+	shape := &onnxpb.Shape{}
+	for _, size := range dims {
+		shape.Dims = append(shape.Dims, &onnxpb.Dimension{Size: &size})
+	}
+	return &onnxpb.Type{Tensor: &onnxpb.TensorType{DataType: dtype, Shape: shape}}
+}
+
 func pick[T any](list []T, at int) T { return list[at%len(list)] }
 
 // parts are the places of a model that a mutation can change.
@@ -82,7 +92,7 @@ func mutate(m *onnxpb.Model, kind, at, value int) {
 	p.collect(m.Graph)
 	p.tensors = slices.DeleteFunc(p.tensors, func(t *onnxpb.Tensor) bool { return t == nil })
 	n, t := pick(append(p.nodes, &onnxpb.Node{}), at), pick(append(p.tensors, &onnxpb.Tensor{}), at)
-	switch kind % 12 {
+	switch kind % 16 {
 	case 0, 1:
 		set(p.numbers, at, pick(oddNumbers, value))
 	case 2:
@@ -114,6 +124,15 @@ func mutate(m *onnxpb.Model, kind, at, value int) {
 	case 11:
 		t.DataType = new(int32(1 + value%16))
 		refill(t)
+	case 12, 13: // another operator
+		def := pick(operators, at/7*251+value)
+		n.Domain, n.OpType, n.Attributes = &def.Domain, &def.Name, nil
+	case 14, 15: // an input that may declare any size, since it has no data
+		dims := slices.Clone(t.Dims)
+		set(addresses(dims), at/7, pick(oddNumbers, value))
+		m.Graph.Initializers = slices.DeleteFunc(m.Graph.Initializers, func(other *onnxpb.Tensor) bool { return other == t })
+		m.Graph.Inputs = slices.DeleteFunc(m.Graph.Inputs, func(in *onnxpb.ValueInfo) bool { return in.GetName() == t.GetName() })
+		m.Graph.Inputs = append(m.Graph.Inputs, &onnxpb.ValueInfo{Name: t.Name, Type: tensorType(t.DataType, dims)})
 	}
 }
 
@@ -156,14 +175,9 @@ func declare(g *onnxpb.Graph, mode int) {
 			return false
 		}
 		t := g.Initializers[at]
-		shape := &onnxpb.Shape{}
-		for _, size := range t.Dims {
-			if mode == 0 {
-				size = -1
-			}
-			shape.Dims = append(shape.Dims, &onnxpb.Dimension{Size: &size})
+		if in.Type = tensorType(t.DataType, t.Dims); mode == 0 {
+			in.Type = tensorType(t.DataType, slices.Repeat([]int64{-1}, len(t.Dims)))
 		}
-		in.Type = &onnxpb.Type{Tensor: &onnxpb.TensorType{DataType: t.DataType, Shape: shape}}
 		return mode == 2 && seen > 1 || mode == 3
 	})
 }

@@ -53,6 +53,10 @@ var shapesOfGraph = map[string]func(n int) string{
 		return repeated(n/3, node("s%[1]d = SequenceConstruct v%[1]d")+node("t%[1]d = ConcatFromSequence s%[1]d", `name: "axis" int: 0`)+
 			node("v%[2]d = Add t%[1]d v0")) + output(fmt.Sprint("v", n/3))
 	},
+	"sizes from data": func(n int) string {
+		return repeated(n/4, node("c%[1]d = Cast v%[1]d", `name: "to" int: 9`)+node("s%[1]d = Compress v%[1]d c%[1]d")+
+			node("a%[1]d = Add v%[1]d s%[1]d")+node("v%[2]d = Softmax a%[1]d")) + output(fmt.Sprint("v", n/4))
+	},
 	"calls": func(n int) string {
 		return repeated(n, `nodes {name: "same" op_type: "F" inputs: "v%[1]d" outputs: "v%[2]d"}`) + output(fmt.Sprint("v", n)) +
 			beside(`functions {name: "F" inputs: "a" outputs: "b" `+node("b = Softmax a")+"}")

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln/internal/cpu"
+	"github.com/kiln/kiln/internal/cpu/fenced"
 	"github.com/kiln/kiln/internal/cpu/isa"
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/devicetest"
@@ -13,11 +14,11 @@ import (
 func TestEveryFamilyMatchesTheReference(t *testing.T) {
 	for i, level := range isa.Available() {
 		t.Run(level.String(), func(t *testing.T) {
-			devicetest.Run(t, cpu.At(level), devicetest.Options{FirstSeed: uint64(100 * i), Device: device.Options{Threads: 1 + i%3}})
+			devicetest.Run(t, fenced.Device(cpu.At(level)), devicetest.Options{FirstSeed: uint64(100 * i), Device: device.Options{Threads: 1 + i%3}})
 		})
 	}
 }
 
 func TestFloat16MatchesTheReference(t *testing.T) {
-	devicetest.Run(t, cpu.At(isa.Available()[0]), devicetest.Options{Float: tensor.Float16, Seeds: 12})
+	devicetest.Run(t, fenced.Device(cpu.At(isa.Available()[0])), devicetest.Options{Float: tensor.Float16, Seeds: 12})
 }

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln/internal/compare"
+	"github.com/kiln/kiln/internal/cpu/fenced"
 	"github.com/kiln/kiln/internal/cpu/isa"
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/exec"
@@ -93,10 +94,12 @@ func TestChainedConvolutionsMatchTheReference(t *testing.T) {
 		if err := compare.Lists(ops.Must(ops.Interpret(ops.Env{Context: t.Context()}, g, inputs[0])), wants[0], tolerance); err != nil {
 			t.Errorf("seed %d, on the reference kernels: %v", seed, err)
 		}
-		plan := ops.Must(exec.New(g, exec.Target{Name: "cpu", Session: s}, exec.Target{}))
+		plan := ops.Must(exec.New(g, exec.Target{Name: "cpu", Session: fenced.Session(s)}, exec.Target{}))
 		for i, in := range inputs {
 			got := make([]tensor.Value, len(wants[i]))
-			ops.Must0(plan.Run(t.Context(), in, got, exec.RunOptions{}))
+			for range 2 { // fenced at each end
+				ops.Must0(plan.Run(t.Context(), in, got, exec.RunOptions{}))
+			}
 			if err := compare.Lists(got, wants[i], tolerance); err != nil {
 				t.Errorf("seed %d, %s, image %v: %v\n%s", seed, level, images[i], err, text)
 			}

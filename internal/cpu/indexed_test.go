@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln/internal/compare"
+	"github.com/kiln/kiln/internal/cpu"
 	"github.com/kiln/kiln/internal/cpu/isa"
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/ops"
@@ -101,7 +102,7 @@ func TestAnIndexOutOfRangeIsAnError(t *testing.T) {
 			if operands == 3 {
 				in = append(in, c.floats(1, 1))
 			}
-			if run, _ := c.plan(ops.Must(c.Finish(c.node(opType, nil, 1, in...)...)), isa.Available()[0], 1); run() == nil {
+			if run, _ := c.plan(ops.Must(c.Finish(c.node(opType, nil, 1, in...)...)), cpu.At(isa.Available()[0]), 1); run() == nil {
 				t.Errorf("%s took index %d of an axis of 1", opType, index)
 			}
 		}

@@ -179,8 +179,10 @@ func (c *matrixCase) check(s device.Session, kernel string, g *graph.Graph) {
 	if allocations := testing.AllocsPerRun(2, run); allocations > 0 {
 		t.Errorf("%s\na warm run allocates %v times", text, allocations)
 	}
-	got[0] = nil
+	plan, got[0] = ops.Must(exec.New(g, exec.Target{Name: "cpu", Session: fenced.Session(s)}, exec.Target{})), nil
+	defer plan.Close()
 	run() // AllocsPerRun allows one thread only
+	run() // with the fences on the other side
 	if err := compare.Lists(got, want, compare.Tolerance{Relative: 1e-5, Absolute: 1e-5}); err != nil {
 		t.Fatalf("%s\n%v", text, err)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kiln/kiln/internal/compare"
 	"github.com/kiln/kiln/internal/cpu"
+	"github.com/kiln/kiln/internal/cpu/fenced"
 	"github.com/kiln/kiln/internal/cpu/integer"
 	"github.com/kiln/kiln/internal/cpu/isa"
 	"github.com/kiln/kiln/internal/device"
@@ -71,7 +72,7 @@ func TestQuantizedModelsKeepEveryBit(t *testing.T) {
 		t.Run(string(form), func(t *testing.T) {
 			seen, levels := map[string]int{}, isa.Available()
 			for seed := range 150 {
-				cfg := engine.Config{Device: cpu.At(levels[seed%len(levels)]), Options: device.Options{Threads: 1 + seed%3}, NoOptimize: seed%7 == 0}
+				cfg := engine.Config{Device: fenced.Device(cpu.At(levels[seed%len(levels)])), Options: device.Options{Threads: 1 + seed%3}, NoOptimize: seed%7 == 0}
 				checkBits(t, cfg, func() (*graph.Graph, []tensor.Value) { return graphgen.Quantized(form, uint64(seed)) }, seen)
 			}
 			for _, name := range append(expected, products...) {
@@ -134,7 +135,7 @@ func TestQuantizedOperatorsAtTheirEdges(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			seen := map[string]int{}
 			for _, level := range isa.Available() {
-				checkBits(t, engine.Config{Device: cpu.At(level), Options: device.Options{Threads: 2}}, model, seen)
+				checkBits(t, engine.Config{Device: fenced.Device(cpu.At(level)), Options: device.Options{Threads: 2}}, model, seen)
 			}
 			if seen["fallback"] > 0 {
 				t.Error("it ran on a reference kernel")
@@ -157,7 +158,7 @@ func TestIntegerWinogradKeepsEveryBit(t *testing.T) {
 		}
 		for _, level := range isa.Available() {
 			seen := map[string]int{}
-			checkBits(t, engine.Config{Device: cpu.At(level), Options: device.Options{Threads: 2}}, model, seen)
+			checkBits(t, engine.Config{Device: fenced.Device(cpu.At(level)), Options: device.Options{Threads: 2}}, model, seen)
 			suits := integer.Best(level).SuitsWinograd(integer.Filter{Groups: 1, Out: 40, In: 32, Taps: 9, Winograd: true})
 			if used := seen["int8-winograd-packed"] > 0; used != suits {
 				t.Errorf("%s at %s: saw %v", kind, level, seen)

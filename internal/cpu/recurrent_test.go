@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln/internal/compare"
+	"github.com/kiln/kiln/internal/cpu"
 	"github.com/kiln/kiln/internal/cpu/isa"
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/ops"
@@ -72,7 +73,7 @@ func TestASequenceLongerThanItsInputIsAnError(t *testing.T) {
 	c := newNodeCase(t, 0)
 	y := c.node("RNN", nil, 1, c.floats(2, 1, 3), c.Const(c.scaled(1, 1, 4, 3)), c.Const(c.scaled(1, 1, 4, 4)), nil,
 		c.feed(ops.Make(tensor.Int32, []int64{3}, 1)))
-	if run, _ := c.plan(ops.Must(c.Finish(y...)), isa.Available()[0], 1); run() == nil {
+	if run, _ := c.plan(ops.Must(c.Finish(y...)), cpu.At(isa.Available()[0]), 1); run() == nil {
 		t.Error("a length of 3 was taken for 2 steps")
 	}
 }
@@ -84,7 +85,7 @@ func BenchmarkRecurrent(b *testing.B) {
 				c, h := newNodeCase(b, 0), size.hidden
 				weights := func() *graph.Value { return c.Const(c.scaled(h, 1, gatesOf[opType]*h, h)) }
 				y := c.node(opType, nil, 2, c.feed(c.scaled(1, size.steps, size.batch, h)), weights(), weights())
-				run, _ := c.plan(ops.Must(c.Finish(y...)), isa.Available()[0], 1)
+				run, _ := c.plan(ops.Must(c.Finish(y...)), cpu.At(isa.Available()[0]), 1)
 				for b.Loop() {
 					ops.Must0(run())
 				}

@@ -76,8 +76,8 @@ func (c *nodeCase) node(opType string, attrs graph.Attrs, outputs int, inputs ..
 }
 
 // plan returns the function that runs g into the same outputs every time.
-func (c *nodeCase) plan(g *graph.Graph, level isa.Level, threads int) (run func() error, out []tensor.Value) {
-	plan, err := exec.New(g, exec.Target{Name: "cpu", Session: ops.Must(cpu.At(level).Open(device.Options{Threads: threads}))}, exec.Target{})
+func (c *nodeCase) plan(g *graph.Graph, d device.Device, threads int) (run func() error, out []tensor.Value) {
+	plan, err := exec.New(g, exec.Target{Name: "cpu", Session: ops.Must(d.Open(device.Options{Threads: threads}))}, exec.Target{})
 	if err != nil {
 		c.tb.Fatal(err)
 	}
@@ -95,7 +95,7 @@ func (c *nodeCase) plan(g *graph.Graph, level isa.Level, threads int) (run func(
 func (c *nodeCase) check(tol compare.Tolerance, g *graph.Graph) {
 	want := ops.Must(ops.Interpret(ops.Env{Context: c.tb.Context()}, g, c.in))
 	for _, level := range isa.Available() {
-		run, got := c.plan(g, level, c.Between(1, 2))
+		run, got := c.plan(g, fenced.Device(cpu.At(level)), c.Between(1, 2))
 		for i, w := range want {
 			dirty := ops.Must(w.(*tensor.Tensor).Clone())
 			ops.Must0(dirty.Fill(77))
@@ -279,7 +279,7 @@ func TestGatherNamesAnIndexOutOfRange(t *testing.T) {
 	for _, index := range []int64{5, -6, math.MaxInt64, math.MinInt64} {
 		c := newNodeCase(t, 1)
 		y := c.Op("Gather", nil, c.floats(5, 3), c.feed(ops.Make(tensor.Int64, []int64{0, index}, 2)))
-		run, _ := c.plan(ops.Must(c.Finish(y)), isa.Generic, 1)
+		run, _ := c.plan(ops.Must(c.Finish(y)), cpu.At(isa.Generic), 1)
 		if err := run(); err == nil || !strings.Contains(err.Error(), fmt.Sprint(index)) {
 			t.Errorf("index %d: got error %v", index, err)
 		}
@@ -308,7 +308,7 @@ func BenchmarkVectorKernels(b *testing.B) {
 	} {
 		b.Run(test.opType+"/"+test.name, func(b *testing.B) {
 			c := newNodeCase(b, 1)
-			run, _ := c.plan(ops.Must(c.Finish(c.Op(test.opType, test.attrs, test.inputs(c)...))), slices.Max(isa.Available()), 1)
+			run, _ := c.plan(ops.Must(c.Finish(c.Op(test.opType, test.attrs, test.inputs(c)...))), cpu.At(slices.Max(isa.Available())), 1)
 			for b.Loop() {
 				ops.Must0(run())
 			}

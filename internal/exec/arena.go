@@ -17,17 +17,29 @@ type block struct {
 
 func aligned(bytes int) int { return (bytes + device.Alignment - 1) &^ (device.Alignment - 1) }
 
+// mostLive keeps packing linear. More live blocks are left below a floor until the last of them ends.
+const mostLive = 512
+
 // packArena gives each arena block the lowest offset that is free for its whole life, and returns
 // the arena's size. The blocks come in the order of their first steps.
 func packArena(blocks []*block) int {
 	var live []*block // by offset
-	size := 0
+	size, floor, floorEnd := 0, 0, 0
 	for _, b := range blocks {
 		if b.base != arenaBase {
 			continue
 		}
 		live = slices.DeleteFunc(live, func(old *block) bool { return old.last < b.first })
+		if len(live) > mostLive {
+			for _, old := range live {
+				floorEnd = max(floorEnd, old.last)
+			}
+			floor, live = aligned(size), live[:0]
+		} else if b.first > floorEnd {
+			floor = 0
+		}
 		at := 0
+		b.offset = floor
 		for ; at < len(live) && b.offset+b.bytes > live[at].offset; at++ {
 			b.offset = aligned(live[at].offset + live[at].bytes)
 		}

@@ -41,6 +41,9 @@ const maxKey = 256
 // deeply nested expressions, such as the size of an image after many strides, are still recognised.
 const maxSymbolKey = 32
 
+// maxRelated bounds the dimensions that a symbol remembers it is made from, which keeps inference linear.
+const maxRelated = 64
+
 var symbolCount atomic.Int64
 
 // Known returns the Dim of a known value.
@@ -254,6 +257,9 @@ func (d Dim) Broadcast(e Dim) (Dim, bool) {
 	parts := slices.Concat(d.broadcastParts(), e.broadcastParts())
 	slices.SortFunc(parts, func(a, b Dim) int { return cmp.Compare(a.key(), b.key()) })
 	parts = slices.CompactFunc(parts, Dim.Equal)
+	if len(parts) > maxRelated {
+		return Named(d.String()), true
+	}
 	keys := make([]string, len(parts))
 	for i, part := range parts {
 		keys[i] = part.key()
@@ -280,8 +286,16 @@ func (d Dim) lone() *symbol {
 }
 
 func (d Dim) follows(e Dim) bool {
-	s := d.lone()
-	return s != nil && s.follows != nil && (s.follows.Equal(e) || s.follows.follows(e))
+	for range maxRelated {
+		s := d.lone()
+		if s == nil || s.follows == nil {
+			break
+		}
+		if d = *s.follows; d.Equal(e) {
+			return true
+		}
+	}
+	return false
 }
 
 func (d Dim) key() string { return d.format(func(s *symbol) string { return s.key }) }

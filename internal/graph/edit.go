@@ -1,7 +1,5 @@
 package graph
 
-import "slices"
-
 // AddInput appends an input whose type is the declared one.
 func (g *Graph) AddInput(name string, declared Type) *Value {
 	v := &Value{Name: name, Type: declared, Graph: g}
@@ -12,27 +10,38 @@ func (g *Graph) AddInput(name string, declared Type) *Value {
 // AddOutput appends an output.
 func (g *Graph) AddOutput(name string, v *Value) {
 	g.Outputs = append(g.Outputs, Output{Name: name, Value: v, Declared: v.Type.Bare()})
-	v.exports = append(v.exports, g)
+	g.link(len(g.Outputs) - 1)
 }
 
 // SetOutput makes v the value of an output.
 func (g *Graph) SetOutput(index int, v *Value) {
-	g.Outputs[index].Value.unexport(g)
+	g.unlink(index)
 	g.Outputs[index].Value = v
-	v.exports = append(v.exports, g)
+	g.link(index)
 }
 
 // ClearOutputs leaves g without outputs.
 func (g *Graph) ClearOutputs() {
-	for _, out := range g.Outputs {
-		out.Value.unexport(g)
+	for i := range g.Outputs {
+		g.unlink(i)
 	}
 	g.Outputs = nil
 }
 
-func (v *Value) unexport(g *Graph) {
-	at := slices.Index(v.exports, g)
-	v.exports = slices.Delete(v.exports, at, at+1)
+func (g *Graph) link(output int) {
+	out := &g.Outputs[output]
+	out.exportAt = len(out.Value.exports)
+	out.Value.exports = append(out.Value.exports, export{g, output})
+}
+
+// unlink is to an output what a node's unlink is to an operand.
+func (g *Graph) unlink(output int) {
+	v, at := g.Outputs[output].Value, g.Outputs[output].exportAt
+	last := len(v.exports) - 1
+	moved := v.exports[last]
+	v.exports[at], moved.graph.Outputs[moved.index].exportAt = moved, at
+	v.exports[last] = export{}
+	v.exports = v.exports[:last]
 }
 
 // Add appends a node whose Inputs and Outputs are set, and links them to it.
@@ -67,8 +76,8 @@ func (n *Node) Remove() {
 				inner.Remove()
 			}
 		}
-		for _, out := range sub.Outputs {
-			out.Value.unexport(sub)
+		for i := range sub.Outputs {
+			sub.unlink(i)
 		}
 	}
 	n.Graph = nil
@@ -111,7 +120,7 @@ func (v *Value) ReplaceUses(with *Value) {
 		use.Node.SetInput(use.Index, with)
 	}
 	for len(v.exports) > 0 {
-		g := v.exports[0]
-		g.SetOutput(slices.IndexFunc(g.Outputs, func(out Output) bool { return out.Value == v }), with)
+		last := v.exports[len(v.exports)-1]
+		last.graph.SetOutput(last.index, with)
 	}
 }

@@ -48,6 +48,7 @@ type Output struct {
 	Name     string
 	Value    *Value
 	Declared Type // a hint, never grounds for a rewrite
+	exportAt int  // its position in its value's list
 }
 
 // Value is a constant, a graph input, or an output of a node.
@@ -57,7 +58,12 @@ type Value struct {
 	Producer *Node  // nil for constants and inputs
 	Graph    *Graph // where it is defined; nil for a constant, which any graph may use
 	uses     []Use
-	exports  []*Graph // once for each graph output that is this value
+	exports  []export // the graph outputs that are this value
+}
+
+type export struct {
+	graph *Graph
+	index int
 }
 
 // Use is one operand of one node.

@@ -110,8 +110,8 @@ func (g *Graph) verify(visible map[*Value]bool) error {
 			}
 		}
 	}
-	for _, out := range g.Outputs {
-		if !inSight(out.Value) || !slices.Contains(out.Value.exports, g) {
+	for i, out := range g.Outputs {
+		if v := out.Value; !inSight(v) || out.exportAt >= len(v.exports) || v.exports[out.exportAt] != (export{g, i}) {
 			return fmt.Errorf("output %q is not defined", out.Name)
 		}
 	}

@@ -179,22 +179,6 @@ func TestFilesThatAreNotModels(t *testing.T) {
 	}
 }
 
-func FuzzRead(f *testing.F) {
-	f.Add(modelFile(f, header+`graph {
-		inputs {name: "x" type {tensor {data_type: 1 shape {dims {name: "n"}}}}} outputs {name: "y"}
-		initializers {name: "w" data_type: 22 dims: 3 raw: "ab"}
-		sparse_initializers {dims: 2 values {name: "s" data_type: 1 dims: 1 floats: 1} indices {data_type: 7 dims: 1 int64_data: 1}}
-		nodes {op_type: "F" inputs: "x" outputs: "y" attributes {name: "g" graph {outputs {name: "w"}}}}
-	} functions {name: "F" inputs: "a" outputs: "b" nodes {op_type: "G" inputs: "a" outputs: "b" attributes {name: "h" reference: "g"}}}`))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		if model, err := Read(data, Options{}); err == nil {
-			if err := model.Graph.Verify(); err != nil {
-				t.Fatal(err)
-			}
-		}
-	})
-}
-
 func TestAnInitializerMayRepeatButNotChange(t *testing.T) {
 	const weight = `initializers {name: "w" data_type: 1 floats: 2} `
 	g := mustRead(t, header+`graph {`+weight+weight+`outputs {name: "w"}}`, Options{})

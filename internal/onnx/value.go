@@ -50,6 +50,11 @@ func tensorValue(file *onnxpb.Tensor, _ graph.Type) (tensor.Value, error) {
 }
 
 func sparseValue(file *onnxpb.SparseTensor, _ graph.Type) (tensor.Value, error) {
+	// A value comes with no model, and so with no limits but this.
+	const mostPerByte, mostInAnyCase = 1 << 12, 1 << 20
+	if bytes := denseBytes(file.GetValues().GetDataType(), file.GetDims()); bytes > float64(max(mostPerByte*proto.Size(file), mostInAnyCase)) {
+		return nil, fmt.Errorf("a sparse tensor of shape %v would take over %d times its size in the file", file.GetDims(), mostPerByte)
+	}
 	return Options{}.sparseTensor(file)
 }
 

@@ -79,6 +79,8 @@ func referenceBytes(op graph.Op, in, out []graph.Type) (bytes float64) {
 	case Viewer:
 		return bytes
 	case Elementwise: // it computes in blocks, but broadcasts its operands first
+		const block = 4096
+		bytes += 2 * wide * float64(len(in)) * min(out[0].Shape.Span(), block)
 		for _, t := range in {
 			if t.Present() && !t.Shape.Equal(out[0].Shape) {
 				bytes += out[0].As(t.DType).Bytes()

@@ -57,7 +57,7 @@ func (f *folder) foldGraph(g *graph.Graph) {
 		for _, sub := range n.Subgraphs() {
 			f.foldGraph(sub)
 		}
-		if rewrite.Understood(n) && n.Subgraphs() == nil && !rewrite.IsDead(n) {
+		if rewrite.Typed(n) && n.Subgraphs() == nil && !rewrite.IsDead(n) {
 			f.foldNode(n)
 		}
 	}

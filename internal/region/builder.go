@@ -16,14 +16,16 @@ type Builder struct {
 }
 
 func (b *Builder) emit(in Instr) Ref {
-	at := slices.IndexFunc(b.program.Instrs, func(old Instr) bool {
+	const searched = 256 // the latest instructions, since a Sum may have any number of operands
+	first := max(len(b.program.Instrs)-searched, 0)
+	at := slices.IndexFunc(b.program.Instrs[first:], func(old Instr) bool {
 		return old == in && math.Signbit(old.Float) == math.Signbit(in.Float)
 	})
-	if at < 0 {
-		at = len(b.program.Instrs)
-		b.program.Instrs = append(b.program.Instrs, in)
+	if at >= 0 {
+		return Ref(first + at)
 	}
-	return Ref(at)
+	b.program.Instrs = append(b.program.Instrs, in)
+	return Ref(len(b.program.Instrs) - 1)
 }
 
 func (b *Builder) failf(format string, args ...any) {

@@ -29,7 +29,7 @@ type Editor struct {
 func (e *Editor) Nodes() iter.Seq[*graph.Node] {
 	return func(yield func(*graph.Node) bool) {
 		for n := range e.Graph.AllNodes() {
-			if e.stopped() || Understood(n) && !yield(n) {
+			if e.stopped() || Typed(n) && !yield(n) {
 				return
 			}
 		}
@@ -45,9 +45,16 @@ func (e *Editor) Graphs() []*graph.Graph {
 	return graphs
 }
 
-// Understood reports whether n, which may be nil, has one of Kiln's operators, and the kind of
-// each operand and result is known. Inference does not reach the subgraphs of every node.
+// Understood is Typed for a neighbour of the node that a pass has come to. A very wide one does not
+// count, since each of its neighbours would look through all the others.
 func Understood(n *graph.Node) bool {
+	const widest = 512
+	return n != nil && len(n.Inputs)+len(n.Outputs) <= widest && Typed(n)
+}
+
+// Typed reports whether n, which may be nil, has one of Kiln's operators, and the kind of
+// each operand and result is known. Inference does not reach the subgraphs of every node.
+func Typed(n *graph.Node) bool {
 	opaque := func(v *graph.Value) bool { return v != nil && (v.Type.Kind == graph.Opaque || !v.Type.Present()) }
 	return n != nil && n.Op != nil && !n.Custom &&
 		!slices.ContainsFunc(n.Inputs, opaque) && !slices.ContainsFunc(n.Outputs, opaque)

@@ -21,6 +21,9 @@ func (d fencedDevice) Open(options device.Options) (device.Session, error) {
 	return session{inner}, err
 }
 
+// Session fences a session as [Device] does.
+func Session(s device.Session) device.Session { return session{s} }
+
 type session struct{ device.Session }
 
 func (s session) EarlyPasses() []rewrite.Pass {
