@@ -79,20 +79,21 @@ var greedy = map[string]map[string]string{
 			`name: "value_ints" ints: [`+strings.Repeat("1, ", 100_000)+`1]`)),
 		"external data that overlaps": repeated(5000,
 			`initializers {name: "w%[1]d" data_type: 1 dims: 100000000 external: true external_data {key: "location" value: "w.bin"}}`),
-		"a constant":             ints("s", tera) + node("y = ConstantOfShape s"),
-		"a product that wraps":   spread("y", "4294967296, 4294967296"),
-		"repeats that wrap":      spread("a", "4") + ints("r", "4611686018427387904") + node("y = Tile a r"),
-		"Expand":                 spread("y", tera),
-		"Tile":                   ints("r", "1000000000000") + node("y = Tile x r"),
-		"Range":                  count("a", 0) + count("b", 1e12) + count("c", 1) + node("y = Range a b c"),
-		"Range by data":          scalar("b", 1e12) + node("c = Squeeze x") + node("y = Range c b c"),
-		"Pad":                    ints("p", "0, 1000000000000") + node("y = Pad x p"),
-		"RandomNormal":           node("y = RandomNormal", `name: "shape" ints: [`+tera+`]`),
-		"a broadcast":            spread("a", "1000000, 1") + spread("b", "1, 1000000") + node("y = Add a b"),
-		"a product of nothing":   spread("a", "1000000, 0") + spread("b", "0, 1000000") + node("y = MatMul a b"),
-		"many outputs":           spread("y", "100000000") + repeated(5000, scalar("c%[1]d", 1)+node("y%[1]d = RandomUniformLike y")+output("y%[1]d")),
-		"a shape from a product": ints("s", "1000000000000") + node("a = ConstantOfShape s", `name: "value" tensor {data_type: 7 dims: 1 int64_data: 1}`) + node("b = Shape a") + node("y = Expand x b"),
-		"NonZero":                spread("a", "4000000"+strings.Repeat(", 1", 31)) + node("y = NonZero a"),
+		"a constant":                ints("s", tera) + node("y = ConstantOfShape s"),
+		"a product that wraps":      spread("y", "4294967296, 4294967296"),
+		"repeats that wrap":         spread("a", "4") + ints("r", "4611686018427387904") + node("y = Tile a r"),
+		"Expand":                    spread("y", tera),
+		"Tile":                      ints("r", "1000000000000") + node("y = Tile x r"),
+		"Range":                     count("a", 0) + count("b", 1e12) + count("c", 1) + node("y = Range a b c"),
+		"Range by data":             scalar("b", 1e12) + node("c = Squeeze x") + node("y = Range c b c"),
+		"Pad":                       ints("p", "0, 1000000000000") + node("y = Pad x p"),
+		"RandomNormal":              node("y = RandomNormal", `name: "shape" ints: [`+tera+`]`),
+		"a broadcast":               spread("a", "1000000, 1") + spread("b", "1, 1000000") + node("y = Add a b"),
+		"a product of nothing":      spread("a", "1000000, 0") + spread("b", "0, 1000000") + node("y = MatMul a b"),
+		"many outputs":              spread("y", "100000000") + repeated(5000, scalar("c%[1]d", 1)+node("y%[1]d = RandomUniformLike y")+output("y%[1]d")),
+		"one value as many outputs": spread("y", "10000000") + repeated(30_000, output("y")),
+		"a shape from a product":    ints("s", "1000000000000") + node("a = ConstantOfShape s", `name: "value" tensor {data_type: 7 dims: 1 int64_data: 1}`) + node("b = Shape a") + node("y = Expand x b"),
+		"NonZero":                   spread("a", "4000000"+strings.Repeat(", 1", 31)) + node("y = NonZero a"),
 		"a table for each tap": spread("a", "1, 1, 1, 1") + node("y = MaxPool a",
 			`name: "kernel_shape" ints: [40001, 40001]`, `name: "pads" ints: [20000, 20000, 20000, 20000]`),
 		"a table for each tap of a constant": `initializers {name: "a" data_type: 1 dims: [1, 1, 1, 1] floats: 1}` + node("y = AveragePool a",
@@ -168,6 +169,12 @@ func TestDeclaredSizesCostNothingAtLoad(t *testing.T) {
 	}
 	const huge = `inputs {name: "x" type {tensor {data_type: 1 shape {dims {size: 1} dims {size: 1000000000000} dims {size: 1} dims {size: 1}}}}}`
 	load(t, file(huge, scalar("c", 2), node("a = Mul x c"), node("y = Add a c"), output("y")))
+}
+
+func TestPassesCannotCopyAWeightWithoutBound(t *testing.T) {
+	parts := `sparse_initializers {dims: [256, 256, 1] values {name: "w" data_type: 1 dims: 0}}` + spread("a", "1, 256, 1") + node("y = Relu x") +
+		repeated(100, scalar("k%[1]d", 2)+node("c%[1]d = Conv a w", `name: "strides" ints: 1%[1]d`)+node("m%[1]d = Mul c%[1]d k%[1]d")+output("m%[1]d"))
+	_ = wantError[*LimitError](t, loadAndRun(t, parts, WithLimits(Limits{Memory: 4 << 20})), "pass ")
 }
 
 func TestLimitsCanBeRaisedAndLowered(t *testing.T) {

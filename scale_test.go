@@ -2,6 +2,7 @@ package kiln
 
 import (
 	"fmt"
+	"runtime/debug"
 	"testing"
 
 	"github.com/kiln/kiln/internal/ops"
@@ -57,6 +58,10 @@ var shapesOfGraph = map[string]func(n int) string{
 		return repeated(n/4, node("c%[1]d = Cast v%[1]d", `name: "to" int: 9`)+node("s%[1]d = Compress v%[1]d c%[1]d")+
 			node("a%[1]d = Add v%[1]d s%[1]d")+node("v%[2]d = Softmax a%[1]d")) + output(fmt.Sprint("v", n/4))
 	},
+	"views": func(n int) string {
+		return ints("axes", "0") + output(fmt.Sprint("v", n/4)) + repeated(n/4, node("a%[1]d = Unsqueeze v%[1]d axes")+
+			node("b%[1]d = Transpose a%[1]d")+node("c%[1]d = Transpose b%[1]d")+node("v%[2]d = Squeeze c%[1]d axes"))
+	},
 	"calls": func(n int) string {
 		return repeated(n, `nodes {name: "same" op_type: "F" inputs: "v%[1]d" outputs: "v%[2]d"}`) + output(fmt.Sprint("v", n)) +
 			beside(`functions {name: "F" inputs: "a" outputs: "b" `+node("b = Softmax a")+"}")
@@ -87,7 +92,11 @@ func BenchmarkLargeGraphs(b *testing.B) {
 	}
 }
 
-func TestLoadingAllocatesInProportionToTheNodes(t *testing.T) {
+func TestLoadingTakesLinearMemoryAndLittleStack(t *testing.T) {
+	if !underCap(t) {
+		return
+	}
+	debug.SetMaxStack(128 << 10) // a recursion along the graph would end the process
 	for name, build := range shapesOfGraph {
 		perNode := func(nodes int) uint64 {
 			data, before := file(input("v0"), build(nodes)), allocated()

@@ -95,7 +95,8 @@ func (c *nodeCase) plan(g *graph.Graph, d device.Device, threads int) (run func(
 func (c *nodeCase) check(tol compare.Tolerance, g *graph.Graph) {
 	want := ops.Must(ops.Interpret(ops.Env{Context: c.tb.Context()}, g, c.in))
 	for _, level := range isa.Available() {
-		run, got := c.plan(g, fenced.Device(cpu.At(level)), c.Between(1, 2))
+		threads := c.Between(1, 2)
+		run, got := c.plan(g, fenced.Device(cpu.At(level)), threads)
 		for i, w := range want {
 			dirty := ops.Must(w.(*tensor.Tensor).Clone())
 			ops.Must0(dirty.Fill(77))
@@ -105,6 +106,8 @@ func (c *nodeCase) check(tol compare.Tolerance, g *graph.Graph) {
 		if err := compare.Lists(got, want, tol); err != nil {
 			c.tb.Fatalf("%s\nat %s: %v", g, level, err)
 		}
+		ops.Must0(run()) // with the fences on the other side
+		run, _ = c.plan(g, cpu.At(level), threads)
 		if allocations := testing.AllocsPerRun(1, func() { ops.Must0(run()) }); allocations > 0 {
 			c.tb.Fatalf("%s\na warm run allocates %v times", g, allocations)
 		}

@@ -3,6 +3,8 @@ package exec
 import (
 	"fmt"
 
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/limit"
 	"github.com/kiln/kiln/internal/ops"
 )
 
@@ -24,6 +26,37 @@ func (w *workspace) charge(bytes float64) error {
 		return fmt.Errorf("the run is too large: %w", err)
 	}
 	return nil
+}
+
+// checkOutputs holds the outputs to the memory limit. Each gets a copy, even if all are one value.
+func (w *workspace) checkOutputs() error {
+	bytes := 0.0
+	for _, from := range w.plan.main.outputs {
+		switch {
+		case from.constant != nil:
+			bytes += ops.ValueBytes(from.constant)
+		case from.cell == none:
+		case w.cells[from.cell].dtype.Valid():
+			bytes += float64(w.cells[from.cell].size())
+		default:
+			bytes += ops.ValueBytes(w.cells[from.cell].value)
+		}
+	}
+	if err := w.plan.limits.CheckMemory(bytes); err != nil {
+		return fmt.Errorf("the outputs are too large: %w", err)
+	}
+	return nil
+}
+
+// roomToPack checks that the machine can hold a copy of a node's weights, which many nodes may share.
+func roomToPack(n *graph.Node) error {
+	largest := 0.0
+	for _, v := range n.Inputs {
+		if v.Const() != nil {
+			largest = max(largest, v.Type.Bytes())
+		}
+	}
+	return limit.CheckFree(largest)
 }
 
 // reserve holds a binding to the memory limit before it makes tables or constants of some size.

@@ -172,6 +172,9 @@ func (pl *planner) placeNode(n *graph.Node) error {
 }
 
 func (pl *planner) compile(n *graph.Node, np *nodePlan, wantRemote bool) (err error) {
+	if err := roomToPack(n); err != nil {
+		return err
+	}
 	candidates := []place{onRemote, onHost}
 	if !wantRemote {
 		candidates = candidates[1:]

@@ -74,6 +74,9 @@ func (w *workspace) runMain(in, out []tensor.Value, opts *RunOptions) (err error
 	if err := w.runProgram(main); err != nil {
 		return err
 	}
+	if err := w.checkOutputs(); err != nil {
+		return err
+	}
 	for _, carry := range opts.Carries {
 		if err := w.keep(carry); err != nil {
 			return &OutputError{Index: carry.Output, Err: err}

@@ -27,7 +27,7 @@ var constantFolding = rewrite.Pass{
 	Summary: "computes what does not depend on the inputs, and picks the branch of a constant If",
 	Run: func(e *rewrite.Editor) error {
 		f := &folder{editor: e}
-		weights := weightBytes(e.Graph)
+		weights := rewrite.WeightBytes(e.Graph)
 		f.allowance = min(maxPassGrowth+weights, max(float64(e.Graph.Limits.MaxMemory())-weights, 0))
 		f.foldGraph(e.Graph)
 		return nil
@@ -215,18 +215,4 @@ func widensWeights(n *graph.Node) bool {
 		return t != nil && t.Len() > 1 && t.DType().Bits() < 32 && (t.DType().IsFloat() || t.DType().IsInteger()) &&
 			slices.ContainsFunc(n.Outputs, func(out *graph.Value) bool { return out != nil && out.Type.DType.Bits() > t.DType().Bits() })
 	})
-}
-
-func weightBytes(g *graph.Graph) float64 {
-	total := 0.0
-	seen := map[*tensor.Tensor]bool{nil: true}
-	for n := range g.AllNodes() {
-		for _, v := range n.Inputs {
-			if !seen[v.Const()] {
-				size, _ := sizeOf(v.Type)
-				total, seen[v.Const()] = total+size, true
-			}
-		}
-	}
-	return total
 }

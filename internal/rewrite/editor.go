@@ -8,6 +8,7 @@ import (
 
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/tensor"
 )
 
 // Editor is the one way in which a pass changes a graph.
@@ -20,6 +21,7 @@ type Editor struct {
 	limit     int
 	admit     func(*graph.Node) error
 	names     int
+	weights   float64 // the bytes of constants at the last count, and of those made since
 	unsettled bool
 	typeError error // from the last inference of the whole graph
 }
@@ -73,6 +75,30 @@ func (e *Editor) Settle() error {
 	// A node that has come to be known as invalid is left Opaque, and reports that when it runs.
 	e.typeError = ops.InferGraph(e.Graph)
 	return nil
+}
+
+// charge ends the pass if new constants of some size take the graph's past the memory limit. Many
+// nodes may share one weight, and a pass may give each a copy.
+func (e *Editor) charge(bytes float64) {
+	if e.weights += bytes; e.weights <= float64(e.Graph.Limits.MaxMemory()) {
+		return
+	}
+	e.weights = bytes + WeightBytes(e.Graph)
+	ops.Must0(e.Graph.Limits.CheckMemory(e.weights))
+}
+
+// WeightBytes returns the size of the constants that the nodes of g and its subgraphs read.
+func WeightBytes(g *graph.Graph) float64 {
+	total := 0.0
+	seen := map[*tensor.Tensor]bool{nil: true}
+	for n := range g.AllNodes() {
+		for _, v := range n.Inputs {
+			if !seen[v.Const()] {
+				total, seen[v.Const()] = total+v.Type.Bytes(), true
+			}
+		}
+	}
+	return total
 }
 
 // Refuse records why a rule that matched n leaves it alone.

@@ -69,7 +69,7 @@ func Run(g *graph.Graph, passes []Pass, opts Options) (*Record, error) {
 func (e *Editor) run(pass Pass) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf("internal error: %v", cause)
+			err = ops.Recovered(cause)
 		}
 	}()
 	if err := pass.Run(e); err != nil {

@@ -49,7 +49,11 @@ func (p *Patch) name(suffix string) string {
 }
 
 // Const returns a new constant.
-func (p *Patch) Const(t *tensor.Tensor) *graph.Value { return graph.Constant(p.name("const"), t) }
+func (p *Patch) Const(t *tensor.Tensor) *graph.Value {
+	v := graph.Constant(p.name("const"), t)
+	p.editor.charge(v.Type.Bytes())
+	return v
+}
 
 // Ints returns a new constant list of int64.
 func (p *Patch) Ints(values ...int) *graph.Value {
