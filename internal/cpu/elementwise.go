@@ -22,6 +22,10 @@ func checkProgram(p *region.Program) error {
 }
 
 func compileElementwise(s *session, n *graph.Node) (*device.Kernel, error) {
+	const mostOperands = 128 // compiling recurses once for each operand of a Sum
+	if len(n.Inputs) > mostOperands {
+		return nil, device.Refuse("it has more than %d operands", mostOperands)
+	}
 	whole := ops.ProgramOf(n)
 	if whole == nil {
 		return nil, device.Refuse("%s has no elementwise program for these operands", n.OpType)
