@@ -7,7 +7,9 @@ GOLANGCI_LINT ?= golangci-lint
 ZOO ?= core
 BUNDLE := bin/gpu
 
-.PHONY: build test test-arm64 conformance lint generate python demo-model zoo zoo-quantised examples bench bench-overhead gpu-bundle gpu-test gpu-bench
+.PHONY: build test test-arm64 conformance lint generate python demo-model zoo zoo-quantised examples
+.PHONY: bench bench-float bench-int8 bench-decode bench-overhead gpu-bundle gpu-test gpu-bench
+.NOTPARALLEL:
 
 build:
 	go build -trimpath -o bin/kiln ./cmd/run
@@ -73,10 +75,21 @@ examples: python
 		"How do I bake bread?" "The train leaves at nine." "Knead the dough, and let it rise."
 	bin/examples/generate -tokens 24 .cache/zoo/distilgpt2/model.onnx "A kiln is an oven that"
 
-# BENCH is the arguments of bench/compare.py. With none it runs the suite.
-bench: build python
+# docs/performance.md describes these comparisons, and how to run others.
+bench: bench-float bench-int8 bench-decode bench-overhead
+
+bench-float: build python
 	$(PYTHON) -m models.zoo core vit-base bert-base gpt2
-	$(PYTHON) bench/compare.py $(BENCH)
+	$(PYTHON) bench/compare.py
+
+bench-int8: build python
+	$(PYTHON) -m models.zoo minilm-int8 bert-base-int8 resnet50-qdq
+	$(PYTHON) bench/compare.py --case int8
+
+bench-decode: python
+	$(PYTHON) -m models.zoo gpt2-cache smollm2-q4
+	$(PYTHON) bench/decode.py
+	$(PYTHON) bench/decode.py --accuracy-level 4 .cache/zoo/smollm2-q4
 
 # Needs a C compiler, for the peer.
 bench-overhead: python

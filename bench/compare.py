@@ -1,6 +1,6 @@
 """Time Kiln, ONNX Runtime and OpenVINO in turns on ONNX test folders, and print the ratios.
 
-All run a folder's first data set in float32, from host inputs to host outputs, with equal threads.
+All run a folder's first data set from host inputs to host outputs, with equal threads.
 A machine's speed drifts, so each ratio comes from timings taken back to back.
 """
 
@@ -22,7 +22,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,7 @@ ROOT = Path(__file__).resolve().parents[1]
 ZOO = ROOT / ".cache" / "zoo"
 SUITE = ["resnet50", "mobilenetv2", "vit-base", "minilm", "bert-base", "gpt2"]
 TEXT_SUITE = SUITE[3:]
+INT8_SUITE = ["minilm-int8", "bert-base-int8", "resnet50-qdq"]
 WARM_UP_RUNS = 5  # as kiln bench makes
 TURN_SECONDS = 0.5
 LEAST_RUNS = 5
@@ -142,14 +143,15 @@ def case_folders(case: str, folders: list[Path], scratch: Path) -> Iterator[Path
 # The peers. Each runs in a process of its own, which alone imports it.
 
 
-def import_onnxruntime() -> Callable[[Trial], Runner]:
-    """Return the function that loads a model in ONNX Runtime."""
+def import_onnxruntime(exact: bool = False) -> Callable[[Trial], Runner]:
+    """Return the function that loads a model in ONNX Runtime; if exact, no 8-bit sum saturates."""
     import onnxruntime
 
     def load(trial: Trial) -> Runner:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
         options.intra_op_num_threads = trial.threads
+        options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
         model = trial.folder / "model.onnx"
         session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         return partial(session.run, None)
@@ -184,10 +186,11 @@ class Peer:
 
     label: str
     package: str
-    import_loader: Callable[[], Callable[[Trial], Runner]]
+    import_loader: Callable[[], Callable[[Trial], Runner]] = field(compare=False)
 
 
 ORT = Peer("ORT", "onnxruntime", import_onnxruntime)
+ORT_EXACT = Peer("ORT exact", "onnxruntime", partial(import_onnxruntime, exact=True))
 OPENVINO = Peer("OpenVINO", "openvino", import_openvino)
 
 
@@ -314,7 +317,7 @@ def compare(args: argparse.Namespace, trial: Trial) -> list[list[float | None]]:
             spread = f"{min(ratios):.2f}-{max(ratios):.2f}"
             cells += [f"{statistics.median(theirs):.4g}", f"{ratio:.2f}", spread]
         share = ""
-        if args.case not in ("load", "lengths") and peak_gflops(trial.threads):
+        if args.case not in ("load", "lengths", "int8") and peak_gflops(trial.threads):
             gflops = operations(args.kiln, trial.folder) / statistics.median(ours) / 1e6
             share = f"{gflops / peak_gflops(trial.threads):.0%}" if gflops else ""
         print_row(trial.folder.name, trial.threads, unit, *cells, share)
@@ -365,7 +368,7 @@ def print_setup(args: argparse.Namespace) -> None:
     print(f"{processor()}; {usable_cores()} logical cores; {platform.system()}")
     peers = (f"{peer.package} {importlib.metadata.version(peer.package)}" for peer in args.peers)
     print(version + (f" (KILN_CPU={cap}, which ORT ignores)" if cap else ""), *peers, sep="; ")
-    print("The peers run from Python, in float32, with all optimisations on.")
+    print("The peers run from Python, at the model's precision, with all optimisations on.")
     if args.case == "load":
         print("ms: loading and one run, in a new process. MB: the peak of Kiln's whole process")
         print("over six runs, and what loading and one run add to a peer's.")
@@ -384,9 +387,10 @@ def parse_arguments() -> argparse.Namespace:
     add("models", nargs="*", metavar="MODEL", help="a test folder or zoo name (default: the suite)")
     add(
         "--case",
-        choices=["elementwise", *CASES, "load"],
+        choices=["elementwise", *CASES, "load", "int8"],
         help="instead: twelve elementwise operators; the models on batches of 16, on 512 tokens "
-        "or on a new length at every call; or their load time and peak memory",
+        "or on a new length at every call; their load time and peak memory; or quantised models, "
+        "also beside ONNX Runtime's exact mode",
     )
     add("--quick", action="store_true", help="two rounds, and only ONNX Runtime")
     add("--kiln", type=Path, default=ROOT / "bin" / "kiln", help="the command (default bin/kiln)")
@@ -401,11 +405,18 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--rounds, --runs and --threads must be at least 1")
     args.rounds = args.rounds or (2 if args.quick else 3)
     args.peers = [ORT] if args.quick else [ORT, OPENVINO]
+    if args.case == "int8":
+        args.peers = [ORT, ORT_EXACT]
     if not args.kiln.is_file():
         parser.error(f"{args.kiln} does not exist: run make build")
     if args.case == "elementwise" and args.models:
         parser.error("--case elementwise makes its own model")
-    defaults = {"elementwise": [], "tokens512": TEXT_SUITE, "lengths": TEXT_SUITE}
+    defaults = {
+        "elementwise": [],
+        "tokens512": TEXT_SUITE,
+        "lengths": TEXT_SUITE,
+        "int8": INT8_SUITE,
+    }
     names = args.models or defaults.get(args.case, SUITE)
     args.folders = [Path(name) if Path(name).is_dir() else ZOO / name for name in names]
     for folder in args.folders:
