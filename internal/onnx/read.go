@@ -10,6 +10,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
@@ -97,9 +99,19 @@ func (o Options) decode(source io.ReaderAt, size int64) (*onnxpb.Model, error) {
 	if file, err := o.decodeLifted(source, size); err == nil && file.Graph != nil {
 		return file, nil
 	}
+	start := make([]byte, min(size, 256))
+	if _, err := io.ReadFull(io.NewSectionReader(source, 0, size), start); err != nil {
+		return nil, err
+	}
+	if err := otherFormat(start); err != nil { // before reading what may be a huge checkpoint
+		return nil, err
+	}
 	// The protobuf library has the last word on a file that is broken or has long groups.
-	data, err := io.ReadAll(io.NewSectionReader(source, 0, size))
-	if err != nil {
+	if err := limit.CheckFree(2 * float64(size)); err != nil {
+		return nil, fmt.Errorf("the file is truncated or corrupt, and too large to examine: %w", err)
+	}
+	data := make([]byte, size)
+	if _, err := io.ReadFull(io.NewSectionReader(source, 0, size), data); err != nil {
 		return nil, err
 	}
 	file, err := o.unmarshalModel(data)
@@ -125,23 +137,34 @@ const lfsPointer = "version https://git-lfs"
 
 var errLFSPointer = errors.New("the file is a Git LFS pointer, not the data: fetch it with git lfs pull")
 
-// diagnose says why data is not a model.
-func diagnose(data []byte) error {
-	starts := func(prefix string) bool { return bytes.HasPrefix(data, []byte(prefix)) }
+// otherFormat recognises, by their first bytes, the files that people mistake for models.
+func otherFormat(start []byte) error {
+	text := strings.TrimSpace(strings.TrimPrefix(string(start), "\ufeff"))
+	starts := func(prefix string) bool { return bytes.HasPrefix(start, []byte(prefix)) }
 	switch {
-	case len(data) == 0:
+	case len(start) == 0:
 		return errors.New("the file is empty")
 	case starts(lfsPointer):
 		return errLFSPointer
-	case bytes.HasPrefix(bytes.TrimSpace(data), []byte("<")):
+	case len(start) > 8 && bytes.HasPrefix(start[4:], []byte("\x00\x00\x00\x00{\"")) || starts("GGUF"):
+		return errors.New("the file holds weights as safetensors or GGUF, not an ONNX model: export the model to ONNX")
+	case strings.HasPrefix(text, "<"):
 		return errors.New("the file is an HTML or XML page, not an ONNX model")
 	case starts("PK\x03\x04") || starts("\x80"):
 		return errors.New("the file is a zip archive or a pickle, such as a PyTorch checkpoint: export the model to ONNX")
-	case starts("\x08") && endsEarly(data): // writers put the IR version first
-		return fmt.Errorf("the file is truncated: it ends after %d bytes, in the middle of the model", len(data))
+	case !starts("\x08") && utf8.ValidString(text) && !strings.ContainsFunc(strings.Join(strings.Fields(text), ""), unicode.IsControl):
+		return fmt.Errorf("the file is text, not an ONNX model: it starts with %.40q", text)
 	default:
-		return errors.New("the file is not an ONNX model, or is corrupt")
+		return nil
 	}
+}
+
+// diagnose says why data of no other format is not a model.
+func diagnose(data []byte) error {
+	if data[0] == '\x08' && endsEarly(data) { // writers put the IR version first
+		return fmt.Errorf("the file is truncated: it ends after %d bytes, in the middle of the model", len(data))
+	}
+	return errors.New("the file is not an ONNX model, or is corrupt")
 }
 
 func endsEarly(data []byte) bool {

@@ -165,9 +165,13 @@ func TestFilesThatAreNotModels(t *testing.T) {
 	for data, want := range map[string]string{
 		"": "empty",
 		"version https://git-lfs.github.com/spec/v1\noid sha256:00\n": "Git LFS pointer",
-		"\n<!DOCTYPE html>":  "HTML",
-		"PK\x03\x04\x00\x00": "PyTorch checkpoint",
-		"some text":          "not an ONNX model",
+		"\n<!DOCTYPE html>":                      "HTML",
+		"PK\x03\x04\x00\x00":                     "PyTorch checkpoint",
+		"\ufeff<html>":                           "HTML",
+		"Entry not found\n":                      `it starts with "Entry not found"`,
+		"GGUF\x03\x00":                           "GGUF",
+		"\x80\x01\x00\x00\x00\x00\x00\x00{\"a\"": "safetensors",
+		"\x01\x02\x03":                           "not an ONNX model, or is corrupt",
 	} {
 		_, err := Read([]byte(data), Options{})
 		wantError(t, err, want)
