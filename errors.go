@@ -19,6 +19,10 @@ type UnsupportedError = engine.UnsupportedError
 // Its field Name says which, and its field Err says why.
 type ValueError = engine.ValueError
 
+// BudgetError is returned by a load or a run that cannot fit in [WithMemoryBudget], however long it
+// waits. Its field Budget has the budget, and Needed a larger size that it takes at least, in bytes.
+type BudgetError = exec.BudgetError
+
 // NodeError is a failure of one node, at load or in a run.
 type NodeError struct {
 	// Nodes are the names in the model's file of the node, or of all that were fused into it.

@@ -27,6 +27,16 @@ func WithThreads(n int) Option {
 	return Option{func(cfg *engine.Config) { cfg.Options.Threads = n }}
 }
 
+// WithMemoryBudget limits the bytes that the model's weights, the working memory of all its runs
+// and the buffers of its States take together. A run waits for room, in order of arrival, until its
+// context ends. A load or a run that can never fit returns a [*BudgetError].
+//
+// A run may be started again to make room for an earlier one. That changes no result, but an
+// [Operator] may then be called twice.
+func WithMemoryBudget(bytes int64) Option {
+	return Option{func(cfg *engine.Config) { cfg.Budget = &bytes }}
+}
+
 // Precision is the least exact arithmetic that a device may use for a model's float32 values.
 // Inputs and outputs keep their types, and a device without such arithmetic uses float32.
 type Precision int

@@ -102,7 +102,7 @@ func (s *session) packFilter(weights *tensor.Tensor, groups int, winograd bool) 
 	layout := conv.NewLayout(s.level, filterOf(weights.Shape(), groups), winograd)
 	packed := gemm.Aligned(layout.Size())
 	(&conv.Packer{Layout: layout}).Pack(packed, ops.Must(tensor.Data[float32](weights)), s.threads)
-	s.flush(packed)
+	s.keep(packed)
 	return layout, packed
 }
 
@@ -178,7 +178,7 @@ func compileConvTranspose(s *session, n *graph.Node, op *ops.ConvTranspose) (*de
 	f.In, f.Out = f.Out, f.In
 	steps := windowShape(1, op.Slide(w[2:], w[2:])) // any image gives the strides and dilations
 	packed := conv.NewTransposed(s.level, f, steps.H, steps.W, ops.Must(tensor.Data[float32](weights)), s.threads)
-	s.flush(packed.Weights()...)
+	s.keep(packed.Weights()...)
 	return s.kernel("conv-transposed", func(args *device.Args) (device.Launch, error) {
 		x := channelsFirst(args)
 		kernel := packed.Plan(windowShape(x[0], op.Geometry(x, shapeOf(args, 1))), s.threads)

@@ -44,6 +44,7 @@ type session struct {
 	threads int  // at least 1; worker numbers are below it
 	flushes bool // subnormal weights are packed as zeros
 
+	packedBytes    int64
 	packedWeights  map[packedKey][]float32
 	packedIntegers map[integerKey]*integer.Weights
 	packedNBits    map[nbitsKey]*nbits.Weights
@@ -66,6 +67,17 @@ func (s *session) EarlyPasses() []rewrite.Pass {
 }
 
 func (s *session) NewStream() (device.Stream, error) { return stream{s}, nil }
+
+// PackedBytes implements device.Packer.
+func (s *session) PackedBytes() int64 { return s.packedBytes }
+
+// keep counts packed weights that a kernel holds on to, and flushes their subnormal values.
+func (s *session) keep(packed ...[]float32) {
+	for _, values := range packed {
+		s.packedBytes += 4 * int64(len(values))
+	}
+	s.flush(packed...)
+}
 
 func (s *session) Close() error { return nil }
 

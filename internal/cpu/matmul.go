@@ -59,7 +59,7 @@ func (p *product) compile(n *graph.Node, beta float64) (kernel *device.Kernel, e
 	key := packedKey{weak.Make(weights), p.stack(weights.Shape())}
 	if p.packed = p.packedWeights[key]; p.packed == nil {
 		p.packed = key.layout.Pack(p.level, ops.Must(tensor.Data[float32](weights)), p.threads)
-		p.flush(p.packed)
+		p.keep(p.packed)
 		p.packedWeights[key] = p.packed
 	}
 	return p.kernel("gemm-packed", p.bind, 1), nil

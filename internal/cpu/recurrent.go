@@ -49,7 +49,7 @@ func compileRecurrent(s *session, n *graph.Node, op *recurrent.Layer) (*device.K
 			return ops.Must(tensor.Data[float32](t))[d*size:][:size]
 		}
 		packed := l.cell.Pack(s.level, part(w), part(r), part(in.Bias.Const()), s.threads)
-		s.flush(packed.Input, packed.State, packed.Candidate, packed.Bias, packed.CandidateBias)
+		s.keep(packed.Input, packed.State, packed.Candidate, packed.Bias, packed.CandidateBias)
 		l.weights = append(l.weights, packed)
 	}
 	return s.kernel("recurrent", l.bind, 1, 2, 3), nil

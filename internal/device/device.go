@@ -58,6 +58,12 @@ type EarlyPasser interface {
 	EarlyPasses() []rewrite.Pass
 }
 
+// Packer is a Session that knows how much memory its kernels keep for the operands that they
+// absorbed. For another, those are taken to keep their size.
+type Packer interface {
+	PackedBytes() int64
+}
+
 // Unsupported says why a device leaves a node to another.
 type Unsupported struct{ Reason string }
 

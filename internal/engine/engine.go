@@ -3,6 +3,7 @@
 package engine
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -32,6 +33,7 @@ type Config struct {
 	Device     device.Device // nil for the CPU
 	Options    device.Options
 	Seed       *uint64 // nil draws one
+	Budget     *int64  // bytes; nil for no limit
 	NoOptimize bool
 	Skip       []string // passes to leave out
 	Custom     []ops.Def
@@ -186,6 +188,11 @@ func Prepare(model *graph.Model, cfg Config) (*Engine, error) {
 	host.Session = releaseAsCompiled(host.Session, g)
 	if e.Plan, err = exec.New(g, host, remote); err != nil {
 		return nil, err
+	}
+	if cfg.Budget != nil {
+		if err := e.Plan.SetBudget(*cfg.Budget); err != nil {
+			return nil, errors.Join(err, e.Close())
+		}
 	}
 	releaseWeights(g)
 	e.notePromises()

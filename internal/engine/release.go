@@ -63,6 +63,14 @@ func (r *releasing) Compile(n *graph.Node) (*device.Kernel, error) {
 	return kernel, nil
 }
 
+// PackedBytes implements device.Packer.
+func (r *releasing) PackedBytes() int64 {
+	if packer, ok := r.Session.(device.Packer); ok {
+		return packer.PackedBytes()
+	}
+	return 0
+}
+
 // hollow returns a tensor of the same type that takes no memory. The planner sees from it that a
 // value is constant, and since it is not contiguous, no kernel can be given its bytes.
 func hollow(t *tensor.Tensor) *tensor.Tensor {

@@ -159,6 +159,12 @@ func inOrder(positions map[string]int) []string {
 
 // explain adds what the executor does not know: output names, and a likely cause among the inputs.
 func (e *Engine) explain(err error, f *frame) error {
+	if tooLarge, ok := errors.AsType[*exec.BudgetError](err); ok {
+		return tooLarge // it is about the whole run, whichever node came last
+	}
+	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		return err
+	}
 	if failed := (*exec.OutputError)(nil); errors.As(err, &failed) {
 		return &ValueError{e.Model.Graph.Outputs[failed.Index].Name, failed.Err, "output"}
 	}

@@ -2,6 +2,7 @@ package exec
 
 import (
 	"errors"
+	"runtime"
 	"slices"
 	"unsafe"
 
@@ -20,6 +21,7 @@ type Carry struct {
 
 	now, next kept
 	grown     *tensor.Tensor // the value, if the run has extended it in place
+	share     *share         // nil without a budget
 }
 
 // kept is a value in memory that later runs reuse.
@@ -39,7 +41,59 @@ func (c *Carry) Value() tensor.Value { return c.now.value }
 func (c *Carry) Reset() { c.now.value = nil }
 
 // Close frees the memory.
-func (c *Carry) Close() error { return errors.Join(c.now.close(), c.next.close()) }
+func (c *Carry) Close() error {
+	err := errors.Join(c.now.close(), c.next.close())
+	if c.share != nil {
+		c.share.giveUp()
+	}
+	return err
+}
+
+// share is a Carry's part of a budget.
+type share struct {
+	pool  *pool
+	bytes int64
+}
+
+func (s *share) giveUp() {
+	s.pool.mu.Lock()
+	defer s.pool.mu.Unlock()
+	s.pool.budget.states -= s.bytes
+	s.bytes = 0
+	s.pool.serve()
+}
+
+// settleAccount moves what a run has allocated or freed for a Carry from its account to the Carry's.
+func (w *workspace) settleAccount(c *Carry) {
+	pool, a := &w.plan.pool, &w.account
+	if pool.budget == nil {
+		return
+	}
+	for _, k := range []*kept{&c.now, &c.next} {
+		if a.yielded && (k == &c.next || k.value == nil) {
+			w.release(k.bytes())
+			_ = k.close() // a broken device fails the next attempt
+		}
+	}
+	if c.share == nil {
+		c.share = &share{pool: pool}
+		runtime.AddCleanup(c, (*share).giveUp, c.share) // for a state that is never closed
+	}
+	pool.mu.Lock()
+	defer pool.mu.Unlock()
+	change := int64(c.now.bytes()+c.next.bytes()) - c.share.bytes
+	c.share.bytes += change
+	pool.budget.states += change
+	a.used -= change
+	pool.budget.hold(a, a.held-change)
+}
+
+func (k *kept) bytes() int {
+	if k.remote == nil {
+		return k.host.bytes
+	}
+	return k.host.bytes + k.remote.Size()
+}
 
 // finish takes on the output of a run that succeeded, and undoes one that did not.
 func (c *Carry) finish(succeeded bool) {
@@ -74,12 +128,13 @@ func (w *workspace) extend(c *cell, axis int) (err error) {
 	if !carry.Resumed || k.room.Size < length || !c.extends(k.value, axis) {
 		k = &carry.next
 		position := c.size() / length
+		k.value, k.tensor, k.room.Size = nil, nil, 0
 		if k.host.bytes < c.size() {
-			if _, err := w.reserve(&k.host, onHost, position*(length+max(length, leastSpare))); err != nil {
+			if _, err := w.renew(&k.host, onHost, c.size(), position*(length+max(length, leastSpare))); err != nil {
 				return err
 			}
 		}
-		k.tensor, k.room.Axis, k.room.Size = nil, axis, k.host.bytes/position
+		k.room.Axis, k.room.Size = axis, k.host.bytes/position
 	}
 	t := ops.Must(tensor.FromBytes(c.dtype, bytesAt(k.host.pointer, c.size()), c.shape...))
 	if k == &carry.now {
@@ -129,7 +184,7 @@ func (w *workspace) tensorFor(k *kept, c *cell, where place) (_ *tensor.Tensor, 
 			return k.tensor, nil
 		}
 	}
-	k.tensor, k.room.Size = nil, 0
+	k.value, k.tensor, k.room.Size = nil, nil, 0
 	if where == onHost {
 		pointer, err := w.reserve(&k.host, onHost, c.size())
 		if err == nil {
@@ -142,10 +197,17 @@ func (w *workspace) tensorFor(k *kept, c *cell, where place) (_ *tensor.Tensor, 
 		if k.remote != nil {
 			held = k.remote.Size()
 		}
+		w.release(k.bytes())
 		if err := k.close(); err != nil {
 			return nil, err
 		}
-		if k.remote, err = w.plan.remote().Alloc(grown(held, c.size())); err != nil {
+		bytes, err := w.take(max(c.size(), 1), grown(held, c.size()))
+		if err != nil {
+			return nil, err
+		}
+		if k.remote, err = w.plan.remote().Alloc(bytes); err != nil {
+			k.remote = nil
+			w.release(bytes)
 			return nil, err
 		}
 	}

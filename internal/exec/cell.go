@@ -27,6 +27,7 @@ type cell struct {
 	carry    *Carry         // supplies the target, once the shape is known
 	inTarget bool
 	stores   [places]store // kept from run to run
+	counted  int           // the bytes of value that the budget counts
 }
 
 // store is memory that a workspace keeps, and grows when needed.
@@ -40,7 +41,29 @@ func (c *cell) size() int { return ops.Product(c.shape) * c.dtype.Size() }
 func (c *cell) hostBytes() []byte { return bytesAt(c.at[onHost], c.size()) }
 
 func (c *cell) clear() {
-	*c = cell{shape: c.shape[:0], target: c.target, carry: c.carry, stores: c.stores}
+	*c = cell{shape: c.shape[:0], target: c.target, carry: c.carry, stores: c.stores, counted: c.counted}
+}
+
+// drop lets go of a cell's value.
+func (w *workspace) drop(c *cell) {
+	w.release(c.counted)
+	c.counted = 0
+	c.clear()
+}
+
+// count has the budget cover a value of a cell's that is in none of its stores, in place of the last.
+func (w *workspace) count(c *cell, bytes int) (err error) {
+	w.release(c.counted)
+	c.counted, err = w.take(bytes, bytes)
+	return err
+}
+
+// countResult counts a value whose size was not known until a call had made it.
+func (w *workspace) countResult(c *cell) error {
+	if w.plan.pool.budget == nil {
+		return nil
+	}
+	return w.count(c, sizeOf(c.value))
 }
 
 // locate returns the memory of a contiguous tensor of numbers.
@@ -92,27 +115,38 @@ func (w *workspace) reserve(s *store, where place, bytes int) (device.Pointer, e
 	if bytes <= s.bytes {
 		return s.pointer, nil
 	}
-	bytes = grown(s.bytes, bytes)
+	return w.renew(s, where, bytes, grown(s.bytes, bytes))
+}
+
+// renew replaces a store's memory with the bytes that are wanted, or under a budget at least those needed.
+func (w *workspace) renew(s *store, where place, needed, bytes int) (_ device.Pointer, err error) {
 	if where == onHost {
 		if err := hostmem.Check(bytes); err != nil {
 			return device.Pointer{}, fmt.Errorf("the run is too large: %w", err)
 		}
+	}
+	w.free(s)
+	if bytes, err = w.take(needed, bytes); err != nil {
+		return device.Pointer{}, err
+	}
+	if where == onHost {
 		*s = store{device.AllocHost(bytes), bytes}
 		return s.pointer, nil
 	}
-	w.free(s)
 	pointer, err := w.remote.Alloc(bytes)
-	if w.starved = err != nil; !w.starved {
-		*s = store{pointer, bytes}
+	if w.starved = err != nil; w.starved {
+		w.release(bytes)
+		return pointer, err
 	}
-	return pointer, err
+	*s = store{pointer, bytes}
+	return pointer, nil
 }
 
-// free releases a remote store.
 func (w *workspace) free(s *store) {
-	if s.bytes > 0 {
+	if s.bytes > 0 && s.pointer.Host == nil {
 		w.remote.Free(s.pointer)
 	}
+	w.release(s.bytes)
 	*s = store{}
 }
 
@@ -136,6 +170,9 @@ func (w *workspace) prepare(c *cell, e *export, where place, sl *slot) (err erro
 	}
 	if sl.escapes && where == onHost {
 		if err := hostmem.Check(c.size()); err != nil {
+			return err
+		}
+		if err := w.count(c, c.size()); err != nil {
 			return err
 		}
 		t, err := tensor.FromBytes(e.dtype, hostmem.Dirty(c.size()), e.shape...)

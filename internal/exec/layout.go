@@ -100,7 +100,7 @@ func (b *binder) blockLayout(blk *block) BufferLayout {
 // Layouts binds the segments of the main graph to inputs of some types, and runs nothing.
 // It returns those that it can bind, and if that is not all of the model, an error that says why.
 func (p *Plan) Layouts(inputs []graph.Type) (layouts []Layout, incomplete error) {
-	w, err := p.borrow()
+	w, err := p.borrow(context.Background())
 	if err != nil {
 		return nil, err
 	}

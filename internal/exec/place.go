@@ -16,6 +16,7 @@ type planner struct {
 	nodes     map[*graph.Node]*nodePlan
 	values    map[*graph.Value]*valuePlan
 	uploaded  map[*tensor.Tensor]device.Pointer
+	weighed   map[weight]bool
 	copyNoted map[*graph.Value]bool
 }
 

@@ -38,6 +38,7 @@ type Plan struct {
 	programs map[*graph.Graph]*program
 	segments int
 	cells    int
+	weights  int64
 	report   Report
 	pool     pool
 }
@@ -123,6 +124,7 @@ func New(g *graph.Graph, host, remote Target) (*Plan, error) {
 		nodes:     map[*graph.Node]*nodePlan{},
 		values:    map[*graph.Value]*valuePlan{},
 		uploaded:  map[*tensor.Tensor]device.Pointer{},
+		weighed:   map[weight]bool{},
 		copyNoted: map[*graph.Value]bool{},
 	}
 	var err error
@@ -130,6 +132,7 @@ func New(g *graph.Graph, host, remote Target) (*Plan, error) {
 		return nil, errors.Join(err, p.Close())
 	}
 	pl.findCaches(g)
+	pl.weighRest(g)
 	return p, nil
 }
 

@@ -25,20 +25,32 @@ type RunOptions struct {
 // out has a place for each output. One that holds a tensor, which overlaps no input, is written
 // into; the others receive new host values that nothing else refers to.
 func (p *Plan) Run(ctx context.Context, in, out []tensor.Value, opts RunOptions) error {
-	w, err := p.borrow()
-	if err != nil {
-		return err
+	w, err := p.borrow(ctx)
+	defer func() {
+		if w != nil {
+			p.pool.giveBack(w)
+		}
+	}()
+	for err == nil {
+		if err = w.attempt(ctx, in, out, &opts); !w.account.yielded {
+			break
+		}
+		w, err = p.replace(ctx, w)
 	}
-	defer p.pool.giveBack(w)
+	return err
+}
+
+func (w *workspace) attempt(ctx context.Context, in, out []tensor.Value, opts *RunOptions) (err error) {
 	w.env = ops.Env{Context: ctx, Seed: opts.Seed, Nonce: opts.Number, Graphs: w, Limits: w.plan.limits}
 	w.observer = opts.Observer
 	if w.remote == nil {
-		err = w.runMain(in, out, &opts)
+		err = w.runMain(in, out, opts)
 	} else {
-		err = w.runRemotely(in, out, &opts)
+		err = w.runRemotely(in, out, opts)
 	}
 	for _, carry := range opts.Carries {
 		carry.finish(err == nil)
+		w.settleAccount(carry)
 	}
 	return err
 }
@@ -104,7 +116,7 @@ func (w *workspace) endRun(err *error) {
 	}
 	for i := range w.cells {
 		w.cells[i].target, w.cells[i].carry = nil, nil
-		w.cells[i].clear()
+		w.drop(&w.cells[i])
 	}
 	w.env, w.observer, w.running, w.downloading = ops.Env{}, nil, nil, false
 }
@@ -130,7 +142,7 @@ func (w *workspace) runProgram(prog *program) error {
 			return err
 		}
 		for _, cell := range st.release {
-			w.cells[cell].clear()
+			w.drop(&w.cells[cell])
 		}
 	}
 	return w.env.Context.Err()
@@ -155,6 +167,9 @@ func (w *workspace) runCall(c *call) error {
 				return ops.Blame(c.node, nil, err)
 			}
 			w.cells[cell].set(out[i])
+			if err := w.countResult(&w.cells[cell]); err != nil {
+				return ops.Blame(c.node, c.node.InputTypes(), err)
+			}
 		}
 	}
 	return w.stopTimer(Event{Node: c.placement, Start: start})

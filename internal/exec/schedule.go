@@ -127,6 +127,7 @@ func (pl *planner) cellOf(v *graph.Value) int {
 
 func (pl *planner) hostSource(v *graph.Value) source {
 	if v == nil || v.Const() != nil {
+		pl.weigh(v, onHost)
 		return source{constant: v.Const(), cell: none}
 	}
 	pl.noteCopy(v, onHost)
@@ -232,6 +233,12 @@ func (b *segmentBuilder) operand(s *step, index int, v *graph.Value) (int, error
 	}
 	if valued || isSmall(v) {
 		sl.static.Const = v.Const()
+		b.weigh(v, onHost)
+	}
+	if s.reads(index) {
+		b.weigh(v, b.seg.place)
+	} else if s.kind == kernelStep {
+		b.weighAbsorbed(v, b.seg.place)
 	}
 	var err error
 	if firstRead {

@@ -1,6 +1,7 @@
 package exec
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"sync"
@@ -26,6 +27,7 @@ type workspace struct {
 	key      []byte
 	clock    uint64
 	stale    bool // not borrowed since the last sweep
+	account  account
 
 	env         ops.Env
 	observer    Observer
@@ -88,39 +90,91 @@ type pool struct {
 	lent   sync.WaitGroup
 	closed bool
 	timer  *time.Timer // set while any workspace is idle
+	budget *budget     // may be nil
 }
 
-func (p *Plan) borrow() (*workspace, error) {
+// borrow starts a run. It is followed by giveBack.
+func (p *Plan) borrow(ctx context.Context) (*workspace, error) {
 	pool := &p.pool
 	pool.mu.Lock()
+	defer pool.mu.Unlock()
 	if pool.closed {
-		pool.mu.Unlock()
 		return nil, ErrClosed
 	}
 	pool.lent.Add(1)
-	if last := len(pool.idle) - 1; last >= 0 {
-		w := pool.idle[last]
-		pool.idle = slices.Delete(pool.idle, last, last+1)
-		pool.mu.Unlock()
-		return w, nil
-	}
-	pool.mu.Unlock()
-	w, err := p.newWorkspace()
-	if err != nil {
+	return p.lend(ctx, turn{})
+}
+
+// lend finds a workspace for a run that has been counted as lent, or else uncounts it. It lets go of
+// the lock meanwhile.
+func (p *Plan) lend(ctx context.Context, t turn) (w *workspace, err error) {
+	pool := &p.pool
+	if pool.budget == nil {
+		w = pool.takeIdle()
+	} else if w, err = pool.admit(ctx, &t); err != nil {
 		pool.lent.Done()
+		return nil, err
 	}
-	return w, err
+	if w == nil {
+		pool.mu.Unlock()
+		w, err = p.newWorkspace()
+		pool.mu.Lock()
+	}
+	if err != nil {
+		pool.finish()
+		return nil, err
+	}
+	w.account.turn = t
+	return w, nil
+}
+
+// replace frees the workspace of a run that must start again, and waits for another.
+func (p *Plan) replace(ctx context.Context, w *workspace) (*workspace, error) {
+	pool := &p.pool
+	pool.mu.Lock()
+	defer pool.mu.Unlock()
+	pool.discard(w)
+	pool.budget.active--
+	return p.lend(ctx, w.account.turn)
+}
+
+func (p *pool) takeIdle() (w *workspace) {
+	if last := len(p.idle) - 1; last >= 0 {
+		w = p.idle[last]
+		p.idle = slices.Delete(p.idle, last, last+1)
+	}
+	return w
 }
 
 func (p *pool) giveBack(w *workspace) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	w.stale = false
+	w.stale, w.account.yielded = false, false
 	p.idle = append(p.idle, w)
 	if p.timer == nil {
 		p.timer = time.AfterFunc(sweepInterval, p.sweep)
 	}
+	if b := p.budget; b != nil {
+		b.typical = w.account.held
+		b.hold(&w.account, w.account.used)
+	}
+	p.finish()
+}
+
+func (p *pool) finish() {
+	if p.budget != nil {
+		p.budget.active--
+		p.serve()
+	}
 	p.lent.Done()
+}
+
+// discard frees a workspace before Close.
+func (p *pool) discard(w *workspace) {
+	_ = w.close() // nobody is there to tell, and a broken device fails the next run anyway
+	if p.budget != nil {
+		p.budget.hold(&w.account, 0)
+	}
 }
 
 // sweep frees the workspaces that no run has used since the sweep before.
@@ -129,7 +183,7 @@ func (p *pool) sweep() {
 	defer p.mu.Unlock()
 	p.idle = slices.DeleteFunc(p.idle, func(w *workspace) bool {
 		if w.stale {
-			_ = w.close() // nobody is there to tell, and a broken device fails the next run anyway
+			p.discard(w)
 			return true
 		}
 		w.stale = true

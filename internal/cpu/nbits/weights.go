@@ -78,6 +78,9 @@ func Pack(level isa.Level, src Source, threads int) *Weights {
 	return w
 }
 
+// Size returns the bytes that the weights take.
+func (w *Weights) Size() int { return len(w.data) }
+
 func (w *Weights) panels() int     { return gemm.CeilDiv(w.n, w.width) }
 func (w *Weights) depth() int      { return w.blocks * w.block }
 func (w *Weights) group() int      { return min(w.block, groupSize) }
