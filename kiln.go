@@ -66,7 +66,7 @@ func newModel(e *engine.Engine, err error) (*Model, error) {
 // Run runs the model, and returns every output. It never changes its inputs. The outputs are on
 // the host, belong to the caller, and share no memory with anything else.
 //
-// Cancelling ctx stops the run before its next node.
+// Cancelling ctx stops the run promptly, even within a long product or convolution.
 func (m *Model) Run(ctx context.Context, inputs Values, options ...RunOption) (Values, error) {
 	outputs := Values{}
 	if err := m.RunInto(ctx, inputs, outputs, options...); err != nil {

@@ -38,8 +38,8 @@ func TestInputsAreUnchanged(t *testing.T) {
 }
 
 func TestRunIntoAllocatesNothingWhenWarm(t *testing.T) {
-	for _, batch := range []int{1, 200} {
-		m, in, out := loadDigits(t, WithThreads(2)), pictures(batch), Values{}
+	for batch, option := range map[int]Option{1: {}, 3: WithMemoryBudget(64 << 20), 200: {}} {
+		m, in, out := loadDigits(t, WithThreads(2), option), pictures(batch), Values{}
 		once := func() { ops.Must0(m.RunInto(t.Context(), in, out, WithRunNumber(1))) }
 		once()
 		target := out["probabilities"].(*tensor.Tensor)

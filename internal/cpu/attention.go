@@ -26,11 +26,12 @@ func compileAttention(s *session, n *graph.Node, op *ops.FusedAttention) (*devic
 			SpreadColumns: op.K.Perm[3] != 3 || op.V.Perm[3] != 3, // a later axis of size 1 may have a Room
 		}, s.threads)
 		in, out, scratch := args.In, args.Out[0], floatScratch(args, kernel.Scratch())
-		return func(*ops.Env) error {
+		return func(env *ops.Env) error {
 			floats := device.Slice[float32]
 			kernel.K, kernel.V = attention.Layout(op.K.Layout(in[1].Shape, in[1].Stride)), attention.Layout(op.V.Layout(in[2].Shape, in[2].Stride))
 			kernel.Run(attention.Operands{
 				Q: floats(in[0]), K: floats(in[1]), V: floats(in[2]), Mask: floats(in[3]), Out: floats(out), Scratch: floats(scratch),
+				Stop: env.Context,
 			})
 			return nil
 		}, nil

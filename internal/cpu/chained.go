@@ -111,8 +111,8 @@ func compileChained(s *session, n *graph.Node, op *ops.ChainedConv) (*device.Ker
 		firstTail := pointwise.tail.bind(args, channels, false)
 		args.In, args.Out = append([]*device.Buffer{between}, in[op.FirstInputs:]...), out
 		secondTail := depthwise.tail.bind(args, channels, true)
-		operands := func(l *layer, x *device.Buffer, tail *boundEpilogue) conv.Operands {
-			o := conv.Operands{X: device.Slice[float32](x), Filter: l.packed}
+		operands := func(env *ops.Env, l *layer, x *device.Buffer, tail *boundEpilogue) conv.Operands {
+			o := conv.Operands{X: device.Slice[float32](x), Filter: l.packed, Stop: env.Context}
 			o.Y, o.Epilogue, o.Finisher = tail.start()
 			return o
 		}
@@ -125,8 +125,8 @@ func compileChained(s *session, n *graph.Node, op *ops.ChainedConv) (*device.Ker
 				b.Run(second)
 			}
 		}
-		return func(*ops.Env) error {
-			run(operands(&pointwise, in[0], firstTail), operands(&depthwise, between, secondTail))
+		return func(env *ops.Env) error {
+			run(operands(env, &pointwise, in[0], firstTail), operands(env, &depthwise, between, secondTail))
 			return nil
 		}, nil
 	}, 1, op.FirstInputs), nil

@@ -59,8 +59,8 @@ func filterOf(shape []int, groups int) conv.Filter {
 // launchWindows returns the launch of a convolution or a pool. filter may be nil.
 func launchWindows(args *device.Args, kernel conv.Kernel, tail *boundEpilogue, filter func() []float32) device.Launch {
 	x, scratch := args.In[0], floatScratch(args, kernel.Scratch())
-	return func(*ops.Env) error {
-		o := conv.Operands{X: device.Slice[float32](x), Scratch: device.Slice[float32](scratch)}
+	return func(env *ops.Env) error {
+		o := conv.Operands{X: device.Slice[float32](x), Scratch: device.Slice[float32](scratch), Stop: env.Context}
 		if filter != nil {
 			o.Filter = filter()
 		}

@@ -99,7 +99,7 @@ func (s *session) bindGroupQuery(args *device.Args, op *attentionops.GroupQuery)
 	return g
 }
 
-func (g *groupQuery) run(*ops.Env) error {
+func (g *groupQuery) run(env *ops.Env) error {
 	if err := g.measure(); err != nil {
 		return err
 	}
@@ -124,7 +124,7 @@ func (g *groupQuery) run(*ops.Env) error {
 	floats := device.Slice[float32]
 	o := attention.Operands{
 		Q: g.fresh[0].row(0), K: floats(g.present[0]), V: floats(g.present[1]), Out: floats(g.out), Scratch: floats(g.scratch),
-		Mask: floats(g.in[attentionops.GQABias]), Sinks: floats(g.in[attentionops.GQASinks]), Extents: g.extents,
+		Mask: floats(g.in[attentionops.GQABias]), Sinks: floats(g.in[attentionops.GQASinks]), Extents: g.extents, Stop: env.Context,
 	}
 	if g.Rotary {
 		o.Q = floats(g.rotated)

@@ -8,6 +8,7 @@ import (
 	"github.com/kiln/kiln/internal/cpu/conv"
 	"github.com/kiln/kiln/internal/cpu/gemm"
 	"github.com/kiln/kiln/internal/cpu/integer"
+	"github.com/kiln/kiln/internal/cpu/pool"
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/ops"
@@ -137,8 +138,9 @@ func (p *integerProduct) bind(args *device.Args) (device.Launch, error) {
 	if p.epilogue != nil {
 		tail = p.epilogue.bind(args, cols, true)
 	}
-	return launchOf(func() {
+	return func(env *ops.Env) error {
 		o := p.operands(in, tail)
+		o.Stop = env.Context
 		x, y := device.Slice[byte](in[ops.IntegerX]), device.Slice[byte](args.Out[0])
 		if o.Scratch = device.Slice[byte](scratch); tail != nil {
 			y = device.Slice[byte](tail.product)
@@ -149,9 +151,12 @@ func (p *integerProduct) bind(args *device.Args) (device.Launch, error) {
 				weights.Pack(device.Slice[byte](room), w, device.Slice[byte](in[ops.IntegerWZero]), p.threads)
 			}
 			o.X, o.Y = x[pair.A*shape.Batch*weights.In:], y[i*(len(y)/len(pairs)):]
-			plan.Run(o)
+			if plan.Run(o); pool.Stopped(o.Stop) {
+				break
+			}
 		}
-	}), nil
+		return nil
+	}, nil
 }
 
 // operands reads what all the products of a batch share.

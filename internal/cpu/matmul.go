@@ -116,7 +116,7 @@ func (p *product) bind(args *device.Args) (launch device.Launch, err error) {
 				return err
 			}
 		}
-		o := gemm.Operands{A: device.Slice[float32](a), B: p.packed, Scratch: device.Slice[float32](scratch)}
+		o := gemm.Operands{A: device.Slice[float32](a), B: p.packed, Scratch: device.Slice[float32](scratch), Stop: env.Context}
 		if o.B == nil {
 			o.B = device.Slice[float32](args.In[1])
 		}

@@ -102,9 +102,10 @@ func compileNBits(s *session, n *graph.Node, op *blockquant.MatMul) (*device.Ker
 		a := args.In[blockquant.Activations]
 		product := nbits.NewProduct(weights, a.Len()/op.K, rounds, s.threads)
 		scratch, tail := floatScratch(args, product.Scratch()), epilogue.bind(args, op.N, false)
-		return launchOf(func() {
+		return func(env *ops.Env) error {
 			c, _, finisher := tail.start()
-			product.Run(c, device.Slice[float32](a), device.Slice[float32](scratch), finisher)
-		}), nil
+			product.Run(env.Context, c, device.Slice[float32](a), device.Slice[float32](scratch), finisher)
+			return nil
+		}, nil
 	}, absorbed...), nil
 }

@@ -187,6 +187,9 @@ func compileByteMaxPool(s *session, op *ops.Pool) *device.Kernel {
 		shape, bytes := channelsFirst(args), device.Slice[byte]
 		pool := integer.Best(s.level).NewMaxPool(windowShape(shape[0], op.Geometry(shape)), shape[1], isSigned(args.In[0]), s.threads)
 		scratch := args.Scratch(pool.Scratch())
-		return launchOf(func() { pool.Run(bytes(args.Out[0]), bytes(args.In[0]), bytes(scratch)) }), nil
+		return func(env *ops.Env) error {
+			pool.Run(env.Context, bytes(args.Out[0]), bytes(args.In[0]), bytes(scratch))
+			return nil
+		}, nil
 	})
 }

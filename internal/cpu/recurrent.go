@@ -68,8 +68,8 @@ func (l *recurrentLayer) bind(args *device.Args) (device.Launch, error) {
 	scratch, floats := floatScratch(args, kernel.Scratch()), device.Slice[float32]
 	firsts, lasts := [2]*device.Buffer{in.Hidden, in.Cell}, [2]*device.Buffer{}
 	copy(lasts[:], args.Out[1:])
-	return func(*ops.Env) error {
-		o := recur.Operands{X: floats(in.X), YLayout: y, Lengths: device.Slice[int32](in.Lengths), Scratch: floats(scratch)}
+	return func(env *ops.Env) error {
+		o := recur.Operands{X: floats(in.X), YLayout: y, Lengths: device.Slice[int32](in.Lengths), Scratch: floats(scratch), Stop: env.Context}
 		for b, length := range o.Lengths {
 			if length < 0 || int(length) > steps {
 				return fmt.Errorf("sequence_lens[%d] is %d, want 0 to %d", b, length, steps)

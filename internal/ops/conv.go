@@ -109,6 +109,7 @@ func (op *Conv) Eval(env *Env, in, out []*tensor.Tensor) error {
 		for c := range depth {
 			image, weights := x[(group*depth+c)*pixels:], w[(filter*depth+c)*taps:]
 			for _, run := range runs {
+				env.Poll()
 				weight, from, to := weights[run.Tap], image[run.Pixel:], result[run.Window:][:run.Count]
 				for i := range to {
 					to[i] += weight * from[i*run.Step]
@@ -202,6 +203,7 @@ func (op *ConvTranspose) Eval(env *Env, in, out []*tensor.Tensor) error {
 		for m := range depth {
 			image, weights := y[(group*depth+m)*pixels:], w[(channel*depth+m)*taps:]
 			for _, run := range runs {
+				env.Poll()
 				weight, to := weights[run.Tap], image[run.Pixel:]
 				for i, v := range source[run.Window:][:run.Count] {
 					to[i*run.Step] += weight * v

@@ -203,7 +203,7 @@ func (op *FusedAttention) Eval(env *Env, in, out []*tensor.Tensor) error {
 		b, h := head/g.H, head%g.H
 		keys := Must(g.K.matrix(in[1], b, h, g.Sk, g.D).Transpose(1, 0))
 		scores := make([]float64, g.Sq*g.Sk)
-		MultiplyAdd(scores, Floats(g.Q.matrix(in[0], b, h, g.Sq, g.D)), Floats(keys), g.Sq, g.Sk, g.D)
+		MultiplyAdd(env, scores, Floats(g.Q.matrix(in[0], b, h, g.Sq, g.D)), Floats(keys), g.Sq, g.Sk, g.D)
 		for i := range scores {
 			scores[i] *= op.Scale
 		}
@@ -217,7 +217,7 @@ func (op *FusedAttention) Eval(env *Env, in, out []*tensor.Tensor) error {
 			}
 		}
 		result := make([]float64, g.Sq*g.Dv)
-		MultiplyAdd(result, scores, Floats(g.V.matrix(in[2], b, h, g.Sk, g.Dv)), g.Sq, g.Dv, g.Sk)
+		MultiplyAdd(env, result, scores, Floats(g.V.matrix(in[2], b, h, g.Sk, g.Dv)), g.Sq, g.Dv, g.Sk)
 		Store(g.Out.matrix(out[0], b, h, g.Sq, g.Dv), result)
 	}
 	return nil

@@ -45,7 +45,11 @@ func Blame(n *graph.Node, operands []graph.Type, err error) error {
 
 // contain turns a panic in an operator into an error of its node.
 func contain(n *graph.Node, operands []graph.Type, err *error) {
-	if cause := recover(); cause != nil {
+	switch cause := recover().(type) {
+	case nil:
+	case interruption:
+		*err = cause.err
+	default:
 		*err = Recovered(cause)
 	}
 	*err = Blame(n, operands, *err)

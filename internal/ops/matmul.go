@@ -95,28 +95,29 @@ func checkInner(left, right graph.Dim) error {
 }
 
 // Eval implements Kernel.
-func (op *MatMul) Eval(_ *Env, in, out []*tensor.Tensor) error {
+func (op *MatMul) Eval(env *Env, in, out []*tensor.Tensor) error {
 	g := op.Geometry(in[0].Shape(), in[1].Shape())
 	if in[0].DType().IsFloat() {
-		Store(out[0], multiplyBatches(g, Floats(in[0]), Floats(in[1])))
+		Store(out[0], multiplyBatches(env, g, Floats(in[0]), Floats(in[1])))
 	} else {
-		Store(out[0], multiplyBatches(g, Ints(in[0]), Ints(in[1])))
+		Store(out[0], multiplyBatches(env, g, Ints(in[0]), Ints(in[1])))
 	}
 	return nil
 }
 
-func multiplyBatches[T float64 | int64](g MatMulGeometry, a, b []T) []T {
+func multiplyBatches[T float64 | int64](env *Env, g MatMulGeometry, a, b []T) []T {
 	c := make([]T, Product(g.Batch)*g.M*g.N)
 	for i, at := range Positions(g.Batch) {
-		MultiplyAdd(c[i*g.M*g.N:], a[Offset(at, g.AStrides):], b[Offset(at, g.BStrides):], g.M, g.N, g.K)
+		MultiplyAdd(env, c[i*g.M*g.N:], a[Offset(at, g.AStrides):], b[Offset(at, g.BStrides):], g.M, g.N, g.K)
 	}
 	return c
 }
 
 // MultiplyAdd adds the product of an m×k and a k×n matrix to c. All three are row-major.
 // Unlike BLAS it skips no zero, so 0 times an infinity is NaN.
-func MultiplyAdd[T float64 | int64](c, a, b []T, m, n, k int) {
+func MultiplyAdd[T float64 | int64](env *Env, c, a, b []T, m, n, k int) {
 	for i := range m {
+		env.Poll()
 		row := c[i*n:][:n]
 		for p, factor := range a[i*k:][:k] {
 			for j, v := range b[p*n:][:n] {
@@ -178,7 +179,7 @@ func (op *Gemm) Infer(in []graph.Type) ([]graph.Type, error) {
 }
 
 // Eval implements Kernel.
-func (op *Gemm) Eval(_ *Env, in, out []*tensor.Tensor) error {
+func (op *Gemm) Eval(env *Env, in, out []*tensor.Tensor) error {
 	m, n, k := op.Sizes(in[0].Shape(), in[1].Shape())
 	g := MatMulGeometry{M: m, N: n, K: k}
 	factors := slices.Clone(in[:2])
@@ -192,10 +193,10 @@ func (op *Gemm) Eval(_ *Env, in, out []*tensor.Tensor) error {
 		addend = BroadcastTo(in[2], []int{m, n})
 	}
 	if in[0].DType().IsInteger() && op.Alpha == math.Trunc(op.Alpha) && op.Beta == math.Trunc(op.Beta) {
-		product := multiplyBatches(g, Ints(factors[0]), Ints(factors[1]))
+		product := multiplyBatches(env, g, Ints(factors[0]), Ints(factors[1]))
 		Store(out[0], scaleAndAdd(product, int64(op.Alpha), Ints(addend), int64(op.Beta)))
 	} else {
-		product := multiplyBatches(g, Floats(factors[0]), Floats(factors[1]))
+		product := multiplyBatches(env, g, Floats(factors[0]), Floats(factors[1]))
 		Store(out[0], scaleAndAdd(product, op.Alpha, Floats(addend), op.Beta))
 	}
 	return nil

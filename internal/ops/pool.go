@@ -150,6 +150,7 @@ func poolMaxima(env *Env, g Geometry, x []float64, planes int) (y []float64, ind
 	runs := g.Runs(env)
 	for plane := range planes {
 		for _, run := range runs {
+			env.Poll()
 			for i := range run.Count {
 				from, to := plane*pixels+run.Pixel+i*run.Step, plane*windows+run.Window+i
 				if v := x[from]; indices[to] < 0 || v > y[to] || math.IsNaN(v) && !math.IsNaN(y[to]) {
@@ -179,6 +180,7 @@ func poolSums(env *Env, g Geometry, x []float64, planes int) []float64 {
 	y, runs := make([]float64, planes*windows), g.Runs(env)
 	for plane := range planes {
 		for _, run := range runs {
+			env.Poll()
 			for i := range run.Count {
 				y[plane*windows+run.Window+i] += x[plane*pixels+run.Pixel+i*run.Step]
 			}

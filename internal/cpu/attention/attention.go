@@ -55,6 +55,7 @@ type Operands struct {
 	Sinks        []float32 // for each head, the score of a key without a value; may be nil
 	Extents      []Extent  // for each sequence; nil if all have all the keys
 	Scratch      []float32 // Kernel.Scratch values, best aligned to a cache line
+	Stop         pool.Stop
 }
 
 // Kernel is a planned attention, which serves one run at a time. Between runs, K and V may move
@@ -107,7 +108,8 @@ func (k *Kernel) Run(o Operands) {
 		return
 	}
 	k.operands = o
-	pool.For(k.threads, k.Batch*k.Heads*k.parts, k)
+	pool.Until(o.Stop, k.threads, k.Batch*k.Heads*k.parts, k)
+	k.operands = Operands{}
 }
 
 // from returns the memory that starts at a row of a head, or nil if there is none.
@@ -152,7 +154,7 @@ func (k *Kernel) attendPacked(w *worker, head, firstRow, endRow int) {
 	}, 1)
 
 	maskInProduct := k.Mask.Strides[3] == 1 && k.Softcap <= 0
-	for row := firstRow; row < endRow; row += k.blockRows {
+	for row := firstRow; row < endRow && !pool.Stopped(o.Stop); row += k.blockRows {
 		b := block{head: head, row: row, rows: min(k.blockRows, endRow-row)}
 		_, seen := k.visible(head, row+b.rows-1)
 		b.end = min(gemm.CeilDiv(seen, gemm.PanelWidth(k.level))*gemm.PanelWidth(k.level), keys)

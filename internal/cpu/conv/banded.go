@@ -61,7 +61,11 @@ func (k *Banded) Run(first, second Operands) {
 		b.X = first.Y[i*size:][: size : len(first.Y)-i*size]
 		b.checkResult()
 	}
-	pool.For(len(k.bands), k.chunks(), k)
+	pool.Until(first.Stop, len(k.bands), k.chunks(), k)
+	k.first = Operands{}
+	for i := range k.bands {
+		k.bands[i].Operands = Operands{}
+	}
 }
 
 // Chunk implements pool.Task.

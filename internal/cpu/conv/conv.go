@@ -11,6 +11,7 @@ package conv
 
 import (
 	"github.com/kiln/kiln/internal/cpu/gemm"
+	"github.com/kiln/kiln/internal/cpu/pool"
 )
 
 // Axis is how windows lie along one spatial axis. Pad is the padding before
@@ -51,6 +52,7 @@ type Operands struct {
 	// Epilogue applies to convolutions. Its residual is laid out like Y.
 	gemm.Epilogue
 	Finisher gemm.Finisher // may be nil
+	Stop     pool.Stop
 }
 
 func (o *Operands) finish(worker int, block gemm.Block) {

@@ -57,7 +57,8 @@ func (k *indirect) Run(o Operands) {
 		pool.For(min(k.grid.Threads, p.size/leastMoved), gemm.CeilDiv(p.size, leastMoved), p)
 		k.X = p.dst
 	}
-	pool.For(k.grid.Threads, k.Groups*k.grid.Blocks(), k)
+	pool.Until(o.Stop, k.grid.Threads, k.Groups*k.grid.Blocks(), k)
+	k.Operands, k.padding.src, k.padding.dst = Operands{}, nil, nil
 }
 
 func (k *indirect) Chunk(worker, chunk int) {

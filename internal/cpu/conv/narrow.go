@@ -32,7 +32,7 @@ func (k *repeated) Scratch() int { return k.size }
 func (k *repeated) Run(o Operands) {
 	k.src, k.dst = o.X[:k.size/k.times], o.Scratch[:k.size]
 	pool.For(k.threads, gemm.CeilDiv(len(k.src), leastMoved), k)
-	o.X = k.dst
+	o.X, k.src, k.dst = k.dst, nil, nil
 	k.Kernel.Run(o)
 }
 
@@ -87,8 +87,9 @@ func (k *tapSums) Scratch() int { return k.size }
 
 func (k *tapSums) Run(o Operands) {
 	k.Operands = o
-	k.product.Run(gemm.Operands{A: o.X, B: o.Filter, C: o.Scratch})
+	k.product.Run(gemm.Operands{A: o.X, B: o.Filter, C: o.Scratch, Stop: o.Stop})
 	pool.For(k.threads, gemm.CeilDiv(k.shape.outPixels(), sumPixels), k)
+	k.Operands = Operands{}
 }
 
 func (k *tapSums) Chunk(worker, chunk int) {

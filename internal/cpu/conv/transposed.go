@@ -156,7 +156,7 @@ func (k *transposed) Scratch() int { return k.phaseSize + k.innerScratch + k.bia
 
 func (k *transposed) Run(o Operands) {
 	k.operands = o
-	inner := Operands{X: o.X, Y: o.Scratch[:k.phaseSize], Scratch: o.Scratch[k.phaseSize:], Epilogue: o.Epilogue}
+	inner := Operands{X: o.X, Y: o.Scratch[:k.phaseSize], Scratch: o.Scratch[k.phaseSize:], Epilogue: o.Epilogue, Stop: o.Stop}
 	if len(o.Bias) > 0 {
 		inner.Bias = o.Scratch[k.phaseSize+k.innerScratch:][:k.biasSize]
 		for part := range slices.Chunk(inner.Bias, k.channels) {
@@ -170,6 +170,7 @@ func (k *transposed) Run(o Operands) {
 	if o.Finisher != nil {
 		pool.For(k.threads, gemm.CeilDiv(k.shape.outPixels(), k.chunkPixels()), k)
 	}
+	k.operands = Operands{}
 }
 
 func (k *transposed) chunkPixels() int { return max(leastMoved/max(k.channels, 1), 1) }

@@ -80,7 +80,8 @@ func (k *windows) Run(o Operands) {
 	k.Operands = o
 	_ = o.X[: k.Batch*k.H.In*k.W.In*k.channels : len(o.X)]
 	k.checkResult()
-	pool.For(k.threads, gemm.CeilDiv(k.outPixels(), k.chunkPixels)*gemm.CeilDiv(k.channels, k.chunkChannels), k)
+	pool.Until(o.Stop, k.threads, gemm.CeilDiv(k.outPixels(), k.chunkPixels)*gemm.CeilDiv(k.channels, k.chunkChannels), k)
+	k.Operands = Operands{}
 }
 
 // checkResult checks the lengths that the assembly trusts, other than X's.

@@ -70,13 +70,14 @@ func (k *winograd) Run(o Operands) {
 	for worker := range k.spread {
 		k.spread[worker] = -1
 	}
-	pool.For(k.threads, k.chunks(), k)
+	pool.Until(o.Stop, k.threads, k.chunks(), k)
 	if k.nonFinite.Swap(false) {
 		if k.direct == nil {
 			k.direct = k.newDirect()
 		}
 		k.direct(o)
 	}
+	k.Operands = Operands{}
 }
 
 // newDirect is made only when needed, as it takes memory that few runs have a use for.

@@ -63,6 +63,7 @@ type Operands struct {
 	Scratch []float32 // Batch.Scratch values, best aligned to a cache line
 	Epilogue
 	Finisher Finisher // may be nil
+	Stop     pool.Stop
 }
 
 // NewBatch plans the products of m-row matrices with those of b. If prepacked, B is what Stack.Pack returned.
@@ -81,7 +82,8 @@ func (t *Batch) Scratch() int {
 // Run computes C, and allocates nothing.
 func (t *Batch) Run(o Operands) {
 	t.operands = o
-	pool.For(t.grid.Threads, len(t.pairs)*t.grid.Blocks(), t)
+	pool.Until(o.Stop, t.grid.Threads, len(t.pairs)*t.grid.Blocks(), t)
+	t.operands = Operands{} // a cached plan must not keep a run's memory from the collector
 }
 
 // Chunk computes one block of one product.

@@ -278,7 +278,7 @@ func TestMaxPoolIgnoresPadding(t *testing.T) {
 		s, channels, signed := conv.Shape{Batch: 1 + r.IntN(2), H: randomAxis(r), W: randomAxis(r)}, 1+r.IntN(50), r.IntN(2) == 0
 		x, y := noise(t, r, s.Batch*s.H.In*s.W.In*channels), noise(t, r, s.Batch*s.H.Out*s.W.Out*channels)
 		m := k.NewMaxPool(s, channels, signed, 2)
-		m.Run(y, x, noise(t, r, m.Scratch()))
+		m.Run(nil, y, x, noise(t, r, m.Scratch()))
 		for i, got := range y {
 			want := Whole(0, signed).Low
 			eachTap(s, i/channels, func(_, pixel int) { want = max(want, Value(x[pixel*channels+i%channels], signed)) })

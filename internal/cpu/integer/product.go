@@ -114,7 +114,7 @@ func (p *product) share(task pool.Task) {
 	for i := range p.workers {
 		p.workers[i].block = -1
 	}
-	pool.For(len(p.workers), p.chunks(), task)
+	pool.Until(p.Stop, len(p.workers), p.chunks(), task)
 	clear(p.workers)
 	p.end()
 }

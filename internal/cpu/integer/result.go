@@ -3,6 +3,7 @@ package integer
 import (
 	"github.com/kiln/kiln/internal/cpu/conv"
 	"github.com/kiln/kiln/internal/cpu/gemm"
+	"github.com/kiln/kiln/internal/cpu/pool"
 )
 
 // Output is what the sums of a product become.
@@ -37,6 +38,7 @@ type Operands struct {
 	Finisher            gemm.Finisher // may be nil
 
 	Scratch []byte // Plan.Scratch bytes, aligned to a cache line
+	Stop    pool.Stop
 }
 
 // Plan is a product or a convolution for one shape. It serves one run at a time.

@@ -52,9 +52,9 @@ func (s *windows) lines() int { return s.shape.Batch * s.shape.H.Out }
 // paddingBytes is the size of a row of padding, along which taps can move as they do along the image.
 func (s *windows) paddingBytes() int { return roundUp(s.padPixels*s.channels, cacheLine) }
 
-func (s *windows) run(task pool.Task, padding []byte, value byte) {
+func (s *windows) run(stop pool.Stop, task pool.Task, padding []byte, value byte) {
 	fill(padding[:s.paddingBytes()], value)
-	pool.For(len(s.workers), s.lines(), task)
+	pool.Until(stop, len(s.workers), s.lines(), task)
 	s.release()
 }
 
@@ -156,7 +156,7 @@ func (d *depthwise) Scratch() int { return d.sumsAt(len(d.workers)) }
 // Run implements Plan.
 func (d *depthwise) Run(o Operands) {
 	d.begin(o, false)
-	d.run(d, o.Scratch[d.scratch():], byte(o.XZero))
+	d.run(o.Stop, d, o.Scratch[d.scratch():], byte(o.XZero))
 	d.end()
 }
 
@@ -198,9 +198,9 @@ func (k *Kernels) NewMaxPool(shape conv.Shape, channels int, signed bool, thread
 func (m *MaxPool) Scratch() int { return m.paddingBytes() }
 
 // Run computes y, and allocates nothing.
-func (m *MaxPool) Run(y, x, scratch []byte) {
+func (m *MaxPool) Run(stop pool.Stop, y, x, scratch []byte) {
 	m.x, m.y, m.padding = x, y, scratch
-	m.run(m, scratch, byte(Whole(0, m.signed).Low))
+	m.run(stop, m, scratch, byte(Whole(0, m.signed).Low))
 	m.x, m.y, m.padding = nil, nil, nil
 }
 

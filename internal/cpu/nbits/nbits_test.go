@@ -32,7 +32,7 @@ func check(t *testing.T, level isa.Level, src Source, a []float32, rounds bool, 
 	t.Helper()
 	m, blocks := len(a)/src.K, len(src.Scales)/src.N
 	p, c := NewProduct(Pack(level, src, threads), m, rounds, threads), fenced.Floats(t, m*src.N)
-	p.Run(c, a, fenced.Floats(t, p.Scratch()), nil)
+	p.Run(nil, c, a, fenced.Floats(t, p.Scratch()), nil)
 	for row := range m {
 		x := slices.Clone(a[row*src.K:][:src.K])
 		for at := 0; rounds && at < src.K; at += src.Block {
@@ -104,7 +104,7 @@ func BenchmarkProduct(b *testing.B) {
 				p := NewProduct(w, m, rounds, 1)
 				a, c, scratch := fenced.Integers(b, r, m*k), gemm.Aligned(m*n), gemm.Aligned(p.Scratch())
 				for b.Loop() {
-					p.Run(c, a, scratch, nil)
+					p.Run(nil, c, a, scratch, nil)
 				}
 				b.ReportMetric(float64(b.N*m*k*n)/float64(b.Elapsed().Nanoseconds()), "MAC/ns")
 			})

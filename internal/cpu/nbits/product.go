@@ -97,7 +97,7 @@ func (p *Product) Scratch() int {
 }
 
 // Run computes c, and hands each block of it to the finisher unless that is nil. It allocates nothing.
-func (p *Product) Run(c, a, scratch []float32, finisher gemm.Finisher) {
+func (p *Product) Run(stop pool.Stop, c, a, scratch []float32, finisher gemm.Finisher) {
 	records, staged, strips := p.scratchParts()
 	p.a, p.c, p.finisher = a[:p.m*p.k], c[:p.m*p.n], finisher
 	p.records = unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(scratch))), 4*records)
@@ -109,10 +109,11 @@ func (p *Product) Run(c, a, scratch []float32, finisher gemm.Finisher) {
 		p.a, p.scratch = p.scratch[:staged], p.scratch[staged:]
 	}
 	if p.family != nil && p.recordsAreUsable() || p.kernels.floats == nil && p.m == 1 {
-		pool.For(p.threads, gemm.CeilDiv(p.m, chunkRows)*gemm.CeilDiv(p.panels(), p.chunkPanels), (*fusing)(p))
+		pool.Until(stop, p.threads, gemm.CeilDiv(p.m, chunkRows)*gemm.CeilDiv(p.panels(), p.chunkPanels), (*fusing)(p))
 	} else {
-		pool.For(p.strips.Threads, p.strips.Blocks(), (*expanding)(p))
+		pool.Until(stop, p.strips.Threads, p.strips.Blocks(), (*expanding)(p))
 	}
+	p.a, p.c, p.records, p.scratch = nil, nil, nil, nil
 }
 
 // recordsAreUsable reports false if floats are so large that taking the zero point off their sum

@@ -41,17 +41,28 @@ func Threads(limit int) int {
 // Each goroutine starts on its own run of neighbouring chunks, so consecutive
 // calls over the same rows find them in the same core's cache. For allocates
 // nothing when task is a pointer to memory that is already on the heap.
-func For(threads, chunks int, task Task) {
+func For(threads, chunks int, task Task) { Until(nil, threads, chunks, task) }
+
+// Stop is the part of a run's context that says when it has ended. A nil Stop never ends.
+type Stop interface{ Err() error }
+
+// Stopped reports whether a run has ended.
+func Stopped(stop Stop) bool { return stop != nil && stop.Err() != nil }
+
+// Until is For, but leaves the remaining chunks undone once the run has ended. It is for work that
+// can take much longer than a pass over its memory. The executor discards the results of such a run.
+func Until(stop Stop, threads, chunks int, task Task) {
 	if threads > 1 && chunks > 1 {
 		others := int(busy.Add(1)) - 1
 		defer busy.Add(-1)
 		procs := runtime.GOMAXPROCS(0)
 		if first, helpers := borrow(min(threads, chunks, procs-others)-1, procs); helpers > 0 {
+			first.job.stop = stop
 			first.job.run(first, helpers, chunks, task)
 			return
 		}
 	}
-	for chunk := range chunks {
+	for chunk := 0; chunk < chunks && (chunk == 0 || !Stopped(stop)); chunk++ {
 		task.Chunk(0, chunk)
 	}
 }
@@ -110,6 +121,7 @@ func (s *share) assign(part, parts, chunks int) {
 // job is one parallel For. It lives in the first borrowed worker, which spares an allocation.
 type job struct {
 	task    Task
+	stop    Stop
 	helpers *worker
 	failed  atomic.Bool
 	failure any // the first panic, written by whoever set failed
@@ -141,7 +153,7 @@ func (j *job) finish(helpers int) {
 		w.join()
 	}
 	failure := j.failure
-	j.task, j.failure = nil, nil
+	j.task, j.stop, j.failure = nil, nil, nil
 	busy.Add(int32(-helpers))
 	for w := first; w != nil; {
 		next := w.next // another caller may relink w as soon as it is free
@@ -163,7 +175,7 @@ func (j *job) work(number int, own *share) {
 }
 
 func (j *job) drain(number int, s *share) {
-	for s.next.Load() < s.end && !j.failed.Load() {
+	for s.next.Load() < s.end && !j.failed.Load() && !Stopped(j.stop) {
 		if chunk := s.next.Add(1) - 1; chunk < s.end {
 			j.task.Chunk(number, int(chunk))
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiln/kiln/internal/cpu/gemm"
 	"github.com/kiln/kiln/internal/cpu/isa"
+	"github.com/kiln/kiln/internal/cpu/pool"
 	"github.com/kiln/kiln/internal/cpu/vec"
 )
 
@@ -73,6 +74,7 @@ type Operands struct {
 	YLayout  Layout
 	Lengths  []int32   // of each sequence, at most the number of steps; nil if all have that
 	Scratch  []float32 // Kernel.Scratch values, with the first states set
+	Stop     pool.Stop
 }
 
 // Kernel is a layer planned for one shape, which serves one run at a time.
@@ -121,8 +123,11 @@ func (k *Kernel) Run(o Operands) {
 	k.hidden, k.memory = k.States(o.Scratch)
 	k.spare, k.sums = o.Scratch[2*size:3*size], o.Scratch[3*size:]
 	projected := k.sums[k.batch*k.together():]
-	k.project.Run(gemm.Operands{A: o.X, B: o.Weights.Input, C: projected, Epilogue: gemm.Epilogue{Bias: o.Weights.Bias}})
+	k.project.Run(gemm.Operands{A: o.X, B: o.Weights.Input, C: projected, Epilogue: gemm.Epilogue{Bias: o.Weights.Bias}, Stop: o.Stop})
 	for t := range k.steps {
+		if pool.Stopped(o.Stop) {
+			break
+		}
 		if o.Reversed {
 			t = k.steps - 1 - t
 		}
@@ -138,6 +143,7 @@ func (k *Kernel) Run(o Operands) {
 			}
 		}
 	}
+	k.hidden, k.memory, k.spare, k.sums = nil, nil, nil, nil
 }
 
 // gate returns the operand that is one gate of the sequences from first on.

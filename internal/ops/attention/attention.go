@@ -124,7 +124,7 @@ func (op *standard) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	expose(2)
 	s.softmax(nil)
 	expose(3)
-	s.times(v).store(out[0])
+	s.times(env, v).store(out[0])
 	k.store(out[1])
 	v.store(out[2])
 	return nil

@@ -131,7 +131,7 @@ func scaleFor(scale float64, size int) float64 {
 func score(env *ops.Env, q, k heads, scale float64) heads {
 	env.Need(24, q.batch, q.count, q.length, k.length) // with a bias, or a subgraph's copies
 	keys := ops.Must(tensor.FromSlice(k.data, k.shape()...))
-	s := q.times(load(ops.Must(keys.Transpose(0, 1, 3, 2)), 0))
+	s := q.times(env, load(ops.Must(keys.Transpose(0, 1, 3, 2)), 0))
 	scaleAll(s.data, scaleFor(scale, q.size))
 	return s
 }
@@ -143,11 +143,11 @@ func scaleAll(values []float64, factor float64) {
 }
 
 // times multiplies each head of x with the head of y that its group shares.
-func (x heads) times(y heads) heads {
+func (x heads) times(env *ops.Env, y heads) heads {
 	product := newHeads(x.batch, x.count, x.length, y.size)
 	for b := range x.batch {
 		for h := range x.count {
-			ops.MultiplyAdd(product.matrix(b, h), x.matrix(b, h), y.matrix(b, h/(x.count/y.count)), x.length, y.size, x.size)
+			ops.MultiplyAdd(env, product.matrix(b, h), x.matrix(b, h), y.matrix(b, h/(x.count/y.count)), x.length, y.size, x.size)
 		}
 	}
 	return product

@@ -92,7 +92,7 @@ func (op *flex) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error)
 	if err := s.modify(env, op.probMod, scores.DType); err != nil {
 		return nil, err
 	}
-	result := s.times(load(operands[2], 0))
+	result := s.times(env, load(operands[2], 0))
 	return []tensor.Value{ops.Make(y.DType, result.data, result.shape()...)}, nil
 }
 

@@ -244,7 +244,7 @@ func (op *GroupQuery) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	if s.softmax(sinks); op.exposed == 2 {
 		s.store(out[3])
 	}
-	s.times(v).store(out[0])
+	s.times(env, v).store(out[0])
 	k.storeFirst(out[1])
 	v.storeFirst(out[2])
 	return nil

@@ -53,7 +53,7 @@ func (op *linear) Infer(in []graph.Type) ([]graph.Type, error) {
 	return c.Types(graph.TensorOf(in[0].DType, y), state)
 }
 
-func (op *linear) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+func (op *linear) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	q, k, v := load(in[0], op.queryHeads), load(in[1], op.keyHeads), load(in[2], op.keyHeads)
 	states, y := newHeads(k.batch, k.count, k.size, v.size), newHeads(q.batch, q.count, q.length, v.size)
 	copy(states.data, ops.Floats(in[3]))
@@ -72,15 +72,15 @@ func (op *linear) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 		}
 		if in[5] != nil {
 			clear(recalled)
-			ops.MultiplyAdd(recalled, key, state, 1, v.size, k.size)
+			ops.MultiplyAdd(env, recalled, key, state, 1, v.size, k.size)
 			for i, r := range recalled {
 				value[i] -= r
 			}
 			scaleAll(value, beta.row(b, h%beta.count, t)[0])
 		}
-		ops.MultiplyAdd(state, key, value, k.size, v.size, 1)
+		ops.MultiplyAdd(env, state, key, value, k.size, v.size, 1)
 		for reader := h * group; reader < (h+1)*group; reader++ {
-			ops.MultiplyAdd(y.row(b, reader, t), q.row(b, reader, t), state, 1, v.size, k.size)
+			ops.MultiplyAdd(env, y.row(b, reader, t), q.row(b, reader, t), state, 1, v.size, k.size)
 		}
 	})
 	scaleAll(y.data, scaleFor(op.scale, q.size))

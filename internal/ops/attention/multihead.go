@@ -170,7 +170,7 @@ func (op *multiHead) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	}
 	s.store(out[3])
 	s.softmax(nil)
-	s.times(v).store(out[0])
+	s.times(env, v).store(out[0])
 	k.store(out[1])
 	v.store(out[2])
 	return nil

@@ -132,13 +132,13 @@ func Field(packed []byte, i, bits int) byte {
 }
 
 // Eval implements ops.Kernel.
-func (op *MatMul) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+func (op *MatMul) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	y := make([]float64, out[0].Len())
 	if bias := ops.Floats(in[Bias]); bias != nil {
 		y = slices.Repeat(bias, len(y)/op.N)
 	}
 	if in[Weights].Len() > 0 {
-		if err := op.addProduct(y, in); err != nil {
+		if err := op.addProduct(env, y, in); err != nil {
 			return err
 		}
 	}
@@ -146,7 +146,7 @@ func (op *MatMul) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	return nil
 }
 
-func (op *MatMul) addProduct(y []float64, in []*tensor.Tensor) error {
+func (op *MatMul) addProduct(env *ops.Env, y []float64, in []*tensor.Tensor) error {
 	blocks, groups := op.Blocks(), ops.Ints(in[Groups])
 	if groups == nil {
 		for k := range op.K {
@@ -169,6 +169,7 @@ func (op *MatMul) addProduct(y []float64, in []*tensor.Tensor) error {
 	packed, scales, zeros := ops.Must(in[Weights].Bytes()), ops.Floats(in[Scales]), op.ZeroPointsOf(in[ZeroPoints])
 	weights := make([]float64, op.K)
 	for n := range op.N {
+		env.Poll()
 		levels := packed[n*(len(packed)/op.N):]
 		for k := range weights {
 			block := n*blocks + int(groups[k])

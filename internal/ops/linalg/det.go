@@ -30,10 +30,11 @@ func (det) Infer(in []graph.Type) ([]graph.Type, error) {
 	return ops.Types(graph.TensorOf(in[0].DType, slices.Clone(shape[:batch])))
 }
 
-func (det) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+func (det) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	n := in[0].Dim(in[0].Rank() - 1)
 	x, y, pivots := ops.Floats(in[0]), make([]float64, out[0].Len()), make([]int, n)
 	for i := range y {
+		env.Poll()
 		lu := x[i*n*n:][:n*n]
 		lapack64.Getrf(blas64.General{Rows: n, Cols: n, Stride: max(n, 1), Data: lu}, pivots)
 		y[i] = 1

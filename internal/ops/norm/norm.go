@@ -51,11 +51,12 @@ func (op *localResponse) Infer(in []graph.Type) ([]graph.Type, error) {
 	return []graph.Type{in[0].Bare()}, ops.SameFloat(in...)
 }
 
-func (op *localResponse) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+func (op *localResponse) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	var original []float64
 	(&ops.Softmax{Axis: 1}).MapRows(in[0], out[0], func(row []float64) {
 		original = append(original[:0], row...)
 		for c := range row {
+			env.Poll()
 			squares := 0.0
 			for _, x := range original[max(0, c-(op.size-1)/2):min(len(row), c+op.size/2+1)] {
 				squares += x * x

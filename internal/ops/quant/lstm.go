@@ -50,7 +50,7 @@ func (op *dynamicLSTM) Infer(in []graph.Type) ([]graph.Type, error) {
 	return op.layer.Infer(operands)
 }
 
-func (op *dynamicLSTM) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+func (op *dynamicLSTM) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	var products [2][]recurrent.Product
 	for side := range products {
 		for direction := range in[1].Dim(0) {
@@ -59,7 +59,7 @@ func (op *dynamicLSTM) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 				dynamicProduct(of(in[1+side]), in[1+side].Dim(2), of(in[lstmOperands+2*side]), of(in[lstmOperands+2*side+1])))
 		}
 	}
-	return op.layer.EvalLSTM(in[:lstmOperands], out, products[0], products[1])
+	return op.layer.EvalLSTM(env, in[:lstmOperands], out, products[0], products[1])
 }
 
 // dynamicProduct returns the function that quantises some rows together, and multiplies them by a

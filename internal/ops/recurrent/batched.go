@@ -15,7 +15,7 @@ type Product func(rows, into []float64)
 // EvalLSTM is Eval for an LSTM with time as its first axis, whose products the caller supplies for
 // each direction. It does not read W or R. It asks for the product of the whole input at once, up
 // to the longest sequence, and for that of the whole batch's last output at each step.
-func (op *Layer) EvalLSTM(in, out []*tensor.Tensor, input, recurrent []Product) error {
+func (op *Layer) EvalLSTM(env *ops.Env, in, out []*tensor.Tensor, input, recurrent []Product) error {
 	steps, batch, width := in[inX].Dim(0), in[inX].Dim(1), in[inX].Dim(2)
 	directions, size := out[0].Dim(1), out[0].Dim(3)
 	lengths, err := sequenceLengths(in[inLengths], steps, batch)
@@ -32,6 +32,7 @@ func (op *Layer) EvalLSTM(in, out []*tensor.Tensor, input, recurrent []Product) 
 		input[d](x, fromInput)
 		last := slices.Clone(hiddens[d*batch*size:][:batch*size])
 		for step := range longest {
+			env.Poll()
 			recurrent[d](last, fromHidden)
 			clear(last)
 			for b, length := range lengths {

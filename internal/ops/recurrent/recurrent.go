@@ -140,7 +140,7 @@ func sequenceLengths(given *tensor.Tensor, steps, batch int) ([]int64, error) {
 }
 
 // Eval implements ops.Kernel.
-func (op *Layer) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+func (op *Layer) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	in = padOperands(in)
 	steps, batch, width := in[inX].Dim(0), in[inX].Dim(1), in[inX].Dim(2)
 	directions, size := len(op.reversed), in[inR].Dim(2)
@@ -158,6 +158,7 @@ func (op *Layer) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 			_, _, state := op.rows(0, d, b, steps, batch)
 			hidden, memory := hiddens[state*size:][:size], memories[state*size:][:size]
 			for t := range int(length) {
+				env.Poll()
 				if op.reversed[d] {
 					t = int(length) - 1 - t
 				}

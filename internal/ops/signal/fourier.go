@@ -145,6 +145,7 @@ func (op *dft) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	env.Need(planBytes, n)
 	fft, line := fourier.NewCmplxFFT(n), make([]complex128, n)
 	for i := range outer * inner {
+		env.Poll()
 		from, to := i/inner*size*inner+i%inner, i/inner*bins*inner+i%inner
 		clear(line)
 		for k := range min(size, n) {
@@ -214,6 +215,7 @@ func (*stft) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	env.Need(planBytes, n)
 	fft, line := fourier.NewCmplxFFT(n), make([]complex128, n)
 	for i := range in[0].Dim(0) * frames {
+		env.Poll()
 		copy(line, x[i/frames*samples+i%frames*step:])
 		for k, weight := range window {
 			line[k] *= complex(weight, 0)

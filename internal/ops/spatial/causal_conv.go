@@ -34,7 +34,7 @@ func (*causalConv) Infer(in []graph.Type) ([]graph.Type, error) {
 	return c.Types(in[0].Bare(), graph.TensorOf(in[0].DType, state))
 }
 
-func (op *causalConv) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+func (op *causalConv) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	channels, length, taps := in[0].Dim(1), in[0].Dim(2), in[1].Dim(2)
 	x, w, past, y := ops.Floats(in[0]), ops.Floats(in[1]), ops.Floats(in[3]), ops.BiasPlanes(in[2], in[0].Shape())
 	line, present := make([]float64, taps-1+length), []float64{}
@@ -44,7 +44,7 @@ func (op *causalConv) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 			copy(line[:taps-1], past[row*(taps-1):])
 		}
 		for t := range length {
-			ops.MultiplyAdd(y[row*length+t:], w[row%channels*taps:], line[t:], 1, 1, taps)
+			ops.MultiplyAdd(env, y[row*length+t:], w[row%channels*taps:], line[t:], 1, 1, taps)
 		}
 		present = append(present, line[length:]...)
 	}

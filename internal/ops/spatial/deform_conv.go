@@ -44,6 +44,7 @@ func (op *deformConv) columns(env *ops.Env, in []*tensor.Tensor, windowShape []i
 	columns, point := make([]float64, in[0].Dim(0)*in[0].Dim(1)*tapCount*windows), make([]float64, len(g))
 	var taps []tap
 	for i, at := range ops.Positions(slices.Concat([]int{in[0].Dim(0) * op.offsetGroups}, in[1].Shape()[2:], windowShape)) {
+		env.Poll()
 		for axis, a := range g {
 			pixel := at[1+len(g)+axis]*a.Stride + at[1+axis]*a.Dilation - a.PadBegin
 			point[axis] = float64(pixel) + offsets[(i/windows*len(g)+axis)*windows+i%windows]
@@ -66,7 +67,7 @@ func (op *deformConv) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	columns, w, y := op.columns(env, in, shape[2:]), ops.Floats(in[1]), ops.BiasPlanes(in[3], shape)
 	m, n, k := shape[1]/groups, ops.Product(shape[2:]), ops.Product(in[1].Shape()[1:])
 	for i := range shape[0] * groups {
-		ops.MultiplyAdd(y[i*m*n:], w[i%groups*m*k:], columns[i*k*n:], m, n, k)
+		ops.MultiplyAdd(env, y[i*m*n:], w[i%groups*m*k:], columns[i*k*n:], m, n, k)
 	}
 	ops.Store(out[0], y)
 	return nil

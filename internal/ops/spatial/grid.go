@@ -121,7 +121,7 @@ func (*affineGrid) Infer(in []graph.Type) ([]graph.Type, error) {
 	return c.Types(graph.TensorOf(in[0].DType, slices.Concat(size[:1], size[2:], graph.KnownShape(rank-2))))
 }
 
-func (op *affineGrid) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+func (op *affineGrid) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	axes := in[0].Dim(1)
 	shape := out[0].Shape()[:1+axes]
 	theta, y, point := ops.Floats(in[0]), make([]float64, out[0].Len()), slices.Repeat([]float64{1}, axes+1)
@@ -133,7 +133,7 @@ func (op *affineGrid) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 				point[axes-1-axis] = (2*position+1)/float64(size) - 1
 			}
 		}
-		ops.MultiplyAdd(y[i*axes:], theta[at[0]*axes*(axes+1):], point, axes, 1, axes+1)
+		ops.MultiplyAdd(env, y[i*axes:], theta[at[0]*axes*(axes+1):], point, axes, 1, axes+1)
 	}
 	ops.Store(out[0], y)
 	return nil

@@ -45,10 +45,11 @@ func (op *maxRoiPool) span(low, high float64, bin, bins, size int) (first, end i
 	return int(min(max(from, 0), float64(size))), int(min(max(to, 0), float64(size)))
 }
 
-func (op *maxRoiPool) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+func (op *maxRoiPool) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	channels, height, width := in[0].Dim(1), in[0].Dim(2), in[0].Dim(3)
 	x, rois, y := ops.Floats(in[0]), ops.Floats(in[1]), make([]float64, out[0].Len())
 	for i, at := range ops.Positions(out[0].Shape()) {
+		env.Poll()
 		roi := rois[at[0]*5:]
 		if inBatch := roi[0] >= 0 && roi[0] < float64(in[0].Dim(0)); !inBatch {
 			return fmt.Errorf("region %d names image %v of %d", at[0], roi[0], in[0].Dim(0))

@@ -129,6 +129,7 @@ func (op *roiAlign) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 			return fmt.Errorf("region %d: %w", i, err)
 		}
 		for channel := range channels {
+			env.Poll()
 			plane := x[(int(picture)*channels+channel)*height*width:]
 			for bin := range op.height * op.width {
 				y = append(y, op.pool(plane, width, rows[bin/op.width], columns[bin%op.width]))
