@@ -50,6 +50,19 @@ func byteSize(n *int) parsed {
 	}}
 }
 
+func oneOf[T ~string](value *T, choices ...T) parsed {
+	names := make([]string, len(choices))
+	for i, choice := range choices {
+		names[i] = string(choice)
+	}
+	return parsed{strings.Join(names, "|"), func(text string) error {
+		if *value = T(strings.ToLower(text)); !slices.Contains(choices, *value) {
+			return fmt.Errorf("want one of %s", strings.Join(names, ", "))
+		}
+		return nil
+	}}
+}
+
 func dimensions(sizes map[string]int) parsed {
 	return parsed{"NAME=N", func(list string) error {
 		for pair := range strings.SplitSeq(list, ",") {
@@ -93,8 +106,9 @@ func pictureSize(size *image.Point) parsed {
 
 // inputFlags are the flags of every command that takes inputs.
 type inputFlags struct {
-	args  []string
-	image feed.ImageOptions
+	args   []string
+	image  feed.ImageOptions
+	header feed.Header
 }
 
 func (f *inputFlags) register(cmd *cobra.Command) {
@@ -109,6 +123,10 @@ func (f *inputFlags) register(cmd *cobra.Command) {
 		return errors.New("cannot divide by 0")
 	}}, "std", "then divide them by this")
 	flags.Var(pictureSize(&f.image.Size), "resize", "a picture's size, where the input leaves it open")
+	flags.BoolVar(&f.image.BGR, "bgr", false, "give a picture's channels as blue, green, red; --mean and --std stay R,G,B")
+	flags.Var(oneOf(&f.image.Layout, feed.ChannelsFirst, feed.ChannelsLast, feed.NoChannels),
+		"layout", "the order of a picture's axes, where the input's shape leaves it open")
+	flags.Var(oneOf(&f.header, feed.WithHeader, feed.WithoutHeader), "header", "whether a table has a header, where its cells leave that open")
 }
 
 // takesModel accepts one argument, and after -i further values, as in "-i a=1 b=2".
@@ -122,7 +140,7 @@ func (f *inputFlags) takesModel(what string) cobra.PositionalArgs {
 }
 
 func (f *inputFlags) reader(g *graph.Graph) feed.Reader {
-	return feed.Reader{Inputs: g.Inputs, Image: f.image}
+	return feed.Reader{Inputs: g.Inputs, Image: f.image, Header: f.header}
 }
 
 // report is a result that has a form for people and a JSON form.

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -10,14 +11,19 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kiln/kiln/internal/batch"
 	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/feed"
+	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/render"
 	"github.com/kiln/kiln/tensor"
 	"github.com/kiln/kiln/tensor/npy"
 )
 
-const defaultTop = 5
+const (
+	defaultTop   = 5
+	defaultBatch = 16
+)
 
 type runFlags struct {
 	load    loadFlags
@@ -27,16 +33,18 @@ type runFlags struct {
 	json    bool
 	top     int
 	labels  string
+	batch   int
 }
 
 func runCommand() *cobra.Command {
-	var f runFlags
+	f := runFlags{batch: defaultBatch}
 	cmd := &cobra.Command{
 		Use:   "run MODEL -i [NAME=]VALUE...",
-		Short: "Run a model once",
+		Short: "Run a model once, or on each file of a folder",
 		Example: `  kiln run model.onnx -i x=data.npy -i 'mask=[[1,1,0]]' -o out.npz
   kiln run resnet.onnx -i photo.jpg --resize 224 --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 \
-      --top 5 --labels labels.txt`,
+      --top 5 --labels labels.txt
+  kiln run model.onnx -i samples/ > results.jsonl`,
 		Args: f.inputs.takesModel("a model"),
 		RunE: action(func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) }),
 	}
@@ -53,6 +61,7 @@ func runCommand() *cobra.Command {
 	flags.BoolVar(&f.json, "json", false, "print every value as JSON, keyed by output name")
 	flags.Var(atLeast(1, &f.top), "top", "print the N highest scores of each row")
 	flags.StringVar(&f.labels, "labels", "", "a `FILE` with the name of one class on each line, for --top")
+	flags.Var(atLeast(1, &f.batch), "batch", fmt.Sprintf("run at most N files of a folder at once (default %d)", defaultBatch))
 	return cmd
 }
 
@@ -64,12 +73,26 @@ func (f *runFlags) run(cmd *cobra.Command, path string) error {
 			return err
 		}
 	}
-	model, err := f.open(path)
+	file, err := f.read(path)
 	if err != nil {
 		return err
 	}
+	isFolder := f.inputs.reader(file.Graph).HasFolder(f.inputs.args)
+	var unbatchable error
+	if isFolder {
+		unbatchable = batch.Check(file.Graph) // before the passes change it
+	}
+	model, err := f.load.prepare(file)
+	if err != nil {
+		return engine.InFile(path, err)
+	}
 	defer model.Close()
-	in, err := f.inputs.reader(model.Model.Graph).Read(f.inputs.args)
+	if isFolder {
+		return f.runFolder(cmd, model, unbatchable, labels)
+	}
+	reader := f.inputs.reader(model.Model.Graph)
+	reader.Warn = func(message error) { warn(cmd.ErrOrStderr(), message) }
+	in, err := reader.Read(f.inputs.args)
 	if err != nil {
 		return err
 	}
@@ -85,19 +108,20 @@ func (f *runFlags) run(cmd *cobra.Command, path string) error {
 	return f.print(cmd.OutOrStdout(), outputs, labels)
 }
 
-func (f *runFlags) open(path string) (*engine.Engine, error) {
-	if f.values == nil {
-		return f.load.open(path)
-	}
+func warn(w io.Writer, message error) { fmt.Fprintf(w, "kiln: %s\n", printableLines(message)) }
+
+func (f *runFlags) read(path string) (*graph.Model, error) {
 	file, err := engine.ReadFile(path, f.load.config)
-	if err != nil {
-		return nil, err
+	if err != nil || f.values == nil {
+		return file, err
 	}
-	if err := engine.Expose(file.Graph, f.values); err != nil {
-		return nil, engine.InFile(path, err)
-	}
-	model, err := f.load.prepare(file)
-	return model, engine.InFile(path, err)
+	return file, engine.InFile(path, engine.Expose(file.Graph, f.values))
+}
+
+func (f *runFlags) ranks() bool { return f.top > 0 || f.labels != "" }
+
+func (f *runFlags) rank(outputs []render.Output, labels []string) ([]render.Ranking, error) {
+	return render.Rank(outputs, cmp.Or(f.top, defaultTop), labels)
 }
 
 func runOnce(cmd *cobra.Command, model *engine.Engine, in map[string]tensor.Value) ([]render.Output, error) {
@@ -107,13 +131,13 @@ func runOnce(cmd *cobra.Command, model *engine.Engine, in map[string]tensor.Valu
 }
 
 func (f *runFlags) print(w io.Writer, outputs []render.Output, labels []string) error {
-	if f.top == 0 && labels == nil {
+	if !f.ranks() {
 		if f.json {
 			return render.JSON(w, outputs)
 		}
 		return render.Summary(w, outputs)
 	}
-	rankings, err := render.Rank(outputs, cmp.Or(f.top, defaultTop), labels)
+	rankings, err := f.rank(outputs, labels)
 	switch {
 	case err != nil:
 		return err

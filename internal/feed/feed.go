@@ -21,6 +21,8 @@ import (
 type Reader struct {
 	Inputs []graph.Input
 	Image  ImageOptions
+	Header Header
+	Warn   func(error) // is told what was skipped but might have been data; may be nil
 }
 
 // part is one value in a source. It is decoded once its input is known, since that decides its type.
@@ -29,30 +31,58 @@ type part struct {
 	decode func(declared graph.Type) (tensor.Value, error)
 }
 
+// source is a file or a literal that has been split into parts.
+type source struct {
+	name  string
+	parts []part
+}
+
 // Read reads arguments of the form [NAME=]VALUE, and converts each value to suit its input.
 func (r Reader) Read(args []string) (map[string]tensor.Value, error) {
-	values := map[string]tensor.Value{}
-	var unnamed []func() error
-	for _, arg := range args {
-		name, source, err := r.split(arg)
-		if err != nil {
-			return nil, err
-		}
-		parts, err := r.parts(source, name)
-		if err != nil {
-			return nil, blame(source, err)
-		}
-		for _, p := range parts {
-			if p.name == "" {
-				unnamed = append(unnamed, func() error { return blame(source, r.assign(values, p)) })
-			} else if err := r.assign(values, p); err != nil {
-				return nil, blame(source, err)
-			}
-		}
+	sources, err := r.loadAll(args)
+	if err != nil {
+		return nil, err
 	}
-	for _, assign := range unnamed {
-		if err := assign(); err != nil {
+	return r.decode(sources)
+}
+
+func (r Reader) loadAll(args []string) ([]source, error) {
+	var sources []source
+	for _, arg := range args {
+		name, value, err := r.split(arg)
+		if err != nil {
 			return nil, err
+		}
+		var parts []part
+		if isLiteral(value) {
+			parts, err = r.jsonParts([]byte(value), name)
+		} else {
+			parts, err = r.fileParts(value, name)
+		}
+		if err != nil {
+			return nil, blame(value, err)
+		}
+		sources = append(sources, source{value, parts})
+	}
+	return sources, nil
+}
+
+// decode takes the named parts first, so that the others get the inputs that remain.
+func (r Reader) decode(sources []source) (map[string]tensor.Value, error) {
+	if r.Image.isSet() && !slices.ContainsFunc(sources, func(s source) bool { return formatOf(s.name) == pictureFormat }) {
+		return nil, errors.New("--mean, --std, --resize, --bgr and --layout apply only to pictures, and no input is one")
+	}
+	values := map[string]tensor.Value{}
+	for _, named := range []bool{true, false} {
+		for _, s := range sources {
+			for _, p := range s.parts {
+				if (p.name != "") != named {
+					continue
+				}
+				if err := r.assign(values, p); err != nil {
+					return nil, blame(s.name, err)
+				}
+			}
 		}
 	}
 	return values, nil
@@ -153,32 +183,62 @@ func isLiteral(source string) bool {
 	return err == nil || strings.ContainsAny(source[:1], `[{"`)
 }
 
-// parts reads a source. If name is not empty, the result is that input's part alone.
-func (r Reader) parts(source, name string) ([]part, error) {
-	if isLiteral(source) {
-		return r.jsonParts([]byte(source), name)
-	}
-	data, err := os.ReadFile(source)
+type format int
+
+const (
+	unknownFormat format = iota
+	arrayFormat
+	archiveFormat
+	protoFormat
+	jsonFormat
+	tableFormat
+	pictureFormat
+)
+
+const extensions = ".npy, .npz, .pb, .json, .csv, .tsv, .png, .jpg or .jpeg"
+
+var formats = map[string]format{
+	".npy": arrayFormat, ".npz": archiveFormat, ".pb": protoFormat, ".json": jsonFormat, ".csv": tableFormat, ".tsv": tableFormat,
+	".png": pictureFormat, ".jpg": pictureFormat, ".jpeg": pictureFormat,
+}
+
+func formatOf(path string) format { return formats[strings.ToLower(filepath.Ext(path))] }
+
+// fileParts reads a file. If name is not empty, the result is that input's part alone.
+func (r Reader) fileParts(path, name string) ([]part, error) {
+	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
-	switch strings.ToLower(filepath.Ext(source)) {
-	case ".npy":
-		t, err := npy.Read(bytes.NewReader(data))
-		return []part{ready(name, t)}, err
-	case ".npz":
+	return r.parts(path, data, name)
+}
+
+func (r Reader) parts(path string, data []byte, name string) ([]part, error) {
+	switch formatOf(path) {
+	case arrayFormat:
+		return arrayParts(data, name)
+	case archiveFormat:
 		return r.archiveParts(data, name)
-	case ".pb":
+	case protoFormat:
 		return []part{r.protoPart(data, name)}, nil
-	case ".png", ".jpg", ".jpeg":
+	case pictureFormat:
 		return []part{{name, func(declared graph.Type) (tensor.Value, error) { return r.Image.decode(data, declared) }}}, nil
-	case ".json":
+	case jsonFormat:
 		return withText(data, name, r.jsonParts)
-	case ".csv", ".tsv":
-		return withText(data, name, r.tableParts)
+	case tableFormat:
+		return withText(data, name, func(text []byte, name string) ([]part, error) { return r.tableParts(path, text, name) })
 	default:
-		return nil, errors.New("the name must end in .npy, .npz, .pb, .json, .csv, .tsv, .png, .jpg or .jpeg")
+		return nil, errors.New("the name must end in " + extensions)
 	}
+}
+
+func arrayParts(data []byte, name string) ([]part, error) {
+	file := bytes.NewReader(data)
+	t, err := npy.Read(file)
+	if err == nil && file.Len() > 0 {
+		err = fmt.Errorf("%d bytes follow the array: save one array in a .npy file, or several in a .npz", file.Len())
+	}
+	return []part{ready(name, t)}, err
 }
 
 func withText(data []byte, name string, read func([]byte, string) ([]part, error)) ([]part, error) {

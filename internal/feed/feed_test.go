@@ -140,6 +140,7 @@ func TestJSON(t *testing.T) {
 	wantValues(t, reader(text), []string{`["a=NaN"]`}, ops.Make(tensor.String, []string{"a=NaN"}, 1))
 	wantError(t, reader(number), "ragged", `[[1], [2, 3]]`)
 	wantError(t, reader(number), "not valid JSON: line 2", "[1,\n2,]")
+	wantError(t, reader(number), `"x" appears twice`, `{"x": [1], "x": [2]}`)
 	wantError(t, reader(number), "null", `[null]`)
 	wantError(t, reader(whole), `element 1: "2.5" is not an integer`, `[1, 2.5]`)
 	wantError(t, reader(whole), "does not fit", `[9223372036854775808]`)
@@ -162,6 +163,7 @@ func TestTables(t *testing.T) {
 	for _, text := range []string{
 		"1.5,2\r3,-4", "\ufeffx,y\r\n1.5, 2\r\n\r\n,\r\n3,-4\r\n", "Title;\n\na;b\n1,5;2\n3;-4\n",
 		"1,5\t2\n3\t-4\n", ",a,b\n0,1.5,2\n1,3,-4\n", "\"1.5\",2,\n3,-4,\n", "sep=;\n1.5;2\n3;-4\n",
+		",0,1\n0,1.5,2\n1,3,-4\n", ",Unnamed: 0,a,b\n0,0,1.5,2\n1,1,3,-4\n",
 	} {
 		inFolder(t, map[string]string{"t.csv": text})
 		wantValues(t, r, []string{"t.csv"}, floats([]float64{1.5, 2, 3, -4}, 2, 2))
@@ -181,6 +183,53 @@ func TestTables(t *testing.T) {
 		inFolder(t, map[string]string{"t.csv": text})
 		wantError(t, r, want, "t.csv")
 	}
+}
+
+func TestFirstRowsAreNotLostOrAdded(t *testing.T) {
+	column, whole, text := input("x", tensor.Float32, -1), input("x", tensor.Int64, -1, -1), input("x", tensor.String, -1)
+	for _, test := range []struct {
+		in     graph.Input
+		text   string
+		header Header
+		want   any // a value, or part of an error
+	}{
+		{column, "0\n1.5\n", "", "give --header"},
+		{column, "0\n1.5\n", WithHeader, floats([]float64{1.5}, 1)},
+		{column, "0\n1.5\n", WithoutHeader, floats([]float64{0, 1.5}, 2)},
+		{whole, "0,1\n5,6\n", "", "give --header"},
+		{whole, "Sales\n2019,2020\n5,6\n", WithHeader, ints([]int64{5, 6}, 1, 2)},
+		{text, "review\ngood\n", "", "give --header"},
+		{text, "review\ngood\n", WithHeader, ops.Make(tensor.String, []string{"good"}, 1)},
+		{text, "x\ngood\n", WithoutHeader, ops.Make(tensor.String, []string{"x", "good"}, 2)},
+		{text, "x\n\"\"\ngood\n", "", ops.Make(tensor.String, []string{"", "good"}, 2)},
+		{column, "v\n1\n\"\"\n3\n", "", `line 3, column 1: "" is not a number`},
+		{column, "5%\n1\n", "", `line 1, column 1: "5%"`},
+		{column, "N/A\n1\n", "", `line 1, column 1: "N/A"`},
+		{column, "1,5\n2,5\n", "", "decimals or split two columns"},
+		{input("x", tensor.Float32, -1, -1), "v\n1,5\n", "", "decimals or split two columns"},
+	} {
+		inFolder(t, map[string]string{"t.csv": test.text})
+		r := Reader{Inputs: []graph.Input{test.in}, Header: test.header}
+		if want, isError := test.want.(string); isError {
+			wantError(t, r, want, "t.csv")
+		} else {
+			wantValues(t, r, []string{"t.csv"}, test.want.(tensor.Value))
+		}
+	}
+}
+
+func TestSkippedDataIsMentioned(t *testing.T) {
+	var array bytes.Buffer
+	ops.Must0(npy.Write(&array, floats([]float64{1, 2}, 2)))
+	inFolder(t, map[string]string{"t.csv": "a,b\n,\n1,2\n\n", "twice.npy": array.String() + array.String()})
+	r := reader(input("x", tensor.Float32, -1, 2))
+	var warning string
+	r.Warn = func(err error) { warning += err.Error() }
+	wantValues(t, r, []string{"t.csv"}, floats([]float64{1, 2}, 1, 2))
+	if want := "t.csv: skipping rows of empty cells: line 2 (1 in all)"; warning != want {
+		t.Errorf("got the warning %q, want %q", warning, want)
+	}
+	wantError(t, r, "bytes follow the array", "twice.npy")
 }
 
 func TestColumnsMatchInputs(t *testing.T) {

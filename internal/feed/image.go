@@ -1,7 +1,6 @@
 package feed
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -9,66 +8,29 @@ import (
 	"image/color"
 	"math"
 	"slices"
-	"strings"
 
-	"github.com/disintegration/imaging"
 	"golang.org/x/image/draw"
 
 	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/hostmem"
 	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/tensor"
 )
 
-// maxPixels keeps a small file, or a slip in --resize, from asking for all memory.
-const maxPixels = 1 << 28
-
 // ImageOptions says how pictures become tensors. Floats start from 0 to 1, and integers from 0 to 255.
 type ImageOptions struct {
-	Mean, Std []float64   // subtracted from floats, then dividing them: none, one, or one for each channel
+	Mean, Std []float64   // subtracted from floats, then dividing them: none, one, or one for each channel, red first
 	Size      image.Point // for dynamic dimensions; zero keeps the picture's own
+	BGR       bool
+	Layout    Layout // empty goes by the input's shape
 }
 
-// layout is where an input wants the parts of a picture.
-type layout struct {
-	rank        int
-	channels    int
-	channelAxis int // -1 if it has none
-	heightAxis  int // the width follows
-}
-
-func layoutOf(declared graph.Type) (layout, error) {
-	shape := declared.Shape
-	if !declared.Ranked {
-		shape = graph.UnknownShape(4)
-	}
-	rank := len(shape)
-	if rank != 3 && rank != 4 {
-		return layout{}, errors.New("a picture needs an input of rank 3 or 4")
-	}
-	first, last := shape[rank-3], shape[rank-1]
-	for _, channels := range []int{3, 1, 4} {
-		if first.Is(channels) {
-			return layout{rank, channels, rank - 3, rank - 2}, nil
-		} else if last.Is(channels) {
-			return layout{rank, channels, rank - 1, rank - 3}, nil
-		}
-	}
-	_, firstFixed := first.Int()
-	_, lastFixed := last.Int()
-	switch {
-	case !lastFixed && (firstFixed || strings.Contains(strings.ToLower(last.String()), "chan")):
-		return layout{rank, 3, rank - 1, rank - 3}, nil
-	case !firstFixed && rank == 3 && lastFixed: // a batch of grey pictures
-		return layout{rank, 1, -1, 1}, nil
-	case !firstFixed:
-		return layout{rank, 3, rank - 3, rank - 2}, nil
-	default:
-		return layout{}, errors.New("no dimension suits a picture's 1, 3 or 4 channels")
-	}
+func (o ImageOptions) isSet() bool {
+	return o.Mean != nil || o.Std != nil || o.Size != image.Point{} || o.BGR || o.Layout != ""
 }
 
 func (o ImageOptions) decode(data []byte, declared graph.Type) (tensor.Value, error) {
-	l, err := layoutOf(declared)
+	l, err := axesOf(declared, o.Layout)
 	if err != nil {
 		return nil, err
 	}
@@ -76,16 +38,29 @@ func (o ImageOptions) decode(data []byte, declared graph.Type) (tensor.Value, er
 	if err := o.check(l.channels, dtype); err != nil {
 		return nil, err
 	}
-	picture, err := decodePicture(data)
+	picture, turned, err := decodePicture(data)
 	if err != nil {
 		return nil, err
 	}
-	size, err := o.size(picture.Bounds().Size(), declared, l)
+	size, err := o.size(turned.turn(picture.Bounds().Size()), declared, l)
 	if err != nil {
 		return nil, err
+	}
+	canvas, err := paint(picture, turned.turn(size), l.channels != 4)
+	if err != nil {
+		return nil, err
+	}
+	return convert(o.pixels(canvas, turned, l, dtype.IsFloat()), dtype)
+}
+
+// paint scales a picture onto a canvas, which is white if it is to be opaque.
+func paint(picture image.Image, size image.Point, opaque bool) (*image.RGBA64, error) {
+	const bytesPerPixel = 4 * 8 // of the scaler's buffer, which has the new width and the old height
+	if err := hostmem.Check(size.X * max(size.Y, picture.Bounds().Dy()) * bytesPerPixel); err != nil {
+		return nil, fmt.Errorf("the picture is too large: %w", err)
 	}
 	canvas := image.NewRGBA64(image.Rectangle{Max: size})
-	if l.channels != 4 {
+	if opaque {
 		draw.Draw(canvas, canvas.Rect, image.White, image.Point{}, draw.Src)
 	}
 	if size == picture.Bounds().Size() {
@@ -93,10 +68,13 @@ func (o ImageOptions) decode(data []byte, declared graph.Type) (tensor.Value, er
 	} else {
 		draw.BiLinear.Scale(canvas, canvas.Rect, picture, picture.Bounds(), draw.Over, nil)
 	}
-	return convert(o.pixels(canvas, l, dtype.IsFloat()), dtype)
+	return canvas, nil
 }
 
 func (o ImageOptions) check(channels int, dtype tensor.DType) error {
+	if o.BGR && channels == 1 {
+		return errors.New("--bgr does not apply to an input with one channel")
+	}
 	for _, values := range [][]float64{o.Mean, o.Std} {
 		if len(values) > 0 && !dtype.IsFloat() {
 			return errors.New("--mean and --std apply only to floating-point inputs")
@@ -108,26 +86,8 @@ func (o ImageOptions) check(channels int, dtype tensor.DType) error {
 	return nil
 }
 
-func decodePicture(data []byte) (image.Image, error) {
-	config, format, err := image.DecodeConfig(bytes.NewReader(data))
-	if err != nil || format != "png" && format != "jpeg" {
-		return nil, errors.New("the file is not a PNG or JPEG picture")
-	}
-	if err := checkSize(image.Pt(config.Width, config.Height)); err != nil {
-		return nil, err
-	}
-	return imaging.Decode(bytes.NewReader(data), imaging.AutoOrientation(true))
-}
-
-func checkSize(size image.Point) error {
-	if size.X < 1 || size.Y < 1 || size.X > maxPixels/size.Y {
-		return fmt.Errorf("a picture of %dx%d is outside the limits of 1 to %d pixels", size.X, size.Y, maxPixels)
-	}
-	return nil
-}
-
 // size returns the input's fixed dimensions, and for its dynamic ones the option or else own.
-func (o ImageOptions) size(own image.Point, declared graph.Type, l layout) (image.Point, error) {
+func (o ImageOptions) size(own image.Point, declared graph.Type, l axes) (image.Point, error) {
 	var fixed image.Point
 	if declared.Ranked {
 		fixed.Y, _ = declared.Shape[l.heightAxis].Int()
@@ -140,10 +100,15 @@ func (o ImageOptions) size(own image.Point, declared graph.Type, l layout) (imag
 	return size, checkSize(size)
 }
 
-func (o ImageOptions) pixels(canvas *image.RGBA64, l layout, floating bool) *tensor.Tensor {
+func (o ImageOptions) pixels(canvas *image.RGBA64, turned orientation, l axes, floating bool) *tensor.Tensor {
+	size := turned.turn(canvas.Rect.Size())
+	places := [4]int{0, 1, 2, 3}
+	if o.BGR {
+		places = [4]int{2, 1, 0, 3}
+	}
 	shape := slices.Repeat([]int{1}, l.rank)
-	shape[l.heightAxis], shape[l.heightAxis+1] = canvas.Rect.Dy(), canvas.Rect.Dx()
-	pixelStep, channelStep := 1, canvas.Rect.Dx()*canvas.Rect.Dy()
+	shape[l.heightAxis], shape[l.heightAxis+1] = size.Y, size.X
+	pixelStep, channelStep := 1, size.X*size.Y
 	if l.channelAxis >= 0 {
 		shape[l.channelAxis] = l.channels
 	}
@@ -151,8 +116,9 @@ func (o ImageOptions) pixels(canvas *image.RGBA64, l layout, floating bool) *ten
 		pixelStep, channelStep = l.channels, 1
 	}
 	values := make([]float32, ops.Product(shape))
-	for i := range canvas.Rect.Dx() * canvas.Rect.Dy() {
-		levels := levelsOf(canvas.RGBA64At(i%canvas.Rect.Dx(), i/canvas.Rect.Dx()), l.channels)
+	for i := range size.X * size.Y {
+		at := turned.stored(image.Pt(i%size.X, i/size.X), canvas.Rect.Size())
+		levels := levelsOf(canvas.RGBA64At(at.X, at.Y), l.channels)
 		for channel, level := range levels[:l.channels] {
 			x := float64(level) / math.MaxUint16
 			if floating {
@@ -160,7 +126,7 @@ func (o ImageOptions) pixels(canvas *image.RGBA64, l layout, floating bool) *ten
 			} else {
 				x = math.Round(x * math.MaxUint8)
 			}
-			values[i*pixelStep+channel*channelStep] = float32(x)
+			values[i*pixelStep+places[channel]*channelStep] = float32(x)
 		}
 	}
 	return ops.Must(tensor.FromSlice(values, shape...))

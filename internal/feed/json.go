@@ -18,25 +18,45 @@ import (
 var stringOrNonFinite = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|NaN|-?Infinity`)
 
 func parseJSON(text []byte) (any, error) {
-	if !json.Valid(text) {
-		text = stringOrNonFinite.ReplaceAllFunc(text, func(match []byte) []byte {
-			if match[0] == '"' {
-				return match
-			}
-			return strconv.AppendQuote(nil, string(match))
-		})
-		if err := json.Unmarshal(text, new(json.RawMessage)); err != nil {
-			if syntax := (*json.SyntaxError)(nil); errors.As(err, &syntax) {
-				err = fmt.Errorf("line %d: %w", 1+bytes.Count(text[:syntax.Offset], []byte("\n")), err)
-			}
-			return nil, fmt.Errorf("not valid JSON: %w", err)
+	text = stringOrNonFinite.ReplaceAllFunc(text, func(match []byte) []byte {
+		if match[0] == '"' {
+			return match
 		}
+		return strconv.AppendQuote(nil, string(match))
+	})
+	if err := json.Unmarshal(text, new(json.RawMessage)); err != nil {
+		if syntax := (*json.SyntaxError)(nil); errors.As(err, &syntax) {
+			err = fmt.Errorf("line %d: %w", 1+bytes.Count(text[:syntax.Offset], []byte("\n")), err)
+		}
+		return nil, fmt.Errorf("not valid JSON: %w", err)
 	}
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.UseNumber() // a float64 would round large integers
+	if bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) {
+		return decodeObject(decoder)
+	}
 	var parsed any
 	err := decoder.Decode(&parsed)
 	return parsed, err
+}
+
+// decodeObject refuses a repeated key, of which Decode would keep the last value.
+func decodeObject(decoder *json.Decoder) (map[string]any, error) {
+	object := map[string]any{}
+	_, err := decoder.Token()
+	for err == nil && decoder.More() {
+		var key json.Token
+		var value any
+		if key, err = decoder.Token(); err == nil {
+			err = decoder.Decode(&value)
+		}
+		name, _ := key.(string)
+		if _, repeated := object[name]; repeated {
+			return nil, fmt.Errorf("the key %q appears twice", name)
+		}
+		object[name] = value
+	}
+	return object, err
 }
 
 func (r Reader) jsonParts(text []byte, name string) ([]part, error) {

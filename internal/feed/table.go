@@ -8,7 +8,6 @@ import (
 	"io"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/kiln/kiln/internal/graph"
@@ -20,6 +19,7 @@ import (
 type table struct {
 	rows      []row
 	delimiter rune
+	emptied   []int // the lines of the rows that have delimiters and nothing else
 }
 
 type row struct {
@@ -56,8 +56,12 @@ func splitTable(text []byte, delimiter rune) (table, error) {
 		for i, cell := range cells {
 			cells[i] = strings.TrimSpace(cell)
 		}
-		if line, _ := reader.FieldPos(0); slices.ContainsFunc(cells, isFilled) {
+		// An empty string in quotes is how a table of one column has a missing value.
+		isQuotedBlank := len(cells) == 1 && bytes.HasSuffix(bytes.TrimSuffix(text[:reader.InputOffset()], []byte("\n")), []byte(`""`))
+		if line, _ := reader.FieldPos(0); slices.ContainsFunc(cells, isFilled) || isQuotedBlank {
 			t.rows = append(t.rows, row{line, cells})
+		} else if len(cells) > 1 {
+			t.emptied = append(t.emptied, line)
 		}
 	}
 }
@@ -70,14 +74,17 @@ func isNumber(cell string) bool {
 }
 
 // tableParts gives each input the column that bears its name, or else one input the whole table.
-func (r Reader) tableParts(text []byte, name string) ([]part, error) {
+func (r Reader) tableParts(path string, text []byte, name string) ([]part, error) {
 	t, err := parseTable(text)
 	if err != nil {
 		return nil, err
 	}
-	for at, header := range t.rows {
+	if len(t.emptied) > 0 && r.Warn != nil {
+		r.Warn(fmt.Errorf("%s: skipping rows of empty cells: line %d (%d in all)", path, t.emptied[0], len(t.emptied)))
+	}
+	for at := 0; at < len(t.rows) && r.Header != WithoutHeader; at++ {
 		var parts []part
-		body := table{t.rows[at+1:], t.delimiter}
+		header, body := t.rows[at], table{rows: t.rows[at+1:], delimiter: t.delimiter}
 		for column, cell := range header.cells {
 			if in := r.inputOfColumn(cell); in != nil && (name == "" || name == in.Value.Name) {
 				parts = append(parts, part{in.Value.Name, func(declared graph.Type) (tensor.Value, error) {
@@ -92,7 +99,7 @@ func (r Reader) tableParts(text []byte, name string) ([]part, error) {
 			break
 		}
 	}
-	return []part{{name, t.whole}}, nil
+	return []part{{name, func(declared graph.Type) (tensor.Value, error) { return t.whole(declared, r.Header) }}}, nil
 }
 
 // inputOfColumn returns the input that a heading names, unless it takes several columns.
@@ -113,19 +120,21 @@ func (r Reader) inputOfColumn(heading string) *graph.Input {
 }
 
 // whole reads the table as one tensor, with a sample in each row.
-func (t table) whole(declared graph.Type) (tensor.Value, error) {
+func (t table) whole(declared graph.Type, stated Header) (tensor.Value, error) {
 	dtype := elementType(declared)
-	var header []string
-	if dtype != tensor.String {
-		header, t.rows = t.splitHeader()
+	header, body, err := t.splitHeader(stated, dtype)
+	if err != nil {
+		return nil, err
 	}
-	if len(t.rows) == 0 {
-		return nil, errors.New("no row has a number")
-	}
-	if header == nil && dtype.IsFloat() && len(t.rows) > 1 && countsColumns(t.rows[0].cells) {
-		return nil, fmt.Errorf("line %d could be data or the numbers of the columns: remove it, or put names above it", t.rows[0].line)
-	}
+	t.rows = body
 	columns := t.dataColumns(header)
+	if len(columns) == 0 {
+		return nil, errors.New("no column has data")
+	}
+	if t.maySplitDecimals(header, declared) {
+		return nil, fmt.Errorf("line %d: the comma in %q could mark decimals or split two columns: write decimal points, or name both columns",
+			body[0].line, strings.Join(body[0].cells, ","))
+	}
 	rows := len(t.rows)
 	matrix, err := t.tensor(columns, len(t.rows[0].cells), dtype, rows, len(columns))
 	if err != nil {
@@ -143,40 +152,28 @@ func (t table) whole(declared graph.Type) (tensor.Value, error) {
 	return reshapeToFirst(matrix, declared, shapes...), nil
 }
 
-// splitHeader takes the rows without numbers off the top: titles, which are narrower than what
-// follows, and then one header. Any further row is data, so that a bad one is not skipped in silence.
-func (t table) splitHeader() (header []string, body []row) {
-	isWide := countFilled(t.rows[len(t.rows)-1].cells) > 1
-	for body = t.rows; len(body) > 0 && !slices.ContainsFunc(body[0].cells, isNumber); body = body[1:] {
-		if above := countFilled(header); above >= countFilled(body[0].cells) && (above > 1 || !isWide) {
-			break
-		}
-		header = body[0].cells
-	}
-	return header, body
+var wholeAndFraction = regexp.MustCompile(`^[-+]?\d+,\d+$`)
+
+// maySplitDecimals recognises one column of decimal commas, which has no other delimiter to go by,
+// under a single heading or for an input that takes a single column.
+func (t table) maySplitDecimals(header []string, declared graph.Type) bool {
+	sample, known := sampleShape(declared)
+	wantsOne := known && ops.Product(sample) == 1 && len(t.rows) > 1
+	return t.delimiter == ',' && elementType(declared).IsFloat() && (wantsOne || !known && len(header) == 1) &&
+		!slices.ContainsFunc(t.rows, func(r row) bool { return !wholeAndFraction.MatchString(strings.Join(r.cells, ",")) })
 }
 
-func countFilled(cells []string) int {
-	return len(slices.DeleteFunc(slices.Clone(cells), func(cell string) bool { return cell == "" }))
-}
-
-// countsColumns recognises the header that pandas writes for columns without names.
-func countsColumns(cells []string) bool {
-	for i, cell := range cells {
-		if cell != strconv.Itoa(i) {
-			return false
-		}
-	}
-	return len(cells) > 1
-}
+// indexHeading is what pandas calls an index that it has read back as a column.
+var indexHeading = regexp.MustCompile(`^Unnamed: 0(\.\d+)?$`)
 
 // dataColumns leaves out the columns that are blank throughout, and the index that pandas writes
-// first, which has no heading.
+// first, which has no heading of its own.
 func (t table) dataColumns(header []string) []int {
 	var columns []int
 	for column := range t.rows[0].cells {
 		isIndex := column == 0 && len(header) == len(t.rows[0].cells) && len(header) > 1 && header[0] == "" && header[1] != ""
 		hasHeading := column < len(header) && len(header) == len(t.rows[0].cells) && header[column] != ""
+		isIndex = isIndex || hasHeading && indexHeading.MatchString(header[column])
 		hasData := slices.ContainsFunc(t.rows, func(r row) bool { return column < len(r.cells) && r.cells[column] != "" })
 		if !isIndex && (hasHeading || hasData) {
 			columns = append(columns, column)

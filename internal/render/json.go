@@ -15,11 +15,14 @@ import (
 // JSON writes an object with every value of each output, on one line. A tensor is nested lists, a
 // sequence a list, a map an object, and an empty optional null.
 func JSON(w io.Writer, outputs []Output) error {
-	b := appendJoined(nil, "{}", len(outputs), func(b []byte, i int) []byte {
+	_, err := w.Write(append(appendOutputs(nil, outputs), '\n'))
+	return err
+}
+
+func appendOutputs(b []byte, outputs []Output) []byte {
+	return appendJoined(b, "{}", len(outputs), func(b []byte, i int) []byte {
 		return appendValue(append(appendString(b, outputs[i].Name), ':'), outputs[i].Value)
 	})
-	_, err := w.Write(append(b, '\n'))
-	return err
 }
 
 func appendJoined(b []byte, brackets string, n int, item func(b []byte, i int) []byte) []byte {

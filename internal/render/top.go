@@ -108,9 +108,14 @@ func Rankings(w io.Writer, rankings []Ranking) error {
 
 // RankingsJSON writes an object with a list of rows for each output, on one line.
 func RankingsJSON(w io.Writer, rankings []Ranking) error {
+	_, err := w.Write(append(rankingsJSON(rankings), '\n'))
+	return err
+}
+
+func rankingsJSON(rankings []Ranking) []byte {
 	rows := map[string][][]Class{}
 	for _, ranking := range rankings {
 		rows[ranking.Output.Name] = ranking.Rows
 	}
-	return json.NewEncoder(w).Encode(rows)
+	return ops.Must(json.Marshal(rows)) // every Score encodes
 }

@@ -12,8 +12,7 @@ import (
 	"strconv"
 	"strings"
 
-	"codeberg.org/sbinet/npyio/npy"
-
+	"github.com/kiln/kiln/internal/hostmem"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -32,16 +31,16 @@ func Read(r io.Reader) (*tensor.Tensor, error) {
 	if err != nil {
 		return nil, fmt.Errorf("not a valid .npy file: %w", err)
 	}
-	format, err := parseFormat(header.Descr.Type)
+	format, err := parseFormat(header.descr)
 	if err != nil {
 		return nil, err
 	}
-	shape := header.Descr.Shape
+	shape := header.shape
 	data, err := readElements(r, shape, format.width)
 	if err != nil {
 		return nil, err
 	}
-	if !header.Descr.Fortran {
+	if !header.fortran {
 		return format.decode(data, shape)
 	}
 	slices.Reverse(shape)
@@ -59,27 +58,17 @@ func Read(r io.Reader) (*tensor.Tensor, error) {
 	return t.Clone()
 }
 
-func readHeader(r io.Reader) (header npy.Header, err error) {
-	defer func() {
-		if recover() != nil { // npyio slices a malformed header out of range
-			err = errors.New("its header is malformed or truncated")
-		}
-	}()
-	reader, err := npy.NewReader(r)
-	if err != nil {
-		return header, err
-	}
-	return reader.Header, nil
-}
-
 // readElements grows its buffer with the data, so that a false shape allocates nothing.
 func readElements(r io.Reader, shape []int, width int) ([]byte, error) {
 	size := width
 	for _, d := range shape {
-		if d < 0 || d > math.MaxInt/max(size, 1) {
+		if d > math.MaxInt/max(size, 1) {
 			return nil, fmt.Errorf("shape %v is not valid", shape)
 		}
 		size *= d
+	}
+	if err := hostmem.Check(size); err != nil { // an archive's member may really inflate so far
+		return nil, fmt.Errorf("shape %v is too large: %w", shape, err)
 	}
 	data, err := io.ReadAll(io.LimitReader(r, int64(size)))
 	if err == nil && len(data) < size {
@@ -99,7 +88,9 @@ type format struct {
 const runeSize = 4 // NumPy's strings are UTF-32
 
 func parseFormat(descr string) (format, error) {
-	descr = strings.Trim(descr, `'"`)
+	if descr == "" {
+		return format{}, errors.New("an array of records is not supported: save an array of numbers, booleans or str")
+	}
 	code := strings.TrimLeft(descr, "<>|=")
 	f := format{bigEndian: strings.HasPrefix(descr, ">")}
 	for dtype, known := range codes {
@@ -112,7 +103,8 @@ func parseFormat(descr string) (format, error) {
 		}
 	}
 	for prefix, word := range map[string]int{"U": runeSize, "S": 1} {
-		if length, err := strconv.ParseUint(strings.TrimPrefix(code, prefix), 10, 28); err == nil && length > 0 {
+		digits, isText := strings.CutPrefix(code, prefix)
+		if length, err := strconv.ParseUint(digits, 10, 28); isText && err == nil && length > 0 {
 			f.dtype, f.width, f.word = tensor.String, int(length)*word, word
 			return f, nil
 		}
@@ -159,7 +151,6 @@ func Write(w io.Writer, t *tensor.Tensor) error {
 	if err != nil {
 		return err
 	}
-	// npyio takes a shape only from the nesting of Go arrays, so it cannot write a flat tensor.
 	var dims strings.Builder
 	for _, d := range t.Shape() {
 		fmt.Fprintf(&dims, "%d,", d)
@@ -167,7 +158,7 @@ func Write(w io.Writer, t *tensor.Tensor) error {
 	const preamble, alignment = 10, 64
 	dict := fmt.Sprintf("{'descr': '<%s', 'fortran_order': False, 'shape': (%s), }", descr, dims.String())
 	dict += strings.Repeat(" ", alignment-1-(preamble+len(dict))%alignment) + "\n"
-	header := binary.LittleEndian.AppendUint16(append(npy.Magic[:], 1, 0), uint16(len(dict)))
+	header := binary.LittleEndian.AppendUint16(append([]byte(magic), 1, 0), uint16(len(dict)))
 	_, err = io.Copy(w, io.MultiReader(bytes.NewReader(header), strings.NewReader(dict), bytes.NewReader(data)))
 	return err
 }

@@ -1,7 +1,10 @@
 package npy
 
 import (
+	"archive/zip"
 	"bytes"
+	"encoding/binary"
+	"io"
 	"os"
 	"strings"
 	"testing"
@@ -76,8 +79,44 @@ func TestBadFiles(t *testing.T) {
 	for data, want := range map[string]string{
 		strings.Replace(whole, "<f4", "|O8", 1):                                 "not supported",
 		strings.Replace(whole, "(2,), }            ", "(2000000000000,), }", 1): "shape [2000000000000]",
+		strings.Replace(whole, "<f4", "<44", 1):                                 "not supported",
+		magic + "\x02\x00\xff\xff\xff\xff{":                                     "header claims 4294967295 bytes",
 	} {
 		if _, err := Read(strings.NewReader(data)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got error %v, want one with %q", err, want)
+		}
+	}
+}
+
+func withHeader(dict, elements string) string {
+	return string(binary.LittleEndian.AppendUint32([]byte(magic+"\x03\x00"), uint32(len(dict)))) + dict + elements
+}
+
+func TestHeadersOfOtherWriters(t *testing.T) {
+	for _, dict := range []string{
+		"{'descr': '|u1', 'fortran_order': False, 'shape': (1, 12)}\n",
+		`{"shape":(1L,12L),"fortran_order":False,"descr":"u1"}`,
+	} {
+		if got, err := Read(strings.NewReader(withHeader(dict, "twelve bytes"))); err != nil || got.String() != "uint8[1,12]" {
+			t.Errorf("%s: got %v and error %v", dict, got, err)
+		}
+	}
+}
+
+func TestBadArchives(t *testing.T) {
+	one := withHeader("{'descr': '|u1', 'fortran_order': False, 'shape': (), }", "1")
+	for want, members := range map[string][]string{
+		"two arrays are named": {one, one},
+		"more data follows":    {one + one},
+		"is too large":         {withHeader("{'descr': '<f8', 'fortran_order': False, 'shape': (1000000, 1000000), }", "")},
+	} {
+		var file bytes.Buffer
+		archive := zip.NewWriter(&file)
+		for _, member := range members {
+			ops.Must(io.WriteString(ops.Must(archive.Create("x.npy")), member))
+		}
+		ops.Must0(archive.Close())
+		if _, err := ReadArchive(bytes.NewReader(file.Bytes()), int64(file.Len())); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got error %v, want one with %q", err, want)
 		}
 	}

@@ -2,6 +2,7 @@ package npy
 
 import (
 	"archive/zip"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -20,6 +21,9 @@ func ReadArchive(r io.ReaderAt, size int64) (map[string]*tensor.Tensor, error) {
 	arrays := map[string]*tensor.Tensor{}
 	for _, file := range archive.File {
 		name := strings.TrimSuffix(file.Name, ".npy")
+		if arrays[name] != nil {
+			return nil, fmt.Errorf("two arrays are named %q", name)
+		}
 		if arrays[name], err = readMember(file); err != nil {
 			return nil, fmt.Errorf("array %q: %w", name, err)
 		}
@@ -34,8 +38,12 @@ func readMember(file *zip.File) (*tensor.Tensor, error) {
 	}
 	defer member.Close()
 	t, err := Read(member)
-	if err == nil {
-		_, err = io.Copy(io.Discard, member) // the checksum is verified at the end
+	if err != nil {
+		return nil, err
+	}
+	rest, err := io.ReadAll(io.LimitReader(member, 1)) // the checksum is verified at the end
+	if len(rest) > 0 {
+		return nil, errors.New("more data follows the array")
 	}
 	return t, err
 }

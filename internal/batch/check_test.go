@@ -1,0 +1,69 @@
+package batch
+
+import (
+	"testing"
+
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/ops"
+	_ "github.com/kiln/kiln/internal/ops/all"
+	"github.com/kiln/kiln/tensor"
+)
+
+// Each graph that is refused has an output with the batch as its first axis, or that could pass for one.
+func TestCheck(t *testing.T) {
+	var b *ops.Builder
+	var x *graph.Value
+	op := func(name string, in ...*graph.Value) *graph.Value { return b.Op(name, nil, in...) }
+	along := func(axis int64, name string, in ...*graph.Value) *graph.Value {
+		return b.Op(name, graph.Attrs{"axis": axis}, in...)
+	}
+	zeros := func(shape ...int) *graph.Value { return b.Const(ops.Must(tensor.New(tensor.Float32, shape...))) }
+	cast := func(v *graph.Value, to tensor.DType) *graph.Value {
+		return b.Op("Cast", graph.Attrs{"to": int64(to)}, v)
+	}
+	size := func(axis int64) *graph.Value { return op("Gather", op("Shape", x), b.Ints(axis)) }
+	for name, test := range map[string]struct {
+		batches bool
+		build   func() *graph.Value
+	}{
+		"a layer":       {true, func() *graph.Value { return op("Softmax", op("Add", op("MatMul", x, zeros(4, 2)), zeros(2))) }},
+		"two inputs":    {true, func() *graph.Value { return op("Mul", x, b.Input("z", tensor.Float32, -1, 1)) }},
+		"row means":     {true, func() *graph.Value { return op("Sub", x, op("ReduceMean", x, b.Ints(1))) }},
+		"an embedding":  {true, func() *graph.Value { return op("Gather", zeros(9, 2), cast(x, tensor.Int64)) }},
+		"a found shape": {true, func() *graph.Value { return op("Reshape", x, along(0, "Concat", size(0), b.Ints(2, 2))) }},
+		"by the width":  {true, func() *graph.Value { return op("Div", x, cast(size(1), tensor.Float32)) }},
+		"by the batch":  {false, func() *graph.Value { return op("Div", x, cast(size(0), tensor.Float32)) }},
+		"batch means":   {false, func() *graph.Value { return op("Sub", x, op("ReduceMean", x, b.Ints(0))) }},
+		"batch softmax": {false, func() *graph.Value { return along(-2, "Softmax", x) }},
+		"all pairs":     {false, func() *graph.Value { return op("MatMul", x, op("Transpose", x)) }},
+		"other rows":    {false, func() *graph.Value { return op("Gather", x, cast(x, tensor.Int64)) }},
+		"reversed":      {false, func() *graph.Value { return op("Slice", x, b.Ints(-1), b.Ints(-1<<63), b.Ints(0), b.Ints(-1)) }},
+		"shifted":       {false, func() *graph.Value { return op("Pad", x, b.Ints(1, 0, -1, 0)) }},
+		"running sum":   {false, func() *graph.Value { return op("CumSum", x, b.Const(tensor.Scalar[int64](0))) }},
+		"random":        {false, func() *graph.Value { return op("RandomUniformLike", x) }},
+		"a fixed input": {false, func() *graph.Value { return op("Mul", x, b.Input("z", tensor.Float32, 1, 4)) }},
+		"a constant":    {false, func() *graph.Value { return op("Neg", zeros(16, 4)) }},
+		"one shared scale": {false, func() *graph.Value {
+			return b.Add(&graph.Node{OpType: "DynamicQuantizeLinear", Inputs: []*graph.Value{x}}, 3)[0]
+		}},
+	} {
+		b = ops.NewBuilder()
+		x = b.Input("x", tensor.Float32, -1, 4)
+		if err := Check(ops.Must(b.Finish(test.build()))); (err == nil) != test.batches {
+			t.Errorf("%s: got error %v, want batches=%t", name, err, test.batches)
+		}
+	}
+}
+
+func TestRunStacksAndSplits(t *testing.T) {
+	pair := func(a, b float32) Values { return Values{"x": ops.Make(tensor.Float32, []float32{a, b}, 2, 1)} }
+	results := ops.Must(Run([]Values{pair(1, 2), pair(3, 4), pair(5, 6)}, func(in Values) (Values, error) {
+		if got := in["x"].String(); got != "float32[6,1]" {
+			t.Errorf("the batch is %s", got)
+		}
+		return in, nil
+	}))
+	if got := ops.Must(tensor.Data[float32](results[1]["x"])); len(got) != 2 || got[0] != 3 || got[1] != 4 {
+		t.Errorf("the second result is %v, want [3 4]", got)
+	}
+}
