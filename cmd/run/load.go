@@ -29,6 +29,7 @@ func (f *loadFlags) register(cmd *cobra.Command) {
 	flags.Var(parsed{"N", f.setSeed}, "seed", "the seed of random operators (default: a new one)")
 	flags.BoolVar(&f.config.NoOptimize, "no-optimize", false, "run the graph as the file has it")
 	flags.StringSliceVar(&f.config.Skip, "skip-pass", nil, "leave out the pass of this `NAME`; may be repeated")
+	flags.Var(parsed{"SIZE", f.setBudget}, "memory-budget", "the most memory for a model's weights and all its runs together; runs wait for room (default: none)")
 	registerLimits(cmd, &f.config.Limits)
 }
 
@@ -54,6 +55,13 @@ func (f *loadFlags) setSeed(text string) error {
 		return errors.New("want a whole number of at least 0")
 	}
 	return nil
+}
+
+func (f *loadFlags) setBudget(text string) error {
+	var bytes int
+	err := byteSize(&bytes).Set(text)
+	f.config.Budget = new(int64(bytes))
+	return err
 }
 
 // open loads the model in a file.
