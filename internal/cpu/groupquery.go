@@ -103,6 +103,9 @@ func (g *groupQuery) run(env *ops.Env) error {
 	if err := g.measure(); err != nil {
 		return err
 	}
+	if g.Rotary {
+		defer g.rotor.forget()
+	}
 	if g.narrow != nil {
 		g.narrow.widening.run()
 	} else {

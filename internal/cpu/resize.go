@@ -93,7 +93,7 @@ func tapsOf(table ops.AxisSampling) [][]tap {
 func (s *session) blendLoop(y, x *device.Buffer, table ops.AxisSampling) *loop {
 	outer, size, inner := ops.Around(x.Shape, table.Axis)
 	l, taps := s.newLoop(outer*table.Out, inner*table.Taps), tapsOf(table)
-	runners := vec.NewRunners(s.level, l.workers)
+	runners := s.runnersFor(l)
 	var pairs [][2]tap
 	if table.Taps == 2 && inner == 1 {
 		pairs = pairsOf(taps)

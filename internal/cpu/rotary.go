@@ -32,6 +32,7 @@ func compileRotary(s *session, n *graph.Node, op *attentionops.Rotary) (*device.
 					rotors[worker].turn(device.Slice[float32](y)[at:], g.HeadStride, device.Slice[float32](x)[at:], g.HeadStride, g.Heads)
 				}
 			}
+			rotors[worker].forget()
 			failures[from/loop.perChunk] = err
 		}
 		return func(*ops.Env) error {
@@ -80,6 +81,12 @@ func (r *rotor) seek(position int64) error {
 	r.cos, r.sin = device.Slice[float32](r.cosines)[at:][:r.pairs], device.Slice[float32](r.sines)[at:][:r.pairs]
 	r.run.Size(1, r.pairs).Map(vec.Neg, vec.Matrix(r.negated, 0), vec.Matrix(r.sin, 0))
 	return nil
+}
+
+// forget drops the pointers into the run's memory.
+func (r *rotor) forget() {
+	r.cos, r.sin = nil, nil
+	r.run.Forget()
 }
 
 // turn rotates heads that lie a stride apart.

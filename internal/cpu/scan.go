@@ -108,6 +108,7 @@ func bindArgColumns(s *session, op *ops.ArgReduce, l lines, args *device.Args) *
 			}
 			run.Map(extreme, extremes, extremes, row)
 		}
+		run.Forget()
 		best := device.Slice[int64](args.Out[0])[line:][:width]
 		for j := range best {
 			if best[j] = int64(m.positions[j]); math.IsNaN(float64(m.extremes[j])) {
@@ -130,7 +131,7 @@ func bindArgFloats(s *session, op *ops.ArgReduce, l lines, args *device.Args) *l
 	if op.Min {
 		extreme = vec.RowMin
 	}
-	runners, scratch := vec.NewRunners(s.level, loop.workers), floatScratch(args, loop.workers*(pieces+1))
+	runners, scratch := s.runnersFor(loop), floatScratch(args, loop.workers*(pieces+1))
 	loop.body = func(worker, from, to int) {
 		extremes := device.Slice[float32](scratch)[worker*(pieces+1):][:pieces+1]
 		for row := from; row < to; row++ {

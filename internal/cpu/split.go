@@ -17,6 +17,7 @@ const chunkValues = 1 << 14
 type loop struct {
 	items, perChunk, chunks, workers int
 	body                             func(worker, from, to int)
+	runners                          []vec.Runner // by worker, if the body has any
 }
 
 // newLoop plans a loop over items of some values each. The caller sets its body.
@@ -33,12 +34,21 @@ func (l *loop) run() { pool.For(l.workers, l.chunks, l) }
 // Chunk implements pool.Task.
 func (l *loop) Chunk(worker, chunk int) {
 	l.body(worker, chunk*l.perChunk, min((chunk+1)*l.perChunk, l.items))
+	if l.runners != nil {
+		l.runners[worker].Forget()
+	}
+}
+
+// runnersFor returns a runner for each of a loop's workers, which forgets its operands after each chunk.
+func (s *session) runnersFor(l *loop) []vec.Runner {
+	l.runners = vec.NewRunners(s.level, l.workers)
+	return l.runners
 }
 
 // rowLoop returns the loop that visits blocks of rows, each with a worker of its own.
 func (s *session) rowLoop(args *device.Args, rows, cols int, visit func(w rowwise.Worker, row, rows int)) *loop {
 	l, height := s.newLoop(rows, cols), rowwise.BlockRows(cols)
-	worker := s.rowWorkers(args, l.workers)
+	worker := s.rowWorkers(args, l)
 	l.body = func(number, from, to int) {
 		for row := from; row < to; row += height {
 			visit(worker(number), row, min(height, to-row))
@@ -52,7 +62,7 @@ func (s *session) columnLoop(args *device.Args, matrices, rows, cols int, visit 
 	width := gemm.EvenPart(cols, rowwise.MaxLines, 16)
 	bands := gemm.CeilDiv(cols, width)
 	l := s.newLoop(matrices*bands, rows*min(width, cols))
-	worker := s.rowWorkers(args, l.workers)
+	worker := s.rowWorkers(args, l)
 	l.body = func(number, from, to int) {
 		for band := from; band < to; band++ {
 			col := band % bands * width
@@ -62,8 +72,8 @@ func (s *session) columnLoop(args *device.Args, matrices, rows, cols int, visit 
 	return l
 }
 
-func (s *session) rowWorkers(args *device.Args, count int) func(number int) rowwise.Worker {
-	runners, memory := vec.NewRunners(s.level, count), args.Scratch(count*int(unsafe.Sizeof(rowwise.Memory{})))
+func (s *session) rowWorkers(args *device.Args, l *loop) func(number int) rowwise.Worker {
+	runners, memory := s.runnersFor(l), args.Scratch(l.workers*int(unsafe.Sizeof(rowwise.Memory{})))
 	return func(number int) rowwise.Worker {
 		return rowwise.Worker{Runner: &runners[number], Memory: &device.Slice[rowwise.Memory](memory)[number]}
 	}

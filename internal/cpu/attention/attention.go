@@ -135,10 +135,11 @@ func (k *Kernel) Chunk(number, chunk int) {
 	}
 	if k.direct {
 		k.attendDirectly(&w, chunk)
-		return
+	} else {
+		first := chunk % k.parts * k.partRows
+		k.attendPacked(&w, chunk/k.parts, first, min(first+k.partRows, k.Queries))
 	}
-	first := chunk % k.parts * k.partRows
-	k.attendPacked(&w, chunk/k.parts, first, min(first+k.partRows, k.Queries))
+	w.Forget()
 }
 
 func (k *Kernel) attendPacked(w *worker, head, firstRow, endRow int) {

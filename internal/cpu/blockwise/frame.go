@@ -106,6 +106,20 @@ func (b *bound) block(worker, rows, cols int) {
 	}
 }
 
+// forget drops a worker's pointers into the run's memory, which a cached launch must not keep alive.
+func (b *bound) forget(worker int) {
+	f := &b.frames[worker]
+	f.args = vec.Args{}
+	for v := range f.values {
+		f.values[v].Ptr = b.values[v].constant
+	}
+	for i := range f.links {
+		if k := &b.links[i]; k.slot >= 0 || k.value < b.views {
+			f.links[i].Ptr = nil
+		}
+	}
+}
+
 // spread returns a dense copy of an operand.
 func (f *frame) spread(to unsafe.Pointer, o vec.Operand, rows, cols, size int) vec.Operand {
 	dense := vec.Operand{Ptr: to, Row: cols * size, Step: size}

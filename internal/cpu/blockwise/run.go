@@ -38,6 +38,7 @@ func (s *Sweep) Chunk(worker, chunk int) {
 		rows, cols := s.tiling.Tile(i, s.frames[worker].offsets)
 		s.block(worker, rows, cols)
 	}
+	s.forget(worker)
 }
 
 // Epilogue is code bound to run on the blocks of a matrix as another kernel finishes them.
@@ -80,4 +81,5 @@ func (e *Epilogue) Finish(worker int, block gemm.Block) {
 			e.block(worker, rows, cols)
 		}
 	}
+	e.forget(worker)
 }

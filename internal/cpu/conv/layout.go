@@ -109,6 +109,7 @@ func (p *Packer) Pack(dst, weights []float32, threads int) {
 	case len(weights) > 0:
 		p.dst, p.weights = dst, weights
 		pool.For(min(threads, len(weights)/leastMoved), p.Groups*gemm.CeilDiv(p.Out, p.chunkWidth()), p)
+		p.dst, p.weights = nil, nil
 	}
 }
 

@@ -102,6 +102,7 @@ func (k *winograd) checkFinite(worker int, planes, totals []float32, tiles int) 
 			k.nonFinite.Store(true)
 		}
 	}
+	k.runners[worker].Forget()
 }
 
 // transformArgs tells a generated transform to do one tile. Strides are in bytes.

@@ -144,6 +144,7 @@ func (k *Kernel) Run(o Operands) {
 		}
 	}
 	k.hidden, k.memory, k.spare, k.sums = nil, nil, nil, nil
+	k.runner.Forget()
 }
 
 // gate returns the operand that is one gate of the sequences from first on.

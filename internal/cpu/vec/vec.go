@@ -116,6 +116,9 @@ func NewRunners(level isa.Level, workers int) []Runner {
 	return runners
 }
 
+// Forget drops the last call's operands, which a cached launch would otherwise keep from the collector.
+func (r *Runner) Forget() { r.args = Args{} }
+
 // Size sets the rectangle of the calls that follow.
 func (r *Runner) Size(rows, cols int) *Runner {
 	r.args.Rows, r.args.Cols = rows, cols
