@@ -23,6 +23,16 @@ test-arm64:
 	go test -C tools ./asmgen/arm64
 	GOARCH=arm64 go test -tags nocuda -exec qemu-aarch64 -skip '/^generic$$' ./internal/cpu/... ./cmd/run
 
+# Needs Python 3.11 or later.
+.PHONY: test-serve
+test-serve: build .cache/tritonclient/installed
+	.cache/tritonclient/bin/python internal/serve/testdata/tritonclient_test.py
+
+.cache/tritonclient/installed: internal/serve/testdata/requirements.txt
+	python3 -m venv $(@D)
+	$(@D)/bin/pip install -q -r $<
+	touch $@
+
 # Needs micromamba.
 conformance:
 	models/fetch-onnx-tests.sh

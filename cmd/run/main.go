@@ -96,7 +96,7 @@ func rootCommand() *cobra.Command {
 	}
 	root.CompletionOptions.DisableDefaultCmd = true
 	root.AddCommand(runCommand(), testCommand(), benchCommand(), inspectCommand(), opsCommand(), devicesCommand())
-	root.AddCommand(optimizeCommand(), verifyCommand())
+	root.AddCommand(optimizeCommand(), verifyCommand(), serveCommand())
 	return root
 }
 

@@ -1,0 +1,78 @@
+package serve
+
+import (
+	"bytes"
+	"compress/gzip"
+	"compress/zlib"
+	"errors"
+	"io"
+	"mime"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/kiln/kiln/internal/ops"
+)
+
+// leastToCompress spares small replies the cost of setting up a compressor.
+const leastToCompress = 8 << 10
+
+// decompress undoes a Content-Encoding. HTTP's "deflate" is the zlib format.
+func (in *intake) decompress(body []byte, encoding string) (_ []byte, err error) {
+	var source io.Reader
+	switch strings.ToLower(encoding) {
+	case "", "identity":
+		return body, nil
+	case "gzip":
+		source, err = gzip.NewReader(bytes.NewReader(body))
+	case "deflate":
+		source, err = zlib.NewReader(bytes.NewReader(body))
+	default:
+		return nil, refuse(http.StatusUnsupportedMediaType, "the Content-Encoding is %q: want gzip, deflate or none", encoding)
+	}
+	if err == nil {
+		body, err = in.readAll(source)
+	}
+	if err != nil && !errors.As(err, new(refusal)) {
+		return nil, refuse(http.StatusBadRequest, "the body is not valid %s: %w", encoding, err)
+	}
+	return body, err
+}
+
+// preferredEncoding returns gzip or deflate if an Accept-Encoding ranks one of them first among
+// those on offer, and otherwise "identity".
+func preferredEncoding(accepted string) string {
+	best, bestWeight := "identity", 0.0
+	for item := range strings.SplitSeq(accepted, ",") {
+		name, parameters, _ := mime.ParseMediaType(item)
+		weight := 1.0
+		if q, ok := parameters["q"]; ok {
+			weight, _ = strconv.ParseFloat(q, 64)
+		}
+		if (name == "gzip" || name == "deflate" || name == "identity") && weight > bestWeight {
+			best, bestWeight = name, weight
+		}
+	}
+	return best
+}
+
+// compress encodes a reply as the client prefers, and says so in the reply's header.
+func compress(parts [][]byte, accepted string, header http.Header) [][]byte {
+	encoding := preferredEncoding(accepted)
+	if encoding == "identity" || sizeOf(parts) < leastToCompress {
+		return parts
+	}
+	var packed bytes.Buffer
+	var w io.WriteCloser
+	if encoding == "gzip" {
+		w = ops.Must(gzip.NewWriterLevel(&packed, gzip.BestSpeed))
+	} else {
+		w = ops.Must(zlib.NewWriterLevel(&packed, zlib.BestSpeed))
+	}
+	for _, part := range parts {
+		ops.Must(w.Write(part))
+	}
+	ops.Must0(w.Close())
+	header.Set("Content-Encoding", encoding)
+	return [][]byte{packed.Bytes()}
+}
