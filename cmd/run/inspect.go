@@ -44,6 +44,7 @@ func inspectCommand() *cobra.Command {
 	flags.BoolVar(&f.dot, "dot", false, "print the graph as it runs, for Graphviz")
 	flags.Var(named("FILE", &f.html), "html", "write a page that draws the graph at every pass")
 	flags.BoolVar(&f.profile, "profile", false, "run the model, on -i or random inputs, and time each node")
+	completeFlag(cmd, "diff", listOf(f.load.passNames))
 	cmd.MarkFlagsMutuallyExclusive("json", "diff", "why", "plan", "dot")
 	return cmd
 }

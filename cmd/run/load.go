@@ -3,6 +3,8 @@ package main
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -31,6 +33,9 @@ func (f *loadFlags) register(cmd *cobra.Command) {
 	flags.StringSliceVar(&f.config.Skip, "skip-pass", nil, "leave out the pass of this `NAME`; may be repeated")
 	flags.Var(parsed{"SIZE", f.setBudget}, "memory-budget", "the most memory for a model's weights and all its runs together; runs wait for room (default: none)")
 	registerLimits(cmd, &f.config.Limits)
+	completeFlag(cmd, "device", words("cpu", "cuda"))
+	completeFlag(cmd, "precision", words(slices.Sorted(maps.Keys(precisions))...))
+	completeFlag(cmd, "skip-pass", listOf(f.passNames))
 }
 
 func registerLimits(cmd *cobra.Command, limits *limit.Limits) {
@@ -86,4 +91,17 @@ func (f *loadFlags) openDevice() (err error) {
 		f.config.Device, err = f.device.open()
 	}
 	return err
+}
+
+// passNames returns the passes of the chosen device and precision, or none if the device does not open.
+func (f *loadFlags) passNames() []string {
+	if f.openDevice() != nil {
+		return nil
+	}
+	session, err := f.config.Device.Open(f.config.Options)
+	if err != nil {
+		return nil
+	}
+	defer session.Close()
+	return engine.PassNames(engine.Pipeline(session))
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -94,15 +93,12 @@ func rootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.CompletionOptions.DisableDefaultCmd = true
+	root.SetVersionTemplate("{{.Version}}\n")
 	root.AddCommand(runCommand(), testCommand(), benchCommand(), inspectCommand(), opsCommand(), devicesCommand())
 	root.AddCommand(optimizeCommand(), verifyCommand(), serveCommand())
-	return root
-}
-
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
+	root.AddCommand(versionCommand(), completionCommand())
+	for _, cmd := range root.Commands() {
+		completeByUsage(cmd)
 	}
-	return "(devel)"
+	return root
 }

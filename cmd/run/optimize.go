@@ -3,7 +3,9 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/optimize"
+	"github.com/kiln/kiln/internal/passes"
 )
 
 func optimizeCommand() *cobra.Command {
@@ -31,5 +33,6 @@ func optimizeCommand() *cobra.Command {
 	flags.StringSliceVar(&opts.Skip, "skip-pass", nil, "leave out the pass of this `NAME`; may be repeated")
 	flags.BoolVar(&asJSON, "json", false, "print JSON")
 	registerLimits(cmd, &opts.Limits)
+	completeFlag(cmd, "skip-pass", listOf(func() []string { return engine.PassNames(passes.Standard()) }))
 	return cmd
 }

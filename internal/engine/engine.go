@@ -166,11 +166,7 @@ func Prepare(model *graph.Model, cfg Config) (*Engine, error) {
 	if cfg.Seed != nil {
 		e.seed = *cfg.Seed
 	}
-	var early []rewrite.Pass
-	if session, ok := primary.Session.(device.EarlyPasser); ok {
-		early = session.EarlyPasses()
-	}
-	pipeline := append(passes.Portable(early...), primary.Session.Passes()...)
+	pipeline := Pipeline(primary.Session)
 	if err = CheckPassNames(cfg.Skip, pipeline); err == nil {
 		e.Record, err = rewrite.Run(g, pipeline,
 			rewrite.Options{Skip: cfg.Skip, RequiredOnly: cfg.NoOptimize, Verify: cfg.Verify, Limit: cfg.Limit, Watcher: cfg.Watcher})
@@ -200,14 +196,28 @@ func Prepare(model *graph.Model, cfg Config) (*Engine, error) {
 	return e, nil
 }
 
-// CheckPassNames keeps a misspelt name from leaving its pass on in silence.
-func CheckPassNames(names []string, pipeline []rewrite.Pass) error {
-	var known []string
+// Pipeline returns the passes that a model goes through on its way to a device.
+func Pipeline(session device.Session) []rewrite.Pass {
+	var early []rewrite.Pass
+	if session, ok := session.(device.EarlyPasser); ok {
+		early = session.EarlyPasses()
+	}
+	return append(passes.Portable(early...), session.Passes()...)
+}
+
+// PassNames returns each name of a pipeline once, in order.
+func PassNames(pipeline []rewrite.Pass) (names []string) {
 	for _, pass := range pipeline {
-		if !slices.Contains(known, pass.Name) {
-			known = append(known, pass.Name)
+		if !slices.Contains(names, pass.Name) {
+			names = append(names, pass.Name)
 		}
 	}
+	return names
+}
+
+// CheckPassNames keeps a misspelt name from leaving its pass on in silence.
+func CheckPassNames(names []string, pipeline []rewrite.Pass) error {
+	known := PassNames(pipeline)
 	for _, name := range names {
 		if !slices.Contains(known, name) {
 			return fmt.Errorf("there is no pass %q to skip: the passes are %s", name, strings.Join(known, ", "))
