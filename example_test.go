@@ -70,6 +70,34 @@ func ExampleModel_RunInto() {
 	// Output: 1.00
 }
 
+// The model appends "new" to "past", and returns the result as "present", and its sums as "total".
+func ExampleModel_NewState() {
+	model := must(kiln.Load("testdata/traps/cache_grows_between_runs/model.onnx"))
+	defer model.Close()
+	state := must(model.NewState(map[string]string{"past": "present"}))
+	defer state.Close()
+
+	step := must(tensor.FromSlice([]float32{1, 2, 3, 4, 5, 6}, 2, 1, 3))
+	inputs := kiln.Values{"new": step, "past": must(tensor.New(tensor.Float32, 2, 0, 3))}
+	for range 3 {
+		outputs := must(state.Run(context.Background(), inputs))
+		fmt.Println(must(tensor.Data[float32](outputs["total"])))
+		delete(inputs, "past") // from now on the state supplies it
+	}
+	// Output:
+	// [1 2 3 4 5 6]
+	// [2 4 6 8 10 12]
+	// [3 6 9 12 15 18]
+}
+
+func ExampleWithLimits() {
+	_, err := kiln.Load("models/digits.onnx", kiln.WithLimits(kiln.Limits{Memory: 1000}))
+	if tooMuch, ok := errors.AsType[*kiln.LimitError](err); ok {
+		fmt.Println(tooMuch.Limit, tooMuch.Max)
+	}
+	// Output: memory 1000
+}
+
 func ExampleValueError() {
 	model := must(kiln.Load("models/digits.onnx"))
 	defer model.Close()

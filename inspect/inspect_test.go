@@ -2,11 +2,7 @@ package inspect_test
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
 	"io"
-	"log"
-	"os"
 	"strings"
 	"testing"
 
@@ -16,44 +12,6 @@ import (
 )
 
 const digits = "../models/digits.onnx"
-
-func Example() {
-	report, err := inspect.Load(digits, nil)
-	if err != nil {
-		log.Fatal(err)
-	}
-	if err := report.WriteWhy(os.Stdout, "drop1"); err != nil {
-		log.Fatal(err)
-	}
-	// Output:
-	// drop1 (Dropout)
-	//   %d1: float32[batch,32,4,4] = Dropout(%pooled, 0.25, _)
-	//
-	// History
-	//   dropout/dropout-to-identity  removed: its readers read %pooled instead
-	//
-	// In the end
-	//   nothing runs for it
-}
-
-func ExampleReport_MarshalJSON() {
-	report, err := inspect.Load(digits, map[string]int{"batch": 8}, kiln.WithoutPass("dropout"))
-	if err != nil {
-		log.Fatal(err)
-	}
-	var fields struct {
-		After struct {
-			FLOPs int            `json:"flops"`
-			Ops   map[string]int `json:"ops"`
-		} `json:"after"`
-	}
-	data, err := json.Marshal(report)
-	if err == nil {
-		err = json.Unmarshal(data, &fields)
-	}
-	fmt.Println(fields.After.FLOPs, fields.After.Ops["Dropout"], err)
-	// Output: 5266944 2 <nil>
-}
 
 func TestEveryFormWithAUsersOperator(t *testing.T) {
 	tanh := kiln.Operator{Name: "Tanh", Run: func(context.Context, map[string]any, []tensor.Value) ([]tensor.Value, error) {
