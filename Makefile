@@ -6,9 +6,12 @@ LINTERS := .cache/lint/bin
 GOLANGCI_LINT ?= golangci-lint
 ZOO ?= core
 BUNDLE := bin/gpu
+DIST ?= dist
+TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
 
 .PHONY: build test test-arm64 conformance lint generate python demo-model zoo zoo-quantised examples
 .PHONY: bench bench-float bench-int8 bench-decode bench-overhead gpu-bundle gpu-test gpu-bench
+.PHONY: api api-baseline dist
 .NOTPARALLEL:
 
 build:
@@ -40,6 +43,22 @@ conformance:
 
 generate:
 	go generate ./...
+
+# Fails if the exported Go API differs from api/. `make test` does the same for commands and flags.
+api:
+	go test -C tools ./api
+	go build -C tools -o ../bin/tools/ ./api
+	bin/tools/api
+
+api-baseline:
+	go build -C tools -o ../bin/tools/ ./api
+	bin/tools/api -write
+	go test ./cmd/run -run Baseline -update-baseline
+
+# Needs git.
+dist:
+	go build -C tools -o ../bin/tools/ ./dist
+	bin/tools/dist $(DIST) $(TARGETS)
 
 # Needs golangci-lint 2 and Python 3.11 or later.
 lint: $(LINTERS)/ruff
