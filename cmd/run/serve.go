@@ -127,7 +127,7 @@ func (f *serveFlags) serve(cmd *cobra.Command, _ []string) error {
 	if _, err := fmt.Fprintf(cmd.OutOrStdout(), "listening on http://%s\n", listener.Addr()); err != nil {
 		return err
 	}
-	return server.Serve(ctx, listener)
+	return server.Serve(ctx, listener.(*net.TCPListener))
 }
 
 func (f *serveFlags) loadInto(ctx context.Context, server *serve.Server, m namedModel) error {

@@ -78,6 +78,10 @@ func load(t *testing.T, config Config, graph string) (*Server, error) {
 	return s, s.Load(t.Context(), "m", ops.Must(engine.Read(ops.Must(proto.Marshal(&file)), nil, engine.Config{})), engine.Config{})
 }
 
+func listen() *net.TCPListener {
+	return ops.Must(net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))
+}
+
 // site is a Server on a loopback port.
 type site struct {
 	*Server
@@ -109,7 +113,7 @@ func start(t *testing.T, graph string, change func(*Config)) *site {
 	if err != nil {
 		t.Fatal(err)
 	}
-	listener := ops.Must(net.Listen("tcp", "127.0.0.1:0"))
+	listener := listen()
 	ctx, stop := context.WithCancel(context.Background())
 	served := make(chan error, 1)
 	s := &site{

@@ -15,8 +15,9 @@ const (
 )
 
 // Serve answers requests until ctx ends, and then drains: it returns when every request that it
-// took has its reply. It closes the listener.
-func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+// took has its reply. It closes the socket.
+func (s *Server) Serve(ctx context.Context, socket *net.TCPListener) error {
+	listener := &backlogListener{TCPListener: socket}
 	var connections sync.WaitGroup
 	server := &http.Server{
 		Handler:           s.routes(),
@@ -38,7 +39,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		s.draining.Store(true)
 		s.config.Log.Print("stopping, once the requests in progress are answered")
 		time.Sleep(s.config.DrainDelay)
-		listener.Close()
+		listener.end()
 	})()
 	err := server.Serve(listener)
 	if s.draining.Load() && errors.Is(err, net.ErrClosed) {
