@@ -51,7 +51,11 @@ func runChain(t target) {
 	field := t.structFunction("chain", "Chain")
 	c := chain{target: t, link: GP64(), row: GP64(), offset: GP64()}
 	if t == avx2 {
-		c.aside = AllocLocal(chainVectors * t.bytes())
+		// Aligned, since a store that straddles two cache lines is slow to read back.
+		aligned := GP64()
+		LEAQ(AllocLocal((chainVectors+1)*t.bytes()).Offset(t.bytes()), aligned)
+		ANDQ(I32(-t.bytes()), aligned)
+		c.aside = Mem{Base: aligned}
 	}
 	for range chainVectors {
 		c.accumulator = append(c.accumulator, t.zero())

@@ -11,6 +11,7 @@
 package main
 
 import (
+	"bytes"
 	"errors"
 	"flag"
 	"fmt"
@@ -63,6 +64,12 @@ func finish(path string) error {
 	if err := checkAVX2(string(text)); err != nil {
 		return err
 	}
+	text = vectorMove.ReplaceAllFunc(text, func(line []byte) []byte {
+		if registers := vectorMove.FindSubmatch(line); bytes.Equal(registers[1], registers[2]) {
+			return nil // avo leaves the copies that its allocator made needless
+		}
+		return line
+	})
 	// go_asm.h, which the Go compiler writes, defines the offsets of fields.
 	named := standIn.ReplaceAllString(string(text), "*$1")
 	named = strings.Replace(named, "#include", "#include \"go_asm.h\"\n#include", 1)
@@ -70,6 +77,7 @@ func finish(path string) error {
 }
 
 var (
+	vectorMove = regexp.MustCompile(`\tVMOVAPS +([YZ]\d+), ([YZ]\d+)\n`)
 	standIn    = regexp.MustCompile(`\*struct\{ ?(\w+) bool ?\}`)
 	avx512Only = regexp.MustCompile(`\b([XY](1[6-9]|[23]\d)|Z\d+|K\d|AVX512\w+)\b`)
 )

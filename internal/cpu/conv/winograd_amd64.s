@@ -333,7 +333,6 @@ channels:
 	VMOVUPS      (BX)(CX*1), Y11
 	VMOVAPS      Y10, Y12
 	VFMADD231PS  Y5, Y8, Y12
-	VMOVAPS      Y12, Y12
 	VFMADD231PS  Y4, Y6, Y12
 	VMOVUPS      Y12, (DX)
 	VMOVAPS      Y10, Y6
@@ -356,7 +355,6 @@ channels:
 	VMOVUPS      Y6, 128(DX)
 	VMOVAPS      Y11, Y6
 	VFMADD231PS  Y5, Y9, Y6
-	VMOVAPS      Y6, Y6
 	VFMADD231PS  Y4, Y7, Y6
 	VMOVUPS      Y6, 160(DX)
 	MOVQ         transformArgs_pixels+48(AX), BX
@@ -373,7 +371,6 @@ channels:
 	VMOVUPS      (BX)(CX*1), Y11
 	VMOVAPS      Y10, Y12
 	VFMADD231PS  Y5, Y8, Y12
-	VMOVAPS      Y12, Y12
 	VFMADD231PS  Y4, Y6, Y12
 	VMOVUPS      Y12, 192(DX)
 	VMOVAPS      Y10, Y6
@@ -396,7 +393,6 @@ channels:
 	VMOVUPS      Y6, 320(DX)
 	VMOVAPS      Y11, Y6
 	VFMADD231PS  Y5, Y9, Y6
-	VMOVAPS      Y6, Y6
 	VFMADD231PS  Y4, Y7, Y6
 	VMOVUPS      Y6, 352(DX)
 	MOVQ         transformArgs_pixels+96(AX), BX
@@ -413,7 +409,6 @@ channels:
 	VMOVUPS      (BX)(CX*1), Y11
 	VMOVAPS      Y10, Y12
 	VFMADD231PS  Y5, Y8, Y12
-	VMOVAPS      Y12, Y12
 	VFMADD231PS  Y4, Y6, Y12
 	VMOVUPS      Y12, 384(DX)
 	VMOVAPS      Y10, Y6
@@ -436,7 +431,6 @@ channels:
 	VMOVUPS      Y6, 512(DX)
 	VMOVAPS      Y11, Y6
 	VFMADD231PS  Y5, Y9, Y6
-	VMOVAPS      Y6, Y6
 	VFMADD231PS  Y4, Y7, Y6
 	VMOVUPS      Y6, 544(DX)
 	MOVQ         transformArgs_pixels+144(AX), BX
@@ -453,7 +447,6 @@ channels:
 	VMOVUPS      (BX)(CX*1), Y11
 	VMOVAPS      Y10, Y12
 	VFMADD231PS  Y5, Y8, Y12
-	VMOVAPS      Y12, Y12
 	VFMADD231PS  Y4, Y6, Y12
 	VMOVUPS      Y12, 576(DX)
 	VMOVAPS      Y10, Y6
@@ -476,7 +469,6 @@ channels:
 	VMOVUPS      Y6, 704(DX)
 	VMOVAPS      Y11, Y6
 	VFMADD231PS  Y5, Y9, Y6
-	VMOVAPS      Y6, Y6
 	VFMADD231PS  Y4, Y7, Y6
 	VMOVUPS      Y6, 736(DX)
 	MOVQ         transformArgs_pixels+192(AX), BX
@@ -493,7 +485,6 @@ channels:
 	VMOVUPS      (BX)(CX*1), Y11
 	VMOVAPS      Y10, Y12
 	VFMADD231PS  Y5, Y8, Y12
-	VMOVAPS      Y12, Y12
 	VFMADD231PS  Y4, Y6, Y12
 	VMOVUPS      Y12, 768(DX)
 	VMOVAPS      Y10, Y6
@@ -516,7 +507,6 @@ channels:
 	VMOVUPS      Y6, 896(DX)
 	VMOVAPS      Y11, Y6
 	VFMADD231PS  Y5, Y9, Y6
-	VMOVAPS      Y6, Y6
 	VFMADD231PS  Y4, Y7, Y6
 	VMOVUPS      Y6, 928(DX)
 	MOVQ         transformArgs_pixels+240(AX), BX
@@ -533,7 +523,6 @@ channels:
 	VMOVUPS      (BX)(CX*1), Y11
 	VMOVAPS      Y10, Y12
 	VFMADD231PS  Y5, Y8, Y12
-	VMOVAPS      Y12, Y12
 	VFMADD231PS  Y4, Y6, Y12
 	VMOVUPS      Y12, 960(DX)
 	VMOVAPS      Y10, Y6
@@ -556,7 +545,6 @@ channels:
 	VMOVUPS      Y6, 1088(DX)
 	VMOVAPS      Y11, Y6
 	VFMADD231PS  Y5, Y9, Y6
-	VMOVAPS      Y6, Y6
 	VFMADD231PS  Y4, Y7, Y6
 	VMOVUPS      Y6, 1120(DX)
 	VMOVUPS      (DX), Y6
@@ -567,7 +555,6 @@ channels:
 	VMOVUPS      960(DX), Y11
 	VMOVAPS      Y10, Y12
 	VFMADD231PS  Y5, Y8, Y12
-	VMOVAPS      Y12, Y12
 	VFMADD231PS  Y4, Y6, Y12
 	IMUL3Q       $0x00, transformArgs_planeStride+0(AX), BX
 	ADDQ         transformArgs_planes+0(AX), BX
@@ -600,7 +587,6 @@ channels:
 	VMOVUPS      Y6, (BX)(CX*1)
 	VMOVAPS      Y11, Y6
 	VFMADD231PS  Y5, Y9, Y6
-	VMOVAPS      Y6, Y6
 	VFMADD231PS  Y4, Y7, Y6
 	IMUL3Q       $0x1e, transformArgs_planeStride+0(AX), BX
 	ADDQ         transformArgs_planes+0(AX), BX
@@ -613,7 +599,6 @@ channels:
 	VMOVUPS      992(DX), Y11
 	VMOVAPS      Y10, Y12
 	VFMADD231PS  Y5, Y8, Y12
-	VMOVAPS      Y12, Y12
 	VFMADD231PS  Y4, Y6, Y12
 	IMUL3Q       $0x01, transformArgs_planeStride+0(AX), BX
 	ADDQ         transformArgs_planes+0(AX), BX
@@ -646,7 +631,6 @@ channels:
 	VMOVUPS      Y6, (BX)(CX*1)
 	VMOVAPS      Y11, Y6
 	VFMADD231PS  Y5, Y9, Y6
-	VMOVAPS      Y6, Y6
 	VFMADD231PS  Y4, Y7, Y6
 	IMUL3Q       $0x1f, transformArgs_planeStride+0(AX), BX
 	ADDQ         transformArgs_planes+0(AX), BX
@@ -659,7 +643,6 @@ channels:
 	VMOVUPS      1024(DX), Y11
 	VMOVAPS      Y10, Y12
 	VFMADD231PS  Y5, Y8, Y12
-	VMOVAPS      Y12, Y12
 	VFMADD231PS  Y4, Y6, Y12
 	IMUL3Q       $0x02, transformArgs_planeStride+0(AX), BX
 	ADDQ         transformArgs_planes+0(AX), BX
@@ -692,7 +675,6 @@ channels:
 	VMOVUPS      Y6, (BX)(CX*1)
 	VMOVAPS      Y11, Y6
 	VFMADD231PS  Y5, Y9, Y6
-	VMOVAPS      Y6, Y6
 	VFMADD231PS  Y4, Y7, Y6
 	IMUL3Q       $0x20, transformArgs_planeStride+0(AX), BX
 	ADDQ         transformArgs_planes+0(AX), BX
@@ -705,7 +687,6 @@ channels:
 	VMOVUPS      1056(DX), Y11
 	VMOVAPS      Y10, Y12
 	VFMADD231PS  Y5, Y8, Y12
-	VMOVAPS      Y12, Y12
 	VFMADD231PS  Y4, Y6, Y12
 	IMUL3Q       $0x03, transformArgs_planeStride+0(AX), BX
 	ADDQ         transformArgs_planes+0(AX), BX
@@ -738,7 +719,6 @@ channels:
 	VMOVUPS      Y6, (BX)(CX*1)
 	VMOVAPS      Y11, Y6
 	VFMADD231PS  Y5, Y9, Y6
-	VMOVAPS      Y6, Y6
 	VFMADD231PS  Y4, Y7, Y6
 	IMUL3Q       $0x21, transformArgs_planeStride+0(AX), BX
 	ADDQ         transformArgs_planes+0(AX), BX
@@ -751,7 +731,6 @@ channels:
 	VMOVUPS      1088(DX), Y11
 	VMOVAPS      Y10, Y12
 	VFMADD231PS  Y5, Y8, Y12
-	VMOVAPS      Y12, Y12
 	VFMADD231PS  Y4, Y6, Y12
 	IMUL3Q       $0x04, transformArgs_planeStride+0(AX), BX
 	ADDQ         transformArgs_planes+0(AX), BX
@@ -784,7 +763,6 @@ channels:
 	VMOVUPS      Y6, (BX)(CX*1)
 	VMOVAPS      Y11, Y6
 	VFMADD231PS  Y5, Y9, Y6
-	VMOVAPS      Y6, Y6
 	VFMADD231PS  Y4, Y7, Y6
 	IMUL3Q       $0x22, transformArgs_planeStride+0(AX), BX
 	ADDQ         transformArgs_planes+0(AX), BX
@@ -797,7 +775,6 @@ channels:
 	VMOVUPS      1120(DX), Y11
 	VMOVAPS      Y10, Y12
 	VFMADD231PS  Y5, Y8, Y12
-	VMOVAPS      Y12, Y12
 	VFMADD231PS  Y4, Y6, Y12
 	IMUL3Q       $0x05, transformArgs_planeStride+0(AX), BX
 	ADDQ         transformArgs_planes+0(AX), BX
@@ -830,7 +807,6 @@ channels:
 	VMOVUPS      Y6, (BX)(CX*1)
 	VMOVAPS      Y11, Y6
 	VFMADD231PS  Y5, Y9, Y6
-	VMOVAPS      Y6, Y6
 	VFMADD231PS  Y4, Y7, Y6
 	IMUL3Q       $0x23, transformArgs_planeStride+0(AX), BX
 	ADDQ         transformArgs_planes+0(AX), BX
@@ -906,16 +882,13 @@ channels:
 	VADDPS      Y10, Y8, Y8
 	VMOVUPS     Y8, (BX)
 	VMULPS      Y2, Y9, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y5, Y11, Y8
 	VMOVUPS     Y8, 32(BX)
 	VMULPS      Y3, Y14, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y6, Y10, Y8
 	VMOVUPS     Y8, 64(BX)
 	VMOVAPS     Y13, Y8
 	VFMADD231PS Y4, Y9, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y7, Y11, Y8
 	VMOVUPS     Y8, 96(BX)
 	IMUL3Q      $0x06, transformArgs_planeStride+0(AX), SI
@@ -944,16 +917,13 @@ channels:
 	VADDPS      Y10, Y8, Y8
 	VMOVUPS     Y8, 128(BX)
 	VMULPS      Y2, Y9, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y5, Y11, Y8
 	VMOVUPS     Y8, 160(BX)
 	VMULPS      Y3, Y14, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y6, Y10, Y8
 	VMOVUPS     Y8, 192(BX)
 	VMOVAPS     Y13, Y8
 	VFMADD231PS Y4, Y9, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y7, Y11, Y8
 	VMOVUPS     Y8, 224(BX)
 	IMUL3Q      $0x0c, transformArgs_planeStride+0(AX), SI
@@ -982,16 +952,13 @@ channels:
 	VADDPS      Y10, Y8, Y8
 	VMOVUPS     Y8, 256(BX)
 	VMULPS      Y2, Y9, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y5, Y11, Y8
 	VMOVUPS     Y8, 288(BX)
 	VMULPS      Y3, Y14, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y6, Y10, Y8
 	VMOVUPS     Y8, 320(BX)
 	VMOVAPS     Y13, Y8
 	VFMADD231PS Y4, Y9, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y7, Y11, Y8
 	VMOVUPS     Y8, 352(BX)
 	IMUL3Q      $0x12, transformArgs_planeStride+0(AX), SI
@@ -1020,16 +987,13 @@ channels:
 	VADDPS      Y10, Y8, Y8
 	VMOVUPS     Y8, 384(BX)
 	VMULPS      Y2, Y9, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y5, Y11, Y8
 	VMOVUPS     Y8, 416(BX)
 	VMULPS      Y3, Y14, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y6, Y10, Y8
 	VMOVUPS     Y8, 448(BX)
 	VMOVAPS     Y13, Y8
 	VFMADD231PS Y4, Y9, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y7, Y11, Y8
 	VMOVUPS     Y8, 480(BX)
 	IMUL3Q      $0x18, transformArgs_planeStride+0(AX), SI
@@ -1058,16 +1022,13 @@ channels:
 	VADDPS      Y10, Y8, Y8
 	VMOVUPS     Y8, 512(BX)
 	VMULPS      Y2, Y9, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y5, Y11, Y8
 	VMOVUPS     Y8, 544(BX)
 	VMULPS      Y3, Y14, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y6, Y10, Y8
 	VMOVUPS     Y8, 576(BX)
 	VMOVAPS     Y13, Y8
 	VFMADD231PS Y4, Y9, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y7, Y11, Y8
 	VMOVUPS     Y8, 608(BX)
 	IMUL3Q      $0x1e, transformArgs_planeStride+0(AX), SI
@@ -1096,16 +1057,13 @@ channels:
 	VADDPS      Y10, Y8, Y8
 	VMOVUPS     Y8, 640(BX)
 	VMULPS      Y2, Y9, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y5, Y11, Y8
 	VMOVUPS     Y8, 672(BX)
 	VMULPS      Y3, Y14, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y6, Y10, Y8
 	VMOVUPS     Y8, 704(BX)
 	VMOVAPS     Y13, Y8
 	VFMADD231PS Y4, Y9, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y7, Y11, Y8
 	VMOVUPS     Y8, 736(BX)
 	VMOVUPS     (BX), Y8
@@ -1128,7 +1086,6 @@ channels:
 	MOVQ        transformArgs_pixels+0(AX), SI
 	VMOVUPS     Y8, (SI)(CX*1)
 	VMULPS      Y2, Y9, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y5, Y11, Y8
 	VADDPS      (DX)(CX*1), Y8, Y8
 	MOVQ        transformArgs_residuals+32(AX), SI
@@ -1138,7 +1095,6 @@ channels:
 	MOVQ        transformArgs_pixels+32(AX), SI
 	VMOVUPS     Y8, (SI)(CX*1)
 	VMULPS      Y3, Y14, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y6, Y10, Y8
 	VADDPS      (DX)(CX*1), Y8, Y8
 	MOVQ        transformArgs_residuals+64(AX), SI
@@ -1149,7 +1105,6 @@ channels:
 	VMOVUPS     Y8, (SI)(CX*1)
 	VMOVAPS     Y13, Y8
 	VFMADD231PS Y4, Y9, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y7, Y11, Y8
 	VADDPS      (DX)(CX*1), Y8, Y8
 	MOVQ        transformArgs_residuals+96(AX), SI
@@ -1178,7 +1133,6 @@ channels:
 	MOVQ        transformArgs_pixels+8(AX), SI
 	VMOVUPS     Y8, (SI)(CX*1)
 	VMULPS      Y2, Y9, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y5, Y11, Y8
 	VADDPS      (DX)(CX*1), Y8, Y8
 	MOVQ        transformArgs_residuals+40(AX), SI
@@ -1188,7 +1142,6 @@ channels:
 	MOVQ        transformArgs_pixels+40(AX), SI
 	VMOVUPS     Y8, (SI)(CX*1)
 	VMULPS      Y3, Y14, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y6, Y10, Y8
 	VADDPS      (DX)(CX*1), Y8, Y8
 	MOVQ        transformArgs_residuals+72(AX), SI
@@ -1199,7 +1152,6 @@ channels:
 	VMOVUPS     Y8, (SI)(CX*1)
 	VMOVAPS     Y13, Y8
 	VFMADD231PS Y4, Y9, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y7, Y11, Y8
 	VADDPS      (DX)(CX*1), Y8, Y8
 	MOVQ        transformArgs_residuals+104(AX), SI
@@ -1228,7 +1180,6 @@ channels:
 	MOVQ        transformArgs_pixels+16(AX), SI
 	VMOVUPS     Y8, (SI)(CX*1)
 	VMULPS      Y2, Y9, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y5, Y11, Y8
 	VADDPS      (DX)(CX*1), Y8, Y8
 	MOVQ        transformArgs_residuals+48(AX), SI
@@ -1238,7 +1189,6 @@ channels:
 	MOVQ        transformArgs_pixels+48(AX), SI
 	VMOVUPS     Y8, (SI)(CX*1)
 	VMULPS      Y3, Y14, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y6, Y10, Y8
 	VADDPS      (DX)(CX*1), Y8, Y8
 	MOVQ        transformArgs_residuals+80(AX), SI
@@ -1249,7 +1199,6 @@ channels:
 	VMOVUPS     Y8, (SI)(CX*1)
 	VMOVAPS     Y13, Y8
 	VFMADD231PS Y4, Y9, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y7, Y11, Y8
 	VADDPS      (DX)(CX*1), Y8, Y8
 	MOVQ        transformArgs_residuals+112(AX), SI
@@ -1278,7 +1227,6 @@ channels:
 	MOVQ        transformArgs_pixels+24(AX), SI
 	VMOVUPS     Y8, (SI)(CX*1)
 	VMULPS      Y2, Y9, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y5, Y11, Y8
 	VADDPS      (DX)(CX*1), Y8, Y8
 	MOVQ        transformArgs_residuals+56(AX), SI
@@ -1288,7 +1236,6 @@ channels:
 	MOVQ        transformArgs_pixels+56(AX), SI
 	VMOVUPS     Y8, (SI)(CX*1)
 	VMULPS      Y3, Y14, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y6, Y10, Y8
 	VADDPS      (DX)(CX*1), Y8, Y8
 	MOVQ        transformArgs_residuals+88(AX), SI
@@ -1299,7 +1246,6 @@ channels:
 	VMOVUPS     Y8, (SI)(CX*1)
 	VMOVAPS     Y13, Y8
 	VFMADD231PS Y4, Y9, Y8
-	VMOVAPS     Y8, Y8
 	VFMADD231PS Y7, Y11, Y8
 	VADDPS      (DX)(CX*1), Y8, Y8
 	MOVQ        transformArgs_residuals+120(AX), SI
@@ -1657,7 +1603,6 @@ channels:
 	VMOVUPS      (BX)(CX*1), Z11
 	VMOVAPS      Z10, Z12
 	VFMADD231PS  Z5, Z8, Z12
-	VMOVAPS      Z12, Z12
 	VFMADD231PS  Z4, Z6, Z12
 	VMOVUPS      Z12, (DX)
 	VMOVAPS      Z10, Z6
@@ -1680,7 +1625,6 @@ channels:
 	VMOVUPS      Z6, 256(DX)
 	VMOVAPS      Z11, Z6
 	VFMADD231PS  Z5, Z9, Z6
-	VMOVAPS      Z6, Z6
 	VFMADD231PS  Z4, Z7, Z6
 	VMOVUPS      Z6, 320(DX)
 	MOVQ         transformArgs_pixels+48(AX), BX
@@ -1697,7 +1641,6 @@ channels:
 	VMOVUPS      (BX)(CX*1), Z11
 	VMOVAPS      Z10, Z12
 	VFMADD231PS  Z5, Z8, Z12
-	VMOVAPS      Z12, Z12
 	VFMADD231PS  Z4, Z6, Z12
 	VMOVUPS      Z12, 384(DX)
 	VMOVAPS      Z10, Z6
@@ -1720,7 +1663,6 @@ channels:
 	VMOVUPS      Z6, 640(DX)
 	VMOVAPS      Z11, Z6
 	VFMADD231PS  Z5, Z9, Z6
-	VMOVAPS      Z6, Z6
 	VFMADD231PS  Z4, Z7, Z6
 	VMOVUPS      Z6, 704(DX)
 	MOVQ         transformArgs_pixels+96(AX), BX
@@ -1737,7 +1679,6 @@ channels:
 	VMOVUPS      (BX)(CX*1), Z11
 	VMOVAPS      Z10, Z12
 	VFMADD231PS  Z5, Z8, Z12
-	VMOVAPS      Z12, Z12
 	VFMADD231PS  Z4, Z6, Z12
 	VMOVUPS      Z12, 768(DX)
 	VMOVAPS      Z10, Z6
@@ -1760,7 +1701,6 @@ channels:
 	VMOVUPS      Z6, 1024(DX)
 	VMOVAPS      Z11, Z6
 	VFMADD231PS  Z5, Z9, Z6
-	VMOVAPS      Z6, Z6
 	VFMADD231PS  Z4, Z7, Z6
 	VMOVUPS      Z6, 1088(DX)
 	MOVQ         transformArgs_pixels+144(AX), BX
@@ -1777,7 +1717,6 @@ channels:
 	VMOVUPS      (BX)(CX*1), Z11
 	VMOVAPS      Z10, Z12
 	VFMADD231PS  Z5, Z8, Z12
-	VMOVAPS      Z12, Z12
 	VFMADD231PS  Z4, Z6, Z12
 	VMOVUPS      Z12, 1152(DX)
 	VMOVAPS      Z10, Z6
@@ -1800,7 +1739,6 @@ channels:
 	VMOVUPS      Z6, 1408(DX)
 	VMOVAPS      Z11, Z6
 	VFMADD231PS  Z5, Z9, Z6
-	VMOVAPS      Z6, Z6
 	VFMADD231PS  Z4, Z7, Z6
 	VMOVUPS      Z6, 1472(DX)
 	MOVQ         transformArgs_pixels+192(AX), BX
@@ -1817,7 +1755,6 @@ channels:
 	VMOVUPS      (BX)(CX*1), Z11
 	VMOVAPS      Z10, Z12
 	VFMADD231PS  Z5, Z8, Z12
-	VMOVAPS      Z12, Z12
 	VFMADD231PS  Z4, Z6, Z12
 	VMOVUPS      Z12, 1536(DX)
 	VMOVAPS      Z10, Z6
@@ -1840,7 +1777,6 @@ channels:
 	VMOVUPS      Z6, 1792(DX)
 	VMOVAPS      Z11, Z6
 	VFMADD231PS  Z5, Z9, Z6
-	VMOVAPS      Z6, Z6
 	VFMADD231PS  Z4, Z7, Z6
 	VMOVUPS      Z6, 1856(DX)
 	MOVQ         transformArgs_pixels+240(AX), BX
@@ -1857,7 +1793,6 @@ channels:
 	VMOVUPS      (BX)(CX*1), Z11
 	VMOVAPS      Z10, Z12
 	VFMADD231PS  Z5, Z8, Z12
-	VMOVAPS      Z12, Z12
 	VFMADD231PS  Z4, Z6, Z12
 	VMOVUPS      Z12, 1920(DX)
 	VMOVAPS      Z10, Z6
@@ -1880,7 +1815,6 @@ channels:
 	VMOVUPS      Z6, 2176(DX)
 	VMOVAPS      Z11, Z6
 	VFMADD231PS  Z5, Z9, Z6
-	VMOVAPS      Z6, Z6
 	VFMADD231PS  Z4, Z7, Z6
 	VMOVUPS      Z6, 2240(DX)
 	VMOVUPS      (DX), Z6
@@ -1891,7 +1825,6 @@ channels:
 	VMOVUPS      1920(DX), Z11
 	VMOVAPS      Z10, Z12
 	VFMADD231PS  Z5, Z8, Z12
-	VMOVAPS      Z12, Z12
 	VFMADD231PS  Z4, Z6, Z12
 	IMUL3Q       $0x00, transformArgs_planeStride+0(AX), BX
 	ADDQ         transformArgs_planes+0(AX), BX
@@ -1924,7 +1857,6 @@ channels:
 	VMOVUPS      Z6, (BX)(CX*1)
 	VMOVAPS      Z11, Z6
 	VFMADD231PS  Z5, Z9, Z6
-	VMOVAPS      Z6, Z6
 	VFMADD231PS  Z4, Z7, Z6
 	IMUL3Q       $0x1e, transformArgs_planeStride+0(AX), BX
 	ADDQ         transformArgs_planes+0(AX), BX
@@ -1937,7 +1869,6 @@ channels:
 	VMOVUPS      1984(DX), Z11
 	VMOVAPS      Z10, Z12
 	VFMADD231PS  Z5, Z8, Z12
-	VMOVAPS      Z12, Z12
 	VFMADD231PS  Z4, Z6, Z12
 	IMUL3Q       $0x01, transformArgs_planeStride+0(AX), BX
 	ADDQ         transformArgs_planes+0(AX), BX
@@ -1970,7 +1901,6 @@ channels:
 	VMOVUPS      Z6, (BX)(CX*1)
 	VMOVAPS      Z11, Z6
 	VFMADD231PS  Z5, Z9, Z6
-	VMOVAPS      Z6, Z6
 	VFMADD231PS  Z4, Z7, Z6
 	IMUL3Q       $0x1f, transformArgs_planeStride+0(AX), BX
 	ADDQ         transformArgs_planes+0(AX), BX
@@ -1983,7 +1913,6 @@ channels:
 	VMOVUPS      2048(DX), Z11
 	VMOVAPS      Z10, Z12
 	VFMADD231PS  Z5, Z8, Z12
-	VMOVAPS      Z12, Z12
 	VFMADD231PS  Z4, Z6, Z12
 	IMUL3Q       $0x02, transformArgs_planeStride+0(AX), BX
 	ADDQ         transformArgs_planes+0(AX), BX
@@ -2016,7 +1945,6 @@ channels:
 	VMOVUPS      Z6, (BX)(CX*1)
 	VMOVAPS      Z11, Z6
 	VFMADD231PS  Z5, Z9, Z6
-	VMOVAPS      Z6, Z6
 	VFMADD231PS  Z4, Z7, Z6
 	IMUL3Q       $0x20, transformArgs_planeStride+0(AX), BX
 	ADDQ         transformArgs_planes+0(AX), BX
@@ -2029,7 +1957,6 @@ channels:
 	VMOVUPS      2112(DX), Z11
 	VMOVAPS      Z10, Z12
 	VFMADD231PS  Z5, Z8, Z12
-	VMOVAPS      Z12, Z12
 	VFMADD231PS  Z4, Z6, Z12
 	IMUL3Q       $0x03, transformArgs_planeStride+0(AX), BX
 	ADDQ         transformArgs_planes+0(AX), BX
@@ -2062,7 +1989,6 @@ channels:
 	VMOVUPS      Z6, (BX)(CX*1)
 	VMOVAPS      Z11, Z6
 	VFMADD231PS  Z5, Z9, Z6
-	VMOVAPS      Z6, Z6
 	VFMADD231PS  Z4, Z7, Z6
 	IMUL3Q       $0x21, transformArgs_planeStride+0(AX), BX
 	ADDQ         transformArgs_planes+0(AX), BX
@@ -2075,7 +2001,6 @@ channels:
 	VMOVUPS      2176(DX), Z11
 	VMOVAPS      Z10, Z12
 	VFMADD231PS  Z5, Z8, Z12
-	VMOVAPS      Z12, Z12
 	VFMADD231PS  Z4, Z6, Z12
 	IMUL3Q       $0x04, transformArgs_planeStride+0(AX), BX
 	ADDQ         transformArgs_planes+0(AX), BX
@@ -2108,7 +2033,6 @@ channels:
 	VMOVUPS      Z6, (BX)(CX*1)
 	VMOVAPS      Z11, Z6
 	VFMADD231PS  Z5, Z9, Z6
-	VMOVAPS      Z6, Z6
 	VFMADD231PS  Z4, Z7, Z6
 	IMUL3Q       $0x22, transformArgs_planeStride+0(AX), BX
 	ADDQ         transformArgs_planes+0(AX), BX
@@ -2121,7 +2045,6 @@ channels:
 	VMOVUPS      2240(DX), Z11
 	VMOVAPS      Z10, Z12
 	VFMADD231PS  Z5, Z8, Z12
-	VMOVAPS      Z12, Z12
 	VFMADD231PS  Z4, Z6, Z12
 	IMUL3Q       $0x05, transformArgs_planeStride+0(AX), BX
 	ADDQ         transformArgs_planes+0(AX), BX
@@ -2154,7 +2077,6 @@ channels:
 	VMOVUPS      Z6, (BX)(CX*1)
 	VMOVAPS      Z11, Z6
 	VFMADD231PS  Z5, Z9, Z6
-	VMOVAPS      Z6, Z6
 	VFMADD231PS  Z4, Z7, Z6
 	IMUL3Q       $0x23, transformArgs_planeStride+0(AX), BX
 	ADDQ         transformArgs_planes+0(AX), BX
@@ -2212,16 +2134,13 @@ channels:
 	VADDPS      Z10, Z8, Z8
 	VMOVUPS     Z8, (BX)
 	VMULPS      Z2, Z9, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z5, Z11, Z8
 	VMOVUPS     Z8, 64(BX)
 	VMULPS      Z3, Z14, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z6, Z10, Z8
 	VMOVUPS     Z8, 128(BX)
 	VMOVAPS     Z13, Z8
 	VFMADD231PS Z4, Z9, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z7, Z11, Z8
 	VMOVUPS     Z8, 192(BX)
 	IMUL3Q      $0x06, transformArgs_planeStride+0(AX), SI
@@ -2250,16 +2169,13 @@ channels:
 	VADDPS      Z10, Z8, Z8
 	VMOVUPS     Z8, 256(BX)
 	VMULPS      Z2, Z9, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z5, Z11, Z8
 	VMOVUPS     Z8, 320(BX)
 	VMULPS      Z3, Z14, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z6, Z10, Z8
 	VMOVUPS     Z8, 384(BX)
 	VMOVAPS     Z13, Z8
 	VFMADD231PS Z4, Z9, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z7, Z11, Z8
 	VMOVUPS     Z8, 448(BX)
 	IMUL3Q      $0x0c, transformArgs_planeStride+0(AX), SI
@@ -2288,16 +2204,13 @@ channels:
 	VADDPS      Z10, Z8, Z8
 	VMOVUPS     Z8, 512(BX)
 	VMULPS      Z2, Z9, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z5, Z11, Z8
 	VMOVUPS     Z8, 576(BX)
 	VMULPS      Z3, Z14, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z6, Z10, Z8
 	VMOVUPS     Z8, 640(BX)
 	VMOVAPS     Z13, Z8
 	VFMADD231PS Z4, Z9, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z7, Z11, Z8
 	VMOVUPS     Z8, 704(BX)
 	IMUL3Q      $0x12, transformArgs_planeStride+0(AX), SI
@@ -2326,16 +2239,13 @@ channels:
 	VADDPS      Z10, Z8, Z8
 	VMOVUPS     Z8, 768(BX)
 	VMULPS      Z2, Z9, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z5, Z11, Z8
 	VMOVUPS     Z8, 832(BX)
 	VMULPS      Z3, Z14, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z6, Z10, Z8
 	VMOVUPS     Z8, 896(BX)
 	VMOVAPS     Z13, Z8
 	VFMADD231PS Z4, Z9, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z7, Z11, Z8
 	VMOVUPS     Z8, 960(BX)
 	IMUL3Q      $0x18, transformArgs_planeStride+0(AX), SI
@@ -2364,16 +2274,13 @@ channels:
 	VADDPS      Z10, Z8, Z8
 	VMOVUPS     Z8, 1024(BX)
 	VMULPS      Z2, Z9, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z5, Z11, Z8
 	VMOVUPS     Z8, 1088(BX)
 	VMULPS      Z3, Z14, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z6, Z10, Z8
 	VMOVUPS     Z8, 1152(BX)
 	VMOVAPS     Z13, Z8
 	VFMADD231PS Z4, Z9, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z7, Z11, Z8
 	VMOVUPS     Z8, 1216(BX)
 	IMUL3Q      $0x1e, transformArgs_planeStride+0(AX), SI
@@ -2402,16 +2309,13 @@ channels:
 	VADDPS      Z10, Z8, Z8
 	VMOVUPS     Z8, 1280(BX)
 	VMULPS      Z2, Z9, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z5, Z11, Z8
 	VMOVUPS     Z8, 1344(BX)
 	VMULPS      Z3, Z14, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z6, Z10, Z8
 	VMOVUPS     Z8, 1408(BX)
 	VMOVAPS     Z13, Z8
 	VFMADD231PS Z4, Z9, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z7, Z11, Z8
 	VMOVUPS     Z8, 1472(BX)
 	VMOVUPS     (BX), Z8
@@ -2434,7 +2338,6 @@ channels:
 	MOVQ        transformArgs_pixels+0(AX), SI
 	VMOVUPS     Z8, (SI)(CX*1)
 	VMULPS      Z2, Z9, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z5, Z11, Z8
 	VADDPS      (DX)(CX*1), Z8, Z8
 	MOVQ        transformArgs_residuals+32(AX), SI
@@ -2444,7 +2347,6 @@ channels:
 	MOVQ        transformArgs_pixels+32(AX), SI
 	VMOVUPS     Z8, (SI)(CX*1)
 	VMULPS      Z3, Z14, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z6, Z10, Z8
 	VADDPS      (DX)(CX*1), Z8, Z8
 	MOVQ        transformArgs_residuals+64(AX), SI
@@ -2455,7 +2357,6 @@ channels:
 	VMOVUPS     Z8, (SI)(CX*1)
 	VMOVAPS     Z13, Z8
 	VFMADD231PS Z4, Z9, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z7, Z11, Z8
 	VADDPS      (DX)(CX*1), Z8, Z8
 	MOVQ        transformArgs_residuals+96(AX), SI
@@ -2484,7 +2385,6 @@ channels:
 	MOVQ        transformArgs_pixels+8(AX), SI
 	VMOVUPS     Z8, (SI)(CX*1)
 	VMULPS      Z2, Z9, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z5, Z11, Z8
 	VADDPS      (DX)(CX*1), Z8, Z8
 	MOVQ        transformArgs_residuals+40(AX), SI
@@ -2494,7 +2394,6 @@ channels:
 	MOVQ        transformArgs_pixels+40(AX), SI
 	VMOVUPS     Z8, (SI)(CX*1)
 	VMULPS      Z3, Z14, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z6, Z10, Z8
 	VADDPS      (DX)(CX*1), Z8, Z8
 	MOVQ        transformArgs_residuals+72(AX), SI
@@ -2505,7 +2404,6 @@ channels:
 	VMOVUPS     Z8, (SI)(CX*1)
 	VMOVAPS     Z13, Z8
 	VFMADD231PS Z4, Z9, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z7, Z11, Z8
 	VADDPS      (DX)(CX*1), Z8, Z8
 	MOVQ        transformArgs_residuals+104(AX), SI
@@ -2534,7 +2432,6 @@ channels:
 	MOVQ        transformArgs_pixels+16(AX), SI
 	VMOVUPS     Z8, (SI)(CX*1)
 	VMULPS      Z2, Z9, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z5, Z11, Z8
 	VADDPS      (DX)(CX*1), Z8, Z8
 	MOVQ        transformArgs_residuals+48(AX), SI
@@ -2544,7 +2441,6 @@ channels:
 	MOVQ        transformArgs_pixels+48(AX), SI
 	VMOVUPS     Z8, (SI)(CX*1)
 	VMULPS      Z3, Z14, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z6, Z10, Z8
 	VADDPS      (DX)(CX*1), Z8, Z8
 	MOVQ        transformArgs_residuals+80(AX), SI
@@ -2555,7 +2451,6 @@ channels:
 	VMOVUPS     Z8, (SI)(CX*1)
 	VMOVAPS     Z13, Z8
 	VFMADD231PS Z4, Z9, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z7, Z11, Z8
 	VADDPS      (DX)(CX*1), Z8, Z8
 	MOVQ        transformArgs_residuals+112(AX), SI
@@ -2584,7 +2479,6 @@ channels:
 	MOVQ        transformArgs_pixels+24(AX), SI
 	VMOVUPS     Z8, (SI)(CX*1)
 	VMULPS      Z2, Z9, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z5, Z11, Z8
 	VADDPS      (DX)(CX*1), Z8, Z8
 	MOVQ        transformArgs_residuals+56(AX), SI
@@ -2594,7 +2488,6 @@ channels:
 	MOVQ        transformArgs_pixels+56(AX), SI
 	VMOVUPS     Z8, (SI)(CX*1)
 	VMULPS      Z3, Z14, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z6, Z10, Z8
 	VADDPS      (DX)(CX*1), Z8, Z8
 	MOVQ        transformArgs_residuals+88(AX), SI
@@ -2605,7 +2498,6 @@ channels:
 	VMOVUPS     Z8, (SI)(CX*1)
 	VMOVAPS     Z13, Z8
 	VFMADD231PS Z4, Z9, Z8
-	VMOVAPS     Z8, Z8
 	VFMADD231PS Z7, Z11, Z8
 	VADDPS      (DX)(CX*1), Z8, Z8
 	MOVQ        transformArgs_residuals+120(AX), SI

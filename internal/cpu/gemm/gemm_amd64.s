@@ -32,7 +32,6 @@ start:
 	NEGQ       DX
 	VMOVUPS    32(BX)(DX*4), Y0
 	VMASKMOVPS (CX), Y0, Y0
-	VMOVAPS    Y0, Y0
 
 spread:
 	MOVQ  tileArgs_a+0(AX), CX
@@ -240,7 +239,6 @@ start:
 	NEGQ       DX
 	VMOVUPS    32(BX)(DX*4), Y1
 	VMASKMOVPS 32(CX), Y1, Y1
-	VMOVAPS    Y1, Y1
 
 spread:
 	MOVQ  tileArgs_a+0(AX), CX
@@ -452,7 +450,6 @@ start:
 	NEGQ       DX
 	VMOVUPS    32(BX)(DX*4), Y0
 	VMASKMOVPS (CX), Y0, Y0
-	VMOVAPS    Y0, Y0
 
 spread:
 	VMOVAPS Y0, Y1
@@ -678,7 +675,6 @@ start:
 	NEGQ       DX
 	VMOVUPS    32(BX)(DX*4), Y1
 	VMASKMOVPS 32(CX), Y1, Y1
-	VMOVAPS    Y1, Y1
 
 spread:
 	VMOVAPS Y0, Y2
@@ -942,7 +938,6 @@ start:
 	NEGQ       DX
 	VMOVUPS    32(BX)(DX*4), Y0
 	VMASKMOVPS (CX), Y0, Y0
-	VMOVAPS    Y0, Y0
 
 spread:
 	VMOVAPS Y0, Y1
@@ -1204,7 +1199,6 @@ start:
 	NEGQ       DX
 	VMOVUPS    32(BX)(DX*4), Y1
 	VMASKMOVPS 32(CX), Y1, Y1
-	VMOVAPS    Y1, Y1
 
 spread:
 	VMOVAPS Y0, Y2
@@ -1520,7 +1514,6 @@ start:
 	NEGQ       DX
 	VMOVUPS    32(BX)(DX*4), Y0
 	VMASKMOVPS (CX), Y0, Y0
-	VMOVAPS    Y0, Y0
 
 spread:
 	VMOVAPS Y0, Y1
@@ -1818,7 +1811,6 @@ start:
 	NEGQ       DX
 	VMOVUPS    32(BX)(DX*4), Y1
 	VMASKMOVPS 32(CX), Y1, Y1
-	VMOVAPS    Y1, Y1
 
 spread:
 	VMOVAPS Y0, Y2
@@ -2186,7 +2178,6 @@ start:
 	NEGQ       DX
 	VMOVUPS    32(BX)(DX*4), Y0
 	VMASKMOVPS (CX), Y0, Y0
-	VMOVAPS    Y0, Y0
 
 spread:
 	VMOVAPS Y0, Y1
@@ -2520,7 +2511,6 @@ start:
 	NEGQ       DX
 	VMOVUPS    32(BX)(DX*4), Y1
 	VMASKMOVPS 32(CX), Y1, Y1
-	VMOVAPS    Y1, Y1
 
 spread:
 	VMOVAPS Y0, Y2
@@ -2940,7 +2930,6 @@ start:
 	NEGQ       DX
 	VMOVUPS    32(BX)(DX*4), Y0
 	VMASKMOVPS (CX), Y0, Y0
-	VMOVAPS    Y0, Y0
 
 spread:
 	VMOVAPS Y0, Y1
@@ -3310,7 +3299,6 @@ start:
 	NEGQ       DX
 	VMOVUPS    32(BX)(DX*4), Y1
 	VMASKMOVPS 32(CX), Y1, Y1
-	VMOVAPS    Y1, Y1
 
 spread:
 	VMOVAPS Y0, Y2
@@ -3952,7 +3940,6 @@ start:
 	DECQ      BX
 	KMOVW     BX, K1
 	VMOVUPS.Z (CX), K1, Z0
-	VMOVAPS   Z0, Z0
 
 spread:
 	MOVQ  tileArgs_a+0(AX), CX
@@ -4141,7 +4128,6 @@ start:
 	DECQ      BX
 	KMOVW     BX, K1
 	VMOVUPS.Z 64(CX), K1, Z1
-	VMOVAPS   Z1, Z1
 
 spread:
 	MOVQ  tileArgs_a+0(AX), CX
@@ -4361,7 +4347,6 @@ start:
 	DECQ      BX
 	KMOVW     BX, K1
 	VMOVUPS.Z 128(CX), K1, Z2
-	VMOVAPS   Z2, Z2
 
 spread:
 	MOVQ  tileArgs_a+0(AX), CX
@@ -4607,7 +4592,6 @@ start:
 	DECQ      BX
 	KMOVW     BX, K1
 	VMOVUPS.Z 192(CX), K1, Z3
-	VMOVAPS   Z3, Z3
 
 spread:
 	MOVQ  tileArgs_a+0(AX), CX
@@ -4867,7 +4851,6 @@ start:
 	DECQ      BX
 	KMOVW     BX, K1
 	VMOVUPS.Z (CX), K1, Z0
-	VMOVAPS   Z0, Z0
 
 spread:
 	VMOVAPS Z0, Z1
@@ -5089,7 +5072,6 @@ start:
 	DECQ      BX
 	KMOVW     BX, K1
 	VMOVUPS.Z 64(CX), K1, Z1
-	VMOVAPS   Z1, Z1
 
 spread:
 	VMOVAPS Z0, Z2
@@ -5365,7 +5347,6 @@ start:
 	DECQ      BX
 	KMOVW     BX, K1
 	VMOVUPS.Z 128(CX), K1, Z2
-	VMOVAPS   Z2, Z2
 
 spread:
 	VMOVAPS Z0, Z3
@@ -5685,7 +5666,6 @@ start:
 	DECQ      BX
 	KMOVW     BX, K1
 	VMOVUPS.Z 192(CX), K1, Z3
-	VMOVAPS   Z3, Z3
 
 spread:
 	VMOVAPS Z0, Z4
@@ -6029,7 +6009,6 @@ start:
 	DECQ      BX
 	KMOVW     BX, K1
 	VMOVUPS.Z (CX), K1, Z0
-	VMOVAPS   Z0, Z0
 
 spread:
 	VMOVAPS Z0, Z1
@@ -6284,7 +6263,6 @@ start:
 	DECQ      BX
 	KMOVW     BX, K1
 	VMOVUPS.Z 64(CX), K1, Z1
-	VMOVAPS   Z1, Z1
 
 spread:
 	VMOVAPS Z0, Z2
@@ -6616,7 +6594,6 @@ start:
 	DECQ      BX
 	KMOVW     BX, K1
 	VMOVUPS.Z 128(CX), K1, Z2
-	VMOVAPS   Z2, Z2
 
 spread:
 	VMOVAPS Z0, Z3
@@ -7010,7 +6987,6 @@ start:
 	DECQ      BX
 	KMOVW     BX, K1
 	VMOVUPS.Z 192(CX), K1, Z3
-	VMOVAPS   Z3, Z3
 
 spread:
 	VMOVAPS Z0, Z4
@@ -7438,7 +7414,6 @@ start:
 	DECQ      BX
 	KMOVW     BX, K1
 	VMOVUPS.Z (CX), K1, Z0
-	VMOVAPS   Z0, Z0
 
 spread:
 	VMOVAPS Z0, Z1
@@ -7726,7 +7701,6 @@ start:
 	DECQ      BX
 	KMOVW     BX, K1
 	VMOVUPS.Z 64(CX), K1, Z1
-	VMOVAPS   Z1, Z1
 
 spread:
 	VMOVAPS Z0, Z2
@@ -8114,7 +8088,6 @@ start:
 	DECQ      BX
 	KMOVW     BX, K1
 	VMOVUPS.Z 128(CX), K1, Z2
-	VMOVAPS   Z2, Z2
 
 spread:
 	VMOVAPS Z0, Z3
@@ -8582,7 +8555,6 @@ start:
 	DECQ      BX
 	KMOVW     BX, K1
 	VMOVUPS.Z 192(CX), K1, Z3
-	VMOVAPS   Z3, Z3
 
 spread:
 	VMOVAPS Z0, Z4
@@ -9094,7 +9066,6 @@ start:
 	DECQ      BX
 	KMOVW     BX, K1
 	VMOVUPS.Z (CX), K1, Z0
-	VMOVAPS   Z0, Z0
 
 spread:
 	VMOVAPS Z0, Z1
@@ -9415,7 +9386,6 @@ start:
 	DECQ      BX
 	KMOVW     BX, K1
 	VMOVUPS.Z 64(CX), K1, Z1
-	VMOVAPS   Z1, Z1
 
 spread:
 	VMOVAPS Z0, Z2
@@ -9859,7 +9829,6 @@ start:
 	DECQ      BX
 	KMOVW     BX, K1
 	VMOVUPS.Z 128(CX), K1, Z2
-	VMOVAPS   Z2, Z2
 
 spread:
 	VMOVAPS Z0, Z3
@@ -10401,7 +10370,6 @@ start:
 	DECQ      BX
 	KMOVW     BX, K1
 	VMOVUPS.Z 192(CX), K1, Z3
-	VMOVAPS   Z3, Z3
 
 spread:
 	VMOVAPS Z0, Z4
@@ -10997,7 +10965,6 @@ start:
 	DECQ      BX
 	KMOVW     BX, K1
 	VMOVUPS.Z (CX), K1, Z0
-	VMOVAPS   Z0, Z0
 
 spread:
 	VMOVAPS Z0, Z1
@@ -11351,7 +11318,6 @@ start:
 	DECQ      BX
 	KMOVW     BX, K1
 	VMOVUPS.Z 64(CX), K1, Z1
-	VMOVAPS   Z1, Z1
 
 spread:
 	VMOVAPS Z0, Z2
@@ -11851,7 +11817,6 @@ start:
 	DECQ      BX
 	KMOVW     BX, K1
 	VMOVUPS.Z 128(CX), K1, Z2
-	VMOVAPS   Z2, Z2
 
 spread:
 	VMOVAPS Z0, Z3
@@ -12467,7 +12432,6 @@ start:
 	DECQ      BX
 	KMOVW     BX, K1
 	VMOVUPS.Z 192(CX), K1, Z3
-	VMOVAPS   Z3, Z3
 
 spread:
 	VMOVAPS Z0, Z4

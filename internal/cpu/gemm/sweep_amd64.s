@@ -30,7 +30,6 @@ TEXT ·sweep1x4AVX2(SB), NOSPLIT, $0-8
 	NEGQ       DX
 	VMOVUPS    32(BX)(DX*4), Y7
 	VMASKMOVPS 224(CX), Y7, Y7
-	VMOVAPS    Y7, Y7
 
 spread:
 	MOVQ  tileArgs_a+0(AX), CX
@@ -197,7 +196,6 @@ TEXT ·sweep1x2AVX2(SB), NOSPLIT, $0-8
 	NEGQ       DX
 	VMOVUPS    32(BX)(DX*4), Y3
 	VMASKMOVPS 96(CX), Y3, Y3
-	VMOVAPS    Y3, Y3
 
 spread:
 	MOVQ  tileArgs_a+0(AX), CX
@@ -309,7 +307,6 @@ TEXT ·sweep2x2AVX2(SB), NOSPLIT, $0-8
 	NEGQ       DX
 	VMOVUPS    32(BX)(DX*4), Y3
 	VMASKMOVPS 96(CX), Y3, Y3
-	VMOVAPS    Y3, Y3
 
 spread:
 	VMOVAPS Y0, Y4
@@ -456,7 +453,6 @@ TEXT ·sweep3x2AVX2(SB), NOSPLIT, $0-8
 	NEGQ       DX
 	VMOVUPS    32(BX)(DX*4), Y3
 	VMASKMOVPS 96(CX), Y3, Y3
-	VMOVAPS    Y3, Y3
 
 spread:
 	VMOVAPS Y0, Y4
@@ -663,7 +659,6 @@ TEXT ·sweep1x4AVX512(SB), NOSPLIT, $0-8
 	DECQ      BX
 	KMOVW     BX, K1
 	VMOVUPS.Z 960(CX), K1, Z15
-	VMOVAPS   Z15, Z15
 
 spread:
 	MOVQ  tileArgs_a+0(AX), CX
@@ -877,7 +872,6 @@ TEXT ·sweep1x2AVX512(SB), NOSPLIT, $0-8
 	DECQ      BX
 	KMOVW     BX, K1
 	VMOVUPS.Z 448(CX), K1, Z7
-	VMOVAPS   Z7, Z7
 
 spread:
 	MOVQ  tileArgs_a+0(AX), CX
@@ -1026,7 +1020,6 @@ TEXT ·sweep2x2AVX512(SB), NOSPLIT, $0-8
 	DECQ      BX
 	KMOVW     BX, K1
 	VMOVUPS.Z 448(CX), K1, Z7
-	VMOVAPS   Z7, Z7
 
 spread:
 	VMOVAPS Z0, Z8
@@ -1238,7 +1231,6 @@ TEXT ·sweep3x2AVX512(SB), NOSPLIT, $0-8
 	DECQ      BX
 	KMOVW     BX, K1
 	VMOVUPS.Z 448(CX), K1, Z7
-	VMOVAPS   Z7, Z7
 
 spread:
 	VMOVAPS Z0, Z8

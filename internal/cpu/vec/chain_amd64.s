@@ -5,8 +5,10 @@
 
 // func chainAVX2(args *Chain)
 // Requires: AVX, AVX2, FMA3
-TEXT ·chainAVX2(SB), NOSPLIT, $256-8
+TEXT ·chainAVX2(SB), NOSPLIT, $288-8
 	MOVQ   args+0(FP), AX
+	LEAQ   32(SP), SI
+	ANDQ   $-32, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -30,73 +32,65 @@ col:
 	MOVQ Chain_Links+0(AX), CX
 
 link:
-	MOVQ Link_Op+0(CX), SI
-	CMPQ SI, $0x11
+	MOVQ Link_Op+0(CX), DI
+	CMPQ DI, $0x11
 	JGE  op17
-	CMPQ SI, $0x06
+	CMPQ DI, $0x06
 	JGE  op6
-	CMPQ SI, $0x02
+	CMPQ DI, $0x02
 	JGE  op2
-	CMPQ SI, $0x01
+	CMPQ DI, $0x01
 	JGE  op1
 	JMP  linksDone
 
 op1:
-	MOVQ    Link_Row+0(CX), SI
-	MOVQ    Link_Advances+0(CX), DI
-	IMULQ   DX, SI
-	ANDQ    BX, DI
-	ADDQ    Link_Ptr+0(CX), SI
-	ADDQ    DI, SI
-	VMOVUPS Y0, (SI)
-	VMOVUPS Y1, 32(SI)
-	VMOVUPS Y2, 64(SI)
-	VMOVUPS Y3, 96(SI)
-	VMOVUPS Y4, 128(SI)
-	VMOVUPS Y5, 160(SI)
-	VMOVUPS Y6, 192(SI)
-	VMOVUPS Y7, 224(SI)
+	MOVQ    Link_Row+0(CX), DI
+	MOVQ    Link_Advances+0(CX), R8
+	IMULQ   DX, DI
+	ANDQ    BX, R8
+	ADDQ    Link_Ptr+0(CX), DI
+	ADDQ    R8, DI
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y1, 32(DI)
+	VMOVUPS Y2, 64(DI)
+	VMOVUPS Y3, 96(DI)
+	VMOVUPS Y4, 128(DI)
+	VMOVUPS Y5, 160(DI)
+	VMOVUPS Y6, 192(DI)
+	VMOVUPS Y7, 224(DI)
 	ADDQ    $0x20, CX
 	JMP     link
 
 op2:
-	CMPQ    SI, $0x04
+	CMPQ    DI, $0x04
 	JGE     op4
-	CMPQ    SI, $0x03
+	CMPQ    DI, $0x03
 	JGE     op3
-	MOVQ    Link_Row+0(CX), SI
-	MOVQ    Link_Advances+0(CX), DI
-	IMULQ   DX, SI
-	ANDQ    BX, DI
-	ADDQ    Link_Ptr+0(CX), SI
-	ADDQ    DI, SI
-	VMOVUPS (SI), Y0
-	VMOVAPS Y0, Y0
-	VMOVUPS 32(SI), Y1
-	VMOVAPS Y1, Y1
-	VMOVUPS 64(SI), Y2
-	VMOVAPS Y2, Y2
-	VMOVUPS 96(SI), Y3
-	VMOVAPS Y3, Y3
-	VMOVUPS 128(SI), Y4
-	VMOVAPS Y4, Y4
-	VMOVUPS 160(SI), Y5
-	VMOVAPS Y5, Y5
-	VMOVUPS 192(SI), Y6
-	VMOVAPS Y6, Y6
-	VMOVUPS 224(SI), Y7
-	VMOVAPS Y7, Y7
+	MOVQ    Link_Row+0(CX), DI
+	MOVQ    Link_Advances+0(CX), R8
+	IMULQ   DX, DI
+	ANDQ    BX, R8
+	ADDQ    Link_Ptr+0(CX), DI
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y0
+	VMOVUPS 32(DI), Y1
+	VMOVUPS 64(DI), Y2
+	VMOVUPS 96(DI), Y3
+	VMOVUPS 128(DI), Y4
+	VMOVUPS 160(DI), Y5
+	VMOVUPS 192(DI), Y6
+	VMOVUPS 224(DI), Y7
 	ADDQ    $0x20, CX
 	JMP     link
 
 op3:
-	MOVQ         Link_Row+0(CX), SI
-	MOVQ         Link_Advances+0(CX), DI
-	IMULQ        DX, SI
-	ANDQ         BX, DI
-	ADDQ         Link_Ptr+0(CX), SI
-	ADDQ         DI, SI
-	VBROADCASTSS (SI), Y7
+	MOVQ         Link_Row+0(CX), DI
+	MOVQ         Link_Advances+0(CX), R8
+	IMULQ        DX, DI
+	ANDQ         BX, R8
+	ADDQ         Link_Ptr+0(CX), DI
+	ADDQ         R8, DI
+	VBROADCASTSS (DI), Y7
 	VMOVAPS      Y7, Y0
 	VMOVAPS      Y7, Y1
 	VMOVAPS      Y7, Y2
@@ -104,1401 +98,1112 @@ op3:
 	VMOVAPS      Y7, Y4
 	VMOVAPS      Y7, Y5
 	VMOVAPS      Y7, Y6
-	VMOVAPS      Y7, Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op4:
-	CMPQ    SI, $0x05
+	CMPQ    DI, $0x05
 	JGE     op5
-	MOVQ    Link_Row+0(CX), SI
-	MOVQ    Link_Advances+0(CX), DI
-	IMULQ   DX, SI
-	ANDQ    BX, DI
-	ADDQ    Link_Ptr+0(CX), SI
-	ADDQ    DI, SI
-	VMOVUPS (SI), Y8
+	MOVQ    Link_Row+0(CX), DI
+	MOVQ    Link_Advances+0(CX), R8
+	IMULQ   DX, DI
+	ANDQ    BX, R8
+	ADDQ    Link_Ptr+0(CX), DI
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y8
 	VADDPS  Y8, Y0, Y0
-	VMOVAPS Y0, Y0
-	VMOVUPS 32(SI), Y8
+	VMOVUPS 32(DI), Y8
 	VADDPS  Y8, Y1, Y1
-	VMOVAPS Y1, Y1
-	VMOVUPS 64(SI), Y8
+	VMOVUPS 64(DI), Y8
 	VADDPS  Y8, Y2, Y2
-	VMOVAPS Y2, Y2
-	VMOVUPS 96(SI), Y8
+	VMOVUPS 96(DI), Y8
 	VADDPS  Y8, Y3, Y3
-	VMOVAPS Y3, Y3
-	VMOVUPS 128(SI), Y8
+	VMOVUPS 128(DI), Y8
 	VADDPS  Y8, Y4, Y4
-	VMOVAPS Y4, Y4
-	VMOVUPS 160(SI), Y8
+	VMOVUPS 160(DI), Y8
 	VADDPS  Y8, Y5, Y5
-	VMOVAPS Y5, Y5
-	VMOVUPS 192(SI), Y8
+	VMOVUPS 192(DI), Y8
 	VADDPS  Y8, Y6, Y6
-	VMOVAPS Y6, Y6
-	VMOVUPS 224(SI), Y8
+	VMOVUPS 224(DI), Y8
 	VADDPS  Y8, Y7, Y7
-	VMOVAPS Y7, Y7
 	ADDQ    $0x20, CX
 	JMP     link
 
 op5:
-	MOVQ         Link_Row+0(CX), SI
-	MOVQ         Link_Advances+0(CX), DI
-	IMULQ        DX, SI
-	ANDQ         BX, DI
-	ADDQ         Link_Ptr+0(CX), SI
-	ADDQ         DI, SI
-	VBROADCASTSS (SI), Y8
+	MOVQ         Link_Row+0(CX), DI
+	MOVQ         Link_Advances+0(CX), R8
+	IMULQ        DX, DI
+	ANDQ         BX, R8
+	ADDQ         Link_Ptr+0(CX), DI
+	ADDQ         R8, DI
+	VBROADCASTSS (DI), Y8
 	VADDPS       Y8, Y0, Y0
-	VMOVAPS      Y0, Y0
 	VADDPS       Y8, Y1, Y1
-	VMOVAPS      Y1, Y1
 	VADDPS       Y8, Y2, Y2
-	VMOVAPS      Y2, Y2
 	VADDPS       Y8, Y3, Y3
-	VMOVAPS      Y3, Y3
 	VADDPS       Y8, Y4, Y4
-	VMOVAPS      Y4, Y4
 	VADDPS       Y8, Y5, Y5
-	VMOVAPS      Y5, Y5
 	VADDPS       Y8, Y6, Y6
-	VMOVAPS      Y6, Y6
 	VADDPS       Y8, Y7, Y7
-	VMOVAPS      Y7, Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op6:
-	CMPQ    SI, $0x0a
+	CMPQ    DI, $0x0a
 	JGE     op10
-	CMPQ    SI, $0x08
+	CMPQ    DI, $0x08
 	JGE     op8
-	CMPQ    SI, $0x07
+	CMPQ    DI, $0x07
 	JGE     op7
-	MOVQ    Link_Row+0(CX), SI
-	MOVQ    Link_Advances+0(CX), DI
-	IMULQ   DX, SI
-	ANDQ    BX, DI
-	ADDQ    Link_Ptr+0(CX), SI
-	ADDQ    DI, SI
-	VMOVUPS (SI), Y8
+	MOVQ    Link_Row+0(CX), DI
+	MOVQ    Link_Advances+0(CX), R8
+	IMULQ   DX, DI
+	ANDQ    BX, R8
+	ADDQ    Link_Ptr+0(CX), DI
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y8
 	VMULPS  Y8, Y0, Y0
-	VMOVAPS Y0, Y0
-	VMOVUPS 32(SI), Y8
+	VMOVUPS 32(DI), Y8
 	VMULPS  Y8, Y1, Y1
-	VMOVAPS Y1, Y1
-	VMOVUPS 64(SI), Y8
+	VMOVUPS 64(DI), Y8
 	VMULPS  Y8, Y2, Y2
-	VMOVAPS Y2, Y2
-	VMOVUPS 96(SI), Y8
+	VMOVUPS 96(DI), Y8
 	VMULPS  Y8, Y3, Y3
-	VMOVAPS Y3, Y3
-	VMOVUPS 128(SI), Y8
+	VMOVUPS 128(DI), Y8
 	VMULPS  Y8, Y4, Y4
-	VMOVAPS Y4, Y4
-	VMOVUPS 160(SI), Y8
+	VMOVUPS 160(DI), Y8
 	VMULPS  Y8, Y5, Y5
-	VMOVAPS Y5, Y5
-	VMOVUPS 192(SI), Y8
+	VMOVUPS 192(DI), Y8
 	VMULPS  Y8, Y6, Y6
-	VMOVAPS Y6, Y6
-	VMOVUPS 224(SI), Y8
+	VMOVUPS 224(DI), Y8
 	VMULPS  Y8, Y7, Y7
-	VMOVAPS Y7, Y7
 	ADDQ    $0x20, CX
 	JMP     link
 
 op7:
-	MOVQ         Link_Row+0(CX), SI
-	MOVQ         Link_Advances+0(CX), DI
-	IMULQ        DX, SI
-	ANDQ         BX, DI
-	ADDQ         Link_Ptr+0(CX), SI
-	ADDQ         DI, SI
-	VBROADCASTSS (SI), Y8
+	MOVQ         Link_Row+0(CX), DI
+	MOVQ         Link_Advances+0(CX), R8
+	IMULQ        DX, DI
+	ANDQ         BX, R8
+	ADDQ         Link_Ptr+0(CX), DI
+	ADDQ         R8, DI
+	VBROADCASTSS (DI), Y8
 	VMULPS       Y8, Y0, Y0
-	VMOVAPS      Y0, Y0
 	VMULPS       Y8, Y1, Y1
-	VMOVAPS      Y1, Y1
 	VMULPS       Y8, Y2, Y2
-	VMOVAPS      Y2, Y2
 	VMULPS       Y8, Y3, Y3
-	VMOVAPS      Y3, Y3
 	VMULPS       Y8, Y4, Y4
-	VMOVAPS      Y4, Y4
 	VMULPS       Y8, Y5, Y5
-	VMOVAPS      Y5, Y5
 	VMULPS       Y8, Y6, Y6
-	VMOVAPS      Y6, Y6
 	VMULPS       Y8, Y7, Y7
-	VMOVAPS      Y7, Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op8:
-	CMPQ    SI, $0x09
+	CMPQ    DI, $0x09
 	JGE     op9
-	MOVQ    Link_Row+0(CX), SI
-	MOVQ    Link_Advances+0(CX), DI
-	IMULQ   DX, SI
-	ANDQ    BX, DI
-	ADDQ    Link_Ptr+0(CX), SI
-	ADDQ    DI, SI
-	VMOVUPS (SI), Y8
+	MOVQ    Link_Row+0(CX), DI
+	MOVQ    Link_Advances+0(CX), R8
+	IMULQ   DX, DI
+	ANDQ    BX, R8
+	ADDQ    Link_Ptr+0(CX), DI
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y8
 	VSUBPS  Y8, Y0, Y0
-	VMOVAPS Y0, Y0
-	VMOVUPS 32(SI), Y8
+	VMOVUPS 32(DI), Y8
 	VSUBPS  Y8, Y1, Y1
-	VMOVAPS Y1, Y1
-	VMOVUPS 64(SI), Y8
+	VMOVUPS 64(DI), Y8
 	VSUBPS  Y8, Y2, Y2
-	VMOVAPS Y2, Y2
-	VMOVUPS 96(SI), Y8
+	VMOVUPS 96(DI), Y8
 	VSUBPS  Y8, Y3, Y3
-	VMOVAPS Y3, Y3
-	VMOVUPS 128(SI), Y8
+	VMOVUPS 128(DI), Y8
 	VSUBPS  Y8, Y4, Y4
-	VMOVAPS Y4, Y4
-	VMOVUPS 160(SI), Y8
+	VMOVUPS 160(DI), Y8
 	VSUBPS  Y8, Y5, Y5
-	VMOVAPS Y5, Y5
-	VMOVUPS 192(SI), Y8
+	VMOVUPS 192(DI), Y8
 	VSUBPS  Y8, Y6, Y6
-	VMOVAPS Y6, Y6
-	VMOVUPS 224(SI), Y8
+	VMOVUPS 224(DI), Y8
 	VSUBPS  Y8, Y7, Y7
-	VMOVAPS Y7, Y7
 	ADDQ    $0x20, CX
 	JMP     link
 
 op9:
-	MOVQ         Link_Row+0(CX), SI
-	MOVQ         Link_Advances+0(CX), DI
-	IMULQ        DX, SI
-	ANDQ         BX, DI
-	ADDQ         Link_Ptr+0(CX), SI
-	ADDQ         DI, SI
-	VBROADCASTSS (SI), Y8
+	MOVQ         Link_Row+0(CX), DI
+	MOVQ         Link_Advances+0(CX), R8
+	IMULQ        DX, DI
+	ANDQ         BX, R8
+	ADDQ         Link_Ptr+0(CX), DI
+	ADDQ         R8, DI
+	VBROADCASTSS (DI), Y8
 	VSUBPS       Y8, Y0, Y0
-	VMOVAPS      Y0, Y0
 	VSUBPS       Y8, Y1, Y1
-	VMOVAPS      Y1, Y1
 	VSUBPS       Y8, Y2, Y2
-	VMOVAPS      Y2, Y2
 	VSUBPS       Y8, Y3, Y3
-	VMOVAPS      Y3, Y3
 	VSUBPS       Y8, Y4, Y4
-	VMOVAPS      Y4, Y4
 	VSUBPS       Y8, Y5, Y5
-	VMOVAPS      Y5, Y5
 	VSUBPS       Y8, Y6, Y6
-	VMOVAPS      Y6, Y6
 	VSUBPS       Y8, Y7, Y7
-	VMOVAPS      Y7, Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op10:
-	CMPQ    SI, $0x0d
+	CMPQ    DI, $0x0d
 	JGE     op13
-	CMPQ    SI, $0x0b
+	CMPQ    DI, $0x0b
 	JGE     op11
-	MOVQ    Link_Row+0(CX), SI
-	MOVQ    Link_Advances+0(CX), DI
-	IMULQ   DX, SI
-	ANDQ    BX, DI
-	ADDQ    Link_Ptr+0(CX), SI
-	ADDQ    DI, SI
-	VMOVUPS (SI), Y8
+	MOVQ    Link_Row+0(CX), DI
+	MOVQ    Link_Advances+0(CX), R8
+	IMULQ   DX, DI
+	ANDQ    BX, R8
+	ADDQ    Link_Ptr+0(CX), DI
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y8
 	VMAXPS  Y0, Y8, Y0
-	VMOVAPS Y0, Y0
-	VMOVUPS 32(SI), Y8
+	VMOVUPS 32(DI), Y8
 	VMAXPS  Y1, Y8, Y1
-	VMOVAPS Y1, Y1
-	VMOVUPS 64(SI), Y8
+	VMOVUPS 64(DI), Y8
 	VMAXPS  Y2, Y8, Y2
-	VMOVAPS Y2, Y2
-	VMOVUPS 96(SI), Y8
+	VMOVUPS 96(DI), Y8
 	VMAXPS  Y3, Y8, Y3
-	VMOVAPS Y3, Y3
-	VMOVUPS 128(SI), Y8
+	VMOVUPS 128(DI), Y8
 	VMAXPS  Y4, Y8, Y4
-	VMOVAPS Y4, Y4
-	VMOVUPS 160(SI), Y8
+	VMOVUPS 160(DI), Y8
 	VMAXPS  Y5, Y8, Y5
-	VMOVAPS Y5, Y5
-	VMOVUPS 192(SI), Y8
+	VMOVUPS 192(DI), Y8
 	VMAXPS  Y6, Y8, Y6
-	VMOVAPS Y6, Y6
-	VMOVUPS 224(SI), Y8
+	VMOVUPS 224(DI), Y8
 	VMAXPS  Y7, Y8, Y7
-	VMOVAPS Y7, Y7
 	ADDQ    $0x20, CX
 	JMP     link
 
 op11:
-	CMPQ         SI, $0x0c
+	CMPQ         DI, $0x0c
 	JGE          op12
-	MOVQ         Link_Row+0(CX), SI
-	MOVQ         Link_Advances+0(CX), DI
-	IMULQ        DX, SI
-	ANDQ         BX, DI
-	ADDQ         Link_Ptr+0(CX), SI
-	ADDQ         DI, SI
-	VBROADCASTSS (SI), Y8
+	MOVQ         Link_Row+0(CX), DI
+	MOVQ         Link_Advances+0(CX), R8
+	IMULQ        DX, DI
+	ANDQ         BX, R8
+	ADDQ         Link_Ptr+0(CX), DI
+	ADDQ         R8, DI
+	VBROADCASTSS (DI), Y8
 	VMAXPS       Y0, Y8, Y0
-	VMOVAPS      Y0, Y0
 	VMAXPS       Y1, Y8, Y1
-	VMOVAPS      Y1, Y1
 	VMAXPS       Y2, Y8, Y2
-	VMOVAPS      Y2, Y2
 	VMAXPS       Y3, Y8, Y3
-	VMOVAPS      Y3, Y3
 	VMAXPS       Y4, Y8, Y4
-	VMOVAPS      Y4, Y4
 	VMAXPS       Y5, Y8, Y5
-	VMOVAPS      Y5, Y5
 	VMAXPS       Y6, Y8, Y6
-	VMOVAPS      Y6, Y6
 	VMAXPS       Y7, Y8, Y7
-	VMOVAPS      Y7, Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op12:
-	MOVQ    Link_Row+0(CX), SI
-	MOVQ    Link_Advances+0(CX), DI
-	IMULQ   DX, SI
-	ANDQ    BX, DI
-	ADDQ    Link_Ptr+0(CX), SI
-	ADDQ    DI, SI
-	VMOVUPS (SI), Y8
+	MOVQ    Link_Row+0(CX), DI
+	MOVQ    Link_Advances+0(CX), R8
+	IMULQ   DX, DI
+	ANDQ    BX, R8
+	ADDQ    Link_Ptr+0(CX), DI
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y8
 	VMINPS  Y0, Y8, Y0
-	VMOVAPS Y0, Y0
-	VMOVUPS 32(SI), Y8
+	VMOVUPS 32(DI), Y8
 	VMINPS  Y1, Y8, Y1
-	VMOVAPS Y1, Y1
-	VMOVUPS 64(SI), Y8
+	VMOVUPS 64(DI), Y8
 	VMINPS  Y2, Y8, Y2
-	VMOVAPS Y2, Y2
-	VMOVUPS 96(SI), Y8
+	VMOVUPS 96(DI), Y8
 	VMINPS  Y3, Y8, Y3
-	VMOVAPS Y3, Y3
-	VMOVUPS 128(SI), Y8
+	VMOVUPS 128(DI), Y8
 	VMINPS  Y4, Y8, Y4
-	VMOVAPS Y4, Y4
-	VMOVUPS 160(SI), Y8
+	VMOVUPS 160(DI), Y8
 	VMINPS  Y5, Y8, Y5
-	VMOVAPS Y5, Y5
-	VMOVUPS 192(SI), Y8
+	VMOVUPS 192(DI), Y8
 	VMINPS  Y6, Y8, Y6
-	VMOVAPS Y6, Y6
-	VMOVUPS 224(SI), Y8
+	VMOVUPS 224(DI), Y8
 	VMINPS  Y7, Y8, Y7
-	VMOVAPS Y7, Y7
 	ADDQ    $0x20, CX
 	JMP     link
 
 op13:
-	CMPQ         SI, $0x0f
+	CMPQ         DI, $0x0f
 	JGE          op15
-	CMPQ         SI, $0x0e
+	CMPQ         DI, $0x0e
 	JGE          op14
-	MOVQ         Link_Row+0(CX), SI
-	MOVQ         Link_Advances+0(CX), DI
-	IMULQ        DX, SI
-	ANDQ         BX, DI
-	ADDQ         Link_Ptr+0(CX), SI
-	ADDQ         DI, SI
-	VBROADCASTSS (SI), Y8
+	MOVQ         Link_Row+0(CX), DI
+	MOVQ         Link_Advances+0(CX), R8
+	IMULQ        DX, DI
+	ANDQ         BX, R8
+	ADDQ         Link_Ptr+0(CX), DI
+	ADDQ         R8, DI
+	VBROADCASTSS (DI), Y8
 	VMINPS       Y0, Y8, Y0
-	VMOVAPS      Y0, Y0
 	VMINPS       Y1, Y8, Y1
-	VMOVAPS      Y1, Y1
 	VMINPS       Y2, Y8, Y2
-	VMOVAPS      Y2, Y2
 	VMINPS       Y3, Y8, Y3
-	VMOVAPS      Y3, Y3
 	VMINPS       Y4, Y8, Y4
-	VMOVAPS      Y4, Y4
 	VMINPS       Y5, Y8, Y5
-	VMOVAPS      Y5, Y5
 	VMINPS       Y6, Y8, Y6
-	VMOVAPS      Y6, Y6
 	VMINPS       Y7, Y8, Y7
-	VMOVAPS      Y7, Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op14:
-	MOVQ    Link_Row+0(CX), SI
-	MOVQ    Link_Advances+0(CX), DI
-	IMULQ   DX, SI
-	ANDQ    BX, DI
-	ADDQ    Link_Ptr+0(CX), SI
-	ADDQ    DI, SI
-	VMOVUPS (SI), Y8
+	MOVQ    Link_Row+0(CX), DI
+	MOVQ    Link_Advances+0(CX), R8
+	IMULQ   DX, DI
+	ANDQ    BX, R8
+	ADDQ    Link_Ptr+0(CX), DI
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y8
 	VSUBPS  Y0, Y8, Y0
-	VMOVAPS Y0, Y0
-	VMOVUPS 32(SI), Y8
+	VMOVUPS 32(DI), Y8
 	VSUBPS  Y1, Y8, Y1
-	VMOVAPS Y1, Y1
-	VMOVUPS 64(SI), Y8
+	VMOVUPS 64(DI), Y8
 	VSUBPS  Y2, Y8, Y2
-	VMOVAPS Y2, Y2
-	VMOVUPS 96(SI), Y8
+	VMOVUPS 96(DI), Y8
 	VSUBPS  Y3, Y8, Y3
-	VMOVAPS Y3, Y3
-	VMOVUPS 128(SI), Y8
+	VMOVUPS 128(DI), Y8
 	VSUBPS  Y4, Y8, Y4
-	VMOVAPS Y4, Y4
-	VMOVUPS 160(SI), Y8
+	VMOVUPS 160(DI), Y8
 	VSUBPS  Y5, Y8, Y5
-	VMOVAPS Y5, Y5
-	VMOVUPS 192(SI), Y8
+	VMOVUPS 192(DI), Y8
 	VSUBPS  Y6, Y8, Y6
-	VMOVAPS Y6, Y6
-	VMOVUPS 224(SI), Y8
+	VMOVUPS 224(DI), Y8
 	VSUBPS  Y7, Y8, Y7
-	VMOVAPS Y7, Y7
 	ADDQ    $0x20, CX
 	JMP     link
 
 op15:
-	CMPQ         SI, $0x10
+	CMPQ         DI, $0x10
 	JGE          op16
-	MOVQ         Link_Row+0(CX), SI
-	MOVQ         Link_Advances+0(CX), DI
-	IMULQ        DX, SI
-	ANDQ         BX, DI
-	ADDQ         Link_Ptr+0(CX), SI
-	ADDQ         DI, SI
-	VBROADCASTSS (SI), Y8
+	MOVQ         Link_Row+0(CX), DI
+	MOVQ         Link_Advances+0(CX), R8
+	IMULQ        DX, DI
+	ANDQ         BX, R8
+	ADDQ         Link_Ptr+0(CX), DI
+	ADDQ         R8, DI
+	VBROADCASTSS (DI), Y8
 	VSUBPS       Y0, Y8, Y0
-	VMOVAPS      Y0, Y0
 	VSUBPS       Y1, Y8, Y1
-	VMOVAPS      Y1, Y1
 	VSUBPS       Y2, Y8, Y2
-	VMOVAPS      Y2, Y2
 	VSUBPS       Y3, Y8, Y3
-	VMOVAPS      Y3, Y3
 	VSUBPS       Y4, Y8, Y4
-	VMOVAPS      Y4, Y4
 	VSUBPS       Y5, Y8, Y5
-	VMOVAPS      Y5, Y5
 	VSUBPS       Y6, Y8, Y6
-	VMOVAPS      Y6, Y6
 	VSUBPS       Y7, Y8, Y7
-	VMOVAPS      Y7, Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op16:
-	MOVQ    Link_Row+0(CX), SI
-	MOVQ    Link_Advances+0(CX), DI
-	IMULQ   DX, SI
-	ANDQ    BX, DI
-	ADDQ    Link_Ptr+0(CX), SI
-	ADDQ    DI, SI
-	VMOVUPS (SI), Y8
+	MOVQ    Link_Row+0(CX), DI
+	MOVQ    Link_Advances+0(CX), R8
+	IMULQ   DX, DI
+	ANDQ    BX, R8
+	ADDQ    Link_Ptr+0(CX), DI
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y8
 	VDIVPS  Y8, Y0, Y0
-	VMOVAPS Y0, Y0
-	VMOVUPS 32(SI), Y8
+	VMOVUPS 32(DI), Y8
 	VDIVPS  Y8, Y1, Y1
-	VMOVAPS Y1, Y1
-	VMOVUPS 64(SI), Y8
+	VMOVUPS 64(DI), Y8
 	VDIVPS  Y8, Y2, Y2
-	VMOVAPS Y2, Y2
-	VMOVUPS 96(SI), Y8
+	VMOVUPS 96(DI), Y8
 	VDIVPS  Y8, Y3, Y3
-	VMOVAPS Y3, Y3
-	VMOVUPS 128(SI), Y8
+	VMOVUPS 128(DI), Y8
 	VDIVPS  Y8, Y4, Y4
-	VMOVAPS Y4, Y4
-	VMOVUPS 160(SI), Y8
+	VMOVUPS 160(DI), Y8
 	VDIVPS  Y8, Y5, Y5
-	VMOVAPS Y5, Y5
-	VMOVUPS 192(SI), Y8
+	VMOVUPS 192(DI), Y8
 	VDIVPS  Y8, Y6, Y6
-	VMOVAPS Y6, Y6
-	VMOVUPS 224(SI), Y8
+	VMOVUPS 224(DI), Y8
 	VDIVPS  Y8, Y7, Y7
-	VMOVAPS Y7, Y7
 	ADDQ    $0x20, CX
 	JMP     link
 
 op17:
-	CMPQ         SI, $0x1c
+	CMPQ         DI, $0x1c
 	JGE          op28
-	CMPQ         SI, $0x15
+	CMPQ         DI, $0x15
 	JGE          op21
-	CMPQ         SI, $0x13
+	CMPQ         DI, $0x13
 	JGE          op19
-	CMPQ         SI, $0x12
+	CMPQ         DI, $0x12
 	JGE          op18
-	MOVQ         Link_Row+0(CX), SI
-	MOVQ         Link_Advances+0(CX), DI
-	IMULQ        DX, SI
-	ANDQ         BX, DI
-	ADDQ         Link_Ptr+0(CX), SI
-	ADDQ         DI, SI
-	VBROADCASTSS (SI), Y8
+	MOVQ         Link_Row+0(CX), DI
+	MOVQ         Link_Advances+0(CX), R8
+	IMULQ        DX, DI
+	ANDQ         BX, R8
+	ADDQ         Link_Ptr+0(CX), DI
+	ADDQ         R8, DI
+	VBROADCASTSS (DI), Y8
 	VDIVPS       Y8, Y0, Y0
-	VMOVAPS      Y0, Y0
 	VDIVPS       Y8, Y1, Y1
-	VMOVAPS      Y1, Y1
 	VDIVPS       Y8, Y2, Y2
-	VMOVAPS      Y2, Y2
 	VDIVPS       Y8, Y3, Y3
-	VMOVAPS      Y3, Y3
 	VDIVPS       Y8, Y4, Y4
-	VMOVAPS      Y4, Y4
 	VDIVPS       Y8, Y5, Y5
-	VMOVAPS      Y5, Y5
 	VDIVPS       Y8, Y6, Y6
-	VMOVAPS      Y6, Y6
 	VDIVPS       Y8, Y7, Y7
-	VMOVAPS      Y7, Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op18:
-	MOVQ    Link_Row+0(CX), SI
-	MOVQ    Link_Advances+0(CX), DI
-	IMULQ   DX, SI
-	ANDQ    BX, DI
-	ADDQ    Link_Ptr+0(CX), SI
-	ADDQ    DI, SI
-	VMOVUPS (SI), Y8
+	MOVQ    Link_Row+0(CX), DI
+	MOVQ    Link_Advances+0(CX), R8
+	IMULQ   DX, DI
+	ANDQ    BX, R8
+	ADDQ    Link_Ptr+0(CX), DI
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y8
 	VDIVPS  Y0, Y8, Y0
-	VMOVAPS Y0, Y0
-	VMOVUPS 32(SI), Y8
+	VMOVUPS 32(DI), Y8
 	VDIVPS  Y1, Y8, Y1
-	VMOVAPS Y1, Y1
-	VMOVUPS 64(SI), Y8
+	VMOVUPS 64(DI), Y8
 	VDIVPS  Y2, Y8, Y2
-	VMOVAPS Y2, Y2
-	VMOVUPS 96(SI), Y8
+	VMOVUPS 96(DI), Y8
 	VDIVPS  Y3, Y8, Y3
-	VMOVAPS Y3, Y3
-	VMOVUPS 128(SI), Y8
+	VMOVUPS 128(DI), Y8
 	VDIVPS  Y4, Y8, Y4
-	VMOVAPS Y4, Y4
-	VMOVUPS 160(SI), Y8
+	VMOVUPS 160(DI), Y8
 	VDIVPS  Y5, Y8, Y5
-	VMOVAPS Y5, Y5
-	VMOVUPS 192(SI), Y8
+	VMOVUPS 192(DI), Y8
 	VDIVPS  Y6, Y8, Y6
-	VMOVAPS Y6, Y6
-	VMOVUPS 224(SI), Y8
+	VMOVUPS 224(DI), Y8
 	VDIVPS  Y7, Y8, Y7
-	VMOVAPS Y7, Y7
 	ADDQ    $0x20, CX
 	JMP     link
 
 op19:
-	CMPQ         SI, $0x14
+	CMPQ         DI, $0x14
 	JGE          op20
-	MOVQ         Link_Row+0(CX), SI
-	MOVQ         Link_Advances+0(CX), DI
-	IMULQ        DX, SI
-	ANDQ         BX, DI
-	ADDQ         Link_Ptr+0(CX), SI
-	ADDQ         DI, SI
-	VBROADCASTSS (SI), Y8
+	MOVQ         Link_Row+0(CX), DI
+	MOVQ         Link_Advances+0(CX), R8
+	IMULQ        DX, DI
+	ANDQ         BX, R8
+	ADDQ         Link_Ptr+0(CX), DI
+	ADDQ         R8, DI
+	VBROADCASTSS (DI), Y8
 	VDIVPS       Y0, Y8, Y0
-	VMOVAPS      Y0, Y0
 	VDIVPS       Y1, Y8, Y1
-	VMOVAPS      Y1, Y1
 	VDIVPS       Y2, Y8, Y2
-	VMOVAPS      Y2, Y2
 	VDIVPS       Y3, Y8, Y3
-	VMOVAPS      Y3, Y3
 	VDIVPS       Y4, Y8, Y4
-	VMOVAPS      Y4, Y4
 	VDIVPS       Y5, Y8, Y5
-	VMOVAPS      Y5, Y5
 	VDIVPS       Y6, Y8, Y6
-	VMOVAPS      Y6, Y6
 	VDIVPS       Y7, Y8, Y7
-	VMOVAPS      Y7, Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op20:
-	MOVQ    Link_Row+0(CX), SI
-	MOVQ    Link_Advances+0(CX), DI
-	IMULQ   DX, SI
-	ANDQ    BX, DI
-	ADDQ    Link_Ptr+0(CX), SI
-	ADDQ    DI, SI
-	VMOVUPS (SI), Y8
+	MOVQ    Link_Row+0(CX), DI
+	MOVQ    Link_Advances+0(CX), R8
+	IMULQ   DX, DI
+	ANDQ    BX, R8
+	ADDQ    Link_Ptr+0(CX), DI
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y8
 	VMINPS  Y0, Y8, Y9
 	VMINPS  Y8, Y0, Y0
 	VORPS   Y0, Y9, Y0
-	VMOVAPS Y0, Y0
-	VMOVUPS 32(SI), Y8
+	VMOVUPS 32(DI), Y8
 	VMINPS  Y1, Y8, Y9
 	VMINPS  Y8, Y1, Y1
 	VORPS   Y1, Y9, Y1
-	VMOVAPS Y1, Y1
-	VMOVUPS 64(SI), Y8
+	VMOVUPS 64(DI), Y8
 	VMINPS  Y2, Y8, Y9
 	VMINPS  Y8, Y2, Y2
 	VORPS   Y2, Y9, Y2
-	VMOVAPS Y2, Y2
-	VMOVUPS 96(SI), Y8
+	VMOVUPS 96(DI), Y8
 	VMINPS  Y3, Y8, Y9
 	VMINPS  Y8, Y3, Y3
 	VORPS   Y3, Y9, Y3
-	VMOVAPS Y3, Y3
-	VMOVUPS 128(SI), Y8
+	VMOVUPS 128(DI), Y8
 	VMINPS  Y4, Y8, Y9
 	VMINPS  Y8, Y4, Y4
 	VORPS   Y4, Y9, Y4
-	VMOVAPS Y4, Y4
-	VMOVUPS 160(SI), Y8
+	VMOVUPS 160(DI), Y8
 	VMINPS  Y5, Y8, Y9
 	VMINPS  Y8, Y5, Y5
 	VORPS   Y5, Y9, Y5
-	VMOVAPS Y5, Y5
-	VMOVUPS 192(SI), Y8
+	VMOVUPS 192(DI), Y8
 	VMINPS  Y6, Y8, Y9
 	VMINPS  Y8, Y6, Y6
 	VORPS   Y6, Y9, Y6
-	VMOVAPS Y6, Y6
-	VMOVUPS 224(SI), Y8
+	VMOVUPS 224(DI), Y8
 	VMINPS  Y7, Y8, Y9
 	VMINPS  Y8, Y7, Y7
 	VORPS   Y7, Y9, Y7
-	VMOVAPS Y7, Y7
 	ADDQ    $0x20, CX
 	JMP     link
 
 op21:
-	CMPQ         SI, $0x18
+	CMPQ         DI, $0x18
 	JGE          op24
-	CMPQ         SI, $0x16
+	CMPQ         DI, $0x16
 	JGE          op22
-	MOVQ         Link_Row+0(CX), SI
-	MOVQ         Link_Advances+0(CX), DI
-	IMULQ        DX, SI
-	ANDQ         BX, DI
-	ADDQ         Link_Ptr+0(CX), SI
-	ADDQ         DI, SI
-	VBROADCASTSS (SI), Y8
+	MOVQ         Link_Row+0(CX), DI
+	MOVQ         Link_Advances+0(CX), R8
+	IMULQ        DX, DI
+	ANDQ         BX, R8
+	ADDQ         Link_Ptr+0(CX), DI
+	ADDQ         R8, DI
+	VBROADCASTSS (DI), Y8
 	VMINPS       Y0, Y8, Y9
 	VMINPS       Y8, Y0, Y0
 	VORPS        Y0, Y9, Y0
-	VMOVAPS      Y0, Y0
 	VMINPS       Y1, Y8, Y9
 	VMINPS       Y8, Y1, Y1
 	VORPS        Y1, Y9, Y1
-	VMOVAPS      Y1, Y1
 	VMINPS       Y2, Y8, Y9
 	VMINPS       Y8, Y2, Y2
 	VORPS        Y2, Y9, Y2
-	VMOVAPS      Y2, Y2
 	VMINPS       Y3, Y8, Y9
 	VMINPS       Y8, Y3, Y3
 	VORPS        Y3, Y9, Y3
-	VMOVAPS      Y3, Y3
 	VMINPS       Y4, Y8, Y9
 	VMINPS       Y8, Y4, Y4
 	VORPS        Y4, Y9, Y4
-	VMOVAPS      Y4, Y4
 	VMINPS       Y5, Y8, Y9
 	VMINPS       Y8, Y5, Y5
 	VORPS        Y5, Y9, Y5
-	VMOVAPS      Y5, Y5
 	VMINPS       Y6, Y8, Y9
 	VMINPS       Y8, Y6, Y6
 	VORPS        Y6, Y9, Y6
-	VMOVAPS      Y6, Y6
 	VMINPS       Y7, Y8, Y9
 	VMINPS       Y8, Y7, Y7
 	VORPS        Y7, Y9, Y7
-	VMOVAPS      Y7, Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op22:
-	CMPQ         SI, $0x17
+	CMPQ         DI, $0x17
 	JGE          op23
-	MOVQ         Link_Row+0(CX), SI
-	MOVQ         Link_Advances+0(CX), DI
-	IMULQ        DX, SI
-	ANDQ         BX, DI
-	ADDQ         Link_Ptr+0(CX), SI
-	ADDQ         DI, SI
-	VMOVUPS      (SI), Y8
+	MOVQ         Link_Row+0(CX), DI
+	MOVQ         Link_Advances+0(CX), R8
+	IMULQ        DX, DI
+	ANDQ         BX, R8
+	ADDQ         Link_Ptr+0(CX), DI
+	ADDQ         R8, DI
+	VMOVUPS      (DI), Y8
 	VBROADCASTSS bits7fc00000<>+0(SB), Y9
 	VMAXPS       Y0, Y8, Y10
 	VMAXPS       Y8, Y0, Y11
 	VANDPS       Y11, Y10, Y10
 	VCMPPS       $0x03, Y8, Y0, Y0
 	VBLENDVPS    Y0, Y9, Y10, Y0
-	VMOVAPS      Y0, Y0
-	VMOVUPS      32(SI), Y8
+	VMOVUPS      32(DI), Y8
 	VBROADCASTSS bits7fc00000<>+0(SB), Y9
 	VMAXPS       Y1, Y8, Y10
 	VMAXPS       Y8, Y1, Y11
 	VANDPS       Y11, Y10, Y10
 	VCMPPS       $0x03, Y8, Y1, Y1
 	VBLENDVPS    Y1, Y9, Y10, Y1
-	VMOVAPS      Y1, Y1
-	VMOVUPS      64(SI), Y8
+	VMOVUPS      64(DI), Y8
 	VBROADCASTSS bits7fc00000<>+0(SB), Y9
 	VMAXPS       Y2, Y8, Y10
 	VMAXPS       Y8, Y2, Y11
 	VANDPS       Y11, Y10, Y10
 	VCMPPS       $0x03, Y8, Y2, Y2
 	VBLENDVPS    Y2, Y9, Y10, Y2
-	VMOVAPS      Y2, Y2
-	VMOVUPS      96(SI), Y8
+	VMOVUPS      96(DI), Y8
 	VBROADCASTSS bits7fc00000<>+0(SB), Y9
 	VMAXPS       Y3, Y8, Y10
 	VMAXPS       Y8, Y3, Y11
 	VANDPS       Y11, Y10, Y10
 	VCMPPS       $0x03, Y8, Y3, Y3
 	VBLENDVPS    Y3, Y9, Y10, Y3
-	VMOVAPS      Y3, Y3
-	VMOVUPS      128(SI), Y8
+	VMOVUPS      128(DI), Y8
 	VBROADCASTSS bits7fc00000<>+0(SB), Y9
 	VMAXPS       Y4, Y8, Y10
 	VMAXPS       Y8, Y4, Y11
 	VANDPS       Y11, Y10, Y10
 	VCMPPS       $0x03, Y8, Y4, Y4
 	VBLENDVPS    Y4, Y9, Y10, Y4
-	VMOVAPS      Y4, Y4
-	VMOVUPS      160(SI), Y8
+	VMOVUPS      160(DI), Y8
 	VBROADCASTSS bits7fc00000<>+0(SB), Y9
 	VMAXPS       Y5, Y8, Y10
 	VMAXPS       Y8, Y5, Y11
 	VANDPS       Y11, Y10, Y10
 	VCMPPS       $0x03, Y8, Y5, Y5
 	VBLENDVPS    Y5, Y9, Y10, Y5
-	VMOVAPS      Y5, Y5
-	VMOVUPS      192(SI), Y8
+	VMOVUPS      192(DI), Y8
 	VBROADCASTSS bits7fc00000<>+0(SB), Y9
 	VMAXPS       Y6, Y8, Y10
 	VMAXPS       Y8, Y6, Y11
 	VANDPS       Y11, Y10, Y10
 	VCMPPS       $0x03, Y8, Y6, Y6
 	VBLENDVPS    Y6, Y9, Y10, Y6
-	VMOVAPS      Y6, Y6
-	VMOVUPS      224(SI), Y8
+	VMOVUPS      224(DI), Y8
 	VBROADCASTSS bits7fc00000<>+0(SB), Y9
 	VMAXPS       Y7, Y8, Y10
 	VMAXPS       Y8, Y7, Y11
 	VANDPS       Y11, Y10, Y10
 	VCMPPS       $0x03, Y8, Y7, Y7
 	VBLENDVPS    Y7, Y9, Y10, Y7
-	VMOVAPS      Y7, Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op23:
-	MOVQ         Link_Row+0(CX), SI
-	MOVQ         Link_Advances+0(CX), DI
-	IMULQ        DX, SI
-	ANDQ         BX, DI
-	ADDQ         Link_Ptr+0(CX), SI
-	ADDQ         DI, SI
-	VBROADCASTSS (SI), Y8
+	MOVQ         Link_Row+0(CX), DI
+	MOVQ         Link_Advances+0(CX), R8
+	IMULQ        DX, DI
+	ANDQ         BX, R8
+	ADDQ         Link_Ptr+0(CX), DI
+	ADDQ         R8, DI
+	VBROADCASTSS (DI), Y8
 	VBROADCASTSS bits7fc00000<>+0(SB), Y9
 	VMAXPS       Y0, Y8, Y10
 	VMAXPS       Y8, Y0, Y11
 	VANDPS       Y11, Y10, Y10
 	VCMPPS       $0x03, Y8, Y0, Y0
 	VBLENDVPS    Y0, Y9, Y10, Y0
-	VMOVAPS      Y0, Y0
 	VBROADCASTSS bits7fc00000<>+0(SB), Y9
 	VMAXPS       Y1, Y8, Y10
 	VMAXPS       Y8, Y1, Y11
 	VANDPS       Y11, Y10, Y10
 	VCMPPS       $0x03, Y8, Y1, Y1
 	VBLENDVPS    Y1, Y9, Y10, Y1
-	VMOVAPS      Y1, Y1
 	VBROADCASTSS bits7fc00000<>+0(SB), Y9
 	VMAXPS       Y2, Y8, Y10
 	VMAXPS       Y8, Y2, Y11
 	VANDPS       Y11, Y10, Y10
 	VCMPPS       $0x03, Y8, Y2, Y2
 	VBLENDVPS    Y2, Y9, Y10, Y2
-	VMOVAPS      Y2, Y2
 	VBROADCASTSS bits7fc00000<>+0(SB), Y9
 	VMAXPS       Y3, Y8, Y10
 	VMAXPS       Y8, Y3, Y11
 	VANDPS       Y11, Y10, Y10
 	VCMPPS       $0x03, Y8, Y3, Y3
 	VBLENDVPS    Y3, Y9, Y10, Y3
-	VMOVAPS      Y3, Y3
 	VBROADCASTSS bits7fc00000<>+0(SB), Y9
 	VMAXPS       Y4, Y8, Y10
 	VMAXPS       Y8, Y4, Y11
 	VANDPS       Y11, Y10, Y10
 	VCMPPS       $0x03, Y8, Y4, Y4
 	VBLENDVPS    Y4, Y9, Y10, Y4
-	VMOVAPS      Y4, Y4
 	VBROADCASTSS bits7fc00000<>+0(SB), Y9
 	VMAXPS       Y5, Y8, Y10
 	VMAXPS       Y8, Y5, Y11
 	VANDPS       Y11, Y10, Y10
 	VCMPPS       $0x03, Y8, Y5, Y5
 	VBLENDVPS    Y5, Y9, Y10, Y5
-	VMOVAPS      Y5, Y5
 	VBROADCASTSS bits7fc00000<>+0(SB), Y9
 	VMAXPS       Y6, Y8, Y10
 	VMAXPS       Y8, Y6, Y11
 	VANDPS       Y11, Y10, Y10
 	VCMPPS       $0x03, Y8, Y6, Y6
 	VBLENDVPS    Y6, Y9, Y10, Y6
-	VMOVAPS      Y6, Y6
 	VBROADCASTSS bits7fc00000<>+0(SB), Y9
 	VMAXPS       Y7, Y8, Y10
 	VMAXPS       Y8, Y7, Y11
 	VANDPS       Y11, Y10, Y10
 	VCMPPS       $0x03, Y8, Y7, Y7
 	VBLENDVPS    Y7, Y9, Y10, Y7
-	VMOVAPS      Y7, Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op24:
-	CMPQ    SI, $0x1a
+	CMPQ    DI, $0x1a
 	JGE     op26
-	CMPQ    SI, $0x19
+	CMPQ    DI, $0x19
 	JGE     op25
-	MOVQ    Link_Row+0(CX), SI
-	MOVQ    Link_Advances+0(CX), DI
-	IMULQ   DX, SI
-	ANDQ    BX, DI
-	ADDQ    Link_Ptr+0(CX), SI
-	ADDQ    DI, SI
-	VMOVUPS (SI), Y8
+	MOVQ    Link_Row+0(CX), DI
+	MOVQ    Link_Advances+0(CX), R8
+	IMULQ   DX, DI
+	ANDQ    BX, R8
+	ADDQ    Link_Ptr+0(CX), DI
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y8
 	VANDPS  Y8, Y0, Y0
-	VMOVAPS Y0, Y0
-	VMOVUPS 32(SI), Y8
+	VMOVUPS 32(DI), Y8
 	VANDPS  Y8, Y1, Y1
-	VMOVAPS Y1, Y1
-	VMOVUPS 64(SI), Y8
+	VMOVUPS 64(DI), Y8
 	VANDPS  Y8, Y2, Y2
-	VMOVAPS Y2, Y2
-	VMOVUPS 96(SI), Y8
+	VMOVUPS 96(DI), Y8
 	VANDPS  Y8, Y3, Y3
-	VMOVAPS Y3, Y3
-	VMOVUPS 128(SI), Y8
+	VMOVUPS 128(DI), Y8
 	VANDPS  Y8, Y4, Y4
-	VMOVAPS Y4, Y4
-	VMOVUPS 160(SI), Y8
+	VMOVUPS 160(DI), Y8
 	VANDPS  Y8, Y5, Y5
-	VMOVAPS Y5, Y5
-	VMOVUPS 192(SI), Y8
+	VMOVUPS 192(DI), Y8
 	VANDPS  Y8, Y6, Y6
-	VMOVAPS Y6, Y6
-	VMOVUPS 224(SI), Y8
+	VMOVUPS 224(DI), Y8
 	VANDPS  Y8, Y7, Y7
-	VMOVAPS Y7, Y7
 	ADDQ    $0x20, CX
 	JMP     link
 
 op25:
-	MOVQ         Link_Row+0(CX), SI
-	MOVQ         Link_Advances+0(CX), DI
-	IMULQ        DX, SI
-	ANDQ         BX, DI
-	ADDQ         Link_Ptr+0(CX), SI
-	ADDQ         DI, SI
-	VBROADCASTSS (SI), Y8
+	MOVQ         Link_Row+0(CX), DI
+	MOVQ         Link_Advances+0(CX), R8
+	IMULQ        DX, DI
+	ANDQ         BX, R8
+	ADDQ         Link_Ptr+0(CX), DI
+	ADDQ         R8, DI
+	VBROADCASTSS (DI), Y8
 	VANDPS       Y8, Y0, Y0
-	VMOVAPS      Y0, Y0
 	VANDPS       Y8, Y1, Y1
-	VMOVAPS      Y1, Y1
 	VANDPS       Y8, Y2, Y2
-	VMOVAPS      Y2, Y2
 	VANDPS       Y8, Y3, Y3
-	VMOVAPS      Y3, Y3
 	VANDPS       Y8, Y4, Y4
-	VMOVAPS      Y4, Y4
 	VANDPS       Y8, Y5, Y5
-	VMOVAPS      Y5, Y5
 	VANDPS       Y8, Y6, Y6
-	VMOVAPS      Y6, Y6
 	VANDPS       Y8, Y7, Y7
-	VMOVAPS      Y7, Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op26:
-	CMPQ    SI, $0x1b
+	CMPQ    DI, $0x1b
 	JGE     op27
-	MOVQ    Link_Row+0(CX), SI
-	MOVQ    Link_Advances+0(CX), DI
-	IMULQ   DX, SI
-	ANDQ    BX, DI
-	ADDQ    Link_Ptr+0(CX), SI
-	ADDQ    DI, SI
-	VMOVUPS (SI), Y8
+	MOVQ    Link_Row+0(CX), DI
+	MOVQ    Link_Advances+0(CX), R8
+	IMULQ   DX, DI
+	ANDQ    BX, R8
+	ADDQ    Link_Ptr+0(CX), DI
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y8
 	VXORPS  Y8, Y0, Y0
-	VMOVAPS Y0, Y0
-	VMOVUPS 32(SI), Y8
+	VMOVUPS 32(DI), Y8
 	VXORPS  Y8, Y1, Y1
-	VMOVAPS Y1, Y1
-	VMOVUPS 64(SI), Y8
+	VMOVUPS 64(DI), Y8
 	VXORPS  Y8, Y2, Y2
-	VMOVAPS Y2, Y2
-	VMOVUPS 96(SI), Y8
+	VMOVUPS 96(DI), Y8
 	VXORPS  Y8, Y3, Y3
-	VMOVAPS Y3, Y3
-	VMOVUPS 128(SI), Y8
+	VMOVUPS 128(DI), Y8
 	VXORPS  Y8, Y4, Y4
-	VMOVAPS Y4, Y4
-	VMOVUPS 160(SI), Y8
+	VMOVUPS 160(DI), Y8
 	VXORPS  Y8, Y5, Y5
-	VMOVAPS Y5, Y5
-	VMOVUPS 192(SI), Y8
+	VMOVUPS 192(DI), Y8
 	VXORPS  Y8, Y6, Y6
-	VMOVAPS Y6, Y6
-	VMOVUPS 224(SI), Y8
+	VMOVUPS 224(DI), Y8
 	VXORPS  Y8, Y7, Y7
-	VMOVAPS Y7, Y7
 	ADDQ    $0x20, CX
 	JMP     link
 
 op27:
-	MOVQ         Link_Row+0(CX), SI
-	MOVQ         Link_Advances+0(CX), DI
-	IMULQ        DX, SI
-	ANDQ         BX, DI
-	ADDQ         Link_Ptr+0(CX), SI
-	ADDQ         DI, SI
-	VBROADCASTSS (SI), Y8
+	MOVQ         Link_Row+0(CX), DI
+	MOVQ         Link_Advances+0(CX), R8
+	IMULQ        DX, DI
+	ANDQ         BX, R8
+	ADDQ         Link_Ptr+0(CX), DI
+	ADDQ         R8, DI
+	VBROADCASTSS (DI), Y8
 	VXORPS       Y8, Y0, Y0
-	VMOVAPS      Y0, Y0
 	VXORPS       Y8, Y1, Y1
-	VMOVAPS      Y1, Y1
 	VXORPS       Y8, Y2, Y2
-	VMOVAPS      Y2, Y2
 	VXORPS       Y8, Y3, Y3
-	VMOVAPS      Y3, Y3
 	VXORPS       Y8, Y4, Y4
-	VMOVAPS      Y4, Y4
 	VXORPS       Y8, Y5, Y5
-	VMOVAPS      Y5, Y5
 	VXORPS       Y8, Y6, Y6
-	VMOVAPS      Y6, Y6
 	VXORPS       Y8, Y7, Y7
-	VMOVAPS      Y7, Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op28:
-	CMPQ         SI, $0x23
+	CMPQ         DI, $0x23
 	JGE          op35
-	CMPQ         SI, $0x1f
+	CMPQ         DI, $0x1f
 	JGE          op31
-	CMPQ         SI, $0x1d
+	CMPQ         DI, $0x1d
 	JGE          op29
-	MOVQ         Link_Row+0(CX), SI
-	MOVQ         Link_Advances+0(CX), DI
-	IMULQ        DX, SI
-	ANDQ         BX, DI
-	ADDQ         Link_Ptr+0(CX), SI
-	ADDQ         DI, SI
-	VMOVUPS      (SI), Y8
+	MOVQ         Link_Row+0(CX), DI
+	MOVQ         Link_Advances+0(CX), R8
+	IMULQ        DX, DI
+	ANDQ         BX, R8
+	ADDQ         Link_Ptr+0(CX), DI
+	ADDQ         R8, DI
+	VMOVUPS      (DI), Y8
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x00, Y8, Y0, Y0
 	VBLENDVPS    Y0, Y9, Y10, Y0
-	VMOVAPS      Y0, Y0
-	VMOVUPS      32(SI), Y8
+	VMOVUPS      32(DI), Y8
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x00, Y8, Y1, Y1
 	VBLENDVPS    Y1, Y9, Y10, Y1
-	VMOVAPS      Y1, Y1
-	VMOVUPS      64(SI), Y8
+	VMOVUPS      64(DI), Y8
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x00, Y8, Y2, Y2
 	VBLENDVPS    Y2, Y9, Y10, Y2
-	VMOVAPS      Y2, Y2
-	VMOVUPS      96(SI), Y8
+	VMOVUPS      96(DI), Y8
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x00, Y8, Y3, Y3
 	VBLENDVPS    Y3, Y9, Y10, Y3
-	VMOVAPS      Y3, Y3
-	VMOVUPS      128(SI), Y8
+	VMOVUPS      128(DI), Y8
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x00, Y8, Y4, Y4
 	VBLENDVPS    Y4, Y9, Y10, Y4
-	VMOVAPS      Y4, Y4
-	VMOVUPS      160(SI), Y8
+	VMOVUPS      160(DI), Y8
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x00, Y8, Y5, Y5
 	VBLENDVPS    Y5, Y9, Y10, Y5
-	VMOVAPS      Y5, Y5
-	VMOVUPS      192(SI), Y8
+	VMOVUPS      192(DI), Y8
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x00, Y8, Y6, Y6
 	VBLENDVPS    Y6, Y9, Y10, Y6
-	VMOVAPS      Y6, Y6
-	VMOVUPS      224(SI), Y8
+	VMOVUPS      224(DI), Y8
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x00, Y8, Y7, Y7
 	VBLENDVPS    Y7, Y9, Y10, Y7
-	VMOVAPS      Y7, Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op29:
-	CMPQ         SI, $0x1e
+	CMPQ         DI, $0x1e
 	JGE          op30
-	MOVQ         Link_Row+0(CX), SI
-	MOVQ         Link_Advances+0(CX), DI
-	IMULQ        DX, SI
-	ANDQ         BX, DI
-	ADDQ         Link_Ptr+0(CX), SI
-	ADDQ         DI, SI
-	VBROADCASTSS (SI), Y8
+	MOVQ         Link_Row+0(CX), DI
+	MOVQ         Link_Advances+0(CX), R8
+	IMULQ        DX, DI
+	ANDQ         BX, R8
+	ADDQ         Link_Ptr+0(CX), DI
+	ADDQ         R8, DI
+	VBROADCASTSS (DI), Y8
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x00, Y8, Y0, Y0
 	VBLENDVPS    Y0, Y9, Y10, Y0
-	VMOVAPS      Y0, Y0
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x00, Y8, Y1, Y1
 	VBLENDVPS    Y1, Y9, Y10, Y1
-	VMOVAPS      Y1, Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x00, Y8, Y2, Y2
 	VBLENDVPS    Y2, Y9, Y10, Y2
-	VMOVAPS      Y2, Y2
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x00, Y8, Y3, Y3
 	VBLENDVPS    Y3, Y9, Y10, Y3
-	VMOVAPS      Y3, Y3
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x00, Y8, Y4, Y4
 	VBLENDVPS    Y4, Y9, Y10, Y4
-	VMOVAPS      Y4, Y4
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x00, Y8, Y5, Y5
 	VBLENDVPS    Y5, Y9, Y10, Y5
-	VMOVAPS      Y5, Y5
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x00, Y8, Y6, Y6
 	VBLENDVPS    Y6, Y9, Y10, Y6
-	VMOVAPS      Y6, Y6
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x00, Y8, Y7, Y7
 	VBLENDVPS    Y7, Y9, Y10, Y7
-	VMOVAPS      Y7, Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op30:
-	MOVQ         Link_Row+0(CX), SI
-	MOVQ         Link_Advances+0(CX), DI
-	IMULQ        DX, SI
-	ANDQ         BX, DI
-	ADDQ         Link_Ptr+0(CX), SI
-	ADDQ         DI, SI
-	VMOVUPS      (SI), Y8
+	MOVQ         Link_Row+0(CX), DI
+	MOVQ         Link_Advances+0(CX), R8
+	IMULQ        DX, DI
+	ANDQ         BX, R8
+	ADDQ         Link_Ptr+0(CX), DI
+	ADDQ         R8, DI
+	VMOVUPS      (DI), Y8
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x11, Y8, Y0, Y0
 	VBLENDVPS    Y0, Y9, Y10, Y0
-	VMOVAPS      Y0, Y0
-	VMOVUPS      32(SI), Y8
+	VMOVUPS      32(DI), Y8
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x11, Y8, Y1, Y1
 	VBLENDVPS    Y1, Y9, Y10, Y1
-	VMOVAPS      Y1, Y1
-	VMOVUPS      64(SI), Y8
+	VMOVUPS      64(DI), Y8
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x11, Y8, Y2, Y2
 	VBLENDVPS    Y2, Y9, Y10, Y2
-	VMOVAPS      Y2, Y2
-	VMOVUPS      96(SI), Y8
+	VMOVUPS      96(DI), Y8
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x11, Y8, Y3, Y3
 	VBLENDVPS    Y3, Y9, Y10, Y3
-	VMOVAPS      Y3, Y3
-	VMOVUPS      128(SI), Y8
+	VMOVUPS      128(DI), Y8
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x11, Y8, Y4, Y4
 	VBLENDVPS    Y4, Y9, Y10, Y4
-	VMOVAPS      Y4, Y4
-	VMOVUPS      160(SI), Y8
+	VMOVUPS      160(DI), Y8
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x11, Y8, Y5, Y5
 	VBLENDVPS    Y5, Y9, Y10, Y5
-	VMOVAPS      Y5, Y5
-	VMOVUPS      192(SI), Y8
+	VMOVUPS      192(DI), Y8
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x11, Y8, Y6, Y6
 	VBLENDVPS    Y6, Y9, Y10, Y6
-	VMOVAPS      Y6, Y6
-	VMOVUPS      224(SI), Y8
+	VMOVUPS      224(DI), Y8
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x11, Y8, Y7, Y7
 	VBLENDVPS    Y7, Y9, Y10, Y7
-	VMOVAPS      Y7, Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op31:
-	CMPQ         SI, $0x21
+	CMPQ         DI, $0x21
 	JGE          op33
-	CMPQ         SI, $0x20
+	CMPQ         DI, $0x20
 	JGE          op32
-	MOVQ         Link_Row+0(CX), SI
-	MOVQ         Link_Advances+0(CX), DI
-	IMULQ        DX, SI
-	ANDQ         BX, DI
-	ADDQ         Link_Ptr+0(CX), SI
-	ADDQ         DI, SI
-	VBROADCASTSS (SI), Y8
+	MOVQ         Link_Row+0(CX), DI
+	MOVQ         Link_Advances+0(CX), R8
+	IMULQ        DX, DI
+	ANDQ         BX, R8
+	ADDQ         Link_Ptr+0(CX), DI
+	ADDQ         R8, DI
+	VBROADCASTSS (DI), Y8
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x11, Y8, Y0, Y0
 	VBLENDVPS    Y0, Y9, Y10, Y0
-	VMOVAPS      Y0, Y0
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x11, Y8, Y1, Y1
 	VBLENDVPS    Y1, Y9, Y10, Y1
-	VMOVAPS      Y1, Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x11, Y8, Y2, Y2
 	VBLENDVPS    Y2, Y9, Y10, Y2
-	VMOVAPS      Y2, Y2
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x11, Y8, Y3, Y3
 	VBLENDVPS    Y3, Y9, Y10, Y3
-	VMOVAPS      Y3, Y3
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x11, Y8, Y4, Y4
 	VBLENDVPS    Y4, Y9, Y10, Y4
-	VMOVAPS      Y4, Y4
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x11, Y8, Y5, Y5
 	VBLENDVPS    Y5, Y9, Y10, Y5
-	VMOVAPS      Y5, Y5
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x11, Y8, Y6, Y6
 	VBLENDVPS    Y6, Y9, Y10, Y6
-	VMOVAPS      Y6, Y6
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x11, Y8, Y7, Y7
 	VBLENDVPS    Y7, Y9, Y10, Y7
-	VMOVAPS      Y7, Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op32:
-	MOVQ         Link_Row+0(CX), SI
-	MOVQ         Link_Advances+0(CX), DI
-	IMULQ        DX, SI
-	ANDQ         BX, DI
-	ADDQ         Link_Ptr+0(CX), SI
-	ADDQ         DI, SI
-	VMOVUPS      (SI), Y8
+	MOVQ         Link_Row+0(CX), DI
+	MOVQ         Link_Advances+0(CX), R8
+	IMULQ        DX, DI
+	ANDQ         BX, R8
+	ADDQ         Link_Ptr+0(CX), DI
+	ADDQ         R8, DI
+	VMOVUPS      (DI), Y8
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x12, Y8, Y0, Y0
 	VBLENDVPS    Y0, Y9, Y10, Y0
-	VMOVAPS      Y0, Y0
-	VMOVUPS      32(SI), Y8
+	VMOVUPS      32(DI), Y8
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x12, Y8, Y1, Y1
 	VBLENDVPS    Y1, Y9, Y10, Y1
-	VMOVAPS      Y1, Y1
-	VMOVUPS      64(SI), Y8
+	VMOVUPS      64(DI), Y8
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x12, Y8, Y2, Y2
 	VBLENDVPS    Y2, Y9, Y10, Y2
-	VMOVAPS      Y2, Y2
-	VMOVUPS      96(SI), Y8
+	VMOVUPS      96(DI), Y8
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x12, Y8, Y3, Y3
 	VBLENDVPS    Y3, Y9, Y10, Y3
-	VMOVAPS      Y3, Y3
-	VMOVUPS      128(SI), Y8
+	VMOVUPS      128(DI), Y8
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x12, Y8, Y4, Y4
 	VBLENDVPS    Y4, Y9, Y10, Y4
-	VMOVAPS      Y4, Y4
-	VMOVUPS      160(SI), Y8
+	VMOVUPS      160(DI), Y8
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x12, Y8, Y5, Y5
 	VBLENDVPS    Y5, Y9, Y10, Y5
-	VMOVAPS      Y5, Y5
-	VMOVUPS      192(SI), Y8
+	VMOVUPS      192(DI), Y8
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x12, Y8, Y6, Y6
 	VBLENDVPS    Y6, Y9, Y10, Y6
-	VMOVAPS      Y6, Y6
-	VMOVUPS      224(SI), Y8
+	VMOVUPS      224(DI), Y8
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x12, Y8, Y7, Y7
 	VBLENDVPS    Y7, Y9, Y10, Y7
-	VMOVAPS      Y7, Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op33:
-	CMPQ         SI, $0x22
+	CMPQ         DI, $0x22
 	JGE          op34
-	MOVQ         Link_Row+0(CX), SI
-	MOVQ         Link_Advances+0(CX), DI
-	IMULQ        DX, SI
-	ANDQ         BX, DI
-	ADDQ         Link_Ptr+0(CX), SI
-	ADDQ         DI, SI
-	VBROADCASTSS (SI), Y8
+	MOVQ         Link_Row+0(CX), DI
+	MOVQ         Link_Advances+0(CX), R8
+	IMULQ        DX, DI
+	ANDQ         BX, R8
+	ADDQ         Link_Ptr+0(CX), DI
+	ADDQ         R8, DI
+	VBROADCASTSS (DI), Y8
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x12, Y8, Y0, Y0
 	VBLENDVPS    Y0, Y9, Y10, Y0
-	VMOVAPS      Y0, Y0
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x12, Y8, Y1, Y1
 	VBLENDVPS    Y1, Y9, Y10, Y1
-	VMOVAPS      Y1, Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x12, Y8, Y2, Y2
 	VBLENDVPS    Y2, Y9, Y10, Y2
-	VMOVAPS      Y2, Y2
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x12, Y8, Y3, Y3
 	VBLENDVPS    Y3, Y9, Y10, Y3
-	VMOVAPS      Y3, Y3
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x12, Y8, Y4, Y4
 	VBLENDVPS    Y4, Y9, Y10, Y4
-	VMOVAPS      Y4, Y4
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x12, Y8, Y5, Y5
 	VBLENDVPS    Y5, Y9, Y10, Y5
-	VMOVAPS      Y5, Y5
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x12, Y8, Y6, Y6
 	VBLENDVPS    Y6, Y9, Y10, Y6
-	VMOVAPS      Y6, Y6
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VBROADCASTSS bits00000000<>+0(SB), Y10
 	VCMPPS       $0x12, Y8, Y7, Y7
 	VBLENDVPS    Y7, Y9, Y10, Y7
-	VMOVAPS      Y7, Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op34:
 	VBROADCASTSS bits80000000<>+0(SB), Y8
 	VXORPS       Y8, Y0, Y0
-	VMOVAPS      Y0, Y0
 	VBROADCASTSS bits80000000<>+0(SB), Y8
 	VXORPS       Y8, Y1, Y1
-	VMOVAPS      Y1, Y1
 	VBROADCASTSS bits80000000<>+0(SB), Y8
 	VXORPS       Y8, Y2, Y2
-	VMOVAPS      Y2, Y2
 	VBROADCASTSS bits80000000<>+0(SB), Y8
 	VXORPS       Y8, Y3, Y3
-	VMOVAPS      Y3, Y3
 	VBROADCASTSS bits80000000<>+0(SB), Y8
 	VXORPS       Y8, Y4, Y4
-	VMOVAPS      Y4, Y4
 	VBROADCASTSS bits80000000<>+0(SB), Y8
 	VXORPS       Y8, Y5, Y5
-	VMOVAPS      Y5, Y5
 	VBROADCASTSS bits80000000<>+0(SB), Y8
 	VXORPS       Y8, Y6, Y6
-	VMOVAPS      Y6, Y6
 	VBROADCASTSS bits80000000<>+0(SB), Y8
 	VXORPS       Y8, Y7, Y7
-	VMOVAPS      Y7, Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op35:
-	CMPQ         SI, $0x28
+	CMPQ         DI, $0x28
 	JGE          op40
-	CMPQ         SI, $0x25
+	CMPQ         DI, $0x25
 	JGE          op37
-	CMPQ         SI, $0x24
+	CMPQ         DI, $0x24
 	JGE          op36
 	VBROADCASTSS bits7fffffff<>+0(SB), Y8
 	VANDPS       Y8, Y0, Y0
-	VMOVAPS      Y0, Y0
 	VBROADCASTSS bits7fffffff<>+0(SB), Y8
 	VANDPS       Y8, Y1, Y1
-	VMOVAPS      Y1, Y1
 	VBROADCASTSS bits7fffffff<>+0(SB), Y8
 	VANDPS       Y8, Y2, Y2
-	VMOVAPS      Y2, Y2
 	VBROADCASTSS bits7fffffff<>+0(SB), Y8
 	VANDPS       Y8, Y3, Y3
-	VMOVAPS      Y3, Y3
 	VBROADCASTSS bits7fffffff<>+0(SB), Y8
 	VANDPS       Y8, Y4, Y4
-	VMOVAPS      Y4, Y4
 	VBROADCASTSS bits7fffffff<>+0(SB), Y8
 	VANDPS       Y8, Y5, Y5
-	VMOVAPS      Y5, Y5
 	VBROADCASTSS bits7fffffff<>+0(SB), Y8
 	VANDPS       Y8, Y6, Y6
-	VMOVAPS      Y6, Y6
 	VBROADCASTSS bits7fffffff<>+0(SB), Y8
 	VANDPS       Y8, Y7, Y7
-	VMOVAPS      Y7, Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op36:
 	VROUNDPS $0x08, Y0, Y0
-	VMOVAPS  Y0, Y0
 	VROUNDPS $0x08, Y1, Y1
-	VMOVAPS  Y1, Y1
 	VROUNDPS $0x08, Y2, Y2
-	VMOVAPS  Y2, Y2
 	VROUNDPS $0x08, Y3, Y3
-	VMOVAPS  Y3, Y3
 	VROUNDPS $0x08, Y4, Y4
-	VMOVAPS  Y4, Y4
 	VROUNDPS $0x08, Y5, Y5
-	VMOVAPS  Y5, Y5
 	VROUNDPS $0x08, Y6, Y6
-	VMOVAPS  Y6, Y6
 	VROUNDPS $0x08, Y7, Y7
-	VMOVAPS  Y7, Y7
 	ADDQ     $0x20, CX
 	JMP      link
 
 op37:
-	CMPQ     SI, $0x26
+	CMPQ     DI, $0x26
 	JGE      op38
 	VROUNDPS $0x09, Y0, Y0
-	VMOVAPS  Y0, Y0
 	VROUNDPS $0x09, Y1, Y1
-	VMOVAPS  Y1, Y1
 	VROUNDPS $0x09, Y2, Y2
-	VMOVAPS  Y2, Y2
 	VROUNDPS $0x09, Y3, Y3
-	VMOVAPS  Y3, Y3
 	VROUNDPS $0x09, Y4, Y4
-	VMOVAPS  Y4, Y4
 	VROUNDPS $0x09, Y5, Y5
-	VMOVAPS  Y5, Y5
 	VROUNDPS $0x09, Y6, Y6
-	VMOVAPS  Y6, Y6
 	VROUNDPS $0x09, Y7, Y7
-	VMOVAPS  Y7, Y7
 	ADDQ     $0x20, CX
 	JMP      link
 
 op38:
-	CMPQ     SI, $0x27
+	CMPQ     DI, $0x27
 	JGE      op39
 	VROUNDPS $0x0a, Y0, Y0
-	VMOVAPS  Y0, Y0
 	VROUNDPS $0x0a, Y1, Y1
-	VMOVAPS  Y1, Y1
 	VROUNDPS $0x0a, Y2, Y2
-	VMOVAPS  Y2, Y2
 	VROUNDPS $0x0a, Y3, Y3
-	VMOVAPS  Y3, Y3
 	VROUNDPS $0x0a, Y4, Y4
-	VMOVAPS  Y4, Y4
 	VROUNDPS $0x0a, Y5, Y5
-	VMOVAPS  Y5, Y5
 	VROUNDPS $0x0a, Y6, Y6
-	VMOVAPS  Y6, Y6
 	VROUNDPS $0x0a, Y7, Y7
-	VMOVAPS  Y7, Y7
 	ADDQ     $0x20, CX
 	JMP      link
 
 op39:
 	VSQRTPS Y0, Y0
-	VMOVAPS Y0, Y0
 	VSQRTPS Y1, Y1
-	VMOVAPS Y1, Y1
 	VSQRTPS Y2, Y2
-	VMOVAPS Y2, Y2
 	VSQRTPS Y3, Y3
-	VMOVAPS Y3, Y3
 	VSQRTPS Y4, Y4
-	VMOVAPS Y4, Y4
 	VSQRTPS Y5, Y5
-	VMOVAPS Y5, Y5
 	VSQRTPS Y6, Y6
-	VMOVAPS Y6, Y6
 	VSQRTPS Y7, Y7
-	VMOVAPS Y7, Y7
 	ADDQ    $0x20, CX
 	JMP     link
 
 op40:
-	CMPQ         SI, $0x2b
+	CMPQ         DI, $0x2b
 	JGE          op43
-	CMPQ         SI, $0x29
+	CMPQ         DI, $0x29
 	JGE          op41
-	VMOVUPS      Y0, (SP)
-	VMOVUPS      Y1, 32(SP)
-	VMOVUPS      Y2, 64(SP)
-	VMOVUPS      Y3, 96(SP)
-	VMOVUPS      Y4, 128(SP)
-	VMOVUPS      Y5, 160(SP)
-	VMOVUPS      Y6, 192(SP)
-	VMOVUPS      Y7, 224(SP)
-	VMOVUPS      (SP), Y0
-	VMOVUPS      32(SP), Y1
-	VMOVUPS      64(SP), Y2
+	VMOVUPS      Y0, (SI)
+	VMOVUPS      Y1, 32(SI)
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      Y3, 96(SI)
+	VMOVUPS      Y4, 128(SI)
+	VMOVUPS      Y5, 160(SI)
+	VMOVUPS      Y6, 192(SI)
+	VMOVUPS      Y7, 224(SI)
+	VMOVUPS      (SI), Y0
+	VMOVUPS      32(SI), Y1
+	VMOVUPS      64(SI), Y2
 	VBROADCASTSS bitsc2d00000<>+0(SB), Y3
 	VMAXPS       Y0, Y3, Y0
 	VMAXPS       Y1, Y3, Y1
@@ -1582,12 +1287,12 @@ op40:
 	VMULPS       Y1, Y2, Y1
 	VMULPS       Y4, Y3, Y2
 	VMULPS       Y0, Y5, Y0
-	VMOVUPS      Y1, (SP)
-	VMOVUPS      Y2, 32(SP)
-	VMOVUPS      Y0, 64(SP)
-	VMOVUPS      96(SP), Y0
-	VMOVUPS      128(SP), Y1
-	VMOVUPS      160(SP), Y2
+	VMOVUPS      Y1, (SI)
+	VMOVUPS      Y2, 32(SI)
+	VMOVUPS      Y0, 64(SI)
+	VMOVUPS      96(SI), Y0
+	VMOVUPS      128(SI), Y1
+	VMOVUPS      160(SI), Y2
 	VBROADCASTSS bitsc2d00000<>+0(SB), Y3
 	VMAXPS       Y0, Y3, Y0
 	VMAXPS       Y1, Y3, Y1
@@ -1671,11 +1376,11 @@ op40:
 	VMULPS       Y1, Y2, Y1
 	VMULPS       Y4, Y3, Y2
 	VMULPS       Y0, Y5, Y0
-	VMOVUPS      Y1, 96(SP)
-	VMOVUPS      Y2, 128(SP)
-	VMOVUPS      Y0, 160(SP)
-	VMOVUPS      192(SP), Y0
-	VMOVUPS      224(SP), Y1
+	VMOVUPS      Y1, 96(SI)
+	VMOVUPS      Y2, 128(SI)
+	VMOVUPS      Y0, 160(SI)
+	VMOVUPS      192(SI), Y0
+	VMOVUPS      224(SI), Y1
 	VBROADCASTSS bitsc2d00000<>+0(SB), Y2
 	VMAXPS       Y0, Y2, Y0
 	VMAXPS       Y1, Y2, Y1
@@ -1736,34 +1441,34 @@ op40:
 	VPSLLD       $0x17, Y0, Y0
 	VMULPS       Y1, Y2, Y1
 	VMULPS       Y0, Y3, Y0
-	VMOVUPS      Y1, 192(SP)
-	VMOVUPS      Y0, 224(SP)
-	VMOVUPS      (SP), Y0
-	VMOVUPS      32(SP), Y1
-	VMOVUPS      64(SP), Y2
-	VMOVUPS      96(SP), Y3
-	VMOVUPS      128(SP), Y4
-	VMOVUPS      160(SP), Y5
-	VMOVUPS      192(SP), Y6
-	VMOVUPS      224(SP), Y7
+	VMOVUPS      Y1, 192(SI)
+	VMOVUPS      Y0, 224(SI)
+	VMOVUPS      (SI), Y0
+	VMOVUPS      32(SI), Y1
+	VMOVUPS      64(SI), Y2
+	VMOVUPS      96(SI), Y3
+	VMOVUPS      128(SI), Y4
+	VMOVUPS      160(SI), Y5
+	VMOVUPS      192(SI), Y6
+	VMOVUPS      224(SI), Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op41:
-	CMPQ         SI, $0x2a
+	CMPQ         DI, $0x2a
 	JGE          op42
-	VMOVUPS      Y0, (SP)
-	VMOVUPS      Y1, 32(SP)
-	VMOVUPS      Y2, 64(SP)
-	VMOVUPS      Y3, 96(SP)
-	VMOVUPS      Y4, 128(SP)
-	VMOVUPS      Y5, 160(SP)
-	VMOVUPS      Y6, 192(SP)
-	VMOVUPS      Y7, 224(SP)
-	VMOVUPS      (SP), Y0
-	VMOVUPS      32(SP), Y1
-	VMOVUPS      64(SP), Y2
-	VMOVUPS      96(SP), Y3
+	VMOVUPS      Y0, (SI)
+	VMOVUPS      Y1, 32(SI)
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      Y3, 96(SI)
+	VMOVUPS      Y4, 128(SI)
+	VMOVUPS      Y5, 160(SI)
+	VMOVUPS      Y6, 192(SI)
+	VMOVUPS      Y7, 224(SI)
+	VMOVUPS      (SI), Y0
+	VMOVUPS      32(SI), Y1
+	VMOVUPS      64(SI), Y2
+	VMOVUPS      96(SI), Y3
 	VBROADCASTSS bits42b20000<>+0(SB), Y4
 	VMINPS       Y0, Y4, Y0
 	VMINPS       Y1, Y4, Y1
@@ -1847,14 +1552,14 @@ op41:
 	VADDPS       Y5, Y5, Y1
 	VADDPS       Y10, Y10, Y2
 	VADDPS       Y11, Y11, Y3
-	VMOVUPS      Y0, (SP)
-	VMOVUPS      Y1, 32(SP)
-	VMOVUPS      Y2, 64(SP)
-	VMOVUPS      Y3, 96(SP)
-	VMOVUPS      128(SP), Y0
-	VMOVUPS      160(SP), Y1
-	VMOVUPS      192(SP), Y2
-	VMOVUPS      224(SP), Y3
+	VMOVUPS      Y0, (SI)
+	VMOVUPS      Y1, 32(SI)
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      Y3, 96(SI)
+	VMOVUPS      128(SI), Y0
+	VMOVUPS      160(SI), Y1
+	VMOVUPS      192(SI), Y2
+	VMOVUPS      224(SI), Y3
 	VBROADCASTSS bits42b20000<>+0(SB), Y4
 	VMINPS       Y0, Y4, Y0
 	VMINPS       Y1, Y4, Y1
@@ -1938,32 +1643,32 @@ op41:
 	VADDPS       Y5, Y5, Y1
 	VADDPS       Y10, Y10, Y2
 	VADDPS       Y11, Y11, Y3
-	VMOVUPS      Y0, 128(SP)
-	VMOVUPS      Y1, 160(SP)
-	VMOVUPS      Y2, 192(SP)
-	VMOVUPS      Y3, 224(SP)
-	VMOVUPS      (SP), Y0
-	VMOVUPS      32(SP), Y1
-	VMOVUPS      64(SP), Y2
-	VMOVUPS      96(SP), Y3
-	VMOVUPS      128(SP), Y4
-	VMOVUPS      160(SP), Y5
-	VMOVUPS      192(SP), Y6
-	VMOVUPS      224(SP), Y7
+	VMOVUPS      Y0, 128(SI)
+	VMOVUPS      Y1, 160(SI)
+	VMOVUPS      Y2, 192(SI)
+	VMOVUPS      Y3, 224(SI)
+	VMOVUPS      (SI), Y0
+	VMOVUPS      32(SI), Y1
+	VMOVUPS      64(SI), Y2
+	VMOVUPS      96(SI), Y3
+	VMOVUPS      128(SI), Y4
+	VMOVUPS      160(SI), Y5
+	VMOVUPS      192(SI), Y6
+	VMOVUPS      224(SI), Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op42:
-	VMOVUPS      Y0, (SP)
-	VMOVUPS      Y1, 32(SP)
-	VMOVUPS      Y2, 64(SP)
-	VMOVUPS      Y3, 96(SP)
-	VMOVUPS      Y4, 128(SP)
-	VMOVUPS      Y5, 160(SP)
-	VMOVUPS      Y6, 192(SP)
-	VMOVUPS      Y7, 224(SP)
-	VMOVUPS      (SP), Y0
-	VMOVUPS      32(SP), Y1
+	VMOVUPS      Y0, (SI)
+	VMOVUPS      Y1, 32(SI)
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      Y3, 96(SI)
+	VMOVUPS      Y4, 128(SI)
+	VMOVUPS      Y5, 160(SI)
+	VMOVUPS      Y6, 192(SI)
+	VMOVUPS      Y7, 224(SI)
+	VMOVUPS      (SI), Y0
+	VMOVUPS      32(SI), Y1
 	VBROADCASTSS bits00800000<>+0(SB), Y2
 	VBROADCASTSS bits4b800000<>+0(SB), Y3
 	VBROADCASTSS bits3f800000<>+0(SB), Y4
@@ -2048,10 +1753,10 @@ op42:
 	VBLENDVPS    Y0, Y5, Y3, Y0
 	VCMPPS       $0x00, Y4, Y1, Y1
 	VBLENDVPS    Y1, Y5, Y2, Y1
-	VMOVUPS      Y0, (SP)
-	VMOVUPS      Y1, 32(SP)
-	VMOVUPS      64(SP), Y0
-	VMOVUPS      96(SP), Y1
+	VMOVUPS      Y0, (SI)
+	VMOVUPS      Y1, 32(SI)
+	VMOVUPS      64(SI), Y0
+	VMOVUPS      96(SI), Y1
 	VBROADCASTSS bits00800000<>+0(SB), Y2
 	VBROADCASTSS bits4b800000<>+0(SB), Y3
 	VBROADCASTSS bits3f800000<>+0(SB), Y4
@@ -2136,10 +1841,10 @@ op42:
 	VBLENDVPS    Y0, Y5, Y3, Y0
 	VCMPPS       $0x00, Y4, Y1, Y1
 	VBLENDVPS    Y1, Y5, Y2, Y1
-	VMOVUPS      Y0, 64(SP)
-	VMOVUPS      Y1, 96(SP)
-	VMOVUPS      128(SP), Y0
-	VMOVUPS      160(SP), Y1
+	VMOVUPS      Y0, 64(SI)
+	VMOVUPS      Y1, 96(SI)
+	VMOVUPS      128(SI), Y0
+	VMOVUPS      160(SI), Y1
 	VBROADCASTSS bits00800000<>+0(SB), Y2
 	VBROADCASTSS bits4b800000<>+0(SB), Y3
 	VBROADCASTSS bits3f800000<>+0(SB), Y4
@@ -2224,10 +1929,10 @@ op42:
 	VBLENDVPS    Y0, Y5, Y3, Y0
 	VCMPPS       $0x00, Y4, Y1, Y1
 	VBLENDVPS    Y1, Y5, Y2, Y1
-	VMOVUPS      Y0, 128(SP)
-	VMOVUPS      Y1, 160(SP)
-	VMOVUPS      192(SP), Y0
-	VMOVUPS      224(SP), Y1
+	VMOVUPS      Y0, 128(SI)
+	VMOVUPS      Y1, 160(SI)
+	VMOVUPS      192(SI), Y0
+	VMOVUPS      224(SI), Y1
 	VBROADCASTSS bits00800000<>+0(SB), Y2
 	VBROADCASTSS bits4b800000<>+0(SB), Y3
 	VBROADCASTSS bits3f800000<>+0(SB), Y4
@@ -2312,35 +2017,35 @@ op42:
 	VBLENDVPS    Y0, Y5, Y3, Y0
 	VCMPPS       $0x00, Y4, Y1, Y1
 	VBLENDVPS    Y1, Y5, Y2, Y1
-	VMOVUPS      Y0, 192(SP)
-	VMOVUPS      Y1, 224(SP)
-	VMOVUPS      (SP), Y0
-	VMOVUPS      32(SP), Y1
-	VMOVUPS      64(SP), Y2
-	VMOVUPS      96(SP), Y3
-	VMOVUPS      128(SP), Y4
-	VMOVUPS      160(SP), Y5
-	VMOVUPS      192(SP), Y6
-	VMOVUPS      224(SP), Y7
+	VMOVUPS      Y0, 192(SI)
+	VMOVUPS      Y1, 224(SI)
+	VMOVUPS      (SI), Y0
+	VMOVUPS      32(SI), Y1
+	VMOVUPS      64(SI), Y2
+	VMOVUPS      96(SI), Y3
+	VMOVUPS      128(SI), Y4
+	VMOVUPS      160(SI), Y5
+	VMOVUPS      192(SI), Y6
+	VMOVUPS      224(SI), Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op43:
-	CMPQ         SI, $0x2d
+	CMPQ         DI, $0x2d
 	JGE          op45
-	CMPQ         SI, $0x2c
+	CMPQ         DI, $0x2c
 	JGE          op44
-	VMOVUPS      Y0, (SP)
-	VMOVUPS      Y1, 32(SP)
-	VMOVUPS      Y2, 64(SP)
-	VMOVUPS      Y3, 96(SP)
-	VMOVUPS      Y4, 128(SP)
-	VMOVUPS      Y5, 160(SP)
-	VMOVUPS      Y6, 192(SP)
-	VMOVUPS      Y7, 224(SP)
-	VMOVUPS      (SP), Y0
-	VMOVUPS      32(SP), Y1
-	VMOVUPS      64(SP), Y2
+	VMOVUPS      Y0, (SI)
+	VMOVUPS      Y1, 32(SI)
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      Y3, 96(SI)
+	VMOVUPS      Y4, 128(SI)
+	VMOVUPS      Y5, 160(SI)
+	VMOVUPS      Y6, 192(SI)
+	VMOVUPS      Y7, 224(SI)
+	VMOVUPS      (SI), Y0
+	VMOVUPS      32(SI), Y1
+	VMOVUPS      64(SI), Y2
 	VBROADCASTSS bits80000000<>+0(SB), Y3
 	VORPS        Y3, Y0, Y4
 	VORPS        Y3, Y1, Y5
@@ -2424,12 +2129,12 @@ op43:
 	VORPS        Y0, Y4, Y0
 	VORPS        Y1, Y5, Y1
 	VORPS        Y2, Y3, Y2
-	VMOVUPS      Y0, (SP)
-	VMOVUPS      Y1, 32(SP)
-	VMOVUPS      Y2, 64(SP)
-	VMOVUPS      96(SP), Y0
-	VMOVUPS      128(SP), Y1
-	VMOVUPS      160(SP), Y2
+	VMOVUPS      Y0, (SI)
+	VMOVUPS      Y1, 32(SI)
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      96(SI), Y0
+	VMOVUPS      128(SI), Y1
+	VMOVUPS      160(SI), Y2
 	VBROADCASTSS bits80000000<>+0(SB), Y3
 	VORPS        Y3, Y0, Y4
 	VORPS        Y3, Y1, Y5
@@ -2513,11 +2218,11 @@ op43:
 	VORPS        Y0, Y4, Y0
 	VORPS        Y1, Y5, Y1
 	VORPS        Y2, Y3, Y2
-	VMOVUPS      Y0, 96(SP)
-	VMOVUPS      Y1, 128(SP)
-	VMOVUPS      Y2, 160(SP)
-	VMOVUPS      192(SP), Y0
-	VMOVUPS      224(SP), Y1
+	VMOVUPS      Y0, 96(SI)
+	VMOVUPS      Y1, 128(SI)
+	VMOVUPS      Y2, 160(SI)
+	VMOVUPS      192(SI), Y0
+	VMOVUPS      224(SI), Y1
 	VBROADCASTSS bits80000000<>+0(SB), Y2
 	VORPS        Y2, Y0, Y3
 	VORPS        Y2, Y1, Y2
@@ -2578,30 +2283,30 @@ op43:
 	VANDPS       Y4, Y1, Y1
 	VORPS        Y0, Y3, Y0
 	VORPS        Y1, Y2, Y1
-	VMOVUPS      Y0, 192(SP)
-	VMOVUPS      Y1, 224(SP)
-	VMOVUPS      (SP), Y0
-	VMOVUPS      32(SP), Y1
-	VMOVUPS      64(SP), Y2
-	VMOVUPS      96(SP), Y3
-	VMOVUPS      128(SP), Y4
-	VMOVUPS      160(SP), Y5
-	VMOVUPS      192(SP), Y6
-	VMOVUPS      224(SP), Y7
+	VMOVUPS      Y0, 192(SI)
+	VMOVUPS      Y1, 224(SI)
+	VMOVUPS      (SI), Y0
+	VMOVUPS      32(SI), Y1
+	VMOVUPS      64(SI), Y2
+	VMOVUPS      96(SI), Y3
+	VMOVUPS      128(SI), Y4
+	VMOVUPS      160(SI), Y5
+	VMOVUPS      192(SI), Y6
+	VMOVUPS      224(SI), Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op44:
-	VMOVUPS      Y0, (SP)
-	VMOVUPS      Y1, 32(SP)
-	VMOVUPS      Y2, 64(SP)
-	VMOVUPS      Y3, 96(SP)
-	VMOVUPS      Y4, 128(SP)
-	VMOVUPS      Y5, 160(SP)
-	VMOVUPS      Y6, 192(SP)
-	VMOVUPS      Y7, 224(SP)
-	VMOVUPS      (SP), Y0
-	VMOVUPS      32(SP), Y1
+	VMOVUPS      Y0, (SI)
+	VMOVUPS      Y1, 32(SI)
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      Y3, 96(SI)
+	VMOVUPS      Y4, 128(SI)
+	VMOVUPS      Y5, 160(SI)
+	VMOVUPS      Y6, 192(SI)
+	VMOVUPS      Y7, 224(SI)
+	VMOVUPS      (SI), Y0
+	VMOVUPS      32(SI), Y1
 	VBROADCASTSS bits7fffffff<>+0(SB), Y2
 	VANDPS       Y2, Y0, Y3
 	VANDPS       Y2, Y1, Y2
@@ -2703,10 +2408,10 @@ op44:
 	VANDPS       Y4, Y1, Y1
 	VORPS        Y0, Y3, Y0
 	VORPS        Y1, Y2, Y1
-	VMOVUPS      Y0, (SP)
-	VMOVUPS      Y1, 32(SP)
-	VMOVUPS      64(SP), Y0
-	VMOVUPS      96(SP), Y1
+	VMOVUPS      Y0, (SI)
+	VMOVUPS      Y1, 32(SI)
+	VMOVUPS      64(SI), Y0
+	VMOVUPS      96(SI), Y1
 	VBROADCASTSS bits7fffffff<>+0(SB), Y2
 	VANDPS       Y2, Y0, Y3
 	VANDPS       Y2, Y1, Y2
@@ -2808,10 +2513,10 @@ op44:
 	VANDPS       Y4, Y1, Y1
 	VORPS        Y0, Y3, Y0
 	VORPS        Y1, Y2, Y1
-	VMOVUPS      Y0, 64(SP)
-	VMOVUPS      Y1, 96(SP)
-	VMOVUPS      128(SP), Y0
-	VMOVUPS      160(SP), Y1
+	VMOVUPS      Y0, 64(SI)
+	VMOVUPS      Y1, 96(SI)
+	VMOVUPS      128(SI), Y0
+	VMOVUPS      160(SI), Y1
 	VBROADCASTSS bits7fffffff<>+0(SB), Y2
 	VANDPS       Y2, Y0, Y3
 	VANDPS       Y2, Y1, Y2
@@ -2913,10 +2618,10 @@ op44:
 	VANDPS       Y4, Y1, Y1
 	VORPS        Y0, Y3, Y0
 	VORPS        Y1, Y2, Y1
-	VMOVUPS      Y0, 128(SP)
-	VMOVUPS      Y1, 160(SP)
-	VMOVUPS      192(SP), Y0
-	VMOVUPS      224(SP), Y1
+	VMOVUPS      Y0, 128(SI)
+	VMOVUPS      Y1, 160(SI)
+	VMOVUPS      192(SI), Y0
+	VMOVUPS      224(SI), Y1
 	VBROADCASTSS bits7fffffff<>+0(SB), Y2
 	VANDPS       Y2, Y0, Y3
 	VANDPS       Y2, Y1, Y2
@@ -3018,36 +2723,36 @@ op44:
 	VANDPS       Y4, Y1, Y1
 	VORPS        Y0, Y3, Y0
 	VORPS        Y1, Y2, Y1
-	VMOVUPS      Y0, 192(SP)
-	VMOVUPS      Y1, 224(SP)
-	VMOVUPS      (SP), Y0
-	VMOVUPS      32(SP), Y1
-	VMOVUPS      64(SP), Y2
-	VMOVUPS      96(SP), Y3
-	VMOVUPS      128(SP), Y4
-	VMOVUPS      160(SP), Y5
-	VMOVUPS      192(SP), Y6
-	VMOVUPS      224(SP), Y7
+	VMOVUPS      Y0, 192(SI)
+	VMOVUPS      Y1, 224(SI)
+	VMOVUPS      (SI), Y0
+	VMOVUPS      32(SI), Y1
+	VMOVUPS      64(SI), Y2
+	VMOVUPS      96(SI), Y3
+	VMOVUPS      128(SI), Y4
+	VMOVUPS      160(SI), Y5
+	VMOVUPS      192(SI), Y6
+	VMOVUPS      224(SI), Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op45:
-	CMPQ         SI, $0x2f
+	CMPQ         DI, $0x2f
 	JGE          op47
-	CMPQ         SI, $0x2e
+	CMPQ         DI, $0x2e
 	JGE          op46
-	VMOVUPS      Y0, (SP)
-	VMOVUPS      Y1, 32(SP)
-	VMOVUPS      Y2, 64(SP)
-	VMOVUPS      Y3, 96(SP)
-	VMOVUPS      Y4, 128(SP)
-	VMOVUPS      Y5, 160(SP)
-	VMOVUPS      Y6, 192(SP)
-	VMOVUPS      Y7, 224(SP)
-	VMOVUPS      (SP), Y0
-	VMOVUPS      32(SP), Y1
-	VMOVUPS      64(SP), Y2
-	VMOVUPS      96(SP), Y3
+	VMOVUPS      Y0, (SI)
+	VMOVUPS      Y1, 32(SI)
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      Y3, 96(SI)
+	VMOVUPS      Y4, 128(SI)
+	VMOVUPS      Y5, 160(SI)
+	VMOVUPS      Y6, 192(SI)
+	VMOVUPS      Y7, 224(SI)
+	VMOVUPS      (SI), Y0
+	VMOVUPS      32(SI), Y1
+	VMOVUPS      64(SI), Y2
+	VMOVUPS      96(SI), Y3
 	VBROADCASTSS bits80000000<>+0(SB), Y4
 	VXORPS       Y4, Y0, Y0
 	VXORPS       Y4, Y1, Y1
@@ -3135,14 +2840,14 @@ op45:
 	VDIVPS       Y5, Y0, Y2
 	VDIVPS       Y10, Y0, Y3
 	VDIVPS       Y11, Y0, Y0
-	VMOVUPS      Y1, (SP)
-	VMOVUPS      Y2, 32(SP)
-	VMOVUPS      Y3, 64(SP)
-	VMOVUPS      Y0, 96(SP)
-	VMOVUPS      128(SP), Y0
-	VMOVUPS      160(SP), Y1
-	VMOVUPS      192(SP), Y2
-	VMOVUPS      224(SP), Y3
+	VMOVUPS      Y1, (SI)
+	VMOVUPS      Y2, 32(SI)
+	VMOVUPS      Y3, 64(SI)
+	VMOVUPS      Y0, 96(SI)
+	VMOVUPS      128(SI), Y0
+	VMOVUPS      160(SI), Y1
+	VMOVUPS      192(SI), Y2
+	VMOVUPS      224(SI), Y3
 	VBROADCASTSS bits80000000<>+0(SB), Y4
 	VXORPS       Y4, Y0, Y0
 	VXORPS       Y4, Y1, Y1
@@ -3230,32 +2935,32 @@ op45:
 	VDIVPS       Y5, Y0, Y2
 	VDIVPS       Y10, Y0, Y3
 	VDIVPS       Y11, Y0, Y0
-	VMOVUPS      Y1, 128(SP)
-	VMOVUPS      Y2, 160(SP)
-	VMOVUPS      Y3, 192(SP)
-	VMOVUPS      Y0, 224(SP)
-	VMOVUPS      (SP), Y0
-	VMOVUPS      32(SP), Y1
-	VMOVUPS      64(SP), Y2
-	VMOVUPS      96(SP), Y3
-	VMOVUPS      128(SP), Y4
-	VMOVUPS      160(SP), Y5
-	VMOVUPS      192(SP), Y6
-	VMOVUPS      224(SP), Y7
+	VMOVUPS      Y1, 128(SI)
+	VMOVUPS      Y2, 160(SI)
+	VMOVUPS      Y3, 192(SI)
+	VMOVUPS      Y0, 224(SI)
+	VMOVUPS      (SI), Y0
+	VMOVUPS      32(SI), Y1
+	VMOVUPS      64(SI), Y2
+	VMOVUPS      96(SI), Y3
+	VMOVUPS      128(SI), Y4
+	VMOVUPS      160(SI), Y5
+	VMOVUPS      192(SI), Y6
+	VMOVUPS      224(SI), Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op46:
-	VMOVUPS      Y0, (SP)
-	VMOVUPS      Y1, 32(SP)
-	VMOVUPS      Y2, 64(SP)
-	VMOVUPS      Y3, 96(SP)
-	VMOVUPS      Y4, 128(SP)
-	VMOVUPS      Y5, 160(SP)
-	VMOVUPS      Y6, 192(SP)
-	VMOVUPS      Y7, 224(SP)
-	VMOVUPS      (SP), Y0
-	VMOVUPS      32(SP), Y1
+	VMOVUPS      Y0, (SI)
+	VMOVUPS      Y1, 32(SI)
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      Y3, 96(SI)
+	VMOVUPS      Y4, 128(SI)
+	VMOVUPS      Y5, 160(SI)
+	VMOVUPS      Y6, 192(SI)
+	VMOVUPS      Y7, 224(SI)
+	VMOVUPS      (SI), Y0
+	VMOVUPS      32(SI), Y1
 	VBROADCASTSS bits80000000<>+0(SB), Y2
 	VORPS        Y2, Y0, Y3
 	VORPS        Y2, Y1, Y2
@@ -3365,10 +3070,10 @@ op46:
 	VMAXPS       Y1, Y4, Y1
 	VADDPS       Y0, Y2, Y0
 	VADDPS       Y1, Y3, Y1
-	VMOVUPS      Y0, (SP)
-	VMOVUPS      Y1, 32(SP)
-	VMOVUPS      64(SP), Y0
-	VMOVUPS      96(SP), Y1
+	VMOVUPS      Y0, (SI)
+	VMOVUPS      Y1, 32(SI)
+	VMOVUPS      64(SI), Y0
+	VMOVUPS      96(SI), Y1
 	VBROADCASTSS bits80000000<>+0(SB), Y2
 	VORPS        Y2, Y0, Y3
 	VORPS        Y2, Y1, Y2
@@ -3478,10 +3183,10 @@ op46:
 	VMAXPS       Y1, Y4, Y1
 	VADDPS       Y0, Y2, Y0
 	VADDPS       Y1, Y3, Y1
-	VMOVUPS      Y0, 64(SP)
-	VMOVUPS      Y1, 96(SP)
-	VMOVUPS      128(SP), Y0
-	VMOVUPS      160(SP), Y1
+	VMOVUPS      Y0, 64(SI)
+	VMOVUPS      Y1, 96(SI)
+	VMOVUPS      128(SI), Y0
+	VMOVUPS      160(SI), Y1
 	VBROADCASTSS bits80000000<>+0(SB), Y2
 	VORPS        Y2, Y0, Y3
 	VORPS        Y2, Y1, Y2
@@ -3591,10 +3296,10 @@ op46:
 	VMAXPS       Y1, Y4, Y1
 	VADDPS       Y0, Y2, Y0
 	VADDPS       Y1, Y3, Y1
-	VMOVUPS      Y0, 128(SP)
-	VMOVUPS      Y1, 160(SP)
-	VMOVUPS      192(SP), Y0
-	VMOVUPS      224(SP), Y1
+	VMOVUPS      Y0, 128(SI)
+	VMOVUPS      Y1, 160(SI)
+	VMOVUPS      192(SI), Y0
+	VMOVUPS      224(SI), Y1
 	VBROADCASTSS bits80000000<>+0(SB), Y2
 	VORPS        Y2, Y0, Y3
 	VORPS        Y2, Y1, Y2
@@ -3704,33 +3409,33 @@ op46:
 	VMAXPS       Y1, Y4, Y1
 	VADDPS       Y0, Y2, Y0
 	VADDPS       Y1, Y3, Y1
-	VMOVUPS      Y0, 192(SP)
-	VMOVUPS      Y1, 224(SP)
-	VMOVUPS      (SP), Y0
-	VMOVUPS      32(SP), Y1
-	VMOVUPS      64(SP), Y2
-	VMOVUPS      96(SP), Y3
-	VMOVUPS      128(SP), Y4
-	VMOVUPS      160(SP), Y5
-	VMOVUPS      192(SP), Y6
-	VMOVUPS      224(SP), Y7
+	VMOVUPS      Y0, 192(SI)
+	VMOVUPS      Y1, 224(SI)
+	VMOVUPS      (SI), Y0
+	VMOVUPS      32(SI), Y1
+	VMOVUPS      64(SI), Y2
+	VMOVUPS      96(SI), Y3
+	VMOVUPS      128(SI), Y4
+	VMOVUPS      160(SI), Y5
+	VMOVUPS      192(SI), Y6
+	VMOVUPS      224(SI), Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op47:
-	CMPQ         SI, $0x30
+	CMPQ         DI, $0x30
 	JGE          op48
-	VMOVUPS      Y0, (SP)
-	VMOVUPS      Y1, 32(SP)
-	VMOVUPS      Y2, 64(SP)
-	VMOVUPS      Y3, 96(SP)
-	VMOVUPS      Y4, 128(SP)
-	VMOVUPS      Y5, 160(SP)
-	VMOVUPS      Y6, 192(SP)
-	VMOVUPS      Y7, 224(SP)
-	VMOVUPS      (SP), Y0
-	VMOVUPS      32(SP), Y1
-	VMOVUPS      64(SP), Y2
+	VMOVUPS      Y0, (SI)
+	VMOVUPS      Y1, 32(SI)
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      Y3, 96(SI)
+	VMOVUPS      Y4, 128(SI)
+	VMOVUPS      Y5, 160(SI)
+	VMOVUPS      Y6, 192(SI)
+	VMOVUPS      Y7, 224(SI)
+	VMOVUPS      (SI), Y0
+	VMOVUPS      32(SI), Y1
+	VMOVUPS      64(SI), Y2
 	VBROADCASTSS bits7fffffff<>+0(SB), Y3
 	VANDPS       Y3, Y0, Y4
 	VANDPS       Y3, Y1, Y5
@@ -3835,12 +3540,12 @@ op47:
 	VMULPS       Y3, Y0, Y0
 	VMULPS       Y4, Y1, Y1
 	VMULPS       Y5, Y2, Y2
-	VMOVUPS      Y0, (SP)
-	VMOVUPS      Y1, 32(SP)
-	VMOVUPS      Y2, 64(SP)
-	VMOVUPS      96(SP), Y0
-	VMOVUPS      128(SP), Y1
-	VMOVUPS      160(SP), Y2
+	VMOVUPS      Y0, (SI)
+	VMOVUPS      Y1, 32(SI)
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      96(SI), Y0
+	VMOVUPS      128(SI), Y1
+	VMOVUPS      160(SI), Y2
 	VBROADCASTSS bits7fffffff<>+0(SB), Y3
 	VANDPS       Y3, Y0, Y4
 	VANDPS       Y3, Y1, Y5
@@ -3945,11 +3650,11 @@ op47:
 	VMULPS       Y3, Y0, Y0
 	VMULPS       Y4, Y1, Y1
 	VMULPS       Y5, Y2, Y2
-	VMOVUPS      Y0, 96(SP)
-	VMOVUPS      Y1, 128(SP)
-	VMOVUPS      Y2, 160(SP)
-	VMOVUPS      192(SP), Y0
-	VMOVUPS      224(SP), Y1
+	VMOVUPS      Y0, 96(SI)
+	VMOVUPS      Y1, 128(SI)
+	VMOVUPS      Y2, 160(SI)
+	VMOVUPS      192(SI), Y0
+	VMOVUPS      224(SI), Y1
 	VBROADCASTSS bits7fffffff<>+0(SB), Y2
 	VANDPS       Y2, Y0, Y3
 	VANDPS       Y2, Y1, Y2
@@ -4026,31 +3731,31 @@ op47:
 	VBLENDVPS    Y4, Y3, Y5, Y3
 	VMULPS       Y2, Y0, Y0
 	VMULPS       Y3, Y1, Y1
-	VMOVUPS      Y0, 192(SP)
-	VMOVUPS      Y1, 224(SP)
-	VMOVUPS      (SP), Y0
-	VMOVUPS      32(SP), Y1
-	VMOVUPS      64(SP), Y2
-	VMOVUPS      96(SP), Y3
-	VMOVUPS      128(SP), Y4
-	VMOVUPS      160(SP), Y5
-	VMOVUPS      192(SP), Y6
-	VMOVUPS      224(SP), Y7
+	VMOVUPS      Y0, 192(SI)
+	VMOVUPS      Y1, 224(SI)
+	VMOVUPS      (SI), Y0
+	VMOVUPS      32(SI), Y1
+	VMOVUPS      64(SI), Y2
+	VMOVUPS      96(SI), Y3
+	VMOVUPS      128(SI), Y4
+	VMOVUPS      160(SI), Y5
+	VMOVUPS      192(SI), Y6
+	VMOVUPS      224(SI), Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
 op48:
-	VMOVUPS      Y0, (SP)
-	VMOVUPS      Y1, 32(SP)
-	VMOVUPS      Y2, 64(SP)
-	VMOVUPS      Y3, 96(SP)
-	VMOVUPS      Y4, 128(SP)
-	VMOVUPS      Y5, 160(SP)
-	VMOVUPS      Y6, 192(SP)
-	VMOVUPS      Y7, 224(SP)
-	VMOVUPS      (SP), Y0
-	VMOVUPS      32(SP), Y1
-	VMOVUPS      64(SP), Y2
+	VMOVUPS      Y0, (SI)
+	VMOVUPS      Y1, 32(SI)
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      Y3, 96(SI)
+	VMOVUPS      Y4, 128(SI)
+	VMOVUPS      Y5, 160(SI)
+	VMOVUPS      Y6, 192(SI)
+	VMOVUPS      Y7, 224(SI)
+	VMOVUPS      (SI), Y0
+	VMOVUPS      32(SI), Y1
+	VMOVUPS      64(SI), Y2
 	VBROADCASTSS bits80000000<>+0(SB), Y3
 	VXORPS       Y3, Y0, Y4
 	VXORPS       Y3, Y1, Y5
@@ -4119,12 +3824,12 @@ op48:
 	VDIVPS       Y6, Y0, Y0
 	VDIVPS       Y7, Y1, Y1
 	VDIVPS       Y11, Y2, Y2
-	VMOVUPS      Y0, (SP)
-	VMOVUPS      Y1, 32(SP)
-	VMOVUPS      Y2, 64(SP)
-	VMOVUPS      96(SP), Y0
-	VMOVUPS      128(SP), Y1
-	VMOVUPS      160(SP), Y2
+	VMOVUPS      Y0, (SI)
+	VMOVUPS      Y1, 32(SI)
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      96(SI), Y0
+	VMOVUPS      128(SI), Y1
+	VMOVUPS      160(SI), Y2
 	VBROADCASTSS bits80000000<>+0(SB), Y3
 	VXORPS       Y3, Y0, Y4
 	VXORPS       Y3, Y1, Y5
@@ -4193,11 +3898,11 @@ op48:
 	VDIVPS       Y6, Y0, Y0
 	VDIVPS       Y7, Y1, Y1
 	VDIVPS       Y11, Y2, Y2
-	VMOVUPS      Y0, 96(SP)
-	VMOVUPS      Y1, 128(SP)
-	VMOVUPS      Y2, 160(SP)
-	VMOVUPS      192(SP), Y0
-	VMOVUPS      224(SP), Y1
+	VMOVUPS      Y0, 96(SI)
+	VMOVUPS      Y1, 128(SI)
+	VMOVUPS      Y2, 160(SI)
+	VMOVUPS      192(SI), Y0
+	VMOVUPS      224(SI), Y1
 	VBROADCASTSS bits80000000<>+0(SB), Y2
 	VXORPS       Y2, Y0, Y3
 	VXORPS       Y2, Y1, Y2
@@ -4248,16 +3953,16 @@ op48:
 	VFMADD213PS  Y6, Y3, Y5
 	VDIVPS       Y4, Y0, Y0
 	VDIVPS       Y5, Y1, Y1
-	VMOVUPS      Y0, 192(SP)
-	VMOVUPS      Y1, 224(SP)
-	VMOVUPS      (SP), Y0
-	VMOVUPS      32(SP), Y1
-	VMOVUPS      64(SP), Y2
-	VMOVUPS      96(SP), Y3
-	VMOVUPS      128(SP), Y4
-	VMOVUPS      160(SP), Y5
-	VMOVUPS      192(SP), Y6
-	VMOVUPS      224(SP), Y7
+	VMOVUPS      Y0, 192(SI)
+	VMOVUPS      Y1, 224(SI)
+	VMOVUPS      (SI), Y0
+	VMOVUPS      32(SI), Y1
+	VMOVUPS      64(SI), Y2
+	VMOVUPS      96(SI), Y3
+	VMOVUPS      128(SI), Y4
+	VMOVUPS      160(SI), Y5
+	VMOVUPS      192(SI), Y6
+	VMOVUPS      224(SI), Y7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -4542,21 +4247,13 @@ op2:
 	ADDQ    Link_Ptr+0(CX), SI
 	ADDQ    DI, SI
 	VMOVUPS (SI), Z0
-	VMOVAPS Z0, Z0
 	VMOVUPS 64(SI), Z1
-	VMOVAPS Z1, Z1
 	VMOVUPS 128(SI), Z2
-	VMOVAPS Z2, Z2
 	VMOVUPS 192(SI), Z3
-	VMOVAPS Z3, Z3
 	VMOVUPS 256(SI), Z4
-	VMOVAPS Z4, Z4
 	VMOVUPS 320(SI), Z5
-	VMOVAPS Z5, Z5
 	VMOVUPS 384(SI), Z6
-	VMOVAPS Z6, Z6
 	VMOVUPS 448(SI), Z7
-	VMOVAPS Z7, Z7
 	ADDQ    $0x20, CX
 	JMP     link
 
@@ -4575,7 +4272,6 @@ op3:
 	VMOVAPS      Z7, Z4
 	VMOVAPS      Z7, Z5
 	VMOVAPS      Z7, Z6
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -4590,28 +4286,20 @@ op4:
 	ADDQ    DI, SI
 	VMOVUPS (SI), Z8
 	VADDPS  Z8, Z0, Z0
-	VMOVAPS Z0, Z0
 	VMOVUPS 64(SI), Z8
 	VADDPS  Z8, Z1, Z1
-	VMOVAPS Z1, Z1
 	VMOVUPS 128(SI), Z8
 	VADDPS  Z8, Z2, Z2
-	VMOVAPS Z2, Z2
 	VMOVUPS 192(SI), Z8
 	VADDPS  Z8, Z3, Z3
-	VMOVAPS Z3, Z3
 	VMOVUPS 256(SI), Z8
 	VADDPS  Z8, Z4, Z4
-	VMOVAPS Z4, Z4
 	VMOVUPS 320(SI), Z8
 	VADDPS  Z8, Z5, Z5
-	VMOVAPS Z5, Z5
 	VMOVUPS 384(SI), Z8
 	VADDPS  Z8, Z6, Z6
-	VMOVAPS Z6, Z6
 	VMOVUPS 448(SI), Z8
 	VADDPS  Z8, Z7, Z7
-	VMOVAPS Z7, Z7
 	ADDQ    $0x20, CX
 	JMP     link
 
@@ -4624,21 +4312,13 @@ op5:
 	ADDQ         DI, SI
 	VBROADCASTSS (SI), Z8
 	VADDPS       Z8, Z0, Z0
-	VMOVAPS      Z0, Z0
 	VADDPS       Z8, Z1, Z1
-	VMOVAPS      Z1, Z1
 	VADDPS       Z8, Z2, Z2
-	VMOVAPS      Z2, Z2
 	VADDPS       Z8, Z3, Z3
-	VMOVAPS      Z3, Z3
 	VADDPS       Z8, Z4, Z4
-	VMOVAPS      Z4, Z4
 	VADDPS       Z8, Z5, Z5
-	VMOVAPS      Z5, Z5
 	VADDPS       Z8, Z6, Z6
-	VMOVAPS      Z6, Z6
 	VADDPS       Z8, Z7, Z7
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -4657,28 +4337,20 @@ op6:
 	ADDQ    DI, SI
 	VMOVUPS (SI), Z8
 	VMULPS  Z8, Z0, Z0
-	VMOVAPS Z0, Z0
 	VMOVUPS 64(SI), Z8
 	VMULPS  Z8, Z1, Z1
-	VMOVAPS Z1, Z1
 	VMOVUPS 128(SI), Z8
 	VMULPS  Z8, Z2, Z2
-	VMOVAPS Z2, Z2
 	VMOVUPS 192(SI), Z8
 	VMULPS  Z8, Z3, Z3
-	VMOVAPS Z3, Z3
 	VMOVUPS 256(SI), Z8
 	VMULPS  Z8, Z4, Z4
-	VMOVAPS Z4, Z4
 	VMOVUPS 320(SI), Z8
 	VMULPS  Z8, Z5, Z5
-	VMOVAPS Z5, Z5
 	VMOVUPS 384(SI), Z8
 	VMULPS  Z8, Z6, Z6
-	VMOVAPS Z6, Z6
 	VMOVUPS 448(SI), Z8
 	VMULPS  Z8, Z7, Z7
-	VMOVAPS Z7, Z7
 	ADDQ    $0x20, CX
 	JMP     link
 
@@ -4691,21 +4363,13 @@ op7:
 	ADDQ         DI, SI
 	VBROADCASTSS (SI), Z8
 	VMULPS       Z8, Z0, Z0
-	VMOVAPS      Z0, Z0
 	VMULPS       Z8, Z1, Z1
-	VMOVAPS      Z1, Z1
 	VMULPS       Z8, Z2, Z2
-	VMOVAPS      Z2, Z2
 	VMULPS       Z8, Z3, Z3
-	VMOVAPS      Z3, Z3
 	VMULPS       Z8, Z4, Z4
-	VMOVAPS      Z4, Z4
 	VMULPS       Z8, Z5, Z5
-	VMOVAPS      Z5, Z5
 	VMULPS       Z8, Z6, Z6
-	VMOVAPS      Z6, Z6
 	VMULPS       Z8, Z7, Z7
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -4720,28 +4384,20 @@ op8:
 	ADDQ    DI, SI
 	VMOVUPS (SI), Z8
 	VSUBPS  Z8, Z0, Z0
-	VMOVAPS Z0, Z0
 	VMOVUPS 64(SI), Z8
 	VSUBPS  Z8, Z1, Z1
-	VMOVAPS Z1, Z1
 	VMOVUPS 128(SI), Z8
 	VSUBPS  Z8, Z2, Z2
-	VMOVAPS Z2, Z2
 	VMOVUPS 192(SI), Z8
 	VSUBPS  Z8, Z3, Z3
-	VMOVAPS Z3, Z3
 	VMOVUPS 256(SI), Z8
 	VSUBPS  Z8, Z4, Z4
-	VMOVAPS Z4, Z4
 	VMOVUPS 320(SI), Z8
 	VSUBPS  Z8, Z5, Z5
-	VMOVAPS Z5, Z5
 	VMOVUPS 384(SI), Z8
 	VSUBPS  Z8, Z6, Z6
-	VMOVAPS Z6, Z6
 	VMOVUPS 448(SI), Z8
 	VSUBPS  Z8, Z7, Z7
-	VMOVAPS Z7, Z7
 	ADDQ    $0x20, CX
 	JMP     link
 
@@ -4754,21 +4410,13 @@ op9:
 	ADDQ         DI, SI
 	VBROADCASTSS (SI), Z8
 	VSUBPS       Z8, Z0, Z0
-	VMOVAPS      Z0, Z0
 	VSUBPS       Z8, Z1, Z1
-	VMOVAPS      Z1, Z1
 	VSUBPS       Z8, Z2, Z2
-	VMOVAPS      Z2, Z2
 	VSUBPS       Z8, Z3, Z3
-	VMOVAPS      Z3, Z3
 	VSUBPS       Z8, Z4, Z4
-	VMOVAPS      Z4, Z4
 	VSUBPS       Z8, Z5, Z5
-	VMOVAPS      Z5, Z5
 	VSUBPS       Z8, Z6, Z6
-	VMOVAPS      Z6, Z6
 	VSUBPS       Z8, Z7, Z7
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -4785,28 +4433,20 @@ op10:
 	ADDQ    DI, SI
 	VMOVUPS (SI), Z8
 	VMAXPS  Z0, Z8, Z0
-	VMOVAPS Z0, Z0
 	VMOVUPS 64(SI), Z8
 	VMAXPS  Z1, Z8, Z1
-	VMOVAPS Z1, Z1
 	VMOVUPS 128(SI), Z8
 	VMAXPS  Z2, Z8, Z2
-	VMOVAPS Z2, Z2
 	VMOVUPS 192(SI), Z8
 	VMAXPS  Z3, Z8, Z3
-	VMOVAPS Z3, Z3
 	VMOVUPS 256(SI), Z8
 	VMAXPS  Z4, Z8, Z4
-	VMOVAPS Z4, Z4
 	VMOVUPS 320(SI), Z8
 	VMAXPS  Z5, Z8, Z5
-	VMOVAPS Z5, Z5
 	VMOVUPS 384(SI), Z8
 	VMAXPS  Z6, Z8, Z6
-	VMOVAPS Z6, Z6
 	VMOVUPS 448(SI), Z8
 	VMAXPS  Z7, Z8, Z7
-	VMOVAPS Z7, Z7
 	ADDQ    $0x20, CX
 	JMP     link
 
@@ -4821,21 +4461,13 @@ op11:
 	ADDQ         DI, SI
 	VBROADCASTSS (SI), Z8
 	VMAXPS       Z0, Z8, Z0
-	VMOVAPS      Z0, Z0
 	VMAXPS       Z1, Z8, Z1
-	VMOVAPS      Z1, Z1
 	VMAXPS       Z2, Z8, Z2
-	VMOVAPS      Z2, Z2
 	VMAXPS       Z3, Z8, Z3
-	VMOVAPS      Z3, Z3
 	VMAXPS       Z4, Z8, Z4
-	VMOVAPS      Z4, Z4
 	VMAXPS       Z5, Z8, Z5
-	VMOVAPS      Z5, Z5
 	VMAXPS       Z6, Z8, Z6
-	VMOVAPS      Z6, Z6
 	VMAXPS       Z7, Z8, Z7
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -4848,28 +4480,20 @@ op12:
 	ADDQ    DI, SI
 	VMOVUPS (SI), Z8
 	VMINPS  Z0, Z8, Z0
-	VMOVAPS Z0, Z0
 	VMOVUPS 64(SI), Z8
 	VMINPS  Z1, Z8, Z1
-	VMOVAPS Z1, Z1
 	VMOVUPS 128(SI), Z8
 	VMINPS  Z2, Z8, Z2
-	VMOVAPS Z2, Z2
 	VMOVUPS 192(SI), Z8
 	VMINPS  Z3, Z8, Z3
-	VMOVAPS Z3, Z3
 	VMOVUPS 256(SI), Z8
 	VMINPS  Z4, Z8, Z4
-	VMOVAPS Z4, Z4
 	VMOVUPS 320(SI), Z8
 	VMINPS  Z5, Z8, Z5
-	VMOVAPS Z5, Z5
 	VMOVUPS 384(SI), Z8
 	VMINPS  Z6, Z8, Z6
-	VMOVAPS Z6, Z6
 	VMOVUPS 448(SI), Z8
 	VMINPS  Z7, Z8, Z7
-	VMOVAPS Z7, Z7
 	ADDQ    $0x20, CX
 	JMP     link
 
@@ -4886,21 +4510,13 @@ op13:
 	ADDQ         DI, SI
 	VBROADCASTSS (SI), Z8
 	VMINPS       Z0, Z8, Z0
-	VMOVAPS      Z0, Z0
 	VMINPS       Z1, Z8, Z1
-	VMOVAPS      Z1, Z1
 	VMINPS       Z2, Z8, Z2
-	VMOVAPS      Z2, Z2
 	VMINPS       Z3, Z8, Z3
-	VMOVAPS      Z3, Z3
 	VMINPS       Z4, Z8, Z4
-	VMOVAPS      Z4, Z4
 	VMINPS       Z5, Z8, Z5
-	VMOVAPS      Z5, Z5
 	VMINPS       Z6, Z8, Z6
-	VMOVAPS      Z6, Z6
 	VMINPS       Z7, Z8, Z7
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -4913,28 +4529,20 @@ op14:
 	ADDQ    DI, SI
 	VMOVUPS (SI), Z8
 	VSUBPS  Z0, Z8, Z0
-	VMOVAPS Z0, Z0
 	VMOVUPS 64(SI), Z8
 	VSUBPS  Z1, Z8, Z1
-	VMOVAPS Z1, Z1
 	VMOVUPS 128(SI), Z8
 	VSUBPS  Z2, Z8, Z2
-	VMOVAPS Z2, Z2
 	VMOVUPS 192(SI), Z8
 	VSUBPS  Z3, Z8, Z3
-	VMOVAPS Z3, Z3
 	VMOVUPS 256(SI), Z8
 	VSUBPS  Z4, Z8, Z4
-	VMOVAPS Z4, Z4
 	VMOVUPS 320(SI), Z8
 	VSUBPS  Z5, Z8, Z5
-	VMOVAPS Z5, Z5
 	VMOVUPS 384(SI), Z8
 	VSUBPS  Z6, Z8, Z6
-	VMOVAPS Z6, Z6
 	VMOVUPS 448(SI), Z8
 	VSUBPS  Z7, Z8, Z7
-	VMOVAPS Z7, Z7
 	ADDQ    $0x20, CX
 	JMP     link
 
@@ -4949,21 +4557,13 @@ op15:
 	ADDQ         DI, SI
 	VBROADCASTSS (SI), Z8
 	VSUBPS       Z0, Z8, Z0
-	VMOVAPS      Z0, Z0
 	VSUBPS       Z1, Z8, Z1
-	VMOVAPS      Z1, Z1
 	VSUBPS       Z2, Z8, Z2
-	VMOVAPS      Z2, Z2
 	VSUBPS       Z3, Z8, Z3
-	VMOVAPS      Z3, Z3
 	VSUBPS       Z4, Z8, Z4
-	VMOVAPS      Z4, Z4
 	VSUBPS       Z5, Z8, Z5
-	VMOVAPS      Z5, Z5
 	VSUBPS       Z6, Z8, Z6
-	VMOVAPS      Z6, Z6
 	VSUBPS       Z7, Z8, Z7
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -4976,28 +4576,20 @@ op16:
 	ADDQ    DI, SI
 	VMOVUPS (SI), Z8
 	VDIVPS  Z8, Z0, Z0
-	VMOVAPS Z0, Z0
 	VMOVUPS 64(SI), Z8
 	VDIVPS  Z8, Z1, Z1
-	VMOVAPS Z1, Z1
 	VMOVUPS 128(SI), Z8
 	VDIVPS  Z8, Z2, Z2
-	VMOVAPS Z2, Z2
 	VMOVUPS 192(SI), Z8
 	VDIVPS  Z8, Z3, Z3
-	VMOVAPS Z3, Z3
 	VMOVUPS 256(SI), Z8
 	VDIVPS  Z8, Z4, Z4
-	VMOVAPS Z4, Z4
 	VMOVUPS 320(SI), Z8
 	VDIVPS  Z8, Z5, Z5
-	VMOVAPS Z5, Z5
 	VMOVUPS 384(SI), Z8
 	VDIVPS  Z8, Z6, Z6
-	VMOVAPS Z6, Z6
 	VMOVUPS 448(SI), Z8
 	VDIVPS  Z8, Z7, Z7
-	VMOVAPS Z7, Z7
 	ADDQ    $0x20, CX
 	JMP     link
 
@@ -5018,21 +4610,13 @@ op17:
 	ADDQ         DI, SI
 	VBROADCASTSS (SI), Z8
 	VDIVPS       Z8, Z0, Z0
-	VMOVAPS      Z0, Z0
 	VDIVPS       Z8, Z1, Z1
-	VMOVAPS      Z1, Z1
 	VDIVPS       Z8, Z2, Z2
-	VMOVAPS      Z2, Z2
 	VDIVPS       Z8, Z3, Z3
-	VMOVAPS      Z3, Z3
 	VDIVPS       Z8, Z4, Z4
-	VMOVAPS      Z4, Z4
 	VDIVPS       Z8, Z5, Z5
-	VMOVAPS      Z5, Z5
 	VDIVPS       Z8, Z6, Z6
-	VMOVAPS      Z6, Z6
 	VDIVPS       Z8, Z7, Z7
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -5045,28 +4629,20 @@ op18:
 	ADDQ    DI, SI
 	VMOVUPS (SI), Z8
 	VDIVPS  Z0, Z8, Z0
-	VMOVAPS Z0, Z0
 	VMOVUPS 64(SI), Z8
 	VDIVPS  Z1, Z8, Z1
-	VMOVAPS Z1, Z1
 	VMOVUPS 128(SI), Z8
 	VDIVPS  Z2, Z8, Z2
-	VMOVAPS Z2, Z2
 	VMOVUPS 192(SI), Z8
 	VDIVPS  Z3, Z8, Z3
-	VMOVAPS Z3, Z3
 	VMOVUPS 256(SI), Z8
 	VDIVPS  Z4, Z8, Z4
-	VMOVAPS Z4, Z4
 	VMOVUPS 320(SI), Z8
 	VDIVPS  Z5, Z8, Z5
-	VMOVAPS Z5, Z5
 	VMOVUPS 384(SI), Z8
 	VDIVPS  Z6, Z8, Z6
-	VMOVAPS Z6, Z6
 	VMOVUPS 448(SI), Z8
 	VDIVPS  Z7, Z8, Z7
-	VMOVAPS Z7, Z7
 	ADDQ    $0x20, CX
 	JMP     link
 
@@ -5081,21 +4657,13 @@ op19:
 	ADDQ         DI, SI
 	VBROADCASTSS (SI), Z8
 	VDIVPS       Z0, Z8, Z0
-	VMOVAPS      Z0, Z0
 	VDIVPS       Z1, Z8, Z1
-	VMOVAPS      Z1, Z1
 	VDIVPS       Z2, Z8, Z2
-	VMOVAPS      Z2, Z2
 	VDIVPS       Z3, Z8, Z3
-	VMOVAPS      Z3, Z3
 	VDIVPS       Z4, Z8, Z4
-	VMOVAPS      Z4, Z4
 	VDIVPS       Z5, Z8, Z5
-	VMOVAPS      Z5, Z5
 	VDIVPS       Z6, Z8, Z6
-	VMOVAPS      Z6, Z6
 	VDIVPS       Z7, Z8, Z7
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -5110,42 +4678,34 @@ op20:
 	VMINPS  Z0, Z8, Z9
 	VMINPS  Z8, Z0, Z0
 	VORPS   Z0, Z9, Z0
-	VMOVAPS Z0, Z0
 	VMOVUPS 64(SI), Z8
 	VMINPS  Z1, Z8, Z9
 	VMINPS  Z8, Z1, Z1
 	VORPS   Z1, Z9, Z1
-	VMOVAPS Z1, Z1
 	VMOVUPS 128(SI), Z8
 	VMINPS  Z2, Z8, Z9
 	VMINPS  Z8, Z2, Z2
 	VORPS   Z2, Z9, Z2
-	VMOVAPS Z2, Z2
 	VMOVUPS 192(SI), Z8
 	VMINPS  Z3, Z8, Z9
 	VMINPS  Z8, Z3, Z3
 	VORPS   Z3, Z9, Z3
-	VMOVAPS Z3, Z3
 	VMOVUPS 256(SI), Z8
 	VMINPS  Z4, Z8, Z9
 	VMINPS  Z8, Z4, Z4
 	VORPS   Z4, Z9, Z4
-	VMOVAPS Z4, Z4
 	VMOVUPS 320(SI), Z8
 	VMINPS  Z5, Z8, Z9
 	VMINPS  Z8, Z5, Z5
 	VORPS   Z5, Z9, Z5
-	VMOVAPS Z5, Z5
 	VMOVUPS 384(SI), Z8
 	VMINPS  Z6, Z8, Z9
 	VMINPS  Z8, Z6, Z6
 	VORPS   Z6, Z9, Z6
-	VMOVAPS Z6, Z6
 	VMOVUPS 448(SI), Z8
 	VMINPS  Z7, Z8, Z9
 	VMINPS  Z8, Z7, Z7
 	VORPS   Z7, Z9, Z7
-	VMOVAPS Z7, Z7
 	ADDQ    $0x20, CX
 	JMP     link
 
@@ -5164,35 +4724,27 @@ op21:
 	VMINPS       Z0, Z8, Z9
 	VMINPS       Z8, Z0, Z0
 	VORPS        Z0, Z9, Z0
-	VMOVAPS      Z0, Z0
 	VMINPS       Z1, Z8, Z9
 	VMINPS       Z8, Z1, Z1
 	VORPS        Z1, Z9, Z1
-	VMOVAPS      Z1, Z1
 	VMINPS       Z2, Z8, Z9
 	VMINPS       Z8, Z2, Z2
 	VORPS        Z2, Z9, Z2
-	VMOVAPS      Z2, Z2
 	VMINPS       Z3, Z8, Z9
 	VMINPS       Z8, Z3, Z3
 	VORPS        Z3, Z9, Z3
-	VMOVAPS      Z3, Z3
 	VMINPS       Z4, Z8, Z9
 	VMINPS       Z8, Z4, Z4
 	VORPS        Z4, Z9, Z4
-	VMOVAPS      Z4, Z4
 	VMINPS       Z5, Z8, Z9
 	VMINPS       Z8, Z5, Z5
 	VORPS        Z5, Z9, Z5
-	VMOVAPS      Z5, Z5
 	VMINPS       Z6, Z8, Z9
 	VMINPS       Z8, Z6, Z6
 	VORPS        Z6, Z9, Z6
-	VMOVAPS      Z6, Z6
 	VMINPS       Z7, Z8, Z9
 	VMINPS       Z8, Z7, Z7
 	VORPS        Z7, Z9, Z7
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -5213,7 +4765,6 @@ op22:
 	VCMPPS       $0x03, Z8, Z0, K1
 	VMOVAPS      Z10, Z0
 	VMOVAPS      Z9, K1, Z0
-	VMOVAPS      Z0, Z0
 	VMOVUPS      64(SI), Z8
 	VBROADCASTSS bits7fc00000<>+0(SB), Z9
 	VMAXPS       Z1, Z8, Z10
@@ -5222,7 +4773,6 @@ op22:
 	VCMPPS       $0x03, Z8, Z1, K1
 	VMOVAPS      Z10, Z1
 	VMOVAPS      Z9, K1, Z1
-	VMOVAPS      Z1, Z1
 	VMOVUPS      128(SI), Z8
 	VBROADCASTSS bits7fc00000<>+0(SB), Z9
 	VMAXPS       Z2, Z8, Z10
@@ -5231,7 +4781,6 @@ op22:
 	VCMPPS       $0x03, Z8, Z2, K1
 	VMOVAPS      Z10, Z2
 	VMOVAPS      Z9, K1, Z2
-	VMOVAPS      Z2, Z2
 	VMOVUPS      192(SI), Z8
 	VBROADCASTSS bits7fc00000<>+0(SB), Z9
 	VMAXPS       Z3, Z8, Z10
@@ -5240,7 +4789,6 @@ op22:
 	VCMPPS       $0x03, Z8, Z3, K1
 	VMOVAPS      Z10, Z3
 	VMOVAPS      Z9, K1, Z3
-	VMOVAPS      Z3, Z3
 	VMOVUPS      256(SI), Z8
 	VBROADCASTSS bits7fc00000<>+0(SB), Z9
 	VMAXPS       Z4, Z8, Z10
@@ -5249,7 +4797,6 @@ op22:
 	VCMPPS       $0x03, Z8, Z4, K1
 	VMOVAPS      Z10, Z4
 	VMOVAPS      Z9, K1, Z4
-	VMOVAPS      Z4, Z4
 	VMOVUPS      320(SI), Z8
 	VBROADCASTSS bits7fc00000<>+0(SB), Z9
 	VMAXPS       Z5, Z8, Z10
@@ -5258,7 +4805,6 @@ op22:
 	VCMPPS       $0x03, Z8, Z5, K1
 	VMOVAPS      Z10, Z5
 	VMOVAPS      Z9, K1, Z5
-	VMOVAPS      Z5, Z5
 	VMOVUPS      384(SI), Z8
 	VBROADCASTSS bits7fc00000<>+0(SB), Z9
 	VMAXPS       Z6, Z8, Z10
@@ -5267,7 +4813,6 @@ op22:
 	VCMPPS       $0x03, Z8, Z6, K1
 	VMOVAPS      Z10, Z6
 	VMOVAPS      Z9, K1, Z6
-	VMOVAPS      Z6, Z6
 	VMOVUPS      448(SI), Z8
 	VBROADCASTSS bits7fc00000<>+0(SB), Z9
 	VMAXPS       Z7, Z8, Z10
@@ -5276,7 +4821,6 @@ op22:
 	VCMPPS       $0x03, Z8, Z7, K1
 	VMOVAPS      Z10, Z7
 	VMOVAPS      Z9, K1, Z7
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -5295,7 +4839,6 @@ op23:
 	VCMPPS       $0x03, Z8, Z0, K1
 	VMOVAPS      Z10, Z0
 	VMOVAPS      Z9, K1, Z0
-	VMOVAPS      Z0, Z0
 	VBROADCASTSS bits7fc00000<>+0(SB), Z9
 	VMAXPS       Z1, Z8, Z10
 	VMAXPS       Z8, Z1, Z11
@@ -5303,7 +4846,6 @@ op23:
 	VCMPPS       $0x03, Z8, Z1, K1
 	VMOVAPS      Z10, Z1
 	VMOVAPS      Z9, K1, Z1
-	VMOVAPS      Z1, Z1
 	VBROADCASTSS bits7fc00000<>+0(SB), Z9
 	VMAXPS       Z2, Z8, Z10
 	VMAXPS       Z8, Z2, Z11
@@ -5311,7 +4853,6 @@ op23:
 	VCMPPS       $0x03, Z8, Z2, K1
 	VMOVAPS      Z10, Z2
 	VMOVAPS      Z9, K1, Z2
-	VMOVAPS      Z2, Z2
 	VBROADCASTSS bits7fc00000<>+0(SB), Z9
 	VMAXPS       Z3, Z8, Z10
 	VMAXPS       Z8, Z3, Z11
@@ -5319,7 +4860,6 @@ op23:
 	VCMPPS       $0x03, Z8, Z3, K1
 	VMOVAPS      Z10, Z3
 	VMOVAPS      Z9, K1, Z3
-	VMOVAPS      Z3, Z3
 	VBROADCASTSS bits7fc00000<>+0(SB), Z9
 	VMAXPS       Z4, Z8, Z10
 	VMAXPS       Z8, Z4, Z11
@@ -5327,7 +4867,6 @@ op23:
 	VCMPPS       $0x03, Z8, Z4, K1
 	VMOVAPS      Z10, Z4
 	VMOVAPS      Z9, K1, Z4
-	VMOVAPS      Z4, Z4
 	VBROADCASTSS bits7fc00000<>+0(SB), Z9
 	VMAXPS       Z5, Z8, Z10
 	VMAXPS       Z8, Z5, Z11
@@ -5335,7 +4874,6 @@ op23:
 	VCMPPS       $0x03, Z8, Z5, K1
 	VMOVAPS      Z10, Z5
 	VMOVAPS      Z9, K1, Z5
-	VMOVAPS      Z5, Z5
 	VBROADCASTSS bits7fc00000<>+0(SB), Z9
 	VMAXPS       Z6, Z8, Z10
 	VMAXPS       Z8, Z6, Z11
@@ -5343,7 +4881,6 @@ op23:
 	VCMPPS       $0x03, Z8, Z6, K1
 	VMOVAPS      Z10, Z6
 	VMOVAPS      Z9, K1, Z6
-	VMOVAPS      Z6, Z6
 	VBROADCASTSS bits7fc00000<>+0(SB), Z9
 	VMAXPS       Z7, Z8, Z10
 	VMAXPS       Z8, Z7, Z11
@@ -5351,7 +4888,6 @@ op23:
 	VCMPPS       $0x03, Z8, Z7, K1
 	VMOVAPS      Z10, Z7
 	VMOVAPS      Z9, K1, Z7
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -5368,28 +4904,20 @@ op24:
 	ADDQ    DI, SI
 	VMOVUPS (SI), Z8
 	VANDPS  Z8, Z0, Z0
-	VMOVAPS Z0, Z0
 	VMOVUPS 64(SI), Z8
 	VANDPS  Z8, Z1, Z1
-	VMOVAPS Z1, Z1
 	VMOVUPS 128(SI), Z8
 	VANDPS  Z8, Z2, Z2
-	VMOVAPS Z2, Z2
 	VMOVUPS 192(SI), Z8
 	VANDPS  Z8, Z3, Z3
-	VMOVAPS Z3, Z3
 	VMOVUPS 256(SI), Z8
 	VANDPS  Z8, Z4, Z4
-	VMOVAPS Z4, Z4
 	VMOVUPS 320(SI), Z8
 	VANDPS  Z8, Z5, Z5
-	VMOVAPS Z5, Z5
 	VMOVUPS 384(SI), Z8
 	VANDPS  Z8, Z6, Z6
-	VMOVAPS Z6, Z6
 	VMOVUPS 448(SI), Z8
 	VANDPS  Z8, Z7, Z7
-	VMOVAPS Z7, Z7
 	ADDQ    $0x20, CX
 	JMP     link
 
@@ -5402,21 +4930,13 @@ op25:
 	ADDQ         DI, SI
 	VBROADCASTSS (SI), Z8
 	VANDPS       Z8, Z0, Z0
-	VMOVAPS      Z0, Z0
 	VANDPS       Z8, Z1, Z1
-	VMOVAPS      Z1, Z1
 	VANDPS       Z8, Z2, Z2
-	VMOVAPS      Z2, Z2
 	VANDPS       Z8, Z3, Z3
-	VMOVAPS      Z3, Z3
 	VANDPS       Z8, Z4, Z4
-	VMOVAPS      Z4, Z4
 	VANDPS       Z8, Z5, Z5
-	VMOVAPS      Z5, Z5
 	VANDPS       Z8, Z6, Z6
-	VMOVAPS      Z6, Z6
 	VANDPS       Z8, Z7, Z7
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -5431,28 +4951,20 @@ op26:
 	ADDQ    DI, SI
 	VMOVUPS (SI), Z8
 	VXORPS  Z8, Z0, Z0
-	VMOVAPS Z0, Z0
 	VMOVUPS 64(SI), Z8
 	VXORPS  Z8, Z1, Z1
-	VMOVAPS Z1, Z1
 	VMOVUPS 128(SI), Z8
 	VXORPS  Z8, Z2, Z2
-	VMOVAPS Z2, Z2
 	VMOVUPS 192(SI), Z8
 	VXORPS  Z8, Z3, Z3
-	VMOVAPS Z3, Z3
 	VMOVUPS 256(SI), Z8
 	VXORPS  Z8, Z4, Z4
-	VMOVAPS Z4, Z4
 	VMOVUPS 320(SI), Z8
 	VXORPS  Z8, Z5, Z5
-	VMOVAPS Z5, Z5
 	VMOVUPS 384(SI), Z8
 	VXORPS  Z8, Z6, Z6
-	VMOVAPS Z6, Z6
 	VMOVUPS 448(SI), Z8
 	VXORPS  Z8, Z7, Z7
-	VMOVAPS Z7, Z7
 	ADDQ    $0x20, CX
 	JMP     link
 
@@ -5465,21 +4977,13 @@ op27:
 	ADDQ         DI, SI
 	VBROADCASTSS (SI), Z8
 	VXORPS       Z8, Z0, Z0
-	VMOVAPS      Z0, Z0
 	VXORPS       Z8, Z1, Z1
-	VMOVAPS      Z1, Z1
 	VXORPS       Z8, Z2, Z2
-	VMOVAPS      Z2, Z2
 	VXORPS       Z8, Z3, Z3
-	VMOVAPS      Z3, Z3
 	VXORPS       Z8, Z4, Z4
-	VMOVAPS      Z4, Z4
 	VXORPS       Z8, Z5, Z5
-	VMOVAPS      Z5, Z5
 	VXORPS       Z8, Z6, Z6
-	VMOVAPS      Z6, Z6
 	VXORPS       Z8, Z7, Z7
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -5502,56 +5006,48 @@ op28:
 	VCMPPS       $0x00, Z8, Z0, K1
 	VMOVAPS      Z10, Z0
 	VMOVAPS      Z9, K1, Z0
-	VMOVAPS      Z0, Z0
 	VMOVUPS      64(SI), Z8
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x00, Z8, Z1, K1
 	VMOVAPS      Z10, Z1
 	VMOVAPS      Z9, K1, Z1
-	VMOVAPS      Z1, Z1
 	VMOVUPS      128(SI), Z8
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x00, Z8, Z2, K1
 	VMOVAPS      Z10, Z2
 	VMOVAPS      Z9, K1, Z2
-	VMOVAPS      Z2, Z2
 	VMOVUPS      192(SI), Z8
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x00, Z8, Z3, K1
 	VMOVAPS      Z10, Z3
 	VMOVAPS      Z9, K1, Z3
-	VMOVAPS      Z3, Z3
 	VMOVUPS      256(SI), Z8
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x00, Z8, Z4, K1
 	VMOVAPS      Z10, Z4
 	VMOVAPS      Z9, K1, Z4
-	VMOVAPS      Z4, Z4
 	VMOVUPS      320(SI), Z8
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x00, Z8, Z5, K1
 	VMOVAPS      Z10, Z5
 	VMOVAPS      Z9, K1, Z5
-	VMOVAPS      Z5, Z5
 	VMOVUPS      384(SI), Z8
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x00, Z8, Z6, K1
 	VMOVAPS      Z10, Z6
 	VMOVAPS      Z9, K1, Z6
-	VMOVAPS      Z6, Z6
 	VMOVUPS      448(SI), Z8
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x00, Z8, Z7, K1
 	VMOVAPS      Z10, Z7
 	VMOVAPS      Z9, K1, Z7
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -5570,49 +5066,41 @@ op29:
 	VCMPPS       $0x00, Z8, Z0, K1
 	VMOVAPS      Z10, Z0
 	VMOVAPS      Z9, K1, Z0
-	VMOVAPS      Z0, Z0
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x00, Z8, Z1, K1
 	VMOVAPS      Z10, Z1
 	VMOVAPS      Z9, K1, Z1
-	VMOVAPS      Z1, Z1
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x00, Z8, Z2, K1
 	VMOVAPS      Z10, Z2
 	VMOVAPS      Z9, K1, Z2
-	VMOVAPS      Z2, Z2
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x00, Z8, Z3, K1
 	VMOVAPS      Z10, Z3
 	VMOVAPS      Z9, K1, Z3
-	VMOVAPS      Z3, Z3
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x00, Z8, Z4, K1
 	VMOVAPS      Z10, Z4
 	VMOVAPS      Z9, K1, Z4
-	VMOVAPS      Z4, Z4
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x00, Z8, Z5, K1
 	VMOVAPS      Z10, Z5
 	VMOVAPS      Z9, K1, Z5
-	VMOVAPS      Z5, Z5
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x00, Z8, Z6, K1
 	VMOVAPS      Z10, Z6
 	VMOVAPS      Z9, K1, Z6
-	VMOVAPS      Z6, Z6
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x00, Z8, Z7, K1
 	VMOVAPS      Z10, Z7
 	VMOVAPS      Z9, K1, Z7
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -5629,56 +5117,48 @@ op30:
 	VCMPPS       $0x11, Z8, Z0, K1
 	VMOVAPS      Z10, Z0
 	VMOVAPS      Z9, K1, Z0
-	VMOVAPS      Z0, Z0
 	VMOVUPS      64(SI), Z8
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x11, Z8, Z1, K1
 	VMOVAPS      Z10, Z1
 	VMOVAPS      Z9, K1, Z1
-	VMOVAPS      Z1, Z1
 	VMOVUPS      128(SI), Z8
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x11, Z8, Z2, K1
 	VMOVAPS      Z10, Z2
 	VMOVAPS      Z9, K1, Z2
-	VMOVAPS      Z2, Z2
 	VMOVUPS      192(SI), Z8
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x11, Z8, Z3, K1
 	VMOVAPS      Z10, Z3
 	VMOVAPS      Z9, K1, Z3
-	VMOVAPS      Z3, Z3
 	VMOVUPS      256(SI), Z8
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x11, Z8, Z4, K1
 	VMOVAPS      Z10, Z4
 	VMOVAPS      Z9, K1, Z4
-	VMOVAPS      Z4, Z4
 	VMOVUPS      320(SI), Z8
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x11, Z8, Z5, K1
 	VMOVAPS      Z10, Z5
 	VMOVAPS      Z9, K1, Z5
-	VMOVAPS      Z5, Z5
 	VMOVUPS      384(SI), Z8
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x11, Z8, Z6, K1
 	VMOVAPS      Z10, Z6
 	VMOVAPS      Z9, K1, Z6
-	VMOVAPS      Z6, Z6
 	VMOVUPS      448(SI), Z8
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x11, Z8, Z7, K1
 	VMOVAPS      Z10, Z7
 	VMOVAPS      Z9, K1, Z7
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -5699,49 +5179,41 @@ op31:
 	VCMPPS       $0x11, Z8, Z0, K1
 	VMOVAPS      Z10, Z0
 	VMOVAPS      Z9, K1, Z0
-	VMOVAPS      Z0, Z0
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x11, Z8, Z1, K1
 	VMOVAPS      Z10, Z1
 	VMOVAPS      Z9, K1, Z1
-	VMOVAPS      Z1, Z1
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x11, Z8, Z2, K1
 	VMOVAPS      Z10, Z2
 	VMOVAPS      Z9, K1, Z2
-	VMOVAPS      Z2, Z2
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x11, Z8, Z3, K1
 	VMOVAPS      Z10, Z3
 	VMOVAPS      Z9, K1, Z3
-	VMOVAPS      Z3, Z3
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x11, Z8, Z4, K1
 	VMOVAPS      Z10, Z4
 	VMOVAPS      Z9, K1, Z4
-	VMOVAPS      Z4, Z4
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x11, Z8, Z5, K1
 	VMOVAPS      Z10, Z5
 	VMOVAPS      Z9, K1, Z5
-	VMOVAPS      Z5, Z5
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x11, Z8, Z6, K1
 	VMOVAPS      Z10, Z6
 	VMOVAPS      Z9, K1, Z6
-	VMOVAPS      Z6, Z6
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x11, Z8, Z7, K1
 	VMOVAPS      Z10, Z7
 	VMOVAPS      Z9, K1, Z7
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -5758,56 +5230,48 @@ op32:
 	VCMPPS       $0x12, Z8, Z0, K1
 	VMOVAPS      Z10, Z0
 	VMOVAPS      Z9, K1, Z0
-	VMOVAPS      Z0, Z0
 	VMOVUPS      64(SI), Z8
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x12, Z8, Z1, K1
 	VMOVAPS      Z10, Z1
 	VMOVAPS      Z9, K1, Z1
-	VMOVAPS      Z1, Z1
 	VMOVUPS      128(SI), Z8
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x12, Z8, Z2, K1
 	VMOVAPS      Z10, Z2
 	VMOVAPS      Z9, K1, Z2
-	VMOVAPS      Z2, Z2
 	VMOVUPS      192(SI), Z8
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x12, Z8, Z3, K1
 	VMOVAPS      Z10, Z3
 	VMOVAPS      Z9, K1, Z3
-	VMOVAPS      Z3, Z3
 	VMOVUPS      256(SI), Z8
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x12, Z8, Z4, K1
 	VMOVAPS      Z10, Z4
 	VMOVAPS      Z9, K1, Z4
-	VMOVAPS      Z4, Z4
 	VMOVUPS      320(SI), Z8
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x12, Z8, Z5, K1
 	VMOVAPS      Z10, Z5
 	VMOVAPS      Z9, K1, Z5
-	VMOVAPS      Z5, Z5
 	VMOVUPS      384(SI), Z8
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x12, Z8, Z6, K1
 	VMOVAPS      Z10, Z6
 	VMOVAPS      Z9, K1, Z6
-	VMOVAPS      Z6, Z6
 	VMOVUPS      448(SI), Z8
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x12, Z8, Z7, K1
 	VMOVAPS      Z10, Z7
 	VMOVAPS      Z9, K1, Z7
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -5826,49 +5290,41 @@ op33:
 	VCMPPS       $0x12, Z8, Z0, K1
 	VMOVAPS      Z10, Z0
 	VMOVAPS      Z9, K1, Z0
-	VMOVAPS      Z0, Z0
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x12, Z8, Z1, K1
 	VMOVAPS      Z10, Z1
 	VMOVAPS      Z9, K1, Z1
-	VMOVAPS      Z1, Z1
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x12, Z8, Z2, K1
 	VMOVAPS      Z10, Z2
 	VMOVAPS      Z9, K1, Z2
-	VMOVAPS      Z2, Z2
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x12, Z8, Z3, K1
 	VMOVAPS      Z10, Z3
 	VMOVAPS      Z9, K1, Z3
-	VMOVAPS      Z3, Z3
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x12, Z8, Z4, K1
 	VMOVAPS      Z10, Z4
 	VMOVAPS      Z9, K1, Z4
-	VMOVAPS      Z4, Z4
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x12, Z8, Z5, K1
 	VMOVAPS      Z10, Z5
 	VMOVAPS      Z9, K1, Z5
-	VMOVAPS      Z5, Z5
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x12, Z8, Z6, K1
 	VMOVAPS      Z10, Z6
 	VMOVAPS      Z9, K1, Z6
-	VMOVAPS      Z6, Z6
 	VBROADCASTSS bitsffffffff<>+0(SB), Z9
 	VBROADCASTSS bits00000000<>+0(SB), Z10
 	VCMPPS       $0x12, Z8, Z7, K1
 	VMOVAPS      Z10, Z7
 	VMOVAPS      Z9, K1, Z7
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -5878,19 +5334,11 @@ op34:
 	VXORPS       Z8, Z1, Z1
 	VXORPS       Z8, Z2, Z2
 	VXORPS       Z8, Z3, Z3
-	VMOVAPS      Z0, Z0
-	VMOVAPS      Z1, Z1
-	VMOVAPS      Z2, Z2
-	VMOVAPS      Z3, Z3
 	VBROADCASTSS bits80000000<>+0(SB), Z8
 	VXORPS       Z8, Z4, Z4
 	VXORPS       Z8, Z5, Z5
 	VXORPS       Z8, Z6, Z6
 	VXORPS       Z8, Z7, Z7
-	VMOVAPS      Z4, Z4
-	VMOVAPS      Z5, Z5
-	VMOVAPS      Z6, Z6
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -5906,19 +5354,11 @@ op35:
 	VANDPS       Z8, Z1, Z1
 	VANDPS       Z8, Z2, Z2
 	VANDPS       Z8, Z3, Z3
-	VMOVAPS      Z0, Z0
-	VMOVAPS      Z1, Z1
-	VMOVAPS      Z2, Z2
-	VMOVAPS      Z3, Z3
 	VBROADCASTSS bits7fffffff<>+0(SB), Z8
 	VANDPS       Z8, Z4, Z4
 	VANDPS       Z8, Z5, Z5
 	VANDPS       Z8, Z6, Z6
 	VANDPS       Z8, Z7, Z7
-	VMOVAPS      Z4, Z4
-	VMOVAPS      Z5, Z5
-	VMOVAPS      Z6, Z6
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -5927,18 +5367,10 @@ op36:
 	VRNDSCALEPS $0x08, Z1, Z1
 	VRNDSCALEPS $0x08, Z2, Z2
 	VRNDSCALEPS $0x08, Z3, Z3
-	VMOVAPS     Z0, Z0
-	VMOVAPS     Z1, Z1
-	VMOVAPS     Z2, Z2
-	VMOVAPS     Z3, Z3
 	VRNDSCALEPS $0x08, Z4, Z4
 	VRNDSCALEPS $0x08, Z5, Z5
 	VRNDSCALEPS $0x08, Z6, Z6
 	VRNDSCALEPS $0x08, Z7, Z7
-	VMOVAPS     Z4, Z4
-	VMOVAPS     Z5, Z5
-	VMOVAPS     Z6, Z6
-	VMOVAPS     Z7, Z7
 	ADDQ        $0x20, CX
 	JMP         link
 
@@ -5949,18 +5381,10 @@ op37:
 	VRNDSCALEPS $0x09, Z1, Z1
 	VRNDSCALEPS $0x09, Z2, Z2
 	VRNDSCALEPS $0x09, Z3, Z3
-	VMOVAPS     Z0, Z0
-	VMOVAPS     Z1, Z1
-	VMOVAPS     Z2, Z2
-	VMOVAPS     Z3, Z3
 	VRNDSCALEPS $0x09, Z4, Z4
 	VRNDSCALEPS $0x09, Z5, Z5
 	VRNDSCALEPS $0x09, Z6, Z6
 	VRNDSCALEPS $0x09, Z7, Z7
-	VMOVAPS     Z4, Z4
-	VMOVAPS     Z5, Z5
-	VMOVAPS     Z6, Z6
-	VMOVAPS     Z7, Z7
 	ADDQ        $0x20, CX
 	JMP         link
 
@@ -5971,18 +5395,10 @@ op38:
 	VRNDSCALEPS $0x0a, Z1, Z1
 	VRNDSCALEPS $0x0a, Z2, Z2
 	VRNDSCALEPS $0x0a, Z3, Z3
-	VMOVAPS     Z0, Z0
-	VMOVAPS     Z1, Z1
-	VMOVAPS     Z2, Z2
-	VMOVAPS     Z3, Z3
 	VRNDSCALEPS $0x0a, Z4, Z4
 	VRNDSCALEPS $0x0a, Z5, Z5
 	VRNDSCALEPS $0x0a, Z6, Z6
 	VRNDSCALEPS $0x0a, Z7, Z7
-	VMOVAPS     Z4, Z4
-	VMOVAPS     Z5, Z5
-	VMOVAPS     Z6, Z6
-	VMOVAPS     Z7, Z7
 	ADDQ        $0x20, CX
 	JMP         link
 
@@ -5991,18 +5407,10 @@ op39:
 	VSQRTPS Z1, Z1
 	VSQRTPS Z2, Z2
 	VSQRTPS Z3, Z3
-	VMOVAPS Z0, Z0
-	VMOVAPS Z1, Z1
-	VMOVAPS Z2, Z2
-	VMOVAPS Z3, Z3
 	VSQRTPS Z4, Z4
 	VSQRTPS Z5, Z5
 	VSQRTPS Z6, Z6
 	VSQRTPS Z7, Z7
-	VMOVAPS Z4, Z4
-	VMOVAPS Z5, Z5
-	VMOVAPS Z6, Z6
-	VMOVAPS Z7, Z7
 	ADDQ    $0x20, CX
 	JMP     link
 
@@ -6083,10 +5491,6 @@ op40:
 	VSCALEFPS    Z10, Z13, Z1
 	VSCALEFPS    Z11, Z14, Z2
 	VSCALEFPS    Z8, Z15, Z3
-	VMOVAPS      Z0, Z0
-	VMOVAPS      Z1, Z1
-	VMOVAPS      Z2, Z2
-	VMOVAPS      Z3, Z3
 	VBROADCASTSS bitsc2d00000<>+0(SB), Z8
 	VMAXPS       Z4, Z8, Z4
 	VMAXPS       Z5, Z8, Z5
@@ -6159,10 +5563,6 @@ op40:
 	VSCALEFPS    Z10, Z13, Z5
 	VSCALEFPS    Z11, Z14, Z6
 	VSCALEFPS    Z8, Z15, Z7
-	VMOVAPS      Z4, Z4
-	VMOVAPS      Z5, Z5
-	VMOVAPS      Z6, Z6
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -6252,10 +5652,6 @@ op41:
 	VADDPS       Z9, Z9, Z1
 	VADDPS       Z14, Z14, Z2
 	VADDPS       Z15, Z15, Z3
-	VMOVAPS      Z0, Z0
-	VMOVAPS      Z1, Z1
-	VMOVAPS      Z2, Z2
-	VMOVAPS      Z3, Z3
 	VBROADCASTSS bits42b20000<>+0(SB), Z8
 	VMINPS       Z4, Z8, Z4
 	VMINPS       Z5, Z8, Z5
@@ -6339,10 +5735,6 @@ op41:
 	VADDPS       Z9, Z9, Z5
 	VADDPS       Z14, Z14, Z6
 	VADDPS       Z15, Z15, Z7
-	VMOVAPS      Z4, Z4
-	VMOVAPS      Z5, Z5
-	VMOVAPS      Z6, Z6
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -6488,16 +5880,12 @@ op42:
 	VBROADCASTSS bits00000000<>+0(SB), Z12
 	VBROADCASTSS bits7fc00000<>+0(SB), Z13
 	VCMPPS       $0x11, Z12, Z0, K1
-	VMOVAPS      Z9, Z9
 	VMOVAPS      Z13, K1, Z9
 	VCMPPS       $0x11, Z12, Z1, K1
-	VMOVAPS      Z10, Z10
 	VMOVAPS      Z13, K1, Z10
 	VCMPPS       $0x11, Z12, Z2, K1
-	VMOVAPS      Z11, Z11
 	VMOVAPS      Z13, K1, Z11
 	VCMPPS       $0x11, Z12, Z3, K1
-	VMOVAPS      Z8, Z8
 	VMOVAPS      Z13, K1, Z8
 	VBROADCASTSS bits00000000<>+0(SB), Z12
 	VBROADCASTSS bitsff800000<>+0(SB), Z13
@@ -6513,10 +5901,6 @@ op42:
 	VCMPPS       $0x00, Z12, Z3, K1
 	VMOVAPS      Z8, Z3
 	VMOVAPS      Z13, K1, Z3
-	VMOVAPS      Z0, Z0
-	VMOVAPS      Z1, Z1
-	VMOVAPS      Z2, Z2
-	VMOVAPS      Z3, Z3
 	VBROADCASTSS bits00800000<>+0(SB), Z8
 	VBROADCASTSS bits4b800000<>+0(SB), Z9
 	VBROADCASTSS bits3f800000<>+0(SB), Z10
@@ -6658,16 +6042,12 @@ op42:
 	VBROADCASTSS bits00000000<>+0(SB), Z12
 	VBROADCASTSS bits7fc00000<>+0(SB), Z13
 	VCMPPS       $0x11, Z12, Z4, K1
-	VMOVAPS      Z9, Z9
 	VMOVAPS      Z13, K1, Z9
 	VCMPPS       $0x11, Z12, Z5, K1
-	VMOVAPS      Z10, Z10
 	VMOVAPS      Z13, K1, Z10
 	VCMPPS       $0x11, Z12, Z6, K1
-	VMOVAPS      Z11, Z11
 	VMOVAPS      Z13, K1, Z11
 	VCMPPS       $0x11, Z12, Z7, K1
-	VMOVAPS      Z8, Z8
 	VMOVAPS      Z13, K1, Z8
 	VBROADCASTSS bits00000000<>+0(SB), Z12
 	VBROADCASTSS bitsff800000<>+0(SB), Z13
@@ -6683,10 +6063,6 @@ op42:
 	VCMPPS       $0x00, Z12, Z7, K1
 	VMOVAPS      Z8, Z7
 	VMOVAPS      Z13, K1, Z7
-	VMOVAPS      Z4, Z4
-	VMOVAPS      Z5, Z5
-	VMOVAPS      Z6, Z6
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -6801,10 +6177,6 @@ op43:
 	VORPS        Z1, Z10, Z1
 	VORPS        Z2, Z11, Z2
 	VORPS        Z3, Z8, Z3
-	VMOVAPS      Z0, Z0
-	VMOVAPS      Z1, Z1
-	VMOVAPS      Z2, Z2
-	VMOVAPS      Z3, Z3
 	VBROADCASTSS bits80000000<>+0(SB), Z8
 	VORPS        Z8, Z4, Z9
 	VORPS        Z8, Z5, Z10
@@ -6911,10 +6283,6 @@ op43:
 	VORPS        Z5, Z10, Z5
 	VORPS        Z6, Z11, Z6
 	VORPS        Z7, Z8, Z7
-	VMOVAPS      Z4, Z4
-	VMOVAPS      Z5, Z5
-	VMOVAPS      Z6, Z6
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -7098,10 +6466,6 @@ op44:
 	VORPS        Z1, Z10, Z1
 	VORPS        Z2, Z11, Z2
 	VORPS        Z3, Z8, Z3
-	VMOVAPS      Z0, Z0
-	VMOVAPS      Z1, Z1
-	VMOVAPS      Z2, Z2
-	VMOVAPS      Z3, Z3
 	VBROADCASTSS bits7fffffff<>+0(SB), Z8
 	VANDPS       Z8, Z4, Z9
 	VANDPS       Z8, Z5, Z10
@@ -7281,10 +6645,6 @@ op44:
 	VORPS        Z5, Z10, Z5
 	VORPS        Z6, Z11, Z6
 	VORPS        Z7, Z8, Z7
-	VMOVAPS      Z4, Z4
-	VMOVAPS      Z5, Z5
-	VMOVAPS      Z6, Z6
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -7672,10 +7032,6 @@ op46:
 	VADDPS       Z1, Z9, Z1
 	VADDPS       Z2, Z10, Z2
 	VADDPS       Z3, Z11, Z3
-	VMOVAPS      Z0, Z0
-	VMOVAPS      Z1, Z1
-	VMOVAPS      Z2, Z2
-	VMOVAPS      Z3, Z3
 	VBROADCASTSS bits80000000<>+0(SB), Z8
 	VORPS        Z8, Z4, Z9
 	VORPS        Z8, Z5, Z10
@@ -7869,10 +7225,6 @@ op46:
 	VADDPS       Z5, Z9, Z5
 	VADDPS       Z6, Z10, Z6
 	VADDPS       Z7, Z11, Z7
-	VMOVAPS      Z4, Z4
-	VMOVAPS      Z5, Z5
-	VMOVAPS      Z6, Z6
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -8000,7 +7352,6 @@ op47:
 	VSUBPS       Z10, Z13, Z16
 	VSUBPS       Z11, Z13, Z13
 	VCMPPS       $0x11, Z12, Z0, K1
-	VMOVAPS      Z14, Z14
 	VMOVAPS      Z8, K1, Z14
 	VCMPPS       $0x11, Z12, Z1, K1
 	VMOVAPS      Z15, Z8
@@ -8015,10 +7366,6 @@ op47:
 	VMULPS       Z8, Z1, Z1
 	VMULPS       Z9, Z2, Z2
 	VMULPS       Z10, Z3, Z3
-	VMOVAPS      Z0, Z0
-	VMOVAPS      Z1, Z1
-	VMOVAPS      Z2, Z2
-	VMOVAPS      Z3, Z3
 	VBROADCASTSS bits7fffffff<>+0(SB), Z8
 	VANDPS       Z8, Z4, Z9
 	VANDPS       Z8, Z5, Z10
@@ -8140,7 +7487,6 @@ op47:
 	VSUBPS       Z10, Z13, Z16
 	VSUBPS       Z11, Z13, Z13
 	VCMPPS       $0x11, Z12, Z4, K1
-	VMOVAPS      Z14, Z14
 	VMOVAPS      Z8, K1, Z14
 	VCMPPS       $0x11, Z12, Z5, K1
 	VMOVAPS      Z15, Z8
@@ -8155,10 +7501,6 @@ op47:
 	VMULPS       Z8, Z5, Z5
 	VMULPS       Z9, Z6, Z6
 	VMULPS       Z10, Z7, Z7
-	VMOVAPS      Z4, Z4
-	VMOVAPS      Z5, Z5
-	VMOVAPS      Z6, Z6
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 
@@ -8249,10 +7591,6 @@ op48:
 	VDIVPS       Z13, Z1, Z1
 	VDIVPS       Z18, Z2, Z2
 	VDIVPS       Z19, Z3, Z3
-	VMOVAPS      Z0, Z0
-	VMOVAPS      Z1, Z1
-	VMOVAPS      Z2, Z2
-	VMOVAPS      Z3, Z3
 	VBROADCASTSS bits80000000<>+0(SB), Z8
 	VXORPS       Z8, Z4, Z9
 	VXORPS       Z8, Z5, Z10
@@ -8339,10 +7677,6 @@ op48:
 	VDIVPS       Z13, Z5, Z5
 	VDIVPS       Z18, Z6, Z6
 	VDIVPS       Z19, Z7, Z7
-	VMOVAPS      Z4, Z4
-	VMOVAPS      Z5, Z5
-	VMOVAPS      Z6, Z6
-	VMOVAPS      Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 

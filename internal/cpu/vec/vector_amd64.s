@@ -4517,8 +4517,6 @@ many:
 	LEAQ        (R12)(SI*2), R12
 	VMULPS      Y7, Y5, Y5
 	VMULPS      Y8, Y6, Y6
-	VMOVAPS     Y1, Y1
-	VMOVAPS     Y2, Y2
 	VFMADD213PS Y5, Y3, Y1
 	VFMADD213PS Y6, Y4, Y2
 	VMOVUPS     Y1, (R13)
@@ -4542,7 +4540,6 @@ one:
 	VMOVUPS     (R12), Y4
 	LEAQ        (R12)(SI*1), R12
 	VMULPS      Y4, Y3, Y3
-	VMOVAPS     Y1, Y1
 	VFMADD213PS Y3, Y2, Y1
 	VMOVUPS     Y1, (R13)
 	ADDQ        $0x00000020, R13
@@ -4561,7 +4558,6 @@ oneDone:
 	VMASKMOVPS  (R12), Y0, Y4
 	LEAQ        (R12)(SI*1), R12
 	VMULPS      Y4, Y3, Y3
-	VMOVAPS     Y1, Y1
 	VFMADD213PS Y3, Y2, Y1
 	VMASKMOVPS  Y1, Y0, (R13)
 	ADDQ        $0x00000020, R13
@@ -5040,8 +5036,6 @@ many:
 	LEAQ    (SI)(CX*2), SI
 	VADDPS  Y3, Y1, Y1
 	VADDPS  Y4, Y2, Y2
-	VMOVAPS Y1, Y1
-	VMOVAPS Y2, Y2
 	SUBQ    $0x00000010, DX
 	JGE     many
 
@@ -5054,7 +5048,6 @@ one:
 	VMOVUPS (SI), Y3
 	LEAQ    (SI)(CX*1), SI
 	VADDPS  Y3, Y1, Y1
-	VMOVAPS Y1, Y1
 	SUBQ    $0x00000008, DX
 	JGE     one
 
@@ -5066,7 +5059,6 @@ oneDone:
 	VBROADCASTSS bits00000000<>+0(SB), Y4
 	VBLENDVPS    Y0, Y3, Y4, Y3
 	VADDPS       Y3, Y1, Y1
-	VMOVAPS      Y1, Y1
 
 whole:
 	VADDPS     Y2, Y1, Y1
@@ -5129,8 +5121,6 @@ many:
 	VBLENDVPS Y5, Y3, Y1, Y1
 	VCMPPS    $0x03, Y4, Y4, Y3
 	VBLENDVPS Y3, Y4, Y2, Y2
-	VMOVAPS   Y1, Y1
-	VMOVAPS   Y2, Y2
 	SUBQ      $0x00000010, DX
 	JGE       many
 
@@ -5145,7 +5135,6 @@ one:
 	VMAXPS    Y1, Y3, Y1
 	VCMPPS    $0x03, Y3, Y3, Y4
 	VBLENDVPS Y4, Y3, Y1, Y1
-	VMOVAPS   Y1, Y1
 	SUBQ      $0x00000008, DX
 	JGE       one
 
@@ -5159,7 +5148,6 @@ oneDone:
 	VMAXPS       Y1, Y3, Y1
 	VCMPPS       $0x03, Y3, Y3, Y4
 	VBLENDVPS    Y4, Y3, Y1, Y1
-	VMOVAPS      Y1, Y1
 
 whole:
 	VMAXPS     Y1, Y2, Y1
@@ -5230,8 +5218,6 @@ many:
 	VMINPS  Y4, Y2, Y2
 	VORPS   Y1, Y5, Y1
 	VORPS   Y2, Y6, Y2
-	VMOVAPS Y1, Y1
-	VMOVAPS Y2, Y2
 	SUBQ    $0x00000010, DX
 	JGE     many
 
@@ -5246,7 +5232,6 @@ one:
 	VMINPS  Y1, Y3, Y4
 	VMINPS  Y3, Y1, Y1
 	VORPS   Y1, Y4, Y1
-	VMOVAPS Y1, Y1
 	SUBQ    $0x00000008, DX
 	JGE     one
 
@@ -5260,7 +5245,6 @@ oneDone:
 	VMINPS       Y1, Y3, Y4
 	VMINPS       Y3, Y1, Y1
 	VORPS        Y1, Y4, Y1
-	VMOVAPS      Y1, Y1
 
 whole:
 	VMINPS     Y1, Y2, Y3
@@ -5347,8 +5331,6 @@ many:
 	VMULPS  Y4, Y4, Y4
 	VADDPS  Y3, Y1, Y1
 	VADDPS  Y4, Y2, Y2
-	VMOVAPS Y1, Y1
-	VMOVAPS Y2, Y2
 	SUBQ    $0x00000010, BX
 	JGE     many
 
@@ -5365,7 +5347,6 @@ one:
 	VSUBPS  Y4, Y3, Y3
 	VMULPS  Y3, Y3, Y3
 	VADDPS  Y3, Y1, Y1
-	VMOVAPS Y1, Y1
 	SUBQ    $0x00000008, BX
 	JGE     one
 
@@ -5381,7 +5362,6 @@ oneDone:
 	VBROADCASTSS bits00000000<>+0(SB), Y4
 	VBLENDVPS    Y0, Y3, Y4, Y3
 	VADDPS       Y3, Y1, Y1
-	VMOVAPS      Y1, Y1
 
 whole:
 	VADDPS     Y2, Y1, Y1
@@ -5464,8 +5444,6 @@ many:
 	ADDQ    $0x00000040, R9
 	VADDPS  Y3, Y1, Y1
 	VADDPS  Y4, Y2, Y2
-	VMOVAPS Y1, Y1
-	VMOVAPS Y2, Y2
 	SUBQ    $0x00000010, BX
 	JGE     many
 
@@ -5483,7 +5461,6 @@ one:
 	VMOVUPS Y3, (R9)
 	ADDQ    $0x00000020, R9
 	VADDPS  Y3, Y1, Y1
-	VMOVAPS Y1, Y1
 	SUBQ    $0x00000008, BX
 	JGE     one
 
@@ -5500,7 +5477,6 @@ oneDone:
 	VBROADCASTSS bits00000000<>+0(SB), Y4
 	VBLENDVPS    Y0, Y3, Y4, Y3
 	VADDPS       Y3, Y1, Y1
-	VMOVAPS      Y1, Y1
 
 whole:
 	VADDPS     Y2, Y1, Y1
@@ -5664,12 +5640,8 @@ many:
 	ADDQ         $0x00000080, R9
 	VADDPS       Y3, Y1, Y1
 	VADDPS       Y4, Y2, Y2
-	VMOVAPS      Y1, Y1
-	VMOVAPS      Y2, Y2
 	VADDPS       Y5, Y1, Y1
 	VADDPS       Y6, Y2, Y2
-	VMOVAPS      Y1, Y1
-	VMOVAPS      Y2, Y2
 	SUBQ         $0x00000020, BX
 	JGE          many
 
@@ -5713,7 +5685,6 @@ one:
 	VMOVUPS      Y3, (R9)
 	ADDQ         $0x00000020, R9
 	VADDPS       Y3, Y1, Y1
-	VMOVAPS      Y1, Y1
 	SUBQ         $0x00000008, BX
 	JGE          one
 
@@ -5756,7 +5727,6 @@ oneDone:
 	VBROADCASTSS bits00000000<>+0(SB), Y4
 	VBLENDVPS    Y0, Y3, Y4, Y3
 	VADDPS       Y3, Y1, Y1
-	VMOVAPS      Y1, Y1
 
 whole:
 	VADDPS     Y2, Y1, Y1
@@ -7776,16 +7746,12 @@ many:
 	VBROADCASTSS bits00000000<>+0(SB), Z8
 	VBROADCASTSS bits7fc00000<>+0(SB), Z9
 	VCMPPS       $0x11, Z8, Z0, K2
-	VMOVAPS      Z5, Z5
 	VMOVAPS      Z9, K2, Z5
 	VCMPPS       $0x11, Z8, Z1, K2
-	VMOVAPS      Z6, Z6
 	VMOVAPS      Z9, K2, Z6
 	VCMPPS       $0x11, Z8, Z2, K2
-	VMOVAPS      Z7, Z7
 	VMOVAPS      Z9, K2, Z7
 	VCMPPS       $0x11, Z8, Z3, K2
-	VMOVAPS      Z4, Z4
 	VMOVAPS      Z9, K2, Z4
 	VBROADCASTSS bits00000000<>+0(SB), Z8
 	VBROADCASTSS bitsff800000<>+0(SB), Z9
@@ -7868,7 +7834,6 @@ one:
 	VBROADCASTSS bits00000000<>+0(SB), Z2
 	VBROADCASTSS bits7fc00000<>+0(SB), Z3
 	VCMPPS       $0x11, Z2, Z0, K2
-	VMOVAPS      Z1, Z1
 	VMOVAPS      Z3, K2, Z1
 	VBROADCASTSS bits00000000<>+0(SB), Z2
 	VBROADCASTSS bitsff800000<>+0(SB), Z3
@@ -7936,7 +7901,6 @@ oneDone:
 	VBROADCASTSS bits00000000<>+0(SB), Z2
 	VBROADCASTSS bits7fc00000<>+0(SB), Z3
 	VCMPPS       $0x11, Z2, Z0, K2
-	VMOVAPS      Z1, Z1
 	VMOVAPS      Z3, K2, Z1
 	VBROADCASTSS bits00000000<>+0(SB), Z2
 	VBROADCASTSS bitsff800000<>+0(SB), Z3
@@ -9407,7 +9371,6 @@ many:
 	VSUBPS       Z6, Z9, Z12
 	VSUBPS       Z7, Z9, Z9
 	VCMPPS       $0x11, Z8, Z0, K2
-	VMOVAPS      Z10, Z10
 	VMOVAPS      Z4, K2, Z10
 	VCMPPS       $0x11, Z8, Z1, K2
 	VMOVAPS      Z11, Z4
@@ -10737,10 +10700,6 @@ many:
 	VMULPS      Z13, Z9, Z9
 	VMULPS      Z14, Z10, Z10
 	VMULPS      Z15, Z11, Z11
-	VMOVAPS     Z0, Z0
-	VMOVAPS     Z1, Z1
-	VMOVAPS     Z2, Z2
-	VMOVAPS     Z3, Z3
 	VFMADD213PS Z8, Z4, Z0
 	VFMADD213PS Z9, Z5, Z1
 	VFMADD213PS Z10, Z6, Z2
@@ -10768,7 +10727,6 @@ one:
 	VMOVUPS     (R12), Z3
 	LEAQ        (R12)(SI*1), R12
 	VMULPS      Z3, Z2, Z2
-	VMOVAPS     Z0, Z0
 	VFMADD213PS Z2, Z1, Z0
 	VMOVUPS     Z0, (R13)
 	ADDQ        $0x00000040, R13
@@ -10787,7 +10745,6 @@ oneDone:
 	VMOVUPS.Z   (R12), K1, Z3
 	LEAQ        (R12)(SI*1), R12
 	VMULPS      Z3, Z2, Z2
-	VMOVAPS     Z0, Z0
 	VFMADD213PS Z2, Z1, Z0
 	VMOVUPS     Z0, K1, (R13)
 	ADDQ        $0x00000040, R13
@@ -11349,10 +11306,6 @@ many:
 	VADDPS  Z5, Z1, Z1
 	VADDPS  Z6, Z2, Z2
 	VADDPS  Z7, Z3, Z3
-	VMOVAPS Z0, Z0
-	VMOVAPS Z1, Z1
-	VMOVAPS Z2, Z2
-	VMOVAPS Z3, Z3
 	SUBQ    $0x00000040, DX
 	JGE     many
 
@@ -11365,7 +11318,6 @@ one:
 	VMOVUPS (SI), Z4
 	LEAQ    (SI)(CX*1), SI
 	VADDPS  Z4, Z0, Z0
-	VMOVAPS Z0, Z0
 	SUBQ    $0x00000010, DX
 	JGE     one
 
@@ -11375,10 +11327,8 @@ oneDone:
 	VMOVUPS.Z    (SI), K1, Z4
 	LEAQ         (SI)(CX*1), SI
 	VBROADCASTSS bits00000000<>+0(SB), Z5
-	VMOVAPS      Z5, Z5
 	VMOVAPS      Z4, K1, Z5
 	VADDPS       Z5, Z0, Z0
-	VMOVAPS      Z0, Z0
 
 whole:
 	VADDPS     Z2, Z0, Z0
@@ -11450,21 +11400,13 @@ many:
 	VMAXPS  Z2, Z6, Z2
 	VMAXPS  Z3, Z7, Z3
 	VCMPPS  $0x03, Z4, Z4, K2
-	VMOVAPS Z0, Z0
 	VMOVAPS Z4, K2, Z0
 	VCMPPS  $0x03, Z5, Z5, K2
-	VMOVAPS Z1, Z1
 	VMOVAPS Z5, K2, Z1
 	VCMPPS  $0x03, Z6, Z6, K2
-	VMOVAPS Z2, Z2
 	VMOVAPS Z6, K2, Z2
 	VCMPPS  $0x03, Z7, Z7, K2
-	VMOVAPS Z3, Z3
 	VMOVAPS Z7, K2, Z3
-	VMOVAPS Z0, Z0
-	VMOVAPS Z1, Z1
-	VMOVAPS Z2, Z2
-	VMOVAPS Z3, Z3
 	SUBQ    $0x00000040, DX
 	JGE     many
 
@@ -11478,9 +11420,7 @@ one:
 	LEAQ    (SI)(CX*1), SI
 	VMAXPS  Z0, Z4, Z0
 	VCMPPS  $0x03, Z4, Z4, K2
-	VMOVAPS Z0, Z0
 	VMOVAPS Z4, K2, Z0
-	VMOVAPS Z0, Z0
 	SUBQ    $0x00000010, DX
 	JGE     one
 
@@ -11490,46 +11430,36 @@ oneDone:
 	VMOVUPS.Z    (SI), K1, Z4
 	LEAQ         (SI)(CX*1), SI
 	VBROADCASTSS bitsff800000<>+0(SB), Z5
-	VMOVAPS      Z5, Z5
 	VMOVAPS      Z4, K1, Z5
 	VMAXPS       Z0, Z5, Z0
 	VCMPPS       $0x03, Z5, Z5, K2
-	VMOVAPS      Z0, Z0
 	VMOVAPS      Z5, K2, Z0
-	VMOVAPS      Z0, Z0
 
 whole:
 	VMAXPS     Z0, Z2, Z0
 	VMAXPS     Z1, Z3, Z1
 	VCMPPS     $0x03, Z2, Z2, K2
-	VMOVAPS    Z0, Z0
 	VMOVAPS    Z2, K2, Z0
 	VCMPPS     $0x03, Z3, Z3, K2
-	VMOVAPS    Z1, Z1
 	VMOVAPS    Z3, K2, Z1
 	VMAXPS     Z0, Z1, Z0
 	VCMPPS     $0x03, Z1, Z1, K2
-	VMOVAPS    Z0, Z0
 	VMOVAPS    Z1, K2, Z0
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VMAXPS     Z0, Z1, Z0
 	VCMPPS     $0x03, Z1, Z1, K2
-	VMOVAPS    Z0, Z0
 	VMOVAPS    Z1, K2, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
 	VMAXPS     Z0, Z1, Z0
 	VCMPPS     $0x03, Z1, Z1, K2
-	VMOVAPS    Z0, Z0
 	VMOVAPS    Z1, K2, Z0
 	VSHUFPS    $0x4e, Z0, Z0, Z1
 	VMAXPS     Z0, Z1, Z0
 	VCMPPS     $0x03, Z1, Z1, K2
-	VMOVAPS    Z0, Z0
 	VMOVAPS    Z1, K2, Z0
 	VSHUFPS    $0xb1, Z0, Z0, Z1
 	VMAXPS     Z0, Z1, Z0
 	VCMPPS     $0x03, Z1, Z1, K2
-	VMOVAPS    Z0, Z0
 	VMOVAPS    Z1, K2, Z0
 	MOVQ       Args_Totals+0(AX), DX
 	VMOVSS     X0, (DX)(BX*4)
@@ -11596,10 +11526,6 @@ many:
 	VORPS   Z1, Z9, Z1
 	VORPS   Z2, Z10, Z2
 	VORPS   Z3, Z11, Z3
-	VMOVAPS Z0, Z0
-	VMOVAPS Z1, Z1
-	VMOVAPS Z2, Z2
-	VMOVAPS Z3, Z3
 	SUBQ    $0x00000040, DX
 	JGE     many
 
@@ -11614,7 +11540,6 @@ one:
 	VMINPS  Z0, Z4, Z5
 	VMINPS  Z4, Z0, Z0
 	VORPS   Z0, Z5, Z0
-	VMOVAPS Z0, Z0
 	SUBQ    $0x00000010, DX
 	JGE     one
 
@@ -11624,12 +11549,10 @@ oneDone:
 	VMOVUPS.Z    (SI), K1, Z4
 	LEAQ         (SI)(CX*1), SI
 	VBROADCASTSS bits7f800000<>+0(SB), Z5
-	VMOVAPS      Z5, Z5
 	VMOVAPS      Z4, K1, Z5
 	VMINPS       Z0, Z5, Z4
 	VMINPS       Z5, Z0, Z0
 	VORPS        Z0, Z4, Z0
-	VMOVAPS      Z0, Z0
 
 whole:
 	VMINPS     Z0, Z2, Z4
@@ -11741,10 +11664,6 @@ many:
 	VADDPS  Z5, Z1, Z1
 	VADDPS  Z6, Z2, Z2
 	VADDPS  Z7, Z3, Z3
-	VMOVAPS Z0, Z0
-	VMOVAPS Z1, Z1
-	VMOVAPS Z2, Z2
-	VMOVAPS Z3, Z3
 	SUBQ    $0x00000040, BX
 	JGE     many
 
@@ -11761,7 +11680,6 @@ one:
 	VSUBPS  Z5, Z4, Z4
 	VMULPS  Z4, Z4, Z4
 	VADDPS  Z4, Z0, Z0
-	VMOVAPS Z0, Z0
 	SUBQ    $0x00000010, BX
 	JGE     one
 
@@ -11775,10 +11693,8 @@ oneDone:
 	VSUBPS       Z5, Z4, Z4
 	VMULPS       Z4, Z4, Z4
 	VBROADCASTSS bits00000000<>+0(SB), Z5
-	VMOVAPS      Z5, Z5
 	VMOVAPS      Z4, K1, Z5
 	VADDPS       Z5, Z0, Z0
-	VMOVAPS      Z0, Z0
 
 whole:
 	VADDPS     Z2, Z0, Z0
@@ -11880,10 +11796,6 @@ many:
 	VADDPS  Z5, Z1, Z1
 	VADDPS  Z6, Z2, Z2
 	VADDPS  Z7, Z3, Z3
-	VMOVAPS Z0, Z0
-	VMOVAPS Z1, Z1
-	VMOVAPS Z2, Z2
-	VMOVAPS Z3, Z3
 	SUBQ    $0x00000040, BX
 	JGE     many
 
@@ -11901,7 +11813,6 @@ one:
 	VMOVUPS Z4, (R9)
 	ADDQ    $0x00000040, R9
 	VADDPS  Z4, Z0, Z0
-	VMOVAPS Z0, Z0
 	SUBQ    $0x00000010, BX
 	JGE     one
 
@@ -11916,10 +11827,8 @@ oneDone:
 	VMOVUPS      Z4, K1, (R9)
 	ADDQ         $0x00000040, R9
 	VBROADCASTSS bits00000000<>+0(SB), Z5
-	VMOVAPS      Z5, Z5
 	VMOVAPS      Z4, K1, Z5
 	VADDPS       Z5, Z0, Z0
-	VMOVAPS      Z0, Z0
 
 whole:
 	VADDPS     Z2, Z0, Z0
@@ -12092,10 +12001,6 @@ many:
 	VADDPS       Z5, Z1, Z1
 	VADDPS       Z6, Z2, Z2
 	VADDPS       Z7, Z3, Z3
-	VMOVAPS      Z0, Z0
-	VMOVAPS      Z1, Z1
-	VMOVAPS      Z2, Z2
-	VMOVAPS      Z3, Z3
 	SUBQ         $0x00000040, BX
 	JGE          many
 
@@ -12139,7 +12044,6 @@ one:
 	VMOVUPS      Z4, (R9)
 	ADDQ         $0x00000040, R9
 	VADDPS       Z4, Z0, Z0
-	VMOVAPS      Z0, Z0
 	SUBQ         $0x00000010, BX
 	JGE          one
 
@@ -12180,10 +12084,8 @@ oneDone:
 	VMOVUPS      Z4, K1, (R9)
 	ADDQ         $0x00000040, R9
 	VBROADCASTSS bits00000000<>+0(SB), Z5
-	VMOVAPS      Z5, Z5
 	VMOVAPS      Z4, K1, Z5
 	VADDPS       Z5, Z0, Z0
-	VMOVAPS      Z0, Z0
 
 whole:
 	VADDPS     Z2, Z0, Z0
