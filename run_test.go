@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/kiln/kiln/internal/devicetest"
 	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/tensor"
 )
@@ -44,12 +45,7 @@ func TestRunIntoAllocatesNothingWhenWarm(t *testing.T) {
 		once()
 		target := out["probabilities"].(*tensor.Tensor)
 		ops.Must0(target.Fill(0))
-		// The least of several, because the race detector makes a sync.Pool drop items at random.
-		allocations := testing.AllocsPerRun(3, once)
-		for range 20 {
-			allocations = min(allocations, testing.AllocsPerRun(3, once))
-		}
-		if allocations > 0 {
+		if allocations := devicetest.Allocations(once); allocations > 0 {
 			t.Errorf("batch %d: a warm run allocates %v times", batch, allocations)
 		}
 		wantValue(t, target, run(t, m, in)["probabilities"])

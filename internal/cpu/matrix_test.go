@@ -11,6 +11,7 @@ import (
 	"github.com/kiln/kiln/internal/cpu/fenced"
 	"github.com/kiln/kiln/internal/cpu/isa"
 	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/internal/devicetest"
 	"github.com/kiln/kiln/internal/exec"
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/ops"
@@ -176,12 +177,12 @@ func (c *matrixCase) check(s device.Session, kernel string, g *graph.Graph) {
 			t.Fatalf("%s\n%v", text, err)
 		}
 	}
-	if allocations := testing.AllocsPerRun(2, run); allocations > 0 {
+	if allocations := devicetest.Allocations(run); allocations > 0 {
 		t.Errorf("%s\na warm run allocates %v times", text, allocations)
 	}
 	plan, got[0] = ops.Must(exec.New(g, exec.Target{Name: "cpu", Session: fenced.Session(s)}, exec.Target{})), nil
 	defer plan.Close()
-	run() // AllocsPerRun allows one thread only
+	run() // counting allocations allows one thread only
 	run() // with the fences on the other side
 	if err := compare.Lists(got, want, compare.Tolerance{Relative: 1e-5, Absolute: 1e-5}); err != nil {
 		t.Fatalf("%s\n%v", text, err)
