@@ -106,9 +106,10 @@ func pictureSize(size *image.Point) parsed {
 
 // inputFlags are the flags of every command that takes inputs.
 type inputFlags struct {
-	args   []string
-	image  feed.ImageOptions
-	header feed.Header
+	args    []string
+	image   feed.ImageOptions
+	header  feed.Header
+	columns []string
 }
 
 func (f *inputFlags) register(cmd *cobra.Command) {
@@ -127,6 +128,7 @@ func (f *inputFlags) register(cmd *cobra.Command) {
 	flags.Var(oneOf(&f.image.Layout, feed.ChannelsFirst, feed.ChannelsLast, feed.NoChannels),
 		"layout", "the order of a picture's axes, where the input's shape leaves it open")
 	flags.Var(oneOf(&f.header, feed.WithHeader, feed.WithoutHeader), "header", "whether a table has a header, where its cells leave that open")
+	flags.StringSliceVar(&f.columns, "columns", nil, "take only the columns of a table that have these `HEADINGS`, in this order")
 }
 
 // takesModel accepts one argument, and after -i further values, as in "-i a=1 b=2".
@@ -140,7 +142,7 @@ func (f *inputFlags) takesModel(what string) cobra.PositionalArgs {
 }
 
 func (f *inputFlags) reader(g *graph.Graph) feed.Reader {
-	return feed.Reader{Inputs: g.Inputs, Image: f.image, Header: f.header}
+	return feed.Reader{Inputs: g.Inputs, Image: f.image, Header: f.header, Columns: f.columns}
 }
 
 // report is a result that has a form for people and a JSON form.

@@ -19,10 +19,11 @@ import (
 
 // Reader reads values for the inputs of one model.
 type Reader struct {
-	Inputs []graph.Input
-	Image  ImageOptions
-	Header Header
-	Warn   func(error) // is told what was skipped but might have been data; may be nil
+	Inputs  []graph.Input
+	Image   ImageOptions
+	Header  Header
+	Columns []string    // the headings of the columns to take from a table, in order; nil for all
+	Warn    func(error) // is told what was skipped but might have been data; may be nil
 }
 
 // part is one value in a source. It is decoded once its input is known, since that decides its type.
@@ -69,8 +70,14 @@ func (r Reader) loadAll(args []string) ([]source, error) {
 
 // decode takes the named parts first, so that the others get the inputs that remain.
 func (r Reader) decode(sources []source) (map[string]tensor.Value, error) {
-	if r.Image.isSet() && !slices.ContainsFunc(sources, func(s source) bool { return formatOf(s.name) == pictureFormat }) {
+	has := func(f format) bool {
+		return slices.ContainsFunc(sources, func(s source) bool { return formatOf(s.name) == f })
+	}
+	if r.Image.isSet() && !has(pictureFormat) {
 		return nil, errors.New("--mean, --std, --resize, --bgr and --layout apply only to pictures, and no input is one")
+	}
+	if r.Columns != nil && !has(tableFormat) {
+		return nil, errors.New("--columns applies only to tables, and no input is one")
 	}
 	values := map[string]tensor.Value{}
 	for _, named := range []bool{true, false} {

@@ -238,6 +238,23 @@ func TestColumnsMatchInputs(t *testing.T) {
 		ints([]int64{30, 41}, 2, 1), ops.Make(tensor.String, []string{"Oslo, NO", "Rome;IT"}, 2))
 }
 
+func TestColumnsAreChosenByHeading(t *testing.T) {
+	inFolder(t, map[string]string{
+		"plain.csv": "a,b\n1,2.5\n3,4\n", "turned.csv": "a\n\nb;kind;a\n2,5;cat;1\n4;dog;3\n",
+		"lacking.csv": "a,c\n1,2\n", "twice.csv": "a,b,a\n1,2,3\n", "bare.csv": "1,2\n", "short.csv": "b,c,a\n1,2,3\n4\n5,6,7\n",
+	})
+	r := reader(input("x", tensor.Float32, -1, 2))
+	r.Columns = []string{"a", "b"}
+	for _, file := range []string{"plain.csv", "turned.csv"} {
+		wantValues(t, r, []string{file}, floats([]float64{1, 2.5, 3, 4}, 2, 2))
+	}
+	wantError(t, r, `line 1 has no heading "b", only ["a" "c"]`, "lacking.csv")
+	wantError(t, r, `the heading "a" twice`, "twice.csv")
+	wantError(t, r, "no row has any of the headings", "bare.csv")
+	wantError(t, r, "line 3 has 1 cells", "short.csv")
+	wantError(t, r, "only to tables", "[1,2]")
+}
+
 func TestFillRandom(t *testing.T) {
 	r := reader(input("ids", tensor.Int64, -1, 3), input("x", tensor.Float16, -1))
 	for want, test := range map[string]struct {

@@ -82,6 +82,9 @@ func (r Reader) tableParts(path string, text []byte, name string) ([]part, error
 	if len(t.emptied) > 0 && r.Warn != nil {
 		r.Warn(fmt.Errorf("%s: skipping rows of empty cells: line %d (%d in all)", path, t.emptied[0], len(t.emptied)))
 	}
+	if r.Columns != nil {
+		return []part{{name, func(declared graph.Type) (tensor.Value, error) { return t.chosen(declared, r.Columns) }}}, nil
+	}
 	for at := 0; at < len(t.rows) && r.Header != WithoutHeader; at++ {
 		var parts []part
 		header, body := t.rows[at], table{rows: t.rows[at+1:], delimiter: t.delimiter}
@@ -135,8 +138,33 @@ func (t table) whole(declared graph.Type, stated Header) (tensor.Value, error) {
 		return nil, fmt.Errorf("line %d: the comma in %q could mark decimals or split two columns: write decimal points, or name both columns",
 			body[0].line, strings.Join(body[0].cells, ","))
 	}
+	return t.samples(declared, columns, len(t.rows[0].cells))
+}
+
+// chosen is whole for the columns that have these headings, in their order.
+func (t table) chosen(declared graph.Type, headings []string) (tensor.Value, error) {
+	at := slices.IndexFunc(t.rows, func(r row) bool {
+		return (countFilled(r.cells) > 1 || !t.isWide()) && slices.ContainsFunc(headings, func(h string) bool { return slices.Contains(r.cells, h) })
+	})
+	if at < 0 {
+		return nil, fmt.Errorf("no row has any of the headings %q", headings)
+	}
+	header, columns := t.rows[at], make([]int, len(headings))
+	for i, heading := range headings {
+		if columns[i] = slices.Index(header.cells, heading); columns[i] < 0 {
+			return nil, fmt.Errorf("line %d has no heading %q, only %q", header.line, heading, header.cells)
+		} else if slices.Contains(header.cells[columns[i]+1:], heading) {
+			return nil, fmt.Errorf("line %d has the heading %q twice", header.line, heading)
+		}
+	}
+	t.rows = t.rows[at+1:]
+	return t.samples(declared, columns, len(header.cells))
+}
+
+// samples reads some columns, with a sample in each row, in a shape that suits the input.
+func (t table) samples(declared graph.Type, columns []int, width int) (tensor.Value, error) {
 	rows := len(t.rows)
-	matrix, err := t.tensor(columns, len(t.rows[0].cells), dtype, rows, len(columns))
+	matrix, err := t.tensor(columns, width, elementType(declared), rows, len(columns))
 	if err != nil {
 		return nil, err
 	}
@@ -188,8 +216,9 @@ func (t table) tensor(columns []int, width int, dtype tensor.DType, shape ...int
 		return nil, errors.New("no row follows the header")
 	}
 	var texts []string
+	last := slices.Max(columns)
 	for _, r := range t.rows {
-		if len(r.cells) <= columns[len(columns)-1] || slices.ContainsFunc(r.cells[min(width, len(r.cells)):], isFilled) {
+		if len(r.cells) <= last || slices.ContainsFunc(r.cells[min(width, len(r.cells)):], isFilled) {
 			return nil, fmt.Errorf("line %d has %d cells, and the rows above it have %d", r.line, len(r.cells), width)
 		}
 		for _, column := range columns {
