@@ -31,14 +31,16 @@ func TestABudgetCountsWeightsAsTheyAreHeld(t *testing.T) {
 		options []Option
 		want    int64
 	}{
-		"packed":         {x + w + node("y = MatMul x w"), nil, 16384},
-		"packed once":    {x + w + node("a = MatMul x w") + node("y = MatMul a w"), nil, 16384},
-		"as it is":       {x + w + node("y = Add x w"), nil, 16384},
-		"in both forms":  {x + w + node("a = MatMul x w") + node("y = Add a w"), nil, 2 * 16384},
-		"on a device":    {x + w + node("y = MatMul x w"), []Option{onMock(mock)}, 16384},
+		"packed":        {x + w + node("y = MatMul x w"), nil, 16384},
+		"packed once":   {x + w + node("a = MatMul x w") + node("y = MatMul a w"), nil, 16384},
+		"as it is":      {x + w + node("y = Add x w"), nil, 16384},
+		"in both forms": {x + w + node("a = MatMul x w") + node("y = Add a w"), nil, 2 * 16384},
+		"on a device":   {x + w + node("y = MatMul x w"), []Option{onMock(mock)}, 16384},
+		"in attributes": {x + `nodes {domain: "ai.onnx.ml" op_type: "LinearRegressor" inputs: "x" outputs: "y"
+			attributes {name: "coefficients" kind: 6 floats: [1, 2, 3]}}`, nil, 12},
 		"as its default": {free("w", tensor.Float32, 2) + w + node("y = Neg w"), nil, 16384},
 	} {
-		data := file(c.parts, output("y"))
+		data := file(c.parts, output("y"), beside(`opsets {domain: "ai.onnx.ml" version: 1}`))
 		if got := weightsOf(t, data, c.options...); got != c.want {
 			t.Errorf("%s: the weights take %d bytes, want %d", name, got, c.want)
 		}
@@ -58,6 +60,34 @@ func TestABudgetCountsWeightsAsTheyAreHeld(t *testing.T) {
 		if got := weightsOf(t, file(c.parts, output("y"))); got < c.least || got > 5*c.least {
 			t.Errorf("%s: the weights take %d bytes, and %d in the file", name, got, c.least)
 		}
+	}
+}
+
+func TestABudgetIsWhatAModelKeeps(t *testing.T) {
+	const slack = 400 << 10 // for the graph, the plan and one binding
+	levels := constant("w", sample.New(1).Uniform(tensor.Int8, -9, 9, 192, 192, 3, 3))
+	for name, c := range map[string]struct {
+		data  []byte
+		shape func(i int) *tensor.Tensor
+	}{
+		"bindings": {
+			file(free("v0", tensor.Float32, 1), shapesOfGraph["unfusable chain"](40), constant("w", noise(1)), node("y = Mul v0 w"), output("y")),
+			func(i int) *tensor.Tensor { return noise(1 + i) },
+		},
+		"integer Winograd": {
+			file(free("v0", tensor.Uint8, 4), levels, node("y = ConvInteger v0 w"), output("y")),
+			func(int) *tensor.Tensor { return ops.Must(tensor.New(tensor.Uint8, 1, 192, 4, 4)) },
+		},
+	} {
+		budget, before := weightsOf(t, c.data)+256<<10, liveBytes()
+		m := load(t, c.data, WithMemoryBudget(budget), WithThreads(1))
+		for i := range 70 {
+			run(t, m, Values{"v0": c.shape(i)})
+		}
+		if kept := liveBytes() - before; kept > budget+slack {
+			t.Errorf("%s: the model keeps %d bytes on a budget of %d", name, kept, budget)
+		}
+		runtime.KeepAlive(c.data)
 	}
 }
 

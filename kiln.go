@@ -86,4 +86,5 @@ func (m *Model) RunInto(ctx context.Context, inputs, outputs Values, options ...
 }
 
 // Close waits for the runs in progress, and frees the model's memory. Later runs return [ErrClosed].
+// For a large model with a memory budget, it runs the garbage collector.
 func (m *Model) Close() error { return m.engine.Close() }

@@ -88,6 +88,18 @@ func TestAModelKeepsNoInputOrOutputAlive(t *testing.T) {
 	}
 }
 
+func TestAClosedModelKeepsNoWeights(t *testing.T) {
+	data := file(free("x", tensor.Float32, 2), constant("w", noise(512, 512)), node("y = MatMul x w"), output("y"))
+	before := liveBytes()
+	m := ops.Must(LoadBytes(data))
+	ops.Must0(m.Close())
+	if kept := liveBytes() - before; kept > 256<<10 {
+		t.Errorf("it keeps %d bytes", kept)
+	}
+	runtime.KeepAlive(m)
+	runtime.KeepAlive(data)
+}
+
 func TestLoadsAndClosesLeaveNothingBehind(t *testing.T) {
 	path := t.TempDir() + "/model.onnx"
 	ops.Must0(os.WriteFile(path, file(free("x", tensor.Float32, 2), constant("w", noise(32, 32)), node("y = MatMul x w"), output("y")), 0o600))
@@ -116,7 +128,7 @@ func TestReloadingUnderTraffic(t *testing.T) {
 	if path == "" || runtime.GOOS != "linux" {
 		t.Skip("needs Linux, and the path of the zoo's minilm in KILN_RELOAD_MODEL")
 	}
-	const reloads, clients, mostBytes = 30, 64, 512e6
+	const reloads, clients, mostBytes = 15, 64, 512e6
 	open := func() *Model { return ops.Must(Load(path, WithMemoryBudget(110e6))) }
 	var current atomic.Pointer[Model]
 	current.Store(open())

@@ -79,7 +79,13 @@ func (s *session) keep(packed ...[]float32) {
 	s.flush(packed...)
 }
 
-func (s *session) Close() error { return nil }
+// Close lets go of the packed weights, since a closed model may stay reachable.
+func (s *session) Close() error {
+	clear(s.packedWeights)
+	clear(s.packedIntegers)
+	clear(s.packedNBits)
+	return nil
+}
 
 // compiler makes the kernels of one operator.
 type compiler struct {

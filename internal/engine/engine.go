@@ -20,6 +20,7 @@ import (
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/exec"
 	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/hostmem"
 	"github.com/kiln/kiln/internal/limit"
 	"github.com/kiln/kiln/internal/onnx"
 	"github.com/kiln/kiln/internal/ops"
@@ -70,12 +71,13 @@ type Engine struct {
 	Record *rewrite.Record
 	Plan   *exec.Plan
 
-	device  string
-	seed    uint64
-	runs    atomic.Uint64
-	inputs  map[string]int
-	outputs map[string]int
-	frames  sync.Pool
+	device   string
+	seed     uint64
+	runs     atomic.Uint64
+	budgeted atomic.Bool // until the first Close
+	inputs   map[string]int
+	outputs  map[string]int
+	frames   sync.Pool
 }
 
 // UnsupportedError lists all the operators of a model that Kiln does not have.
@@ -189,6 +191,7 @@ func Prepare(model *graph.Model, cfg Config) (*Engine, error) {
 		if err := e.Plan.SetBudget(*cfg.Budget); err != nil {
 			return nil, errors.Join(err, e.Close())
 		}
+		e.budgeted.Store(true)
 	}
 	releaseWeights(g)
 	e.notePromises()
@@ -267,4 +270,12 @@ func closeAll(targets ...exec.Target) {
 }
 
 // Close waits for the runs in progress, and frees the model's memory.
-func (e *Engine) Close() error { return e.Plan.Close() }
+func (e *Engine) Close() error {
+	err := e.Plan.Close()
+	if e.budgeted.Swap(false) {
+		// The collector set its next goal while these weights were alive, so the heap would grow to
+		// twice the old model and its successor together.
+		hostmem.Collect(e.Plan.Weights())
+	}
+	return err
+}

@@ -111,13 +111,17 @@ func (w *workspace) entryTypes(seg *segment) []graph.Type {
 	return types
 }
 
+// bindingBytes estimates what one binding of the segment takes: MiniLM's have 0.9 to 1.5 kB for each step.
+func (seg *segment) bindingBytes() int { return 1536 * len(seg.steps) }
+
 // remember caches b under the current key, in place of the least recently used if the cache is full.
+// A budget counts every binding but a segment's first, and the cache is full when it has no room to spare.
 func (w *workspace) remember(seg *segment, b *binding) {
 	if w.bindings[seg.id] == nil {
 		w.bindings[seg.id] = map[string]*binding{}
 	}
 	cache := w.bindings[seg.id]
-	if len(cache) >= maxBindings {
+	if len(cache) >= maxBindings || len(cache) > 0 && !w.affordsAnother(seg) {
 		var oldest string
 		for key, old := range cache {
 			if cache[oldest] == nil || old.lastUsed < cache[oldest].lastUsed {
@@ -130,6 +134,13 @@ func (w *workspace) remember(seg *segment, b *binding) {
 	cache[string(w.key)] = b
 }
 
+// affordsAnother counts one more binding, if there is room for it without waiting.
+func (w *workspace) affordsAnother(seg *segment) bool {
+	bytes, _ := w.take(0, seg.bindingBytes()) // a need for nothing is never refused
+	w.spareBindings += bytes
+	return bytes == seg.bindingBytes()
+}
+
 func (w *workspace) forgetBindings() {
 	for _, cache := range w.bindings {
 		for _, b := range cache {
@@ -138,6 +149,8 @@ func (w *workspace) forgetBindings() {
 		clear(cache)
 	}
 	clear(w.binders)
+	w.release(w.spareBindings)
+	w.spareBindings = 0
 }
 
 // attach points every buffer of a binding at this run's memory.

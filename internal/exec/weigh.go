@@ -3,6 +3,7 @@ package exec
 import (
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -30,7 +31,8 @@ func (pl *planner) weighAbsorbed(v *graph.Value, where place) {
 	}
 }
 
-// weighRest counts what the devices have packed, and the inputs' defaults.
+// weighRest counts what the devices have packed, the inputs' defaults, and the attributes of
+// classical models, which keep their trees and coefficients there.
 func (pl *planner) weighRest(main *graph.Graph) {
 	for _, target := range pl.targets {
 		if packer, ok := target.Session.(device.Packer); ok {
@@ -39,6 +41,28 @@ func (pl *planner) weighRest(main *graph.Graph) {
 	}
 	for _, in := range main.Inputs {
 		pl.weights += int64(sizeOf(in.Default))
+	}
+	for n := range main.AllNodes() {
+		if n.Domain == "ai.onnx.ml" {
+			for _, attribute := range n.Attrs {
+				pl.weights += int64(sizeOfAttribute(attribute))
+			}
+		}
+	}
+}
+
+func sizeOfAttribute(attribute any) int {
+	switch a := attribute.(type) {
+	case []float32:
+		return 4 * len(a)
+	case []int64:
+		return 8 * len(a)
+	case []string:
+		return sizeOf(ops.Must(tensor.FromSlice(a, len(a))))
+	case *tensor.Tensor:
+		return sizeOf(a)
+	default:
+		return 0
 	}
 }
 

@@ -17,17 +17,18 @@ var ErrClosed = errors.New("the model is closed")
 // workspace is all that one run changes. Segments never overlap in time, so they share one arena
 // in each place.
 type workspace struct {
-	plan     *Plan
-	streams  [places]device.Stream
-	remote   device.RemoteStream
-	arenas   [places]store
-	cells    []cell
-	bindings []map[string]*binding // by segment
-	binders  []*binder             // by segment: the one that made the latest binding
-	key      []byte
-	clock    uint64
-	stale    bool // not borrowed since the last sweep
-	account  account
+	plan          *Plan
+	streams       [places]device.Stream
+	remote        device.RemoteStream
+	arenas        [places]store
+	cells         []cell
+	bindings      []map[string]*binding // by segment
+	binders       []*binder             // by segment: the one that made the latest binding
+	key           []byte
+	clock         uint64
+	stale         bool // not borrowed since the last sweep
+	account       account
+	spareBindings int // the bytes that the account has for cached bindings
 
 	env         ops.Env
 	observer    Observer

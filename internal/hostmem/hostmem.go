@@ -39,6 +39,16 @@ func Dirty(size int) []byte {
 	return data
 }
 
+// leastWorthwhile is the least garbage for which a collection is forced.
+const leastWorthwhile = 16 << 20
+
+// Collect frees some bytes that have become garbage now, whatever that costs, unless they are few.
+func Collect(bytes int64) {
+	if bytes >= leastWorthwhile {
+		runtime.GC()
+	}
+}
+
 // Recycler keeps a load's peak memory near the size of its weights. The collector would let the
 // heap double before it reused the weights that have been packed.
 type Recycler struct{ dropped int }
@@ -47,7 +57,7 @@ type Recycler struct{ dropped int }
 // would. A collection takes time in proportion to the pointers in the heap, so a program with many
 // is rarely or never made to run one.
 func (r *Recycler) Dropped(bytes int) {
-	const leastWorthwhile, costPerScannedByte = 16 << 20, 8
+	const costPerScannedByte = 8
 	if r.dropped += bytes; r.dropped < leastWorthwhile {
 		return
 	}

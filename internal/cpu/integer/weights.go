@@ -92,6 +92,11 @@ func (w *Weights) Size() int {
 	return w.Groups * w.panelsInGroup() * w.panelBytes
 }
 
+// Held returns the bytes that packed weights take, with their tables. Winograd's are several times Size.
+func (w *Weights) Held() int {
+	return len(w.packed) + 8*len(w.places) + 4*(len(w.totals)+len(w.pairs)+len(w.zeros)+len(w.patchOffsets))
+}
+
 // Pack fills memory of Size bytes, and keeps it. There may be no zero point, one, or one for each column.
 func (w *Weights) Pack(memory, weights, zeros []byte, threads int) {
 	w.packed, w.source, w.hasZeros = memory[:w.Size()], weights, false
