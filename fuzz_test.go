@@ -145,7 +145,7 @@ func refill(t *onnxpb.Tensor) {
 	if size < 0 || size > 1<<20 {
 		t.Dims[slices.Index(t.Dims, slices.Min(t.Dims))], size = 0, 0
 	}
-	old := append(t.Raw, make([]byte, 8)...)
+	old := slices.Concat(t.Raw, make([]byte, 8))
 	*t = onnxpb.Tensor{Name: t.Name, DataType: t.DataType, Dims: t.Dims, Raw: slices.Repeat(old, int(size)/len(old)+1)[:int(size)]}
 }
 

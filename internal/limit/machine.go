@@ -12,7 +12,7 @@ import (
 
 // machine returns the memory of the process's container, or else of the machine.
 var machine = sync.OnceValue(func() int {
-	most := uint64(min(math.MaxInt/4, 1<<46))
+	var most uint64 = min(math.MaxInt/4, 1<<46)
 	for _, provider := range []memlimit.Provider{memlimit.FromSystem, memlimit.FromCgroup} {
 		if bytes, err := provider(); err == nil {
 			most = min(most, bytes)
