@@ -18,7 +18,7 @@ import (
 
 func zeros(bytes int) *tensor.Tensor { return ops.Must(tensor.New(tensor.Float32, bytes/4)) }
 
-func weightsOf(t *testing.T, data []byte, options ...Option) int64 {
+func weightsOf(t *testing.T, data []byte, options ...Option) int {
 	t.Helper()
 	_, err := LoadBytes(data, append(options, WithMemoryBudget(1))...)
 	return wantError[*BudgetError](t, err, "the memory budget is 1 bytes, but the weights take").Needed
@@ -29,7 +29,7 @@ func TestABudgetCountsWeightsAsTheyAreHeld(t *testing.T) {
 	for name, c := range map[string]struct {
 		parts   string
 		options []Option
-		want    int64
+		want    int
 	}{
 		"packed":        {x + w + node("y = MatMul x w"), nil, 16384},
 		"packed once":   {x + w + node("a = MatMul x w") + node("y = MatMul a w"), nil, 16384},
@@ -50,7 +50,7 @@ func TestABudgetCountsWeightsAsTheyAreHeld(t *testing.T) {
 
 	for name, c := range map[string]struct {
 		parts string
-		least int64
+		least int
 	}{
 		"Winograd, which has more": {free("x", tensor.Float32, 4) + constant("w", noise(64, 64, 3, 3)) + node("y = Conv x w"), 64 * 64 * 9 * 4},
 		"integers": {
@@ -84,7 +84,7 @@ func TestABudgetIsWhatAModelKeeps(t *testing.T) {
 		for i := range 70 {
 			run(t, m, Values{"v0": c.shape(i)})
 		}
-		if kept := liveBytes() - before; kept > budget+slack {
+		if kept := liveBytes() - before; kept > int64(budget+slack) {
 			t.Errorf("%s: the model keeps %d bytes on a budget of %d", name, kept, budget)
 		}
 		runtime.KeepAlive(c.data)
@@ -92,7 +92,7 @@ func TestABudgetIsWhatAModelKeeps(t *testing.T) {
 }
 
 // gated loads a model that holds as many bytes as x while it calls a function, and then as many again.
-func gated(t *testing.T, budget int64, gate func(first float32)) *Model {
+func gated(t *testing.T, budget int, gate func(first float32)) *Model {
 	t.Helper()
 	call := func(_ context.Context, _ map[string]any, in []tensor.Value) ([]tensor.Value, error) {
 		first := ops.Must(tensor.Data[float32](in[0]))[0]
@@ -180,7 +180,7 @@ func TestRunsTogetherStayWithinTheBudget(t *testing.T) {
 
 func TestARunThatCanNeverFitIsAnError(t *testing.T) {
 	m := gated(t, 10000, func(float32) {})
-	for bytes, needed := range map[int]int64{12000: 12000, 6000: 12004} { // at once, and in its last stage
+	for bytes, needed := range map[int]int{12000: 12000, 6000: 12004} { // at once, and in its last stage
 		_, err := m.Run(t.Context(), marked(1, bytes))
 		if got := wantError[*BudgetError](t, err, "the run needs at least"); got.Budget != 10000 || got.Needed != needed {
 			t.Errorf("got %+v, want %d needed", *got, needed)
@@ -192,7 +192,7 @@ func TestARunThatCanNeverFitIsAnError(t *testing.T) {
 func TestMemoryKeptFromOtherRunsNeverMakesARunFail(t *testing.T) {
 	data := file(input("x"), input("z"), output("y"), output("w"), node("a = Softmax x"), node("y = ReduceMax a"), node("w = Neg z"))
 	mock := &mockdevice.Device{}
-	for budget, option := range map[int64]Option{100_000: {}, 200_000: onMock(mock)} {
+	for budget, option := range map[int]Option{100_000: {}, 200_000: onMock(mock)} {
 		m := load(t, data, WithMemoryBudget(budget), option)
 		for _, sizes := range [][2]int{{60000, 4}, {64000, 4}, {4, 60000}, {64000, 4}} {
 			run(t, m, Values{"x": zeros(sizes[0]), "z": zeros(sizes[1])})

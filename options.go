@@ -33,7 +33,7 @@ func WithThreads(n int) Option {
 //
 // A run may be started again to make room for an earlier one. That changes no result, but an
 // [Operator] may then be called twice.
-func WithMemoryBudget(bytes int64) Option {
+func WithMemoryBudget(bytes int) Option {
 	return Option{func(cfg *engine.Config) { cfg.Budget = &bytes }}
 }
 

@@ -11,7 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/kiln/kiln/internal/devicetest"
+	"github.com/kiln/kiln/internal/cpu/fenced"
 	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/tensor"
 )
@@ -45,7 +45,7 @@ func TestRunIntoAllocatesNothingWhenWarm(t *testing.T) {
 		once()
 		target := out["probabilities"].(*tensor.Tensor)
 		ops.Must0(target.Fill(0))
-		if allocations := devicetest.Allocations(once); allocations > 0 {
+		if allocations := fenced.Allocations(once); allocations > 0 {
 			t.Errorf("batch %d: a warm run allocates %v times", batch, allocations)
 		}
 		wantValue(t, target, run(t, m, in)["probabilities"])

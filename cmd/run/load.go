@@ -65,7 +65,7 @@ func (f *loadFlags) setSeed(text string) error {
 func (f *loadFlags) setBudget(text string) error {
 	var bytes int
 	err := byteSize(&bytes).Set(text)
-	f.config.Budget = new(int64(bytes))
+	f.config.Budget = &bytes
 	return err
 }
 

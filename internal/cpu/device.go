@@ -44,7 +44,7 @@ type session struct {
 	threads int  // at least 1; worker numbers are below it
 	flushes bool // subnormal weights are packed as zeros
 
-	packedBytes    int64
+	packedBytes    int
 	packedWeights  map[packedKey][]float32
 	packedIntegers map[integerKey]*integer.Weights
 	packedNBits    map[nbitsKey]*nbits.Weights
@@ -69,12 +69,12 @@ func (s *session) EarlyPasses() []rewrite.Pass {
 func (s *session) NewStream() (device.Stream, error) { return stream{s}, nil }
 
 // PackedBytes implements device.Packer.
-func (s *session) PackedBytes() int64 { return s.packedBytes }
+func (s *session) PackedBytes() int { return s.packedBytes }
 
 // keep counts packed weights that a kernel holds on to, and flushes their subnormal values.
 func (s *session) keep(packed ...[]float32) {
 	for _, values := range packed {
-		s.packedBytes += 4 * int64(len(values))
+		s.packedBytes += 4 * len(values)
 	}
 	s.flush(packed...)
 }

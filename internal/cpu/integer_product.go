@@ -75,7 +75,7 @@ func compileIntegerProduct(s *session, n *graph.Node, op *ops.IntegerProduct) (k
 	if p.packed = s.packedIntegers[key]; p.packed == nil {
 		p.packed = integer.Best(s.level).PackConstant(key.filter, bytesOf(weights), bytesOf(zeros.Const()), s.threads)
 		s.packedIntegers[key] = p.packed
-		s.packedBytes += int64(p.packed.Held())
+		s.packedBytes += p.packed.Held()
 	}
 	if key.filter.IsDepthwise() {
 		name = "int8-depthwise"

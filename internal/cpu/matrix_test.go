@@ -11,7 +11,6 @@ import (
 	"github.com/kiln/kiln/internal/cpu/fenced"
 	"github.com/kiln/kiln/internal/cpu/isa"
 	"github.com/kiln/kiln/internal/device"
-	"github.com/kiln/kiln/internal/devicetest"
 	"github.com/kiln/kiln/internal/exec"
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/ops"
@@ -177,7 +176,7 @@ func (c *matrixCase) check(s device.Session, kernel string, g *graph.Graph) {
 			t.Fatalf("%s\n%v", text, err)
 		}
 	}
-	if allocations := devicetest.Allocations(run); allocations > 0 {
+	if allocations := fenced.Allocations(run); allocations > 0 {
 		t.Errorf("%s\na warm run allocates %v times", text, allocations)
 	}
 	plan, got[0] = ops.Must(exec.New(g, exec.Target{Name: "cpu", Session: fenced.Session(s)}, exec.Target{})), nil

@@ -82,7 +82,7 @@ func (s *session) packNBits(n *graph.Node, op *blockquant.MatMul) *nbits.Weights
 			Scales: ops.Must(tensor.Data[float32](constants[blockquant.Scales])),
 			Zeros:  op.ZeroPointsOf(constants[blockquant.ZeroPoints]),
 		}, s.threads)
-		s.packedBytes += int64(s.packedNBits[key].Size())
+		s.packedBytes += s.packedNBits[key].Size()
 	}
 	return s.packedNBits[key]
 }

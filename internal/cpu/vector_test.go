@@ -108,7 +108,7 @@ func (c *nodeCase) check(tol compare.Tolerance, g *graph.Graph) {
 		}
 		ops.Must0(run()) // with the fences on the other side
 		run, _ = c.plan(g, cpu.At(level), threads)
-		if allocations := devicetest.Allocations(func() { ops.Must0(run()) }); allocations > 0 {
+		if allocations := fenced.Allocations(func() { ops.Must0(run()) }); allocations > 0 {
 			c.tb.Fatalf("%s\na warm run allocates %v times", g, allocations)
 		}
 	}

@@ -61,7 +61,7 @@ type EarlyPasser interface {
 // Packer is a Session that knows how much memory its kernels keep for the operands that they
 // absorbed. For another, those are taken to keep their size.
 type Packer interface {
-	PackedBytes() int64
+	PackedBytes() int
 }
 
 // Unsupported says why a device leaves a node to another.

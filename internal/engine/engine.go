@@ -34,7 +34,7 @@ type Config struct {
 	Device     device.Device // nil for the CPU
 	Options    device.Options
 	Seed       *uint64 // nil draws one
-	Budget     *int64  // bytes; nil for no limit
+	Budget     *int    // bytes; nil for no limit
 	NoOptimize bool
 	Skip       []string // passes to leave out
 	Custom     []ops.Def

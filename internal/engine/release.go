@@ -64,7 +64,7 @@ func (r *releasing) Compile(n *graph.Node) (*device.Kernel, error) {
 }
 
 // PackedBytes implements device.Packer.
-func (r *releasing) PackedBytes() int64 {
+func (r *releasing) PackedBytes() int {
 	if packer, ok := r.Session.(device.Packer); ok {
 		return packer.PackedBytes()
 	}

@@ -12,9 +12,9 @@ import (
 type BudgetError struct {
 	// Budget is the model's budget. Needed is what was found to be needed so far, with the weights
 	// and what states hold. Both are in bytes.
-	Budget, Needed int64
+	Budget, Needed int
 
-	weights, states int64
+	weights, states int
 }
 
 func (e *BudgetError) Error() string {
@@ -38,10 +38,10 @@ var errStartAgain = errors.New("the run gave up its memory")
 // When all of them wait, the youngest frees its memory and starts again. The oldest never does
 // that for another, and no run starts while one waits, so each ends in its turn.
 type budget struct {
-	limit, weights int64
-	states         int64 // held by carries
-	workspaces     int64 // held by workspaces, lent or idle
-	typical        int64 // what the latest run kept: a guess at what the next will ask for
+	limit, weights int
+	states         int // held by carries
+	workspaces     int // held by workspaces, lent or idle
+	typical        int // what the latest run kept: a guess at what the next will ask for
 
 	tickets  uint64
 	active   int       // the runs that have started
@@ -49,9 +49,9 @@ type budget struct {
 	arriving []*waiter // the runs that wait to start, oldest first
 }
 
-func (b *budget) room() int64 { return b.limit - b.weights - b.states - b.workspaces }
+func (b *budget) room() int { return b.limit - b.weights - b.states - b.workspaces }
 
-func (b *budget) refuse(bytes int64) error {
+func (b *budget) refuse(bytes int) error {
 	return &BudgetError{Budget: b.limit, Needed: b.weights + b.states + bytes, weights: b.weights, states: b.states}
 }
 
@@ -64,19 +64,19 @@ type turn struct {
 // account is a workspace's part of the budget. Its run changes used without the lock.
 type account struct {
 	turn
-	used, held int64 // the budget counts held, which is never less
-	yielded    bool  // the run must start again
+	used, held int  // the budget counts held, which is never less
+	yielded    bool // the run must start again
 }
 
 type waiter struct {
 	turn
 	workspace *workspace // of a run that grows; the one lent to a run that arrives, if any was idle
-	bytes     int64
+	bytes     int
 	answer    chan error
 }
 
 // SetBudget limits the bytes of the plan's weights, workspaces and carries. It is called before any run.
-func (p *Plan) SetBudget(bytes int64) error {
+func (p *Plan) SetBudget(bytes int) error {
 	b := &budget{limit: bytes, weights: p.weights}
 	if b.room() < 0 {
 		return b.refuse(0)
@@ -164,7 +164,7 @@ func (p *pool) serve() {
 }
 
 // grant adds to an account, if there is room once the idle workspaces that it takes have been freed.
-func (p *pool) grant(a *account, bytes int64) bool {
+func (p *pool) grant(a *account, bytes int) bool {
 	b := p.budget
 	for b.room() < bytes && len(p.idle) > 0 {
 		p.discard(p.idle[0])
@@ -177,7 +177,7 @@ func (p *pool) grant(a *account, bytes int64) bool {
 	return true
 }
 
-func (b *budget) hold(a *account, bytes int64) {
+func (b *budget) hold(a *account, bytes int) {
 	b.workspaces += bytes - a.held
 	a.held = bytes
 }
@@ -210,31 +210,31 @@ func (w *workspace) take(needed, wanted int) (int, error) {
 	if b == nil {
 		return wanted, nil
 	}
-	if needed == wanted && a.used+int64(needed) <= a.held {
-		a.used += int64(needed)
+	if needed == wanted && a.used+needed <= a.held {
+		a.used += needed
 		return needed, nil
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	b.hold(a, a.used)
-	if int64(needed) > b.limit-b.weights {
-		return 0, b.refuse(int64(needed))
+	if needed > b.limit-b.weights {
+		return 0, b.refuse(needed)
 	}
-	if !a.frugal && len(b.growing) == 0 && int64(wanted) <= b.room() {
+	if !a.frugal && len(b.growing) == 0 && wanted <= b.room() {
 		needed = wanted
 	}
-	if !p.grant(a, int64(needed)) {
-		if err := p.wait(w.env.Context, &b.growing, &waiter{turn: a.turn, workspace: w, bytes: int64(needed)}); err != nil {
+	if !p.grant(a, needed) {
+		if err := p.wait(w.env.Context, &b.growing, &waiter{turn: a.turn, workspace: w, bytes: needed}); err != nil {
 			return 0, err
 		}
 	}
-	a.used += int64(needed)
+	a.used += needed
 	return needed, nil
 }
 
 // release stops counting memory. Other runs get it when this one ends or waits.
 func (w *workspace) release(bytes int) {
 	if w.plan.pool.budget != nil {
-		w.account.used -= int64(bytes)
+		w.account.used -= bytes
 	}
 }

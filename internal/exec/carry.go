@@ -52,7 +52,7 @@ func (c *Carry) Close() error {
 // share is a Carry's part of a budget.
 type share struct {
 	pool  *pool
-	bytes int64
+	bytes int
 }
 
 func (s *share) giveUp() {
@@ -81,7 +81,7 @@ func (w *workspace) settleAccount(c *Carry) {
 	}
 	pool.mu.Lock()
 	defer pool.mu.Unlock()
-	change := int64(c.now.bytes()+c.next.bytes()) - c.share.bytes
+	change := c.now.bytes() + c.next.bytes() - c.share.bytes
 	c.share.bytes += change
 	pool.budget.states += change
 	a.used -= change

@@ -38,7 +38,7 @@ type Plan struct {
 	programs map[*graph.Graph]*program
 	segments int
 	cells    int
-	weights  int64
+	weights  int
 	report   Report
 	pool     pool
 }

@@ -8,7 +8,7 @@ import (
 )
 
 // Weights returns the bytes that the plan's constants take, as its devices hold them.
-func (p *Plan) Weights() int64 { return p.weights }
+func (p *Plan) Weights() int { return p.weights }
 
 // weight is a constant in one place.
 type weight struct {
@@ -20,7 +20,7 @@ type weight struct {
 func (pl *planner) weigh(v *graph.Value, where place) {
 	if key := (weight{v, where}); v.Const() != nil && !pl.weighed[key] {
 		pl.weighed[key] = true
-		pl.weights += int64(sizeOf(v.Const()))
+		pl.weights += sizeOf(v.Const())
 	}
 }
 
@@ -40,12 +40,12 @@ func (pl *planner) weighRest(main *graph.Graph) {
 		}
 	}
 	for _, in := range main.Inputs {
-		pl.weights += int64(sizeOf(in.Default))
+		pl.weights += sizeOf(in.Default)
 	}
 	for n := range main.AllNodes() {
 		if n.Domain == "ai.onnx.ml" {
 			for _, attribute := range n.Attrs {
-				pl.weights += int64(sizeOfAttribute(attribute))
+				pl.weights += sizeOfAttribute(attribute)
 			}
 		}
 	}

@@ -43,7 +43,7 @@ func Dirty(size int) []byte {
 const leastWorthwhile = 16 << 20
 
 // Collect frees some bytes that have become garbage now, whatever that costs, unless they are few.
-func Collect(bytes int64) {
+func Collect(bytes int) {
 	if bytes >= leastWorthwhile {
 		runtime.GC()
 	}

@@ -1,5 +1,5 @@
 // Package fenced gives tests memory that ends at an unreadable page, so that
-// assembly that runs past an operand crashes the test.
+// assembly that runs past an operand crashes the test. It also counts their allocations.
 package fenced
 
 import (

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"sync/atomic"
+	"time"
 
 	"gonum.org/v1/gonum/floats"
 
@@ -22,7 +24,7 @@ import (
 var (
 	ctx                    context.Context
 	path                   string
-	model                  *kiln.Model
+	model, reloaded        *kiln.Model
 	inputs                 kiln.Values
 	x, prompt, next, empty *tensor.Tensor
 	pixels                 []float32
