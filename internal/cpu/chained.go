@@ -113,7 +113,7 @@ func compileChained(s *session, n *graph.Node, op *ops.ChainedConv) (*device.Ker
 		secondTail := depthwise.tail.bind(args, channels, true)
 		operands := func(env *ops.Env, l *layer, x *device.Buffer, tail *boundEpilogue) conv.Operands {
 			o := conv.Operands{X: device.Slice[float32](x), Filter: l.packed, Stop: env.Context}
-			o.Y, o.Epilogue, o.Finisher = tail.start()
+			o.Y, o.Finisher = tail.start(&o.Epilogue)
 			return o
 		}
 		run := banded.Run

@@ -64,7 +64,7 @@ func launchWindows(args *device.Args, kernel conv.Kernel, tail *boundEpilogue, f
 		if filter != nil {
 			o.Filter = filter()
 		}
-		o.Y, o.Epilogue, o.Finisher = tail.start()
+		o.Y, o.Finisher = tail.start(&o.Epilogue)
 		kernel.Run(o)
 		return nil
 	}

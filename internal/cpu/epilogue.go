@@ -176,8 +176,10 @@ func (b *boundEpilogue) take(step epilogueStep, args *device.Args, takesResidual
 	return true
 }
 
-// start returns, for one run, where the product goes and what to do to it.
-func (b *boundEpilogue) start() (product []float32, inRegisters gemm.Epilogue, rest gemm.Finisher) {
+// start says, for one run, where the product goes and what to do to it.
+func (b *boundEpilogue) start(inRegisters *gemm.Epilogue) (product []float32, rest gemm.Finisher) {
 	floats := device.Slice[float32]
-	return floats(b.product), gemm.Epilogue{Bias: floats(b.bias), Residual: floats(b.residual), ResidualStride: b.cols, Clamp: b.clamp}, b.rest
+	inRegisters.Bias, inRegisters.Residual = floats(b.bias), floats(b.residual)
+	inRegisters.ResidualStride, inRegisters.Clamp = b.cols, b.clamp
+	return floats(b.product), b.rest
 }

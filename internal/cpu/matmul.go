@@ -116,12 +116,13 @@ func (p *product) bind(args *device.Args) (launch device.Launch, err error) {
 				return err
 			}
 		}
-		o := gemm.Operands{A: device.Slice[float32](a), B: p.packed, Scratch: device.Slice[float32](scratch), Stop: env.Context}
+		o := batch.Next()
+		o.A, o.B, o.Scratch, o.Stop = device.Slice[float32](a), p.packed, device.Slice[float32](scratch), env.Context
 		if o.B == nil {
 			o.B = device.Slice[float32](args.In[1])
 		}
-		o.C, o.Epilogue, o.Finisher = tail.start()
-		batch.Run(o)
+		o.C, o.Finisher = tail.start(&o.Epilogue)
+		batch.RunNext()
 		return nil
 	}, nil
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"weak"
 
+	"github.com/kiln/kiln/internal/cpu/gemm"
 	"github.com/kiln/kiln/internal/cpu/nbits"
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/graph"
@@ -103,7 +104,7 @@ func compileNBits(s *session, n *graph.Node, op *blockquant.MatMul) (*device.Ker
 		product := nbits.NewProduct(weights, a.Len()/op.K, rounds, s.threads)
 		scratch, tail := floatScratch(args, product.Scratch()), epilogue.bind(args, op.N, false)
 		return func(env *ops.Env) error {
-			c, _, finisher := tail.start()
+			c, finisher := tail.start(new(gemm.Epilogue))
 			product.Run(env.Context, c, device.Slice[float32](a), device.Slice[float32](scratch), finisher)
 			return nil
 		}, nil

@@ -68,13 +68,15 @@ func (e *Engine) Run(ctx context.Context, in, out map[string]tensor.Value, opts 
 	if err := e.bindInputs(f, in); err != nil {
 		return err
 	}
-	if err := e.bindOutputs(f, in, out, opts); err != nil {
+	if err := e.bindOutputs(f, in, out, &opts); err != nil {
 		return err
 	}
 	if !opts.FixedNumber {
 		opts.Number = e.runs.Add(1) - 1
 	}
-	settings := exec.RunOptions{Seed: e.seed, Number: opts.Number, Observer: opts.Observer, Rebind: opts.Rebind, Carries: opts.carries}
+	var settings exec.RunOptions
+	settings.Seed, settings.Number, settings.Carries = e.seed, opts.Number, opts.carries
+	settings.Observer, settings.Rebind = opts.Observer, opts.Rebind
 	if err := e.Plan.Run(ctx, f.in, f.out, settings); err != nil {
 		return e.explain(err, f)
 	}
@@ -107,7 +109,7 @@ func (e *Engine) bindInputs(f *frame, in map[string]tensor.Value) error {
 	return nil
 }
 
-func (e *Engine) bindOutputs(f *frame, in, out map[string]tensor.Value, opts RunOptions) error {
+func (e *Engine) bindOutputs(f *frame, in, out map[string]tensor.Value, opts *RunOptions) error {
 	known := 0
 	for i, output := range e.Model.Graph.Outputs {
 		name := output.Name

@@ -15,7 +15,8 @@ func (e *Engine) acceptTarget(t *tensor.Tensor, f *frame, given map[string]tenso
 	if err := e.checkStorage(t, true); err != nil {
 		return err
 	}
-	target := extentOf(t)
+	var target extent
+	target.cover(t)
 	if target.repeats() {
 		return fmt.Errorf("%s is a view that repeats its own elements", t)
 	}
@@ -49,14 +50,16 @@ type extent struct {
 	steps []uint64
 }
 
-func extentOf(t *tensor.Tensor) extent {
+// cover makes a zero extent that of t. It works in place, since a small model would notice the copies.
+func (x *extent) cover(t *tensor.Tensor) {
 	if t.Len() == 0 {
-		return extent{}
+		return
 	}
 	if t.IsContiguous() {
-		return contiguousExtent(t)
+		x.coverContiguous(t)
+		return
 	}
-	x := contiguousExtent(ops.Must(t.Strided(0, nil, nil)))
+	x.coverContiguous(ops.Must(t.Strided(0, nil, nil)))
 	x.shape = t.Shape()
 	for axis, stride := range t.Strides() {
 		step := uint64(max(stride, -stride)) * x.size
@@ -67,11 +70,10 @@ func extentOf(t *tensor.Tensor) extent {
 		}
 		x.steps = append(x.steps, step)
 	}
-	return x
 }
 
-func contiguousExtent(t *tensor.Tensor) extent {
-	x := extent{size: uint64(t.DType().Size())}
+func (x *extent) coverContiguous(t *tensor.Tensor) {
+	x.size = uint64(t.DType().Size())
 	switch memory, offset := t.DeviceMemory(); {
 	case memory != nil:
 		x.onDevice, x.start = true, memory.Address()+uint64(offset)
@@ -81,7 +83,6 @@ func contiguousExtent(t *tensor.Tensor) extent {
 		x.start = addressOf(ops.Must(t.Bytes()))
 	}
 	x.end = x.start + uint64(t.Len())*x.size
-	return x
 }
 
 func addressOf[T any](data []T) uint64 {
@@ -89,10 +90,12 @@ func addressOf[T any](data []T) uint64 {
 }
 
 // touches reports whether any tensor in v, which has been accepted or is nil, has a byte in x.
-func (x extent) touches(v tensor.Value) bool {
+func (x *extent) touches(v tensor.Value) bool {
 	switch v := v.(type) {
 	case *tensor.Tensor:
-		return x.overlaps(extentOf(v))
+		var y extent
+		y.cover(v)
+		return x.overlaps(&y)
 	case tensor.Sequence:
 		return slices.ContainsFunc(v, x.touches)
 	case tensor.Map:
@@ -104,7 +107,7 @@ func (x extent) touches(v tensor.Value) bool {
 	}
 }
 
-func (x extent) overlaps(y extent) bool {
+func (x *extent) overlaps(y *extent) bool {
 	start, end := max(x.start, y.start), min(x.end, y.end)
 	if x.onDevice != y.onDevice || start >= end {
 		return false
@@ -128,7 +131,7 @@ func (x extent) overlaps(y extent) bool {
 }
 
 // repeats reports whether two elements lie at one address.
-func (x extent) repeats() bool {
+func (x *extent) repeats() bool {
 	if x.shape == nil {
 		return false
 	}
@@ -142,7 +145,7 @@ func (x extent) repeats() bool {
 
 // anyRun reports whether a test holds for the range of a contiguous tensor, or that of any element
 // of a view. It visits the axes from the given one on, starting at an address.
-func (x extent) anyRun(axis int, at uint64, test func(from, to uint64) bool) bool {
+func (x *extent) anyRun(axis int, at uint64, test func(from, to uint64) bool) bool {
 	switch {
 	case x.shape == nil:
 		return test(x.start, x.end)

@@ -41,7 +41,8 @@ func (c *cell) size() int { return ops.Product(c.shape) * c.dtype.Size() }
 func (c *cell) hostBytes() []byte { return bytesAt(c.at[onHost], c.size()) }
 
 func (c *cell) clear() {
-	*c = cell{shape: c.shape[:0], target: c.target, carry: c.carry, stores: c.stores, counted: c.counted}
+	c.value, c.owned, c.dtype, c.shape = nil, false, 0, c.shape[:0]
+	c.present, c.at, c.room, c.inTarget = [places]bool{}, [places]device.Pointer{}, nil, false
 }
 
 // drop lets go of a cell's value.

@@ -27,7 +27,21 @@ func Must0(err error) {
 }
 
 // Floats returns a copy of the elements as float64, or nil for a nil tensor.
-func Floats(t *tensor.Tensor) []float64 { return widened[float64](t, tensor.Float64) }
+func Floats(t *tensor.Tensor) []float64 {
+	if isSmallFloat32(t) {
+		values := make([]float64, t.Len())
+		for i, x := range Must(tensor.Data[float32](t)) {
+			values[i] = float64(x)
+		}
+		return values
+	}
+	return widened[float64](t, tensor.Float64)
+}
+
+// isSmallFloat32 picks the case in which making tensors to convert would take longer than converting.
+func isSmallFloat32(t *tensor.Tensor) bool {
+	return t != nil && t.DType() == tensor.Float32 && t.Len() <= 1024 && t.IsContiguous()
+}
 
 // Ints returns a copy of the elements as int64 (the bits, for uint64), or nil for a nil tensor.
 func Ints(t *tensor.Tensor) []int64 { return widened[int64](t, tensor.Int64) }
@@ -41,7 +55,12 @@ func widened[T float64 | int64](t *tensor.Tensor, dtype tensor.DType) []T {
 
 // Store converts values into dst. It does nothing if dst is an omitted output.
 func Store[T tensor.Element](dst *tensor.Tensor, values []T) {
-	if dst != nil {
+	if wide, ok := any(values).([]float64); ok && isSmallFloat32(dst) && len(wide) == dst.Len() {
+		narrow := Must(tensor.Data[float32](dst))
+		for i, x := range wide {
+			narrow[i] = float32(x)
+		}
+	} else if dst != nil {
 		Must0(dst.CopyFrom(Must(tensor.FromSlice(values, dst.Shape()...))))
 	}
 }

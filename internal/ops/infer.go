@@ -33,7 +33,7 @@ func (e *NodeError) Unwrap() error { return e.Err }
 
 // Blame attributes an error to a node, unless it already names one.
 func Blame(n *graph.Node, operands []graph.Type, err error) error {
-	if inner := (*NodeError)(nil); err == nil || errors.As(err, &inner) {
+	if _, named := errors.AsType[*NodeError](err); err == nil || named {
 		return err
 	}
 	bare := make([]graph.Type, len(operands))

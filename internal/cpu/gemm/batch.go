@@ -20,8 +20,11 @@ func (s Stack) matrix(data []float32, i int) Matrix {
 	return m
 }
 
-func (s *Stack) packed(level isa.Level, memory []float32, i int) Packed {
-	return NewPacked(level, memory[i*PackedSize(level, s.K, s.N):], s.K, s.N)
+// locate points b at one of the packed matrices in memory.
+func (s *Stack) locate(b *Packed, level isa.Level, memory []float32, i int) {
+	size := PackedSize(level, s.K, s.N)
+	_ = memory[i*size : (i+1)*size : len(memory)]
+	b.K, b.N, b.level, b.data = s.K, s.N, level, memory[i*size:]
 }
 
 // Pack returns the matrices in packed form.
@@ -39,7 +42,9 @@ type stackPacker struct {
 
 func (p *stackPacker) Chunk(_, chunk int) {
 	panels := CeilDiv(p.N, PanelWidth(p.level))
-	p.packed(p.level, p.dst, chunk/panels).FillPanel(chunk%panels, 0, p.matrix(p.src, chunk/panels), p.Scale)
+	var b Packed
+	p.locate(&b, p.level, p.dst, chunk/panels)
+	b.FillPanel(chunk%panels, 0, p.matrix(p.src, chunk/panels), p.Scale)
 }
 
 // Pair names the matrices of A and of B that make one product of a batch.
@@ -82,7 +87,16 @@ func (t *Batch) Scratch() int {
 // Run computes C, and allocates nothing.
 func (t *Batch) Run(o Operands) {
 	t.operands = o
-	pool.Until(o.Stop, t.grid.Threads, len(t.pairs)*t.grid.Blocks(), t)
+	t.RunNext()
+}
+
+// Next returns the operands for RunNext, all zero. A small product notices a copy of a struct that
+// was just written, so its caller fills these in place, as Chunk does with its own.
+func (t *Batch) Next() *Operands { return &t.operands }
+
+// RunNext is Run on the operands that Next returned.
+func (t *Batch) RunNext() {
+	pool.Until(t.operands.Stop, t.grid.Threads, len(t.pairs)*t.grid.Blocks(), t)
 	t.operands = Operands{} // a cached plan must not keep a run's memory from the collector
 }
 
@@ -94,9 +108,12 @@ func (t *Batch) Chunk(worker, chunk int) {
 		product, block = chunk/blocks, t.grid.Block(chunk%blocks)
 	}
 	pair, top := t.pairs[product], product*t.m
-	p := Product{A: o.A[pair.A*t.m*k:], AStride: k, CStride: n, Epilogue: o.Epilogue}
+	var p Product
+	p.A, p.AStride, p.CStride = o.A[pair.A*t.m*k:], k, n
 	if t.prepacked {
-		p.B, p.C = t.b.packed(t.level, o.B, pair.B), o.C[top*n:]
+		t.b.locate(&p.B, t.level, o.B, pair.B)
+		p.C = o.C[top*n:]
+		p.Bias, p.Residual, p.ResidualStride, p.Clamp = o.Bias, o.Residual, o.ResidualStride, o.Clamp
 		if top > 0 {
 			p.Epilogue = o.From(top, 0)
 		}

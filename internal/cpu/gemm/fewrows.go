@@ -23,11 +23,10 @@ func (p *Product) sweep(block Block) Block {
 		for ; block.Cols >= panels*width; block.Col, block.Cols = block.Col+panels*width, block.Cols-panels*width {
 			for done := 0; done < k; done += step {
 				span := Span{done, min(step, k-done)}
-				args := tileArgs{
-					a: &p.A[0], aStride: 4 * p.AStride, rowStarts: unsafe.SliceData(p.RowStarts), spans: &span,
-					b: &p.B.from(done, block.Col)[0], panelStride: 4 * k * width,
-					c: &p.C[block.Col], cStride: 4 * p.CStride, lastLanes: Lanes(level), accumulate: Flag(done > 0),
-				}
+				var args tileArgs // a literal would be built elsewhere, and copied
+				args.a, args.aStride, args.rowStarts, args.spans = &p.A[0], 4*p.AStride, unsafe.SliceData(p.RowStarts), &span
+				args.b, args.panelStride = &p.B.from(done, block.Col)[0], 4*k*width
+				args.c, args.cStride, args.lastLanes, args.accumulate = &p.C[block.Col], 4*p.CStride, Lanes(level), Flag(done > 0)
 				args.setEpilogue(&p.Epilogue, block.Col, done == 0, done+span.Len == k)
 				for left := block.Rows; left > 0; {
 					rows := EvenPart(left, 3, 1)

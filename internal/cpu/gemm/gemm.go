@@ -145,7 +145,8 @@ func (p *Product) Multiply(block Block) {
 	step, spans := EvenPart(k, maxDepth, 1), p.Spans
 	var whole [1]Span
 	for done := 0; ; {
-		s := pass{Block: block, first: done == 0}
+		var s pass
+		s.Row, s.Rows, s.first = block.Row, block.Rows, done == 0
 		if len(p.Spans) == 0 {
 			whole[0] = Span{done, min(step, k-done)}
 			s.spans, s.depth = whole[:], whole[0].Len

@@ -89,10 +89,10 @@ func NewPacked(level isa.Level, memory []float32, k, n int) Packed {
 func (b Packed) Panels() int { return CeilDiv(b.N, PanelWidth(b.level)) }
 
 // width is the length of a row in the panel that starts at col.
-func (b Packed) width(col int) int { return min(PanelWidth(b.level), PackedSize(b.level, 1, b.N-col)) }
+func (b *Packed) width(col int) int { return min(PanelWidth(b.level), PackedSize(b.level, 1, b.N-col)) }
 
 // from returns the memory that starts at a row of the panel that starts at col.
-func (b Packed) from(row, col int) []float32 { return b.data[col*b.K+row*b.width(col):] }
+func (b *Packed) from(row, col int) []float32 { return b.data[col*b.K+row*b.width(col):] }
 
 // At returns one element.
 func (b Packed) At(row, col int) float32 {
@@ -106,7 +106,7 @@ func (b Packed) Set(row, col int, value float32) {
 	b.from(row, col-inPanel)[inPanel] = value
 }
 
-func (b Packed) following() []float32 {
+func (b *Packed) following() []float32 {
 	if size := PackedSize(b.level, b.K, b.N); size < len(b.data) {
 		return b.data[size:]
 	}
