@@ -80,9 +80,9 @@ func (e *Engine) Run(ctx context.Context, in, out map[string]tensor.Value, opts 
 	if err := e.Plan.Run(ctx, f.in, f.out, settings); err != nil {
 		return e.explain(err, f)
 	}
-	for i, output := range e.Model.Graph.Outputs {
+	for i := range f.out {
 		if !opts.keeps(i) {
-			out[output.Name] = f.out[i]
+			out[e.Model.Graph.Outputs[i].Name] = f.out[i]
 		}
 	}
 	return nil
@@ -111,8 +111,8 @@ func (e *Engine) bindInputs(f *frame, in map[string]tensor.Value) error {
 
 func (e *Engine) bindOutputs(f *frame, in, out map[string]tensor.Value, opts *RunOptions) error {
 	known := 0
-	for i, output := range e.Model.Graph.Outputs {
-		name := output.Name
+	for i := range f.out {
+		name := e.Model.Graph.Outputs[i].Name
 		v, given := out[name]
 		if !given || len(e.outputs) < len(f.out) && e.outputs[name] != i {
 			continue // of outputs with one name, the last counts

@@ -42,11 +42,10 @@ func (p *Product) multiplyPanel(s *pass) {
 		return
 	}
 	vectors, tiles := CeilDiv(s.Cols, Lanes(level)), CeilDiv(s.Rows, tileRows)
-	args := tileArgs{
-		row: s.Row, a: unsafe.SliceData(p.A), aStride: 4 * p.AStride, rowStarts: unsafe.SliceData(p.RowStarts),
-		spans: &s.spans[0], spanCount: len(s.spans), b: unsafe.SliceData(s.b),
-		c: &p.C[s.Col], cStride: 4 * p.CStride, lastLanes: s.Cols - (vectors-1)*Lanes(level), accumulate: Flag(!s.first),
-	}
+	var args tileArgs // a literal would be built elsewhere, and copied
+	args.row, args.a, args.aStride, args.rowStarts = s.Row, unsafe.SliceData(p.A), 4*p.AStride, unsafe.SliceData(p.RowStarts)
+	args.spans, args.spanCount, args.b = &s.spans[0], len(s.spans), unsafe.SliceData(s.b)
+	args.c, args.cStride, args.lastLanes, args.accumulate = &p.C[s.Col], 4*p.CStride, s.Cols-(vectors-1)*Lanes(level), Flag(!s.first)
 	args.setPrefetch(s, tiles, vectors*Lanes(level))
 	args.setEpilogue(&p.Epilogue, s.Col, s.first, s.last)
 	// Tiles differ by at most one row: a last tile of one or two rows would wait on loads.
