@@ -213,7 +213,7 @@ func (w *workspace) launchAll(b *binding) error {
 		w.running, w.env.Stream = l, l.step.node.Stream
 		start := w.startTimer()
 		err := l.run(&w.env)
-		if err == nil && w.observer != nil {
+		if err == nil {
 			err = w.stopTimer(Event{Node: l.step.placement, Start: start, launch: l})
 		}
 		if err != nil {

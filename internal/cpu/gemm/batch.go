@@ -22,9 +22,7 @@ func (s Stack) matrix(data []float32, i int) Matrix {
 
 // locate points b at one of the packed matrices in memory.
 func (s *Stack) locate(b *Packed, level isa.Level, memory []float32, i int) {
-	size := PackedSize(level, s.K, s.N)
-	_ = memory[i*size : (i+1)*size : len(memory)]
-	b.K, b.N, b.level, b.data = s.K, s.N, level, memory[i*size:]
+	b.layOver(level, memory[i*PackedSize(level, s.K, s.N):], s.K, s.N)
 }
 
 // Pack returns the matrices in packed form.
@@ -113,10 +111,7 @@ func (t *Batch) Chunk(worker, chunk int) {
 	if t.prepacked {
 		t.b.locate(&p.B, t.level, o.B, pair.B)
 		p.C = o.C[top*n:]
-		p.Bias, p.Residual, p.ResidualStride, p.Clamp = o.Bias, o.Residual, o.ResidualStride, o.Clamp
-		if top > 0 {
-			p.Epilogue = o.From(top, 0)
-		}
+		p.setPart(&o.Epilogue, top, 0)
 		p.Multiply(block)
 	} else {
 		// Each panel is packed just before its use, so it never leaves the cache.

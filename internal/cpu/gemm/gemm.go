@@ -42,15 +42,20 @@ type Epilogue struct {
 }
 
 // From returns the epilogue of the part of a result that starts at row and col.
-func (e *Epilogue) From(row, col int) Epilogue {
-	part := *e
-	if e.Bias != nil {
-		part.Bias = e.Bias[col:]
-	}
-	if e.Residual != nil {
-		part.Residual = e.Residual[row*e.ResidualStride+col:]
-	}
+func (e *Epilogue) From(row, col int) (part Epilogue) {
+	part.setPart(e, row, col)
 	return part
+}
+
+// setPart makes a zero epilogue whole.From(row, col), in place.
+func (e *Epilogue) setPart(whole *Epilogue, row, col int) {
+	e.ResidualStride, e.Clamp = whole.ResidualStride, whole.Clamp
+	if whole.Bias != nil {
+		e.Bias = whole.Bias[col:]
+	}
+	if whole.Residual != nil {
+		e.Residual = whole.Residual[row*whole.ResidualStride+col:]
+	}
 }
 
 // Apply finishes the first row of a result in plain Go.

@@ -80,9 +80,15 @@ func PackedSize(level isa.Level, k, n int) int {
 
 // NewPacked lays a k by n matrix over the start of memory, without writing to
 // it. Whatever follows in memory is taken to be the next matrix in use, and is prefetched.
-func NewPacked(level isa.Level, memory []float32, k, n int) Packed {
+func NewPacked(level isa.Level, memory []float32, k, n int) (b Packed) {
+	b.layOver(level, memory, k, n)
+	return b
+}
+
+// layOver is NewPacked in place.
+func (b *Packed) layOver(level isa.Level, memory []float32, k, n int) {
 	_ = memory[:PackedSize(level, k, n):len(memory)]
-	return Packed{K: k, N: n, level: level, data: memory}
+	b.K, b.N, b.level, b.data = k, n, level, memory
 }
 
 // Panels is the number of panels.
