@@ -24,10 +24,15 @@ type neonRolling struct {
 // neonRollDepthwise emits the kernel that conv.rollingArgs describes.
 func neonRollDepthwise(stride int) {
 	k := neonRolling{neonArgs: neonFunction(fmt.Sprint("roll", stride), "rollingArgs"), stride: stride}
-	channel, last, again := arm.Copy(0), k.word("lastVector"), arm.NewLabel()
+	k.eachVector(k.walk)
+}
+
+// eachVector repeats body for each vector of a pixel, up to the one at the field lastVector.
+// That overlaps the one before it, where the channels are no multiple of a vector.
+func (a neonArgs) eachVector(body func(channel arm64.X)) {
+	channel, last, again := arm.Copy(0), a.word("lastVector"), arm.NewLabel()
 	arm.Place(again)
-	k.walk(channel)
-	// The last vector overlaps the one before it, where the channels are no multiple of a vector.
+	body(channel)
 	arm.If(arm.Less(channel, last), func() {
 		arm.Advance(channel, neon.bytes())
 		arm.If(arm.Less(last, channel), func() { arm.Set(channel, last) })

@@ -112,13 +112,18 @@ func rollDepthwise(t target, stride int) {
 	Label("last")
 	skipIfZero(k.field("hasLast"), "ended", func() { k.column([3]reg.VecVirtual{nil, nil, sum}) })
 	store()
-	// The last vector overlaps the one before it, where the channels are no multiple of a vector.
-	CMPQ(channel, k.field("lastVector"))
+	t.nextVector(channel, k.field("lastVector"), "channels")
+	t.ret()
+}
+
+// nextVector moves channel on by a vector and jumps back to label, unless it has reached last.
+// The last vector overlaps the one before it, where the channels are no multiple of a vector.
+func (t target) nextVector(channel reg.Register, last Mem, label string) {
+	CMPQ(channel, last)
 	JE(LabelRef("done"))
 	ADDQ(U8(t.bytes()), channel)
-	CMPQ(channel, k.field("lastVector"))
-	CMOVQGT(k.field("lastVector"), channel)
-	JMP(LabelRef("channels"))
+	CMPQ(channel, last)
+	CMOVQGT(last, channel)
+	JMP(LabelRef(label))
 	Label("done")
-	t.ret()
 }

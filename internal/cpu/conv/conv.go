@@ -7,6 +7,7 @@ package conv
 
 //go:generate go run -C ../../../tools ./asmgen window conv
 //go:generate go run -C ../../../tools ./asmgen rolling conv
+//go:generate go run -C ../../../tools ./asmgen wide conv
 //go:generate go run -C ../../../tools ./asmgen winograd conv
 
 import (

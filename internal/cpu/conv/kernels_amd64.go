@@ -32,6 +32,27 @@ func rollRow(level isa.Level, stride int, args *rollingArgs) {
 	}
 }
 
+func widePart(level isa.Level, a Axis, args *wideArgs) {
+	switch wide := level == isa.AVX512; {
+	case a.Kernel == 5 && a.Stride == 1 && wide:
+		wide5Stride1AVX512(args)
+	case a.Kernel == 5 && a.Stride == 1:
+		wide5Stride1AVX2(args)
+	case a.Kernel == 5 && wide:
+		wide5Stride2AVX512(args)
+	case a.Kernel == 5:
+		wide5Stride2AVX2(args)
+	case a.Stride == 1 && wide:
+		wide7Stride1AVX512(args)
+	case a.Stride == 1:
+		wide7Stride1AVX2(args)
+	case wide:
+		wide7Stride2AVX512(args)
+	default:
+		wide7Stride2AVX2(args)
+	}
+}
+
 func spread(level isa.Level, side int, args *transformArgs) {
 	switch wide := level == isa.AVX512; {
 	case side == 4 && wide:

@@ -30,7 +30,7 @@ type windows struct {
 	wholeFrom, wholeTo int
 	// A chunk is chunkPixels by chunkChannels of Y.
 	threads, chunkPixels, chunkChannels int
-	zeros                               []float32 // one pixel; set if the rolling kernel fits
+	zeros                               []float32 // one pixel; set if a rolling or a wide kernel fits
 }
 
 // Margins is the padding that counts in an average's divisor.
@@ -63,7 +63,7 @@ func newWindows(level isa.Level, kind reduction, s Shape, channels, threads int)
 	if k.threads > max(pixels, 1) {
 		k.chunkChannels = gemm.EvenPart(channels, gemm.CeilDiv(channels, k.threads), channelUnit)
 	}
-	if kind == depthwise && level != isa.Generic && s.H.Kernel == 3 && s.W.rolls() && channels >= gemm.Lanes(level) {
+	if kind == depthwise && level != isa.Generic && (s.H.Kernel == 3 && s.W.rolls() || s.W.isWide()) && channels >= gemm.Lanes(level) {
 		k.zeros, k.chunkChannels = make([]float32, channels), channels
 	}
 	return k
@@ -72,6 +72,11 @@ func newWindows(level isa.Level, kind reduction, s Shape, channels, threads int)
 // rolls reports whether windows are three neighbouring pixels, overlap, and have their middle inside the image.
 func (a Axis) rolls() bool {
 	return a.Kernel == 3 && a.Dilation == 1 && a.Stride <= 2 && a.Pad <= 1 && a.reach()-a.Pad <= a.In+1
+}
+
+// isWide reports whether windows are five or seven neighbouring pixels, most of which the next one shares.
+func (a Axis) isWide() bool {
+	return (a.Kernel == 5 || a.Kernel == 7) && a.Dilation == 1 && a.Stride <= 2
 }
 
 func (k *windows) Scratch() int { return 0 }
@@ -115,7 +120,11 @@ func (k *windows) compute(worker int, block gemm.Block) {
 		y := line % k.H.Out
 		if k.zeros != nil && k.Residual == nil {
 			pixels := min(k.W.Out-x, end-s.Row)
-			k.roll(line/k.H.Out, y, x, pixels)
+			if k.W.isWide() {
+				k.sweepWide(line/k.H.Out, y, x, pixels)
+			} else {
+				k.roll(line/k.H.Out, y, x, pixels)
+			}
 			s.Row += pixels
 			continue
 		}

@@ -11,7 +11,8 @@ func (f *File) NonZero(x X) Condition { return func(to string) { f.branch("CBZ",
 // Zero holds if x is zero.
 func (f *File) Zero(x X) Condition { return func(to string) { f.branch("CBNZ", to, x) } }
 
-func (f *File) hasBit(x X, bit int) Condition { return func(to string) { f.branch("TBZ", to, bit, x) } }
+// HasBit holds when a bit of x is set, counting from the lowest.
+func (f *File) HasBit(x X, bit int) Condition { return func(to string) { f.branch("TBZ", to, bit, x) } }
 
 // Equal holds if x = y.
 func (f *File) Equal(x X, y Operand) Condition { return f.compare(x, y, "BNE") }

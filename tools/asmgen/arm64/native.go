@@ -178,9 +178,9 @@ func (f *File) LoadLanes(from Mem, n X) V {
 		return f.LoadVector(from)
 	}
 	v := f.LoadLow(from, 4)
-	f.If(f.hasBit(n, 1), func() {
+	f.If(f.HasBit(n, 1), func() {
 		f.emit("FMOVD", from, v)
-		f.If(f.hasBit(n, 0), func() { f.Update(insertThird, v, f.LoadLow(from.Offset(8), 4)) })
+		f.If(f.HasBit(n, 0), func() { f.Update(insertThird, v, f.LoadLow(from.Offset(8), 4)) })
 	})
 	return v
 }
@@ -192,8 +192,8 @@ func (f *File) StoreLanes(v V, to Mem, n X) {
 		return
 	}
 	f.StoreLow(v, to, 4)
-	f.If(f.hasBit(n, 1), func() {
+	f.If(f.HasBit(n, 1), func() {
 		f.StoreLow(v, to, 8)
-		f.If(f.hasBit(n, 0), func() { f.StoreLow(f.Vector(spreadThird, v), to.Offset(8), 4) })
+		f.If(f.HasBit(n, 0), func() { f.StoreLow(f.Vector(spreadThird, v), to.Offset(8), 4) })
 	})
 }
