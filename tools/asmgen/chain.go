@@ -32,7 +32,7 @@ var (
 		batch.add, batch.mul, batch.sub, batch.atLeast, batch.atMost, swapped(batch.sub), batch.div, swapped(batch.div),
 		batch.minimum, batch.maximum, batch.and, batch.xor, holds(isEqual), holds(isLess), holds(isLessOrEqual),
 	}
-	chainFunctions = []string{"neg", "abs", "round", "floor", "ceil", "sqrt", "exp", "expm1", "log", "tanh", "erf", "sigmoid", "softplus", "gelu", "silu"}
+	chainFunctions = []string{"neg", "abs", "round", "floor", "ceil", "sqrt", "exp", "expm1", "log", "tanh", "erf", "sigmoid", "softplus", "gelu", "silu", "hardSwish"}
 )
 
 func formulaOf(name string) func(batch, []value) value {

@@ -156,3 +156,9 @@ func (b batch) maximum(x, y value) value {
 	}
 	return b.choose(isUnordered, x, y, b.number(float32(math.NaN())), b.and(b.atLeast(x, y), b.atLeast(y, x)))
 }
+
+// hardSwish rounds after each operation, as the reference does.
+func (b batch) hardSwish(x value) value {
+	line := b.add(b.mul(x, b.number(1.0/6)), b.number(0.5))
+	return b.mul(x, b.atMost(b.atLeast(line, b.number(0)), b.number(1)))
+}

@@ -60,7 +60,7 @@ var primitives = []primitive{
 	map1("sqrt", batch.sqrt),
 	map1("exp", batch.exp), map1("expm1", batch.expm1), map1("log", batch.log), map1("tanh", batch.tanh),
 	map1("erf", batch.erf), map1("sigmoid", batch.sigmoid), map1("softplus", batch.softplus), map1("gelu", batch.gelu),
-	map1("silu", batch.silu),
+	map1("silu", batch.silu), map1("hardSwish", batch.hardSwish),
 	{"cubicGate", 3, func(b batch, x []value) value {
 		return b.div(x[0], b.inverseSigmoid(b.mul(x[0], b.fmaInto(b.mul(x[0], x[0]), x[2], x[1]))))
 	}, true, nil},

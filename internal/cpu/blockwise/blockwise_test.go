@@ -247,6 +247,9 @@ func TestSequencesTakeFewPasses(t *testing.T) {
 	erfOf := func(f *formula, divisor, plus float64) region.Ref {
 		return f.of(add, f.of(region.Erf, f.of(region.Div, f.x, divisor)), plus)
 	}
+	hardSigmoid := func(f *formula, slope float64) region.Ref {
+		return f.of(region.Min, f.of(region.Max, f.of(add, f.of(mul, f.x, slope), 0.5), 0.0), 1.0)
+	}
 	for _, test := range []struct {
 		name  string
 		steps int
@@ -266,6 +269,10 @@ func TestSequencesTakeFewPasses(t *testing.T) {
 		}},
 		{"silu", 1, func(f *formula) region.Ref { return f.of(mul, f.of(region.Sigmoid, f.x), f.x) }},
 		{"quick gelu", 3, func(f *formula) region.Ref { return f.of(mul, f.of(region.Sigmoid, f.of(mul, f.x, 1.702)), f.x) }},
+		{"hard swish", 1, func(f *formula) region.Ref { return f.of(mul, f.x, hardSigmoid(f, 1.0/6)) }},
+		{"hard swish with the gate first", 1, func(f *formula) region.Ref { return f.of(mul, hardSigmoid(f, 1.0/6), f.x) }},
+		{"another slope", 3, func(f *formula) region.Ref { return f.of(mul, f.x, hardSigmoid(f, 0.2)) }},
+		{"another value gated", 4, func(f *formula) region.Ref { return f.of(mul, f.of(region.Abs, f.x), hardSigmoid(f, 1.0/6)) }},
 		{"mul-add", 1, func(f *formula) region.Ref { return f.of(add, 3.0, f.of(mul, f.x, 0.1)) }},
 		{"clamp", 1, func(f *formula) region.Ref { return f.of(region.Min, f.of(region.Max, f.x, 0.0), 6.0) }},
 		{"crossed clamp", 1, func(f *formula) region.Ref { return f.of(region.Min, f.of(region.Max, f.x, 2.0), 1.0) }},

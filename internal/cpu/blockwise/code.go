@@ -205,7 +205,7 @@ func (c *compiler) vector(f vec.Func) routine {
 	switch kernel := vec.At(c.level)[f]; {
 	case c.level == isa.Generic:
 		return goLoop(kernel)
-	case f >= vec.Sqrt && f <= vec.CubicGate:
+	case f >= vec.Sqrt && f <= vec.CubicGate && f != vec.HardSwish:
 		return routine{kernel, costFunction, f}
 	default:
 		return routine{kernel, costSimple, f}

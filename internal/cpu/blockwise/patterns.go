@@ -102,12 +102,35 @@ func (c *compiler) product(ref region.Ref) (vec.Func, []int) {
 	} else if f != vec.Copy {
 		return f, c.valuesOf(g.x)
 	}
+	if in := c.instr(ref); c.isHardSigmoid(in.Args[0], in.Args[1]) {
+		return vec.HardSwish, c.valuesOf(in.Args[1])
+	} else if c.isHardSigmoid(in.Args[1], in.Args[0]) {
+		return vec.HardSwish, c.valuesOf(in.Args[0])
+	}
 	for i, f := range []region.Func{region.Add, region.Sub} {
 		if sum, factor, found := c.either(c.instr(ref), c.isOnly(f)); found {
 			return []vec.Func{vec.AddMul, vec.SubMul}[i], c.valuesOf(c.instr(sum).Args[0], c.instr(sum).Args[1], factor)
 		}
 	}
 	return vec.Copy, nil
+}
+
+// isHardSigmoid reports whether ref is min(max(x/6 + 1/2, 0), 1), with the sixth as a factor.
+func (c *compiler) isHardSigmoid(ref, x region.Ref) bool {
+	for _, layer := range []struct {
+		f      region.Func
+		number float32
+	}{{region.Min, 1}, {region.Max, 0}, {region.Add, 0.5}, {region.Mul, 1.0 / 6}} {
+		if c.instr(ref).Func != layer.f {
+			return false
+		}
+		_, inner, found := c.either(c.instr(ref), func(r region.Ref) bool { return float32(c.numberAt(r)) == layer.number })
+		if !found {
+			return false
+		}
+		ref = inner
+	}
+	return ref == x
 }
 
 func (c *compiler) clamp(in *region.Instr) (vec.Func, []int) {

@@ -52,5 +52,5 @@ const (
 	WithScalar LinkOp = 1
 )
 
-// Link returns the operation that applies a function from Neg to SiLU.
+// Link returns the operation that applies a function from Neg to HardSwish.
 func (f Func) Link() LinkOp { return firstFunction + LinkOp(f-Neg) }

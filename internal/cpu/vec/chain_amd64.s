@@ -798,8 +798,8 @@ op27:
 	JMP          link
 
 op28:
-	CMPQ         DI, $0x23
-	JGE          op35
+	CMPQ         DI, $0x24
+	JGE          op36
 	CMPQ         DI, $0x1f
 	JGE          op31
 	CMPQ         DI, $0x1d
@@ -1091,6 +1091,8 @@ op33:
 	JMP          link
 
 op34:
+	CMPQ         DI, $0x23
+	JGE          op35
 	VBROADCASTSS bits80000000<>+0(SB), Y8
 	VXORPS       Y8, Y0, Y0
 	VBROADCASTSS bits80000000<>+0(SB), Y8
@@ -1111,12 +1113,6 @@ op34:
 	JMP          link
 
 op35:
-	CMPQ         DI, $0x28
-	JGE          op40
-	CMPQ         DI, $0x25
-	JGE          op37
-	CMPQ         DI, $0x24
-	JGE          op36
 	VBROADCASTSS bits7fffffff<>+0(SB), Y8
 	VANDPS       Y8, Y0, Y0
 	VBROADCASTSS bits7fffffff<>+0(SB), Y8
@@ -1137,6 +1133,12 @@ op35:
 	JMP          link
 
 op36:
+	CMPQ     DI, $0x29
+	JGE      op41
+	CMPQ     DI, $0x26
+	JGE      op38
+	CMPQ     DI, $0x25
+	JGE      op37
 	VROUNDPS $0x08, Y0, Y0
 	VROUNDPS $0x08, Y1, Y1
 	VROUNDPS $0x08, Y2, Y2
@@ -1149,8 +1151,6 @@ op36:
 	JMP      link
 
 op37:
-	CMPQ     DI, $0x26
-	JGE      op38
 	VROUNDPS $0x09, Y0, Y0
 	VROUNDPS $0x09, Y1, Y1
 	VROUNDPS $0x09, Y2, Y2
@@ -1177,6 +1177,8 @@ op38:
 	JMP      link
 
 op39:
+	CMPQ    DI, $0x28
+	JGE     op40
 	VSQRTPS Y0, Y0
 	VSQRTPS Y1, Y1
 	VSQRTPS Y2, Y2
@@ -1189,10 +1191,6 @@ op39:
 	JMP     link
 
 op40:
-	CMPQ         DI, $0x2b
-	JGE          op43
-	CMPQ         DI, $0x29
-	JGE          op41
 	VMOVUPS      Y0, (SI)
 	VMOVUPS      Y1, 32(SI)
 	VMOVUPS      Y2, 64(SI)
@@ -1455,6 +1453,8 @@ op40:
 	JMP          link
 
 op41:
+	CMPQ         DI, $0x2c
+	JGE          op44
 	CMPQ         DI, $0x2a
 	JGE          op42
 	VMOVUPS      Y0, (SI)
@@ -1659,6 +1659,8 @@ op41:
 	JMP          link
 
 op42:
+	CMPQ         DI, $0x2b
+	JGE          op43
 	VMOVUPS      Y0, (SI)
 	VMOVUPS      Y1, 32(SI)
 	VMOVUPS      Y2, 64(SI)
@@ -2031,10 +2033,6 @@ op42:
 	JMP          link
 
 op43:
-	CMPQ         DI, $0x2d
-	JGE          op45
-	CMPQ         DI, $0x2c
-	JGE          op44
 	VMOVUPS      Y0, (SI)
 	VMOVUPS      Y1, 32(SI)
 	VMOVUPS      Y2, 64(SI)
@@ -2297,6 +2295,10 @@ op43:
 	JMP          link
 
 op44:
+	CMPQ         DI, $0x2e
+	JGE          op46
+	CMPQ         DI, $0x2d
+	JGE          op45
 	VMOVUPS      Y0, (SI)
 	VMOVUPS      Y1, 32(SI)
 	VMOVUPS      Y2, 64(SI)
@@ -2737,10 +2739,6 @@ op44:
 	JMP          link
 
 op45:
-	CMPQ         DI, $0x2f
-	JGE          op47
-	CMPQ         DI, $0x2e
-	JGE          op46
 	VMOVUPS      Y0, (SI)
 	VMOVUPS      Y1, 32(SI)
 	VMOVUPS      Y2, 64(SI)
@@ -2951,6 +2949,10 @@ op45:
 	JMP          link
 
 op46:
+	CMPQ         DI, $0x30
+	JGE          op48
+	CMPQ         DI, $0x2f
+	JGE          op47
 	VMOVUPS      Y0, (SI)
 	VMOVUPS      Y1, 32(SI)
 	VMOVUPS      Y2, 64(SI)
@@ -3423,8 +3425,6 @@ op46:
 	JMP          link
 
 op47:
-	CMPQ         DI, $0x30
-	JGE          op48
 	VMOVUPS      Y0, (SI)
 	VMOVUPS      Y1, 32(SI)
 	VMOVUPS      Y2, 64(SI)
@@ -3745,6 +3745,8 @@ op47:
 	JMP          link
 
 op48:
+	CMPQ         DI, $0x31
+	JGE          op49
 	VMOVUPS      Y0, (SI)
 	VMOVUPS      Y1, 32(SI)
 	VMOVUPS      Y2, 64(SI)
@@ -3966,6 +3968,82 @@ op48:
 	ADDQ         $0x20, CX
 	JMP          link
 
+op49:
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Y8
+	VMULPS       Y8, Y0, Y8
+	VBROADCASTSS bits3f000000<>+0(SB), Y9
+	VADDPS       Y9, Y8, Y8
+	VBROADCASTSS bits00000000<>+0(SB), Y9
+	VMAXPS       Y8, Y9, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VMINPS       Y8, Y9, Y8
+	VMULPS       Y8, Y0, Y0
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Y8
+	VMULPS       Y8, Y1, Y8
+	VBROADCASTSS bits3f000000<>+0(SB), Y9
+	VADDPS       Y9, Y8, Y8
+	VBROADCASTSS bits00000000<>+0(SB), Y9
+	VMAXPS       Y8, Y9, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VMINPS       Y8, Y9, Y8
+	VMULPS       Y8, Y1, Y1
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Y8
+	VMULPS       Y8, Y2, Y8
+	VBROADCASTSS bits3f000000<>+0(SB), Y9
+	VADDPS       Y9, Y8, Y8
+	VBROADCASTSS bits00000000<>+0(SB), Y9
+	VMAXPS       Y8, Y9, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VMINPS       Y8, Y9, Y8
+	VMULPS       Y8, Y2, Y2
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Y8
+	VMULPS       Y8, Y3, Y8
+	VBROADCASTSS bits3f000000<>+0(SB), Y9
+	VADDPS       Y9, Y8, Y8
+	VBROADCASTSS bits00000000<>+0(SB), Y9
+	VMAXPS       Y8, Y9, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VMINPS       Y8, Y9, Y8
+	VMULPS       Y8, Y3, Y3
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Y8
+	VMULPS       Y8, Y4, Y8
+	VBROADCASTSS bits3f000000<>+0(SB), Y9
+	VADDPS       Y9, Y8, Y8
+	VBROADCASTSS bits00000000<>+0(SB), Y9
+	VMAXPS       Y8, Y9, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VMINPS       Y8, Y9, Y8
+	VMULPS       Y8, Y4, Y4
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Y8
+	VMULPS       Y8, Y5, Y8
+	VBROADCASTSS bits3f000000<>+0(SB), Y9
+	VADDPS       Y9, Y8, Y8
+	VBROADCASTSS bits00000000<>+0(SB), Y9
+	VMAXPS       Y8, Y9, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VMINPS       Y8, Y9, Y8
+	VMULPS       Y8, Y5, Y5
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Y8
+	VMULPS       Y8, Y6, Y8
+	VBROADCASTSS bits3f000000<>+0(SB), Y9
+	VADDPS       Y9, Y8, Y8
+	VBROADCASTSS bits00000000<>+0(SB), Y9
+	VMAXPS       Y8, Y9, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VMINPS       Y8, Y9, Y8
+	VMULPS       Y8, Y6, Y6
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Y8
+	VMULPS       Y8, Y7, Y8
+	VBROADCASTSS bits3f000000<>+0(SB), Y9
+	VADDPS       Y9, Y8, Y8
+	VBROADCASTSS bits00000000<>+0(SB), Y9
+	VMAXPS       Y8, Y9, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VMINPS       Y8, Y9, Y8
+	VMULPS       Y8, Y7, Y7
+	ADDQ         $0x20, CX
+	JMP          link
+
 linksDone:
 	ADDQ $0x00000100, BX
 	JMP  col
@@ -4178,6 +4256,9 @@ GLOBL bits3e75fcd9<>(SB), RODATA|NOPTR, $4
 
 DATA bits3f317219<>+0(SB)/4, $0x3f317219
 GLOBL bits3f317219<>(SB), RODATA|NOPTR, $4
+
+DATA bits3e2aaaab<>+0(SB)/4, $0x3e2aaaab
+GLOBL bits3e2aaaab<>(SB), RODATA|NOPTR, $4
 
 // func chainAVX512(args *Chain)
 // Requires: AVX, AVX512DQ, AVX512F
@@ -4988,8 +5069,8 @@ op27:
 	JMP          link
 
 op28:
-	CMPQ         SI, $0x23
-	JGE          op35
+	CMPQ         SI, $0x24
+	JGE          op36
 	CMPQ         SI, $0x1f
 	JGE          op31
 	CMPQ         SI, $0x1d
@@ -5329,6 +5410,8 @@ op33:
 	JMP          link
 
 op34:
+	CMPQ         SI, $0x23
+	JGE          op35
 	VBROADCASTSS bits80000000<>+0(SB), Z8
 	VXORPS       Z8, Z0, Z0
 	VXORPS       Z8, Z1, Z1
@@ -5343,12 +5426,6 @@ op34:
 	JMP          link
 
 op35:
-	CMPQ         SI, $0x28
-	JGE          op40
-	CMPQ         SI, $0x25
-	JGE          op37
-	CMPQ         SI, $0x24
-	JGE          op36
 	VBROADCASTSS bits7fffffff<>+0(SB), Z8
 	VANDPS       Z8, Z0, Z0
 	VANDPS       Z8, Z1, Z1
@@ -5363,6 +5440,12 @@ op35:
 	JMP          link
 
 op36:
+	CMPQ        SI, $0x29
+	JGE         op41
+	CMPQ        SI, $0x26
+	JGE         op38
+	CMPQ        SI, $0x25
+	JGE         op37
 	VRNDSCALEPS $0x08, Z0, Z0
 	VRNDSCALEPS $0x08, Z1, Z1
 	VRNDSCALEPS $0x08, Z2, Z2
@@ -5375,8 +5458,6 @@ op36:
 	JMP         link
 
 op37:
-	CMPQ        SI, $0x26
-	JGE         op38
 	VRNDSCALEPS $0x09, Z0, Z0
 	VRNDSCALEPS $0x09, Z1, Z1
 	VRNDSCALEPS $0x09, Z2, Z2
@@ -5403,6 +5484,8 @@ op38:
 	JMP         link
 
 op39:
+	CMPQ    SI, $0x28
+	JGE     op40
 	VSQRTPS Z0, Z0
 	VSQRTPS Z1, Z1
 	VSQRTPS Z2, Z2
@@ -5415,10 +5498,6 @@ op39:
 	JMP     link
 
 op40:
-	CMPQ         SI, $0x2b
-	JGE          op43
-	CMPQ         SI, $0x29
-	JGE          op41
 	VBROADCASTSS bitsc2d00000<>+0(SB), Z8
 	VMAXPS       Z0, Z8, Z0
 	VMAXPS       Z1, Z8, Z1
@@ -5567,6 +5646,8 @@ op40:
 	JMP          link
 
 op41:
+	CMPQ         SI, $0x2c
+	JGE          op44
 	CMPQ         SI, $0x2a
 	JGE          op42
 	VBROADCASTSS bits42b20000<>+0(SB), Z8
@@ -5739,6 +5820,8 @@ op41:
 	JMP          link
 
 op42:
+	CMPQ         SI, $0x2b
+	JGE          op43
 	VBROADCASTSS bits00800000<>+0(SB), Z8
 	VBROADCASTSS bits4b800000<>+0(SB), Z9
 	VBROADCASTSS bits3f800000<>+0(SB), Z10
@@ -6067,10 +6150,6 @@ op42:
 	JMP          link
 
 op43:
-	CMPQ         SI, $0x2d
-	JGE          op45
-	CMPQ         SI, $0x2c
-	JGE          op44
 	VBROADCASTSS bits80000000<>+0(SB), Z8
 	VORPS        Z8, Z0, Z9
 	VORPS        Z8, Z1, Z10
@@ -6287,6 +6366,10 @@ op43:
 	JMP          link
 
 op44:
+	CMPQ         SI, $0x2e
+	JGE          op46
+	CMPQ         SI, $0x2d
+	JGE          op45
 	VBROADCASTSS bits7fffffff<>+0(SB), Z8
 	VANDPS       Z8, Z0, Z9
 	VANDPS       Z8, Z1, Z10
@@ -6649,10 +6732,6 @@ op44:
 	JMP          link
 
 op45:
-	CMPQ         SI, $0x2f
-	JGE          op47
-	CMPQ         SI, $0x2e
-	JGE          op46
 	VBROADCASTSS bits80000000<>+0(SB), Z8
 	VXORPS       Z8, Z0, Z0
 	VXORPS       Z8, Z1, Z1
@@ -6839,6 +6918,10 @@ op45:
 	JMP          link
 
 op46:
+	CMPQ         SI, $0x30
+	JGE          op48
+	CMPQ         SI, $0x2f
+	JGE          op47
 	VBROADCASTSS bits80000000<>+0(SB), Z8
 	VORPS        Z8, Z0, Z9
 	VORPS        Z8, Z1, Z10
@@ -7229,8 +7312,6 @@ op46:
 	JMP          link
 
 op47:
-	CMPQ         SI, $0x30
-	JGE          op48
 	VBROADCASTSS bits7fffffff<>+0(SB), Z8
 	VANDPS       Z8, Z0, Z9
 	VANDPS       Z8, Z1, Z10
@@ -7505,6 +7586,8 @@ op47:
 	JMP          link
 
 op48:
+	CMPQ         SI, $0x31
+	JGE          op49
 	VBROADCASTSS bits80000000<>+0(SB), Z8
 	VXORPS       Z8, Z0, Z9
 	VXORPS       Z8, Z1, Z10
@@ -7677,6 +7760,58 @@ op48:
 	VDIVPS       Z13, Z5, Z5
 	VDIVPS       Z18, Z6, Z6
 	VDIVPS       Z19, Z7, Z7
+	ADDQ         $0x20, CX
+	JMP          link
+
+op49:
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Z8
+	VMULPS       Z8, Z0, Z9
+	VMULPS       Z8, Z1, Z10
+	VMULPS       Z8, Z2, Z11
+	VMULPS       Z8, Z3, Z8
+	VBROADCASTSS bits3f000000<>+0(SB), Z12
+	VADDPS       Z12, Z9, Z9
+	VADDPS       Z12, Z10, Z10
+	VADDPS       Z12, Z11, Z11
+	VADDPS       Z12, Z8, Z8
+	VBROADCASTSS bits00000000<>+0(SB), Z12
+	VMAXPS       Z9, Z12, Z9
+	VMAXPS       Z10, Z12, Z10
+	VMAXPS       Z11, Z12, Z11
+	VMAXPS       Z8, Z12, Z8
+	VBROADCASTSS bits3f800000<>+0(SB), Z12
+	VMINPS       Z9, Z12, Z9
+	VMINPS       Z10, Z12, Z10
+	VMINPS       Z11, Z12, Z11
+	VMINPS       Z8, Z12, Z8
+	VMULPS       Z9, Z0, Z0
+	VMULPS       Z10, Z1, Z1
+	VMULPS       Z11, Z2, Z2
+	VMULPS       Z8, Z3, Z3
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Z8
+	VMULPS       Z8, Z4, Z9
+	VMULPS       Z8, Z5, Z10
+	VMULPS       Z8, Z6, Z11
+	VMULPS       Z8, Z7, Z8
+	VBROADCASTSS bits3f000000<>+0(SB), Z12
+	VADDPS       Z12, Z9, Z9
+	VADDPS       Z12, Z10, Z10
+	VADDPS       Z12, Z11, Z11
+	VADDPS       Z12, Z8, Z8
+	VBROADCASTSS bits00000000<>+0(SB), Z12
+	VMAXPS       Z9, Z12, Z9
+	VMAXPS       Z10, Z12, Z10
+	VMAXPS       Z11, Z12, Z11
+	VMAXPS       Z8, Z12, Z8
+	VBROADCASTSS bits3f800000<>+0(SB), Z12
+	VMINPS       Z9, Z12, Z9
+	VMINPS       Z10, Z12, Z10
+	VMINPS       Z11, Z12, Z11
+	VMINPS       Z8, Z12, Z8
+	VMULPS       Z9, Z4, Z4
+	VMULPS       Z10, Z5, Z5
+	VMULPS       Z11, Z6, Z6
+	VMULPS       Z8, Z7, Z7
 	ADDQ         $0x20, CX
 	JMP          link
 

@@ -135,7 +135,9 @@ DATA constants<>+1024(SB)/8, $0x3e75fcd93e75fcd9
 DATA constants<>+1032(SB)/8, $0x3e75fcd93e75fcd9
 DATA constants<>+1040(SB)/8, $0x3f3172193f317219
 DATA constants<>+1048(SB)/8, $0x3f3172193f317219
-GLOBL constants<>(SB), RODATA|NOPTR, $1056
+DATA constants<>+1056(SB)/8, $0x3e2aaaab3e2aaaab
+DATA constants<>+1064(SB)/8, $0x3e2aaaab3e2aaaab
+GLOBL constants<>(SB), RODATA|NOPTR, $1072
 
 // func chainNEON(args *Chain)
 TEXT ·chainNEON(SB), NOSPLIT, $0-8
@@ -1122,7 +1124,7 @@ l34:
 	ADD $32, R4, R4
 	B l1
 l24:
-	CMP $35, R5
+	CMP $36, R5
 	BGE l35
 	CMP $31, R5
 	BGE l36
@@ -1628,6 +1630,8 @@ l39:
 	ADD $32, R4, R4
 	B l1
 l41:
+	CMP $35, R5
+	BGE l42
 	FMOVQ 16(R0), F16
 	WORD $0x6e301c00 // eor v0.16b, v0.16b, v16.16b
 	WORD $0x6e301c21 // eor v1.16b, v1.16b, v16.16b
@@ -1654,13 +1658,7 @@ l41:
 	WORD $0x6e301def // eor v15.16b, v15.16b, v16.16b
 	ADD $32, R4, R4
 	B l1
-l35:
-	CMP $40, R5
-	BGE l42
-	CMP $37, R5
-	BGE l43
-	CMP $36, R5
-	BGE l44
+l42:
 	FMOVQ 32(R0), F16
 	WORD $0x4e301c00 // and v0.16b, v0.16b, v16.16b
 	WORD $0x4e301c21 // and v1.16b, v1.16b, v16.16b
@@ -1687,7 +1685,13 @@ l35:
 	WORD $0x4e301def // and v15.16b, v15.16b, v16.16b
 	ADD $32, R4, R4
 	B l1
-l44:
+l35:
+	CMP $41, R5
+	BGE l43
+	CMP $38, R5
+	BGE l44
+	CMP $37, R5
+	BGE l45
 	WORD $0x4e218800 // frintn v0.4s, v0.4s
 	WORD $0x4e218821 // frintn v1.4s, v1.4s
 	WORD $0x4e218842 // frintn v2.4s, v2.4s
@@ -1706,9 +1710,7 @@ l44:
 	WORD $0x4e2189ef // frintn v15.4s, v15.4s
 	ADD $32, R4, R4
 	B l1
-l43:
-	CMP $38, R5
-	BGE l45
+l45:
 	WORD $0x4e219800 // frintm v0.4s, v0.4s
 	WORD $0x4e219821 // frintm v1.4s, v1.4s
 	WORD $0x4e219842 // frintm v2.4s, v2.4s
@@ -1727,7 +1729,7 @@ l43:
 	WORD $0x4e2199ef // frintm v15.4s, v15.4s
 	ADD $32, R4, R4
 	B l1
-l45:
+l44:
 	CMP $39, R5
 	BGE l46
 	WORD $0x4ea18800 // frintp v0.4s, v0.4s
@@ -1749,6 +1751,8 @@ l45:
 	ADD $32, R4, R4
 	B l1
 l46:
+	CMP $40, R5
+	BGE l47
 	WORD $0x6ea1f800 // fsqrt v0.4s, v0.4s
 	WORD $0x6ea1f821 // fsqrt v1.4s, v1.4s
 	WORD $0x6ea1f842 // fsqrt v2.4s, v2.4s
@@ -1767,11 +1771,7 @@ l46:
 	WORD $0x6ea1f9ef // fsqrt v15.4s, v15.4s
 	ADD $32, R4, R4
 	B l1
-l42:
-	CMP $43, R5
-	BGE l47
-	CMP $41, R5
-	BGE l48
+l47:
 	FMOVQ 48(R0), F16
 	WORD $0x4e20f600 // fmax v0.4s, v16.4s, v0.4s
 	WORD $0x4e21f601 // fmax v1.4s, v16.4s, v1.4s
@@ -2302,7 +2302,9 @@ l42:
 	VMOV V16.B16, V14.B16
 	ADD $32, R4, R4
 	B l1
-l48:
+l43:
+	CMP $44, R5
+	BGE l48
 	CMP $42, R5
 	BGE l49
 	FMOVQ 64(R0), F16
@@ -2724,6 +2726,8 @@ l48:
 	ADD $32, R4, R4
 	B l1
 l49:
+	CMP $43, R5
+	BGE l50
 	FMOVQ 272(R0), F16
 	FMOVQ 288(R0), F17
 	FMOVQ 224(R0), F18
@@ -3446,11 +3450,7 @@ l49:
 	WORD $0x6e701e4f // bsl v15.16b, v18.16b, v16.16b
 	ADD $32, R4, R4
 	B l1
-l47:
-	CMP $45, R5
-	BGE l50
-	CMP $44, R5
-	BGE l51
+l50:
 	FMOVQ 16(R0), F16
 	WORD $0x4eb01c11 // orr v17.16b, v0.16b, v16.16b
 	WORD $0x4eb01c30 // orr v16.16b, v1.16b, v16.16b
@@ -3973,7 +3973,11 @@ l47:
 	WORD $0x4eaf1e0f // orr v15.16b, v16.16b, v15.16b
 	ADD $32, R4, R4
 	B l1
-l51:
+l48:
+	CMP $46, R5
+	BGE l51
+	CMP $45, R5
+	BGE l52
 	FMOVQ 32(R0), F16
 	WORD $0x4e301c11 // and v17.16b, v0.16b, v16.16b
 	WORD $0x4e301c30 // and v16.16b, v1.16b, v16.16b
@@ -4912,11 +4916,7 @@ l51:
 	WORD $0x4eaf1e0f // orr v15.16b, v16.16b, v15.16b
 	ADD $32, R4, R4
 	B l1
-l50:
-	CMP $47, R5
-	BGE l52
-	CMP $46, R5
-	BGE l53
+l52:
 	FMOVQ 16(R0), F16
 	WORD $0x6e301c00 // eor v0.16b, v0.16b, v16.16b
 	WORD $0x6e301c21 // eor v1.16b, v1.16b, v16.16b
@@ -5391,7 +5391,11 @@ l50:
 	VMOV V16.B16, V15.B16
 	ADD $32, R4, R4
 	B l1
-l53:
+l51:
+	CMP $48, R5
+	BGE l53
+	CMP $47, R5
+	BGE l54
 	FMOVQ 16(R0), F16
 	WORD $0x4eb01c11 // orr v17.16b, v0.16b, v16.16b
 	WORD $0x4eb01c30 // orr v16.16b, v1.16b, v16.16b
@@ -6354,9 +6358,7 @@ l53:
 	WORD $0x4e2fd62f // fadd v15.4s, v17.4s, v15.4s
 	ADD $32, R4, R4
 	B l1
-l52:
-	CMP $48, R5
-	BGE l54
+l54:
 	FMOVQ 32(R0), F16
 	WORD $0x4e301c11 // and v17.16b, v0.16b, v16.16b
 	WORD $0x4e301c30 // and v16.16b, v1.16b, v16.16b
@@ -7071,7 +7073,9 @@ l52:
 	WORD $0x6e32ddef // fmul v15.4s, v15.4s, v18.4s
 	ADD $32, R4, R4
 	B l1
-l54:
+l53:
+	CMP $49, R5
+	BGE l55
 	FMOVQ 16(R0), F16
 	WORD $0x6e301c11 // eor v17.16b, v0.16b, v16.16b
 	WORD $0x6e301c30 // eor v16.16b, v1.16b, v16.16b
@@ -7520,6 +7524,121 @@ l54:
 	WORD $0x4e32ce33 // fmla v19.4s, v17.4s, v18.4s
 	WORD $0x6e34fdce // fdiv v14.4s, v14.4s, v20.4s
 	WORD $0x6e33fdef // fdiv v15.4s, v15.4s, v19.4s
+	ADD $32, R4, R4
+	B l1
+l55:
+	FMOVQ 1056(R0), F16
+	WORD $0x6e30dc11 // fmul v17.4s, v0.4s, v16.4s
+	WORD $0x6e30dc30 // fmul v16.4s, v1.4s, v16.4s
+	FMOVQ 208(R0), F18
+	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
+	WORD $0x4e32d610 // fadd v16.4s, v16.4s, v18.4s
+	WORD $0x6f00e412 // movi v18.2d, #0x0
+	WORD $0x4e31f651 // fmax v17.4s, v18.4s, v17.4s
+	WORD $0x4e30f650 // fmax v16.4s, v18.4s, v16.4s
+	FMOVQ 224(R0), F18
+	WORD $0x4eb1f651 // fmin v17.4s, v18.4s, v17.4s
+	WORD $0x4eb0f650 // fmin v16.4s, v18.4s, v16.4s
+	WORD $0x6e31dc00 // fmul v0.4s, v0.4s, v17.4s
+	WORD $0x6e30dc21 // fmul v1.4s, v1.4s, v16.4s
+	FMOVQ 1056(R0), F16
+	WORD $0x6e30dc51 // fmul v17.4s, v2.4s, v16.4s
+	WORD $0x6e30dc70 // fmul v16.4s, v3.4s, v16.4s
+	FMOVQ 208(R0), F18
+	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
+	WORD $0x4e32d610 // fadd v16.4s, v16.4s, v18.4s
+	WORD $0x6f00e412 // movi v18.2d, #0x0
+	WORD $0x4e31f651 // fmax v17.4s, v18.4s, v17.4s
+	WORD $0x4e30f650 // fmax v16.4s, v18.4s, v16.4s
+	FMOVQ 224(R0), F18
+	WORD $0x4eb1f651 // fmin v17.4s, v18.4s, v17.4s
+	WORD $0x4eb0f650 // fmin v16.4s, v18.4s, v16.4s
+	WORD $0x6e31dc42 // fmul v2.4s, v2.4s, v17.4s
+	WORD $0x6e30dc63 // fmul v3.4s, v3.4s, v16.4s
+	FMOVQ 1056(R0), F16
+	WORD $0x6e30dc91 // fmul v17.4s, v4.4s, v16.4s
+	WORD $0x6e30dcb0 // fmul v16.4s, v5.4s, v16.4s
+	FMOVQ 208(R0), F18
+	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
+	WORD $0x4e32d610 // fadd v16.4s, v16.4s, v18.4s
+	WORD $0x6f00e412 // movi v18.2d, #0x0
+	WORD $0x4e31f651 // fmax v17.4s, v18.4s, v17.4s
+	WORD $0x4e30f650 // fmax v16.4s, v18.4s, v16.4s
+	FMOVQ 224(R0), F18
+	WORD $0x4eb1f651 // fmin v17.4s, v18.4s, v17.4s
+	WORD $0x4eb0f650 // fmin v16.4s, v18.4s, v16.4s
+	WORD $0x6e31dc84 // fmul v4.4s, v4.4s, v17.4s
+	WORD $0x6e30dca5 // fmul v5.4s, v5.4s, v16.4s
+	FMOVQ 1056(R0), F16
+	WORD $0x6e30dcd1 // fmul v17.4s, v6.4s, v16.4s
+	WORD $0x6e30dcf0 // fmul v16.4s, v7.4s, v16.4s
+	FMOVQ 208(R0), F18
+	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
+	WORD $0x4e32d610 // fadd v16.4s, v16.4s, v18.4s
+	WORD $0x6f00e412 // movi v18.2d, #0x0
+	WORD $0x4e31f651 // fmax v17.4s, v18.4s, v17.4s
+	WORD $0x4e30f650 // fmax v16.4s, v18.4s, v16.4s
+	FMOVQ 224(R0), F18
+	WORD $0x4eb1f651 // fmin v17.4s, v18.4s, v17.4s
+	WORD $0x4eb0f650 // fmin v16.4s, v18.4s, v16.4s
+	WORD $0x6e31dcc6 // fmul v6.4s, v6.4s, v17.4s
+	WORD $0x6e30dce7 // fmul v7.4s, v7.4s, v16.4s
+	FMOVQ 1056(R0), F16
+	WORD $0x6e30dd11 // fmul v17.4s, v8.4s, v16.4s
+	WORD $0x6e30dd30 // fmul v16.4s, v9.4s, v16.4s
+	FMOVQ 208(R0), F18
+	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
+	WORD $0x4e32d610 // fadd v16.4s, v16.4s, v18.4s
+	WORD $0x6f00e412 // movi v18.2d, #0x0
+	WORD $0x4e31f651 // fmax v17.4s, v18.4s, v17.4s
+	WORD $0x4e30f650 // fmax v16.4s, v18.4s, v16.4s
+	FMOVQ 224(R0), F18
+	WORD $0x4eb1f651 // fmin v17.4s, v18.4s, v17.4s
+	WORD $0x4eb0f650 // fmin v16.4s, v18.4s, v16.4s
+	WORD $0x6e31dd08 // fmul v8.4s, v8.4s, v17.4s
+	WORD $0x6e30dd29 // fmul v9.4s, v9.4s, v16.4s
+	FMOVQ 1056(R0), F16
+	WORD $0x6e30dd51 // fmul v17.4s, v10.4s, v16.4s
+	WORD $0x6e30dd70 // fmul v16.4s, v11.4s, v16.4s
+	FMOVQ 208(R0), F18
+	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
+	WORD $0x4e32d610 // fadd v16.4s, v16.4s, v18.4s
+	WORD $0x6f00e412 // movi v18.2d, #0x0
+	WORD $0x4e31f651 // fmax v17.4s, v18.4s, v17.4s
+	WORD $0x4e30f650 // fmax v16.4s, v18.4s, v16.4s
+	FMOVQ 224(R0), F18
+	WORD $0x4eb1f651 // fmin v17.4s, v18.4s, v17.4s
+	WORD $0x4eb0f650 // fmin v16.4s, v18.4s, v16.4s
+	WORD $0x6e31dd4a // fmul v10.4s, v10.4s, v17.4s
+	WORD $0x6e30dd6b // fmul v11.4s, v11.4s, v16.4s
+	FMOVQ 1056(R0), F16
+	WORD $0x6e30dd91 // fmul v17.4s, v12.4s, v16.4s
+	WORD $0x6e30ddb0 // fmul v16.4s, v13.4s, v16.4s
+	FMOVQ 208(R0), F18
+	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
+	WORD $0x4e32d610 // fadd v16.4s, v16.4s, v18.4s
+	WORD $0x6f00e412 // movi v18.2d, #0x0
+	WORD $0x4e31f651 // fmax v17.4s, v18.4s, v17.4s
+	WORD $0x4e30f650 // fmax v16.4s, v18.4s, v16.4s
+	FMOVQ 224(R0), F18
+	WORD $0x4eb1f651 // fmin v17.4s, v18.4s, v17.4s
+	WORD $0x4eb0f650 // fmin v16.4s, v18.4s, v16.4s
+	WORD $0x6e31dd8c // fmul v12.4s, v12.4s, v17.4s
+	WORD $0x6e30ddad // fmul v13.4s, v13.4s, v16.4s
+	FMOVQ 1056(R0), F16
+	WORD $0x6e30ddd1 // fmul v17.4s, v14.4s, v16.4s
+	WORD $0x6e30ddf0 // fmul v16.4s, v15.4s, v16.4s
+	FMOVQ 208(R0), F18
+	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
+	WORD $0x4e32d610 // fadd v16.4s, v16.4s, v18.4s
+	WORD $0x6f00e412 // movi v18.2d, #0x0
+	WORD $0x4e31f651 // fmax v17.4s, v18.4s, v17.4s
+	WORD $0x4e30f650 // fmax v16.4s, v18.4s, v16.4s
+	FMOVQ 224(R0), F18
+	WORD $0x4eb1f651 // fmin v17.4s, v18.4s, v17.4s
+	WORD $0x4eb0f650 // fmin v16.4s, v18.4s, v16.4s
+	WORD $0x6e31ddce // fmul v14.4s, v14.4s, v17.4s
+	WORD $0x6e30ddef // fmul v15.4s, v15.4s, v16.4s
 	ADD $32, R4, R4
 	B l1
 l2:

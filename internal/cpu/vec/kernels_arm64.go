@@ -11,7 +11,7 @@ var kernelsNEON = Kernels{
 	Round: roundNEON, Floor: floorNEON, Ceil: ceilNEON, Sqrt: sqrtNEON,
 	Exp: expNEON, Expm1: expm1NEON, Log: logNEON, Tanh: tanhNEON, Erf: erfNEON,
 	Sigmoid: sigmoidNEON, Softplus: softplusNEON, GELU: geluNEON, SiLU: siluNEON, CubicGate: cubicGateNEON,
-	MulAdd: mulAddNEON, AddMul: addMulNEON, SubMul: subMulNEON, Clamp: clampNEON, Lerp: lerpNEON,
+	HardSwish: hardSwishNEON, MulAdd: mulAddNEON, AddMul: addMulNEON, SubMul: subMulNEON, Clamp: clampNEON, Lerp: lerpNEON,
 	IfEqual: ifEqualNEON, IfLess: ifLessNEON, IfLessOrEqual: ifLessOrEqualNEON,
 	RowSum: rowSumNEON, RowMax: rowMaxNEON, RowMin: rowMinNEON,
 	RowSquares: rowSquaresNEON, SubSum: subSumNEON, ExpSum: expSumNEON,

@@ -117,11 +117,12 @@ var portable = Kernels{
 	GELU:      widened(func(x float64) float64 { return x * math.Erfc(-x/math.Sqrt2) / 2 }),
 	SiLU:      widened(func(x float64) float64 { return x * sigmoid(x) }),
 	CubicGate: ternary(func(a, b, c float32) float32 { return a * float32(sigmoid(float64(a*(b+c*(a*a))))) }),
-	// The conversion keeps the compiler from fusing the two roundings.
-	MulAdd: ternary(func(a, b, c float32) float32 { return float32(a*b) + c }),
-	AddMul: ternary(func(a, b, c float32) float32 { return (a + b) * c }),
-	SubMul: ternary(func(a, b, c float32) float32 { return (a - b) * c }),
-	Clamp:  ternary(func(a, b, c float32) float32 { return min(max(a, b), c) }),
+	// The conversions keep the compiler from fusing the two roundings.
+	HardSwish: Unary(func(a float32) float32 { return a * min(max(float32(a*(1.0/6))+0.5, 0), 1) }),
+	MulAdd:    ternary(func(a, b, c float32) float32 { return float32(a*b) + c }),
+	AddMul:    ternary(func(a, b, c float32) float32 { return (a + b) * c }),
+	SubMul:    ternary(func(a, b, c float32) float32 { return (a - b) * c }),
+	Clamp:     ternary(func(a, b, c float32) float32 { return min(max(a, b), c) }),
 
 	Lerp:          quaternary(func(a, b, c, d float32) float32 { return a*b + c*d }),
 	IfEqual:       quaternary(func(a, b, c, d float32) float32 { return pick(a == b, c, d) }),

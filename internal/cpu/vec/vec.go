@@ -68,6 +68,7 @@ const (
 
 	GELU          // a (1 + erf(a/√2)) / 2
 	SiLU          // a sigmoid(a)
+	HardSwish     // a min(max(a/6 + 1/2, 0), 1)
 	CubicGate     // a sigmoid(b a + c a³), of which GELU's tanh form is a case
 	MulAdd        // a b + c, rounded twice
 	AddMul        // (a + b) c

@@ -69,6 +69,9 @@ func geluAVX2(args *Args)
 func siluAVX2(args *Args)
 
 //go:noescape
+func hardSwishAVX2(args *Args)
+
+//go:noescape
 func cubicGateAVX2(args *Args)
 
 //go:noescape
@@ -181,6 +184,9 @@ func geluAVX512(args *Args)
 
 //go:noescape
 func siluAVX512(args *Args)
+
+//go:noescape
+func hardSwishAVX512(args *Args)
 
 //go:noescape
 func cubicGateAVX512(args *Args)

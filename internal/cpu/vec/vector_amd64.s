@@ -3672,6 +3672,115 @@ rowDone:
 	VZEROUPPER
 	RET
 
+// func hardSwishAVX2(args *Args)
+// Requires: AVX
+TEXT ·hardSwishAVX2(SB), NOSPLIT, $64-8
+	MOVQ    args+0(FP), AX
+	MOVQ    Args_In+16(AX), CX
+	IMUL3Q  $0x00000008, CX, CX
+	MOVQ    Args_Cols+0(AX), DX
+	ANDQ    $0x00000007, DX
+	LEAQ    laneWindow<>+0(SB), BX
+	NEGQ    DX
+	VMOVUPS 32(BX)(DX*4), Y0
+	XORQ    BX, BX
+
+row:
+	LEAQ         1(BX), DX
+	CMPQ         DX, Args_Rows+0(AX)
+	JG           rowDone
+	MOVQ         Args_In+8(AX), SI
+	IMULQ        BX, SI
+	ADDQ         Args_In+0(AX), SI
+	TESTQ        CX, CX
+	JNZ          denseA
+	VBROADCASTSS (SI), Y1
+	LEAQ         32(SP), SI
+	ANDQ         $-32, SI
+	VMOVUPS      Y1, (SI)
+
+denseA:
+	MOVQ  Args_Dst+8(AX), DI
+	IMULQ BX, DI
+	ADDQ  Args_Dst+0(AX), DI
+	MOVQ  Args_Cols+0(AX), DX
+	SUBQ  $0x00000010, DX
+	JL    manyDone
+
+many:
+	VMOVUPS      (SI), Y1
+	VMOVUPS      (SI)(CX*1), Y2
+	LEAQ         (SI)(CX*2), SI
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Y3
+	VMULPS       Y3, Y1, Y4
+	VMULPS       Y3, Y2, Y3
+	VBROADCASTSS bits3f000000<>+0(SB), Y5
+	VADDPS       Y5, Y4, Y4
+	VADDPS       Y5, Y3, Y3
+	VBROADCASTSS bits00000000<>+0(SB), Y5
+	VMAXPS       Y4, Y5, Y4
+	VMAXPS       Y3, Y5, Y3
+	VBROADCASTSS bits3f800000<>+0(SB), Y5
+	VMINPS       Y4, Y5, Y4
+	VMINPS       Y3, Y5, Y3
+	VMULPS       Y4, Y1, Y1
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y1, (DI)
+	VMOVUPS      Y2, 32(DI)
+	ADDQ         $0x00000040, DI
+	SUBQ         $0x00000010, DX
+	JGE          many
+
+manyDone:
+	ADDQ $0x00000010, DX
+	SUBQ $0x00000008, DX
+	JL   oneDone
+
+one:
+	VMOVUPS      (SI), Y1
+	LEAQ         (SI)(CX*1), SI
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Y2
+	VMULPS       Y2, Y1, Y2
+	VBROADCASTSS bits3f000000<>+0(SB), Y3
+	VADDPS       Y3, Y2, Y2
+	VBROADCASTSS bits00000000<>+0(SB), Y3
+	VMAXPS       Y2, Y3, Y2
+	VBROADCASTSS bits3f800000<>+0(SB), Y3
+	VMINPS       Y2, Y3, Y2
+	VMULPS       Y2, Y1, Y1
+	VMOVUPS      Y1, (DI)
+	ADDQ         $0x00000020, DI
+	SUBQ         $0x00000008, DX
+	JGE          one
+
+oneDone:
+	ADDQ         $0x00000008, DX
+	JZ           whole
+	VMASKMOVPS   (SI), Y0, Y1
+	LEAQ         (SI)(CX*1), SI
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Y2
+	VMULPS       Y2, Y1, Y2
+	VBROADCASTSS bits3f000000<>+0(SB), Y3
+	VADDPS       Y3, Y2, Y2
+	VBROADCASTSS bits00000000<>+0(SB), Y3
+	VMAXPS       Y2, Y3, Y2
+	VBROADCASTSS bits3f800000<>+0(SB), Y3
+	VMINPS       Y2, Y3, Y2
+	VMULPS       Y2, Y1, Y1
+	VMASKMOVPS   Y1, Y0, (DI)
+	ADDQ         $0x00000020, DI
+
+whole:
+	ADDQ $0x00000001, BX
+	JMP  row
+
+rowDone:
+	VZEROUPPER
+	RET
+
+DATA bits3e2aaaab<>+0(SB)/4, $0x3e2aaaab
+GLOBL bits3e2aaaab<>(SB), RODATA|NOPTR, $4
+
 // func cubicGateAVX2(args *Args)
 // Requires: AVX, AVX2, FMA3
 TEXT ·cubicGateAVX2(SB), NOSPLIT, $128-8
@@ -9739,6 +9848,128 @@ oneDone:
 	VBROADCASTSS bits3f800000<>+0(SB), Z3
 	VFMADD213PS  Z3, Z1, Z2
 	VDIVPS       Z2, Z0, Z0
+	VMOVUPS      Z0, K1, (DI)
+	ADDQ         $0x00000040, DI
+
+whole:
+	ADDQ $0x00000001, BX
+	JMP  row
+
+rowDone:
+	VZEROUPPER
+	RET
+
+// func hardSwishAVX512(args *Args)
+// Requires: AVX, AVX512F
+TEXT ·hardSwishAVX512(SB), NOSPLIT, $128-8
+	MOVQ   args+0(FP), AX
+	MOVQ   Args_In+16(AX), CX
+	IMUL3Q $0x00000010, CX, CX
+	MOVQ   Args_Cols+0(AX), DX
+	ANDQ   $0x0000000f, DX
+	XORQ   BX, BX
+	BTSQ   DX, BX
+	DECQ   BX
+	KMOVW  BX, K1
+	XORQ   BX, BX
+
+row:
+	LEAQ         1(BX), DX
+	CMPQ         DX, Args_Rows+0(AX)
+	JG           rowDone
+	MOVQ         Args_In+8(AX), SI
+	IMULQ        BX, SI
+	ADDQ         Args_In+0(AX), SI
+	TESTQ        CX, CX
+	JNZ          denseA
+	VBROADCASTSS (SI), Z0
+	LEAQ         64(SP), SI
+	ANDQ         $-64, SI
+	VMOVUPS      Z0, (SI)
+
+denseA:
+	MOVQ  Args_Dst+8(AX), DI
+	IMULQ BX, DI
+	ADDQ  Args_Dst+0(AX), DI
+	MOVQ  Args_Cols+0(AX), DX
+	SUBQ  $0x00000040, DX
+	JL    manyDone
+
+many:
+	VMOVUPS      (SI), Z0
+	VMOVUPS      (SI)(CX*1), Z1
+	LEAQ         (SI)(CX*2), SI
+	VMOVUPS      (SI), Z2
+	VMOVUPS      (SI)(CX*1), Z3
+	LEAQ         (SI)(CX*2), SI
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Z4
+	VMULPS       Z4, Z0, Z5
+	VMULPS       Z4, Z1, Z6
+	VMULPS       Z4, Z2, Z7
+	VMULPS       Z4, Z3, Z4
+	VBROADCASTSS bits3f000000<>+0(SB), Z8
+	VADDPS       Z8, Z5, Z5
+	VADDPS       Z8, Z6, Z6
+	VADDPS       Z8, Z7, Z7
+	VADDPS       Z8, Z4, Z4
+	VBROADCASTSS bits00000000<>+0(SB), Z8
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+	VMAXPS       Z4, Z8, Z4
+	VBROADCASTSS bits3f800000<>+0(SB), Z8
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
+	VMINPS       Z4, Z8, Z4
+	VMULPS       Z5, Z0, Z0
+	VMULPS       Z6, Z1, Z1
+	VMULPS       Z7, Z2, Z2
+	VMULPS       Z4, Z3, Z3
+	VMOVUPS      Z0, (DI)
+	VMOVUPS      Z1, 64(DI)
+	VMOVUPS      Z2, 128(DI)
+	VMOVUPS      Z3, 192(DI)
+	ADDQ         $0x00000100, DI
+	SUBQ         $0x00000040, DX
+	JGE          many
+
+manyDone:
+	ADDQ $0x00000040, DX
+	SUBQ $0x00000010, DX
+	JL   oneDone
+
+one:
+	VMOVUPS      (SI), Z0
+	LEAQ         (SI)(CX*1), SI
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Z1
+	VMULPS       Z1, Z0, Z1
+	VBROADCASTSS bits3f000000<>+0(SB), Z2
+	VADDPS       Z2, Z1, Z1
+	VBROADCASTSS bits00000000<>+0(SB), Z2
+	VMAXPS       Z1, Z2, Z1
+	VBROADCASTSS bits3f800000<>+0(SB), Z2
+	VMINPS       Z1, Z2, Z1
+	VMULPS       Z1, Z0, Z0
+	VMOVUPS      Z0, (DI)
+	ADDQ         $0x00000040, DI
+	SUBQ         $0x00000010, DX
+	JGE          one
+
+oneDone:
+	ADDQ         $0x00000010, DX
+	JZ           whole
+	VMOVUPS.Z    (SI), K1, Z0
+	LEAQ         (SI)(CX*1), SI
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Z1
+	VMULPS       Z1, Z0, Z1
+	VBROADCASTSS bits3f000000<>+0(SB), Z2
+	VADDPS       Z2, Z1, Z1
+	VBROADCASTSS bits00000000<>+0(SB), Z2
+	VMAXPS       Z1, Z2, Z1
+	VBROADCASTSS bits3f800000<>+0(SB), Z2
+	VMINPS       Z1, Z2, Z1
+	VMULPS       Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (DI)
 	ADDQ         $0x00000040, DI
 

@@ -69,6 +69,9 @@ func geluNEON(args *Args)
 func siluNEON(args *Args)
 
 //go:noescape
+func hardSwishNEON(args *Args)
+
+//go:noescape
 func cubicGateNEON(args *Args)
 
 //go:noescape

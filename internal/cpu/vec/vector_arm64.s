@@ -133,9 +133,11 @@ DATA constants<>+1008(SB)/8, $0x3e75fcd93e75fcd9
 DATA constants<>+1016(SB)/8, $0x3e75fcd93e75fcd9
 DATA constants<>+1024(SB)/8, $0x3f3172193f317219
 DATA constants<>+1032(SB)/8, $0x3f3172193f317219
-DATA constants<>+1040(SB)/8, $0x0000000100000000
-DATA constants<>+1048(SB)/8, $0x0000000300000002
-GLOBL constants<>(SB), RODATA|NOPTR, $1056
+DATA constants<>+1040(SB)/8, $0x3e2aaaab3e2aaaab
+DATA constants<>+1048(SB)/8, $0x3e2aaaab3e2aaaab
+DATA constants<>+1056(SB)/8, $0x0000000100000000
+DATA constants<>+1064(SB)/8, $0x0000000300000002
+GLOBL constants<>(SB), RODATA|NOPTR, $1072
 
 // func copyNEON(args *Args)
 TEXT ·copyNEON(SB), NOSPLIT, $16-8
@@ -4299,6 +4301,129 @@ l8:
 l2:
 	RET
 
+// func hardSwishNEON(args *Args)
+TEXT ·hardSwishNEON(SB), NOSPLIT, $16-8
+	MOVD $constants<>(SB), R0
+	MOVD args+0(FP), R1
+	MOVD (Args_In+16)(R1), R2
+	LSL $2, R2, R2
+	MOVD $0, R3
+l1:
+	ADD $1, R3, R4
+	MOVD Args_Rows(R1), R5
+	CMP R5, R4
+	BGT l2
+	MOVD Args_In(R1), R4
+	MOVD (Args_In+8)(R1), R5
+	MADD R3, R4, R5, R4
+	CBNZ R2, l3
+	FMOVS (R4), F0
+	WORD $0x4e040400 // dup v0.4s, v0.s[0]
+	MOVD $local-16(SP), R4
+	FMOVQ F0, (R4)
+l3:
+	MOVD Args_Dst(R1), R5
+	MOVD (Args_Dst+8)(R1), R6
+	MADD R3, R5, R6, R5
+	MOVD Args_Cols(R1), R6
+	SUBS $16, R6, R6
+	BLT l5
+l4:
+	FMOVQ (R4), F0
+	ADD R2, R4, R4
+	FMOVQ (R4), F1
+	ADD R2, R4, R4
+	FMOVQ (R4), F2
+	ADD R2, R4, R4
+	FMOVQ (R4), F3
+	ADD R2, R4, R4
+	FMOVQ 1040(R0), F4
+	WORD $0x6e24dc05 // fmul v5.4s, v0.4s, v4.4s
+	WORD $0x6e24dc26 // fmul v6.4s, v1.4s, v4.4s
+	WORD $0x6e24dc47 // fmul v7.4s, v2.4s, v4.4s
+	WORD $0x6e24dc64 // fmul v4.4s, v3.4s, v4.4s
+	FMOVQ 192(R0), F8
+	WORD $0x4e28d4a5 // fadd v5.4s, v5.4s, v8.4s
+	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	WORD $0x4e28d4e7 // fadd v7.4s, v7.4s, v8.4s
+	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
+	WORD $0x6f00e408 // movi v8.2d, #0x0
+	WORD $0x4e25f505 // fmax v5.4s, v8.4s, v5.4s
+	WORD $0x4e26f506 // fmax v6.4s, v8.4s, v6.4s
+	WORD $0x4e27f507 // fmax v7.4s, v8.4s, v7.4s
+	WORD $0x4e24f504 // fmax v4.4s, v8.4s, v4.4s
+	FMOVQ 208(R0), F8
+	WORD $0x4ea5f505 // fmin v5.4s, v8.4s, v5.4s
+	WORD $0x4ea6f506 // fmin v6.4s, v8.4s, v6.4s
+	WORD $0x4ea7f507 // fmin v7.4s, v8.4s, v7.4s
+	WORD $0x4ea4f504 // fmin v4.4s, v8.4s, v4.4s
+	WORD $0x6e25dc00 // fmul v0.4s, v0.4s, v5.4s
+	WORD $0x6e26dc21 // fmul v1.4s, v1.4s, v6.4s
+	WORD $0x6e27dc42 // fmul v2.4s, v2.4s, v7.4s
+	WORD $0x6e24dc63 // fmul v3.4s, v3.4s, v4.4s
+	FMOVQ F0, (R5)
+	FMOVQ F1, 16(R5)
+	FMOVQ F2, 32(R5)
+	FMOVQ F3, 48(R5)
+	ADD $64, R5, R5
+	SUBS $16, R6, R6
+	BGE l4
+l5:
+	ADD $16, R6, R6
+	SUBS $4, R6, R6
+	BLT l7
+l6:
+	FMOVQ (R4), F0
+	ADD R2, R4, R4
+	FMOVQ 1040(R0), F1
+	WORD $0x6e21dc01 // fmul v1.4s, v0.4s, v1.4s
+	FMOVQ 192(R0), F2
+	WORD $0x4e22d421 // fadd v1.4s, v1.4s, v2.4s
+	WORD $0x6f00e402 // movi v2.2d, #0x0
+	WORD $0x4e21f441 // fmax v1.4s, v2.4s, v1.4s
+	FMOVQ 208(R0), F2
+	WORD $0x4ea1f441 // fmin v1.4s, v2.4s, v1.4s
+	WORD $0x6e21dc00 // fmul v0.4s, v0.4s, v1.4s
+	FMOVQ F0, (R5)
+	ADD $16, R5, R5
+	SUBS $4, R6, R6
+	BGE l6
+l7:
+	ADD $4, R6, R6
+	CBZ R6, l8
+	FMOVS (R4), F0
+	TBZ $1, R6, l9
+	FMOVD (R4), F0
+	TBZ $0, R6, l10
+	FMOVS 8(R4), F1
+	WORD $0x6e140420 // mov v0.s[2], v1.s[0]
+l10:
+l9:
+	ADD R2, R4, R4
+	FMOVQ 1040(R0), F1
+	WORD $0x6e21dc01 // fmul v1.4s, v0.4s, v1.4s
+	FMOVQ 192(R0), F2
+	WORD $0x4e22d421 // fadd v1.4s, v1.4s, v2.4s
+	WORD $0x6f00e402 // movi v2.2d, #0x0
+	WORD $0x4e21f441 // fmax v1.4s, v2.4s, v1.4s
+	FMOVQ 208(R0), F2
+	WORD $0x4ea1f441 // fmin v1.4s, v2.4s, v1.4s
+	WORD $0x6e21dc00 // fmul v0.4s, v0.4s, v1.4s
+	FMOVS F0, (R5)
+	TBZ $1, R6, l11
+	FMOVD F0, (R5)
+	TBZ $0, R6, l12
+	WORD $0x4e140400 // dup v0.4s, v0.s[2]
+	FMOVS F0, 8(R5)
+l12:
+l11:
+	ADD $16, R5, R5
+l8:
+	ADD $1, R3, R3
+	B l1
+l2:
+	RET
+
 // func cubicGateNEON(args *Args)
 TEXT ·cubicGateNEON(SB), NOSPLIT, $48-8
 	MOVD $constants<>(SB), R0
@@ -6028,7 +6153,7 @@ l10:
 l9:
 	ADD R2, R4, R4
 	WORD $0x4e040ca5 // dup v5.4s, w5
-	FMOVQ 1040(R0), F6
+	FMOVQ 1056(R0), F6
 	WORD $0x4ea634a5 // cmgt v5.4s, v5.4s, v6.4s
 	WORD $0x6f00e406 // movi v6.2d, #0x0
 	WORD $0x6e661c85 // bsl v5.16b, v4.16b, v6.16b
@@ -6116,7 +6241,7 @@ l10:
 l9:
 	ADD R2, R4, R4
 	WORD $0x4e040ca5 // dup v5.4s, w5
-	FMOVQ 1040(R0), F6
+	FMOVQ 1056(R0), F6
 	WORD $0x4ea634a5 // cmgt v5.4s, v5.4s, v6.4s
 	FMOVQ 512(R0), F6
 	WORD $0x6e661c85 // bsl v5.16b, v4.16b, v6.16b
@@ -6204,7 +6329,7 @@ l10:
 l9:
 	ADD R2, R4, R4
 	WORD $0x4e040ca5 // dup v5.4s, w5
-	FMOVQ 1040(R0), F6
+	FMOVQ 1056(R0), F6
 	WORD $0x4ea634a5 // cmgt v5.4s, v5.4s, v6.4s
 	FMOVQ 480(R0), F6
 	WORD $0x6e661c85 // bsl v5.16b, v4.16b, v6.16b
@@ -6334,7 +6459,7 @@ l12:
 	WORD $0x4ea5d484 // fsub v4.4s, v4.4s, v5.4s
 	WORD $0x6e24dc84 // fmul v4.4s, v4.4s, v4.4s
 	WORD $0x4e040ce5 // dup v5.4s, w7
-	FMOVQ 1040(R0), F6
+	FMOVQ 1056(R0), F6
 	WORD $0x4ea634a5 // cmgt v5.4s, v5.4s, v6.4s
 	WORD $0x6f00e406 // movi v6.2d, #0x0
 	WORD $0x6e661c85 // bsl v5.16b, v4.16b, v6.16b
@@ -6477,7 +6602,7 @@ l15:
 l14:
 	ADD $16, R7, R7
 	WORD $0x4e040d05 // dup v5.4s, w8
-	FMOVQ 1040(R0), F6
+	FMOVQ 1056(R0), F6
 	WORD $0x4ea634a5 // cmgt v5.4s, v5.4s, v6.4s
 	WORD $0x6f00e406 // movi v6.2d, #0x0
 	WORD $0x6e661c85 // bsl v5.16b, v4.16b, v6.16b
@@ -6758,7 +6883,7 @@ l15:
 l14:
 	ADD $16, R7, R7
 	WORD $0x4e040d05 // dup v5.4s, w8
-	FMOVQ 1040(R0), F6
+	FMOVQ 1056(R0), F6
 	WORD $0x4ea634a5 // cmgt v5.4s, v5.4s, v6.4s
 	WORD $0x6f00e406 // movi v6.2d, #0x0
 	WORD $0x6e661c85 // bsl v5.16b, v4.16b, v6.16b
