@@ -13,38 +13,66 @@ func init() {
 // emitNEON writes the kernel that conv.wideArgs describes.
 func (f wideFilter) emitNEON() {
 	args := neonFunction(f.name(), "wideArgs")
-	pixelBytes, inside, pixels := args.word("pixelBytes"), args.word("inside"), args.word("pixels")
+	srcStep, tapStep, dstStep := args.word("srcStep"), args.word("tapStep"), args.word("dstStep")
+	inside, pixels := args.word("inside"), args.word("pixels")
 	args.eachVector(func(channel arm64.X) {
 		at := func(name string) arm64.X { return arm.Sum(args.word(name), channel) }
 		sums, bias := make([]arm64.V, widePixels), arm.LoadVector(arm64.At(at("bias"), 0))
 		for pixel := range sums {
 			sums[pixel] = arm.CopyVector(bias)
 		}
-		src, filter := at("src"), at("weights")
-		arm.Consume(args.word("rows"), 1, func() {
+		addRow := func(src, filter arm64.X, read func(arm64.Mem) arm64.V) {
+			src, filter = arm.Copy(src), arm.Copy(filter)
 			weights := make([]arm64.V, f.taps)
 			for tap := range weights {
 				weights[tap] = arm.LoadVector(arm64.At(filter, 0))
-				arm.Advance(filter, pixelBytes)
+				arm.Advance(filter, tapStep)
 			}
 			for column := range f.columns() {
 				arm.If(arm.HasBit(inside, column), func() {
-					x := arm.LoadVector(arm64.At(src, 0))
-					arm.Advance(src, pixelBytes)
+					x := read(arm64.At(src, 0))
+					arm.Advance(src, srcStep)
 					f.eachUse(column, func(pixel, tap int) { arm.Update(arm64.AddProduct, sums[pixel], x, weights[tap]) })
 				})
 			}
-			arm.Advance(src, args.word("rowSkip"))
-		})
-		args.clamp([][]arm64.V{sums})
-		dst, stored := at("dst"), arm.NewLabel()
-		for pixel, sum := range sums {
-			if pixel > 0 {
-				arm.If(arm.Equal(pixels, pixel), func() { arm.Jump(stored) })
-				arm.Advance(dst, pixelBytes)
-			}
-			arm.StoreVector(sum, arm64.At(dst, 0))
 		}
-		arm.Place(stored)
+		start := func(name string) arm64.X {
+			if !f.grouped {
+				return at(name)
+			}
+			return arm.Indexed(args.word(name), arm.Shifted(channel, -4), args.word(name+"GroupStep"))
+		}
+		src, filter := start("src"), start("weights")
+		arm.Consume(args.word("rows"), 1, func() {
+			if f.grouped {
+				arm.Repeat(args.word("inputs"), func() {
+					addRow(src, filter, arm.Broadcast)
+					arm.Advance(src, 4)
+					arm.Advance(filter, neon.bytes())
+				})
+			} else {
+				addRow(src, filter, arm.LoadVector)
+			}
+			arm.Advance(src, args.word("srcRowSkip"))
+			arm.Advance(filter, args.word("weightRowSkip"))
+		})
+		eachPixel := func(image string, visit func(sum arm64.V, at arm64.Mem)) {
+			address, done := at(image), arm.NewLabel()
+			for pixel, sum := range sums {
+				if pixel > 0 {
+					arm.If(arm.Equal(pixels, pixel), func() { arm.Jump(done) })
+					arm.Advance(address, dstStep)
+				}
+				visit(sum, arm64.At(address, 0))
+			}
+			arm.Place(done)
+		}
+		if f.grouped {
+			args.ifSet("residual", func() {
+				eachPixel("residual", func(sum arm64.V, at arm64.Mem) { neonAdd(sum, arm.LoadVector(at)) })
+			})
+		}
+		args.clamp([][]arm64.V{sums})
+		eachPixel("dst", arm.StoreVector)
 	})
 }

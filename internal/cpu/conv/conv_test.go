@@ -141,16 +141,20 @@ func TestThreeByThreeDepthwiseIsExact(t *testing.T) {
 	})
 }
 
-func TestWideDepthwiseIsExact(t *testing.T) {
-	eachLevel(t, 150, func(t *testing.T, r *rand.Rand, level isa.Level) {
+func TestWideKernelsAreExact(t *testing.T) {
+	eachLevel(t, 200, func(t *testing.T, r *rand.Rand, level isa.Level) {
 		s := Shape{Batch: 1 + r.IntN(2)}
 		s.H, _ = randomAxis(r, 1+r.IntN(7), 1+r.IntN(2), 1+r.IntN(2))
 		// Any padding at all, so that some windows, and some whole calls, miss the image.
-		s.W = Axis{In: 1 + r.IntN(30), Out: 1 + r.IntN(20), Kernel: 5 + 2*r.IntN(2), Stride: 1 + r.IntN(2), Dilation: 1, Pad: r.IntN(4)}
+		s.W = Axis{In: 1 + r.IntN(30), Out: 1 + r.IntN(20), Kernel: 3 + 2*r.IntN(3), Stride: 1 + r.IntN(2), Dilation: 1, Pad: r.IntN(4)}
 		if r.IntN(4) == 0 {
 			s.W.Pad = r.IntN(30) - 5
 		}
-		checkConv(t, r, NewLayout(level, Filter{Groups: 6 + r.IntN(40), In: 1, Out: 1, H: s.H.Kernel, W: s.W.Kernel}, false), s, 0)
+		f := Filter{Groups: 6 + r.IntN(40), In: 1, Out: 1, H: s.H.Kernel, W: s.W.Kernel}
+		if f.W == 3 {
+			f.Groups, f.In, f.Out = 2+r.IntN(3), 1+r.IntN(9), gemm.Lanes(level)
+		}
+		checkConv(t, r, NewLayout(level, f, false), s, 0)
 	})
 }
 
@@ -219,6 +223,7 @@ func BenchmarkConv(b *testing.B) {
 		{14, 1, 256, 256, 3, 1}, {7, 1, 512, 512, 3, 1}, {112, 32, 1, 1, 3, 1}, {112, 96, 1, 1, 3, 2}, {56, 144, 1, 1, 3, 1}, {28, 256, 1, 1, 3, 1}, {14, 576, 1, 1, 3, 1}, {7, 960, 1, 1, 3, 1},
 		{56, 72, 1, 1, 5, 2}, {28, 120, 1, 1, 5, 1}, {14, 672, 1, 1, 5, 1}, {14, 672, 1, 1, 5, 2}, {7, 960, 1, 1, 5, 1},
 		{56, 96, 1, 1, 7, 1}, {28, 192, 1, 1, 7, 1}, {14, 384, 1, 1, 7, 1}, {7, 768, 1, 1, 7, 1}, {14, 512, 1, 1, 7, 1},
+		{112, 6, 8, 8, 3, 2}, {28, 13, 8, 8, 3, 1}, {14, 26, 8, 8, 3, 1}, {7, 55, 8, 8, 3, 1}, {28, 32, 8, 8, 3, 1}, {56, 32, 8, 8, 3, 2}, {28, 2, 64, 8, 3, 1},
 	} {
 		l := NewLayout(level, Filter{c.groups, c.out, c.in, c.kernel, c.kernel}, c.stride == 1)
 		b.Run(fmt.Sprint(l, c), func(b *testing.B) {

@@ -34,6 +34,14 @@ func rollRow(level isa.Level, stride int, args *rollingArgs) {
 
 func widePart(level isa.Level, a Axis, args *wideArgs) {
 	switch wide := level == isa.AVX512; {
+	case a.Kernel == 3 && a.Stride == 1 && wide:
+		grouped3Stride1AVX512(args)
+	case a.Kernel == 3 && a.Stride == 1:
+		grouped3Stride1AVX2(args)
+	case a.Kernel == 3 && wide:
+		grouped3Stride2AVX512(args)
+	case a.Kernel == 3:
+		grouped3Stride2AVX2(args)
 	case a.Kernel == 5 && a.Stride == 1 && wide:
 		wide5Stride1AVX512(args)
 	case a.Kernel == 5 && a.Stride == 1:

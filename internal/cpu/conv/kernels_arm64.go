@@ -23,6 +23,10 @@ func rollRow(_ isa.Level, stride int, args *rollingArgs) {
 
 func widePart(_ isa.Level, a Axis, args *wideArgs) {
 	switch {
+	case a.Kernel == 3 && a.Stride == 1:
+		grouped3Stride1NEON(args)
+	case a.Kernel == 3:
+		grouped3Stride2NEON(args)
 	case a.Kernel == 5 && a.Stride == 1:
 		wide5Stride1NEON(args)
 	case a.Kernel == 5:

@@ -76,6 +76,8 @@ func (l Layout) Plan(s Shape, threads int) Kernel {
 		return newTapSums(l, s, threads)
 	case l.side > 0:
 		return newWinograd(l, s, threads)
+	case l.suitsGrouped(s.W):
+		return newGrouped(l, s, threads)
 	default:
 		return newIndirect(l, s, threads)
 	}

@@ -15,6 +15,12 @@ func wide7Stride1AVX2(args *wideArgs)
 func wide7Stride2AVX2(args *wideArgs)
 
 //go:noescape
+func grouped3Stride1AVX2(args *wideArgs)
+
+//go:noescape
+func grouped3Stride2AVX2(args *wideArgs)
+
+//go:noescape
 func wide5Stride1AVX512(args *wideArgs)
 
 //go:noescape
@@ -25,3 +31,9 @@ func wide7Stride1AVX512(args *wideArgs)
 
 //go:noescape
 func wide7Stride2AVX512(args *wideArgs)
+
+//go:noescape
+func grouped3Stride1AVX512(args *wideArgs)
+
+//go:noescape
+func grouped3Stride2AVX512(args *wideArgs)

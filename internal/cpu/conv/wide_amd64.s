@@ -7,9 +7,9 @@
 // Requires: AVX, CMOV, FMA3
 TEXT ·wide5Stride1AVX2(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ wideArgs_pixelBytes+0(AX), DX
-	MOVQ wideArgs_inside+0(AX), BX
-	MOVQ wideArgs_pixels+0(AX), SI
+	MOVQ wideArgs_srcStep+0(AX), DX
+	MOVQ wideArgs_tapStep+0(AX), BX
+	MOVQ wideArgs_inside+0(AX), SI
 	XORQ CX, CX
 
 channels:
@@ -32,54 +32,56 @@ channels:
 	MOVQ    wideArgs_rows+0(AX), R9
 
 row:
-	VMOVUPS     (R8), Y8
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Y9
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Y10
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Y11
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Y12
-	ADDQ        DX, R8
-	TESTL       $0x00000001, BX
+	MOVQ        R8, R10
+	VMOVUPS     (R10), Y8
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Y9
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Y10
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Y11
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Y12
+	ADDQ        BX, R10
+	MOVQ        DI, R10
+	TESTL       $0x00000001, SI
 	JZ          after0
-	VMOVUPS     (DI), Y13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y13
+	ADDQ        DX, R10
 	VFMADD231PS Y8, Y13, Y0
 
 after0:
-	TESTL       $0x00000002, BX
+	TESTL       $0x00000002, SI
 	JZ          after1
-	VMOVUPS     (DI), Y13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y13
+	ADDQ        DX, R10
 	VFMADD231PS Y9, Y13, Y0
 	VFMADD231PS Y8, Y13, Y1
 
 after1:
-	TESTL       $0x00000004, BX
+	TESTL       $0x00000004, SI
 	JZ          after2
-	VMOVUPS     (DI), Y13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y13
+	ADDQ        DX, R10
 	VFMADD231PS Y10, Y13, Y0
 	VFMADD231PS Y9, Y13, Y1
 	VFMADD231PS Y8, Y13, Y2
 
 after2:
-	TESTL       $0x00000008, BX
+	TESTL       $0x00000008, SI
 	JZ          after3
-	VMOVUPS     (DI), Y13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y13
+	ADDQ        DX, R10
 	VFMADD231PS Y11, Y13, Y0
 	VFMADD231PS Y10, Y13, Y1
 	VFMADD231PS Y9, Y13, Y2
 	VFMADD231PS Y8, Y13, Y3
 
 after3:
-	TESTL       $0x00000010, BX
+	TESTL       $0x00000010, SI
 	JZ          after4
-	VMOVUPS     (DI), Y13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y13
+	ADDQ        DX, R10
 	VFMADD231PS Y12, Y13, Y0
 	VFMADD231PS Y11, Y13, Y1
 	VFMADD231PS Y10, Y13, Y2
@@ -87,10 +89,10 @@ after3:
 	VFMADD231PS Y8, Y13, Y4
 
 after4:
-	TESTL       $0x00000020, BX
+	TESTL       $0x00000020, SI
 	JZ          after5
-	VMOVUPS     (DI), Y13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y13
+	ADDQ        DX, R10
 	VFMADD231PS Y12, Y13, Y1
 	VFMADD231PS Y11, Y13, Y2
 	VFMADD231PS Y10, Y13, Y3
@@ -98,10 +100,10 @@ after4:
 	VFMADD231PS Y8, Y13, Y5
 
 after5:
-	TESTL       $0x00000040, BX
+	TESTL       $0x00000040, SI
 	JZ          after6
-	VMOVUPS     (DI), Y13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y13
+	ADDQ        DX, R10
 	VFMADD231PS Y12, Y13, Y2
 	VFMADD231PS Y11, Y13, Y3
 	VFMADD231PS Y10, Y13, Y4
@@ -109,10 +111,10 @@ after5:
 	VFMADD231PS Y8, Y13, Y6
 
 after6:
-	TESTL       $0x00000080, BX
+	TESTL       $0x00000080, SI
 	JZ          after7
-	VMOVUPS     (DI), Y13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y13
+	ADDQ        DX, R10
 	VFMADD231PS Y12, Y13, Y3
 	VFMADD231PS Y11, Y13, Y4
 	VFMADD231PS Y10, Y13, Y5
@@ -120,41 +122,42 @@ after6:
 	VFMADD231PS Y8, Y13, Y7
 
 after7:
-	TESTL       $0x00000100, BX
+	TESTL       $0x00000100, SI
 	JZ          after8
-	VMOVUPS     (DI), Y8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y8
+	ADDQ        DX, R10
 	VFMADD231PS Y12, Y8, Y4
 	VFMADD231PS Y11, Y8, Y5
 	VFMADD231PS Y10, Y8, Y6
 	VFMADD231PS Y9, Y8, Y7
 
 after8:
-	TESTL       $0x00000200, BX
+	TESTL       $0x00000200, SI
 	JZ          after9
-	VMOVUPS     (DI), Y8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y8
+	ADDQ        DX, R10
 	VFMADD231PS Y12, Y8, Y5
 	VFMADD231PS Y11, Y8, Y6
 	VFMADD231PS Y10, Y8, Y7
 
 after9:
-	TESTL       $0x00000400, BX
+	TESTL       $0x00000400, SI
 	JZ          after10
-	VMOVUPS     (DI), Y8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y8
+	ADDQ        DX, R10
 	VFMADD231PS Y12, Y8, Y6
 	VFMADD231PS Y11, Y8, Y7
 
 after10:
-	TESTL       $0x00000800, BX
+	TESTL       $0x00000800, SI
 	JZ          after11
-	VMOVUPS     (DI), Y8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y8
+	ADDQ        DX, R10
 	VFMADD231PS Y12, Y8, Y7
 
 after11:
-	ADDQ wideArgs_rowSkip+0(AX), DI
+	ADDQ wideArgs_srcRowSkip+0(AX), DI
+	ADDQ wideArgs_weightRowSkip+0(AX), R8
 	DECQ R9
 	JNZ  row
 
@@ -187,37 +190,38 @@ clamphasLow:
 clamphasHigh:
 	MOVQ    wideArgs_dst+0(AX), DI
 	ADDQ    CX, DI
+	MOVQ    wideArgs_pixels+0(AX), R8
 	VMOVUPS Y0, (DI)
-	CMPQ    SI, $0x01
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x01
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Y1, (DI)
-	CMPQ    SI, $0x02
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x02
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Y2, (DI)
-	CMPQ    SI, $0x03
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x03
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Y3, (DI)
-	CMPQ    SI, $0x04
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x04
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Y4, (DI)
-	CMPQ    SI, $0x05
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x05
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Y5, (DI)
-	CMPQ    SI, $0x06
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x06
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Y6, (DI)
-	CMPQ    SI, $0x07
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x07
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Y7, (DI)
 
-stored:
+dstDone:
 	CMPQ    CX, wideArgs_lastVector+0(AX)
 	JE      done
 	ADDQ    $0x20, CX
@@ -233,9 +237,9 @@ done:
 // Requires: AVX, CMOV, FMA3
 TEXT ·wide5Stride2AVX2(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ wideArgs_pixelBytes+0(AX), DX
-	MOVQ wideArgs_inside+0(AX), BX
-	MOVQ wideArgs_pixels+0(AX), SI
+	MOVQ wideArgs_srcStep+0(AX), DX
+	MOVQ wideArgs_tapStep+0(AX), BX
+	MOVQ wideArgs_inside+0(AX), SI
 	XORQ CX, CX
 
 channels:
@@ -258,171 +262,174 @@ channels:
 	MOVQ    wideArgs_rows+0(AX), R9
 
 row:
-	VMOVUPS     (R8), Y8
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Y9
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Y10
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Y11
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Y12
-	ADDQ        DX, R8
-	TESTL       $0x00000001, BX
+	MOVQ        R8, R10
+	VMOVUPS     (R10), Y8
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Y9
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Y10
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Y11
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Y12
+	ADDQ        BX, R10
+	MOVQ        DI, R10
+	TESTL       $0x00000001, SI
 	JZ          after0
-	VMOVUPS     (DI), Y13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y13
+	ADDQ        DX, R10
 	VFMADD231PS Y8, Y13, Y0
 
 after0:
-	TESTL       $0x00000002, BX
+	TESTL       $0x00000002, SI
 	JZ          after1
-	VMOVUPS     (DI), Y13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y13
+	ADDQ        DX, R10
 	VFMADD231PS Y9, Y13, Y0
 
 after1:
-	TESTL       $0x00000004, BX
+	TESTL       $0x00000004, SI
 	JZ          after2
-	VMOVUPS     (DI), Y13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y13
+	ADDQ        DX, R10
 	VFMADD231PS Y10, Y13, Y0
 	VFMADD231PS Y8, Y13, Y1
 
 after2:
-	TESTL       $0x00000008, BX
+	TESTL       $0x00000008, SI
 	JZ          after3
-	VMOVUPS     (DI), Y13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y13
+	ADDQ        DX, R10
 	VFMADD231PS Y11, Y13, Y0
 	VFMADD231PS Y9, Y13, Y1
 
 after3:
-	TESTL       $0x00000010, BX
+	TESTL       $0x00000010, SI
 	JZ          after4
-	VMOVUPS     (DI), Y13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y13
+	ADDQ        DX, R10
 	VFMADD231PS Y12, Y13, Y0
 	VFMADD231PS Y10, Y13, Y1
 	VFMADD231PS Y8, Y13, Y2
 
 after4:
-	TESTL       $0x00000020, BX
+	TESTL       $0x00000020, SI
 	JZ          after5
-	VMOVUPS     (DI), Y13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y13
+	ADDQ        DX, R10
 	VFMADD231PS Y11, Y13, Y1
 	VFMADD231PS Y9, Y13, Y2
 
 after5:
-	TESTL       $0x00000040, BX
+	TESTL       $0x00000040, SI
 	JZ          after6
-	VMOVUPS     (DI), Y13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y13
+	ADDQ        DX, R10
 	VFMADD231PS Y12, Y13, Y1
 	VFMADD231PS Y10, Y13, Y2
 	VFMADD231PS Y8, Y13, Y3
 
 after6:
-	TESTL       $0x00000080, BX
+	TESTL       $0x00000080, SI
 	JZ          after7
-	VMOVUPS     (DI), Y13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y13
+	ADDQ        DX, R10
 	VFMADD231PS Y11, Y13, Y2
 	VFMADD231PS Y9, Y13, Y3
 
 after7:
-	TESTL       $0x00000100, BX
+	TESTL       $0x00000100, SI
 	JZ          after8
-	VMOVUPS     (DI), Y13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y13
+	ADDQ        DX, R10
 	VFMADD231PS Y12, Y13, Y2
 	VFMADD231PS Y10, Y13, Y3
 	VFMADD231PS Y8, Y13, Y4
 
 after8:
-	TESTL       $0x00000200, BX
+	TESTL       $0x00000200, SI
 	JZ          after9
-	VMOVUPS     (DI), Y13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y13
+	ADDQ        DX, R10
 	VFMADD231PS Y11, Y13, Y3
 	VFMADD231PS Y9, Y13, Y4
 
 after9:
-	TESTL       $0x00000400, BX
+	TESTL       $0x00000400, SI
 	JZ          after10
-	VMOVUPS     (DI), Y13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y13
+	ADDQ        DX, R10
 	VFMADD231PS Y12, Y13, Y3
 	VFMADD231PS Y10, Y13, Y4
 	VFMADD231PS Y8, Y13, Y5
 
 after10:
-	TESTL       $0x00000800, BX
+	TESTL       $0x00000800, SI
 	JZ          after11
-	VMOVUPS     (DI), Y13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y13
+	ADDQ        DX, R10
 	VFMADD231PS Y11, Y13, Y4
 	VFMADD231PS Y9, Y13, Y5
 
 after11:
-	TESTL       $0x00001000, BX
+	TESTL       $0x00001000, SI
 	JZ          after12
-	VMOVUPS     (DI), Y13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y13
+	ADDQ        DX, R10
 	VFMADD231PS Y12, Y13, Y4
 	VFMADD231PS Y10, Y13, Y5
 	VFMADD231PS Y8, Y13, Y6
 
 after12:
-	TESTL       $0x00002000, BX
+	TESTL       $0x00002000, SI
 	JZ          after13
-	VMOVUPS     (DI), Y13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y13
+	ADDQ        DX, R10
 	VFMADD231PS Y11, Y13, Y5
 	VFMADD231PS Y9, Y13, Y6
 
 after13:
-	TESTL       $0x00004000, BX
+	TESTL       $0x00004000, SI
 	JZ          after14
-	VMOVUPS     (DI), Y13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y13
+	ADDQ        DX, R10
 	VFMADD231PS Y12, Y13, Y5
 	VFMADD231PS Y10, Y13, Y6
 	VFMADD231PS Y8, Y13, Y7
 
 after14:
-	TESTL       $0x00008000, BX
+	TESTL       $0x00008000, SI
 	JZ          after15
-	VMOVUPS     (DI), Y8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y8
+	ADDQ        DX, R10
 	VFMADD231PS Y11, Y8, Y6
 	VFMADD231PS Y9, Y8, Y7
 
 after15:
-	TESTL       $0x00010000, BX
+	TESTL       $0x00010000, SI
 	JZ          after16
-	VMOVUPS     (DI), Y8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y8
+	ADDQ        DX, R10
 	VFMADD231PS Y12, Y8, Y6
 	VFMADD231PS Y10, Y8, Y7
 
 after16:
-	TESTL       $0x00020000, BX
+	TESTL       $0x00020000, SI
 	JZ          after17
-	VMOVUPS     (DI), Y8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y8
+	ADDQ        DX, R10
 	VFMADD231PS Y11, Y8, Y7
 
 after17:
-	TESTL       $0x00040000, BX
+	TESTL       $0x00040000, SI
 	JZ          after18
-	VMOVUPS     (DI), Y8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y8
+	ADDQ        DX, R10
 	VFMADD231PS Y12, Y8, Y7
 
 after18:
-	ADDQ wideArgs_rowSkip+0(AX), DI
+	ADDQ wideArgs_srcRowSkip+0(AX), DI
+	ADDQ wideArgs_weightRowSkip+0(AX), R8
 	DECQ R9
 	JNZ  row
 
@@ -455,37 +462,38 @@ clamphasLow:
 clamphasHigh:
 	MOVQ    wideArgs_dst+0(AX), DI
 	ADDQ    CX, DI
+	MOVQ    wideArgs_pixels+0(AX), R8
 	VMOVUPS Y0, (DI)
-	CMPQ    SI, $0x01
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x01
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Y1, (DI)
-	CMPQ    SI, $0x02
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x02
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Y2, (DI)
-	CMPQ    SI, $0x03
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x03
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Y3, (DI)
-	CMPQ    SI, $0x04
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x04
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Y4, (DI)
-	CMPQ    SI, $0x05
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x05
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Y5, (DI)
-	CMPQ    SI, $0x06
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x06
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Y6, (DI)
-	CMPQ    SI, $0x07
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x07
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Y7, (DI)
 
-stored:
+dstDone:
 	CMPQ    CX, wideArgs_lastVector+0(AX)
 	JE      done
 	ADDQ    $0x20, CX
@@ -501,9 +509,9 @@ done:
 // Requires: AVX, CMOV, FMA3
 TEXT ·wide7Stride1AVX2(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ wideArgs_pixelBytes+0(AX), DX
-	MOVQ wideArgs_inside+0(AX), BX
-	MOVQ wideArgs_pixels+0(AX), SI
+	MOVQ wideArgs_srcStep+0(AX), DX
+	MOVQ wideArgs_tapStep+0(AX), BX
+	MOVQ wideArgs_inside+0(AX), SI
 	XORQ CX, CX
 
 channels:
@@ -526,58 +534,60 @@ channels:
 	MOVQ    wideArgs_rows+0(AX), R9
 
 row:
-	VMOVUPS     (R8), Y8
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Y9
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Y10
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Y11
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Y12
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Y13
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Y14
-	ADDQ        DX, R8
-	TESTL       $0x00000001, BX
+	MOVQ        R8, R10
+	VMOVUPS     (R10), Y8
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Y9
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Y10
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Y11
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Y12
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Y13
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Y14
+	ADDQ        BX, R10
+	MOVQ        DI, R10
+	TESTL       $0x00000001, SI
 	JZ          after0
-	VMOVUPS     (DI), Y15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y15
+	ADDQ        DX, R10
 	VFMADD231PS Y8, Y15, Y0
 
 after0:
-	TESTL       $0x00000002, BX
+	TESTL       $0x00000002, SI
 	JZ          after1
-	VMOVUPS     (DI), Y15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y15
+	ADDQ        DX, R10
 	VFMADD231PS Y9, Y15, Y0
 	VFMADD231PS Y8, Y15, Y1
 
 after1:
-	TESTL       $0x00000004, BX
+	TESTL       $0x00000004, SI
 	JZ          after2
-	VMOVUPS     (DI), Y15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y15
+	ADDQ        DX, R10
 	VFMADD231PS Y10, Y15, Y0
 	VFMADD231PS Y9, Y15, Y1
 	VFMADD231PS Y8, Y15, Y2
 
 after2:
-	TESTL       $0x00000008, BX
+	TESTL       $0x00000008, SI
 	JZ          after3
-	VMOVUPS     (DI), Y15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y15
+	ADDQ        DX, R10
 	VFMADD231PS Y11, Y15, Y0
 	VFMADD231PS Y10, Y15, Y1
 	VFMADD231PS Y9, Y15, Y2
 	VFMADD231PS Y8, Y15, Y3
 
 after3:
-	TESTL       $0x00000010, BX
+	TESTL       $0x00000010, SI
 	JZ          after4
-	VMOVUPS     (DI), Y15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y15
+	ADDQ        DX, R10
 	VFMADD231PS Y12, Y15, Y0
 	VFMADD231PS Y11, Y15, Y1
 	VFMADD231PS Y10, Y15, Y2
@@ -585,10 +595,10 @@ after3:
 	VFMADD231PS Y8, Y15, Y4
 
 after4:
-	TESTL       $0x00000020, BX
+	TESTL       $0x00000020, SI
 	JZ          after5
-	VMOVUPS     (DI), Y15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y15
+	ADDQ        DX, R10
 	VFMADD231PS Y13, Y15, Y0
 	VFMADD231PS Y12, Y15, Y1
 	VFMADD231PS Y11, Y15, Y2
@@ -597,10 +607,10 @@ after4:
 	VFMADD231PS Y8, Y15, Y5
 
 after5:
-	TESTL       $0x00000040, BX
+	TESTL       $0x00000040, SI
 	JZ          after6
-	VMOVUPS     (DI), Y15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y15
+	ADDQ        DX, R10
 	VFMADD231PS Y14, Y15, Y0
 	VFMADD231PS Y13, Y15, Y1
 	VFMADD231PS Y12, Y15, Y2
@@ -610,10 +620,10 @@ after5:
 	VFMADD231PS Y8, Y15, Y6
 
 after6:
-	TESTL       $0x00000080, BX
+	TESTL       $0x00000080, SI
 	JZ          after7
-	VMOVUPS     (DI), Y15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y15
+	ADDQ        DX, R10
 	VFMADD231PS Y14, Y15, Y1
 	VFMADD231PS Y13, Y15, Y2
 	VFMADD231PS Y12, Y15, Y3
@@ -623,10 +633,10 @@ after6:
 	VFMADD231PS Y8, Y15, Y7
 
 after7:
-	TESTL       $0x00000100, BX
+	TESTL       $0x00000100, SI
 	JZ          after8
-	VMOVUPS     (DI), Y8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y8
+	ADDQ        DX, R10
 	VFMADD231PS Y14, Y8, Y2
 	VFMADD231PS Y13, Y8, Y3
 	VFMADD231PS Y12, Y8, Y4
@@ -635,10 +645,10 @@ after7:
 	VFMADD231PS Y9, Y8, Y7
 
 after8:
-	TESTL       $0x00000200, BX
+	TESTL       $0x00000200, SI
 	JZ          after9
-	VMOVUPS     (DI), Y8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y8
+	ADDQ        DX, R10
 	VFMADD231PS Y14, Y8, Y3
 	VFMADD231PS Y13, Y8, Y4
 	VFMADD231PS Y12, Y8, Y5
@@ -646,41 +656,42 @@ after8:
 	VFMADD231PS Y10, Y8, Y7
 
 after9:
-	TESTL       $0x00000400, BX
+	TESTL       $0x00000400, SI
 	JZ          after10
-	VMOVUPS     (DI), Y8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y8
+	ADDQ        DX, R10
 	VFMADD231PS Y14, Y8, Y4
 	VFMADD231PS Y13, Y8, Y5
 	VFMADD231PS Y12, Y8, Y6
 	VFMADD231PS Y11, Y8, Y7
 
 after10:
-	TESTL       $0x00000800, BX
+	TESTL       $0x00000800, SI
 	JZ          after11
-	VMOVUPS     (DI), Y8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y8
+	ADDQ        DX, R10
 	VFMADD231PS Y14, Y8, Y5
 	VFMADD231PS Y13, Y8, Y6
 	VFMADD231PS Y12, Y8, Y7
 
 after11:
-	TESTL       $0x00001000, BX
+	TESTL       $0x00001000, SI
 	JZ          after12
-	VMOVUPS     (DI), Y8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y8
+	ADDQ        DX, R10
 	VFMADD231PS Y14, Y8, Y6
 	VFMADD231PS Y13, Y8, Y7
 
 after12:
-	TESTL       $0x00002000, BX
+	TESTL       $0x00002000, SI
 	JZ          after13
-	VMOVUPS     (DI), Y8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y8
+	ADDQ        DX, R10
 	VFMADD231PS Y14, Y8, Y7
 
 after13:
-	ADDQ wideArgs_rowSkip+0(AX), DI
+	ADDQ wideArgs_srcRowSkip+0(AX), DI
+	ADDQ wideArgs_weightRowSkip+0(AX), R8
 	DECQ R9
 	JNZ  row
 
@@ -713,37 +724,38 @@ clamphasLow:
 clamphasHigh:
 	MOVQ    wideArgs_dst+0(AX), DI
 	ADDQ    CX, DI
+	MOVQ    wideArgs_pixels+0(AX), R8
 	VMOVUPS Y0, (DI)
-	CMPQ    SI, $0x01
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x01
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Y1, (DI)
-	CMPQ    SI, $0x02
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x02
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Y2, (DI)
-	CMPQ    SI, $0x03
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x03
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Y3, (DI)
-	CMPQ    SI, $0x04
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x04
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Y4, (DI)
-	CMPQ    SI, $0x05
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x05
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Y5, (DI)
-	CMPQ    SI, $0x06
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x06
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Y6, (DI)
-	CMPQ    SI, $0x07
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x07
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Y7, (DI)
 
-stored:
+dstDone:
 	CMPQ    CX, wideArgs_lastVector+0(AX)
 	JE      done
 	ADDQ    $0x20, CX
@@ -759,9 +771,9 @@ done:
 // Requires: AVX, CMOV, FMA3
 TEXT ·wide7Stride2AVX2(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ wideArgs_pixelBytes+0(AX), DX
-	MOVQ wideArgs_inside+0(AX), BX
-	MOVQ wideArgs_pixels+0(AX), SI
+	MOVQ wideArgs_srcStep+0(AX), DX
+	MOVQ wideArgs_tapStep+0(AX), BX
+	MOVQ wideArgs_inside+0(AX), SI
 	XORQ CX, CX
 
 channels:
@@ -784,203 +796,206 @@ channels:
 	MOVQ    wideArgs_rows+0(AX), R9
 
 row:
-	VMOVUPS     (R8), Y8
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Y9
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Y10
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Y11
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Y12
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Y13
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Y14
-	ADDQ        DX, R8
-	TESTL       $0x00000001, BX
+	MOVQ        R8, R10
+	VMOVUPS     (R10), Y8
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Y9
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Y10
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Y11
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Y12
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Y13
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Y14
+	ADDQ        BX, R10
+	MOVQ        DI, R10
+	TESTL       $0x00000001, SI
 	JZ          after0
-	VMOVUPS     (DI), Y15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y15
+	ADDQ        DX, R10
 	VFMADD231PS Y8, Y15, Y0
 
 after0:
-	TESTL       $0x00000002, BX
+	TESTL       $0x00000002, SI
 	JZ          after1
-	VMOVUPS     (DI), Y15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y15
+	ADDQ        DX, R10
 	VFMADD231PS Y9, Y15, Y0
 
 after1:
-	TESTL       $0x00000004, BX
+	TESTL       $0x00000004, SI
 	JZ          after2
-	VMOVUPS     (DI), Y15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y15
+	ADDQ        DX, R10
 	VFMADD231PS Y10, Y15, Y0
 	VFMADD231PS Y8, Y15, Y1
 
 after2:
-	TESTL       $0x00000008, BX
+	TESTL       $0x00000008, SI
 	JZ          after3
-	VMOVUPS     (DI), Y15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y15
+	ADDQ        DX, R10
 	VFMADD231PS Y11, Y15, Y0
 	VFMADD231PS Y9, Y15, Y1
 
 after3:
-	TESTL       $0x00000010, BX
+	TESTL       $0x00000010, SI
 	JZ          after4
-	VMOVUPS     (DI), Y15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y15
+	ADDQ        DX, R10
 	VFMADD231PS Y12, Y15, Y0
 	VFMADD231PS Y10, Y15, Y1
 	VFMADD231PS Y8, Y15, Y2
 
 after4:
-	TESTL       $0x00000020, BX
+	TESTL       $0x00000020, SI
 	JZ          after5
-	VMOVUPS     (DI), Y15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y15
+	ADDQ        DX, R10
 	VFMADD231PS Y13, Y15, Y0
 	VFMADD231PS Y11, Y15, Y1
 	VFMADD231PS Y9, Y15, Y2
 
 after5:
-	TESTL       $0x00000040, BX
+	TESTL       $0x00000040, SI
 	JZ          after6
-	VMOVUPS     (DI), Y15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y15
+	ADDQ        DX, R10
 	VFMADD231PS Y14, Y15, Y0
 	VFMADD231PS Y12, Y15, Y1
 	VFMADD231PS Y10, Y15, Y2
 	VFMADD231PS Y8, Y15, Y3
 
 after6:
-	TESTL       $0x00000080, BX
+	TESTL       $0x00000080, SI
 	JZ          after7
-	VMOVUPS     (DI), Y15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y15
+	ADDQ        DX, R10
 	VFMADD231PS Y13, Y15, Y1
 	VFMADD231PS Y11, Y15, Y2
 	VFMADD231PS Y9, Y15, Y3
 
 after7:
-	TESTL       $0x00000100, BX
+	TESTL       $0x00000100, SI
 	JZ          after8
-	VMOVUPS     (DI), Y15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y15
+	ADDQ        DX, R10
 	VFMADD231PS Y14, Y15, Y1
 	VFMADD231PS Y12, Y15, Y2
 	VFMADD231PS Y10, Y15, Y3
 	VFMADD231PS Y8, Y15, Y4
 
 after8:
-	TESTL       $0x00000200, BX
+	TESTL       $0x00000200, SI
 	JZ          after9
-	VMOVUPS     (DI), Y15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y15
+	ADDQ        DX, R10
 	VFMADD231PS Y13, Y15, Y2
 	VFMADD231PS Y11, Y15, Y3
 	VFMADD231PS Y9, Y15, Y4
 
 after9:
-	TESTL       $0x00000400, BX
+	TESTL       $0x00000400, SI
 	JZ          after10
-	VMOVUPS     (DI), Y15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y15
+	ADDQ        DX, R10
 	VFMADD231PS Y14, Y15, Y2
 	VFMADD231PS Y12, Y15, Y3
 	VFMADD231PS Y10, Y15, Y4
 	VFMADD231PS Y8, Y15, Y5
 
 after10:
-	TESTL       $0x00000800, BX
+	TESTL       $0x00000800, SI
 	JZ          after11
-	VMOVUPS     (DI), Y15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y15
+	ADDQ        DX, R10
 	VFMADD231PS Y13, Y15, Y3
 	VFMADD231PS Y11, Y15, Y4
 	VFMADD231PS Y9, Y15, Y5
 
 after11:
-	TESTL       $0x00001000, BX
+	TESTL       $0x00001000, SI
 	JZ          after12
-	VMOVUPS     (DI), Y15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y15
+	ADDQ        DX, R10
 	VFMADD231PS Y14, Y15, Y3
 	VFMADD231PS Y12, Y15, Y4
 	VFMADD231PS Y10, Y15, Y5
 	VFMADD231PS Y8, Y15, Y6
 
 after12:
-	TESTL       $0x00002000, BX
+	TESTL       $0x00002000, SI
 	JZ          after13
-	VMOVUPS     (DI), Y15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y15
+	ADDQ        DX, R10
 	VFMADD231PS Y13, Y15, Y4
 	VFMADD231PS Y11, Y15, Y5
 	VFMADD231PS Y9, Y15, Y6
 
 after13:
-	TESTL       $0x00004000, BX
+	TESTL       $0x00004000, SI
 	JZ          after14
-	VMOVUPS     (DI), Y15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y15
+	ADDQ        DX, R10
 	VFMADD231PS Y14, Y15, Y4
 	VFMADD231PS Y12, Y15, Y5
 	VFMADD231PS Y10, Y15, Y6
 	VFMADD231PS Y8, Y15, Y7
 
 after14:
-	TESTL       $0x00008000, BX
+	TESTL       $0x00008000, SI
 	JZ          after15
-	VMOVUPS     (DI), Y8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y8
+	ADDQ        DX, R10
 	VFMADD231PS Y13, Y8, Y5
 	VFMADD231PS Y11, Y8, Y6
 	VFMADD231PS Y9, Y8, Y7
 
 after15:
-	TESTL       $0x00010000, BX
+	TESTL       $0x00010000, SI
 	JZ          after16
-	VMOVUPS     (DI), Y8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y8
+	ADDQ        DX, R10
 	VFMADD231PS Y14, Y8, Y5
 	VFMADD231PS Y12, Y8, Y6
 	VFMADD231PS Y10, Y8, Y7
 
 after16:
-	TESTL       $0x00020000, BX
+	TESTL       $0x00020000, SI
 	JZ          after17
-	VMOVUPS     (DI), Y8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y8
+	ADDQ        DX, R10
 	VFMADD231PS Y13, Y8, Y6
 	VFMADD231PS Y11, Y8, Y7
 
 after17:
-	TESTL       $0x00040000, BX
+	TESTL       $0x00040000, SI
 	JZ          after18
-	VMOVUPS     (DI), Y8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y8
+	ADDQ        DX, R10
 	VFMADD231PS Y14, Y8, Y6
 	VFMADD231PS Y12, Y8, Y7
 
 after18:
-	TESTL       $0x00080000, BX
+	TESTL       $0x00080000, SI
 	JZ          after19
-	VMOVUPS     (DI), Y8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y8
+	ADDQ        DX, R10
 	VFMADD231PS Y13, Y8, Y7
 
 after19:
-	TESTL       $0x00100000, BX
+	TESTL       $0x00100000, SI
 	JZ          after20
-	VMOVUPS     (DI), Y8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Y8
+	ADDQ        DX, R10
 	VFMADD231PS Y14, Y8, Y7
 
 after20:
-	ADDQ wideArgs_rowSkip+0(AX), DI
+	ADDQ wideArgs_srcRowSkip+0(AX), DI
+	ADDQ wideArgs_weightRowSkip+0(AX), R8
 	DECQ R9
 	JNZ  row
 
@@ -1013,37 +1028,572 @@ clamphasLow:
 clamphasHigh:
 	MOVQ    wideArgs_dst+0(AX), DI
 	ADDQ    CX, DI
+	MOVQ    wideArgs_pixels+0(AX), R8
 	VMOVUPS Y0, (DI)
-	CMPQ    SI, $0x01
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x01
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Y1, (DI)
-	CMPQ    SI, $0x02
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x02
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Y2, (DI)
-	CMPQ    SI, $0x03
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x03
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Y3, (DI)
-	CMPQ    SI, $0x04
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x04
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Y4, (DI)
-	CMPQ    SI, $0x05
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x05
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Y5, (DI)
-	CMPQ    SI, $0x06
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x06
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Y6, (DI)
-	CMPQ    SI, $0x07
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x07
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Y7, (DI)
 
-stored:
+dstDone:
+	CMPQ    CX, wideArgs_lastVector+0(AX)
+	JE      done
+	ADDQ    $0x20, CX
+	CMPQ    CX, wideArgs_lastVector+0(AX)
+	CMOVQGT wideArgs_lastVector+0(AX), CX
+	JMP     channels
+
+done:
+	VZEROUPPER
+	RET
+
+// func grouped3Stride1AVX2(args *wideArgs)
+// Requires: AVX, CMOV, FMA3
+TEXT ·grouped3Stride1AVX2(SB), NOSPLIT, $0-8
+	MOVQ args+0(FP), AX
+	MOVQ wideArgs_srcStep+0(AX), DX
+	MOVQ wideArgs_tapStep+0(AX), BX
+	MOVQ wideArgs_inside+0(AX), SI
+	XORQ CX, CX
+
+channels:
+	MOVQ    wideArgs_bias+0(AX), DI
+	ADDQ    CX, DI
+	VMOVUPS (DI), Y0
+	VMOVUPS (DI), Y1
+	VMOVUPS (DI), Y2
+	VMOVUPS (DI), Y3
+	VMOVUPS (DI), Y4
+	VMOVUPS (DI), Y5
+	VMOVUPS (DI), Y6
+	VMOVUPS (DI), Y7
+	CMPQ    wideArgs_rows+0(AX), $0x00
+	JE      summed
+	MOVQ    CX, DI
+	SHRQ    $0x05, DI
+	IMULQ   wideArgs_srcGroupStep+0(AX), DI
+	ADDQ    wideArgs_src+0(AX), DI
+	MOVQ    CX, R8
+	SHRQ    $0x05, R8
+	IMULQ   wideArgs_weightsGroupStep+0(AX), R8
+	ADDQ    wideArgs_weights+0(AX), R8
+	MOVQ    wideArgs_rows+0(AX), R9
+
+row:
+	MOVQ wideArgs_inputs+0(AX), R10
+
+input:
+	MOVQ         R8, R11
+	VMOVUPS      (R11), Y8
+	ADDQ         BX, R11
+	VMOVUPS      (R11), Y9
+	ADDQ         BX, R11
+	VMOVUPS      (R11), Y10
+	ADDQ         BX, R11
+	MOVQ         DI, R11
+	TESTL        $0x00000001, SI
+	JZ           after0
+	VBROADCASTSS (R11), Y11
+	ADDQ         DX, R11
+	VFMADD231PS  Y8, Y11, Y0
+
+after0:
+	TESTL        $0x00000002, SI
+	JZ           after1
+	VBROADCASTSS (R11), Y11
+	ADDQ         DX, R11
+	VFMADD231PS  Y9, Y11, Y0
+	VFMADD231PS  Y8, Y11, Y1
+
+after1:
+	TESTL        $0x00000004, SI
+	JZ           after2
+	VBROADCASTSS (R11), Y11
+	ADDQ         DX, R11
+	VFMADD231PS  Y10, Y11, Y0
+	VFMADD231PS  Y9, Y11, Y1
+	VFMADD231PS  Y8, Y11, Y2
+
+after2:
+	TESTL        $0x00000008, SI
+	JZ           after3
+	VBROADCASTSS (R11), Y11
+	ADDQ         DX, R11
+	VFMADD231PS  Y10, Y11, Y1
+	VFMADD231PS  Y9, Y11, Y2
+	VFMADD231PS  Y8, Y11, Y3
+
+after3:
+	TESTL        $0x00000010, SI
+	JZ           after4
+	VBROADCASTSS (R11), Y11
+	ADDQ         DX, R11
+	VFMADD231PS  Y10, Y11, Y2
+	VFMADD231PS  Y9, Y11, Y3
+	VFMADD231PS  Y8, Y11, Y4
+
+after4:
+	TESTL        $0x00000020, SI
+	JZ           after5
+	VBROADCASTSS (R11), Y11
+	ADDQ         DX, R11
+	VFMADD231PS  Y10, Y11, Y3
+	VFMADD231PS  Y9, Y11, Y4
+	VFMADD231PS  Y8, Y11, Y5
+
+after5:
+	TESTL        $0x00000040, SI
+	JZ           after6
+	VBROADCASTSS (R11), Y11
+	ADDQ         DX, R11
+	VFMADD231PS  Y10, Y11, Y4
+	VFMADD231PS  Y9, Y11, Y5
+	VFMADD231PS  Y8, Y11, Y6
+
+after6:
+	TESTL        $0x00000080, SI
+	JZ           after7
+	VBROADCASTSS (R11), Y11
+	ADDQ         DX, R11
+	VFMADD231PS  Y10, Y11, Y5
+	VFMADD231PS  Y9, Y11, Y6
+	VFMADD231PS  Y8, Y11, Y7
+
+after7:
+	TESTL        $0x00000100, SI
+	JZ           after8
+	VBROADCASTSS (R11), Y8
+	ADDQ         DX, R11
+	VFMADD231PS  Y10, Y8, Y6
+	VFMADD231PS  Y9, Y8, Y7
+
+after8:
+	TESTL        $0x00000200, SI
+	JZ           after9
+	VBROADCASTSS (R11), Y8
+	ADDQ         DX, R11
+	VFMADD231PS  Y10, Y8, Y7
+
+after9:
+	ADDQ $0x04, DI
+	ADDQ $0x20, R8
+	DECQ R10
+	JNZ  input
+	ADDQ wideArgs_srcRowSkip+0(AX), DI
+	ADDQ wideArgs_weightRowSkip+0(AX), R8
+	DECQ R9
+	JNZ  row
+
+summed:
+	CMPQ   wideArgs_residual+0(AX), $0x00
+	JE     added
+	MOVQ   wideArgs_residual+0(AX), DI
+	ADDQ   CX, DI
+	MOVQ   wideArgs_pixels+0(AX), R8
+	VADDPS (DI), Y0, Y0
+	CMPQ   R8, $0x01
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), DI
+	VADDPS (DI), Y1, Y1
+	CMPQ   R8, $0x02
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), DI
+	VADDPS (DI), Y2, Y2
+	CMPQ   R8, $0x03
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), DI
+	VADDPS (DI), Y3, Y3
+	CMPQ   R8, $0x04
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), DI
+	VADDPS (DI), Y4, Y4
+	CMPQ   R8, $0x05
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), DI
+	VADDPS (DI), Y5, Y5
+	CMPQ   R8, $0x06
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), DI
+	VADDPS (DI), Y6, Y6
+	CMPQ   R8, $0x07
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), DI
+	VADDPS (DI), Y7, Y7
+
+residualDone:
+added:
+	CMPQ         wideArgs_hasLow+0(AX), $0x00
+	JE           clamphasLow
+	VBROADCASTSS wideArgs_low+0(AX), Y8
+	VMAXPS       Y0, Y8, Y0
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+
+clamphasLow:
+	CMPQ         wideArgs_hasHigh+0(AX), $0x00
+	JE           clamphasHigh
+	VBROADCASTSS wideArgs_high+0(AX), Y8
+	VMINPS       Y0, Y8, Y0
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+
+clamphasHigh:
+	MOVQ    wideArgs_dst+0(AX), DI
+	ADDQ    CX, DI
+	MOVQ    wideArgs_pixels+0(AX), R8
+	VMOVUPS Y0, (DI)
+	CMPQ    R8, $0x01
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Y1, (DI)
+	CMPQ    R8, $0x02
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Y2, (DI)
+	CMPQ    R8, $0x03
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Y3, (DI)
+	CMPQ    R8, $0x04
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Y4, (DI)
+	CMPQ    R8, $0x05
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Y5, (DI)
+	CMPQ    R8, $0x06
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Y6, (DI)
+	CMPQ    R8, $0x07
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Y7, (DI)
+
+dstDone:
+	CMPQ    CX, wideArgs_lastVector+0(AX)
+	JE      done
+	ADDQ    $0x20, CX
+	CMPQ    CX, wideArgs_lastVector+0(AX)
+	CMOVQGT wideArgs_lastVector+0(AX), CX
+	JMP     channels
+
+done:
+	VZEROUPPER
+	RET
+
+// func grouped3Stride2AVX2(args *wideArgs)
+// Requires: AVX, CMOV, FMA3
+TEXT ·grouped3Stride2AVX2(SB), NOSPLIT, $0-8
+	MOVQ args+0(FP), AX
+	MOVQ wideArgs_srcStep+0(AX), DX
+	MOVQ wideArgs_tapStep+0(AX), BX
+	MOVQ wideArgs_inside+0(AX), SI
+	XORQ CX, CX
+
+channels:
+	MOVQ    wideArgs_bias+0(AX), DI
+	ADDQ    CX, DI
+	VMOVUPS (DI), Y0
+	VMOVUPS (DI), Y1
+	VMOVUPS (DI), Y2
+	VMOVUPS (DI), Y3
+	VMOVUPS (DI), Y4
+	VMOVUPS (DI), Y5
+	VMOVUPS (DI), Y6
+	VMOVUPS (DI), Y7
+	CMPQ    wideArgs_rows+0(AX), $0x00
+	JE      summed
+	MOVQ    CX, DI
+	SHRQ    $0x05, DI
+	IMULQ   wideArgs_srcGroupStep+0(AX), DI
+	ADDQ    wideArgs_src+0(AX), DI
+	MOVQ    CX, R8
+	SHRQ    $0x05, R8
+	IMULQ   wideArgs_weightsGroupStep+0(AX), R8
+	ADDQ    wideArgs_weights+0(AX), R8
+	MOVQ    wideArgs_rows+0(AX), R9
+
+row:
+	MOVQ wideArgs_inputs+0(AX), R10
+
+input:
+	MOVQ         R8, R11
+	VMOVUPS      (R11), Y8
+	ADDQ         BX, R11
+	VMOVUPS      (R11), Y9
+	ADDQ         BX, R11
+	VMOVUPS      (R11), Y10
+	ADDQ         BX, R11
+	MOVQ         DI, R11
+	TESTL        $0x00000001, SI
+	JZ           after0
+	VBROADCASTSS (R11), Y11
+	ADDQ         DX, R11
+	VFMADD231PS  Y8, Y11, Y0
+
+after0:
+	TESTL        $0x00000002, SI
+	JZ           after1
+	VBROADCASTSS (R11), Y11
+	ADDQ         DX, R11
+	VFMADD231PS  Y9, Y11, Y0
+
+after1:
+	TESTL        $0x00000004, SI
+	JZ           after2
+	VBROADCASTSS (R11), Y11
+	ADDQ         DX, R11
+	VFMADD231PS  Y10, Y11, Y0
+	VFMADD231PS  Y8, Y11, Y1
+
+after2:
+	TESTL        $0x00000008, SI
+	JZ           after3
+	VBROADCASTSS (R11), Y11
+	ADDQ         DX, R11
+	VFMADD231PS  Y9, Y11, Y1
+
+after3:
+	TESTL        $0x00000010, SI
+	JZ           after4
+	VBROADCASTSS (R11), Y11
+	ADDQ         DX, R11
+	VFMADD231PS  Y10, Y11, Y1
+	VFMADD231PS  Y8, Y11, Y2
+
+after4:
+	TESTL        $0x00000020, SI
+	JZ           after5
+	VBROADCASTSS (R11), Y11
+	ADDQ         DX, R11
+	VFMADD231PS  Y9, Y11, Y2
+
+after5:
+	TESTL        $0x00000040, SI
+	JZ           after6
+	VBROADCASTSS (R11), Y11
+	ADDQ         DX, R11
+	VFMADD231PS  Y10, Y11, Y2
+	VFMADD231PS  Y8, Y11, Y3
+
+after6:
+	TESTL        $0x00000080, SI
+	JZ           after7
+	VBROADCASTSS (R11), Y11
+	ADDQ         DX, R11
+	VFMADD231PS  Y9, Y11, Y3
+
+after7:
+	TESTL        $0x00000100, SI
+	JZ           after8
+	VBROADCASTSS (R11), Y11
+	ADDQ         DX, R11
+	VFMADD231PS  Y10, Y11, Y3
+	VFMADD231PS  Y8, Y11, Y4
+
+after8:
+	TESTL        $0x00000200, SI
+	JZ           after9
+	VBROADCASTSS (R11), Y11
+	ADDQ         DX, R11
+	VFMADD231PS  Y9, Y11, Y4
+
+after9:
+	TESTL        $0x00000400, SI
+	JZ           after10
+	VBROADCASTSS (R11), Y11
+	ADDQ         DX, R11
+	VFMADD231PS  Y10, Y11, Y4
+	VFMADD231PS  Y8, Y11, Y5
+
+after10:
+	TESTL        $0x00000800, SI
+	JZ           after11
+	VBROADCASTSS (R11), Y11
+	ADDQ         DX, R11
+	VFMADD231PS  Y9, Y11, Y5
+
+after11:
+	TESTL        $0x00001000, SI
+	JZ           after12
+	VBROADCASTSS (R11), Y11
+	ADDQ         DX, R11
+	VFMADD231PS  Y10, Y11, Y5
+	VFMADD231PS  Y8, Y11, Y6
+
+after12:
+	TESTL        $0x00002000, SI
+	JZ           after13
+	VBROADCASTSS (R11), Y11
+	ADDQ         DX, R11
+	VFMADD231PS  Y9, Y11, Y6
+
+after13:
+	TESTL        $0x00004000, SI
+	JZ           after14
+	VBROADCASTSS (R11), Y11
+	ADDQ         DX, R11
+	VFMADD231PS  Y10, Y11, Y6
+	VFMADD231PS  Y8, Y11, Y7
+
+after14:
+	TESTL        $0x00008000, SI
+	JZ           after15
+	VBROADCASTSS (R11), Y8
+	ADDQ         DX, R11
+	VFMADD231PS  Y9, Y8, Y7
+
+after15:
+	TESTL        $0x00010000, SI
+	JZ           after16
+	VBROADCASTSS (R11), Y8
+	ADDQ         DX, R11
+	VFMADD231PS  Y10, Y8, Y7
+
+after16:
+	ADDQ $0x04, DI
+	ADDQ $0x20, R8
+	DECQ R10
+	JNZ  input
+	ADDQ wideArgs_srcRowSkip+0(AX), DI
+	ADDQ wideArgs_weightRowSkip+0(AX), R8
+	DECQ R9
+	JNZ  row
+
+summed:
+	CMPQ   wideArgs_residual+0(AX), $0x00
+	JE     added
+	MOVQ   wideArgs_residual+0(AX), DI
+	ADDQ   CX, DI
+	MOVQ   wideArgs_pixels+0(AX), R8
+	VADDPS (DI), Y0, Y0
+	CMPQ   R8, $0x01
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), DI
+	VADDPS (DI), Y1, Y1
+	CMPQ   R8, $0x02
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), DI
+	VADDPS (DI), Y2, Y2
+	CMPQ   R8, $0x03
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), DI
+	VADDPS (DI), Y3, Y3
+	CMPQ   R8, $0x04
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), DI
+	VADDPS (DI), Y4, Y4
+	CMPQ   R8, $0x05
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), DI
+	VADDPS (DI), Y5, Y5
+	CMPQ   R8, $0x06
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), DI
+	VADDPS (DI), Y6, Y6
+	CMPQ   R8, $0x07
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), DI
+	VADDPS (DI), Y7, Y7
+
+residualDone:
+added:
+	CMPQ         wideArgs_hasLow+0(AX), $0x00
+	JE           clamphasLow
+	VBROADCASTSS wideArgs_low+0(AX), Y8
+	VMAXPS       Y0, Y8, Y0
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+
+clamphasLow:
+	CMPQ         wideArgs_hasHigh+0(AX), $0x00
+	JE           clamphasHigh
+	VBROADCASTSS wideArgs_high+0(AX), Y8
+	VMINPS       Y0, Y8, Y0
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+
+clamphasHigh:
+	MOVQ    wideArgs_dst+0(AX), DI
+	ADDQ    CX, DI
+	MOVQ    wideArgs_pixels+0(AX), R8
+	VMOVUPS Y0, (DI)
+	CMPQ    R8, $0x01
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Y1, (DI)
+	CMPQ    R8, $0x02
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Y2, (DI)
+	CMPQ    R8, $0x03
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Y3, (DI)
+	CMPQ    R8, $0x04
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Y4, (DI)
+	CMPQ    R8, $0x05
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Y5, (DI)
+	CMPQ    R8, $0x06
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Y6, (DI)
+	CMPQ    R8, $0x07
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Y7, (DI)
+
+dstDone:
 	CMPQ    CX, wideArgs_lastVector+0(AX)
 	JE      done
 	ADDQ    $0x20, CX
@@ -1059,9 +1609,9 @@ done:
 // Requires: AVX, AVX512F, CMOV
 TEXT ·wide5Stride1AVX512(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ wideArgs_pixelBytes+0(AX), DX
-	MOVQ wideArgs_inside+0(AX), BX
-	MOVQ wideArgs_pixels+0(AX), SI
+	MOVQ wideArgs_srcStep+0(AX), DX
+	MOVQ wideArgs_tapStep+0(AX), BX
+	MOVQ wideArgs_inside+0(AX), SI
 	XORQ CX, CX
 
 channels:
@@ -1084,54 +1634,56 @@ channels:
 	MOVQ    wideArgs_rows+0(AX), R9
 
 row:
-	VMOVUPS     (R8), Z8
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Z9
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Z10
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Z11
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Z12
-	ADDQ        DX, R8
-	TESTL       $0x00000001, BX
+	MOVQ        R8, R10
+	VMOVUPS     (R10), Z8
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Z9
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Z10
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Z11
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Z12
+	ADDQ        BX, R10
+	MOVQ        DI, R10
+	TESTL       $0x00000001, SI
 	JZ          after0
-	VMOVUPS     (DI), Z13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z13
+	ADDQ        DX, R10
 	VFMADD231PS Z8, Z13, Z0
 
 after0:
-	TESTL       $0x00000002, BX
+	TESTL       $0x00000002, SI
 	JZ          after1
-	VMOVUPS     (DI), Z13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z13
+	ADDQ        DX, R10
 	VFMADD231PS Z9, Z13, Z0
 	VFMADD231PS Z8, Z13, Z1
 
 after1:
-	TESTL       $0x00000004, BX
+	TESTL       $0x00000004, SI
 	JZ          after2
-	VMOVUPS     (DI), Z13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z13
+	ADDQ        DX, R10
 	VFMADD231PS Z10, Z13, Z0
 	VFMADD231PS Z9, Z13, Z1
 	VFMADD231PS Z8, Z13, Z2
 
 after2:
-	TESTL       $0x00000008, BX
+	TESTL       $0x00000008, SI
 	JZ          after3
-	VMOVUPS     (DI), Z13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z13
+	ADDQ        DX, R10
 	VFMADD231PS Z11, Z13, Z0
 	VFMADD231PS Z10, Z13, Z1
 	VFMADD231PS Z9, Z13, Z2
 	VFMADD231PS Z8, Z13, Z3
 
 after3:
-	TESTL       $0x00000010, BX
+	TESTL       $0x00000010, SI
 	JZ          after4
-	VMOVUPS     (DI), Z13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z13
+	ADDQ        DX, R10
 	VFMADD231PS Z12, Z13, Z0
 	VFMADD231PS Z11, Z13, Z1
 	VFMADD231PS Z10, Z13, Z2
@@ -1139,10 +1691,10 @@ after3:
 	VFMADD231PS Z8, Z13, Z4
 
 after4:
-	TESTL       $0x00000020, BX
+	TESTL       $0x00000020, SI
 	JZ          after5
-	VMOVUPS     (DI), Z13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z13
+	ADDQ        DX, R10
 	VFMADD231PS Z12, Z13, Z1
 	VFMADD231PS Z11, Z13, Z2
 	VFMADD231PS Z10, Z13, Z3
@@ -1150,10 +1702,10 @@ after4:
 	VFMADD231PS Z8, Z13, Z5
 
 after5:
-	TESTL       $0x00000040, BX
+	TESTL       $0x00000040, SI
 	JZ          after6
-	VMOVUPS     (DI), Z13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z13
+	ADDQ        DX, R10
 	VFMADD231PS Z12, Z13, Z2
 	VFMADD231PS Z11, Z13, Z3
 	VFMADD231PS Z10, Z13, Z4
@@ -1161,10 +1713,10 @@ after5:
 	VFMADD231PS Z8, Z13, Z6
 
 after6:
-	TESTL       $0x00000080, BX
+	TESTL       $0x00000080, SI
 	JZ          after7
-	VMOVUPS     (DI), Z13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z13
+	ADDQ        DX, R10
 	VFMADD231PS Z12, Z13, Z3
 	VFMADD231PS Z11, Z13, Z4
 	VFMADD231PS Z10, Z13, Z5
@@ -1172,41 +1724,42 @@ after6:
 	VFMADD231PS Z8, Z13, Z7
 
 after7:
-	TESTL       $0x00000100, BX
+	TESTL       $0x00000100, SI
 	JZ          after8
-	VMOVUPS     (DI), Z8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z8
+	ADDQ        DX, R10
 	VFMADD231PS Z12, Z8, Z4
 	VFMADD231PS Z11, Z8, Z5
 	VFMADD231PS Z10, Z8, Z6
 	VFMADD231PS Z9, Z8, Z7
 
 after8:
-	TESTL       $0x00000200, BX
+	TESTL       $0x00000200, SI
 	JZ          after9
-	VMOVUPS     (DI), Z8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z8
+	ADDQ        DX, R10
 	VFMADD231PS Z12, Z8, Z5
 	VFMADD231PS Z11, Z8, Z6
 	VFMADD231PS Z10, Z8, Z7
 
 after9:
-	TESTL       $0x00000400, BX
+	TESTL       $0x00000400, SI
 	JZ          after10
-	VMOVUPS     (DI), Z8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z8
+	ADDQ        DX, R10
 	VFMADD231PS Z12, Z8, Z6
 	VFMADD231PS Z11, Z8, Z7
 
 after10:
-	TESTL       $0x00000800, BX
+	TESTL       $0x00000800, SI
 	JZ          after11
-	VMOVUPS     (DI), Z8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z8
+	ADDQ        DX, R10
 	VFMADD231PS Z12, Z8, Z7
 
 after11:
-	ADDQ wideArgs_rowSkip+0(AX), DI
+	ADDQ wideArgs_srcRowSkip+0(AX), DI
+	ADDQ wideArgs_weightRowSkip+0(AX), R8
 	DECQ R9
 	JNZ  row
 
@@ -1239,37 +1792,38 @@ clamphasLow:
 clamphasHigh:
 	MOVQ    wideArgs_dst+0(AX), DI
 	ADDQ    CX, DI
+	MOVQ    wideArgs_pixels+0(AX), R8
 	VMOVUPS Z0, (DI)
-	CMPQ    SI, $0x01
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x01
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Z1, (DI)
-	CMPQ    SI, $0x02
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x02
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Z2, (DI)
-	CMPQ    SI, $0x03
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x03
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Z3, (DI)
-	CMPQ    SI, $0x04
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x04
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Z4, (DI)
-	CMPQ    SI, $0x05
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x05
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Z5, (DI)
-	CMPQ    SI, $0x06
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x06
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Z6, (DI)
-	CMPQ    SI, $0x07
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x07
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Z7, (DI)
 
-stored:
+dstDone:
 	CMPQ    CX, wideArgs_lastVector+0(AX)
 	JE      done
 	ADDQ    $0x40, CX
@@ -1285,9 +1839,9 @@ done:
 // Requires: AVX, AVX512F, CMOV
 TEXT ·wide5Stride2AVX512(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ wideArgs_pixelBytes+0(AX), DX
-	MOVQ wideArgs_inside+0(AX), BX
-	MOVQ wideArgs_pixels+0(AX), SI
+	MOVQ wideArgs_srcStep+0(AX), DX
+	MOVQ wideArgs_tapStep+0(AX), BX
+	MOVQ wideArgs_inside+0(AX), SI
 	XORQ CX, CX
 
 channels:
@@ -1310,171 +1864,174 @@ channels:
 	MOVQ    wideArgs_rows+0(AX), R9
 
 row:
-	VMOVUPS     (R8), Z8
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Z9
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Z10
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Z11
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Z12
-	ADDQ        DX, R8
-	TESTL       $0x00000001, BX
+	MOVQ        R8, R10
+	VMOVUPS     (R10), Z8
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Z9
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Z10
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Z11
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Z12
+	ADDQ        BX, R10
+	MOVQ        DI, R10
+	TESTL       $0x00000001, SI
 	JZ          after0
-	VMOVUPS     (DI), Z13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z13
+	ADDQ        DX, R10
 	VFMADD231PS Z8, Z13, Z0
 
 after0:
-	TESTL       $0x00000002, BX
+	TESTL       $0x00000002, SI
 	JZ          after1
-	VMOVUPS     (DI), Z13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z13
+	ADDQ        DX, R10
 	VFMADD231PS Z9, Z13, Z0
 
 after1:
-	TESTL       $0x00000004, BX
+	TESTL       $0x00000004, SI
 	JZ          after2
-	VMOVUPS     (DI), Z13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z13
+	ADDQ        DX, R10
 	VFMADD231PS Z10, Z13, Z0
 	VFMADD231PS Z8, Z13, Z1
 
 after2:
-	TESTL       $0x00000008, BX
+	TESTL       $0x00000008, SI
 	JZ          after3
-	VMOVUPS     (DI), Z13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z13
+	ADDQ        DX, R10
 	VFMADD231PS Z11, Z13, Z0
 	VFMADD231PS Z9, Z13, Z1
 
 after3:
-	TESTL       $0x00000010, BX
+	TESTL       $0x00000010, SI
 	JZ          after4
-	VMOVUPS     (DI), Z13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z13
+	ADDQ        DX, R10
 	VFMADD231PS Z12, Z13, Z0
 	VFMADD231PS Z10, Z13, Z1
 	VFMADD231PS Z8, Z13, Z2
 
 after4:
-	TESTL       $0x00000020, BX
+	TESTL       $0x00000020, SI
 	JZ          after5
-	VMOVUPS     (DI), Z13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z13
+	ADDQ        DX, R10
 	VFMADD231PS Z11, Z13, Z1
 	VFMADD231PS Z9, Z13, Z2
 
 after5:
-	TESTL       $0x00000040, BX
+	TESTL       $0x00000040, SI
 	JZ          after6
-	VMOVUPS     (DI), Z13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z13
+	ADDQ        DX, R10
 	VFMADD231PS Z12, Z13, Z1
 	VFMADD231PS Z10, Z13, Z2
 	VFMADD231PS Z8, Z13, Z3
 
 after6:
-	TESTL       $0x00000080, BX
+	TESTL       $0x00000080, SI
 	JZ          after7
-	VMOVUPS     (DI), Z13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z13
+	ADDQ        DX, R10
 	VFMADD231PS Z11, Z13, Z2
 	VFMADD231PS Z9, Z13, Z3
 
 after7:
-	TESTL       $0x00000100, BX
+	TESTL       $0x00000100, SI
 	JZ          after8
-	VMOVUPS     (DI), Z13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z13
+	ADDQ        DX, R10
 	VFMADD231PS Z12, Z13, Z2
 	VFMADD231PS Z10, Z13, Z3
 	VFMADD231PS Z8, Z13, Z4
 
 after8:
-	TESTL       $0x00000200, BX
+	TESTL       $0x00000200, SI
 	JZ          after9
-	VMOVUPS     (DI), Z13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z13
+	ADDQ        DX, R10
 	VFMADD231PS Z11, Z13, Z3
 	VFMADD231PS Z9, Z13, Z4
 
 after9:
-	TESTL       $0x00000400, BX
+	TESTL       $0x00000400, SI
 	JZ          after10
-	VMOVUPS     (DI), Z13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z13
+	ADDQ        DX, R10
 	VFMADD231PS Z12, Z13, Z3
 	VFMADD231PS Z10, Z13, Z4
 	VFMADD231PS Z8, Z13, Z5
 
 after10:
-	TESTL       $0x00000800, BX
+	TESTL       $0x00000800, SI
 	JZ          after11
-	VMOVUPS     (DI), Z13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z13
+	ADDQ        DX, R10
 	VFMADD231PS Z11, Z13, Z4
 	VFMADD231PS Z9, Z13, Z5
 
 after11:
-	TESTL       $0x00001000, BX
+	TESTL       $0x00001000, SI
 	JZ          after12
-	VMOVUPS     (DI), Z13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z13
+	ADDQ        DX, R10
 	VFMADD231PS Z12, Z13, Z4
 	VFMADD231PS Z10, Z13, Z5
 	VFMADD231PS Z8, Z13, Z6
 
 after12:
-	TESTL       $0x00002000, BX
+	TESTL       $0x00002000, SI
 	JZ          after13
-	VMOVUPS     (DI), Z13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z13
+	ADDQ        DX, R10
 	VFMADD231PS Z11, Z13, Z5
 	VFMADD231PS Z9, Z13, Z6
 
 after13:
-	TESTL       $0x00004000, BX
+	TESTL       $0x00004000, SI
 	JZ          after14
-	VMOVUPS     (DI), Z13
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z13
+	ADDQ        DX, R10
 	VFMADD231PS Z12, Z13, Z5
 	VFMADD231PS Z10, Z13, Z6
 	VFMADD231PS Z8, Z13, Z7
 
 after14:
-	TESTL       $0x00008000, BX
+	TESTL       $0x00008000, SI
 	JZ          after15
-	VMOVUPS     (DI), Z8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z8
+	ADDQ        DX, R10
 	VFMADD231PS Z11, Z8, Z6
 	VFMADD231PS Z9, Z8, Z7
 
 after15:
-	TESTL       $0x00010000, BX
+	TESTL       $0x00010000, SI
 	JZ          after16
-	VMOVUPS     (DI), Z8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z8
+	ADDQ        DX, R10
 	VFMADD231PS Z12, Z8, Z6
 	VFMADD231PS Z10, Z8, Z7
 
 after16:
-	TESTL       $0x00020000, BX
+	TESTL       $0x00020000, SI
 	JZ          after17
-	VMOVUPS     (DI), Z8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z8
+	ADDQ        DX, R10
 	VFMADD231PS Z11, Z8, Z7
 
 after17:
-	TESTL       $0x00040000, BX
+	TESTL       $0x00040000, SI
 	JZ          after18
-	VMOVUPS     (DI), Z8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z8
+	ADDQ        DX, R10
 	VFMADD231PS Z12, Z8, Z7
 
 after18:
-	ADDQ wideArgs_rowSkip+0(AX), DI
+	ADDQ wideArgs_srcRowSkip+0(AX), DI
+	ADDQ wideArgs_weightRowSkip+0(AX), R8
 	DECQ R9
 	JNZ  row
 
@@ -1507,37 +2064,38 @@ clamphasLow:
 clamphasHigh:
 	MOVQ    wideArgs_dst+0(AX), DI
 	ADDQ    CX, DI
+	MOVQ    wideArgs_pixels+0(AX), R8
 	VMOVUPS Z0, (DI)
-	CMPQ    SI, $0x01
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x01
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Z1, (DI)
-	CMPQ    SI, $0x02
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x02
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Z2, (DI)
-	CMPQ    SI, $0x03
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x03
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Z3, (DI)
-	CMPQ    SI, $0x04
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x04
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Z4, (DI)
-	CMPQ    SI, $0x05
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x05
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Z5, (DI)
-	CMPQ    SI, $0x06
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x06
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Z6, (DI)
-	CMPQ    SI, $0x07
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x07
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Z7, (DI)
 
-stored:
+dstDone:
 	CMPQ    CX, wideArgs_lastVector+0(AX)
 	JE      done
 	ADDQ    $0x40, CX
@@ -1553,9 +2111,9 @@ done:
 // Requires: AVX, AVX512F, CMOV
 TEXT ·wide7Stride1AVX512(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ wideArgs_pixelBytes+0(AX), DX
-	MOVQ wideArgs_inside+0(AX), BX
-	MOVQ wideArgs_pixels+0(AX), SI
+	MOVQ wideArgs_srcStep+0(AX), DX
+	MOVQ wideArgs_tapStep+0(AX), BX
+	MOVQ wideArgs_inside+0(AX), SI
 	XORQ CX, CX
 
 channels:
@@ -1578,58 +2136,60 @@ channels:
 	MOVQ    wideArgs_rows+0(AX), R9
 
 row:
-	VMOVUPS     (R8), Z8
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Z9
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Z10
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Z11
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Z12
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Z13
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Z14
-	ADDQ        DX, R8
-	TESTL       $0x00000001, BX
+	MOVQ        R8, R10
+	VMOVUPS     (R10), Z8
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Z9
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Z10
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Z11
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Z12
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Z13
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Z14
+	ADDQ        BX, R10
+	MOVQ        DI, R10
+	TESTL       $0x00000001, SI
 	JZ          after0
-	VMOVUPS     (DI), Z15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z15
+	ADDQ        DX, R10
 	VFMADD231PS Z8, Z15, Z0
 
 after0:
-	TESTL       $0x00000002, BX
+	TESTL       $0x00000002, SI
 	JZ          after1
-	VMOVUPS     (DI), Z15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z15
+	ADDQ        DX, R10
 	VFMADD231PS Z9, Z15, Z0
 	VFMADD231PS Z8, Z15, Z1
 
 after1:
-	TESTL       $0x00000004, BX
+	TESTL       $0x00000004, SI
 	JZ          after2
-	VMOVUPS     (DI), Z15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z15
+	ADDQ        DX, R10
 	VFMADD231PS Z10, Z15, Z0
 	VFMADD231PS Z9, Z15, Z1
 	VFMADD231PS Z8, Z15, Z2
 
 after2:
-	TESTL       $0x00000008, BX
+	TESTL       $0x00000008, SI
 	JZ          after3
-	VMOVUPS     (DI), Z15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z15
+	ADDQ        DX, R10
 	VFMADD231PS Z11, Z15, Z0
 	VFMADD231PS Z10, Z15, Z1
 	VFMADD231PS Z9, Z15, Z2
 	VFMADD231PS Z8, Z15, Z3
 
 after3:
-	TESTL       $0x00000010, BX
+	TESTL       $0x00000010, SI
 	JZ          after4
-	VMOVUPS     (DI), Z15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z15
+	ADDQ        DX, R10
 	VFMADD231PS Z12, Z15, Z0
 	VFMADD231PS Z11, Z15, Z1
 	VFMADD231PS Z10, Z15, Z2
@@ -1637,10 +2197,10 @@ after3:
 	VFMADD231PS Z8, Z15, Z4
 
 after4:
-	TESTL       $0x00000020, BX
+	TESTL       $0x00000020, SI
 	JZ          after5
-	VMOVUPS     (DI), Z15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z15
+	ADDQ        DX, R10
 	VFMADD231PS Z13, Z15, Z0
 	VFMADD231PS Z12, Z15, Z1
 	VFMADD231PS Z11, Z15, Z2
@@ -1649,10 +2209,10 @@ after4:
 	VFMADD231PS Z8, Z15, Z5
 
 after5:
-	TESTL       $0x00000040, BX
+	TESTL       $0x00000040, SI
 	JZ          after6
-	VMOVUPS     (DI), Z15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z15
+	ADDQ        DX, R10
 	VFMADD231PS Z14, Z15, Z0
 	VFMADD231PS Z13, Z15, Z1
 	VFMADD231PS Z12, Z15, Z2
@@ -1662,10 +2222,10 @@ after5:
 	VFMADD231PS Z8, Z15, Z6
 
 after6:
-	TESTL       $0x00000080, BX
+	TESTL       $0x00000080, SI
 	JZ          after7
-	VMOVUPS     (DI), Z15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z15
+	ADDQ        DX, R10
 	VFMADD231PS Z14, Z15, Z1
 	VFMADD231PS Z13, Z15, Z2
 	VFMADD231PS Z12, Z15, Z3
@@ -1675,10 +2235,10 @@ after6:
 	VFMADD231PS Z8, Z15, Z7
 
 after7:
-	TESTL       $0x00000100, BX
+	TESTL       $0x00000100, SI
 	JZ          after8
-	VMOVUPS     (DI), Z8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z8
+	ADDQ        DX, R10
 	VFMADD231PS Z14, Z8, Z2
 	VFMADD231PS Z13, Z8, Z3
 	VFMADD231PS Z12, Z8, Z4
@@ -1687,10 +2247,10 @@ after7:
 	VFMADD231PS Z9, Z8, Z7
 
 after8:
-	TESTL       $0x00000200, BX
+	TESTL       $0x00000200, SI
 	JZ          after9
-	VMOVUPS     (DI), Z8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z8
+	ADDQ        DX, R10
 	VFMADD231PS Z14, Z8, Z3
 	VFMADD231PS Z13, Z8, Z4
 	VFMADD231PS Z12, Z8, Z5
@@ -1698,41 +2258,42 @@ after8:
 	VFMADD231PS Z10, Z8, Z7
 
 after9:
-	TESTL       $0x00000400, BX
+	TESTL       $0x00000400, SI
 	JZ          after10
-	VMOVUPS     (DI), Z8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z8
+	ADDQ        DX, R10
 	VFMADD231PS Z14, Z8, Z4
 	VFMADD231PS Z13, Z8, Z5
 	VFMADD231PS Z12, Z8, Z6
 	VFMADD231PS Z11, Z8, Z7
 
 after10:
-	TESTL       $0x00000800, BX
+	TESTL       $0x00000800, SI
 	JZ          after11
-	VMOVUPS     (DI), Z8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z8
+	ADDQ        DX, R10
 	VFMADD231PS Z14, Z8, Z5
 	VFMADD231PS Z13, Z8, Z6
 	VFMADD231PS Z12, Z8, Z7
 
 after11:
-	TESTL       $0x00001000, BX
+	TESTL       $0x00001000, SI
 	JZ          after12
-	VMOVUPS     (DI), Z8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z8
+	ADDQ        DX, R10
 	VFMADD231PS Z14, Z8, Z6
 	VFMADD231PS Z13, Z8, Z7
 
 after12:
-	TESTL       $0x00002000, BX
+	TESTL       $0x00002000, SI
 	JZ          after13
-	VMOVUPS     (DI), Z8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z8
+	ADDQ        DX, R10
 	VFMADD231PS Z14, Z8, Z7
 
 after13:
-	ADDQ wideArgs_rowSkip+0(AX), DI
+	ADDQ wideArgs_srcRowSkip+0(AX), DI
+	ADDQ wideArgs_weightRowSkip+0(AX), R8
 	DECQ R9
 	JNZ  row
 
@@ -1765,37 +2326,38 @@ clamphasLow:
 clamphasHigh:
 	MOVQ    wideArgs_dst+0(AX), DI
 	ADDQ    CX, DI
+	MOVQ    wideArgs_pixels+0(AX), R8
 	VMOVUPS Z0, (DI)
-	CMPQ    SI, $0x01
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x01
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Z1, (DI)
-	CMPQ    SI, $0x02
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x02
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Z2, (DI)
-	CMPQ    SI, $0x03
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x03
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Z3, (DI)
-	CMPQ    SI, $0x04
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x04
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Z4, (DI)
-	CMPQ    SI, $0x05
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x05
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Z5, (DI)
-	CMPQ    SI, $0x06
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x06
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Z6, (DI)
-	CMPQ    SI, $0x07
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x07
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Z7, (DI)
 
-stored:
+dstDone:
 	CMPQ    CX, wideArgs_lastVector+0(AX)
 	JE      done
 	ADDQ    $0x40, CX
@@ -1811,9 +2373,9 @@ done:
 // Requires: AVX, AVX512F, CMOV
 TEXT ·wide7Stride2AVX512(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
-	MOVQ wideArgs_pixelBytes+0(AX), DX
-	MOVQ wideArgs_inside+0(AX), BX
-	MOVQ wideArgs_pixels+0(AX), SI
+	MOVQ wideArgs_srcStep+0(AX), DX
+	MOVQ wideArgs_tapStep+0(AX), BX
+	MOVQ wideArgs_inside+0(AX), SI
 	XORQ CX, CX
 
 channels:
@@ -1836,203 +2398,206 @@ channels:
 	MOVQ    wideArgs_rows+0(AX), R9
 
 row:
-	VMOVUPS     (R8), Z8
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Z9
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Z10
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Z11
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Z12
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Z13
-	ADDQ        DX, R8
-	VMOVUPS     (R8), Z14
-	ADDQ        DX, R8
-	TESTL       $0x00000001, BX
+	MOVQ        R8, R10
+	VMOVUPS     (R10), Z8
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Z9
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Z10
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Z11
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Z12
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Z13
+	ADDQ        BX, R10
+	VMOVUPS     (R10), Z14
+	ADDQ        BX, R10
+	MOVQ        DI, R10
+	TESTL       $0x00000001, SI
 	JZ          after0
-	VMOVUPS     (DI), Z15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z15
+	ADDQ        DX, R10
 	VFMADD231PS Z8, Z15, Z0
 
 after0:
-	TESTL       $0x00000002, BX
+	TESTL       $0x00000002, SI
 	JZ          after1
-	VMOVUPS     (DI), Z15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z15
+	ADDQ        DX, R10
 	VFMADD231PS Z9, Z15, Z0
 
 after1:
-	TESTL       $0x00000004, BX
+	TESTL       $0x00000004, SI
 	JZ          after2
-	VMOVUPS     (DI), Z15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z15
+	ADDQ        DX, R10
 	VFMADD231PS Z10, Z15, Z0
 	VFMADD231PS Z8, Z15, Z1
 
 after2:
-	TESTL       $0x00000008, BX
+	TESTL       $0x00000008, SI
 	JZ          after3
-	VMOVUPS     (DI), Z15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z15
+	ADDQ        DX, R10
 	VFMADD231PS Z11, Z15, Z0
 	VFMADD231PS Z9, Z15, Z1
 
 after3:
-	TESTL       $0x00000010, BX
+	TESTL       $0x00000010, SI
 	JZ          after4
-	VMOVUPS     (DI), Z15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z15
+	ADDQ        DX, R10
 	VFMADD231PS Z12, Z15, Z0
 	VFMADD231PS Z10, Z15, Z1
 	VFMADD231PS Z8, Z15, Z2
 
 after4:
-	TESTL       $0x00000020, BX
+	TESTL       $0x00000020, SI
 	JZ          after5
-	VMOVUPS     (DI), Z15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z15
+	ADDQ        DX, R10
 	VFMADD231PS Z13, Z15, Z0
 	VFMADD231PS Z11, Z15, Z1
 	VFMADD231PS Z9, Z15, Z2
 
 after5:
-	TESTL       $0x00000040, BX
+	TESTL       $0x00000040, SI
 	JZ          after6
-	VMOVUPS     (DI), Z15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z15
+	ADDQ        DX, R10
 	VFMADD231PS Z14, Z15, Z0
 	VFMADD231PS Z12, Z15, Z1
 	VFMADD231PS Z10, Z15, Z2
 	VFMADD231PS Z8, Z15, Z3
 
 after6:
-	TESTL       $0x00000080, BX
+	TESTL       $0x00000080, SI
 	JZ          after7
-	VMOVUPS     (DI), Z15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z15
+	ADDQ        DX, R10
 	VFMADD231PS Z13, Z15, Z1
 	VFMADD231PS Z11, Z15, Z2
 	VFMADD231PS Z9, Z15, Z3
 
 after7:
-	TESTL       $0x00000100, BX
+	TESTL       $0x00000100, SI
 	JZ          after8
-	VMOVUPS     (DI), Z15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z15
+	ADDQ        DX, R10
 	VFMADD231PS Z14, Z15, Z1
 	VFMADD231PS Z12, Z15, Z2
 	VFMADD231PS Z10, Z15, Z3
 	VFMADD231PS Z8, Z15, Z4
 
 after8:
-	TESTL       $0x00000200, BX
+	TESTL       $0x00000200, SI
 	JZ          after9
-	VMOVUPS     (DI), Z15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z15
+	ADDQ        DX, R10
 	VFMADD231PS Z13, Z15, Z2
 	VFMADD231PS Z11, Z15, Z3
 	VFMADD231PS Z9, Z15, Z4
 
 after9:
-	TESTL       $0x00000400, BX
+	TESTL       $0x00000400, SI
 	JZ          after10
-	VMOVUPS     (DI), Z15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z15
+	ADDQ        DX, R10
 	VFMADD231PS Z14, Z15, Z2
 	VFMADD231PS Z12, Z15, Z3
 	VFMADD231PS Z10, Z15, Z4
 	VFMADD231PS Z8, Z15, Z5
 
 after10:
-	TESTL       $0x00000800, BX
+	TESTL       $0x00000800, SI
 	JZ          after11
-	VMOVUPS     (DI), Z15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z15
+	ADDQ        DX, R10
 	VFMADD231PS Z13, Z15, Z3
 	VFMADD231PS Z11, Z15, Z4
 	VFMADD231PS Z9, Z15, Z5
 
 after11:
-	TESTL       $0x00001000, BX
+	TESTL       $0x00001000, SI
 	JZ          after12
-	VMOVUPS     (DI), Z15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z15
+	ADDQ        DX, R10
 	VFMADD231PS Z14, Z15, Z3
 	VFMADD231PS Z12, Z15, Z4
 	VFMADD231PS Z10, Z15, Z5
 	VFMADD231PS Z8, Z15, Z6
 
 after12:
-	TESTL       $0x00002000, BX
+	TESTL       $0x00002000, SI
 	JZ          after13
-	VMOVUPS     (DI), Z15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z15
+	ADDQ        DX, R10
 	VFMADD231PS Z13, Z15, Z4
 	VFMADD231PS Z11, Z15, Z5
 	VFMADD231PS Z9, Z15, Z6
 
 after13:
-	TESTL       $0x00004000, BX
+	TESTL       $0x00004000, SI
 	JZ          after14
-	VMOVUPS     (DI), Z15
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z15
+	ADDQ        DX, R10
 	VFMADD231PS Z14, Z15, Z4
 	VFMADD231PS Z12, Z15, Z5
 	VFMADD231PS Z10, Z15, Z6
 	VFMADD231PS Z8, Z15, Z7
 
 after14:
-	TESTL       $0x00008000, BX
+	TESTL       $0x00008000, SI
 	JZ          after15
-	VMOVUPS     (DI), Z8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z8
+	ADDQ        DX, R10
 	VFMADD231PS Z13, Z8, Z5
 	VFMADD231PS Z11, Z8, Z6
 	VFMADD231PS Z9, Z8, Z7
 
 after15:
-	TESTL       $0x00010000, BX
+	TESTL       $0x00010000, SI
 	JZ          after16
-	VMOVUPS     (DI), Z8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z8
+	ADDQ        DX, R10
 	VFMADD231PS Z14, Z8, Z5
 	VFMADD231PS Z12, Z8, Z6
 	VFMADD231PS Z10, Z8, Z7
 
 after16:
-	TESTL       $0x00020000, BX
+	TESTL       $0x00020000, SI
 	JZ          after17
-	VMOVUPS     (DI), Z8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z8
+	ADDQ        DX, R10
 	VFMADD231PS Z13, Z8, Z6
 	VFMADD231PS Z11, Z8, Z7
 
 after17:
-	TESTL       $0x00040000, BX
+	TESTL       $0x00040000, SI
 	JZ          after18
-	VMOVUPS     (DI), Z8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z8
+	ADDQ        DX, R10
 	VFMADD231PS Z14, Z8, Z6
 	VFMADD231PS Z12, Z8, Z7
 
 after18:
-	TESTL       $0x00080000, BX
+	TESTL       $0x00080000, SI
 	JZ          after19
-	VMOVUPS     (DI), Z8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z8
+	ADDQ        DX, R10
 	VFMADD231PS Z13, Z8, Z7
 
 after19:
-	TESTL       $0x00100000, BX
+	TESTL       $0x00100000, SI
 	JZ          after20
-	VMOVUPS     (DI), Z8
-	ADDQ        DX, DI
+	VMOVUPS     (R10), Z8
+	ADDQ        DX, R10
 	VFMADD231PS Z14, Z8, Z7
 
 after20:
-	ADDQ wideArgs_rowSkip+0(AX), DI
+	ADDQ wideArgs_srcRowSkip+0(AX), DI
+	ADDQ wideArgs_weightRowSkip+0(AX), R8
 	DECQ R9
 	JNZ  row
 
@@ -2065,37 +2630,572 @@ clamphasLow:
 clamphasHigh:
 	MOVQ    wideArgs_dst+0(AX), DI
 	ADDQ    CX, DI
+	MOVQ    wideArgs_pixels+0(AX), R8
 	VMOVUPS Z0, (DI)
-	CMPQ    SI, $0x01
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x01
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Z1, (DI)
-	CMPQ    SI, $0x02
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x02
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Z2, (DI)
-	CMPQ    SI, $0x03
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x03
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Z3, (DI)
-	CMPQ    SI, $0x04
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x04
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Z4, (DI)
-	CMPQ    SI, $0x05
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x05
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Z5, (DI)
-	CMPQ    SI, $0x06
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x06
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Z6, (DI)
-	CMPQ    SI, $0x07
-	JE      stored
-	ADDQ    DX, DI
+	CMPQ    R8, $0x07
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
 	VMOVUPS Z7, (DI)
 
-stored:
+dstDone:
+	CMPQ    CX, wideArgs_lastVector+0(AX)
+	JE      done
+	ADDQ    $0x40, CX
+	CMPQ    CX, wideArgs_lastVector+0(AX)
+	CMOVQGT wideArgs_lastVector+0(AX), CX
+	JMP     channels
+
+done:
+	VZEROUPPER
+	RET
+
+// func grouped3Stride1AVX512(args *wideArgs)
+// Requires: AVX, AVX512F, CMOV
+TEXT ·grouped3Stride1AVX512(SB), NOSPLIT, $0-8
+	MOVQ args+0(FP), AX
+	MOVQ wideArgs_srcStep+0(AX), DX
+	MOVQ wideArgs_tapStep+0(AX), BX
+	MOVQ wideArgs_inside+0(AX), SI
+	XORQ CX, CX
+
+channels:
+	MOVQ    wideArgs_bias+0(AX), DI
+	ADDQ    CX, DI
+	VMOVUPS (DI), Z0
+	VMOVUPS (DI), Z1
+	VMOVUPS (DI), Z2
+	VMOVUPS (DI), Z3
+	VMOVUPS (DI), Z4
+	VMOVUPS (DI), Z5
+	VMOVUPS (DI), Z6
+	VMOVUPS (DI), Z7
+	CMPQ    wideArgs_rows+0(AX), $0x00
+	JE      summed
+	MOVQ    CX, DI
+	SHRQ    $0x06, DI
+	IMULQ   wideArgs_srcGroupStep+0(AX), DI
+	ADDQ    wideArgs_src+0(AX), DI
+	MOVQ    CX, R8
+	SHRQ    $0x06, R8
+	IMULQ   wideArgs_weightsGroupStep+0(AX), R8
+	ADDQ    wideArgs_weights+0(AX), R8
+	MOVQ    wideArgs_rows+0(AX), R9
+
+row:
+	MOVQ wideArgs_inputs+0(AX), R10
+
+input:
+	MOVQ         R8, R11
+	VMOVUPS      (R11), Z8
+	ADDQ         BX, R11
+	VMOVUPS      (R11), Z9
+	ADDQ         BX, R11
+	VMOVUPS      (R11), Z10
+	ADDQ         BX, R11
+	MOVQ         DI, R11
+	TESTL        $0x00000001, SI
+	JZ           after0
+	VBROADCASTSS (R11), Z11
+	ADDQ         DX, R11
+	VFMADD231PS  Z8, Z11, Z0
+
+after0:
+	TESTL        $0x00000002, SI
+	JZ           after1
+	VBROADCASTSS (R11), Z11
+	ADDQ         DX, R11
+	VFMADD231PS  Z9, Z11, Z0
+	VFMADD231PS  Z8, Z11, Z1
+
+after1:
+	TESTL        $0x00000004, SI
+	JZ           after2
+	VBROADCASTSS (R11), Z11
+	ADDQ         DX, R11
+	VFMADD231PS  Z10, Z11, Z0
+	VFMADD231PS  Z9, Z11, Z1
+	VFMADD231PS  Z8, Z11, Z2
+
+after2:
+	TESTL        $0x00000008, SI
+	JZ           after3
+	VBROADCASTSS (R11), Z11
+	ADDQ         DX, R11
+	VFMADD231PS  Z10, Z11, Z1
+	VFMADD231PS  Z9, Z11, Z2
+	VFMADD231PS  Z8, Z11, Z3
+
+after3:
+	TESTL        $0x00000010, SI
+	JZ           after4
+	VBROADCASTSS (R11), Z11
+	ADDQ         DX, R11
+	VFMADD231PS  Z10, Z11, Z2
+	VFMADD231PS  Z9, Z11, Z3
+	VFMADD231PS  Z8, Z11, Z4
+
+after4:
+	TESTL        $0x00000020, SI
+	JZ           after5
+	VBROADCASTSS (R11), Z11
+	ADDQ         DX, R11
+	VFMADD231PS  Z10, Z11, Z3
+	VFMADD231PS  Z9, Z11, Z4
+	VFMADD231PS  Z8, Z11, Z5
+
+after5:
+	TESTL        $0x00000040, SI
+	JZ           after6
+	VBROADCASTSS (R11), Z11
+	ADDQ         DX, R11
+	VFMADD231PS  Z10, Z11, Z4
+	VFMADD231PS  Z9, Z11, Z5
+	VFMADD231PS  Z8, Z11, Z6
+
+after6:
+	TESTL        $0x00000080, SI
+	JZ           after7
+	VBROADCASTSS (R11), Z11
+	ADDQ         DX, R11
+	VFMADD231PS  Z10, Z11, Z5
+	VFMADD231PS  Z9, Z11, Z6
+	VFMADD231PS  Z8, Z11, Z7
+
+after7:
+	TESTL        $0x00000100, SI
+	JZ           after8
+	VBROADCASTSS (R11), Z8
+	ADDQ         DX, R11
+	VFMADD231PS  Z10, Z8, Z6
+	VFMADD231PS  Z9, Z8, Z7
+
+after8:
+	TESTL        $0x00000200, SI
+	JZ           after9
+	VBROADCASTSS (R11), Z8
+	ADDQ         DX, R11
+	VFMADD231PS  Z10, Z8, Z7
+
+after9:
+	ADDQ $0x04, DI
+	ADDQ $0x40, R8
+	DECQ R10
+	JNZ  input
+	ADDQ wideArgs_srcRowSkip+0(AX), DI
+	ADDQ wideArgs_weightRowSkip+0(AX), R8
+	DECQ R9
+	JNZ  row
+
+summed:
+	CMPQ   wideArgs_residual+0(AX), $0x00
+	JE     added
+	MOVQ   wideArgs_residual+0(AX), DI
+	ADDQ   CX, DI
+	MOVQ   wideArgs_pixels+0(AX), R8
+	VADDPS (DI), Z0, Z0
+	CMPQ   R8, $0x01
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), DI
+	VADDPS (DI), Z1, Z1
+	CMPQ   R8, $0x02
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), DI
+	VADDPS (DI), Z2, Z2
+	CMPQ   R8, $0x03
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), DI
+	VADDPS (DI), Z3, Z3
+	CMPQ   R8, $0x04
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), DI
+	VADDPS (DI), Z4, Z4
+	CMPQ   R8, $0x05
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), DI
+	VADDPS (DI), Z5, Z5
+	CMPQ   R8, $0x06
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), DI
+	VADDPS (DI), Z6, Z6
+	CMPQ   R8, $0x07
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), DI
+	VADDPS (DI), Z7, Z7
+
+residualDone:
+added:
+	CMPQ         wideArgs_hasLow+0(AX), $0x00
+	JE           clamphasLow
+	VBROADCASTSS wideArgs_low+0(AX), Z8
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+
+clamphasLow:
+	CMPQ         wideArgs_hasHigh+0(AX), $0x00
+	JE           clamphasHigh
+	VBROADCASTSS wideArgs_high+0(AX), Z8
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
+
+clamphasHigh:
+	MOVQ    wideArgs_dst+0(AX), DI
+	ADDQ    CX, DI
+	MOVQ    wideArgs_pixels+0(AX), R8
+	VMOVUPS Z0, (DI)
+	CMPQ    R8, $0x01
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Z1, (DI)
+	CMPQ    R8, $0x02
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Z2, (DI)
+	CMPQ    R8, $0x03
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Z3, (DI)
+	CMPQ    R8, $0x04
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Z4, (DI)
+	CMPQ    R8, $0x05
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Z5, (DI)
+	CMPQ    R8, $0x06
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Z6, (DI)
+	CMPQ    R8, $0x07
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Z7, (DI)
+
+dstDone:
+	CMPQ    CX, wideArgs_lastVector+0(AX)
+	JE      done
+	ADDQ    $0x40, CX
+	CMPQ    CX, wideArgs_lastVector+0(AX)
+	CMOVQGT wideArgs_lastVector+0(AX), CX
+	JMP     channels
+
+done:
+	VZEROUPPER
+	RET
+
+// func grouped3Stride2AVX512(args *wideArgs)
+// Requires: AVX, AVX512F, CMOV
+TEXT ·grouped3Stride2AVX512(SB), NOSPLIT, $0-8
+	MOVQ args+0(FP), AX
+	MOVQ wideArgs_srcStep+0(AX), DX
+	MOVQ wideArgs_tapStep+0(AX), BX
+	MOVQ wideArgs_inside+0(AX), SI
+	XORQ CX, CX
+
+channels:
+	MOVQ    wideArgs_bias+0(AX), DI
+	ADDQ    CX, DI
+	VMOVUPS (DI), Z0
+	VMOVUPS (DI), Z1
+	VMOVUPS (DI), Z2
+	VMOVUPS (DI), Z3
+	VMOVUPS (DI), Z4
+	VMOVUPS (DI), Z5
+	VMOVUPS (DI), Z6
+	VMOVUPS (DI), Z7
+	CMPQ    wideArgs_rows+0(AX), $0x00
+	JE      summed
+	MOVQ    CX, DI
+	SHRQ    $0x06, DI
+	IMULQ   wideArgs_srcGroupStep+0(AX), DI
+	ADDQ    wideArgs_src+0(AX), DI
+	MOVQ    CX, R8
+	SHRQ    $0x06, R8
+	IMULQ   wideArgs_weightsGroupStep+0(AX), R8
+	ADDQ    wideArgs_weights+0(AX), R8
+	MOVQ    wideArgs_rows+0(AX), R9
+
+row:
+	MOVQ wideArgs_inputs+0(AX), R10
+
+input:
+	MOVQ         R8, R11
+	VMOVUPS      (R11), Z8
+	ADDQ         BX, R11
+	VMOVUPS      (R11), Z9
+	ADDQ         BX, R11
+	VMOVUPS      (R11), Z10
+	ADDQ         BX, R11
+	MOVQ         DI, R11
+	TESTL        $0x00000001, SI
+	JZ           after0
+	VBROADCASTSS (R11), Z11
+	ADDQ         DX, R11
+	VFMADD231PS  Z8, Z11, Z0
+
+after0:
+	TESTL        $0x00000002, SI
+	JZ           after1
+	VBROADCASTSS (R11), Z11
+	ADDQ         DX, R11
+	VFMADD231PS  Z9, Z11, Z0
+
+after1:
+	TESTL        $0x00000004, SI
+	JZ           after2
+	VBROADCASTSS (R11), Z11
+	ADDQ         DX, R11
+	VFMADD231PS  Z10, Z11, Z0
+	VFMADD231PS  Z8, Z11, Z1
+
+after2:
+	TESTL        $0x00000008, SI
+	JZ           after3
+	VBROADCASTSS (R11), Z11
+	ADDQ         DX, R11
+	VFMADD231PS  Z9, Z11, Z1
+
+after3:
+	TESTL        $0x00000010, SI
+	JZ           after4
+	VBROADCASTSS (R11), Z11
+	ADDQ         DX, R11
+	VFMADD231PS  Z10, Z11, Z1
+	VFMADD231PS  Z8, Z11, Z2
+
+after4:
+	TESTL        $0x00000020, SI
+	JZ           after5
+	VBROADCASTSS (R11), Z11
+	ADDQ         DX, R11
+	VFMADD231PS  Z9, Z11, Z2
+
+after5:
+	TESTL        $0x00000040, SI
+	JZ           after6
+	VBROADCASTSS (R11), Z11
+	ADDQ         DX, R11
+	VFMADD231PS  Z10, Z11, Z2
+	VFMADD231PS  Z8, Z11, Z3
+
+after6:
+	TESTL        $0x00000080, SI
+	JZ           after7
+	VBROADCASTSS (R11), Z11
+	ADDQ         DX, R11
+	VFMADD231PS  Z9, Z11, Z3
+
+after7:
+	TESTL        $0x00000100, SI
+	JZ           after8
+	VBROADCASTSS (R11), Z11
+	ADDQ         DX, R11
+	VFMADD231PS  Z10, Z11, Z3
+	VFMADD231PS  Z8, Z11, Z4
+
+after8:
+	TESTL        $0x00000200, SI
+	JZ           after9
+	VBROADCASTSS (R11), Z11
+	ADDQ         DX, R11
+	VFMADD231PS  Z9, Z11, Z4
+
+after9:
+	TESTL        $0x00000400, SI
+	JZ           after10
+	VBROADCASTSS (R11), Z11
+	ADDQ         DX, R11
+	VFMADD231PS  Z10, Z11, Z4
+	VFMADD231PS  Z8, Z11, Z5
+
+after10:
+	TESTL        $0x00000800, SI
+	JZ           after11
+	VBROADCASTSS (R11), Z11
+	ADDQ         DX, R11
+	VFMADD231PS  Z9, Z11, Z5
+
+after11:
+	TESTL        $0x00001000, SI
+	JZ           after12
+	VBROADCASTSS (R11), Z11
+	ADDQ         DX, R11
+	VFMADD231PS  Z10, Z11, Z5
+	VFMADD231PS  Z8, Z11, Z6
+
+after12:
+	TESTL        $0x00002000, SI
+	JZ           after13
+	VBROADCASTSS (R11), Z11
+	ADDQ         DX, R11
+	VFMADD231PS  Z9, Z11, Z6
+
+after13:
+	TESTL        $0x00004000, SI
+	JZ           after14
+	VBROADCASTSS (R11), Z11
+	ADDQ         DX, R11
+	VFMADD231PS  Z10, Z11, Z6
+	VFMADD231PS  Z8, Z11, Z7
+
+after14:
+	TESTL        $0x00008000, SI
+	JZ           after15
+	VBROADCASTSS (R11), Z8
+	ADDQ         DX, R11
+	VFMADD231PS  Z9, Z8, Z7
+
+after15:
+	TESTL        $0x00010000, SI
+	JZ           after16
+	VBROADCASTSS (R11), Z8
+	ADDQ         DX, R11
+	VFMADD231PS  Z10, Z8, Z7
+
+after16:
+	ADDQ $0x04, DI
+	ADDQ $0x40, R8
+	DECQ R10
+	JNZ  input
+	ADDQ wideArgs_srcRowSkip+0(AX), DI
+	ADDQ wideArgs_weightRowSkip+0(AX), R8
+	DECQ R9
+	JNZ  row
+
+summed:
+	CMPQ   wideArgs_residual+0(AX), $0x00
+	JE     added
+	MOVQ   wideArgs_residual+0(AX), DI
+	ADDQ   CX, DI
+	MOVQ   wideArgs_pixels+0(AX), R8
+	VADDPS (DI), Z0, Z0
+	CMPQ   R8, $0x01
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), DI
+	VADDPS (DI), Z1, Z1
+	CMPQ   R8, $0x02
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), DI
+	VADDPS (DI), Z2, Z2
+	CMPQ   R8, $0x03
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), DI
+	VADDPS (DI), Z3, Z3
+	CMPQ   R8, $0x04
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), DI
+	VADDPS (DI), Z4, Z4
+	CMPQ   R8, $0x05
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), DI
+	VADDPS (DI), Z5, Z5
+	CMPQ   R8, $0x06
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), DI
+	VADDPS (DI), Z6, Z6
+	CMPQ   R8, $0x07
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), DI
+	VADDPS (DI), Z7, Z7
+
+residualDone:
+added:
+	CMPQ         wideArgs_hasLow+0(AX), $0x00
+	JE           clamphasLow
+	VBROADCASTSS wideArgs_low+0(AX), Z8
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+
+clamphasLow:
+	CMPQ         wideArgs_hasHigh+0(AX), $0x00
+	JE           clamphasHigh
+	VBROADCASTSS wideArgs_high+0(AX), Z8
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
+
+clamphasHigh:
+	MOVQ    wideArgs_dst+0(AX), DI
+	ADDQ    CX, DI
+	MOVQ    wideArgs_pixels+0(AX), R8
+	VMOVUPS Z0, (DI)
+	CMPQ    R8, $0x01
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Z1, (DI)
+	CMPQ    R8, $0x02
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Z2, (DI)
+	CMPQ    R8, $0x03
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Z3, (DI)
+	CMPQ    R8, $0x04
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Z4, (DI)
+	CMPQ    R8, $0x05
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Z5, (DI)
+	CMPQ    R8, $0x06
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Z6, (DI)
+	CMPQ    R8, $0x07
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Z7, (DI)
+
+dstDone:
 	CMPQ    CX, wideArgs_lastVector+0(AX)
 	JE      done
 	ADDQ    $0x40, CX

@@ -13,3 +13,9 @@ func wide7Stride1NEON(args *wideArgs)
 
 //go:noescape
 func wide7Stride2NEON(args *wideArgs)
+
+//go:noescape
+func grouped3Stride1NEON(args *wideArgs)
+
+//go:noescape
+func grouped3Stride2NEON(args *wideArgs)

@@ -6,15 +6,17 @@
 // func wide5Stride1NEON(args *wideArgs)
 TEXT ·wide5Stride1NEON(SB), NOSPLIT, $0-8
 	MOVD args+0(FP), R0
-	MOVD wideArgs_pixelBytes(R0), R1
-	MOVD wideArgs_inside(R0), R2
-	MOVD wideArgs_pixels(R0), R3
-	MOVD $0, R4
-	MOVD wideArgs_lastVector(R0), R5
+	MOVD wideArgs_srcStep(R0), R1
+	MOVD wideArgs_tapStep(R0), R2
+	MOVD wideArgs_dstStep(R0), R3
+	MOVD wideArgs_inside(R0), R4
+	MOVD wideArgs_pixels(R0), R5
+	MOVD $0, R6
+	MOVD wideArgs_lastVector(R0), R7
 l1:
-	MOVD wideArgs_bias(R0), R6
-	ADD R4, R6, R6
-	FMOVQ (R6), F0
+	MOVD wideArgs_bias(R0), R8
+	ADD R6, R8, R8
+	FMOVQ (R8), F0
 	VMOV V0.B16, V1.B16
 	VMOV V0.B16, V2.B16
 	VMOV V0.B16, V3.B16
@@ -22,120 +24,124 @@ l1:
 	VMOV V0.B16, V5.B16
 	VMOV V0.B16, V6.B16
 	VMOV V0.B16, V7.B16
-	MOVD wideArgs_src(R0), R6
-	ADD R4, R6, R6
-	MOVD wideArgs_weights(R0), R7
-	ADD R4, R7, R7
-	MOVD wideArgs_rows(R0), R8
-	SUBS $1, R8, R8
+	MOVD wideArgs_src(R0), R8
+	ADD R6, R8, R8
+	MOVD wideArgs_weights(R0), R9
+	ADD R6, R9, R9
+	MOVD wideArgs_rows(R0), R10
+	SUBS $1, R10, R10
 	BLT l3
 l2:
-	FMOVQ (R7), F8
-	ADD R1, R7, R7
-	FMOVQ (R7), F9
-	ADD R1, R7, R7
-	FMOVQ (R7), F10
-	ADD R1, R7, R7
-	FMOVQ (R7), F11
-	ADD R1, R7, R7
-	FMOVQ (R7), F12
-	ADD R1, R7, R7
-	TBZ $0, R2, l4
-	FMOVQ (R6), F13
-	ADD R1, R6, R6
+	MOVD R8, R11
+	MOVD R9, R12
+	FMOVQ (R12), F8
+	ADD R2, R12, R12
+	FMOVQ (R12), F9
+	ADD R2, R12, R12
+	FMOVQ (R12), F10
+	ADD R2, R12, R12
+	FMOVQ (R12), F11
+	ADD R2, R12, R12
+	FMOVQ (R12), F12
+	ADD R2, R12, R12
+	TBZ $0, R4, l4
+	FMOVQ (R11), F13
+	ADD R1, R11, R11
 	WORD $0x4e28cda1 // fmla v1.4s, v13.4s, v8.4s
 l4:
-	TBZ $1, R2, l5
-	FMOVQ (R6), F13
-	ADD R1, R6, R6
+	TBZ $1, R4, l5
+	FMOVQ (R11), F13
+	ADD R1, R11, R11
 	WORD $0x4e29cda1 // fmla v1.4s, v13.4s, v9.4s
 	WORD $0x4e28cda2 // fmla v2.4s, v13.4s, v8.4s
 l5:
-	TBZ $2, R2, l6
-	FMOVQ (R6), F13
-	ADD R1, R6, R6
+	TBZ $2, R4, l6
+	FMOVQ (R11), F13
+	ADD R1, R11, R11
 	WORD $0x4e2acda1 // fmla v1.4s, v13.4s, v10.4s
 	WORD $0x4e29cda2 // fmla v2.4s, v13.4s, v9.4s
 	WORD $0x4e28cda3 // fmla v3.4s, v13.4s, v8.4s
 l6:
-	TBZ $3, R2, l7
-	FMOVQ (R6), F13
-	ADD R1, R6, R6
+	TBZ $3, R4, l7
+	FMOVQ (R11), F13
+	ADD R1, R11, R11
 	WORD $0x4e2bcda1 // fmla v1.4s, v13.4s, v11.4s
 	WORD $0x4e2acda2 // fmla v2.4s, v13.4s, v10.4s
 	WORD $0x4e29cda3 // fmla v3.4s, v13.4s, v9.4s
 	WORD $0x4e28cda4 // fmla v4.4s, v13.4s, v8.4s
 l7:
-	TBZ $4, R2, l8
-	FMOVQ (R6), F13
-	ADD R1, R6, R6
+	TBZ $4, R4, l8
+	FMOVQ (R11), F13
+	ADD R1, R11, R11
 	WORD $0x4e2ccda1 // fmla v1.4s, v13.4s, v12.4s
 	WORD $0x4e2bcda2 // fmla v2.4s, v13.4s, v11.4s
 	WORD $0x4e2acda3 // fmla v3.4s, v13.4s, v10.4s
 	WORD $0x4e29cda4 // fmla v4.4s, v13.4s, v9.4s
 	WORD $0x4e28cda5 // fmla v5.4s, v13.4s, v8.4s
 l8:
-	TBZ $5, R2, l9
-	FMOVQ (R6), F13
-	ADD R1, R6, R6
+	TBZ $5, R4, l9
+	FMOVQ (R11), F13
+	ADD R1, R11, R11
 	WORD $0x4e2ccda2 // fmla v2.4s, v13.4s, v12.4s
 	WORD $0x4e2bcda3 // fmla v3.4s, v13.4s, v11.4s
 	WORD $0x4e2acda4 // fmla v4.4s, v13.4s, v10.4s
 	WORD $0x4e29cda5 // fmla v5.4s, v13.4s, v9.4s
 	WORD $0x4e28cda6 // fmla v6.4s, v13.4s, v8.4s
 l9:
-	TBZ $6, R2, l10
-	FMOVQ (R6), F13
-	ADD R1, R6, R6
+	TBZ $6, R4, l10
+	FMOVQ (R11), F13
+	ADD R1, R11, R11
 	WORD $0x4e2ccda3 // fmla v3.4s, v13.4s, v12.4s
 	WORD $0x4e2bcda4 // fmla v4.4s, v13.4s, v11.4s
 	WORD $0x4e2acda5 // fmla v5.4s, v13.4s, v10.4s
 	WORD $0x4e29cda6 // fmla v6.4s, v13.4s, v9.4s
 	WORD $0x4e28cda7 // fmla v7.4s, v13.4s, v8.4s
 l10:
-	TBZ $7, R2, l11
-	FMOVQ (R6), F13
-	ADD R1, R6, R6
+	TBZ $7, R4, l11
+	FMOVQ (R11), F13
+	ADD R1, R11, R11
 	WORD $0x4e2ccda4 // fmla v4.4s, v13.4s, v12.4s
 	WORD $0x4e2bcda5 // fmla v5.4s, v13.4s, v11.4s
 	WORD $0x4e2acda6 // fmla v6.4s, v13.4s, v10.4s
 	WORD $0x4e29cda7 // fmla v7.4s, v13.4s, v9.4s
 	WORD $0x4e28cda0 // fmla v0.4s, v13.4s, v8.4s
 l11:
-	TBZ $8, R2, l12
-	FMOVQ (R6), F8
-	ADD R1, R6, R6
+	TBZ $8, R4, l12
+	FMOVQ (R11), F8
+	ADD R1, R11, R11
 	WORD $0x4e2ccd05 // fmla v5.4s, v8.4s, v12.4s
 	WORD $0x4e2bcd06 // fmla v6.4s, v8.4s, v11.4s
 	WORD $0x4e2acd07 // fmla v7.4s, v8.4s, v10.4s
 	WORD $0x4e29cd00 // fmla v0.4s, v8.4s, v9.4s
 l12:
-	TBZ $9, R2, l13
-	FMOVQ (R6), F8
-	ADD R1, R6, R6
+	TBZ $9, R4, l13
+	FMOVQ (R11), F8
+	ADD R1, R11, R11
 	WORD $0x4e2ccd06 // fmla v6.4s, v8.4s, v12.4s
 	WORD $0x4e2bcd07 // fmla v7.4s, v8.4s, v11.4s
 	WORD $0x4e2acd00 // fmla v0.4s, v8.4s, v10.4s
 l13:
-	TBZ $10, R2, l14
-	FMOVQ (R6), F8
-	ADD R1, R6, R6
+	TBZ $10, R4, l14
+	FMOVQ (R11), F8
+	ADD R1, R11, R11
 	WORD $0x4e2ccd07 // fmla v7.4s, v8.4s, v12.4s
 	WORD $0x4e2bcd00 // fmla v0.4s, v8.4s, v11.4s
 l14:
-	TBZ $11, R2, l15
-	FMOVQ (R6), F8
-	ADD R1, R6, R6
+	TBZ $11, R4, l15
+	FMOVQ (R11), F8
+	ADD R1, R11, R11
 	WORD $0x4e2ccd00 // fmla v0.4s, v8.4s, v12.4s
 l15:
-	MOVD wideArgs_rowSkip(R0), R9
-	ADD R9, R6, R6
-	SUBS $1, R8, R8
+	MOVD wideArgs_srcRowSkip(R0), R11
+	ADD R11, R8, R8
+	MOVD wideArgs_weightRowSkip(R0), R11
+	ADD R11, R9, R9
+	SUBS $1, R10, R10
 	BGE l2
 l3:
-	ADD $1, R8, R8
-	MOVD wideArgs_hasLow(R0), R6
-	CBZ R6, l16
+	ADD $1, R10, R10
+	MOVD wideArgs_hasLow(R0), R8
+	CBZ R8, l16
 	FMOVS wideArgs_low(R0), F8
 	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4e28f421 // fmax v1.4s, v1.4s, v8.4s
@@ -147,8 +153,8 @@ l3:
 	WORD $0x4e28f4e7 // fmax v7.4s, v7.4s, v8.4s
 	WORD $0x4e28f400 // fmax v0.4s, v0.4s, v8.4s
 l16:
-	MOVD wideArgs_hasHigh(R0), R6
-	CBZ R6, l17
+	MOVD wideArgs_hasHigh(R0), R8
+	CBZ R8, l17
 	FMOVS wideArgs_high(R0), F8
 	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4ea8f421 // fmin v1.4s, v1.4s, v8.4s
@@ -160,58 +166,58 @@ l16:
 	WORD $0x4ea8f4e7 // fmin v7.4s, v7.4s, v8.4s
 	WORD $0x4ea8f400 // fmin v0.4s, v0.4s, v8.4s
 l17:
-	MOVD wideArgs_dst(R0), R6
-	ADD R4, R6, R6
-	FMOVQ F1, (R6)
-	CMP $1, R3
+	MOVD wideArgs_dst(R0), R8
+	ADD R6, R8, R8
+	FMOVQ F1, (R8)
+	CMP $1, R5
 	BNE l19
 	B l18
 l19:
-	ADD R1, R6, R6
-	FMOVQ F2, (R6)
-	CMP $2, R3
+	ADD R3, R8, R8
+	FMOVQ F2, (R8)
+	CMP $2, R5
 	BNE l20
 	B l18
 l20:
-	ADD R1, R6, R6
-	FMOVQ F3, (R6)
-	CMP $3, R3
+	ADD R3, R8, R8
+	FMOVQ F3, (R8)
+	CMP $3, R5
 	BNE l21
 	B l18
 l21:
-	ADD R1, R6, R6
-	FMOVQ F4, (R6)
-	CMP $4, R3
+	ADD R3, R8, R8
+	FMOVQ F4, (R8)
+	CMP $4, R5
 	BNE l22
 	B l18
 l22:
-	ADD R1, R6, R6
-	FMOVQ F5, (R6)
-	CMP $5, R3
+	ADD R3, R8, R8
+	FMOVQ F5, (R8)
+	CMP $5, R5
 	BNE l23
 	B l18
 l23:
-	ADD R1, R6, R6
-	FMOVQ F6, (R6)
-	CMP $6, R3
+	ADD R3, R8, R8
+	FMOVQ F6, (R8)
+	CMP $6, R5
 	BNE l24
 	B l18
 l24:
-	ADD R1, R6, R6
-	FMOVQ F7, (R6)
-	CMP $7, R3
+	ADD R3, R8, R8
+	FMOVQ F7, (R8)
+	CMP $7, R5
 	BNE l25
 	B l18
 l25:
-	ADD R1, R6, R6
-	FMOVQ F0, (R6)
+	ADD R3, R8, R8
+	FMOVQ F0, (R8)
 l18:
-	CMP R5, R4
+	CMP R7, R6
 	BGE l26
-	ADD $16, R4, R4
-	CMP R4, R5
+	ADD $16, R6, R6
+	CMP R6, R7
 	BGE l27
-	MOVD R5, R4
+	MOVD R7, R6
 l27:
 	B l1
 l26:
@@ -220,15 +226,17 @@ l26:
 // func wide5Stride2NEON(args *wideArgs)
 TEXT ·wide5Stride2NEON(SB), NOSPLIT, $0-8
 	MOVD args+0(FP), R0
-	MOVD wideArgs_pixelBytes(R0), R1
-	MOVD wideArgs_inside(R0), R2
-	MOVD wideArgs_pixels(R0), R3
-	MOVD $0, R4
-	MOVD wideArgs_lastVector(R0), R5
+	MOVD wideArgs_srcStep(R0), R1
+	MOVD wideArgs_tapStep(R0), R2
+	MOVD wideArgs_dstStep(R0), R3
+	MOVD wideArgs_inside(R0), R4
+	MOVD wideArgs_pixels(R0), R5
+	MOVD $0, R6
+	MOVD wideArgs_lastVector(R0), R7
 l1:
-	MOVD wideArgs_bias(R0), R6
-	ADD R4, R6, R6
-	FMOVQ (R6), F0
+	MOVD wideArgs_bias(R0), R8
+	ADD R6, R8, R8
+	FMOVQ (R8), F0
 	VMOV V0.B16, V1.B16
 	VMOV V0.B16, V2.B16
 	VMOV V0.B16, V3.B16
@@ -236,148 +244,152 @@ l1:
 	VMOV V0.B16, V5.B16
 	VMOV V0.B16, V6.B16
 	VMOV V0.B16, V7.B16
-	MOVD wideArgs_src(R0), R6
-	ADD R4, R6, R6
-	MOVD wideArgs_weights(R0), R7
-	ADD R4, R7, R7
-	MOVD wideArgs_rows(R0), R8
-	SUBS $1, R8, R8
+	MOVD wideArgs_src(R0), R8
+	ADD R6, R8, R8
+	MOVD wideArgs_weights(R0), R9
+	ADD R6, R9, R9
+	MOVD wideArgs_rows(R0), R10
+	SUBS $1, R10, R10
 	BLT l3
 l2:
-	FMOVQ (R7), F8
-	ADD R1, R7, R7
-	FMOVQ (R7), F9
-	ADD R1, R7, R7
-	FMOVQ (R7), F10
-	ADD R1, R7, R7
-	FMOVQ (R7), F11
-	ADD R1, R7, R7
-	FMOVQ (R7), F12
-	ADD R1, R7, R7
-	TBZ $0, R2, l4
-	FMOVQ (R6), F13
-	ADD R1, R6, R6
+	MOVD R8, R11
+	MOVD R9, R12
+	FMOVQ (R12), F8
+	ADD R2, R12, R12
+	FMOVQ (R12), F9
+	ADD R2, R12, R12
+	FMOVQ (R12), F10
+	ADD R2, R12, R12
+	FMOVQ (R12), F11
+	ADD R2, R12, R12
+	FMOVQ (R12), F12
+	ADD R2, R12, R12
+	TBZ $0, R4, l4
+	FMOVQ (R11), F13
+	ADD R1, R11, R11
 	WORD $0x4e28cda1 // fmla v1.4s, v13.4s, v8.4s
 l4:
-	TBZ $1, R2, l5
-	FMOVQ (R6), F13
-	ADD R1, R6, R6
+	TBZ $1, R4, l5
+	FMOVQ (R11), F13
+	ADD R1, R11, R11
 	WORD $0x4e29cda1 // fmla v1.4s, v13.4s, v9.4s
 l5:
-	TBZ $2, R2, l6
-	FMOVQ (R6), F13
-	ADD R1, R6, R6
+	TBZ $2, R4, l6
+	FMOVQ (R11), F13
+	ADD R1, R11, R11
 	WORD $0x4e2acda1 // fmla v1.4s, v13.4s, v10.4s
 	WORD $0x4e28cda2 // fmla v2.4s, v13.4s, v8.4s
 l6:
-	TBZ $3, R2, l7
-	FMOVQ (R6), F13
-	ADD R1, R6, R6
+	TBZ $3, R4, l7
+	FMOVQ (R11), F13
+	ADD R1, R11, R11
 	WORD $0x4e2bcda1 // fmla v1.4s, v13.4s, v11.4s
 	WORD $0x4e29cda2 // fmla v2.4s, v13.4s, v9.4s
 l7:
-	TBZ $4, R2, l8
-	FMOVQ (R6), F13
-	ADD R1, R6, R6
+	TBZ $4, R4, l8
+	FMOVQ (R11), F13
+	ADD R1, R11, R11
 	WORD $0x4e2ccda1 // fmla v1.4s, v13.4s, v12.4s
 	WORD $0x4e2acda2 // fmla v2.4s, v13.4s, v10.4s
 	WORD $0x4e28cda3 // fmla v3.4s, v13.4s, v8.4s
 l8:
-	TBZ $5, R2, l9
-	FMOVQ (R6), F13
-	ADD R1, R6, R6
+	TBZ $5, R4, l9
+	FMOVQ (R11), F13
+	ADD R1, R11, R11
 	WORD $0x4e2bcda2 // fmla v2.4s, v13.4s, v11.4s
 	WORD $0x4e29cda3 // fmla v3.4s, v13.4s, v9.4s
 l9:
-	TBZ $6, R2, l10
-	FMOVQ (R6), F13
-	ADD R1, R6, R6
+	TBZ $6, R4, l10
+	FMOVQ (R11), F13
+	ADD R1, R11, R11
 	WORD $0x4e2ccda2 // fmla v2.4s, v13.4s, v12.4s
 	WORD $0x4e2acda3 // fmla v3.4s, v13.4s, v10.4s
 	WORD $0x4e28cda4 // fmla v4.4s, v13.4s, v8.4s
 l10:
-	TBZ $7, R2, l11
-	FMOVQ (R6), F13
-	ADD R1, R6, R6
+	TBZ $7, R4, l11
+	FMOVQ (R11), F13
+	ADD R1, R11, R11
 	WORD $0x4e2bcda3 // fmla v3.4s, v13.4s, v11.4s
 	WORD $0x4e29cda4 // fmla v4.4s, v13.4s, v9.4s
 l11:
-	TBZ $8, R2, l12
-	FMOVQ (R6), F13
-	ADD R1, R6, R6
+	TBZ $8, R4, l12
+	FMOVQ (R11), F13
+	ADD R1, R11, R11
 	WORD $0x4e2ccda3 // fmla v3.4s, v13.4s, v12.4s
 	WORD $0x4e2acda4 // fmla v4.4s, v13.4s, v10.4s
 	WORD $0x4e28cda5 // fmla v5.4s, v13.4s, v8.4s
 l12:
-	TBZ $9, R2, l13
-	FMOVQ (R6), F13
-	ADD R1, R6, R6
+	TBZ $9, R4, l13
+	FMOVQ (R11), F13
+	ADD R1, R11, R11
 	WORD $0x4e2bcda4 // fmla v4.4s, v13.4s, v11.4s
 	WORD $0x4e29cda5 // fmla v5.4s, v13.4s, v9.4s
 l13:
-	TBZ $10, R2, l14
-	FMOVQ (R6), F13
-	ADD R1, R6, R6
+	TBZ $10, R4, l14
+	FMOVQ (R11), F13
+	ADD R1, R11, R11
 	WORD $0x4e2ccda4 // fmla v4.4s, v13.4s, v12.4s
 	WORD $0x4e2acda5 // fmla v5.4s, v13.4s, v10.4s
 	WORD $0x4e28cda6 // fmla v6.4s, v13.4s, v8.4s
 l14:
-	TBZ $11, R2, l15
-	FMOVQ (R6), F13
-	ADD R1, R6, R6
+	TBZ $11, R4, l15
+	FMOVQ (R11), F13
+	ADD R1, R11, R11
 	WORD $0x4e2bcda5 // fmla v5.4s, v13.4s, v11.4s
 	WORD $0x4e29cda6 // fmla v6.4s, v13.4s, v9.4s
 l15:
-	TBZ $12, R2, l16
-	FMOVQ (R6), F13
-	ADD R1, R6, R6
+	TBZ $12, R4, l16
+	FMOVQ (R11), F13
+	ADD R1, R11, R11
 	WORD $0x4e2ccda5 // fmla v5.4s, v13.4s, v12.4s
 	WORD $0x4e2acda6 // fmla v6.4s, v13.4s, v10.4s
 	WORD $0x4e28cda7 // fmla v7.4s, v13.4s, v8.4s
 l16:
-	TBZ $13, R2, l17
-	FMOVQ (R6), F13
-	ADD R1, R6, R6
+	TBZ $13, R4, l17
+	FMOVQ (R11), F13
+	ADD R1, R11, R11
 	WORD $0x4e2bcda6 // fmla v6.4s, v13.4s, v11.4s
 	WORD $0x4e29cda7 // fmla v7.4s, v13.4s, v9.4s
 l17:
-	TBZ $14, R2, l18
-	FMOVQ (R6), F13
-	ADD R1, R6, R6
+	TBZ $14, R4, l18
+	FMOVQ (R11), F13
+	ADD R1, R11, R11
 	WORD $0x4e2ccda6 // fmla v6.4s, v13.4s, v12.4s
 	WORD $0x4e2acda7 // fmla v7.4s, v13.4s, v10.4s
 	WORD $0x4e28cda0 // fmla v0.4s, v13.4s, v8.4s
 l18:
-	TBZ $15, R2, l19
-	FMOVQ (R6), F8
-	ADD R1, R6, R6
+	TBZ $15, R4, l19
+	FMOVQ (R11), F8
+	ADD R1, R11, R11
 	WORD $0x4e2bcd07 // fmla v7.4s, v8.4s, v11.4s
 	WORD $0x4e29cd00 // fmla v0.4s, v8.4s, v9.4s
 l19:
-	TBZ $16, R2, l20
-	FMOVQ (R6), F8
-	ADD R1, R6, R6
+	TBZ $16, R4, l20
+	FMOVQ (R11), F8
+	ADD R1, R11, R11
 	WORD $0x4e2ccd07 // fmla v7.4s, v8.4s, v12.4s
 	WORD $0x4e2acd00 // fmla v0.4s, v8.4s, v10.4s
 l20:
-	TBZ $17, R2, l21
-	FMOVQ (R6), F8
-	ADD R1, R6, R6
+	TBZ $17, R4, l21
+	FMOVQ (R11), F8
+	ADD R1, R11, R11
 	WORD $0x4e2bcd00 // fmla v0.4s, v8.4s, v11.4s
 l21:
-	TBZ $18, R2, l22
-	FMOVQ (R6), F8
-	ADD R1, R6, R6
+	TBZ $18, R4, l22
+	FMOVQ (R11), F8
+	ADD R1, R11, R11
 	WORD $0x4e2ccd00 // fmla v0.4s, v8.4s, v12.4s
 l22:
-	MOVD wideArgs_rowSkip(R0), R9
-	ADD R9, R6, R6
-	SUBS $1, R8, R8
+	MOVD wideArgs_srcRowSkip(R0), R11
+	ADD R11, R8, R8
+	MOVD wideArgs_weightRowSkip(R0), R11
+	ADD R11, R9, R9
+	SUBS $1, R10, R10
 	BGE l2
 l3:
-	ADD $1, R8, R8
-	MOVD wideArgs_hasLow(R0), R6
-	CBZ R6, l23
+	ADD $1, R10, R10
+	MOVD wideArgs_hasLow(R0), R8
+	CBZ R8, l23
 	FMOVS wideArgs_low(R0), F8
 	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4e28f421 // fmax v1.4s, v1.4s, v8.4s
@@ -389,8 +401,8 @@ l3:
 	WORD $0x4e28f4e7 // fmax v7.4s, v7.4s, v8.4s
 	WORD $0x4e28f400 // fmax v0.4s, v0.4s, v8.4s
 l23:
-	MOVD wideArgs_hasHigh(R0), R6
-	CBZ R6, l24
+	MOVD wideArgs_hasHigh(R0), R8
+	CBZ R8, l24
 	FMOVS wideArgs_high(R0), F8
 	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4ea8f421 // fmin v1.4s, v1.4s, v8.4s
@@ -402,58 +414,58 @@ l23:
 	WORD $0x4ea8f4e7 // fmin v7.4s, v7.4s, v8.4s
 	WORD $0x4ea8f400 // fmin v0.4s, v0.4s, v8.4s
 l24:
-	MOVD wideArgs_dst(R0), R6
-	ADD R4, R6, R6
-	FMOVQ F1, (R6)
-	CMP $1, R3
+	MOVD wideArgs_dst(R0), R8
+	ADD R6, R8, R8
+	FMOVQ F1, (R8)
+	CMP $1, R5
 	BNE l26
 	B l25
 l26:
-	ADD R1, R6, R6
-	FMOVQ F2, (R6)
-	CMP $2, R3
+	ADD R3, R8, R8
+	FMOVQ F2, (R8)
+	CMP $2, R5
 	BNE l27
 	B l25
 l27:
-	ADD R1, R6, R6
-	FMOVQ F3, (R6)
-	CMP $3, R3
+	ADD R3, R8, R8
+	FMOVQ F3, (R8)
+	CMP $3, R5
 	BNE l28
 	B l25
 l28:
-	ADD R1, R6, R6
-	FMOVQ F4, (R6)
-	CMP $4, R3
+	ADD R3, R8, R8
+	FMOVQ F4, (R8)
+	CMP $4, R5
 	BNE l29
 	B l25
 l29:
-	ADD R1, R6, R6
-	FMOVQ F5, (R6)
-	CMP $5, R3
+	ADD R3, R8, R8
+	FMOVQ F5, (R8)
+	CMP $5, R5
 	BNE l30
 	B l25
 l30:
-	ADD R1, R6, R6
-	FMOVQ F6, (R6)
-	CMP $6, R3
+	ADD R3, R8, R8
+	FMOVQ F6, (R8)
+	CMP $6, R5
 	BNE l31
 	B l25
 l31:
-	ADD R1, R6, R6
-	FMOVQ F7, (R6)
-	CMP $7, R3
+	ADD R3, R8, R8
+	FMOVQ F7, (R8)
+	CMP $7, R5
 	BNE l32
 	B l25
 l32:
-	ADD R1, R6, R6
-	FMOVQ F0, (R6)
+	ADD R3, R8, R8
+	FMOVQ F0, (R8)
 l25:
-	CMP R5, R4
+	CMP R7, R6
 	BGE l33
-	ADD $16, R4, R4
-	CMP R4, R5
+	ADD $16, R6, R6
+	CMP R6, R7
 	BGE l34
-	MOVD R5, R4
+	MOVD R7, R6
 l34:
 	B l1
 l33:
@@ -462,15 +474,17 @@ l33:
 // func wide7Stride1NEON(args *wideArgs)
 TEXT ·wide7Stride1NEON(SB), NOSPLIT, $0-8
 	MOVD args+0(FP), R0
-	MOVD wideArgs_pixelBytes(R0), R1
-	MOVD wideArgs_inside(R0), R2
-	MOVD wideArgs_pixels(R0), R3
-	MOVD $0, R4
-	MOVD wideArgs_lastVector(R0), R5
+	MOVD wideArgs_srcStep(R0), R1
+	MOVD wideArgs_tapStep(R0), R2
+	MOVD wideArgs_dstStep(R0), R3
+	MOVD wideArgs_inside(R0), R4
+	MOVD wideArgs_pixels(R0), R5
+	MOVD $0, R6
+	MOVD wideArgs_lastVector(R0), R7
 l1:
-	MOVD wideArgs_bias(R0), R6
-	ADD R4, R6, R6
-	FMOVQ (R6), F0
+	MOVD wideArgs_bias(R0), R8
+	ADD R6, R8, R8
+	FMOVQ (R8), F0
 	VMOV V0.B16, V1.B16
 	VMOV V0.B16, V2.B16
 	VMOV V0.B16, V3.B16
@@ -478,66 +492,68 @@ l1:
 	VMOV V0.B16, V5.B16
 	VMOV V0.B16, V6.B16
 	VMOV V0.B16, V7.B16
-	MOVD wideArgs_src(R0), R6
-	ADD R4, R6, R6
-	MOVD wideArgs_weights(R0), R7
-	ADD R4, R7, R7
-	MOVD wideArgs_rows(R0), R8
-	SUBS $1, R8, R8
+	MOVD wideArgs_src(R0), R8
+	ADD R6, R8, R8
+	MOVD wideArgs_weights(R0), R9
+	ADD R6, R9, R9
+	MOVD wideArgs_rows(R0), R10
+	SUBS $1, R10, R10
 	BLT l3
 l2:
-	FMOVQ (R7), F8
-	ADD R1, R7, R7
-	FMOVQ (R7), F9
-	ADD R1, R7, R7
-	FMOVQ (R7), F10
-	ADD R1, R7, R7
-	FMOVQ (R7), F11
-	ADD R1, R7, R7
-	FMOVQ (R7), F12
-	ADD R1, R7, R7
-	FMOVQ (R7), F13
-	ADD R1, R7, R7
-	FMOVQ (R7), F14
-	ADD R1, R7, R7
-	TBZ $0, R2, l4
-	FMOVQ (R6), F15
-	ADD R1, R6, R6
+	MOVD R8, R11
+	MOVD R9, R12
+	FMOVQ (R12), F8
+	ADD R2, R12, R12
+	FMOVQ (R12), F9
+	ADD R2, R12, R12
+	FMOVQ (R12), F10
+	ADD R2, R12, R12
+	FMOVQ (R12), F11
+	ADD R2, R12, R12
+	FMOVQ (R12), F12
+	ADD R2, R12, R12
+	FMOVQ (R12), F13
+	ADD R2, R12, R12
+	FMOVQ (R12), F14
+	ADD R2, R12, R12
+	TBZ $0, R4, l4
+	FMOVQ (R11), F15
+	ADD R1, R11, R11
 	WORD $0x4e28cde1 // fmla v1.4s, v15.4s, v8.4s
 l4:
-	TBZ $1, R2, l5
-	FMOVQ (R6), F15
-	ADD R1, R6, R6
+	TBZ $1, R4, l5
+	FMOVQ (R11), F15
+	ADD R1, R11, R11
 	WORD $0x4e29cde1 // fmla v1.4s, v15.4s, v9.4s
 	WORD $0x4e28cde2 // fmla v2.4s, v15.4s, v8.4s
 l5:
-	TBZ $2, R2, l6
-	FMOVQ (R6), F15
-	ADD R1, R6, R6
+	TBZ $2, R4, l6
+	FMOVQ (R11), F15
+	ADD R1, R11, R11
 	WORD $0x4e2acde1 // fmla v1.4s, v15.4s, v10.4s
 	WORD $0x4e29cde2 // fmla v2.4s, v15.4s, v9.4s
 	WORD $0x4e28cde3 // fmla v3.4s, v15.4s, v8.4s
 l6:
-	TBZ $3, R2, l7
-	FMOVQ (R6), F15
-	ADD R1, R6, R6
+	TBZ $3, R4, l7
+	FMOVQ (R11), F15
+	ADD R1, R11, R11
 	WORD $0x4e2bcde1 // fmla v1.4s, v15.4s, v11.4s
 	WORD $0x4e2acde2 // fmla v2.4s, v15.4s, v10.4s
 	WORD $0x4e29cde3 // fmla v3.4s, v15.4s, v9.4s
 	WORD $0x4e28cde4 // fmla v4.4s, v15.4s, v8.4s
 l7:
-	TBZ $4, R2, l8
-	FMOVQ (R6), F15
-	ADD R1, R6, R6
+	TBZ $4, R4, l8
+	FMOVQ (R11), F15
+	ADD R1, R11, R11
 	WORD $0x4e2ccde1 // fmla v1.4s, v15.4s, v12.4s
 	WORD $0x4e2bcde2 // fmla v2.4s, v15.4s, v11.4s
 	WORD $0x4e2acde3 // fmla v3.4s, v15.4s, v10.4s
 	WORD $0x4e29cde4 // fmla v4.4s, v15.4s, v9.4s
 	WORD $0x4e28cde5 // fmla v5.4s, v15.4s, v8.4s
 l8:
-	TBZ $5, R2, l9
-	FMOVQ (R6), F15
-	ADD R1, R6, R6
+	TBZ $5, R4, l9
+	FMOVQ (R11), F15
+	ADD R1, R11, R11
 	WORD $0x4e2dcde1 // fmla v1.4s, v15.4s, v13.4s
 	WORD $0x4e2ccde2 // fmla v2.4s, v15.4s, v12.4s
 	WORD $0x4e2bcde3 // fmla v3.4s, v15.4s, v11.4s
@@ -545,9 +561,9 @@ l8:
 	WORD $0x4e29cde5 // fmla v5.4s, v15.4s, v9.4s
 	WORD $0x4e28cde6 // fmla v6.4s, v15.4s, v8.4s
 l9:
-	TBZ $6, R2, l10
-	FMOVQ (R6), F15
-	ADD R1, R6, R6
+	TBZ $6, R4, l10
+	FMOVQ (R11), F15
+	ADD R1, R11, R11
 	WORD $0x4e2ecde1 // fmla v1.4s, v15.4s, v14.4s
 	WORD $0x4e2dcde2 // fmla v2.4s, v15.4s, v13.4s
 	WORD $0x4e2ccde3 // fmla v3.4s, v15.4s, v12.4s
@@ -556,9 +572,9 @@ l9:
 	WORD $0x4e29cde6 // fmla v6.4s, v15.4s, v9.4s
 	WORD $0x4e28cde7 // fmla v7.4s, v15.4s, v8.4s
 l10:
-	TBZ $7, R2, l11
-	FMOVQ (R6), F15
-	ADD R1, R6, R6
+	TBZ $7, R4, l11
+	FMOVQ (R11), F15
+	ADD R1, R11, R11
 	WORD $0x4e2ecde2 // fmla v2.4s, v15.4s, v14.4s
 	WORD $0x4e2dcde3 // fmla v3.4s, v15.4s, v13.4s
 	WORD $0x4e2ccde4 // fmla v4.4s, v15.4s, v12.4s
@@ -567,9 +583,9 @@ l10:
 	WORD $0x4e29cde7 // fmla v7.4s, v15.4s, v9.4s
 	WORD $0x4e28cde0 // fmla v0.4s, v15.4s, v8.4s
 l11:
-	TBZ $8, R2, l12
-	FMOVQ (R6), F8
-	ADD R1, R6, R6
+	TBZ $8, R4, l12
+	FMOVQ (R11), F8
+	ADD R1, R11, R11
 	WORD $0x4e2ecd03 // fmla v3.4s, v8.4s, v14.4s
 	WORD $0x4e2dcd04 // fmla v4.4s, v8.4s, v13.4s
 	WORD $0x4e2ccd05 // fmla v5.4s, v8.4s, v12.4s
@@ -577,49 +593,51 @@ l11:
 	WORD $0x4e2acd07 // fmla v7.4s, v8.4s, v10.4s
 	WORD $0x4e29cd00 // fmla v0.4s, v8.4s, v9.4s
 l12:
-	TBZ $9, R2, l13
-	FMOVQ (R6), F8
-	ADD R1, R6, R6
+	TBZ $9, R4, l13
+	FMOVQ (R11), F8
+	ADD R1, R11, R11
 	WORD $0x4e2ecd04 // fmla v4.4s, v8.4s, v14.4s
 	WORD $0x4e2dcd05 // fmla v5.4s, v8.4s, v13.4s
 	WORD $0x4e2ccd06 // fmla v6.4s, v8.4s, v12.4s
 	WORD $0x4e2bcd07 // fmla v7.4s, v8.4s, v11.4s
 	WORD $0x4e2acd00 // fmla v0.4s, v8.4s, v10.4s
 l13:
-	TBZ $10, R2, l14
-	FMOVQ (R6), F8
-	ADD R1, R6, R6
+	TBZ $10, R4, l14
+	FMOVQ (R11), F8
+	ADD R1, R11, R11
 	WORD $0x4e2ecd05 // fmla v5.4s, v8.4s, v14.4s
 	WORD $0x4e2dcd06 // fmla v6.4s, v8.4s, v13.4s
 	WORD $0x4e2ccd07 // fmla v7.4s, v8.4s, v12.4s
 	WORD $0x4e2bcd00 // fmla v0.4s, v8.4s, v11.4s
 l14:
-	TBZ $11, R2, l15
-	FMOVQ (R6), F8
-	ADD R1, R6, R6
+	TBZ $11, R4, l15
+	FMOVQ (R11), F8
+	ADD R1, R11, R11
 	WORD $0x4e2ecd06 // fmla v6.4s, v8.4s, v14.4s
 	WORD $0x4e2dcd07 // fmla v7.4s, v8.4s, v13.4s
 	WORD $0x4e2ccd00 // fmla v0.4s, v8.4s, v12.4s
 l15:
-	TBZ $12, R2, l16
-	FMOVQ (R6), F8
-	ADD R1, R6, R6
+	TBZ $12, R4, l16
+	FMOVQ (R11), F8
+	ADD R1, R11, R11
 	WORD $0x4e2ecd07 // fmla v7.4s, v8.4s, v14.4s
 	WORD $0x4e2dcd00 // fmla v0.4s, v8.4s, v13.4s
 l16:
-	TBZ $13, R2, l17
-	FMOVQ (R6), F8
-	ADD R1, R6, R6
+	TBZ $13, R4, l17
+	FMOVQ (R11), F8
+	ADD R1, R11, R11
 	WORD $0x4e2ecd00 // fmla v0.4s, v8.4s, v14.4s
 l17:
-	MOVD wideArgs_rowSkip(R0), R9
-	ADD R9, R6, R6
-	SUBS $1, R8, R8
+	MOVD wideArgs_srcRowSkip(R0), R11
+	ADD R11, R8, R8
+	MOVD wideArgs_weightRowSkip(R0), R11
+	ADD R11, R9, R9
+	SUBS $1, R10, R10
 	BGE l2
 l3:
-	ADD $1, R8, R8
-	MOVD wideArgs_hasLow(R0), R6
-	CBZ R6, l18
+	ADD $1, R10, R10
+	MOVD wideArgs_hasLow(R0), R8
+	CBZ R8, l18
 	FMOVS wideArgs_low(R0), F8
 	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4e28f421 // fmax v1.4s, v1.4s, v8.4s
@@ -631,8 +649,8 @@ l3:
 	WORD $0x4e28f4e7 // fmax v7.4s, v7.4s, v8.4s
 	WORD $0x4e28f400 // fmax v0.4s, v0.4s, v8.4s
 l18:
-	MOVD wideArgs_hasHigh(R0), R6
-	CBZ R6, l19
+	MOVD wideArgs_hasHigh(R0), R8
+	CBZ R8, l19
 	FMOVS wideArgs_high(R0), F8
 	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4ea8f421 // fmin v1.4s, v1.4s, v8.4s
@@ -644,58 +662,58 @@ l18:
 	WORD $0x4ea8f4e7 // fmin v7.4s, v7.4s, v8.4s
 	WORD $0x4ea8f400 // fmin v0.4s, v0.4s, v8.4s
 l19:
-	MOVD wideArgs_dst(R0), R6
-	ADD R4, R6, R6
-	FMOVQ F1, (R6)
-	CMP $1, R3
+	MOVD wideArgs_dst(R0), R8
+	ADD R6, R8, R8
+	FMOVQ F1, (R8)
+	CMP $1, R5
 	BNE l21
 	B l20
 l21:
-	ADD R1, R6, R6
-	FMOVQ F2, (R6)
-	CMP $2, R3
+	ADD R3, R8, R8
+	FMOVQ F2, (R8)
+	CMP $2, R5
 	BNE l22
 	B l20
 l22:
-	ADD R1, R6, R6
-	FMOVQ F3, (R6)
-	CMP $3, R3
+	ADD R3, R8, R8
+	FMOVQ F3, (R8)
+	CMP $3, R5
 	BNE l23
 	B l20
 l23:
-	ADD R1, R6, R6
-	FMOVQ F4, (R6)
-	CMP $4, R3
+	ADD R3, R8, R8
+	FMOVQ F4, (R8)
+	CMP $4, R5
 	BNE l24
 	B l20
 l24:
-	ADD R1, R6, R6
-	FMOVQ F5, (R6)
-	CMP $5, R3
+	ADD R3, R8, R8
+	FMOVQ F5, (R8)
+	CMP $5, R5
 	BNE l25
 	B l20
 l25:
-	ADD R1, R6, R6
-	FMOVQ F6, (R6)
-	CMP $6, R3
+	ADD R3, R8, R8
+	FMOVQ F6, (R8)
+	CMP $6, R5
 	BNE l26
 	B l20
 l26:
-	ADD R1, R6, R6
-	FMOVQ F7, (R6)
-	CMP $7, R3
+	ADD R3, R8, R8
+	FMOVQ F7, (R8)
+	CMP $7, R5
 	BNE l27
 	B l20
 l27:
-	ADD R1, R6, R6
-	FMOVQ F0, (R6)
+	ADD R3, R8, R8
+	FMOVQ F0, (R8)
 l20:
-	CMP R5, R4
+	CMP R7, R6
 	BGE l28
-	ADD $16, R4, R4
-	CMP R4, R5
+	ADD $16, R6, R6
+	CMP R6, R7
 	BGE l29
-	MOVD R5, R4
+	MOVD R7, R6
 l29:
 	B l1
 l28:
@@ -704,15 +722,17 @@ l28:
 // func wide7Stride2NEON(args *wideArgs)
 TEXT ·wide7Stride2NEON(SB), NOSPLIT, $0-8
 	MOVD args+0(FP), R0
-	MOVD wideArgs_pixelBytes(R0), R1
-	MOVD wideArgs_inside(R0), R2
-	MOVD wideArgs_pixels(R0), R3
-	MOVD $0, R4
-	MOVD wideArgs_lastVector(R0), R5
+	MOVD wideArgs_srcStep(R0), R1
+	MOVD wideArgs_tapStep(R0), R2
+	MOVD wideArgs_dstStep(R0), R3
+	MOVD wideArgs_inside(R0), R4
+	MOVD wideArgs_pixels(R0), R5
+	MOVD $0, R6
+	MOVD wideArgs_lastVector(R0), R7
 l1:
-	MOVD wideArgs_bias(R0), R6
-	ADD R4, R6, R6
-	FMOVQ (R6), F0
+	MOVD wideArgs_bias(R0), R8
+	ADD R6, R8, R8
+	FMOVQ (R8), F0
 	VMOV V0.B16, V1.B16
 	VMOV V0.B16, V2.B16
 	VMOV V0.B16, V3.B16
@@ -720,176 +740,180 @@ l1:
 	VMOV V0.B16, V5.B16
 	VMOV V0.B16, V6.B16
 	VMOV V0.B16, V7.B16
-	MOVD wideArgs_src(R0), R6
-	ADD R4, R6, R6
-	MOVD wideArgs_weights(R0), R7
-	ADD R4, R7, R7
-	MOVD wideArgs_rows(R0), R8
-	SUBS $1, R8, R8
+	MOVD wideArgs_src(R0), R8
+	ADD R6, R8, R8
+	MOVD wideArgs_weights(R0), R9
+	ADD R6, R9, R9
+	MOVD wideArgs_rows(R0), R10
+	SUBS $1, R10, R10
 	BLT l3
 l2:
-	FMOVQ (R7), F8
-	ADD R1, R7, R7
-	FMOVQ (R7), F9
-	ADD R1, R7, R7
-	FMOVQ (R7), F10
-	ADD R1, R7, R7
-	FMOVQ (R7), F11
-	ADD R1, R7, R7
-	FMOVQ (R7), F12
-	ADD R1, R7, R7
-	FMOVQ (R7), F13
-	ADD R1, R7, R7
-	FMOVQ (R7), F14
-	ADD R1, R7, R7
-	TBZ $0, R2, l4
-	FMOVQ (R6), F15
-	ADD R1, R6, R6
+	MOVD R8, R11
+	MOVD R9, R12
+	FMOVQ (R12), F8
+	ADD R2, R12, R12
+	FMOVQ (R12), F9
+	ADD R2, R12, R12
+	FMOVQ (R12), F10
+	ADD R2, R12, R12
+	FMOVQ (R12), F11
+	ADD R2, R12, R12
+	FMOVQ (R12), F12
+	ADD R2, R12, R12
+	FMOVQ (R12), F13
+	ADD R2, R12, R12
+	FMOVQ (R12), F14
+	ADD R2, R12, R12
+	TBZ $0, R4, l4
+	FMOVQ (R11), F15
+	ADD R1, R11, R11
 	WORD $0x4e28cde1 // fmla v1.4s, v15.4s, v8.4s
 l4:
-	TBZ $1, R2, l5
-	FMOVQ (R6), F15
-	ADD R1, R6, R6
+	TBZ $1, R4, l5
+	FMOVQ (R11), F15
+	ADD R1, R11, R11
 	WORD $0x4e29cde1 // fmla v1.4s, v15.4s, v9.4s
 l5:
-	TBZ $2, R2, l6
-	FMOVQ (R6), F15
-	ADD R1, R6, R6
+	TBZ $2, R4, l6
+	FMOVQ (R11), F15
+	ADD R1, R11, R11
 	WORD $0x4e2acde1 // fmla v1.4s, v15.4s, v10.4s
 	WORD $0x4e28cde2 // fmla v2.4s, v15.4s, v8.4s
 l6:
-	TBZ $3, R2, l7
-	FMOVQ (R6), F15
-	ADD R1, R6, R6
+	TBZ $3, R4, l7
+	FMOVQ (R11), F15
+	ADD R1, R11, R11
 	WORD $0x4e2bcde1 // fmla v1.4s, v15.4s, v11.4s
 	WORD $0x4e29cde2 // fmla v2.4s, v15.4s, v9.4s
 l7:
-	TBZ $4, R2, l8
-	FMOVQ (R6), F15
-	ADD R1, R6, R6
+	TBZ $4, R4, l8
+	FMOVQ (R11), F15
+	ADD R1, R11, R11
 	WORD $0x4e2ccde1 // fmla v1.4s, v15.4s, v12.4s
 	WORD $0x4e2acde2 // fmla v2.4s, v15.4s, v10.4s
 	WORD $0x4e28cde3 // fmla v3.4s, v15.4s, v8.4s
 l8:
-	TBZ $5, R2, l9
-	FMOVQ (R6), F15
-	ADD R1, R6, R6
+	TBZ $5, R4, l9
+	FMOVQ (R11), F15
+	ADD R1, R11, R11
 	WORD $0x4e2dcde1 // fmla v1.4s, v15.4s, v13.4s
 	WORD $0x4e2bcde2 // fmla v2.4s, v15.4s, v11.4s
 	WORD $0x4e29cde3 // fmla v3.4s, v15.4s, v9.4s
 l9:
-	TBZ $6, R2, l10
-	FMOVQ (R6), F15
-	ADD R1, R6, R6
+	TBZ $6, R4, l10
+	FMOVQ (R11), F15
+	ADD R1, R11, R11
 	WORD $0x4e2ecde1 // fmla v1.4s, v15.4s, v14.4s
 	WORD $0x4e2ccde2 // fmla v2.4s, v15.4s, v12.4s
 	WORD $0x4e2acde3 // fmla v3.4s, v15.4s, v10.4s
 	WORD $0x4e28cde4 // fmla v4.4s, v15.4s, v8.4s
 l10:
-	TBZ $7, R2, l11
-	FMOVQ (R6), F15
-	ADD R1, R6, R6
+	TBZ $7, R4, l11
+	FMOVQ (R11), F15
+	ADD R1, R11, R11
 	WORD $0x4e2dcde2 // fmla v2.4s, v15.4s, v13.4s
 	WORD $0x4e2bcde3 // fmla v3.4s, v15.4s, v11.4s
 	WORD $0x4e29cde4 // fmla v4.4s, v15.4s, v9.4s
 l11:
-	TBZ $8, R2, l12
-	FMOVQ (R6), F15
-	ADD R1, R6, R6
+	TBZ $8, R4, l12
+	FMOVQ (R11), F15
+	ADD R1, R11, R11
 	WORD $0x4e2ecde2 // fmla v2.4s, v15.4s, v14.4s
 	WORD $0x4e2ccde3 // fmla v3.4s, v15.4s, v12.4s
 	WORD $0x4e2acde4 // fmla v4.4s, v15.4s, v10.4s
 	WORD $0x4e28cde5 // fmla v5.4s, v15.4s, v8.4s
 l12:
-	TBZ $9, R2, l13
-	FMOVQ (R6), F15
-	ADD R1, R6, R6
+	TBZ $9, R4, l13
+	FMOVQ (R11), F15
+	ADD R1, R11, R11
 	WORD $0x4e2dcde3 // fmla v3.4s, v15.4s, v13.4s
 	WORD $0x4e2bcde4 // fmla v4.4s, v15.4s, v11.4s
 	WORD $0x4e29cde5 // fmla v5.4s, v15.4s, v9.4s
 l13:
-	TBZ $10, R2, l14
-	FMOVQ (R6), F15
-	ADD R1, R6, R6
+	TBZ $10, R4, l14
+	FMOVQ (R11), F15
+	ADD R1, R11, R11
 	WORD $0x4e2ecde3 // fmla v3.4s, v15.4s, v14.4s
 	WORD $0x4e2ccde4 // fmla v4.4s, v15.4s, v12.4s
 	WORD $0x4e2acde5 // fmla v5.4s, v15.4s, v10.4s
 	WORD $0x4e28cde6 // fmla v6.4s, v15.4s, v8.4s
 l14:
-	TBZ $11, R2, l15
-	FMOVQ (R6), F15
-	ADD R1, R6, R6
+	TBZ $11, R4, l15
+	FMOVQ (R11), F15
+	ADD R1, R11, R11
 	WORD $0x4e2dcde4 // fmla v4.4s, v15.4s, v13.4s
 	WORD $0x4e2bcde5 // fmla v5.4s, v15.4s, v11.4s
 	WORD $0x4e29cde6 // fmla v6.4s, v15.4s, v9.4s
 l15:
-	TBZ $12, R2, l16
-	FMOVQ (R6), F15
-	ADD R1, R6, R6
+	TBZ $12, R4, l16
+	FMOVQ (R11), F15
+	ADD R1, R11, R11
 	WORD $0x4e2ecde4 // fmla v4.4s, v15.4s, v14.4s
 	WORD $0x4e2ccde5 // fmla v5.4s, v15.4s, v12.4s
 	WORD $0x4e2acde6 // fmla v6.4s, v15.4s, v10.4s
 	WORD $0x4e28cde7 // fmla v7.4s, v15.4s, v8.4s
 l16:
-	TBZ $13, R2, l17
-	FMOVQ (R6), F15
-	ADD R1, R6, R6
+	TBZ $13, R4, l17
+	FMOVQ (R11), F15
+	ADD R1, R11, R11
 	WORD $0x4e2dcde5 // fmla v5.4s, v15.4s, v13.4s
 	WORD $0x4e2bcde6 // fmla v6.4s, v15.4s, v11.4s
 	WORD $0x4e29cde7 // fmla v7.4s, v15.4s, v9.4s
 l17:
-	TBZ $14, R2, l18
-	FMOVQ (R6), F15
-	ADD R1, R6, R6
+	TBZ $14, R4, l18
+	FMOVQ (R11), F15
+	ADD R1, R11, R11
 	WORD $0x4e2ecde5 // fmla v5.4s, v15.4s, v14.4s
 	WORD $0x4e2ccde6 // fmla v6.4s, v15.4s, v12.4s
 	WORD $0x4e2acde7 // fmla v7.4s, v15.4s, v10.4s
 	WORD $0x4e28cde0 // fmla v0.4s, v15.4s, v8.4s
 l18:
-	TBZ $15, R2, l19
-	FMOVQ (R6), F8
-	ADD R1, R6, R6
+	TBZ $15, R4, l19
+	FMOVQ (R11), F8
+	ADD R1, R11, R11
 	WORD $0x4e2dcd06 // fmla v6.4s, v8.4s, v13.4s
 	WORD $0x4e2bcd07 // fmla v7.4s, v8.4s, v11.4s
 	WORD $0x4e29cd00 // fmla v0.4s, v8.4s, v9.4s
 l19:
-	TBZ $16, R2, l20
-	FMOVQ (R6), F8
-	ADD R1, R6, R6
+	TBZ $16, R4, l20
+	FMOVQ (R11), F8
+	ADD R1, R11, R11
 	WORD $0x4e2ecd06 // fmla v6.4s, v8.4s, v14.4s
 	WORD $0x4e2ccd07 // fmla v7.4s, v8.4s, v12.4s
 	WORD $0x4e2acd00 // fmla v0.4s, v8.4s, v10.4s
 l20:
-	TBZ $17, R2, l21
-	FMOVQ (R6), F8
-	ADD R1, R6, R6
+	TBZ $17, R4, l21
+	FMOVQ (R11), F8
+	ADD R1, R11, R11
 	WORD $0x4e2dcd07 // fmla v7.4s, v8.4s, v13.4s
 	WORD $0x4e2bcd00 // fmla v0.4s, v8.4s, v11.4s
 l21:
-	TBZ $18, R2, l22
-	FMOVQ (R6), F8
-	ADD R1, R6, R6
+	TBZ $18, R4, l22
+	FMOVQ (R11), F8
+	ADD R1, R11, R11
 	WORD $0x4e2ecd07 // fmla v7.4s, v8.4s, v14.4s
 	WORD $0x4e2ccd00 // fmla v0.4s, v8.4s, v12.4s
 l22:
-	TBZ $19, R2, l23
-	FMOVQ (R6), F8
-	ADD R1, R6, R6
+	TBZ $19, R4, l23
+	FMOVQ (R11), F8
+	ADD R1, R11, R11
 	WORD $0x4e2dcd00 // fmla v0.4s, v8.4s, v13.4s
 l23:
-	TBZ $20, R2, l24
-	FMOVQ (R6), F8
-	ADD R1, R6, R6
+	TBZ $20, R4, l24
+	FMOVQ (R11), F8
+	ADD R1, R11, R11
 	WORD $0x4e2ecd00 // fmla v0.4s, v8.4s, v14.4s
 l24:
-	MOVD wideArgs_rowSkip(R0), R9
-	ADD R9, R6, R6
-	SUBS $1, R8, R8
+	MOVD wideArgs_srcRowSkip(R0), R11
+	ADD R11, R8, R8
+	MOVD wideArgs_weightRowSkip(R0), R11
+	ADD R11, R9, R9
+	SUBS $1, R10, R10
 	BGE l2
 l3:
-	ADD $1, R8, R8
-	MOVD wideArgs_hasLow(R0), R6
-	CBZ R6, l25
+	ADD $1, R10, R10
+	MOVD wideArgs_hasLow(R0), R8
+	CBZ R8, l25
 	FMOVS wideArgs_low(R0), F8
 	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4e28f421 // fmax v1.4s, v1.4s, v8.4s
@@ -901,8 +925,8 @@ l3:
 	WORD $0x4e28f4e7 // fmax v7.4s, v7.4s, v8.4s
 	WORD $0x4e28f400 // fmax v0.4s, v0.4s, v8.4s
 l25:
-	MOVD wideArgs_hasHigh(R0), R6
-	CBZ R6, l26
+	MOVD wideArgs_hasHigh(R0), R8
+	CBZ R8, l26
 	FMOVS wideArgs_high(R0), F8
 	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4ea8f421 // fmin v1.4s, v1.4s, v8.4s
@@ -914,59 +938,632 @@ l25:
 	WORD $0x4ea8f4e7 // fmin v7.4s, v7.4s, v8.4s
 	WORD $0x4ea8f400 // fmin v0.4s, v0.4s, v8.4s
 l26:
-	MOVD wideArgs_dst(R0), R6
-	ADD R4, R6, R6
-	FMOVQ F1, (R6)
-	CMP $1, R3
+	MOVD wideArgs_dst(R0), R8
+	ADD R6, R8, R8
+	FMOVQ F1, (R8)
+	CMP $1, R5
 	BNE l28
 	B l27
 l28:
-	ADD R1, R6, R6
-	FMOVQ F2, (R6)
-	CMP $2, R3
+	ADD R3, R8, R8
+	FMOVQ F2, (R8)
+	CMP $2, R5
 	BNE l29
 	B l27
 l29:
-	ADD R1, R6, R6
-	FMOVQ F3, (R6)
-	CMP $3, R3
+	ADD R3, R8, R8
+	FMOVQ F3, (R8)
+	CMP $3, R5
 	BNE l30
 	B l27
 l30:
-	ADD R1, R6, R6
-	FMOVQ F4, (R6)
-	CMP $4, R3
+	ADD R3, R8, R8
+	FMOVQ F4, (R8)
+	CMP $4, R5
 	BNE l31
 	B l27
 l31:
-	ADD R1, R6, R6
-	FMOVQ F5, (R6)
-	CMP $5, R3
+	ADD R3, R8, R8
+	FMOVQ F5, (R8)
+	CMP $5, R5
 	BNE l32
 	B l27
 l32:
-	ADD R1, R6, R6
-	FMOVQ F6, (R6)
-	CMP $6, R3
+	ADD R3, R8, R8
+	FMOVQ F6, (R8)
+	CMP $6, R5
 	BNE l33
 	B l27
 l33:
-	ADD R1, R6, R6
-	FMOVQ F7, (R6)
-	CMP $7, R3
+	ADD R3, R8, R8
+	FMOVQ F7, (R8)
+	CMP $7, R5
 	BNE l34
 	B l27
 l34:
-	ADD R1, R6, R6
-	FMOVQ F0, (R6)
+	ADD R3, R8, R8
+	FMOVQ F0, (R8)
 l27:
-	CMP R5, R4
+	CMP R7, R6
 	BGE l35
-	ADD $16, R4, R4
-	CMP R4, R5
+	ADD $16, R6, R6
+	CMP R6, R7
 	BGE l36
-	MOVD R5, R4
+	MOVD R7, R6
 l36:
 	B l1
 l35:
+	RET
+
+// func grouped3Stride1NEON(args *wideArgs)
+TEXT ·grouped3Stride1NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD wideArgs_srcStep(R0), R1
+	MOVD wideArgs_tapStep(R0), R2
+	MOVD wideArgs_dstStep(R0), R3
+	MOVD wideArgs_inside(R0), R4
+	MOVD wideArgs_pixels(R0), R5
+	MOVD $0, R6
+	MOVD wideArgs_lastVector(R0), R7
+l1:
+	MOVD wideArgs_bias(R0), R8
+	ADD R6, R8, R8
+	FMOVQ (R8), F0
+	VMOV V0.B16, V1.B16
+	VMOV V0.B16, V2.B16
+	VMOV V0.B16, V3.B16
+	VMOV V0.B16, V4.B16
+	VMOV V0.B16, V5.B16
+	VMOV V0.B16, V6.B16
+	VMOV V0.B16, V7.B16
+	MOVD wideArgs_src(R0), R8
+	ASR $4, R6, R9
+	MOVD wideArgs_srcGroupStep(R0), R10
+	MADD R9, R8, R10, R8
+	MOVD wideArgs_weights(R0), R9
+	ASR $4, R6, R10
+	MOVD wideArgs_weightsGroupStep(R0), R11
+	MADD R10, R9, R11, R9
+	MOVD wideArgs_rows(R0), R10
+	SUBS $1, R10, R10
+	BLT l3
+l2:
+	MOVD wideArgs_inputs(R0), R11
+l4:
+	MOVD R8, R12
+	MOVD R9, R13
+	FMOVQ (R13), F8
+	ADD R2, R13, R13
+	FMOVQ (R13), F9
+	ADD R2, R13, R13
+	FMOVQ (R13), F10
+	ADD R2, R13, R13
+	TBZ $0, R4, l5
+	FMOVS (R12), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R12, R12
+	WORD $0x4e28cd61 // fmla v1.4s, v11.4s, v8.4s
+l5:
+	TBZ $1, R4, l6
+	FMOVS (R12), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R12, R12
+	WORD $0x4e29cd61 // fmla v1.4s, v11.4s, v9.4s
+	WORD $0x4e28cd62 // fmla v2.4s, v11.4s, v8.4s
+l6:
+	TBZ $2, R4, l7
+	FMOVS (R12), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R12, R12
+	WORD $0x4e2acd61 // fmla v1.4s, v11.4s, v10.4s
+	WORD $0x4e29cd62 // fmla v2.4s, v11.4s, v9.4s
+	WORD $0x4e28cd63 // fmla v3.4s, v11.4s, v8.4s
+l7:
+	TBZ $3, R4, l8
+	FMOVS (R12), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R12, R12
+	WORD $0x4e2acd62 // fmla v2.4s, v11.4s, v10.4s
+	WORD $0x4e29cd63 // fmla v3.4s, v11.4s, v9.4s
+	WORD $0x4e28cd64 // fmla v4.4s, v11.4s, v8.4s
+l8:
+	TBZ $4, R4, l9
+	FMOVS (R12), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R12, R12
+	WORD $0x4e2acd63 // fmla v3.4s, v11.4s, v10.4s
+	WORD $0x4e29cd64 // fmla v4.4s, v11.4s, v9.4s
+	WORD $0x4e28cd65 // fmla v5.4s, v11.4s, v8.4s
+l9:
+	TBZ $5, R4, l10
+	FMOVS (R12), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R12, R12
+	WORD $0x4e2acd64 // fmla v4.4s, v11.4s, v10.4s
+	WORD $0x4e29cd65 // fmla v5.4s, v11.4s, v9.4s
+	WORD $0x4e28cd66 // fmla v6.4s, v11.4s, v8.4s
+l10:
+	TBZ $6, R4, l11
+	FMOVS (R12), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R12, R12
+	WORD $0x4e2acd65 // fmla v5.4s, v11.4s, v10.4s
+	WORD $0x4e29cd66 // fmla v6.4s, v11.4s, v9.4s
+	WORD $0x4e28cd67 // fmla v7.4s, v11.4s, v8.4s
+l11:
+	TBZ $7, R4, l12
+	FMOVS (R12), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R12, R12
+	WORD $0x4e2acd66 // fmla v6.4s, v11.4s, v10.4s
+	WORD $0x4e29cd67 // fmla v7.4s, v11.4s, v9.4s
+	WORD $0x4e28cd60 // fmla v0.4s, v11.4s, v8.4s
+l12:
+	TBZ $8, R4, l13
+	FMOVS (R12), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	ADD R1, R12, R12
+	WORD $0x4e2acd07 // fmla v7.4s, v8.4s, v10.4s
+	WORD $0x4e29cd00 // fmla v0.4s, v8.4s, v9.4s
+l13:
+	TBZ $9, R4, l14
+	FMOVS (R12), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	ADD R1, R12, R12
+	WORD $0x4e2acd00 // fmla v0.4s, v8.4s, v10.4s
+l14:
+	ADD $4, R8, R8
+	ADD $16, R9, R9
+	SUBS $1, R11, R11
+	BNE l4
+	MOVD wideArgs_srcRowSkip(R0), R11
+	ADD R11, R8, R8
+	MOVD wideArgs_weightRowSkip(R0), R11
+	ADD R11, R9, R9
+	SUBS $1, R10, R10
+	BGE l2
+l3:
+	ADD $1, R10, R10
+	MOVD wideArgs_residual(R0), R8
+	CBZ R8, l15
+	MOVD wideArgs_residual(R0), R8
+	ADD R6, R8, R8
+	FMOVQ (R8), F8
+	WORD $0x4e28d421 // fadd v1.4s, v1.4s, v8.4s
+	CMP $1, R5
+	BNE l17
+	B l16
+l17:
+	ADD R3, R8, R8
+	FMOVQ (R8), F8
+	WORD $0x4e28d442 // fadd v2.4s, v2.4s, v8.4s
+	CMP $2, R5
+	BNE l18
+	B l16
+l18:
+	ADD R3, R8, R8
+	FMOVQ (R8), F8
+	WORD $0x4e28d463 // fadd v3.4s, v3.4s, v8.4s
+	CMP $3, R5
+	BNE l19
+	B l16
+l19:
+	ADD R3, R8, R8
+	FMOVQ (R8), F8
+	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
+	CMP $4, R5
+	BNE l20
+	B l16
+l20:
+	ADD R3, R8, R8
+	FMOVQ (R8), F8
+	WORD $0x4e28d4a5 // fadd v5.4s, v5.4s, v8.4s
+	CMP $5, R5
+	BNE l21
+	B l16
+l21:
+	ADD R3, R8, R8
+	FMOVQ (R8), F8
+	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	CMP $6, R5
+	BNE l22
+	B l16
+l22:
+	ADD R3, R8, R8
+	FMOVQ (R8), F8
+	WORD $0x4e28d4e7 // fadd v7.4s, v7.4s, v8.4s
+	CMP $7, R5
+	BNE l23
+	B l16
+l23:
+	ADD R3, R8, R8
+	FMOVQ (R8), F8
+	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
+l16:
+l15:
+	MOVD wideArgs_hasLow(R0), R8
+	CBZ R8, l24
+	FMOVS wideArgs_low(R0), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4e28f421 // fmax v1.4s, v1.4s, v8.4s
+	WORD $0x4e28f442 // fmax v2.4s, v2.4s, v8.4s
+	WORD $0x4e28f463 // fmax v3.4s, v3.4s, v8.4s
+	WORD $0x4e28f484 // fmax v4.4s, v4.4s, v8.4s
+	WORD $0x4e28f4a5 // fmax v5.4s, v5.4s, v8.4s
+	WORD $0x4e28f4c6 // fmax v6.4s, v6.4s, v8.4s
+	WORD $0x4e28f4e7 // fmax v7.4s, v7.4s, v8.4s
+	WORD $0x4e28f400 // fmax v0.4s, v0.4s, v8.4s
+l24:
+	MOVD wideArgs_hasHigh(R0), R8
+	CBZ R8, l25
+	FMOVS wideArgs_high(R0), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4ea8f421 // fmin v1.4s, v1.4s, v8.4s
+	WORD $0x4ea8f442 // fmin v2.4s, v2.4s, v8.4s
+	WORD $0x4ea8f463 // fmin v3.4s, v3.4s, v8.4s
+	WORD $0x4ea8f484 // fmin v4.4s, v4.4s, v8.4s
+	WORD $0x4ea8f4a5 // fmin v5.4s, v5.4s, v8.4s
+	WORD $0x4ea8f4c6 // fmin v6.4s, v6.4s, v8.4s
+	WORD $0x4ea8f4e7 // fmin v7.4s, v7.4s, v8.4s
+	WORD $0x4ea8f400 // fmin v0.4s, v0.4s, v8.4s
+l25:
+	MOVD wideArgs_dst(R0), R8
+	ADD R6, R8, R8
+	FMOVQ F1, (R8)
+	CMP $1, R5
+	BNE l27
+	B l26
+l27:
+	ADD R3, R8, R8
+	FMOVQ F2, (R8)
+	CMP $2, R5
+	BNE l28
+	B l26
+l28:
+	ADD R3, R8, R8
+	FMOVQ F3, (R8)
+	CMP $3, R5
+	BNE l29
+	B l26
+l29:
+	ADD R3, R8, R8
+	FMOVQ F4, (R8)
+	CMP $4, R5
+	BNE l30
+	B l26
+l30:
+	ADD R3, R8, R8
+	FMOVQ F5, (R8)
+	CMP $5, R5
+	BNE l31
+	B l26
+l31:
+	ADD R3, R8, R8
+	FMOVQ F6, (R8)
+	CMP $6, R5
+	BNE l32
+	B l26
+l32:
+	ADD R3, R8, R8
+	FMOVQ F7, (R8)
+	CMP $7, R5
+	BNE l33
+	B l26
+l33:
+	ADD R3, R8, R8
+	FMOVQ F0, (R8)
+l26:
+	CMP R7, R6
+	BGE l34
+	ADD $16, R6, R6
+	CMP R6, R7
+	BGE l35
+	MOVD R7, R6
+l35:
+	B l1
+l34:
+	RET
+
+// func grouped3Stride2NEON(args *wideArgs)
+TEXT ·grouped3Stride2NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD wideArgs_srcStep(R0), R1
+	MOVD wideArgs_tapStep(R0), R2
+	MOVD wideArgs_dstStep(R0), R3
+	MOVD wideArgs_inside(R0), R4
+	MOVD wideArgs_pixels(R0), R5
+	MOVD $0, R6
+	MOVD wideArgs_lastVector(R0), R7
+l1:
+	MOVD wideArgs_bias(R0), R8
+	ADD R6, R8, R8
+	FMOVQ (R8), F0
+	VMOV V0.B16, V1.B16
+	VMOV V0.B16, V2.B16
+	VMOV V0.B16, V3.B16
+	VMOV V0.B16, V4.B16
+	VMOV V0.B16, V5.B16
+	VMOV V0.B16, V6.B16
+	VMOV V0.B16, V7.B16
+	MOVD wideArgs_src(R0), R8
+	ASR $4, R6, R9
+	MOVD wideArgs_srcGroupStep(R0), R10
+	MADD R9, R8, R10, R8
+	MOVD wideArgs_weights(R0), R9
+	ASR $4, R6, R10
+	MOVD wideArgs_weightsGroupStep(R0), R11
+	MADD R10, R9, R11, R9
+	MOVD wideArgs_rows(R0), R10
+	SUBS $1, R10, R10
+	BLT l3
+l2:
+	MOVD wideArgs_inputs(R0), R11
+l4:
+	MOVD R8, R12
+	MOVD R9, R13
+	FMOVQ (R13), F8
+	ADD R2, R13, R13
+	FMOVQ (R13), F9
+	ADD R2, R13, R13
+	FMOVQ (R13), F10
+	ADD R2, R13, R13
+	TBZ $0, R4, l5
+	FMOVS (R12), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R12, R12
+	WORD $0x4e28cd61 // fmla v1.4s, v11.4s, v8.4s
+l5:
+	TBZ $1, R4, l6
+	FMOVS (R12), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R12, R12
+	WORD $0x4e29cd61 // fmla v1.4s, v11.4s, v9.4s
+l6:
+	TBZ $2, R4, l7
+	FMOVS (R12), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R12, R12
+	WORD $0x4e2acd61 // fmla v1.4s, v11.4s, v10.4s
+	WORD $0x4e28cd62 // fmla v2.4s, v11.4s, v8.4s
+l7:
+	TBZ $3, R4, l8
+	FMOVS (R12), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R12, R12
+	WORD $0x4e29cd62 // fmla v2.4s, v11.4s, v9.4s
+l8:
+	TBZ $4, R4, l9
+	FMOVS (R12), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R12, R12
+	WORD $0x4e2acd62 // fmla v2.4s, v11.4s, v10.4s
+	WORD $0x4e28cd63 // fmla v3.4s, v11.4s, v8.4s
+l9:
+	TBZ $5, R4, l10
+	FMOVS (R12), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R12, R12
+	WORD $0x4e29cd63 // fmla v3.4s, v11.4s, v9.4s
+l10:
+	TBZ $6, R4, l11
+	FMOVS (R12), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R12, R12
+	WORD $0x4e2acd63 // fmla v3.4s, v11.4s, v10.4s
+	WORD $0x4e28cd64 // fmla v4.4s, v11.4s, v8.4s
+l11:
+	TBZ $7, R4, l12
+	FMOVS (R12), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R12, R12
+	WORD $0x4e29cd64 // fmla v4.4s, v11.4s, v9.4s
+l12:
+	TBZ $8, R4, l13
+	FMOVS (R12), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R12, R12
+	WORD $0x4e2acd64 // fmla v4.4s, v11.4s, v10.4s
+	WORD $0x4e28cd65 // fmla v5.4s, v11.4s, v8.4s
+l13:
+	TBZ $9, R4, l14
+	FMOVS (R12), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R12, R12
+	WORD $0x4e29cd65 // fmla v5.4s, v11.4s, v9.4s
+l14:
+	TBZ $10, R4, l15
+	FMOVS (R12), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R12, R12
+	WORD $0x4e2acd65 // fmla v5.4s, v11.4s, v10.4s
+	WORD $0x4e28cd66 // fmla v6.4s, v11.4s, v8.4s
+l15:
+	TBZ $11, R4, l16
+	FMOVS (R12), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R12, R12
+	WORD $0x4e29cd66 // fmla v6.4s, v11.4s, v9.4s
+l16:
+	TBZ $12, R4, l17
+	FMOVS (R12), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R12, R12
+	WORD $0x4e2acd66 // fmla v6.4s, v11.4s, v10.4s
+	WORD $0x4e28cd67 // fmla v7.4s, v11.4s, v8.4s
+l17:
+	TBZ $13, R4, l18
+	FMOVS (R12), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R12, R12
+	WORD $0x4e29cd67 // fmla v7.4s, v11.4s, v9.4s
+l18:
+	TBZ $14, R4, l19
+	FMOVS (R12), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R12, R12
+	WORD $0x4e2acd67 // fmla v7.4s, v11.4s, v10.4s
+	WORD $0x4e28cd60 // fmla v0.4s, v11.4s, v8.4s
+l19:
+	TBZ $15, R4, l20
+	FMOVS (R12), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	ADD R1, R12, R12
+	WORD $0x4e29cd00 // fmla v0.4s, v8.4s, v9.4s
+l20:
+	TBZ $16, R4, l21
+	FMOVS (R12), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	ADD R1, R12, R12
+	WORD $0x4e2acd00 // fmla v0.4s, v8.4s, v10.4s
+l21:
+	ADD $4, R8, R8
+	ADD $16, R9, R9
+	SUBS $1, R11, R11
+	BNE l4
+	MOVD wideArgs_srcRowSkip(R0), R11
+	ADD R11, R8, R8
+	MOVD wideArgs_weightRowSkip(R0), R11
+	ADD R11, R9, R9
+	SUBS $1, R10, R10
+	BGE l2
+l3:
+	ADD $1, R10, R10
+	MOVD wideArgs_residual(R0), R8
+	CBZ R8, l22
+	MOVD wideArgs_residual(R0), R8
+	ADD R6, R8, R8
+	FMOVQ (R8), F8
+	WORD $0x4e28d421 // fadd v1.4s, v1.4s, v8.4s
+	CMP $1, R5
+	BNE l24
+	B l23
+l24:
+	ADD R3, R8, R8
+	FMOVQ (R8), F8
+	WORD $0x4e28d442 // fadd v2.4s, v2.4s, v8.4s
+	CMP $2, R5
+	BNE l25
+	B l23
+l25:
+	ADD R3, R8, R8
+	FMOVQ (R8), F8
+	WORD $0x4e28d463 // fadd v3.4s, v3.4s, v8.4s
+	CMP $3, R5
+	BNE l26
+	B l23
+l26:
+	ADD R3, R8, R8
+	FMOVQ (R8), F8
+	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
+	CMP $4, R5
+	BNE l27
+	B l23
+l27:
+	ADD R3, R8, R8
+	FMOVQ (R8), F8
+	WORD $0x4e28d4a5 // fadd v5.4s, v5.4s, v8.4s
+	CMP $5, R5
+	BNE l28
+	B l23
+l28:
+	ADD R3, R8, R8
+	FMOVQ (R8), F8
+	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	CMP $6, R5
+	BNE l29
+	B l23
+l29:
+	ADD R3, R8, R8
+	FMOVQ (R8), F8
+	WORD $0x4e28d4e7 // fadd v7.4s, v7.4s, v8.4s
+	CMP $7, R5
+	BNE l30
+	B l23
+l30:
+	ADD R3, R8, R8
+	FMOVQ (R8), F8
+	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
+l23:
+l22:
+	MOVD wideArgs_hasLow(R0), R8
+	CBZ R8, l31
+	FMOVS wideArgs_low(R0), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4e28f421 // fmax v1.4s, v1.4s, v8.4s
+	WORD $0x4e28f442 // fmax v2.4s, v2.4s, v8.4s
+	WORD $0x4e28f463 // fmax v3.4s, v3.4s, v8.4s
+	WORD $0x4e28f484 // fmax v4.4s, v4.4s, v8.4s
+	WORD $0x4e28f4a5 // fmax v5.4s, v5.4s, v8.4s
+	WORD $0x4e28f4c6 // fmax v6.4s, v6.4s, v8.4s
+	WORD $0x4e28f4e7 // fmax v7.4s, v7.4s, v8.4s
+	WORD $0x4e28f400 // fmax v0.4s, v0.4s, v8.4s
+l31:
+	MOVD wideArgs_hasHigh(R0), R8
+	CBZ R8, l32
+	FMOVS wideArgs_high(R0), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4ea8f421 // fmin v1.4s, v1.4s, v8.4s
+	WORD $0x4ea8f442 // fmin v2.4s, v2.4s, v8.4s
+	WORD $0x4ea8f463 // fmin v3.4s, v3.4s, v8.4s
+	WORD $0x4ea8f484 // fmin v4.4s, v4.4s, v8.4s
+	WORD $0x4ea8f4a5 // fmin v5.4s, v5.4s, v8.4s
+	WORD $0x4ea8f4c6 // fmin v6.4s, v6.4s, v8.4s
+	WORD $0x4ea8f4e7 // fmin v7.4s, v7.4s, v8.4s
+	WORD $0x4ea8f400 // fmin v0.4s, v0.4s, v8.4s
+l32:
+	MOVD wideArgs_dst(R0), R8
+	ADD R6, R8, R8
+	FMOVQ F1, (R8)
+	CMP $1, R5
+	BNE l34
+	B l33
+l34:
+	ADD R3, R8, R8
+	FMOVQ F2, (R8)
+	CMP $2, R5
+	BNE l35
+	B l33
+l35:
+	ADD R3, R8, R8
+	FMOVQ F3, (R8)
+	CMP $3, R5
+	BNE l36
+	B l33
+l36:
+	ADD R3, R8, R8
+	FMOVQ F4, (R8)
+	CMP $4, R5
+	BNE l37
+	B l33
+l37:
+	ADD R3, R8, R8
+	FMOVQ F5, (R8)
+	CMP $5, R5
+	BNE l38
+	B l33
+l38:
+	ADD R3, R8, R8
+	FMOVQ F6, (R8)
+	CMP $6, R5
+	BNE l39
+	B l33
+l39:
+	ADD R3, R8, R8
+	FMOVQ F7, (R8)
+	CMP $7, R5
+	BNE l40
+	B l33
+l40:
+	ADD R3, R8, R8
+	FMOVQ F0, (R8)
+l33:
+	CMP R7, R6
+	BGE l41
+	ADD $16, R6, R6
+	CMP R6, R7
+	BGE l42
+	MOVD R7, R6
+l42:
+	B l1
+l41:
 	RET

@@ -13,19 +13,22 @@ type reduction uint8
 
 const (
 	depthwise reduction = iota // a weighted sum
+	grouped                    // a weighted sum of all its group's inputs; a group's outputs are one vector
 	maximum
 	average
 )
 
-// windows is a kernel that treats each channel apart, and so is vectorised across them.
+// windows is a kernel that treats each channel or small group apart, and so is vectorised across channels.
 type windows struct {
 	Shape
 	Operands
 	level    isa.Level
 	kind     reduction
 	channels int
-	counted  Margins
-	origin   int // the pixel of the batch with which X starts
+	// Of X, and those of them that one channel of Y reads.
+	inChannels, inputs int
+	counted            Margins
+	origin             int // the pixel of the batch with which X starts
 	// Windows wholeFrom to wholeTo-1 of a row touch no padding on either side.
 	wholeFrom, wholeTo int
 	// A chunk is chunkPixels by chunkChannels of Y.
@@ -48,9 +51,22 @@ func NewAveragePool(level isa.Level, s Shape, channels int, counted Margins, thr
 	return k
 }
 
+// suitsGrouped reports whether each group's outputs fill just one vector, too little for a product's tile.
+func (l Layout) suitsGrouped(w Axis) bool {
+	return l.level != isa.Generic && l.Groups > 1 && l.In > 0 && l.Out == gemm.Lanes(l.level) &&
+		w.Kernel == 3 && w.Dilation == 1 && w.Stride <= 2 && w.Out >= 4
+}
+
+func newGrouped(l Layout, s Shape, threads int) *windows {
+	k := newWindows(l.level, grouped, s, l.Groups*l.Out, threads)
+	k.inChannels, k.inputs = l.Groups*l.In, l.In
+	k.zeros, k.chunkChannels = make([]float32, k.channels), k.channels
+	return k
+}
+
 func newWindows(level isa.Level, kind reduction, s Shape, channels, threads int) *windows {
 	const chunkValues, channelUnit = 1 << 14, 64
-	k := &windows{Shape: s, level: level, kind: kind, channels: channels}
+	k := &windows{Shape: s, level: level, kind: kind, channels: channels, inChannels: channels, inputs: 1}
 	k.wholeFrom = gemm.CeilDiv(s.W.Pad, s.W.Stride)
 	k.wholeTo = gemm.CeilDiv(max(s.W.In+s.W.Pad-(s.W.Kernel-1)*s.W.Dilation, 0), s.W.Stride)
 	pixels := s.outPixels()
@@ -83,7 +99,7 @@ func (k *windows) Scratch() int { return 0 }
 
 func (k *windows) Run(o Operands) {
 	k.Operands = o
-	_ = o.X[: k.Batch*k.H.In*k.W.In*k.channels : len(o.X)]
+	_ = o.X[: k.Batch*k.H.In*k.W.In*k.inChannels : len(o.X)]
 	k.checkResult()
 	pool.Until(o.Stop, k.threads, gemm.CeilDiv(k.outPixels(), k.chunkPixels)*gemm.CeilDiv(k.channels, k.chunkChannels), k)
 	k.Operands = Operands{}
@@ -92,8 +108,8 @@ func (k *windows) Run(o Operands) {
 // checkResult checks the lengths that the assembly trusts, other than X's.
 func (k *windows) checkResult() {
 	_ = k.Y[: k.outPixels()*k.channels : len(k.Y)]
-	if k.kind == depthwise {
-		_ = k.Filter[: k.H.Kernel*k.W.Kernel*k.channels : len(k.Filter)]
+	if k.kind == depthwise || k.kind == grouped {
+		_ = k.Filter[: k.H.Kernel*k.W.Kernel*k.inputs*k.channels : len(k.Filter)]
 		k.Check(k.outPixels(), k.channels)
 	}
 }
@@ -118,9 +134,9 @@ func (k *windows) compute(worker int, block gemm.Block) {
 	for end := block.Row + block.Rows; s.Row < end; {
 		line, x := s.Row/k.W.Out, s.Row%k.W.Out
 		y := line % k.H.Out
-		if k.zeros != nil && k.Residual == nil {
+		if k.kind == grouped || k.zeros != nil && k.Residual == nil {
 			pixels := min(k.W.Out-x, end-s.Row)
-			if k.W.isWide() {
+			if k.kind == grouped || k.W.isWide() {
 				k.sweepWide(line/k.H.Out, y, x, pixels)
 			} else {
 				k.roll(line/k.H.Out, y, x, pixels)
