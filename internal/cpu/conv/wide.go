@@ -4,9 +4,6 @@ package conv
 
 import "github.com/kiln/kiln/internal/cpu/gemm"
 
-// widePixels is the most pixels of a line that one call of a wide kernel computes.
-const widePixels = 8
-
 // wideArgs tells a wide kernel to compute a few pixels, a vector of channels at a time. Steps are in bytes.
 type wideArgs struct {
 	src, weights              *float32 // at the first row and, for src, the first column inside the image

@@ -79,7 +79,9 @@ func newWindows(level isa.Level, kind reduction, s Shape, channels, threads int)
 	if k.threads > max(pixels, 1) {
 		k.chunkChannels = gemm.EvenPart(channels, gemm.CeilDiv(channels, k.threads), channelUnit)
 	}
-	if kind == depthwise && level != isa.Generic && (s.H.Kernel == 3 && s.W.rolls() || s.W.isWide()) && channels >= gemm.Lanes(level) {
+	// Pixels a multiple of 2 KB apart share two sets of the L1 cache, which a wide kernel's long rows would thrash.
+	wide := s.W.isWide() && (channels%512 != 0 || s.W.In <= widePixels)
+	if kind == depthwise && level != isa.Generic && (s.H.Kernel == 3 && s.W.rolls() || wide) && channels >= gemm.Lanes(level) {
 		k.zeros, k.chunkChannels = make([]float32, channels), channels
 	}
 	return k
@@ -89,6 +91,9 @@ func newWindows(level isa.Level, kind reduction, s Shape, channels, threads int)
 func (a Axis) rolls() bool {
 	return a.Kernel == 3 && a.Dilation == 1 && a.Stride <= 2 && a.Pad <= 1 && a.reach()-a.Pad <= a.In+1
 }
+
+// widePixels is the most pixels of a line that one call of a wide kernel computes.
+const widePixels = 8
 
 // isWide reports whether windows are five or seven neighbouring pixels, most of which the next one shares.
 func (a Axis) isWide() bool {
