@@ -271,6 +271,7 @@ func TestSequencesTakeFewPasses(t *testing.T) {
 		{"quick gelu", 3, func(f *formula) region.Ref { return f.of(mul, f.of(region.Sigmoid, f.of(mul, f.x, 1.702)), f.x) }},
 		{"hard swish", 1, func(f *formula) region.Ref { return f.of(mul, f.x, hardSigmoid(f, 1.0/6)) }},
 		{"hard swish with the gate first", 1, func(f *formula) region.Ref { return f.of(mul, hardSigmoid(f, 1.0/6), f.x) }},
+		{"hard swish plus its input", 2, func(f *formula) region.Ref { return f.of(add, f.of(mul, f.x, hardSigmoid(f, 1.0/6)), f.x) }},
 		{"another slope", 3, func(f *formula) region.Ref { return f.of(mul, f.x, hardSigmoid(f, 0.2)) }},
 		{"another value gated", 4, func(f *formula) region.Ref { return f.of(mul, f.of(region.Abs, f.x), hardSigmoid(f, 1.0/6)) }},
 		{"mul-add", 1, func(f *formula) region.Ref { return f.of(add, 3.0, f.of(mul, f.x, 0.1)) }},

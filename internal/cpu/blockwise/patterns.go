@@ -102,11 +102,6 @@ func (c *compiler) product(ref region.Ref) (vec.Func, []int) {
 	} else if f != vec.Copy {
 		return f, c.valuesOf(g.x)
 	}
-	if in := c.instr(ref); c.isHardSigmoid(in.Args[0], in.Args[1]) {
-		return vec.HardSwish, c.valuesOf(in.Args[1])
-	} else if c.isHardSigmoid(in.Args[1], in.Args[0]) {
-		return vec.HardSwish, c.valuesOf(in.Args[0])
-	}
 	for i, f := range []region.Func{region.Add, region.Sub} {
 		if sum, factor, found := c.either(c.instr(ref), c.isOnly(f)); found {
 			return []vec.Func{vec.AddMul, vec.SubMul}[i], c.valuesOf(c.instr(sum).Args[0], c.instr(sum).Args[1], factor)
@@ -155,9 +150,14 @@ type gated struct {
 	linear, cubic float64
 }
 
-// gate recognises GELU in both its forms and SiLU, however their products are bracketed.
+// gate recognises hard-swish, and GELU in both its forms and SiLU however their products are bracketed.
 // It returns vec.Copy for anything else.
 func (c *compiler) gate(ref region.Ref) (vec.Func, gated) {
+	for i, args := 0, c.instr(ref).Args; i < 2; i++ {
+		if c.isHardSigmoid(args[1-i], args[i]) {
+			return vec.HardSwish, gated{x: args[i]}
+		}
+	}
 	factors := c.factors(ref)
 	half := slices.IndexFunc(factors, func(r region.Ref) bool { return c.numberAt(r) == 0.5 })
 	if half >= 0 {

@@ -58,33 +58,39 @@ func (l Layout) suitsGrouped(w Axis) bool {
 }
 
 func newGrouped(l Layout, s Shape, threads int) *windows {
-	k := newWindows(l.level, grouped, s, l.Groups*l.Out, threads)
+	k := newWindows(l.level, grouped, s, l.Groups*l.Out, 1)
 	k.inChannels, k.inputs = l.Groups*l.In, l.In
+	k.divide(threads)
 	k.zeros, k.chunkChannels = make([]float32, k.channels), k.channels
 	return k
 }
 
 func newWindows(level isa.Level, kind reduction, s Shape, channels, threads int) *windows {
-	const chunkValues, channelUnit = 1 << 14, 64
 	k := &windows{Shape: s, level: level, kind: kind, channels: channels, inChannels: channels, inputs: 1}
 	k.wholeFrom = gemm.CeilDiv(s.W.Pad, s.W.Stride)
 	k.wholeTo = gemm.CeilDiv(max(s.W.In+s.W.Pad-(s.W.Kernel-1)*s.W.Dilation, 0), s.W.Stride)
-	pixels := s.outPixels()
-	k.threads = max(1, min(threads, pixels*channels*s.H.Kernel*s.W.Kernel/(4*leastMoved)))
-	k.chunkPixels = gemm.EvenPart(pixels, max(1, min(chunkValues/max(channels, 1), pixels/(2*k.threads))), 1)
-	if k.chunkPixels > s.W.Out/2 && s.W.Out > 0 {
-		k.chunkPixels = max(k.chunkPixels/s.W.Out, 1) * s.W.Out
-	}
-	k.chunkChannels = max(channels, 1)
-	if k.threads > max(pixels, 1) {
-		k.chunkChannels = gemm.EvenPart(channels, gemm.CeilDiv(channels, k.threads), channelUnit)
-	}
+	k.divide(threads)
 	// Pixels a multiple of 2 KB apart share two sets of the L1 cache, which a wide kernel's long rows would thrash.
 	wide := s.W.isWide() && (channels%512 != 0 || s.W.In <= widePixels)
 	if kind == depthwise && level != isa.Generic && (s.H.Kernel == 3 && s.W.rolls() || wide) && channels >= gemm.Lanes(level) {
 		k.zeros, k.chunkChannels = make([]float32, channels), channels
 	}
 	return k
+}
+
+// divide cuts Y into chunks, for as many of the threads as the work is worth.
+func (k *windows) divide(threads int) {
+	const chunkValues, channelUnit = 1 << 14, 64
+	pixels := k.outPixels()
+	k.threads = max(1, min(threads, pixels*k.channels*k.H.Kernel*k.W.Kernel*gemm.CeilDiv(k.inputs, 8)/(4*leastMoved)))
+	k.chunkPixels = gemm.EvenPart(pixels, max(1, min(chunkValues/max(k.channels, 1), pixels/(2*k.threads))), 1)
+	if k.chunkPixels > k.W.Out/2 && k.W.Out > 0 {
+		k.chunkPixels = max(k.chunkPixels/k.W.Out, 1) * k.W.Out
+	}
+	k.chunkChannels = max(k.channels, 1)
+	if k.threads > max(pixels, 1) {
+		k.chunkChannels = gemm.EvenPart(k.channels, gemm.CeilDiv(k.channels, k.threads), channelUnit)
+	}
 }
 
 // rolls reports whether windows are three neighbouring pixels, overlap, and have their middle inside the image.
