@@ -101,6 +101,13 @@ func loadField(field Mem) reg.GPVirtual {
 	return r
 }
 
+// loadOffset returns the address in field, moved on by offset bytes.
+func loadOffset(field Mem, offset reg.Register) reg.GPVirtual {
+	address := loadField(field)
+	ADDQ(offset, address)
+	return address
+}
+
 // skipIfZero emits body so that it runs only when field is not zero.
 func skipIfZero(field Mem, label string, body func()) {
 	CMPQ(field, U8(0))

@@ -48,11 +48,7 @@ func rollDepthwise(t target, stride int) {
 	low, high := t.broadcast(k.field("low")), t.broadcast(k.field("high"))
 	channel := GP64()
 	XORQ(channel, channel)
-	at := func(field Mem) reg.GPVirtual {
-		address := loadField(field)
-		ADDQ(channel, address)
-		return address
-	}
+	at := func(field Mem) reg.GPVirtual { return loadOffset(field, channel) }
 
 	Label("channels")
 	weights := at(k.field("weights"))

@@ -54,11 +54,7 @@ func (f wideFilter) emit(t target) {
 	channel, srcStep, tapStep := GP64(), loadField(field("srcStep")), loadField(field("tapStep"))
 	inside := loadField(field("inside"))
 	XORQ(channel, channel)
-	at := func(name string) reg.GPVirtual {
-		address := loadField(field(name))
-		ADDQ(channel, address)
-		return address
-	}
+	at := func(name string) reg.GPVirtual { return loadOffset(field(name), channel) }
 
 	Label("channels")
 	sums, bias := t.vecs(widePixels), at("bias")

@@ -58,24 +58,33 @@ func (l Layout) suitsGrouped(w Axis) bool {
 }
 
 func newGrouped(l Layout, s Shape, threads int) *windows {
-	k := newWindows(l.level, grouped, s, l.Groups*l.Out, 1)
-	k.inChannels, k.inputs = l.Groups*l.In, l.In
-	k.divide(threads)
-	k.zeros, k.chunkChannels = make([]float32, k.channels), k.channels
-	return k
+	k := &windows{Shape: s, level: l.level, kind: grouped, channels: l.Groups * l.Out, inChannels: l.Groups * l.In, inputs: l.In}
+	return k.plan(threads)
 }
 
 func newWindows(level isa.Level, kind reduction, s Shape, channels, threads int) *windows {
 	k := &windows{Shape: s, level: level, kind: kind, channels: channels, inChannels: channels, inputs: 1}
-	k.wholeFrom = gemm.CeilDiv(s.W.Pad, s.W.Stride)
-	k.wholeTo = gemm.CeilDiv(max(s.W.In+s.W.Pad-(s.W.Kernel-1)*s.W.Dilation, 0), s.W.Stride)
+	return k.plan(threads)
+}
+
+func (k *windows) plan(threads int) *windows {
+	k.wholeFrom = gemm.CeilDiv(k.W.Pad, k.W.Stride)
+	k.wholeTo = gemm.CeilDiv(max(k.W.In+k.W.Pad-(k.W.Kernel-1)*k.W.Dilation, 0), k.W.Stride)
 	k.divide(threads)
-	// Pixels a multiple of 2 KB apart share two sets of the L1 cache, which a wide kernel's long rows would thrash.
-	wide := s.W.isWide() && (channels%512 != 0 || s.W.In <= widePixels)
-	if kind == depthwise && level != isa.Generic && (s.H.Kernel == 3 && s.W.rolls() || wide) && channels >= gemm.Lanes(level) {
-		k.zeros, k.chunkChannels = make([]float32, channels), channels
+	if k.fitsRowKernel() {
+		k.zeros, k.chunkChannels = make([]float32, k.channels), k.channels
 	}
 	return k
+}
+
+// fitsRowKernel reports whether a rolling or a wide kernel can compute the windows.
+func (k *windows) fitsRowKernel() bool {
+	if k.kind != depthwise {
+		return k.kind == grouped
+	}
+	// Pixels a multiple of 2 KB apart share two sets of the L1 cache, which a wide kernel's long rows would thrash.
+	wide := k.W.isWide() && (k.channels%512 != 0 || k.W.In <= widePixels)
+	return k.level != isa.Generic && k.channels >= gemm.Lanes(k.level) && (k.H.Kernel == 3 && k.W.rolls() || wide)
 }
 
 // divide cuts Y into chunks, for as many of the threads as the work is worth.
