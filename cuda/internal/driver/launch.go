@@ -36,6 +36,15 @@ type Launch struct {
 	Shared    int    // bytes of dynamic shared memory
 	Cluster   [3]int // blocks that run together; zero for none
 	Parameter []byte
+	Operands  []Operand // the driver has no use for these; a simulator holds the kernel to them
+}
+
+// Operand is a tensor that a Launch's parameter points to.
+type Operand struct {
+	Name    string
+	Offset  int // of the pointer, in the parameter
+	Bytes   int
+	Written bool
 }
 
 // launchConfig is CUlaunchConfig, followed by what it points to.

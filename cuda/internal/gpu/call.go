@@ -44,7 +44,7 @@ type Call struct {
 
 type bufferArgument struct {
 	buffer *device.Buffer
-	offset int
+	driver.Operand
 }
 
 // Call starts a launch of a kernel on the stream.
@@ -83,7 +83,8 @@ func (c *Call) pointer(qualifier, name string, b *device.Buffer, element func(te
 		return c
 	}
 	fmt.Fprintf(&c.definitions, "typedef %s %s_t;\n", element(b.DType), name)
-	c.buffers = append(c.buffers, bufferArgument{b, c.field(qualifier+name+"_t* "+name, 8, uint64(0))})
+	offset := c.field(qualifier+name+"_t* "+name, 8, uint64(0))
+	c.buffers = append(c.buffers, bufferArgument{b, driver.Operand{Name: name, Offset: offset, Bytes: b.Size(), Written: qualifier == ""}})
 	return c
 }
 
@@ -245,14 +246,16 @@ func (c *Call) Over(n int) device.Launch {
 
 // Launch finishes the Call, and starts to compile its kernel.
 func (c *Call) Launch(g Geometry) device.Launch {
-	for _, arg := range c.buffers {
-		c.Counts(arg.buffer.Size())
+	operands := make([]driver.Operand, len(c.buffers))
+	for i, arg := range c.buffers {
+		operands[i] = arg.Operand
+		c.Counts(arg.Bytes)
 	}
 	c.parameter = append(c.parameter, make([]byte, -len(c.parameter)&7)...)
 	m := c.module(g)
 	launch := &driver.Launch{
 		Grid:    [3]int{max(g.Grid[0], 1), max(g.Grid[1], 1), max(g.Grid[2], 1)},
-		Threads: g.Threads, Shared: g.Shared, Cluster: g.Cluster, Parameter: c.parameter,
+		Threads: g.Threads, Shared: g.Shared, Cluster: g.Cluster, Parameter: c.parameter, Operands: operands,
 	}
 	context := c.stream.card.context
 	return func(env *ops.Env) (err error) {
@@ -262,7 +265,7 @@ func (c *Call) Launch(g Geometry) device.Launch {
 			}
 		}
 		for _, arg := range c.buffers {
-			binary.LittleEndian.PutUint64(c.parameter[arg.offset:], arg.buffer.Device)
+			binary.LittleEndian.PutUint64(c.parameter[arg.Offset:], arg.buffer.Device)
 		}
 		if c.random != nil {
 			c.random(env)

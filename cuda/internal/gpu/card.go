@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 
 	"github.com/kiln/kiln/cuda/internal/driver"
@@ -75,6 +76,9 @@ func Open(context Context) (*Card, error) {
 		return nil, errors.Join(err, context.Close())
 	}
 	c := &Card{Properties: p, context: context, compiler: newCompiler(nvrtc, p.Capability), holders: 1, modules: map[moduleKey]*module{}}
+	if c.Simulated() {
+		c.compiler.target = strings.Replace(c.compiler.target, "sm_", "compute_", 1)
+	}
 	if c.transfers, err = c.NewStream(); err != nil {
 		return nil, errors.Join(err, context.Close())
 	}

@@ -6,6 +6,7 @@ import (
 	"embed"
 	"errors"
 	"reflect"
+	"slices"
 	"sync"
 	"weak"
 
@@ -231,7 +232,16 @@ func (s *session) Compile(n *graph.Node) (*device.Kernel, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.compile(s, n)
+	kernel, err := c.compile(s, n)
+	if err != nil {
+		return nil, err
+	}
+	bind := kernel.Bind
+	kernel.Bind = func(args *device.Args) (device.Launch, error) {
+		launch, err := bind(args)
+		return streamOf(args).Overwriting(slices.Concat(args.Out, args.Scratches), launch), err
+	}
+	return kernel, nil
 }
 
 // needFloats refuses values that are not float32, float64, float16 or bfloat16. Omitted ones pass.

@@ -11,7 +11,7 @@ import (
 
 // BindView implements device.Stream.
 func (st stream) BindView(dst, src *device.Buffer, view ops.View) (device.Launch, error) {
-	return st.copyView(dst, src, view), nil
+	return st.Overwriting([]*device.Buffer{dst}, st.copyView(dst, src, view)), nil
 }
 
 // The views that copyView walks.
