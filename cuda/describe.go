@@ -32,8 +32,11 @@ func Describe() string {
 	library("driver", func() driver.Library { return d.Library }, err)
 	compiler, err := driver.LoadCompiler()
 	library("NVRTC", func() driver.Library { return compiler.Library }, err)
-	blas, err := driver.LoadBlas()
-	library("cuBLASLt", func() driver.Library { return *blas }, err)
+	if blas, err := driver.LoadBlas(); err != nil {
+		line("cuBLASLt", "missing, and optional: Kiln's own kernels run every product; %v", err)
+	} else {
+		line("cuBLASLt", "%s, from %s (optional)", blas.Version, blas.Path)
+	}
 	return b.String()
 }
 

@@ -85,23 +85,16 @@ func Open(context Context) (*Card, error) {
 	return c, nil
 }
 
-// OpenWith opens the card of the context that connect gets from the driver, if every library is there.
+// OpenWith opens the card of the context that connect gets from the driver. cuBLASLt is
+// large and optional, so it is left to the first product that wants it.
 func OpenWith(connect func(*driver.Driver) (*driver.Context, error)) (*Card, error) {
 	d, err := driver.Load()
 	if err != nil {
 		return nil, err
 	}
-	blasErr := make(chan error, 1)
-	go func() { // both are slow
-		_, err := driver.LoadBlas()
-		blasErr <- err
-	}()
 	context, err := connect(d)
 	if err != nil {
 		return nil, err
-	}
-	if err := <-blasErr; err != nil {
-		return nil, errors.Join(err, context.Close())
 	}
 	return Open(context)
 }

@@ -1,6 +1,7 @@
 package kernels
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/kiln/kiln/cuda/internal/driver"
@@ -12,28 +13,54 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
+// errRefused marks the error of a call of cuBLASLt, after which Kiln's own kernel does the work.
+var errRefused = errors.New("cuBLASLt refused")
+
+// blasShouldWin reports whether one call of cuBLASLt can run a product, and should beat a tiling.
+func (s *session) blasShouldWin(p *product, size productSize, t tiling) bool {
+	const maxBatch = 1<<16 - 1
+	if len(p.stack()) > 1 || size.groups > maxBatch || size.dtype == tensor.BFloat16 && s.card.Capability < 80 {
+		return false
+	}
+	own := s.tilingWork(size, t)
+	for _, f := range []factor{p.a, p.b} {
+		if !f.isArranged() {
+			own[workSecondLaunch]++
+			own[workSecondByte] += float64(2*f.Size()) / float64(s.card.Multiprocessors)
+		}
+	}
+	_, _, fused := p.sums()
+	return s.blasWork(size, fused).nanoseconds() < own.nanoseconds()
+}
+
 // blasProduct runs a product on cuBLASLt. That adds a bias and a residual itself; any other
 // epilogue is a second kernel, ReLU included, because cuBLASLt does not promise to keep NaN.
 func (s *session) blasProduct(args *device.Args, p *product) (device.Launch, error) {
-	st := streamOf(args)
-	if bias, addend, ok := p.sums(); ok && p.K > 0 {
-		return s.multiply(args, p, bias, addend, p.out)
+	bias, addend, fused := p.sums()
+	_, batch := strided.Pop(p.stack(), 2)
+	multiply, err := streamOf(args).Multiplier(driver.Product{
+		DType: p.a.DType, TF32: s.useTF32(), M: p.M, N: p.N, K: p.K, TransA: p.a.byColumns, TransB: !p.b.byColumns, Alpha: p.alpha,
+		Batch: batch.Len, StrideA: batch.Strides[ofA], StrideB: batch.Strides[ofB],
+		HasBias: bias != nil, Alignment: device.RemoteAlignment, Workspace: s.blasWorkspace(),
+	})
+	if err != nil {
+		return nil, err
 	}
-	raw := p.out
+	raw, workspace := p.out, args.Scratch(s.blasWorkspace())
 	if raw.DType != p.a.DType {
 		raw = gpu.Scratch(args, p.a.DType, p.out.Shape...)
 	}
-	var first device.Launch
-	var err error
-	if p.K == 0 {
-		first = st.fill(raw, tensor.Scalar(0.0))
-	} else if first, err = s.multiply(args, p, nil, nil, raw); err != nil {
-		return nil, err
+	call := func(*ops.Env) error {
+		at := driver.Operands{A: p.a.Device, B: p.b.Device, Out: raw.Device, Bias: address(bias), Addend: address(addend), Workspace: workspace.Device}
+		if err := multiply(at); err != nil {
+			return errors.Join(errRefused, err)
+		}
+		return nil
 	}
-	if p.finish == nil {
-		return first, nil
+	if fused {
+		return call, nil
 	}
-	return inOrder(first, st.elementwise(newProgramCode(p.finish, false), append([]*device.Buffer{raw}, p.operands...), p.out)), nil
+	return inOrder(call, streamOf(args).elementwise(newProgramCode(p.finish, false), append([]*device.Buffer{raw}, p.operands...), p.out)), nil
 }
 
 // sums reports whether all that follows the product is to add a row vector, a whole matrix, or both.
@@ -48,11 +75,12 @@ func (p *product) sums() (bias, addend *device.Buffer, ok bool) {
 	for _, input := range terms[1:] {
 		b := p.operands[input-1]
 		// Only 16- and 32-bit products take a bias, and the fast kernels only for one matrix.
-		isRow := b.Len() == p.N && p.N > 1 && b.Shape[len(b.Shape)-1] == p.N && p.Batch == nil && b.DType != tensor.Float64
+		// A K of 1 is suspected of being refused with one.
+		isRow := b.Len() == p.N && p.N > 1 && b.Shape[len(b.Shape)-1] == p.N && len(p.Batch) == 0 && b.DType != tensor.Float64
 		switch {
 		case b.DType != p.a.DType:
 			return nil, nil, false
-		case isRow && bias == nil && p.M > 1:
+		case isRow && bias == nil && p.M > 1 && p.K > 1:
 			bias = b
 		case b.Len() == p.out.Len() && addend == nil:
 			addend = b
@@ -89,49 +117,9 @@ func (s *session) blasWorkspace() int {
 	return 4 << 20
 }
 
-// multiply launches out = alpha·a·b + bias + addend. cuBLASLt strides over one batch axis, so any
-// outer ones are a loop of calls.
-func (s *session) multiply(args *device.Args, p *product, bias, addend, out *device.Buffer) (device.Launch, error) {
-	const ofA, ofB, ofOut, maxBatch = 0, 1, 2, 1<<16 - 1
-	outStrides := ops.DenseStrides(append(slices.Clone(p.Batch), p.M*p.N))[:len(p.Batch)]
-	outer, inner := strided.Pop(strided.Merge(p.Batch, p.AStrides, p.BStrides, outStrides), 3)
-	workspace, size := args.Scratch(s.blasWorkspace()), p.a.DType.Size()
-	multipliers := map[driver.Product]func(driver.Operands) error{}
-	var calls []device.Launch
-	for position := range out.Len() / (inner.Len * p.M * p.N) {
-		for done := 0; done < inner.Len; done += maxBatch {
-			at := make([]int, 3)
-			strided.Locate(at, outer, position)
-			for view, stride := range inner.Strides {
-				at[view] = (at[view] + done*stride) * size
-			}
-			problem := driver.Product{
-				DType: p.a.DType, TF32: s.useTF32(), M: p.M, N: p.N, K: p.K, TransA: p.transA, TransB: p.transB, Alpha: p.alpha,
-				Batch: min(inner.Len-done, maxBatch), StrideA: inner.Strides[ofA], StrideB: inner.Strides[ofB],
-				HasBias: bias != nil, Alignment: vectorWidth(device.RemoteAlignment, at...), Workspace: workspace.Len(),
-			}
-			multiply := multipliers[problem]
-			if multiply == nil {
-				var err error
-				if multiply, err = streamOf(args).Multiplier(problem); err != nil {
-					return nil, err
-				}
-				multipliers[problem] = multiply
-			}
-			calls = append(calls, func(*ops.Env) error {
-				return multiply(driver.Operands{
-					A: address(p.a, at[ofA]), B: address(p.b, at[ofB]), Out: address(out, at[ofOut]),
-					Bias: address(bias, 0), Addend: address(addend, at[ofOut]), Workspace: workspace.Device,
-				})
-			})
-		}
-	}
-	return inOrder(calls...), nil
-}
-
-func address(b *device.Buffer, offset int) uint64 {
+func address(b *device.Buffer) uint64 {
 	if b == nil {
 		return 0
 	}
-	return b.Device + uint64(offset)
+	return b.Device
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/cuda/internal/gpu"
+	"github.com/kiln/kiln/internal/cpu/strided"
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/ops"
@@ -81,6 +82,9 @@ type convolution struct {
 	axes                   [2]ops.WindowAxis
 	groups, filters, depth int // the last two in each group
 	transposed             bool
+	// stack makes a convolution of matrices with one group into a batch of products, each with
+	// an x and a w of its own. Their results follow one another.
+	stack []strided.Axis
 
 	x, w, out *device.Buffer
 	packed    bool            // w is a constant from packFilter
@@ -142,7 +146,7 @@ func (s *session) compileConvolution(n *graph.Node, groups int, transposed bool,
 
 func (c *convolution) size() productSize {
 	_, pixels, taps := ops.Geometry(c.axes[:]).Sizes()
-	return productSize{c.x.DType, c.groups, c.batch * pixels, c.filters, taps * c.depth, c.packed}
+	return productSize{c.x.DType, c.groups * stackSize(c.stack), c.batch * pixels, c.filters, taps * c.depth, c.packed}
 }
 
 // isPointwise reports whether each pixel of the output reads only the same pixel of the input.

@@ -1,6 +1,7 @@
 // A convolution as the product of pixels by filters, [m][k] times [n][k], where k runs over taps and
 // channels and the left operand is gathered from the image as it is needed. A block sums one tile
 // over a share of k. It takes k in steps of 128 bytes, which pass through STAGES of shared memory.
+// With a STACK_RANK, the groups are the matrices of a batch, which has that many axes.
 
 typedef wide_t<x_t> sum_t;
 constexpr int CHUNK = 16 / sizeof(x_t), STEP = 8 * CHUNK;  // in elements
@@ -28,11 +29,17 @@ INLINE u8* stage_at(int stage) { return shared + FIRST_STAGE + stage * STAGE_BYT
 struct Tile {
   index_t m, n, group;
   index_t first_step, steps;
+  index_t x, w;  // where the group's operands start
 
   static INLINE Tile of(const Args& a) {
     index_t rest = blockIdx.x, n = a.tiles_n.peel(rest), group = a.groups.peel(rest);
     index_t all = ((index_t)a.k + STEP - 1) / STEP, first = all * blockIdx.y / SPLIT;
-    return {rest * TILE_M, n * TILE_N, group, first, all * (blockIdx.y + 1) / SPLIT - first};
+#if STACK_RANK
+    const index_t x = offset_of<STACK_RANK>(group, a.stack, a.x_strides), w = offset_of<STACK_RANK>(group, a.stack, a.w_strides);
+#else
+    const index_t x = group * (index_t)a.depth.value, w = group * (index_t)a.n * (index_t)a.k;
+#endif
+    return {rest * TILE_M, n * TILE_N, group, first, all * (blockIdx.y + 1) / SPLIT - first, x, w};
   }
 
   // The k of this thread's chunk.
@@ -45,7 +52,7 @@ INLINE void copy_filters(const Args& a, const Tile& tile, index_t step, int stag
 #pragma unroll
   for (int row = 0; row < TILE_N; row += COPY_ROWS) {
     const bool present = (k < (index_t)a.k) & (first + row < (index_t)a.n);
-    const index_t offset = (tile.group * (index_t)a.n + first + row) * (index_t)a.k + k;
+    const index_t offset = tile.w + (first + row) * (index_t)a.k + k;
     copy_chunk(to + row * 128, a.w + offset, present);
   }
 }
@@ -55,7 +62,7 @@ INLINE void prefetch_filters(const Args& a, const Tile& tile) {
   const index_t end = least<index_t>(tile.steps, 64);
 #pragma unroll 1
   for (index_t n = tile.n + threadIdx.x / 8; n < least<index_t>(tile.n + TILE_N, a.n); n += COPY_ROWS) {
-    const w_t* filter = a.w + (tile.group * (index_t)a.n + n) * (index_t)a.k;
+    const w_t* filter = a.w + (tile.w + n * (index_t)a.k);
 #pragma unroll 1
     for (index_t step = STAGES - 1 + threadIdx.x % 8; step < end; step += 8) prefetch(filter + (tile.first_step + step) * STEP);
   }
@@ -79,7 +86,7 @@ struct Pixels {
     const index_t k = tile.k_at(step);
     index_t tap_row = k, channel = POINTWISE ? k : a.depth.peel(tap_row);
     const index_t tap_column = a.taps[COLUMNS].peel(tap_row);
-    channel += tile.group * (index_t)a.depth.value;
+    channel += tile.x;
     u8* to = stage_at(stage) + place(threadIdx.x / 8, threadIdx.x % 8);
 #pragma unroll
     for (int i = 0; i < TILE_M / COPY_ROWS; i++) {
@@ -216,7 +223,8 @@ struct Item {
     const index_t m = tile.m + (CLUSTER > 1 ? blockIdx.y * OWN_ROWS : 0) + row, n = tile.n + column;
     const index_t part = SPLIT > CLUSTER ? blockIdx.y : 0;  // without a cluster, each share is an output of its own
     exists = (row < OWN_ROWS) & (m < (index_t)a.m) & (n < (index_t)a.n);
-    position = ((part * (index_t)a.m + m) * (index_t)a.groups.value + tile.group) * (index_t)a.n + n;
+    const index_t groups = a.groups.value, rows = a.m;
+    position = (STACK_RANK ? (part * groups + tile.group) * rows + m : (part * rows + m) * groups + tile.group) * (index_t)a.n + n;
   }
 };
 

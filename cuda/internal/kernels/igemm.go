@@ -17,11 +17,15 @@ func (s *session) implicitProduct(args *device.Args, c *convolution, t tiling) d
 	cluster := s.clusterOf(t)
 	call := c.declare(st.call("igemm", "filter_window", "igemm_ptx")).In("x", c.x).In("w", c.w).
 		Int("m", size.m).Int("n", size.n).Int("k", size.k).Counts(size.k*t.split).
-		Divisor("depth", c.depth).Divisor("groups", c.groups).Divisor("tiles_n", ceilDiv(size.n, t.n)).
+		Divisor("depth", c.depth).Divisor("groups", size.groups).Divisor("tiles_n", ceilDiv(size.n, t.n)).
 		Define("TILE_M", t.m).Define("TILE_N", t.n).Define("WARPS_M", t.warpsM).Define("STAGES", t.stages).
 		Define("SPLIT", t.split).Define("CLUSTER", cluster).Define("WIDTH", width).
 		Define("WARP_MMA", int(warpMMA)).Define("WARPGROUP_MMA", int(warpgroupMMA)).Define("ENGINE", int(t.unit)).
 		Define("POINTWISE", c.isPointwise()).Define("PACKED", c.packed).Define("TF32", c.x.DType == tensor.Float32).WaitsItself()
+	if call.Define("STACK_RANK", len(c.stack)); len(c.stack) > 0 {
+		lengths, strides := columns(c.stack, 2)
+		call.Divisors("stack", lengths).Ints("x_strides", strides[ofA]).Ints("w_strides", strides[ofB])
+	}
 	if t.unit == warpgroupMMA {
 		call.Code(warpgroupProduct(t.n, c.x.DType))
 	}

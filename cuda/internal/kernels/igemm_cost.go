@@ -24,8 +24,9 @@ const (
 	workBlasLaunch   // the rest are cuBLASLt's
 	workBlasDepth    // steps of k
 	workBlasSum      // as workScalarSum
+	workBlasExactSum // likewise, without tensor cores
 	workBlasByte     // as workByte
-	workSecondLaunch // for an epilogue that cuBLASLt cannot apply
+	workSecondLaunch // to arrange an operand, or for an epilogue that cuBLASLt cannot apply
 	workSecondByte
 	workKinds
 )
@@ -38,7 +39,9 @@ var workPrices = productWork{
 	workLaunch: 1200, workSplit: 400, workShare: 50, workCrowding: 300, workWave: 700, workWarpStep: 30, workGroupStep: 200,
 	workRoundTrip: 250, workRowCopy: 1.5, workScalarSum: 0.2, workWarpSum: 0.022, workRounding: 0.5, workGroupSum: 0.008,
 	workResult: 0.06, workSend: 0.1, workIssue: 4, workByte: 0.02,
-	workBlasLaunch: 3500, workBlasDepth: 80, workBlasSum: 0.024, workBlasByte: 0.02, workSecondLaunch: 1500, workSecondByte: 0.04,
+	workBlasLaunch: 3500, workBlasDepth: 80, workBlasSum: 0.024, workBlasByte: 0.02,
+	workBlasExactSum: 0.17, // 32 multiply-adds, at five sixths of the 128 that a multiprocessor does in a cycle
+	workSecondLaunch: 1500, workSecondByte: 0.04,
 }
 
 func (w productWork) nanoseconds() (total float64) {
@@ -96,7 +99,11 @@ func (s *session) tilingWork(p productSize, t tiling) (w productWork) {
 // blasWork is tilingWork for cuBLASLt, with or without a second kernel for the epilogue.
 func (s *session) blasWork(p productSize, fused bool) (w productWork) {
 	w[workBlasLaunch], w[workBlasDepth] = 1, float64(min(p.steps(), 64))
-	w[workBlasSum] = float64(p.steps()) * float64(p.m*p.n) / float64(s.card.Multiprocessors)
+	sum := workBlasExactSum
+	if s.usesTensorCores(p.dtype) {
+		sum = workBlasSum
+	}
+	w[sum] = float64(p.groups) * float64(p.steps()) * float64(p.m*p.n) / float64(s.card.Multiprocessors)
 	w[workBlasByte] = s.bytesEach(p, p.n*p.k+p.m*p.n)
 	if !fused {
 		w[workSecondLaunch], w[workSecondByte] = 1, s.bytesEach(p, 2*p.m*p.n)

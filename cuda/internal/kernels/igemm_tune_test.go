@@ -115,7 +115,7 @@ func (u *tuner) bind(l layer, batch int) (*trial, *device.Buffer) {
 	c.operands = []*device.Buffer{u.buffer(u.inputs, size.n), u.buffer(u.inputs.Add(poolBytes/2), size.m, size.n)}[:len(c.finish.Inputs)-1]
 	tr := &trial{name: fmt.Sprintf("b%d k%ds%d %dx%dx%d%s", batch, l.kernel, l.stride, size.m, size.n, size.k, l.epilogue), size: size}
 	if c.isPointwise() {
-		p := &product{a: c.x, b: c.w, out: c.out, transB: true, alpha: 1, finish: c.finish, operands: c.operands}
+		p := &product{a: factor{Buffer: c.x}, b: factor{Buffer: c.w}, out: c.out, alpha: 1, finish: c.finish, operands: c.operands}
 		p.M, p.N, p.K = size.m, size.n, size.k
 		_, _, tr.fused = p.sums()
 		name := map[bool]string{true: blasWay, false: yardstick}[l.kernel == 0]

@@ -1,7 +1,7 @@
 package kernels
 
 import (
-	"slices"
+	"errors"
 
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/graph"
@@ -11,56 +11,64 @@ import (
 )
 
 func init() {
-	registerLowered(func(s *session, n *graph.Node, _ *ops.MatMul) error { return checkProduct(s, n) }, compileMatMul)
-	registerLowered(func(s *session, n *graph.Node, _ *ops.Gemm) error { return checkProduct(s, n) }, compileGemm)
+	registerLowered(checkProduct[*ops.MatMul], compileMatMul)
+	registerLowered(checkProduct[*ops.Gemm], compileGemm)
 }
 
-func checkProduct(s *session, n *graph.Node) error {
-	if n.Inputs[0].Type.DType == tensor.BFloat16 && s.card.Capability < 80 {
-		return device.Refuse("bfloat16 products need compute capability 8.0")
-	}
-	return needFloats(n.Inputs[0])
-}
+func checkProduct[Op any](_ *session, n *graph.Node, _ Op) error { return needFloats(n.Inputs[0]) }
 
 // product is a MatMul or a Gemm of known shapes: out = finish(alpha·a·b, operands...).
 type product struct {
 	ops.MatMulGeometry
-	a, b, out      *device.Buffer
-	transA, transB bool
-	alpha          float64
-	finish         *region.Program // nil for none
-	operands       []*device.Buffer
+	a, b     factor
+	out      *device.Buffer
+	alpha    float64
+	finish   *region.Program // nil for none
+	scaled   *region.Program // finish for a result that lacks alpha
+	operands []*device.Buffer
 }
 
 func compileMatMul(s *session, n *graph.Node, op *ops.MatMul) (*device.Kernel, error) {
 	lowered := ops.AsLowered(n)
-	return s.productKernel(n, false, lowered.Epilogue, func(a, b []int, in []*device.Buffer) product {
-		return product{MatMulGeometry: op.Geometry(a, b), alpha: 1, operands: in[lowered.BaseInputs:]}
-	})
+	p := product{b: factor{byColumns: true}, alpha: 1, finish: lowered.Epilogue, scaled: lowered.Epilogue}
+	return s.productKernel(n, p, lowered.BaseInputs, op.Geometry)
 }
 
 func compileGemm(s *session, n *graph.Node, op *ops.Gemm) (*device.Kernel, error) {
-	lowered := ops.AsLowered(n)
-	finish, firstOperand := lowered.Epilogue, lowered.BaseInputs
+	lowered, dtype := ops.AsLowered(n), n.Inputs[0].Type.DType
+	beta, firstOperand := 0.0, lowered.BaseInputs
 	if n.Inputs[2] != nil && op.Beta != 0 {
-		finish, firstOperand = addBeforeEpilogue(n.Inputs[0].Type.DType, op.Beta, finish), 2
+		beta, firstOperand = op.Beta, 2
 	}
-	return s.productKernel(n, op.TransB, finish, func(a, b []int, in []*device.Buffer) product {
-		p := product{transA: op.TransA, alpha: op.Alpha, operands: in[firstOperand:]}
-		p.M, p.N, p.K = op.Sizes(a, b)
-		return p
+	p := product{
+		a: factor{byColumns: op.TransA}, b: factor{byColumns: !op.TransB}, alpha: op.Alpha,
+		finish: beforeEpilogue(dtype, 1, beta, lowered.Epilogue), scaled: beforeEpilogue(dtype, op.Alpha, beta, lowered.Epilogue),
+	}
+	return s.productKernel(n, p, firstOperand, func(a, b []int) (g ops.MatMulGeometry) {
+		g.M, g.N, g.K = op.Sizes(a, b)
+		return g
 	})
 }
 
-// addBeforeEpilogue returns the program that adds factor times its input 1 to its input 0, and then
-// applies an epilogue, which may be nil, with the inputs after those.
-func addBeforeEpilogue(dtype tensor.DType, factor float64, epilogue *region.Program) *region.Program {
-	var b region.Builder
-	result, addend := b.Widen(b.Input(dtype)), b.Widen(b.Input(dtype))
-	if factor != 1 {
-		addend = b.Apply(region.Mul, addend, b.Number(addend, factor))
+// beforeEpilogue returns the program that adds alpha times its input 0 and beta times its input 1,
+// which it lacks if beta is 0. It then applies an epilogue, which may be nil, with the inputs after those.
+func beforeEpilogue(dtype tensor.DType, alpha, beta float64, epilogue *region.Program) *region.Program {
+	if alpha == 1 && beta == 0 {
+		return epilogue
 	}
-	results := []region.Ref{b.Cast(b.Apply(region.Add, result, addend), dtype)}
+	var b region.Builder
+	term := func(factor float64) region.Ref {
+		x := b.Widen(b.Input(dtype))
+		if factor == 1 {
+			return x
+		}
+		return b.Apply(region.Mul, x, b.Number(x, factor))
+	}
+	sum := term(alpha)
+	if beta != 0 {
+		sum = b.Apply(region.Add, sum, term(beta))
+	}
+	results := []region.Ref{b.Cast(sum, dtype)}
 	if epilogue != nil {
 		for _, operand := range epilogue.Inputs[1:] {
 			results = append(results, b.Input(operand))
@@ -70,64 +78,82 @@ func addBeforeEpilogue(dtype tensor.DType, factor float64, epilogue *region.Prog
 	return ops.Must(b.Finish(results...))
 }
 
-// productKernel packs a constant matrix on the right as [N][K], which suits both kernels.
-func (s *session) productKernel(n *graph.Node, transB bool, finish *region.Program, describe func(a, b []int, in []*device.Buffer) product) (*device.Kernel, error) {
+// addBeforeEpilogue is beforeEpilogue for a result that needs no scaling.
+func addBeforeEpilogue(dtype tensor.DType, beta float64, epilogue *region.Program) *region.Program {
+	return beforeEpilogue(dtype, 1, beta, epilogue)
+}
+
+// productKernel compiles a product, of which form has what no shape decides.
+func (s *session) productKernel(n *graph.Node, form product, firstOperand int, geometry func(a, b []int) ops.MatMulGeometry) (*device.Kernel, error) {
 	kernel := &device.Kernel{Name: "matmul"}
-	var packed *device.Buffer
-	if weights := n.Inputs[1].Const(); weights != nil && weights.Rank() == 2 && weights.Len() > 0 {
-		var err error
-		if packed, err = s.packFilter(weights, s.matrixLayout(weights, transB)); err != nil {
+	for i, f := range []*factor{&form.a, &form.b} {
+		weights := n.Inputs[i].Const()
+		if weights == nil || weights.Len() == 0 {
+			continue
+		}
+		if err := s.packFactor(f, weights); err != nil {
 			return nil, err
 		}
-		kernel.Name, kernel.Absorbed = "matmul-packed", []int{1}
+		kernel.Name, kernel.Absorbed = "matmul-packed", append(kernel.Absorbed, i)
 	}
 	kernel.Bind = func(args *device.Args) (device.Launch, error) {
+		p := form
+		aShape, _ := args.Types[0].Shape.Ints()
 		bShape, _ := args.Types[1].Shape.Ints()
-		p := describe(args.In[0].Shape, bShape, args.In)
-		p.a, p.b, p.transB, p.out, p.finish = args.In[0], args.In[1], transB, args.Out[0], finish
+		p.MatMulGeometry, p.out, p.operands = geometry(aShape, bShape), args.Out[0], args.In[firstOperand:]
+		p.a.arrives(args.In[0], p.M, p.K)
+		p.b.arrives(args.In[1], p.N, p.K)
 		p.foldBatch()
-		if packed != nil {
-			p.b, p.transB = packed, true
-			if t, ok := s.ownTiling(&p); ok {
-				return s.implicitProduct(args, p.asConvolution(), t), nil
-			}
-		}
-		return s.blasProduct(args, &p)
+		return s.bindProduct(args, p), nil
 	}
 	return kernel, nil
 }
 
-func (s *session) matrixLayout(weights *tensor.Tensor, transposed bool) filterLayout {
-	k, n := weights.Dim(0), weights.Dim(1)
-	strides := []int{1, 0, n}
-	if transposed {
-		k, n, strides = n, k, []int{n, 0, 1}
-	}
-	return filterLayout{shape: []int{n, 1, k}, strides: strides, run: k, tf32: weights.DType() == tensor.Float32 && s.useTF32()}
-}
-
-// ownTiling reports whether igemm.cu can run a product by packed weights, and should beat cuBLASLt.
-func (s *session) ownTiling(p *product) (tiling, bool) {
-	dtype := p.a.DType
-	if p.transA || p.alpha != 1 || p.K != wholeVectors(p.K, dtype) || !s.usesTensorCores(dtype) {
-		return tiling{}, false
-	}
-	size := p.asConvolution().size()
-	t := s.bestTiling(size)
-	_, _, fused := p.sums()
-	return t, s.tilingWork(size, t).nanoseconds() < s.blasWork(size, fused).nanoseconds()
-}
-
-func (p *product) asConvolution() *convolution {
-	c := matrixConvolution(p.a, p.M, p.K)
-	c.filters, c.w, c.packed, c.out, c.finish, c.operands = p.N, p.b, true, p.out, p.finish, p.operands
-	return c
-}
-
-// foldBatch makes one tall product of a batch that shares its right operand.
+// foldBatch makes one tall matrix of the neighbours in a batch that share their right operand.
 func (p *product) foldBatch() {
-	if !slices.ContainsFunc(p.BStrides, func(stride int) bool { return stride != 0 }) {
-		p.M *= ops.Product(p.Batch)
-		p.Batch, p.AStrides, p.BStrides = nil, nil, nil
+	for last := len(p.Batch) - 1; last >= 0 && (p.BStrides[last] == 0 || p.Batch[last] == 1); last-- {
+		p.M *= p.Batch[last]
+		p.Batch, p.AStrides, p.BStrides = p.Batch[:last], p.AStrides[:last], p.BStrides[:last]
 	}
+}
+
+// bindProduct always binds Kiln's own kernel, since cuBLASLt may refuse as late as the call.
+func (s *session) bindProduct(args *device.Args, p product) device.Launch {
+	if p.K == 0 { // only the epilogue is left
+		return streamOf(args).directConvolution(p.asConvolution())
+	}
+	pad := inOrder()
+	if (p.a.packed || p.b.packed) && p.K != wholeVectors(p.K, p.a.DType) {
+		pad = p.arrange(args) // cuBLASLt too must read the padding of a constant
+	}
+	arranged := p
+	arrange := arranged.arrange(args)
+	c := arranged.asConvolution()
+	t := s.bestTiling(c.size())
+	own := inOrder(arrange, s.implicitProduct(args, c, t))
+	if !s.blasShouldWin(&p, c.size(), t) {
+		return inOrder(pad, own)
+	}
+	blas, err := s.blasProduct(args, &p)
+	if err != nil { // it is not installed, or has no kernel for this
+		return inOrder(pad, own)
+	}
+	refused := false
+	return inOrder(pad, func(env *ops.Env) error {
+		if !refused {
+			err := blas(env)
+			if refused = errors.Is(err, errRefused); !refused {
+				return err
+			}
+		}
+		return own(env)
+	})
+}
+
+// asConvolution needs the factors arranged.
+func (p *product) asConvolution() *convolution {
+	c := matrixConvolution(p.a.Buffer, p.M, p.K)
+	c.filters, c.w, c.packed, c.out, c.finish, c.operands = p.N, p.b.Buffer, p.b.packed, p.out, p.scaled, p.operands
+	c.stack = p.stack()
+	return c
 }

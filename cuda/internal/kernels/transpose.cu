@@ -11,14 +11,14 @@ INLINE void run(const Args& a) {
     const index_t from = (index_t)a.first + offset_of<RANK>(rest, a.shape, a.x_strides);
     const index_t to = offset_of<RANK>(rest, a.shape, a.y_strides);
     for (int c = warp; c < TILE; c += THREADS / TILE) {
-      if (row + lane < a.rows && column + c < a.columns) {
+      if (row + lane < a.rows && column + c < a.x_columns) {
         tile[c][lane] = a.x[(index_t)(from + (column + c) * (index_t)a.x_column_stride + row + lane)];
       }
     }
     __syncthreads();
     for (int r = warp; r < TILE; r += THREADS / TILE) {
-      if (row + r < a.rows && column + lane < a.columns) {
-        a.y[to + (row + r) * (index_t)a.y_row_stride + column + lane] = tile[lane][r];
+      if (row + r < a.rows && column + lane < a.y_columns) {
+        a.y[to + (row + r) * (index_t)a.y_row_stride + column + lane] = column + lane < a.x_columns ? tile[lane][r] : x_t{};
       }
     }
     __syncthreads();

@@ -33,7 +33,7 @@ func (st stream) copyShaped(dst, src *device.Buffer, shape []int, view ops.View)
 	rows := slices.IndexFunc(outer, func(a strided.Axis) bool { return a.Strides[ofSrc] == 1 && a.Len >= worthTiling })
 	if rows >= 0 && inner.Len >= worthTiling && inner.Strides[ofSrc] != 0 && inner.Strides[ofSrc] != 1 {
 		across := outer[rows]
-		return st.transpose(dst, src, view.Offset, slices.Delete(outer, rows, rows+1), across, inner)
+		return st.transpose(dst, src, view.Offset, slices.Delete(outer, rows, rows+1), across, inner, 0)
 	}
 	lengths, strides := columns(append(outer, inner), 2)
 	from, last, width := strides[ofSrc], len(outer), 1
@@ -50,14 +50,15 @@ func (st stream) copyShaped(dst, src *device.Buffer, shape []int, view ops.View)
 		Int("first", view.Offset/width).Int("count", dst.Len()/width).Over(dst.Len() / width)
 }
 
-func (st stream) transpose(dst, src *device.Buffer, first int, outer []strided.Axis, rows, cols strided.Axis) device.Launch {
+// transpose puts a number of zeros after each row of dst.
+func (st stream) transpose(dst, src *device.Buffer, first int, outer []strided.Axis, rows, cols strided.Axis, zeros int) device.Launch {
 	const tile, maxBlocks = 32, 1 << 20
 	lengths, strides := columns(outer, 2)
-	rowTiles, columnTiles := ceilDiv(rows.Len, tile), ceilDiv(cols.Len, tile)
+	rowTiles, columnTiles := ceilDiv(rows.Len, tile), ceilDiv(cols.Len+zeros, tile)
 	tiles := ops.Product(lengths) * rowTiles * columnTiles
 	return st.call("transpose").InBits("x", src, dst.DType.Size()).OutBits("y", dst, dst.DType.Size()).
 		Define("RANK", len(lengths)).Divisors("shape", lengths).Ints("x_strides", strides[ofSrc]).Ints("y_strides", strides[ofDst]).
-		Int("first", first).Int("rows", rows.Len).Int("columns", cols.Len).
+		Int("first", first).Int("rows", rows.Len).Int("x_columns", cols.Len).Int("y_columns", cols.Len+zeros).
 		Int("x_column_stride", cols.Strides[ofSrc]).Int("y_row_stride", rows.Strides[ofDst]).
 		Divisor("row_tiles", rowTiles).Divisor("column_tiles", columnTiles).Int("tiles", tiles).
 		Launch(gpu.Geometry{Grid: [3]int{min(tiles, maxBlocks)}, Threads: 256})
