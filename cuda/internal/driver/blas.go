@@ -21,10 +21,14 @@ var lt struct {
 
 // LoadBlas opens cuBLASLt, once.
 var LoadBlas = sync.OnceValues(func() (*Library, error) {
-	library, err := findLibrary("cublasLt", toolkitMajor(), installHint("nvidia-cublas", "libcublas"))
+	library, err := findLibrary("cublasLt", toolkitMajor(), installHint("nvidia-cublas", "libcublas"), prepareBlas)
 	if err != nil {
 		return nil, err
 	}
+	return &library, nil
+})
+
+func prepareBlas(library *Library) error {
 	describe := func(status int32) string { return cString(callC(lt.statusString.address, uintptr(status))) }
 	if err := library.resolve(describe, map[string]*function{
 		"cublasLtGetVersion": &lt.version, "cublasLtGetStatusString": &lt.statusString,
@@ -36,12 +40,12 @@ var LoadBlas = sync.OnceValues(func() (*Library, error) {
 		"cublasLtMatmulPreferenceDestroy": &lt.preferenceDestroy,
 		"cublasLtMatmulAlgoGetHeuristic":  &lt.heuristic, "cublasLtMatmul": &lt.matmul,
 	}); err != nil {
-		return nil, err
+		return err
 	}
 	version := callC(lt.version.address)
 	library.Version = fmt.Sprintf("%d.%d.%d", version/10000, version/100%100, version%100)
-	return &library, nil
-})
+	return nil
+}
 
 // Product is Out = Alpha·A·B + bias + addend for Batch sets of row-major matrices: A is M×K and B
 // is K×N unless stored transposed, the bias has N elements, and the addend is laid out like Out.

@@ -75,10 +75,10 @@ func versioned(prefix string, major int, suffix string) string {
 	return prefix + strconv.Itoa(major) + suffix
 }
 
-// findLibrary opens the newest release of a toolkit library that is no newer than major.
-// install names the packages that have it, for the error.
-func findLibrary(name string, major int, install string) (Library, error) {
-	var failures []error
+// findLibrary opens the newest release of a toolkit library that is no newer than major, and that
+// prepare accepts. install names the packages that have it, for the error.
+func findLibrary(name string, major int, install string, prepare func(*Library) error) (Library, error) {
+	var failures []string
 	var files []string
 	for _, folder := range searchFolders() {
 		files = nil
@@ -89,17 +89,27 @@ func findLibrary(name string, major int, install string) (Library, error) {
 				continue
 			}
 			handle, err := openLibrary(path)
-			if err == nil {
-				return Library{Path: path, handle: handle}, nil
+			if err != nil && folder == "" {
+				continue
 			}
-			if folder != "" {
-				failures = append(failures, err)
+			if err == nil {
+				library := Library{Path: path, handle: handle}
+				if err = prepare(&library); err == nil {
+					return library, nil
+				}
+				closeLibrary(handle) // or the system's search would find it again by its name
+			}
+			if !slices.Contains(failures, err.Error()) {
+				failures = append(failures, err.Error())
 			}
 		}
 	}
-	missing := fmt.Errorf("found no %s: install it with %s, or set KILN_CUDA_PATH to its folder",
-		strings.Join(files, " or "), install)
-	return Library{}, errors.Join(append([]error{missing}, failures...)...)
+	wanted := strings.Join(files, " or ")
+	if failures != nil {
+		wanted = "usable " + wanted
+	}
+	missing := fmt.Sprintf("found no %s: install it with %s, or set KILN_CUDA_PATH to its folder", wanted, install)
+	return Library{}, errors.New(strings.Join(slices.Insert(failures, 0, missing), "\n"))
 }
 
 // searchFolders lists where the toolkit, conda and pip put libraries. The system's own search, "",

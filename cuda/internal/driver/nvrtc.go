@@ -28,18 +28,23 @@ func toolkitMajor() int {
 	return newestMajor
 }
 
-// installHint names a toolkit package for pip and for conda.
+// oldestMinor is the first NVRTC of oldestMajor that compiles st.async, which Hopper's products use.
+const oldestMinor = 1
+
+// installHint names a toolkit package for pip and for conda. It gives a lower bound, or they would
+// be content with a release that is too old.
 func installHint(pip, conda string) string {
-	major := min(toolkitMajor(), newestMajor)
-	if major == 12 {
-		pip += "-cu12"
+	major, minor := min(toolkitMajor(), newestMajor), 0
+	if major == oldestMajor {
+		pip, minor = pip+"-cu12", oldestMinor
 	}
-	return fmt.Sprintf(`the CUDA toolkit, "pip install '%s==%d.*'" or "conda install -c conda-forge %s=%d"`, pip, major, conda, major)
+	versions := fmt.Sprintf(">=%d.%d,<%d", major, minor, major+1)
+	return fmt.Sprintf(`the CUDA toolkit, "pip install '%s'" or "conda install -c conda-forge '%s'"`, pip+versions, conda+versions)
 }
 
 // LoadCompiler opens NVRTC, once.
 var LoadCompiler = sync.OnceValues(func() (*Compiler, error) {
-	library, err := findLibrary("nvrtc", toolkitMajor(), installHint("nvidia-cuda-nvrtc", "cuda-nvrtc"))
+	library, err := findLibrary("nvrtc", toolkitMajor(), installHint("nvidia-cuda-nvrtc", "cuda-nvrtc"), prepareCompiler)
 	if err != nil {
 		return nil, err
 	}
@@ -49,6 +54,15 @@ var LoadCompiler = sync.OnceValues(func() (*Compiler, error) {
 			_, _ = openLibrary(path) // if the one that matters fails, NVRTC's log says so
 		}
 	}
+	var count int32
+	if err := nvrtc.archCount.call(uintptr(unsafe.Pointer(&count))); err != nil {
+		return nil, err
+	}
+	c := &Compiler{library, make([]int32, count)}
+	return c, nvrtc.archs.call(uintptr(unsafe.Pointer(&c.capabilities[0])))
+})
+
+func prepareCompiler(library *Library) error {
 	describe := func(status int32) string { return cString(callC(nvrtc.getErrorString.address, uintptr(status))) }
 	if err := library.resolve(describe, map[string]*function{
 		"nvrtcVersion": &nvrtc.version, "nvrtcGetErrorString": &nvrtc.getErrorString,
@@ -58,19 +72,18 @@ var LoadCompiler = sync.OnceValues(func() (*Compiler, error) {
 		"nvrtcGetCUBINSize": &nvrtc.cubinSize, "nvrtcGetCUBIN": &nvrtc.cubin,
 		"nvrtcGetPTXSize": &nvrtc.ptxSize, "nvrtcGetPTX": &nvrtc.ptx,
 	}); err != nil {
-		return nil, err
+		return err
 	}
-	var major, minor, count int32
+	var major, minor int32
 	if err := nvrtc.version.call(uintptr(unsafe.Pointer(&major)), uintptr(unsafe.Pointer(&minor))); err != nil {
-		return nil, err
+		return err
 	}
 	library.Version = fmt.Sprintf("%d.%d", major, minor)
-	if err := nvrtc.archCount.call(uintptr(unsafe.Pointer(&count))); err != nil {
-		return nil, err
+	if major == oldestMajor && minor < oldestMinor {
+		return fmt.Errorf("%s is NVRTC %s, and Kiln needs %d.%d or later", library.Path, library.Version, oldestMajor, oldestMinor)
 	}
-	c := &Compiler{library, make([]int32, count)}
-	return c, nvrtc.archs.call(uintptr(unsafe.Pointer(&c.capabilities[0])))
-})
+	return nil
+}
 
 // Target returns the architecture to compile for: the card's own machine code or, for a card newer
 // than this NVRTC, the newest PTX, which the driver translates.

@@ -16,6 +16,8 @@ func openLibrary(path string) (uintptr, error) {
 	return purego.Dlopen(path, purego.RTLD_NOW|purego.RTLD_LOCAL)
 }
 
+func closeLibrary(handle uintptr) { _ = purego.Dlclose(handle) } // the handle is valid
+
 func findSymbol(library uintptr, name string) (uintptr, error) { return purego.Dlsym(library, name) }
 
 //go:uintptrescapes

@@ -15,6 +15,8 @@ func libraryFile(name string, major int) string { return versioned(name, major, 
 
 func openLibrary(string) (uintptr, error) { return 0, errPlatform }
 
+func closeLibrary(uintptr) {}
+
 func findSymbol(uintptr, string) (uintptr, error) { return 0, errPlatform }
 
 func callC(uintptr, ...uintptr) uintptr { panic(errPlatform) }

@@ -28,6 +28,8 @@ func openLibrary(path string) (uintptr, error) {
 	return uintptr(handle), err
 }
 
+func closeLibrary(handle uintptr) { _ = windows.FreeLibrary(windows.Handle(handle)) } // the handle is valid
+
 func findSymbol(library uintptr, name string) (uintptr, error) {
 	return windows.GetProcAddress(windows.Handle(library), name)
 }
