@@ -58,7 +58,7 @@ type Product struct {
 	Batch            int
 	StrideA, StrideB int // elements between sets; Out is contiguous
 	HasBias          bool
-	Alignment        int // of the addresses of A, B and Out
+	Alignment        int // of every address in Operands but Workspace, which needs 256
 	Workspace        int // bytes
 }
 
@@ -116,7 +116,8 @@ func (d *descriptors) describe(p Product) error {
 		right, err = [2]int{p.M, p.K}, cmp.Or(err, set(&lt.descSet, d.operation, transposeRight, transposed))
 	}
 	if p.HasBias {
-		err = cmp.Or(err, set(&lt.descSet, d.operation, epilogue, addBias))
+		// The heuristic reads the bias's alignment from its address, so give it the least aligned one.
+		err = cmp.Or(err, set(&lt.descSet, d.operation, epilogue, addBias), set(&lt.descSet, d.operation, biasPointer, uint64(p.Alignment)))
 	}
 	layout := func(handle *uintptr, size [2]int, stride int) error {
 		rows, columns := uintptr(size[0]), uintptr(size[1])
@@ -128,11 +129,15 @@ func (d *descriptors) describe(p Product) error {
 	return cmp.Or(err, layout(&d.left, left, p.StrideB), layout(&d.right, right, p.StrideA), layout(&d.out, [2]int{p.N, p.M}, p.M*p.N))
 }
 
-// destroy frees host memory only, so it needs no context. cuBLASLt accepts null handles.
+// destroy frees host memory only, so it needs no context.
 func (d descriptors) destroy() {
-	_ = lt.descDestroy.call(d.operation)
+	if d.operation != 0 {
+		_ = lt.descDestroy.call(d.operation)
+	}
 	for _, layout := range []uintptr{d.left, d.right, d.out} {
-		_ = lt.layoutDestroy.call(layout)
+		if layout != 0 {
+			_ = lt.layoutDestroy.call(layout)
+		}
 	}
 }
 

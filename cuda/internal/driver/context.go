@@ -72,19 +72,24 @@ func (*Context) Leave() {
 
 // Close unloads the kernels and lets go of the context.
 func (c *Context) Close() error {
+	err := c.unload()
+	if c.primary {
+		err = errors.Join(err, cu.primaryCtxRelease.call(uintptr(c.properties.Ordinal)))
+	}
+	return err
+}
+
+func (c *Context) unload() error {
 	err := c.Enter()
 	if err != nil {
 		return err
 	}
+	defer c.Leave()
 	for _, module := range c.modules {
 		err = errors.Join(err, cu.moduleUnload.call(module))
 	}
 	if c.blas != nil {
 		err = errors.Join(err, lt.destroy.call(c.blas.handle))
-	}
-	c.Leave()
-	if c.primary {
-		err = errors.Join(err, cu.primaryCtxRelease.call(uintptr(c.properties.Ordinal)))
 	}
 	return err
 }
@@ -93,8 +98,7 @@ func (c *Context) Close() error {
 func (c *Context) Alloc(bytes int) (uint64, error) {
 	var address uint64
 	err := cu.memAlloc.call(uintptr(unsafe.Pointer(&address)), uintptr(bytes))
-	const outOfMemory = 2
-	if failed := (*Error)(nil); errors.As(err, &failed) && (failed.Status == outOfMemory || bytes > c.properties.Memory) {
+	if errors.Is(err, ErrOutOfMemory) || err != nil && bytes > c.properties.Memory {
 		free, _ := c.FreeMemory()
 		return 0, fmt.Errorf("%w: asked for %d MiB, with %d MiB free", ErrOutOfMemory, bytes>>20, free>>20)
 	}

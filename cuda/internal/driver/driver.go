@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"unsafe"
 )
@@ -27,8 +28,15 @@ type Driver struct {
 	Major, Minor int // of the newest CUDA that it runs
 }
 
-// ErrOutOfMemory matches the error of an allocation that does not fit.
+// ErrOutOfMemory matches the error of any call that found the card's memory full.
 var ErrOutOfMemory = errors.New("out of device memory")
+
+// Is matches ErrOutOfMemory. Modules, graphs, streams and launches take the card's memory too.
+func (e *Error) Is(target error) bool {
+	const outOfMemory = 2 // in the driver alone: other libraries have their own statuses
+	ofDriver := strings.HasPrefix(e.Call, "cu") && !strings.HasPrefix(e.Call, "cublas")
+	return target == ErrOutOfMemory && ofDriver && e.Status == outOfMemory && e.Call != "cuMemHostAlloc"
+}
 
 // Load opens and initialises the driver, once.
 var Load = sync.OnceValues(func() (*Driver, error) {
