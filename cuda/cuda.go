@@ -36,11 +36,22 @@ type Device struct {
 // Open opens the GPU with an ordinal, counting from 0. Its error says what is missing, and how to
 // install it.
 func Open(ordinal int) (*Device, error) {
-	card, err := gpu.OpenWith(func(d *driver.Driver) (*driver.Context, error) { return d.Open(ordinal) })
+	card, err := openCard(ordinal)
 	if err != nil {
 		return nil, fmt.Errorf("cuda:%d: %w", ordinal, err)
 	}
 	return &Device{device.NewHandle(kernels.Device{Card: card}), card, sync.OnceValue(card.Release)}, nil
+}
+
+func openCard(ordinal int) (*gpu.Card, error) {
+	context, err := simulated(ordinal)
+	switch {
+	case err != nil:
+		return nil, err
+	case context != nil:
+		return gpu.Open(context)
+	}
+	return gpu.OpenWith(func(d *driver.Driver) (*driver.Context, error) { return d.Open(ordinal) })
 }
 
 // Close lets go of the GPU. Models and tensors that are still open keep it until they are closed.

@@ -23,14 +23,21 @@ func Describe() string {
 		}
 	}
 	d, err := driver.Load()
-	if err == nil {
+	if context, simErr := simulated(0); simErr != nil {
+		line("cuda:0", "%v", simErr)
+	} else if context != nil {
+		line("cuda:0", "%s", describeCard(context.Properties(), nil))
+	} else if err == nil {
 		count, _ := d.Count() // Load fails where there is no card to count
 		for ordinal := range count {
-			line(fmt.Sprintf("cuda:%d", ordinal), "%s", describeCard(d, ordinal))
+			line(fmt.Sprintf("cuda:%d", ordinal), "%s", describeCard(d.Properties(ordinal)))
 		}
 	}
 	library("driver", func() driver.Library { return d.Library }, err)
 	compiler, err := driver.LoadCompiler()
+	if err != nil {
+		err = fmt.Errorf("%w; without it, only kernels from kiln precompile run", err)
+	}
 	library("NVRTC", func() driver.Library { return compiler.Library }, err)
 	if blas, err := driver.LoadBlas(); err != nil {
 		line("cuBLASLt", "missing, and optional: Kiln's own kernels run every product; %v", err)
@@ -40,14 +47,13 @@ func Describe() string {
 	return b.String()
 }
 
-func describeCard(d *driver.Driver, ordinal int) string {
-	p, err := d.Properties(ordinal)
+func describeCard(p driver.Properties, err error) string {
 	if err == nil {
 		err = gpu.CheckCapability(p)
 	}
 	if err != nil {
 		return err.Error()
 	}
-	return fmt.Sprintf("%s, compute capability %d.%d, %d multiprocessors, %d MiB",
-		p.Name, p.Capability/10, p.Capability%10, p.Multiprocessors, p.Memory>>20)
+	return fmt.Sprintf("%s, compute capability %d.%d, %d multiprocessors, %d KiB of shared memory, %d MiB",
+		p.Name, p.Capability/10, p.Capability%10, p.Multiprocessors, p.SharedPerBlock>>10, p.Memory>>20)
 }

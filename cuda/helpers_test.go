@@ -1,6 +1,7 @@
 package cuda_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/kiln/kiln/cuda"
@@ -19,7 +20,12 @@ var closeEnough = compare.Tolerance{Relative: 1e-3, Absolute: 1e-4}
 
 func openGPU(t testing.TB) *cuda.Device {
 	t.Helper()
-	gputest.NeedGPU(t)
+	if gputest.Simulating() && !strings.Contains(cuda.Describe(), "simulated") {
+		t.Fatal("a simulated card needs go test -tags cudasim")
+	}
+	if !gputest.Simulating() {
+		gputest.NeedGPU(t)
+	}
 	gpu, err := cuda.Open(0)
 	if err != nil {
 		t.Fatal(err)

@@ -9,6 +9,7 @@ import (
 	"github.com/kiln/kiln/cuda/internal/driver"
 	"github.com/kiln/kiln/cuda/internal/gpu"
 	"github.com/kiln/kiln/cuda/internal/offline"
+	"github.com/kiln/kiln/cuda/internal/sim"
 )
 
 func need(t testing.TB, what string, err error) {
@@ -22,6 +23,17 @@ func need(t testing.TB, what string, err error) {
 	}
 }
 
+// Simulating reports whether the environment puts a simulated card in place of a GPU.
+func Simulating() bool { return sim.Chosen() != "" }
+
+// Scaled returns how much to test: a simulated card is some 10,000 times slower than a GPU.
+func Scaled(onGPU, simulated int) int {
+	if Simulating() {
+		return simulated
+	}
+	return onGPU
+}
+
 // NeedGPU skips a test unless the machine has a GPU.
 func NeedGPU(t testing.TB) *driver.Driver {
 	t.Helper()
@@ -30,19 +42,40 @@ func NeedGPU(t testing.TB) *driver.Driver {
 	return d
 }
 
-// Card opens the first GPU until the test ends.
+// NeedCompiler skips a test unless the machine has NVRTC.
+func NeedCompiler(t testing.TB) *driver.Compiler {
+	t.Helper()
+	nvrtc, err := driver.LoadCompiler()
+	need(t, "nvrtc", err)
+	return nvrtc
+}
+
+// Card opens the first GPU, or the simulated card that the environment names, until the test ends.
 func Card(t testing.TB) *gpu.Card {
 	t.Helper()
+	if Simulating() {
+		return Simulated(t, sim.Chosen())
+	}
 	context, err := NeedGPU(t).Open(0)
 	need(t, "gpu", err)
+	return open(t, context)
+}
+
+// Simulated opens a simulated card, such as "sm_90", until the test ends.
+func Simulated(t testing.TB, name string) *gpu.Card {
+	t.Helper()
+	NeedCompiler(t)
+	context, err := sim.Open(name)
+	if err != nil {
+		t.Fatal(err)
+	}
 	return open(t, context)
 }
 
 // Offline opens a card that only compiles, until the test ends.
 func Offline(t testing.TB, context *offline.Context) *gpu.Card {
 	t.Helper()
-	_, err := driver.LoadCompiler()
-	need(t, "nvrtc", err)
+	NeedCompiler(t)
 	return open(t, context)
 }
 
