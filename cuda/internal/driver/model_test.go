@@ -12,7 +12,12 @@ import (
 	"github.com/kiln/kiln/cuda"
 	"github.com/kiln/kiln/cuda/internal/driver"
 	"github.com/kiln/kiln/cuda/internal/standin"
+	"github.com/kiln/kiln/internal/compare"
+	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/internal/engine"
+	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/internal/sample"
 	"github.com/kiln/kiln/models"
 	"github.com/kiln/kiln/tensor"
 )
@@ -41,13 +46,56 @@ func TestAModelBreaksNoRuleAndLeaksNothing(t *testing.T) {
 			ops.Must0(gpu.Close())
 			ops.Must0(model.Close())
 
-			decoded := s.Decoded()
-			for _, want := range []string{"launch kiln_", "replay "} {
-				if !slices.ContainsFunc(decoded, func(line string) bool { return strings.HasPrefix(line, want) }) {
-					t.Errorf("card %d saw no %q", ordinal, want)
-				}
-			}
+			expectDecoded(t, s, "launch kiln_", "replay ")
 			s.Check(t)
 		}
 	})
+}
+
+// The stand-in does compute products, so a model of nothing else has its true result.
+func TestAModelsProductReachesBlasOrFallsBack(t *testing.T) {
+	standin.Run(t, func(t *testing.T, s *standin.StandIn) {
+		_, err := driver.LoadCompiler()
+		standin.Need(t, err)
+		const m, n, k = 192, 256, 128 // large enough for cuBLASLt to be chosen
+		random := sample.New(1)
+		in := kiln.Values{"a": random.Tensor(tensor.Float32, m, k), "b": random.Tensor(tensor.Float32, k, n)}
+		run := func(cfg engine.Config, times int) kiln.Values {
+			b := ops.NewBuilder()
+			product := b.Op("MatMul", nil, b.Input("a", tensor.Float32, m, k), b.Input("b", tensor.Float32, k, n))
+			e := ops.Must(engine.Prepare(&graph.Model{Graph: ops.Must(b.Finish(product))}, cfg))
+			defer func() { ops.Must0(e.Close()) }()
+			var out kiln.Values
+			for range times {
+				out = kiln.Values{}
+				ops.Must0(e.Run(t.Context(), in, out, engine.RunOptions{}))
+			}
+			return out
+		}
+		onGPU := func() kiln.Values {
+			gpu := ops.Must(cuda.Open(hopper))
+			defer gpu.Close()
+			return run(engine.Config{Device: device.From(gpu)}, 3)
+		}
+
+		got, want := onGPU(), run(engine.Config{}, 1)
+		expectDecoded(t, s, "product")
+		if err := compare.Values(got["y0"], want["y0"], compare.Tolerance{Relative: 1e-4, Absolute: 1e-4}); err != nil {
+			t.Error(err)
+		}
+		for _, symbol := range []string{"cublasLtMatmulAlgoGetHeuristic", "cublasLtMatmul"} {
+			s.Refuse(symbol, "CUBLAS_STATUS_NOT_SUPPORTED", func() { onGPU() })
+			expectDecoded(t, s, "launch kiln_")
+		}
+	})
+}
+
+func expectDecoded(t *testing.T, s *standin.StandIn, prefixes ...string) {
+	t.Helper()
+	decoded := s.Decoded()
+	for _, want := range prefixes {
+		if !slices.ContainsFunc(decoded, func(line string) bool { return strings.HasPrefix(line, want) }) {
+			t.Errorf("no %q among %q", want, decoded)
+		}
+	}
 }
