@@ -3,6 +3,7 @@
 package gorgoniacu_test
 
 import (
+	"errors"
 	"runtime"
 	"testing"
 	"unsafe"
@@ -19,16 +20,17 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
-func TestRunsOnTheCallersContextAndBuffers(t *testing.T) {
-	gputest.NeedGPU(t)
+// runOnLentMemory runs the demo model in a context of cu's, on cu's buffers.
+func runOnLentMemory(t *testing.T) (pixels, got *tensor.Tensor) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	context := ops.Must(cu.Device(0).MakeContext(cu.SchedAuto))
 	defer func() { ops.Must0(context.Destroy()) }()
 
-	pixels, got := sample.New(1).Uniform(tensor.Float32, 0, 16, 3, 1, 8, 8), ops.Must(tensor.New(tensor.Float32, 3, 10))
+	pixels, got = sample.New(1).Uniform(tensor.Float32, 0, 16, 3, 1, 8, 8), ops.Must(tensor.New(tensor.Float32, 3, 10))
 	hostIn, hostOut := ops.Must(pixels.Bytes()), ops.Must(got.Bytes())
 	in, out := ops.Must(cu.MemAlloc(int64(len(hostIn)))), ops.Must(cu.MemAlloc(int64(len(hostOut))))
+	defer func() { ops.Must0(errors.Join(cu.MemFree(in), cu.MemFree(out))) }()
 	ops.Must0(cu.MemcpyHtoD(in, unsafe.Pointer(&hostIn[0]), int64(len(hostIn))))
 	ops.Must0(cu.Synchronize())
 
@@ -43,7 +45,12 @@ func TestRunsOnTheCallersContextAndBuffers(t *testing.T) {
 		t.Fatalf("the thread's context is %v after a run, want %v", current, context)
 	}
 	ops.Must0(cu.MemcpyDtoH(unsafe.Pointer(&hostOut[0]), out, int64(len(hostOut))))
+	return pixels, got
+}
 
+func TestRunsOnTheCallersContextAndBuffers(t *testing.T) {
+	gputest.NeedGPU(t)
+	pixels, got := runOnLentMemory(t)
 	onCPU := ops.Must(kiln.LoadFS(models.Demo, "digits.onnx"))
 	defer onCPU.Close()
 	want := ops.Must(onCPU.Run(t.Context(), kiln.Values{"pixels": pixels}))
