@@ -62,7 +62,7 @@ func (s *StandIn) Live() []string { return slices.Sorted(slices.Values(lines(s.l
 func (s *StandIn) Check(t *testing.T) {
 	t.Helper()
 	// cuBLASLt's descriptors are freed in the background, after a collection.
-	for deadline := time.Now().Add(5 * time.Second); len(s.Live()) > 0 && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(5 * time.Second); len(s.Live()) > 0 && !t.Failed() && time.Now().Before(deadline); {
 		runtime.GC()
 		time.Sleep(time.Millisecond)
 	}
