@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 
 	"github.com/kiln/kiln/cuda/internal/driver"
@@ -69,16 +68,15 @@ type Card struct {
 }
 
 // Open takes over a context, and closes it on failure. The caller is the card's first holder.
+// Without NVRTC, its kernels must be in the cache.
 func Open(context Context) (*Card, error) {
 	p := context.Properties()
-	nvrtc, err := driver.LoadCompiler()
-	if err = cmp.Or(CheckCapability(p), err); err != nil {
+	err := CheckCapability(p)
+	if err != nil {
 		return nil, errors.Join(err, context.Close())
 	}
-	c := &Card{Properties: p, context: context, compiler: newCompiler(nvrtc, p.Capability), holders: 1, modules: map[moduleKey]*module{}}
-	if c.Simulated() {
-		c.compiler.target = strings.Replace(c.compiler.target, "sm_", "compute_", 1)
-	}
+	c := &Card{Properties: p, context: context, holders: 1, modules: map[moduleKey]*module{}}
+	c.compiler = newCompiler(p, c.Simulated())
 	if c.transfers, err = c.NewStream(); err != nil {
 		return nil, errors.Join(err, context.Close())
 	}
