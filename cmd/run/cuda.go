@@ -15,4 +15,12 @@ func openCUDA(ordinal int) (device.Device, error) {
 	return device.From(gpu), nil
 }
 
+func openPrecompiler(card string) (precompiler, error) {
+	p, err := cuda.OpenPrecompiler(card)
+	if err != nil {
+		return nil, err
+	}
+	return device.From(p).(precompiler), nil
+}
+
 func describeCUDA() string { return cuda.Describe() }

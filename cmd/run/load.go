@@ -27,13 +27,19 @@ func (f *loadFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.Var(&f.device, "device", "where to run")
 	flags.Var(atLeast(0, &f.config.Options.Threads), "threads", "CPU threads (default: one for each core)")
-	flags.Var(parsed{"NAME", f.setPrecision}, "precision", "the least exact arithmetic allowed: fp32 (default), tf32 or fp16")
 	flags.Var(parsed{"N", f.setSeed}, "seed", "the seed of random operators (default: a new one)")
+	flags.Var(parsed{"SIZE", f.setBudget}, "memory-budget", "the most memory for a model's weights and all its runs together; runs wait for room (default: none)")
+	completeFlag(cmd, "device", words("cpu", "cuda"))
+	f.registerPlanning(cmd)
+}
+
+// registerPlanning adds the flags that decide whether a model loads, and which kernels it gets.
+func (f *loadFlags) registerPlanning(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.Var(parsed{"NAME", f.setPrecision}, "precision", "the least exact arithmetic allowed: fp32 (default), tf32 or fp16")
 	flags.BoolVar(&f.config.NoOptimize, "no-optimize", false, "run the graph as the file has it")
 	flags.StringSliceVar(&f.config.Skip, "skip-pass", nil, "leave out the pass of this `NAME`; may be repeated")
-	flags.Var(parsed{"SIZE", f.setBudget}, "memory-budget", "the most memory for a model's weights and all its runs together; runs wait for room (default: none)")
 	registerLimits(cmd, &f.config.Limits)
-	completeFlag(cmd, "device", words("cpu", "cuda"))
 	completeFlag(cmd, "precision", words(slices.Sorted(maps.Keys(precisions))...))
 	completeFlag(cmd, "skip-pass", listOf(f.passNames))
 }

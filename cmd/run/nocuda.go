@@ -13,4 +13,6 @@ var errNoCUDA = errors.New("this kiln was built with -tags nocuda: build it with
 
 func openCUDA(int) (device.Device, error) { return nil, errNoCUDA }
 
+func openPrecompiler(string) (precompiler, error) { return nil, errNoCUDA }
+
 func describeCUDA() string { return fmt.Sprintf("%-9s %v\n", "cuda", errNoCUDA) }

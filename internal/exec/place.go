@@ -192,6 +192,6 @@ func (pl *planner) compile(n *graph.Node, np *nodePlan, wantRemote bool) (err er
 		}
 		np.placement.Fallback += target.Name + ": " + refusal.Reason
 	}
-	np.kernel = referenceKernel(n)
+	np.kernel = Reference(n)
 	return nil
 }

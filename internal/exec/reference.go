@@ -8,8 +8,8 @@ import (
 	"github.com/kiln/kiln/internal/ops"
 )
 
-// referenceKernel runs a node's reference kernel on host buffers.
-func referenceKernel(n *graph.Node) *device.Kernel {
+// Reference runs a node's reference kernel on host buffers.
+func Reference(n *graph.Node) *device.Kernel {
 	return &device.Kernel{Name: ReferenceKernel, Bind: func(args *device.Args) (device.Launch, error) {
 		outTypes, err := ops.Infer(n, args.Types)
 		return func(env *ops.Env) error {

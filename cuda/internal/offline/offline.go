@@ -1,5 +1,5 @@
-// Package offline stands in for a GPU in tests. Kernels are really compiled, and their launches
-// are checked against the card's limits, but nothing runs: results are garbage.
+// Package offline stands in for a GPU, in tests and to fill the kernel cache. Kernels are really
+// compiled, and their launches are checked against the card's limits, but nothing runs: results are garbage.
 package offline
 
 import (
