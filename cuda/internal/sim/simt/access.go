@@ -2,6 +2,7 @@ package simt
 
 import (
 	"encoding/binary"
+	"math"
 	"math/bits"
 
 	"github.com/kiln/kiln/cuda/internal/sim/ptx"
@@ -150,7 +151,19 @@ func decodeLoad(d *decoder) {
 		}
 	}
 	p := d.nextPlace(space, count*size)
+	words := p.space == ptx.Shared && size == 4 && sign == 0
 	d.acts(func(w *warp, mask uint32) {
+		if words && mask == math.MaxUint32 {
+			w.loadSharedWords(&p, results)
+			return
+		}
+		if p.space == ptx.Param && w.isUniform(p.base) {
+			data := w.access(&p, bits.TrailingZeros32(mask), false)
+			for i, r := range results {
+				w.fill(r, mask, (readElement(data[i*size:], size)^sign-sign)&width)
+			}
+			return
+		}
 		for lane := range lanesOf(mask) {
 			data := w.access(&p, lane, false)
 			for i, r := range results {
@@ -158,6 +171,36 @@ func decodeLoad(d *decoder) {
 			}
 		}
 	})
+}
+
+// loadSharedWords is the load that exact products spend their time in. Their lanes share a few
+// addresses, and each is checked once.
+func (w *warp) loadSharedWords(p *place, results []int) {
+	var addresses [warpSize]uint32
+	var recent [64]uint8 // a lane plus one, by address
+	var repeats, repeated uint32
+	for lane := range addresses {
+		address := uint32(w.address(p, lane))
+		addresses[lane] = address
+		slot := &recent[(address>>4^address>>10)%64]
+		if first := (*slot - 1) % warpSize; *slot != 0 && addresses[first] == address {
+			repeats, repeated = repeats|1<<lane, repeated|1<<first
+		} else {
+			*slot = uint8(lane + 1)
+		}
+	}
+	for lane := range lanesOf(^repeats) {
+		if w.lane = lane; repeated>>lane&1 != 0 {
+			w.lane = severalLanes
+		}
+		w.readShared(w.block, uint64(addresses[lane]), p.size)
+	}
+	for i, r := range results {
+		to, from := &w.registers[r], w.block.shared[4*i:]
+		for lane, address := range &addresses {
+			to[lane] = uint64(binary.LittleEndian.Uint32(from[address : address+4]))
+		}
+	}
 }
 
 func decodeStore(d *decoder) {

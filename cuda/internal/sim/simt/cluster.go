@@ -1,6 +1,7 @@
 package simt
 
 import (
+	"math"
 	"slices"
 	"sync"
 )
@@ -57,9 +58,7 @@ func newCluster(g *grid) *cluster {
 			w := &warp{block: b, index: index, agent: firstBlock + agent(blocks+len(c.warps)), local: make([]byte, warpSize*g.localBytes)}
 			w.registers = s.registers[len(c.warps)*g.registers:][:g.registers]
 			for value, register := range g.constants {
-				for lane := range warpSize {
-					w.registers[register][lane] = value
-				}
+				w.fill(register, math.MaxUint32, value)
 			}
 			b.warps, c.warps = append(b.warps, w), append(c.warps, w)
 		}

@@ -258,6 +258,7 @@ func (d *decoder) actsTogether(act func(w *warp)) {
 // eachLane makes a kernelFunc of one that sees a single lane.
 func eachLane(f func(a, b, c uint64) uint64) kernelFunc {
 	return func(d, a, b, c *lanes) {
+		_, _, _, _ = d[0], a[0], b[0], c[0] // one check for nil, and none in the loop
 		for i := range d {
 			d[i] = f(a[i], b[i], c[i])
 		}

@@ -74,17 +74,23 @@ func plainFloat(form string) kernelFunc {
 	return eachLane(func(a, b, c uint64) uint64 { return doubleBits(math.FMA(double(a), double(b), double(c))) })
 }
 
-// singleFMA rounds twice, which is right unless the first lands on a tie of the second. Ties of
-// subnormal results have more zeros, so every sum that ends in 28 of them takes the careful way.
+// singleFMA rounds twice, which is right unless the first lands on a tie of the second. Those sums
+// take the careful way, as do NaNs, and subnormals, whose ties lie elsewhere.
 func singleFMA(d, a, b, c *lanes) {
+	const dropped, tie, smallest, infinity = 1<<29 - 1, 1 << 28, (1023 - 126) << 53, 0x7ff << 53
+	_, _, _, _ = d[0], a[0], b[0], c[0]
 	for i := range d {
-		product, addend := float64(single(a[i]))*float64(single(b[i])), float64(single(c[i]))
-		sum := product + addend
-		if math.Float64bits(sum)&(1<<28-1) == 0 && sum != 0 {
-			sum = oddSum(product, addend)
+		sum := float64(single(a[i]))*float64(single(b[i])) + float64(single(c[i]))
+		if bits := math.Float64bits(sum); bits&dropped == tie || bits<<1-1 < smallest || bits<<1 > infinity {
+			d[i] = carefulFMA(a[i], b[i], c[i])
+		} else {
+			d[i] = uint64(math.Float32bits(float32(sum)))
 		}
-		d[i] = singleBits(float32(sum))
 	}
+}
+
+func carefulFMA(a, b, c uint64) uint64 {
+	return singleBits(float32(oddSum(float64(single(a))*float64(single(b)), float64(single(c)))))
 }
 
 func saturated(x float64) float64 {

@@ -58,6 +58,18 @@ func lanesOf(mask uint32) iter.Seq[int] {
 	}
 }
 
+func (w *warp) isUniform(register int) bool {
+	r := &w.registers[register]
+	return [warpSize - 1]uint64(r[1:]) == [warpSize - 1]uint64(r[:warpSize-1])
+}
+
+func (w *warp) fill(register int, mask uint32, value uint64) {
+	r := &w.registers[register]
+	for lane := range lanesOf(mask) {
+		r[lane] = value
+	}
+}
+
 // run executes the warp until all its lanes wait or have exited, and reports whether any moved.
 // The path that is furthest behind goes first, so that paths meet again as early as they can.
 func (w *warp) run(p *Program) (moved bool) {

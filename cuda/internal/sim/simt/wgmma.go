@@ -162,7 +162,7 @@ func decodeWarpgroupProduct(d *decoder) {
 // swizzle xors the number of a 16-byte chunk with that of the 128 bytes which hold it.
 func (w *warp) fetch(rows []matrixRow, first, register int, unpack func(*matrixRow, int, uint32)) {
 	descriptor := w.registers[register][0]
-	if slices.ContainsFunc(w.registers[register][1:], func(other uint64) bool { return other != descriptor }) {
+	if !w.isUniform(register) {
 		failf("race: the lanes of a warp give wgmma different descriptors")
 	}
 	start, stride, swizzle, baseOffset := descriptor&lowBits(14)<<4, descriptor>>32&lowBits(14)<<4, descriptor>>62, descriptor>>49&7
