@@ -6,6 +6,9 @@ LINTERS := .cache/lint/bin
 GOLANGCI_LINT ?= golangci-lint
 ZOO ?= core
 BUNDLE := bin/gpu
+CARDS ?= sm_75 sm_80 sm_90
+CALIBRATION := cuda/internal/sim/simt/testdata/calibration
+CUDA_HEADERS := cuda-cudart-dev_linux-64 cuda-crt-dev_linux-64 cuda-cccl_linux-64 cuda-nvrtc-dev libcublas-dev
 DIST ?= dist
 TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
 
@@ -25,6 +28,47 @@ test-arm64:
 	aarch64-linux-gnu-objdump --version >/dev/null
 	go test -C tools ./asmgen/arm64
 	GOARCH=arm64 go test -tags nocuda -exec qemu-aarch64 -skip '/^generic$$' ./internal/cpu/... ./cmd/run
+
+# docs/simulator.md describes these. They need micromamba, and test-driver a C compiler too.
+.PHONY: test-cuda test-cuda-long test-driver test-calibration
+test-cuda test-cuda-long test-driver test-calibration: export KILN_CUDA_PATH := $(CURDIR)/.cache/cuda13:$(CURDIR)/.cache/cuda12
+test-cuda test-cuda-long test-driver test-calibration: export KILN_REQUIRE := nvrtc
+
+test-cuda: cuda-libraries
+	go build -tags cudasim -o bin/kiln-sim ./cmd/run
+	set -e; for card in $(CARDS); do export KILN_CUDA_SIM=$$card; \
+		go test -tags cudasim -skip Compile ./cuda ./cuda/internal/kernels; \
+		bin/kiln-sim test testdata/traps --device cuda; \
+	done
+	go test -tags cudasim ./cmd/run -run Precompile
+
+test-cuda-long: cuda-libraries python
+	models/fetch-onnx-tests.sh
+	$(PYTHON) -m models.zoo $(ZOO)
+	set -e; for card in $(CARDS); do export KILN_CUDA_SIM=$$card; \
+		KILN_TEST_SEEDS=40 go test -tags cudasim -timeout 0 ./cuda/internal/kernels -run KernelsMatch; \
+		go test -tags cudasim -timeout 0 ./cmd/run -run Conformance -onnx-tests $(CURDIR)/.cache/onnx-tests -device cuda; \
+		KILN_ZOO=$(CURDIR)/.cache/zoo go test -tags cudasim -timeout 0 -v ./cuda -run Zoo; \
+	done
+
+test-driver: cuda-libraries
+	KILN_CUDA_HEADERS=$(CURDIR)/.cache/headers12:$(CURDIR)/.cache/headers13 go test -count=1 ./cuda/internal/driver
+
+test-calibration: cuda-libraries .cache/calibration/cases.json
+	KILN_CALIBRATION=$(CURDIR)/.cache/calibration/cases.json go test -count=1 ./cuda/internal/sim/simt -run OtherCompilers
+
+.cache/calibration/cases.json: $(wildcard $(CALIBRATION)/*.*)
+	python3 -m venv $(@D)
+	$(@D)/bin/pip install -q --no-deps -r $(CALIBRATION)/requirements.txt
+	TRITON_DEFAULT_FP_FUSION=1 TRITON_CACHE_DIR=$(@D)/triton $(@D)/bin/python -B $(CALIBRATION)/generate.py $(@D) \
+		$(CURDIR)/.cache/cuda12/lib/libnvrtc.so.12 $(CURDIR)/.cache/headers12/targets/x86_64-linux/include
+
+.PHONY: cuda-libraries
+cuda-libraries:
+	.ci/conda-env cuda12 cuda-nvrtc=12.9 cuda-cudart-dev=12.9 cuda-driver-dev=12.9
+	.ci/conda-env cuda13 cuda-nvrtc=13.0
+	.ci/conda-env headers12 --no-deps cuda-version=12.9 $(CUDA_HEADERS)
+	.ci/conda-env headers13 --no-deps cuda-version=13.0 $(CUDA_HEADERS)
 
 # Needs Python 3.11 or later.
 .PHONY: test-serve
@@ -64,6 +108,7 @@ dist:
 lint: $(LINTERS)/ruff
 	$(GOLANGCI_LINT) run ./...
 	$(GOLANGCI_LINT) run --build-tags nocuda ./cmd/...
+	$(GOLANGCI_LINT) run --build-tags cudasim ./cmd/... ./cuda
 	cd tools && $(GOLANGCI_LINT) run ./...
 	cd examples && $(GOLANGCI_LINT) run ./...
 	cd bench/overhead && CGO_ENABLED=1 $(GOLANGCI_LINT) run ./...

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/cuda"
+	"github.com/kiln/kiln/cuda/internal/gputest"
 	"github.com/kiln/kiln/internal/compare"
 	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/graph"
@@ -90,7 +91,7 @@ func TestEightGoroutinesShareAModel(t *testing.T) {
 	var wg sync.WaitGroup
 	for worker := range 8 {
 		wg.Go(func() {
-			for i := 0; i < 100 && !t.Failed(); i++ {
+			for i := 0; i < gputest.Scaled(100, 6) && !t.Failed(); i++ {
 				in := digits(1 + (worker+i/4)%9*5)
 				got, err := onGPU.Run(t.Context(), in)
 				if err != nil {
@@ -107,7 +108,7 @@ func TestEightGoroutinesShareAModel(t *testing.T) {
 // The measure is the whole card's free memory, so this needs the card to itself.
 func TestLoadingAndClosingReturnsTheMemory(t *testing.T) {
 	gpu, s := openGPU(t), sample.New(1)
-	weights, x := s.Tensor(tensor.Float32, 1024, 1024), values{"x": s.Tensor(tensor.Float32, 512, 1024)}
+	weights, x := s.Tensor(tensor.Float32, 1024, 1024), values{"x": s.Tensor(tensor.Float32, gputest.Scaled(512, 1), 1024)}
 	cycle := func() {
 		e := prepare(t, on(gpu), func(b *ops.Builder) []*graph.Value {
 			product := b.Op("MatMul", nil, b.Input("x", tensor.Float32, -1, 1024), b.Const(weights))
@@ -120,11 +121,11 @@ func TestLoadingAndClosingReturnsTheMemory(t *testing.T) {
 	}
 	cycle() // kernels and cuBLASLt stay loaded
 	before := ops.Must(gpu.FreeMemory())
-	for range 100 {
+	for range gputest.Scaled(100, 3) {
 		cycle()
 	}
 	if lost := before - ops.Must(gpu.FreeMemory()); lost > 0 {
-		t.Errorf("100 loads left %d KiB on the GPU", lost>>10)
+		t.Errorf("the loads left %d KiB on the GPU", lost>>10)
 	}
 }
 

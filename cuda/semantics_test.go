@@ -120,3 +120,25 @@ func TestRandomGraphsMatchTheReference(t *testing.T) {
 		})
 	}
 }
+
+func TestARandomFillOfAViewChangesThatViewAlone(t *testing.T) {
+	gpu, before := openGPU(t), sample.New(3).Tensor(tensor.Float32, 40, 37)
+	for _, rows := range [][2]int{{0, 1}, {4, 8}, {5, 38}, {39, 40}, {7, 7}} {
+		fill := func(b *ops.Builder) []*graph.Value {
+			return []*graph.Value{b.Op("RandomUniform", graph.Attrs{"shape": []int64{int64(rows[1] - rows[0]), 37}})}
+		}
+		onGPU, want := ops.Must(gpu.Upload(before)), ops.Must(before.Clone())
+		for whole, cfg := range map[*tensor.Tensor]engine.Config{onGPU: on(gpu), want: {}} {
+			view := values{"y0": ops.Must(whole.Slice(0, rows[0], rows[1]))}
+			ops.Must0(prepare(t, cfg, fill).Run(t.Context(), nil, view, engine.RunOptions{}))
+		}
+		if unchanged := compare.Values(want, before, compare.Tolerance{}) == nil; unchanged != (rows[0] == rows[1]) {
+			t.Errorf("rows %v were not filled", rows)
+		}
+		expect(t, values{"x": ops.Must(gpu.Download(onGPU))}, values{"x": want}, compare.Tolerance{})
+		if err := onGPU.FillUniform(1, 0, 1); err == nil {
+			t.Error("a fill by the host took a tensor on the GPU")
+		}
+		ops.Must0(onGPU.Close())
+	}
+}

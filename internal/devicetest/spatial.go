@@ -92,7 +92,7 @@ func convTranspose(d *draw) *graph.Value {
 func (d *draw) features(w window) *graph.Value {
 	channels := d.width(70)
 	x := d.image(channels, w)
-	if channels == 0 || d.Chance(2) {
+	if channels <= 1 || d.Chance(2) { // with one channel the Conv is dense, and tf32 would round its operand
 		return x
 	}
 	twos := ops.Must(tensor.New(d.float, append([]int{channels, 1}, slices.Repeat([]int{1}, len(w.image))...)...))

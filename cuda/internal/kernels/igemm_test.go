@@ -70,36 +70,46 @@ var productModes = []struct {
 	{"float64", tensor.Float64, device.FP32, 1e-12},
 }
 
-// checkTilings runs a convolution with ragged tiles and more steps than stages in every chosen way.
+// raggedConvolution has ragged tiles and more steps than stages. It comes with its right result.
+func (r rig) raggedConvolution(dtype tensor.DType) (convolution, *tensor.Tensor) {
+	op := &ops.Conv{Group: 2, Window: ops.Window{Strides: []int{1, 2}, Dilations: []int{2, 1}, Pads: []int{2, 0, 1, 1}}}
+	x, w, bias := uniform(1, 1, dtype, 2, 144, 10, 19), uniform(2, 0.04, dtype, 272, 72, 3, 3), uniform(3, 1, dtype, 272)
+	return convolution{
+		batch: 2, axes: [2]ops.WindowAxis(op.Geometry(x.Shape(), w.Shape())), groups: 2, filters: 136, depth: 72, packed: true,
+		x:      r.upload(ops.Transposed(x, ops.ToChannelsLast(4))),
+		w:      ops.Must(r.packFilter(w, r.layoutOf(newFilterShape(w.Shape(), 2, false), dtype))),
+		finish: addBeforeEpilogue(dtype, 1, nil), operands: []*device.Buffer{r.upload(bias)},
+	}, ops.Transposed(ops.Must(ops.EvalFirst(&ops.Env{}, op, x, w, bias)), ops.ToChannelsLast(4))
+}
+
+// bindTiling gives a convolution an output like a tensor, and the scratch memory of a tiling.
+func (r rig) bindTiling(c convolution, way tiling, like *tensor.Tensor) (*device.Buffer, device.Launch) {
+	args := &device.Args{Stream: r.st}
+	c.out = r.upload(ops.Must(tensor.New(like.DType(), like.Shape()...)))
+	launch := r.implicitProduct(args, &c, way)
+	for _, b := range args.Scratches {
+		b.Pointer = r.upload(ops.Must(tensor.New(b.DType, b.Shape...))).Pointer
+	}
+	return c.out, launch
+}
+
+// checkTilings runs a convolution in every chosen way.
 func checkTilings(t *testing.T, card *gpu.Card, keep func(tensor.DType, tiling) bool, runs bool) {
 	for _, mode := range productModes {
 		t.Run(mode.name, func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t, card, mode.precision)
-			op := &ops.Conv{Group: 2, Window: ops.Window{Strides: []int{1, 2}, Dilations: []int{2, 1}, Pads: []int{2, 0, 1, 1}}}
-			x, w, bias := uniform(1, 1, mode.dtype, 2, 144, 10, 19), uniform(2, 0.04, mode.dtype, 272, 72, 3, 3), uniform(3, 1, mode.dtype, 272)
-			want := ops.Transposed(ops.Must(ops.EvalFirst(&ops.Env{}, op, x, w, bias)), ops.ToChannelsLast(4))
-			c := convolution{
-				batch: 2, axes: [2]ops.WindowAxis(op.Geometry(x.Shape(), w.Shape())), groups: 2, filters: 136, depth: 72, packed: true,
-				x:      r.upload(ops.Transposed(x, ops.ToChannelsLast(4))),
-				w:      ops.Must(r.packFilter(w, r.layoutOf(newFilterShape(w.Shape(), 2, false), mode.dtype))),
-				finish: addBeforeEpilogue(mode.dtype, 1, nil), operands: []*device.Buffer{r.upload(bias)},
-			}
+			c, want := r.raggedConvolution(mode.dtype)
 			var checks []func()
 			for _, way := range r.tilings(c.size()) {
 				if !keep(mode.dtype, way) {
 					continue
 				}
-				c, args := c, &device.Args{Stream: r.st}
-				c.out = r.upload(ops.Must(tensor.New(mode.dtype, want.Shape()...)))
-				launch := r.implicitProduct(args, &c, way)
-				for _, b := range args.Scratches {
-					b.Pointer = r.upload(ops.Must(tensor.New(b.DType, b.Shape...))).Pointer
-				}
+				out, launch := r.bindTiling(c, way, want)
 				checks = append(checks, func() {
 					err := launch(&ops.Env{})
 					if err == nil && runs {
-						got := r.download(c.out.Pointer, mode.dtype, want.Shape()...)
+						got := r.download(out.Pointer, mode.dtype, want.Shape()...)
 						err = compare.Values(got, want, compare.Tolerance{Relative: mode.tolerance, Absolute: mode.tolerance})
 					}
 					if err != nil {

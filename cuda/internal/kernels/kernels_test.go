@@ -43,7 +43,7 @@ func TestKernelsMatchTheReference(t *testing.T) {
 				t.Run(family, func(t *testing.T) {
 					t.Parallel()
 					opts := opts
-					opts.Families, opts.Seeds, opts.NoFallback, opts.Excuses = []string{family}, seeds(40), true, excuses
+					opts.Families, opts.Seeds, opts.NoFallback, opts.Excuses = []string{family}, seeds(gputest.Scaled(40, 4)), true, excuses
 					devicetest.Run(t, d, opts)
 				})
 			}

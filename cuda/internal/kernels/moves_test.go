@@ -35,7 +35,7 @@ func (c corner) String() string { return fmt.Sprintf("%s of %s", c.opType, graph
 
 func (c corner) graph() *graph.Graph {
 	b, n := ops.NewBuilder(), &graph.Node{OpType: c.opType, Attrs: c.attrs}
-	if c.attrs["replacement"] != nil {
+	if c.attrs["replacement"] != nil || c.opType == "FusedAttention" {
 		n.Domain = ops.KilnDomain
 	}
 	for i, t := range c.in {
@@ -46,10 +46,11 @@ func (c corner) graph() *graph.Graph {
 	return ops.Must(b.Finish(b.Add(n, cmp.Or(c.outputs, 1))...))
 }
 
-// load returns a function that runs the node on a card, and the reference kernel, with some operands.
-func (c corner) load(t *testing.T, card *gpu.Card) func(in ...*tensor.Tensor) (got, want []tensor.Value, err error) {
+const seed = 7
+
+// prepare loads the node, which must stay on the card, until the test ends.
+func (c corner) prepare(t *testing.T, card *gpu.Card) *engine.Engine {
 	t.Helper()
-	const seed = 7
 	e, err := engine.Prepare(&graph.Model{Graph: c.graph()}, engine.Config{
 		Device: kernels.Device{Card: card}, Seed: new(uint64(seed)), NoOptimize: c.plain, Verify: true,
 	})
@@ -62,6 +63,13 @@ func (c corner) load(t *testing.T, card *gpu.Card) func(in ...*tensor.Tensor) (g
 			t.Fatalf("%s fell back: %s", p.Node, p.Fallback)
 		}
 	}
+	return e
+}
+
+// load returns a function that runs the node on a card, and the reference kernel, with some operands.
+func (c corner) load(t *testing.T, card *gpu.Card) func(in ...*tensor.Tensor) (got, want []tensor.Value, err error) {
+	t.Helper()
+	e := c.prepare(t, card)
 	return func(in ...*tensor.Tensor) (got, want []tensor.Value, err error) {
 		var listed []tensor.Value
 		named, out := map[string]tensor.Value{}, map[string]tensor.Value{}
@@ -78,6 +86,17 @@ func (c corner) load(t *testing.T, card *gpu.Card) func(in ...*tensor.Tensor) (g
 		}
 		want, err = ops.Interpret(ops.Env{Context: t.Context(), Seed: seed}, c.graph(), listed)
 		return got, want, err
+	}
+}
+
+func (c corner) check(t *testing.T, card *gpu.Card) {
+	t.Helper()
+	got, want, err := c.load(t, card)(c.in...)
+	for i := 0; err == nil && i < len(want); i++ {
+		err = compare.Values(got[i], want[i], compare.Tolerance{Relative: c.within, Absolute: c.within})
+	}
+	if err != nil {
+		t.Error(err)
 	}
 }
 
@@ -192,13 +211,7 @@ func TestCornersMatchTheReference(t *testing.T) {
 	for _, c := range allCorners() {
 		t.Run(c.String(), func(t *testing.T) {
 			t.Parallel()
-			got, want, err := c.load(t, card)(c.in...)
-			for i := 0; err == nil && i < len(want); i++ {
-				err = compare.Values(got[i], want[i], compare.Tolerance{Relative: c.within, Absolute: c.within})
-			}
-			if err != nil {
-				t.Error(err)
-			}
+			c.check(t, card)
 		})
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math"
 	"math/bits"
+	"slices"
 
 	"github.com/kiln/kiln/cuda/internal/sim/ptx"
 )
@@ -214,9 +215,21 @@ func decodeStore(d *decoder) {
 	p, values := d.nextPlace(space, count*size), d.nextSources(count, t)
 	d.acts(func(w *warp, mask uint32) {
 		for lane := range lanesOf(mask) {
-			w.scatter(w.access(&p, lane, true), values, lane)
+			if p.space != ptx.Shared || !w.repeatsStore(&p, values, lane, mask) {
+				w.scatter(w.access(&p, lane, true), values, lane)
+			}
 		}
 	})
+}
+
+// repeatsStore reports whether an earlier lane of this instruction stored the same values in the same
+// place. CUDA lets one of such lanes write, so that is no race.
+func (w *warp) repeatsStore(p *place, values []int, lane int, mask uint32) bool {
+	address := w.address(p, lane)
+	last := w.block.cellsAt(address, p.size)[0].write
+	other := int(last.lane)
+	return last.agent == w.agent && other >= 0 && other < lane && mask>>other&1 != 0 && w.address(p, other) == address &&
+		!slices.ContainsFunc(values, func(r int) bool { return w.registers[r][lane] != w.registers[r][other] })
 }
 
 func (w *warp) scatter(data []byte, registers []int, lane int) {

@@ -106,7 +106,7 @@ func decodeCarry(d *decoder) {
 func decodeQuotient(d *decoder) {
 	t, remainder := d.scalar(integerTypes), d.in.Opcode == "rem"
 	d.computes(eachLane(func(a, b, _ uint64) uint64 {
-		if b == 0 { // unspecified; cards give all ones
+		if b&t.mask() == 0 { // unspecified; cards give all ones
 			return t.mask()
 		}
 		q := a / b

@@ -1,0 +1,6 @@
+package kernels
+
+var (
+	Compilers = compilers
+	BaseOf    = baseOf
+)
