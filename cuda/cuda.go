@@ -1,7 +1,8 @@
 // Package cuda runs models on NVIDIA GPUs of compute capability 7.5 and up, with CUDA 12 or 13.
 //
-// It opens the driver, NVRTC and cuBLASLt at run time, so a program that imports it builds without
-// a C compiler and starts on a machine without a GPU. docs/cuda.md says what to install.
+// It opens NVIDIA's libraries at run time, so a program that imports it builds without a C compiler
+// and starts on a machine without a GPU. It needs the driver, and NVRTC unless the kernel cache was
+// filled ahead; cuBLASLt is optional. docs/cuda.md says what to install.
 //
 //	gpu, err := cuda.Open(0)
 //	defer gpu.Close()
