@@ -22,3 +22,11 @@ func TestEveryFamilyMatchesTheReference(t *testing.T) {
 func TestFloat16MatchesTheReference(t *testing.T) {
 	devicetest.Run(t, fenced.Device(cpu.At(isa.Available()[0])), devicetest.Options{Float: tensor.Float16, Seeds: 12})
 }
+
+func TestErrorsStayLocal(t *testing.T) {
+	for i, level := range isa.Available() {
+		t.Run(level.String(), func(t *testing.T) {
+			devicetest.RunLocality(t, cpu.At(level), devicetest.Options{FirstSeed: uint64(100 * i), Seeds: 12, Device: device.Options{Threads: 2}})
+		})
+	}
+}

@@ -139,7 +139,8 @@ func (s *session) suitsWinograd(n *graph.Node) bool {
 		return false
 	}
 	steps := slices.Concat(op.Strides, op.Dilations, []int{1})
-	return conv.NewLayout(s.level, filterOf(n.Inputs[1].Const().Shape(), op.Group), slices.Max(steps) == 1).IsWinograd()
+	return conv.NewLayout(s.level, filterOf(n.Inputs[1].Const().Shape(), op.Group), slices.Max(steps) == 1).IsWinograd() &&
+		conv.Transformable(s.level, ops.Must(tensor.Data[float32](n.Inputs[1].Const())))
 }
 
 // isTinyImage reports whether the time goes to fetching weights, of which Winograd has more.

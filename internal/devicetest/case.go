@@ -42,6 +42,7 @@ var families = map[string]family{
 	"gemm":                    single(gemm),
 	"gemm-epilogue":           single(withEpilogue(gemm, lastAxis)),
 	"conv":                    single(conv),
+	"conv-square":             single(squareConv),
 	"conv-epilogue":           single(withEpilogue(conv, channelAxis)),
 	"conv-transpose":          single(convTranspose),
 	"conv-transpose-epilogue": single(withEpilogue(convTranspose, channelAxis)),

@@ -48,13 +48,18 @@ func (o Options) families() []string {
 // Run checks a device, in a subtest for each family.
 func Run(t *testing.T, d device.Device, opts Options) {
 	t.Helper()
+	eachCase(t, opts, func(c Case) error { return c.Check(t.Context(), d, opts) })
+}
+
+func eachCase(t *testing.T, opts Options, check func(Case) error) {
+	t.Helper()
 	for _, family := range opts.families() {
 		t.Run(family, func(t *testing.T) {
 			one := opts
 			one.Families = []string{family}
 			var failed []uint64
 			for c := range Cases(one) {
-				if err := c.Check(t.Context(), d, opts); err != nil {
+				if err := check(c); err != nil {
 					if failed = append(failed, c.Seed); len(failed) <= mostPrinted {
 						t.Errorf("%s: %v", c, err)
 					}
@@ -115,10 +120,7 @@ func (c Case) checkRuns(ctx context.Context, e *engine.Engine, original *graph.G
 }
 
 func checkRun(ctx context.Context, e *engine.Engine, inputs, want []tensor.Value, tolerance compare.Tolerance) error {
-	g, in, out := e.Model.Graph, map[string]tensor.Value{}, map[string]tensor.Value{}
-	for i, input := range g.Inputs {
-		in[input.Value.Name] = ops.Must(inputs[i].(*tensor.Tensor).Clone())
-	}
+	g, in, out := e.Model.Graph, copiesByName(e, inputs), map[string]tensor.Value{}
 	if err := e.Run(ctx, in, out, engine.RunOptions{}); err != nil {
 		return err
 	}
@@ -133,4 +135,12 @@ func checkRun(ctx context.Context, e *engine.Engine, inputs, want []tensor.Value
 		}
 	}
 	return nil
+}
+
+func copiesByName(e *engine.Engine, inputs []tensor.Value) map[string]tensor.Value {
+	in := map[string]tensor.Value{}
+	for i, input := range e.Model.Graph.Inputs {
+		in[input.Value.Name] = ops.Must(inputs[i].(*tensor.Tensor).Clone())
+	}
+	return in
 }

@@ -73,6 +73,18 @@ func conv(d *draw) *graph.Value {
 	return d.op("Conv", w.attrs, d.image(groups*in, w), weights, d.bias(groups*out))
 }
 
+// squareConv is the 3x3 layer that has methods of its own. A tenth of its weights are zeros.
+func squareConv(d *draw) *graph.Value {
+	in, out := pick(d, 32, 48), pick(d, 32, 80)
+	weights := ops.Floats(d.Uniform(d.float, -0.1, 0.1, out, in, 3, 3))
+	for range len(weights) / 10 {
+		weights[d.IntN(len(weights))] = 0
+	}
+	x := d.input(d.float, d.Between(1, 2), in, d.Between(7, 10), d.Between(8, 14))
+	d.accuracy = summed
+	return d.op("Conv", graph.Attrs{"pads": list(d.several(4, 0, 2))}, x, d.b.Const(ops.Make(d.float, weights, out, in, 3, 3)), d.bias(out))
+}
+
 func convTranspose(d *draw) *graph.Value {
 	groups, in, out, w := d.convolution()
 	w.attrs["group"] = int64(groups)

@@ -7,6 +7,8 @@ import (
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
+
+	"github.com/kiln/kiln/tools/asmgen/arm64"
 )
 
 // primitive is a kernel over the rectangle that vec.Args describes.
@@ -32,6 +34,8 @@ var (
 		return b.choose(isUnordered, x, x, x, b.atLeast(total, x))
 	}}
 	foldMin = &fold{float32(math.Inf(1)), batch.minimum}
+	// Without their signs, floats are ordered as their bits are, and NaN is the greatest.
+	foldPeak = &fold{0, func(b batch, total, x value) value { return b.both(VPMAXSD, arm64.Max, total, x) }}
 )
 
 func map1(name string, f func(batch, value) value) primitive {
@@ -74,6 +78,7 @@ var primitives = []primitive{
 	{"rowSum", 1, firstOperand, false, foldSum},
 	{"rowMax", 1, firstOperand, false, foldMax},
 	{"rowMin", 1, firstOperand, false, foldMin},
+	{"rowPeak", 1, func(b batch, x []value) value { return b.abs(x[0]) }, false, foldPeak},
 	{"rowSquares", 2, func(b batch, x []value) value {
 		d := b.sub(x[0], x[1])
 		return b.mul(d, d)

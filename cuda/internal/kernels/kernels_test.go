@@ -51,6 +51,10 @@ func TestKernelsMatchTheReference(t *testing.T) {
 	}
 }
 
+func TestErrorsStayLocal(t *testing.T) {
+	devicetest.RunLocality(t, kernels.Device{Card: gputest.Card(t)}, devicetest.Options{Seeds: seeds(gputest.Scaled(20, 2))})
+}
+
 func TestKernelsCompile(t *testing.T) {
 	for _, context := range []*offline.Context{offline.Turing(), offline.Hopper()} {
 		card := gputest.Offline(t, context)

@@ -72,11 +72,6 @@ func dirty(t *testing.T, n int) []float32 {
 func checkConv(t *testing.T, r *rand.Rand, l Layout, s Shape, tolerance float64) {
 	in, out := l.Groups*l.In, l.Groups*l.Out
 	weights := fenced.Integers(t, r, out*l.In*l.taps())
-	for i, w := range weights {
-		if w == 0 && l.IsWinograd() { // comes back from the planes as nearly zero, which an infinity would show
-			weights[i] = 1
-		}
-	}
 	kernel := l.Plan(s, 1+r.IntN(4))
 	o := Operands{
 		X: fenced.Integers(t, r, s.Batch*s.H.In*s.W.In*in), Y: dirty(t, s.outPixels()*out),
@@ -163,6 +158,9 @@ func TestWinogradStaysWithinItsErrorBound(t *testing.T) {
 		s := Shape{Batch: r.IntN(4)}
 		s.H, _ = randomAxis(r, 3, 1, 1)
 		s.W, _ = randomAxis(r, 3, 1, 1)
+		if r.IntN(4) == 0 { // some windows hold only padding
+			s.H.Pad, s.W.Pad, s.H.Out, s.W.Out = r.IntN(9), r.IntN(9), s.H.Out+r.IntN(12), s.W.Out+r.IntN(12)
+		}
 		l := NewLayout(level, Filter{Groups: 1, In: 32 + 16*r.IntN(3), Out: 32 + 16*r.IntN(5), H: 3, W: 3}, true)
 		if (l.side > 0) != (level != isa.Generic) {
 			t.Fatalf("%+v runs as %v", l.Filter, l)

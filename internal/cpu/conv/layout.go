@@ -16,8 +16,9 @@ func (f Filter) depthwise() bool { return f.In == 1 && f.Out == 1 }
 // Layout is an algorithm and the order in which it wants a filter's weights.
 type Layout struct {
 	Filter
-	level isa.Level
-	side  int // of a Winograd tile, or zero
+	level  isa.Level
+	side   int           // of a Winograd tile, or zero
+	direct *directFilter // of Winograd's method, whose Layout therefore serves one filter
 }
 
 // NewLayout chooses the algorithm for a filter. Set winograd only when every
@@ -25,7 +26,7 @@ type Layout struct {
 func NewLayout(level isa.Level, f Filter, winograd bool) Layout {
 	l := Layout{Filter: f, level: level}
 	if winograd {
-		l.side = winogradSide(level, f)
+		l.side, l.direct = winogradSide(level, f), new(directFilter)
 	}
 	return l
 }
@@ -59,7 +60,7 @@ func (l Layout) Size() int {
 	case l.splitsTaps():
 		return gemm.PackedSize(l.level, l.In, l.Out*l.taps())
 	case l.side > 0:
-		return l.planes() * l.In * l.Out
+		return (l.planes() + 1) * l.In * l.Out // and the signs
 	default:
 		return l.Groups * gemm.PackedSize(l.level, l.In*l.taps(), l.Out)
 	}

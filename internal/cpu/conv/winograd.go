@@ -1,8 +1,7 @@
 package conv
 
 import (
-	"math"
-	"sync/atomic"
+	"math/bits"
 
 	"github.com/kiln/kiln/internal/cpu/gemm"
 	"github.com/kiln/kiln/internal/cpu/pool"
@@ -28,11 +27,7 @@ type winograd struct {
 	zeros               []float32
 	spread              []int // for each worker, the block of tiles whose input planes it holds
 	runners             []vec.Runner
-
-	// The transforms would spread an infinity or a NaN over whole tiles, so a
-	// run that meets one is done again without them.
-	nonFinite atomic.Bool
-	direct    func(Operands)
+	uneven              []uint64 // for each worker, a bit for each tile of that block that is computed directly
 }
 
 func newWinograd(l Layout, s Shape, threads int) *winograd {
@@ -46,6 +41,7 @@ func newWinograd(l Layout, s Shape, threads int) *winograd {
 	k.threads = max(1, min(threads, k.chunks()))
 	k.inStride, k.outStride = k.blockTiles*l.In+winogradUnit, k.blockTiles*winogradCols+winogradUnit
 	k.spread, k.runners = make([]int, k.threads), vec.NewRunners(l.level, k.threads)
+	k.uneven = make([]uint64, k.threads)
 	return k
 }
 
@@ -53,10 +49,10 @@ func (k *winograd) chunks() int {
 	return gemm.CeilDiv(k.tiles, k.blockTiles) * gemm.CeilDiv(k.Out, winogradCols)
 }
 
-// A worker's scratch is its input planes, its output planes, the transforms'
-// spare memory, and a pixel to which tiles write what lies outside Y.
+// A worker's scratch is its input planes, its output planes, and spare memory. The transforms use
+// that, with a pixel to which tiles write what lies outside Y, and so does the guard.
 func (k *winograd) workerScratch() int {
-	return k.planes()*(k.inStride+k.outStride) + maxPlanes*winogradUnit + winogradCols
+	return k.planes()*(k.inStride+k.outStride) + max(maxPlanes*winogradUnit+winogradCols, k.guardScratch())
 }
 
 func (k *winograd) Scratch() int { return k.threads * k.workerScratch() }
@@ -71,38 +67,7 @@ func (k *winograd) Run(o Operands) {
 		k.spread[worker] = -1
 	}
 	pool.Until(o.Stop, k.threads, k.chunks(), k)
-	if k.nonFinite.Swap(false) {
-		if k.direct == nil {
-			k.direct = k.newDirect()
-		}
-		k.direct(o)
-	}
 	k.Operands = Operands{}
-}
-
-// newDirect is made only when needed, as it takes memory that few runs have a use for.
-func (k *winograd) newDirect() func(Operands) {
-	packer := &Packer{Layout: NewLayout(k.level, k.Layout.Filter, false)}
-	kernel := packer.Plan(k.shape, k.threads)
-	filter, scratch := gemm.Aligned(packer.Size()), gemm.Aligned(kernel.Scratch())
-	packer.Pack(filter, k.unpackWinograd(k.Operands.Filter), k.threads)
-	return func(o Operands) {
-		o.Filter, o.Scratch = filter, scratch
-		kernel.Run(o)
-	}
-}
-
-// checkFinite sums the four corner planes, which between them take in every pixel of a patch.
-func (k *winograd) checkFinite(worker int, planes, totals []float32, tiles int) {
-	last := k.side + 1
-	for _, row := range [...]int{0, last} {
-		corners := vec.Matrix(planes[row*(last+1)*k.inStride:], last*k.inStride)
-		k.runners[worker].Size(2, tiles*k.In).Fold(vec.RowSum, totals, vec.Operand{}, corners)
-		if total := float64(totals[0] + totals[1]); math.IsNaN(total) || math.IsInf(total, 0) {
-			k.nonFinite.Store(true)
-		}
-	}
-	k.runners[worker].Forget()
 }
 
 // transformArgs tells a generated transform to do one tile. Strides are in bytes.
@@ -126,18 +91,18 @@ func (k *winograd) Chunk(worker, chunk int) {
 	spare := out[k.planes()*k.outStride:]
 	if k.spread[worker] != block {
 		k.spread[worker] = block
+		k.uneven[worker] = k.findUneven(worker, spare, first, tiles)
 		k.spreadTiles(in, spare, first, tiles)
-		k.checkFinite(worker, in, spare, tiles)
-	}
-	if k.nonFinite.Load() {
-		return
 	}
 	p := gemm.Product{AStride: k.In, CStride: winogradCols}
 	for plane := range k.planes() {
 		p.A, p.B, p.C = in[plane*k.inStride:], k.plane(k.Operands.Filter, col, plane), out[plane*k.outStride:]
 		p.Multiply(gemm.Block{Rows: tiles, Cols: cols})
 	}
-	k.gatherTiles(out, spare, gemm.Block{Row: first, Rows: tiles, Col: col, Cols: cols})
+	k.gatherTiles(out, spare, gemm.Block{Row: first, Rows: tiles, Col: col, Cols: cols}, k.uneven[worker])
+	for left := k.uneven[worker]; left != 0; left &= left - 1 {
+		k.convolveTile(spare, first+bits.TrailingZeros64(left), col, cols)
+	}
 	for tile := first; tile < first+tiles && k.Finisher != nil; {
 		image, top, left := k.locate(tile)
 		run := min(first+tiles-tile, k.across-tile%k.across)
@@ -174,8 +139,8 @@ func (k *winograd) spreadTiles(planes, spare []float32, first, tiles int) {
 	}
 }
 
-// gatherTiles writes Y from the output planes. The rows of block are tiles.
-func (k *winograd) gatherTiles(planes, spare []float32, block gemm.Block) {
+// gatherTiles writes Y from the output planes. The rows of block are tiles, and skipped has a bit for each.
+func (k *winograd) gatherTiles(planes, spare []float32, block gemm.Block, skipped uint64) {
 	args := transformArgs{planeStride: 4 * k.outStride, channelBytes: 4 * block.Cols, spare: &spare[0], bias: &k.zeros[0]}
 	args.low, args.high = k.Clamp.Bounds()
 	if k.Bias != nil {
@@ -183,6 +148,9 @@ func (k *winograd) gatherTiles(planes, spare []float32, block gemm.Block) {
 	}
 	height, width := k.shape.H.Out, k.shape.W.Out
 	for i := range block.Rows {
+		if skipped>>i&1 != 0 {
+			continue
+		}
 		image, top, left := k.locate(block.Row + i)
 		for row := range k.side {
 			for col := range k.side {

@@ -1,6 +1,8 @@
 package conv
 
 import (
+	"math"
+
 	"github.com/kiln/kiln/internal/cpu/gemm"
 	"github.com/kiln/kiln/internal/cpu/isa"
 )
@@ -76,6 +78,9 @@ func alongBothAxes(line [][]float64) (matrix []float32) {
 // product over the taps, which writes one row of a panel in every plane.
 func (p *Packer) packWinograd(col int) {
 	cols, width := min(winogradCols, p.Out-col), gemm.PanelWidth(p.level)
+	for pair := col * p.In; pair < (col+cols)*p.In; pair++ {
+		p.signs(p.dst)[pair] = packSigns((*[9]float32)(p.weights[9*pair:]))
+	}
 	taps := gemm.Aligned(9 * winogradUnit * width)
 	transform := gemm.Product{A: alongBothAxes(lineTransform(p.side)), AStride: 9, CStride: p.In * cols}
 	for panel := 0; panel < cols; panel += width {
@@ -92,6 +97,20 @@ func (p *Packer) packWinograd(col int) {
 	}
 }
 
+// signs has a word for each pair of channels. The planes alone lose the sign of a tap that is tiny or
+// zero, and that decides what it makes of an infinity.
+func (l Layout) signs(packed []float32) []float32 { return packed[l.planes()*l.In*l.Out:] }
+
+// packSigns gives each tap two bits: its sign, and whether it is other than zero.
+func packSigns(taps *[9]float32) float32 {
+	word := math.Float32bits(1) // so that it is no subnormal
+	for i, w := range taps {
+		bits := math.Float32bits(w)
+		word |= (bits>>31<<1 | -(bits&^(1<<31))>>31) << (2 * i)
+	}
+	return math.Float32frombits(word)
+}
+
 // unpackWinograd recovers the weights, to within rounding, in ONNX's order.
 func (l Layout) unpackWinograd(packed []float32) []float32 {
 	weights, inverse := make([]float32, l.Out*l.In*9), alongBothAxes(inverseTransform(l.side))
@@ -105,6 +124,11 @@ func (l Layout) unpackWinograd(packed []float32) []float32 {
 				weights[(out*l.In+in)*9+i/l.planes()] += factor * plane.At(in, out%winogradCols)
 			}
 		}
+	}
+	for i, w := range weights {
+		const leastNormal = 0x1p-126
+		sign := math.Float32bits(l.signs(packed)[i/9]) >> (i % 9 * 2)
+		weights[i] = max(w, -w, leastNormal) * float32(sign&1) * (1 - float32(sign&2))
 	}
 	return weights
 }

@@ -13,7 +13,7 @@ var kernelsAVX2 = Kernels{
 	Sigmoid: sigmoidAVX2, Softplus: softplusAVX2, GELU: geluAVX2, SiLU: siluAVX2, CubicGate: cubicGateAVX2,
 	HardSwish: hardSwishAVX2, MulAdd: mulAddAVX2, AddMul: addMulAVX2, SubMul: subMulAVX2, Clamp: clampAVX2, Lerp: lerpAVX2,
 	IfEqual: ifEqualAVX2, IfLess: ifLessAVX2, IfLessOrEqual: ifLessOrEqualAVX2,
-	RowSum: rowSumAVX2, RowMax: rowMaxAVX2, RowMin: rowMinAVX2,
+	RowSum: rowSumAVX2, RowMax: rowMaxAVX2, RowMin: rowMinAVX2, RowPeak: rowPeakAVX2,
 	RowSquares: rowSquaresAVX2, SubSum: subSumAVX2, ExpSum: expSumAVX2,
 }
 
@@ -25,7 +25,7 @@ var kernelsAVX512 = Kernels{
 	Sigmoid: sigmoidAVX512, Softplus: softplusAVX512, GELU: geluAVX512, SiLU: siluAVX512, CubicGate: cubicGateAVX512,
 	HardSwish: hardSwishAVX512, MulAdd: mulAddAVX512, AddMul: addMulAVX512, SubMul: subMulAVX512, Clamp: clampAVX512, Lerp: lerpAVX512,
 	IfEqual: ifEqualAVX512, IfLess: ifLessAVX512, IfLessOrEqual: ifLessOrEqualAVX512,
-	RowSum: rowSumAVX512, RowMax: rowMaxAVX512, RowMin: rowMinAVX512,
+	RowSum: rowSumAVX512, RowMax: rowMaxAVX512, RowMin: rowMinAVX512, RowPeak: rowPeakAVX512,
 	RowSquares: rowSquaresAVX512, SubSum: subSumAVX512, ExpSum: expSumAVX512,
 }
 

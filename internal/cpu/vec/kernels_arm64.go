@@ -13,7 +13,7 @@ var kernelsNEON = Kernels{
 	Sigmoid: sigmoidNEON, Softplus: softplusNEON, GELU: geluNEON, SiLU: siluNEON, CubicGate: cubicGateNEON,
 	HardSwish: hardSwishNEON, MulAdd: mulAddNEON, AddMul: addMulNEON, SubMul: subMulNEON, Clamp: clampNEON, Lerp: lerpNEON,
 	IfEqual: ifEqualNEON, IfLess: ifLessNEON, IfLessOrEqual: ifLessOrEqualNEON,
-	RowSum: rowSumNEON, RowMax: rowMaxNEON, RowMin: rowMinNEON,
+	RowSum: rowSumNEON, RowMax: rowMaxNEON, RowMin: rowMinNEON, RowPeak: rowPeakNEON,
 	RowSquares: rowSquaresNEON, SubSum: subSumNEON, ExpSum: expSumNEON,
 }
 

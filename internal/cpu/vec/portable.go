@@ -132,6 +132,7 @@ var portable = Kernels{
 	RowSum:     folding(1, false, 0, plus, first),
 	RowMax:     folding(1, false, math.Inf(-1), func(a, b float64) float64 { return max(a, b) }, first),
 	RowMin:     folding(1, false, math.Inf(1), func(a, b float64) float64 { return min(a, b) }, first),
+	RowPeak:    folding(1, false, 0, func(a, b float64) float64 { return max(a, math.Abs(b)) }, first),
 	RowSquares: folding(2, false, 0, plus, func(a, b float32) float32 { return (a - b) * (a - b) }),
 	SubSum:     folding(2, true, 0, plus, minus),
 	ExpSum:     folding(2, true, 0, plus, func(a, b float32) float32 { return float32(math.Exp(float64(a - b))) }),

@@ -79,9 +79,10 @@ const (
 	IfLess        // c if a < b, else d
 	IfLessOrEqual // c if a <= b, else d
 
-	RowSum     // totals a, and writes no Dst; so do the next three
+	RowSum     // totals a, and writes no Dst; so do the next four
 	RowMax     // the greatest a; NaN wins
 	RowMin     // the least a; NaN wins
+	RowPeak    // the greatest |a|, or 0; NaN wins
 	RowSquares // totals (a - b)²
 	SubSum     // writes a - b and totals it
 	ExpSum     // writes exp(a - b) and totals it, where a <= b

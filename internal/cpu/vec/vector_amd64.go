@@ -108,6 +108,9 @@ func rowMaxAVX2(args *Args)
 func rowMinAVX2(args *Args)
 
 //go:noescape
+func rowPeakAVX2(args *Args)
+
+//go:noescape
 func rowSquaresAVX2(args *Args)
 
 //go:noescape
@@ -223,6 +226,9 @@ func rowMaxAVX512(args *Args)
 
 //go:noescape
 func rowMinAVX512(args *Args)
+
+//go:noescape
+func rowPeakAVX512(args *Args)
 
 //go:noescape
 func rowSquaresAVX512(args *Args)

@@ -5380,6 +5380,94 @@ rowDone:
 	VZEROUPPER
 	RET
 
+// func rowPeakAVX2(args *Args)
+// Requires: AVX, AVX2
+TEXT ·rowPeakAVX2(SB), NOSPLIT, $64-8
+	MOVQ    args+0(FP), AX
+	MOVQ    Args_In+16(AX), CX
+	IMUL3Q  $0x00000008, CX, CX
+	MOVQ    Args_Cols+0(AX), DX
+	ANDQ    $0x00000007, DX
+	LEAQ    laneWindow<>+0(SB), BX
+	NEGQ    DX
+	VMOVUPS 32(BX)(DX*4), Y0
+	XORQ    BX, BX
+
+row:
+	LEAQ         1(BX), DX
+	CMPQ         DX, Args_Rows+0(AX)
+	JG           rowDone
+	MOVQ         Args_In+8(AX), SI
+	IMULQ        BX, SI
+	ADDQ         Args_In+0(AX), SI
+	TESTQ        CX, CX
+	JNZ          denseA
+	VBROADCASTSS (SI), Y1
+	LEAQ         32(SP), SI
+	ANDQ         $-32, SI
+	VMOVUPS      Y1, (SI)
+
+denseA:
+	MOVQ         Args_Cols+0(AX), DX
+	VBROADCASTSS bits00000000<>+0(SB), Y1
+	VBROADCASTSS bits00000000<>+0(SB), Y2
+	SUBQ         $0x00000010, DX
+	JL           manyDone
+
+many:
+	VMOVUPS      (SI), Y3
+	VMOVUPS      (SI)(CX*1), Y4
+	LEAQ         (SI)(CX*2), SI
+	VBROADCASTSS bits7fffffff<>+0(SB), Y5
+	VANDPS       Y5, Y3, Y3
+	VANDPS       Y5, Y4, Y4
+	VPMAXSD      Y3, Y1, Y1
+	VPMAXSD      Y4, Y2, Y2
+	SUBQ         $0x00000010, DX
+	JGE          many
+
+manyDone:
+	ADDQ $0x00000010, DX
+	SUBQ $0x00000008, DX
+	JL   oneDone
+
+one:
+	VMOVUPS      (SI), Y3
+	LEAQ         (SI)(CX*1), SI
+	VBROADCASTSS bits7fffffff<>+0(SB), Y4
+	VANDPS       Y4, Y3, Y3
+	VPMAXSD      Y3, Y1, Y1
+	SUBQ         $0x00000008, DX
+	JGE          one
+
+oneDone:
+	ADDQ         $0x00000008, DX
+	JZ           whole
+	VMASKMOVPS   (SI), Y0, Y3
+	LEAQ         (SI)(CX*1), SI
+	VBROADCASTSS bits7fffffff<>+0(SB), Y4
+	VANDPS       Y4, Y3, Y3
+	VBROADCASTSS bits00000000<>+0(SB), Y4
+	VBLENDVPS    Y0, Y3, Y4, Y3
+	VPMAXSD      Y3, Y1, Y1
+
+whole:
+	VPMAXSD    Y2, Y1, Y1
+	VPERM2F128 $0x01, Y1, Y1, Y2
+	VPMAXSD    Y2, Y1, Y1
+	VSHUFPS    $0x4e, Y1, Y1, Y2
+	VPMAXSD    Y2, Y1, Y1
+	VSHUFPS    $0xb1, Y1, Y1, Y2
+	VPMAXSD    Y2, Y1, Y1
+	MOVQ       Args_Totals+0(AX), DX
+	VMOVSS     X1, (DX)(BX*4)
+	ADDQ       $0x00000001, BX
+	JMP        row
+
+rowDone:
+	VZEROUPPER
+	RET
+
 // func rowSquaresAVX2(args *Args)
 // Requires: AVX
 TEXT ·rowSquaresAVX2(SB), NOSPLIT, $96-8
@@ -11811,6 +11899,108 @@ whole:
 	VMINPS     Z0, Z1, Z2
 	VMINPS     Z1, Z0, Z0
 	VORPS      Z0, Z2, Z0
+	MOVQ       Args_Totals+0(AX), DX
+	VMOVSS     X0, (DX)(BX*4)
+	ADDQ       $0x00000001, BX
+	JMP        row
+
+rowDone:
+	VZEROUPPER
+	RET
+
+// func rowPeakAVX512(args *Args)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·rowPeakAVX512(SB), NOSPLIT, $128-8
+	MOVQ   args+0(FP), AX
+	MOVQ   Args_In+16(AX), CX
+	IMUL3Q $0x00000010, CX, CX
+	MOVQ   Args_Cols+0(AX), DX
+	ANDQ   $0x0000000f, DX
+	XORQ   BX, BX
+	BTSQ   DX, BX
+	DECQ   BX
+	KMOVW  BX, K1
+	XORQ   BX, BX
+
+row:
+	LEAQ         1(BX), DX
+	CMPQ         DX, Args_Rows+0(AX)
+	JG           rowDone
+	MOVQ         Args_In+8(AX), SI
+	IMULQ        BX, SI
+	ADDQ         Args_In+0(AX), SI
+	TESTQ        CX, CX
+	JNZ          denseA
+	VBROADCASTSS (SI), Z0
+	LEAQ         64(SP), SI
+	ANDQ         $-64, SI
+	VMOVUPS      Z0, (SI)
+
+denseA:
+	MOVQ         Args_Cols+0(AX), DX
+	VBROADCASTSS bits00000000<>+0(SB), Z0
+	VBROADCASTSS bits00000000<>+0(SB), Z1
+	VBROADCASTSS bits00000000<>+0(SB), Z2
+	VBROADCASTSS bits00000000<>+0(SB), Z3
+	SUBQ         $0x00000040, DX
+	JL           manyDone
+
+many:
+	VMOVUPS      (SI), Z4
+	VMOVUPS      (SI)(CX*1), Z5
+	LEAQ         (SI)(CX*2), SI
+	VMOVUPS      (SI), Z6
+	VMOVUPS      (SI)(CX*1), Z7
+	LEAQ         (SI)(CX*2), SI
+	VBROADCASTSS bits7fffffff<>+0(SB), Z8
+	VANDPS       Z8, Z4, Z4
+	VANDPS       Z8, Z5, Z5
+	VANDPS       Z8, Z6, Z6
+	VANDPS       Z8, Z7, Z7
+	VPMAXSD      Z4, Z0, Z0
+	VPMAXSD      Z5, Z1, Z1
+	VPMAXSD      Z6, Z2, Z2
+	VPMAXSD      Z7, Z3, Z3
+	SUBQ         $0x00000040, DX
+	JGE          many
+
+manyDone:
+	ADDQ $0x00000040, DX
+	SUBQ $0x00000010, DX
+	JL   oneDone
+
+one:
+	VMOVUPS      (SI), Z4
+	LEAQ         (SI)(CX*1), SI
+	VBROADCASTSS bits7fffffff<>+0(SB), Z5
+	VANDPS       Z5, Z4, Z4
+	VPMAXSD      Z4, Z0, Z0
+	SUBQ         $0x00000010, DX
+	JGE          one
+
+oneDone:
+	ADDQ         $0x00000010, DX
+	JZ           whole
+	VMOVUPS.Z    (SI), K1, Z4
+	LEAQ         (SI)(CX*1), SI
+	VBROADCASTSS bits7fffffff<>+0(SB), Z5
+	VANDPS       Z5, Z4, Z4
+	VBROADCASTSS bits00000000<>+0(SB), Z5
+	VMOVAPS      Z4, K1, Z5
+	VPMAXSD      Z5, Z0, Z0
+
+whole:
+	VPMAXSD    Z2, Z0, Z0
+	VPMAXSD    Z3, Z1, Z1
+	VPMAXSD    Z1, Z0, Z0
+	VSHUFF32X4 $0x4e, Z0, Z0, Z1
+	VPMAXSD    Z1, Z0, Z0
+	VSHUFF32X4 $0xb1, Z0, Z0, Z1
+	VPMAXSD    Z1, Z0, Z0
+	VSHUFPS    $0x4e, Z0, Z0, Z1
+	VPMAXSD    Z1, Z0, Z0
+	VSHUFPS    $0xb1, Z0, Z0, Z1
+	VPMAXSD    Z1, Z0, Z0
 	MOVQ       Args_Totals+0(AX), DX
 	VMOVSS     X0, (DX)(BX*4)
 	ADDQ       $0x00000001, BX

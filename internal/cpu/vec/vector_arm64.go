@@ -108,6 +108,9 @@ func rowMaxNEON(args *Args)
 func rowMinNEON(args *Args)
 
 //go:noescape
+func rowPeakNEON(args *Args)
+
+//go:noescape
 func rowSquaresNEON(args *Args)
 
 //go:noescape
