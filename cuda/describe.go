@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
@@ -27,6 +28,7 @@ func Describe() string {
 		line("cuda:0", "%v", simErr)
 	} else if context != nil {
 		line("cuda:0", "%s", describeCard(context.Properties(), nil))
+		err = errors.New("a simulated card needs none, and its times say nothing of a GPU's")
 	} else if err == nil {
 		count, _ := d.Count() // Load fails where there is no card to count
 		for ordinal := range count {

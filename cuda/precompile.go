@@ -32,17 +32,21 @@ func openPrecompiler(card string) (*precompile.Device, error) {
 		if err != nil {
 			return nil, err
 		}
-		return precompile.Open(properties, false)
+		simulator, err := simulated(0)
+		if err != nil {
+			return nil, err
+		}
+		return precompile.Open(properties, simulator != nil)
 	}
 	gpu, err := Open(0)
 	if err != nil {
 		return nil, fmt.Errorf("no card is named, and this machine's does not open: %w", err)
 	}
-	properties, simulated := gpu.card.Properties, gpu.card.Simulated()
+	properties, isSimulated := gpu.card.Properties, gpu.card.Simulated()
 	if err := gpu.Close(); err != nil {
 		return nil, err
 	}
-	return precompile.Open(properties, simulated)
+	return precompile.Open(properties, isSimulated)
 }
 
 // Close waits for the compiler. The cache is complete only if it returns nil.

@@ -6,6 +6,7 @@ import (
 	"math"
 	"testing"
 
+	"github.com/kiln/kiln/cuda/internal/gputest"
 	"github.com/kiln/kiln/internal/compare"
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/engine"
@@ -92,7 +93,7 @@ func TestOneSeedGivesTheCPUsMultinomialIndices(t *testing.T) {
 func TestRandomGraphsMatchTheReference(t *testing.T) {
 	gpu := openGPU(t)
 	const seed = 5
-	for n := range uint64(200) {
+	for n := range uint64(gputest.Scaled(200, 30)) {
 		t.Run(fmt.Sprint(n), func(t *testing.T) {
 			t.Parallel()
 			c, cfg := graphgen.Generate(n), on(gpu)

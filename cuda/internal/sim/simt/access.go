@@ -99,6 +99,7 @@ func (w *warp) access(p *place, lane int, writes bool) []byte {
 		return within(owner.cluster.Parameters, "the parameters", address, p.size)
 	case clusterShared:
 		owner, address = w.ownerOf(address)
+		owner.noteVisit(w, w.stamp())
 	}
 	if writes {
 		return w.writeShared(owner, address, p.size, w.stamp())

@@ -33,6 +33,7 @@ type block struct {
 	shared    []byte
 	cells     []cell
 	mbarriers map[uint64]*mbarrier
+	visits    map[agent]stamp // the latest access of each agent from another block
 }
 
 // storage is the large memory of a cluster, which launches pass on to each other.
@@ -76,7 +77,7 @@ func (c *cluster) reset(index int) {
 		for axis, within := range unravel(b.rank, c.Cluster) {
 			b.id[axis] = corner[axis]*c.Cluster[axis] + within
 		}
-		b.running, b.waiting, b.mbarriers = len(b.warps), 0, nil
+		b.running, b.waiting, b.mbarriers, b.visits = len(b.warps), 0, nil, nil
 		b.forgetShared()
 	}
 	for _, w := range c.warps {
@@ -123,8 +124,31 @@ func (c *cluster) run(index int) (err error) {
 	}
 	for _, w = range c.warps {
 		w.checkWarpgroup()
+		if w.index == 0 {
+			w.checkVisits()
+		}
 	}
 	return nil
+}
+
+// checkVisits demands that the block outlived every access to its shared memory.
+func (w *warp) checkVisits() {
+	for _, s := range w.block.visits {
+		if !slices.ContainsFunc(w.block.warps, func(own *warp) bool { return s.time < own.seen[s.agent] }) {
+			w.line, w.lane = int(s.line), -1
+			failf("missing barrier: the block may have exited before this access from another")
+		}
+	}
+}
+
+func (b *block) noteVisit(w *warp, s stamp) {
+	if b == w.block {
+		return
+	}
+	if b.visits == nil {
+		b.visits = map[agent]stamp{}
+	}
+	b.visits[s.agent] = s
 }
 
 func (b *block) warpExited(w *warp) {

@@ -87,6 +87,9 @@ add.f32 %r4, %r0, %r1;`, []planted{
 		{"no wait before its operand is replaced", "wgmma.wait_group.sync.aligned 0;", "", "missing wgmma.wait_group", "[%mine], %thread"},
 		{"no wait before its result is used", "wgmma.wait_group.sync.aligned 0;", "mul.f32 %r4, %r0, %r1;", "missing wgmma.wait_group", "mul.f32"},
 		{"no barrier before its operand is replaced", "bar.sync 0; // drained", "", "race", "[%mine], %thread"},
+		{"a result cleared before the wait", "wgmma.wait_group", "mov.b32 %r0, 0;\nwgmma.wait_group", "missing wgmma.wait_group", "mov.b32 %r0"},
+		{"a sum cleared after the fence", "wgmma.mma_async", "mov.b32 %r0, 0;\nwgmma.mma_async", "missing wgmma.fence", "mma_async"},
+		{"an exit before the wait", "wgmma.wait_group", "ret;\nwgmma.wait_group", "missing wgmma.wait_group", "mma_async"},
 		{"a warp that stays away", "wgmma.fence", "setp.ge.u32 %p1, %thread, 96;\n@%p1 ret;\nwgmma.fence", "deadlock", "mma_async"},
 	}},
 	{"cluster", 2, `
@@ -106,6 +109,8 @@ ld.shared.u32 %r3, [%mine];`, []planted{
 		{"no fence after the init", "@%p0 fence.mbarrier_init.release.cluster;", "", "missing barrier or fence.mbarrier_init", "st.async"},
 		{"no wait for the other block", "barrier.cluster.wait.aligned;", "", "missing barrier", "st.async"},
 		{"no wait for the data", "mbarrier.try_wait", "ld.shared.u32 %r4, [%mine];\nmbarrier.try_wait", "", "%r4, [%mine]"},
+		{"the first block exits early", "mbarrier.try_wait", "setp.eq.u32 %p2, %r0, 1;\n@%p2 ret;\nmbarrier.try_wait", "missing barrier", "st.async"},
+		{"the second block exits early", "mbarrier.try_wait", "setp.eq.u32 %p2, %r0, 0;\n@%p2 ret;\nmbarrier.try_wait", "missing barrier", "st.async"},
 		{"more bytes expected than sent", "512;", "516;", "deadlock", "try_wait"},
 		{"a block that the cluster lacks", "%r0, %r0, 1", "%r0, %r0, 2", "out of bounds", "st.async"},
 	}},

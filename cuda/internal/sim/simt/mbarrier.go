@@ -159,6 +159,7 @@ func decodeAsyncStore(d *decoder) {
 			}
 			sent := w.stamp()
 			sent.agent, sent.lane = m.agent, severalLanes
+			owner.noteVisit(w, sent)
 			w.scatter(w.writeShared(owner, address, p.size, sent), values, lane)
 			m.bytes -= p.size
 			m.completeIfDue(owner.cluster)

@@ -93,8 +93,6 @@ func (w *warp) ownerOf(address uint64) (*block, uint64) {
 		return w.block, address
 	case rank >= len(blocks):
 		failf("out of bounds: the cluster has no block %d", rank)
-	case blocks[rank].running == 0:
-		failf("missing barrier: block %d of the cluster has exited", rank)
 	case blocks[rank] != w.block && w.barrier.clusterWaits == 0:
 		failf("missing barrier: block %d of the cluster may not have started", rank)
 	}

@@ -55,10 +55,8 @@ func decodeWgmma(d *decoder) {
 // checkFragments comes before every other instruction.
 func (w *warp) checkFragments(in *instruction) {
 	s := &w.wgmma
-	if in.isCopy {
-		if s.fragments[in.d] = (fragmentState{}); in.a < len(s.fragments) {
-			s.fragments[in.d] = s.fragments[in.a]
-		}
+	if in.isCopy && in.a < len(s.fragments) { // the assembler gives both one register
+		s.fragments[in.d] = s.fragments[in.a]
 		return
 	}
 	for _, register := range in.mentions {
@@ -99,6 +97,10 @@ func (w *warp) retireProducts(left int32) {
 
 // checkWarpgroup runs at the end. On a card, the warps of a group would have waited for each other.
 func (w *warp) checkWarpgroup() {
+	if len(w.wgmma.reading) > 0 {
+		w.line, w.lane = w.wgmma.line, -1
+		failf("missing wgmma.wait_group: the warp exits while this product runs")
+	}
 	first := w.index / warpgroupWarps * warpgroupWarps
 	for index := first; index < first+warpgroupWarps && w.wgmma.issued > 0; index++ {
 		if index >= len(w.block.warps) || w.block.warps[index].wgmma.issued < w.wgmma.issued {
