@@ -30,3 +30,9 @@ func TestErrorsStayLocal(t *testing.T) {
 		})
 	}
 }
+
+func TestEdgesOfTheSemantics(t *testing.T) {
+	for _, level := range isa.Available() {
+		t.Run(level.String(), func(t *testing.T) { devicetest.RunEdges(t, cpu.At(level)) })
+	}
+}

@@ -40,9 +40,10 @@ func (p processor) Open(options device.Options) (device.Session, error) {
 }
 
 type session struct {
-	level   isa.Level
-	threads int  // at least 1; worker numbers are below it
-	flushes bool // subnormal weights are packed as zeros
+	level       isa.Level
+	threads     int         // at least 1; worker numbers are below it
+	flushes     bool        // subnormal weights are packed as zeros
+	flushesNode func() bool // and the node that is being compiled has some
 
 	packedBytes    int
 	packedWeights  map[packedKey][]float32
@@ -145,7 +146,7 @@ func (s *session) Compile(n *graph.Node) (*device.Kernel, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.compile(s, n)
+	return s.compileFlushing(c, n)
 }
 
 // kernel returns a kernel whose name also tells the level.

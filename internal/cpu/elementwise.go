@@ -40,10 +40,51 @@ func compileElementwise(s *session, n *graph.Node) (*device.Kernel, error) {
 			p.Outputs = append(p.Outputs, out)
 		}
 	}
+	divisors, err := divisorOperands(n, whole)
+	if err != nil {
+		return nil, err
+	}
 	code := blockwise.Compile(s.level, &p)
 	return s.kernel("elementwise", func(args *device.Args) (device.Launch, error) {
-		return launchOf(code.Bind(args, present(args.In), present(args.Out), s.threads).Run), nil
+		in := present(args.In)
+		sweep := code.Bind(args, in, present(args.Out), s.threads)
+		return func(*ops.Env) error {
+			for _, operand := range divisors {
+				if hasZero(in[operand]) {
+					return region.ErrDivisionByZero
+				}
+			}
+			sweep.Run()
+			return nil
+		}, nil
 	}), nil
+}
+
+// divisorOperands returns the operands that must hold no zero.
+func divisorOperands(n *graph.Node, p *region.Program) (operands []int, _ error) {
+	if !ops.MayDivideByZero(n) {
+		return nil, nil
+	}
+	for _, by := range p.Divisors() {
+		if p.Instrs[by].Func != region.Input {
+			return nil, device.Refuse("it divides by an integer that it computes")
+		}
+		operands = append(operands, p.Instrs[by].Index)
+	}
+	return operands, nil
+}
+
+func hasZero(integers *device.Buffer) bool {
+	switch integers.DType.Size() {
+	case 1:
+		return slices.Contains(device.Slice[uint8](integers), 0)
+	case 2:
+		return slices.Contains(device.Slice[uint16](integers), 0)
+	case 4:
+		return slices.Contains(device.Slice[uint32](integers), 0)
+	default:
+		return slices.Contains(device.Slice[uint64](integers), 0)
+	}
 }
 
 // present drops the omitted buffers.

@@ -2,6 +2,7 @@ package cpu_test
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"testing"
 
@@ -53,6 +54,7 @@ func (n weighted) load(tb testing.TB, level isa.Level, x, w, bias float32, skip 
 
 func TestOnlySubnormalWeightsBecomeZero(t *testing.T) {
 	const large = 0x1p100
+	infinity := float32(math.Inf(1))
 	for name, n := range weightedNodes {
 		terms := float32(n.terms)
 		n.x = slices.Clone(n.x)
@@ -64,7 +66,9 @@ func TestOnlySubnormalWeightsBecomeZero(t *testing.T) {
 			x, w, bias, want float32
 			skip             []string
 		}{
-			{"subnormal weights", large, -subnormal, 0, 0, nil},
+			{"subnormal weights", 1 << 20, -subnormal, 0, 0, nil},
+			{"subnormal weights on a huge input", large, -subnormal, 0, terms * (large * -subnormal), nil},
+			{"subnormal weights on an infinity", infinity, subnormal, 0, infinity, nil},
 			{"a subnormal bias", 1, 0, subnormal, 0, nil},
 			{"the least normal weights", large, -leastNormal, 0, terms * (-large * leastNormal), nil},
 			{"a subnormal input", subnormal, large, 0, terms * (large * subnormal), nil},

@@ -85,12 +85,19 @@ type Case struct {
 	// Inputs holds two data sets of the same shapes, each with a tensor for every input.
 	Inputs [2][]tensor.Value
 
+	family   family
 	accuracy accuracy
 }
 
 // Generate returns a case of one of the [Families], whose floats are float32 or float16.
 func Generate(family string, seed uint64, float tensor.DType) Case {
-	c := Case{Family: family, Seed: seed, Float: float}
+	if families[family] == nil {
+		panic(fmt.Sprintf("devicetest: no family %q among %q", family, Families()))
+	}
+	return generate(Case{Family: family, Seed: seed, Float: float, family: families[family]})
+}
+
+func generate(c Case) Case {
 	d := c.draw()
 	c.accuracy = d.accuracy
 	for set := range c.Inputs {
@@ -121,12 +128,8 @@ func (c Case) Model() *graph.Model { return &graph.Model{Graph: c.draw().b.Graph
 func (c Case) String() string { return fmt.Sprintf("%s, seed %d, %s", c.Family, c.Seed, c.Float) }
 
 func (c Case) draw() *draw {
-	generate := families[c.Family]
-	if generate == nil {
-		panic(fmt.Sprintf("devicetest: no family %q among %q", c.Family, Families()))
-	}
 	d := &draw{Source: sample.New(c.Seed), b: ops.NewBuilder(), seed: c.Seed, float: c.Float}
-	ops.Must(d.b.Finish(generate(d)...))
+	ops.Must(d.b.Finish(c.family(d)...))
 	return d
 }
 

@@ -38,8 +38,12 @@ func (d *draw) functions(dtype tensor.DType, turn uint64, turns int) []*graph.Va
 	for i := range count {
 		p, shape := programs[(int(turn%uint64(len(programs)))*count+i)%len(programs)], d.dims(0)
 		var inputs []*graph.Value
-		for _, t := range p.Inputs {
+		for i, t := range p.Inputs {
 			inputs = append(inputs, d.edgy(t, pick(d, shape, d.Broadcastable(shape))))
+			if i == 1 && p.Divisors() != nil {
+				zero := d.op("Equal", nil, inputs[1], d.b.Const(ops.Make(t, []int64{0})))
+				inputs[1] = d.op("Where", nil, zero, d.b.Const(ops.Make(t, []int64{1})), inputs[1])
+			}
 		}
 		outputs = append(outputs, d.fused(p, inputs)...)
 	}

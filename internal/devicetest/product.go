@@ -126,11 +126,16 @@ func attention(d *draw) *graph.Value {
 		return d.add(ops.KilnDomain, "FusedAttention", attrs, 1, operand("q", perms[0], queries, depth),
 			operand("k", perms[1], 1, depth), operand("v", perms[1], keys, depth), d.input(d.float, queries, keys))[0]
 	}
+	var seen *graph.Value
+	if scores := []int{batch, heads, queries, keys}; d.Chance(3) {
+		seen = d.op("Cast", graph.Attrs{"to": int64(tensor.Float32)}, d.input(tensor.Bool, pick(d, d.Broadcastable(scores), scores[2:])...))
+		attrs["fill"] = pick(d, float32(math.Inf(-1)), -1)
+	}
 	return d.add(ops.KilnDomain, "FusedAttention", attrs, 1,
 		operand("q", pick(d, perms...), queries, depth),
 		operand("k", pick(d, append(perms, []int{0, 1, 3, 2})...), keys, depth),
 		operand("v", pick(d, perms...), keys, pick(d, depth, depth, d.width(72))),
-		d.maybe(func() *graph.Value { return d.mask([]int{batch, heads, queries, keys}) }))[0]
+		d.maybe(func() *graph.Value { return d.mask([]int{batch, heads, queries, keys}) }), seen)[0]
 }
 
 // mask hides some scores: at random, or in each row up to or from a point, which may be all of them.

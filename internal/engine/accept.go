@@ -92,6 +92,8 @@ func (e *Engine) acceptTensor(t *tensor.Tensor, want *graph.Type, mayBeOnDevice 
 		return nil, fmt.Errorf("got %s, want %s", t, want)
 	case t.DType() != want.DType:
 		return nil, fmt.Errorf("wrong element type: got %s, want %s", t, want)
+	case want.Ranked && want.Rank() == 0 && t.Rank() > 0 && t.Len() == 1: // as callers of ONNX Runtime give a scalar
+		return t.Reshape()
 	case want.Ranked && t.Rank() != want.Rank():
 		return nil, fmt.Errorf("wrong rank: got %s, want %s", t, want)
 	}

@@ -106,6 +106,14 @@ func TestUnsuitableInputs(t *testing.T) {
 	wantValueError(t, err, "x", "is on mock, but the model is on cpu")
 }
 
+func TestAListOfOneServesAsAScalar(t *testing.T) {
+	e, out := identities(t, graph.TensorOf(tensor.Float32, nil), engine.Config{}), values{}
+	if err := e.Run(t.Context(), values{"x": floats(1)}, out, engine.RunOptions{}); err != nil || out["y0"].(*tensor.Tensor).Rank() != 0 {
+		t.Errorf("got %v and %v, want a scalar", out, err)
+	}
+	wantValueError(t, e.Run(t.Context(), values{"x": floats(2)}, values{}, engine.RunOptions{}), "x", "wrong rank")
+}
+
 func TestTargetsMayTouchButNotOverlap(t *testing.T) {
 	mock := &mockdevice.Device{}
 	e := identities(t, matrix, engine.Config{Device: mock})

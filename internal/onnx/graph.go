@@ -71,10 +71,11 @@ func (r *reader) graph(file *onnxpb.Graph, outer *scope) (*graph.Graph, error) {
 			s.values[name] = graph.Constant(s.qualify(name), t)
 		}
 	}
-	if err := s.declare(file.GetNodes(), nil); err != nil {
+	nodes := r.withoutRepeatedConstants(file.GetNodes(), s)
+	if err := s.declare(nodes, nil); err != nil {
 		return nil, err
 	}
-	if err := r.nodes(file.GetNodes(), s); err != nil {
+	if err := r.nodes(nodes, s); err != nil {
 		return nil, err
 	}
 	for i, output := range file.GetOutputs() {
@@ -200,7 +201,10 @@ func (r *reader) add(n *graph.Node, attributes []*onnxpb.Attribute, s *scope) er
 		return err
 	}
 	if def, known := r.definition(n); known {
-		if err := def.Resolve(n); err != nil {
+		if err = def.Resolve(n); err != nil && fixDefaults(n.Subgraphs()) {
+			err = def.Resolve(n)
+		}
+		if err != nil {
 			return err
 		}
 		n.Custom = r.customDefinition(n) != nil

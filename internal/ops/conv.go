@@ -184,6 +184,11 @@ func (op *ConvTranspose) Infer(in []graph.Type) ([]graph.Type, error) {
 		if reach := in[0].Shape[2+i:3+i].Span()*float64(entryOr(op.Strides, i, 1)) + kernel[i:i+1].Span()*float64(entryOr(op.Dilations, i, 1)); reach > 1<<62 {
 			return nil, fmt.Errorf("axis %d of the result would have too many elements", i+2)
 		}
+		if taps, known := kernel[i].Int(); known {
+			if err := op.checkRedundantPads(i, op.axis(i, taps)); err != nil {
+				return nil, err
+			}
+		}
 		image[i] = op.outputSize(i, in[0].Shape[2:], kernel)
 	}
 	return convolved(in, in[1].Shape[0], in[1].Shape[1].Times(op.Group), image)

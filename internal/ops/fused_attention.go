@@ -11,22 +11,30 @@ import (
 )
 
 func init() {
-	Register(Def{Domain: KilnDomain, Name: "FusedAttention", Since: 1, Inputs: Range{3, 4}, Build: func(a *Attrs) graph.Op {
-		return &FusedAttention{
+	Register(Def{Domain: KilnDomain, Name: "FusedAttention", Since: 1, Inputs: Range{3, 5}, Build: func(a *Attrs) graph.Op {
+		op := &FusedAttention{
 			Q: buildAttentionOperand(a, "q"), K: buildAttentionOperand(a, "k"), V: buildAttentionOperand(a, "v"),
 			OutPerm: buildAttentionPerm(a, "out_perm"), Scale: a.Float("scale", 1),
 			ZeroMaskedRows: a.Bool("zero_masked_rows", false),
+			Fill:           a.Float("fill", float32(math.Inf(-1))), ScoreType: tensor.DType(a.Int("score_type", 0)),
 		}
+		if !slices.Contains([]tensor.DType{0, tensor.Float16, tensor.BFloat16}, op.ScoreType) {
+			a.Failf("attribute \"score_type\" is %s, want a float of 16 bits", op.ScoreType)
+		}
+		return op
 	}})
 }
 
 // FusedAttention is softmax(Scale·Q·Kᵀ + mask)·V, for logical operands Q [B,H,Sq,D], K [B,H,Sk,D]
 // and V [B,H,Sk,Dv] of one floating-point type. B and H broadcast. The mask is optional, has that type
 // or float32, and broadcasts with the scores [B,H,Sq,Sk]: it may enlarge any of them, so one key may serve Sk values.
+// A fifth operand, seen, is float32 and broadcasts likewise. Where it is 0, Fill replaces the scaled
+// product, whatever that was, before the mask is added.
 type FusedAttention struct {
-	Q, K, V AttentionOperand
-	OutPerm []int // transposes the logical result [B,H,Sq,Dv] into the stored one
-	Scale   float64
+	Q, K, V     AttentionOperand
+	OutPerm     []int // transposes the logical result [B,H,Sq,Dv] into the stored one
+	Scale, Fill float64
+	ScoreType   tensor.DType // if set, the masked scores are rounded to it
 	// ZeroMaskedRows is Where(IsNaN(p), 0, p) on the probabilities. So a row's are all 0 if its
 	// scores are all -Inf, or if any is NaN or +Inf.
 	ZeroMaskedRows bool
@@ -102,7 +110,7 @@ func (op *FusedAttention) sizes(in []graph.Type) (graph.Shape, error) {
 		return nil, err
 	}
 	scores, err := graph.Broadcast(
-		graph.Shape{q[0], q[1], q[2], k[2]}, graph.Shape{k[0], k[1], one, one}, graph.Shape{v[0], v[1], one, one}, in[3].Shape)
+		graph.Shape{q[0], q[1], q[2], k[2]}, graph.Shape{k[0], k[1], one, one}, graph.Shape{v[0], v[1], one, one}, in[3].Shape, in[4].Shape)
 	if err != nil {
 		return nil, err
 	}
@@ -114,9 +122,12 @@ func (op *FusedAttention) sizes(in []graph.Type) (graph.Shape, error) {
 
 // Infer implements graph.Op.
 func (op *FusedAttention) Infer(in []graph.Type) ([]graph.Type, error) {
-	alike := in
+	alike := in[:4]
 	if in[3].DType == tensor.Float32 {
 		alike = in[:3]
+	}
+	if in[4].Present() && in[4].DType != tensor.Float32 {
+		return nil, fmt.Errorf("the operand that hides scores is %s, want float32", in[4].DType)
 	}
 	if err := SameFloat(alike...); err != nil {
 		return nil, err
@@ -147,22 +158,24 @@ type AttentionGeometry struct {
 	B, H, Sq, Sk, D, Dv int
 	HasMask             bool
 
-	Q    AttentionLayout // [B,H,Sq,D]
-	K    AttentionLayout // [B,H,Sk,D]
-	V    AttentionLayout // [B,H,Sk,Dv]
-	Mask AttentionLayout // [B,H,Sq,Sk]
-	Out  AttentionLayout // [B,H,Sq,Dv]
+	Q          AttentionLayout // [B,H,Sq,D]
+	K          AttentionLayout // [B,H,Sk,D]
+	V          AttentionLayout // [B,H,Sk,Dv]
+	Mask, Seen AttentionLayout // [B,H,Sq,Sk]
+	Out        AttentionLayout // [B,H,Sq,Dv]
 }
 
-// Geometry lays out the four operand types, of known shapes, that Infer accepted.
+// Geometry lays out the operand types, of known shapes, that Infer accepted.
 func (op *FusedAttention) Geometry(in []graph.Type) AttentionGeometry {
 	s, _ := Must(op.sizes(in)).Ints()
 	g := AttentionGeometry{
 		B: s[0], H: s[1], Sq: s[2], Sk: s[3], D: s[4], Dv: s[5], HasMask: in[3].Present(),
 		Q: op.Q.layout(in[0].Shape), K: op.K.layout(in[1].Shape), V: op.V.layout(in[2].Shape),
 	}
-	mask, _ := in[3].Shape.Ints()
-	g.Mask.Strides = [4]int(BroadcastStrides(mask, s[:4]))
+	for i, layout := range []*AttentionLayout{&g.Mask, &g.Seen} {
+		shape, _ := in[3+i].Shape.Ints()
+		layout.Strides = [4]int(BroadcastStrides(shape, s[:4]))
+	}
 	for i, stride := range DenseStrides(Permute([]int{g.B, g.H, g.Sq, g.Dv}, op.OutPerm)) {
 		g.Out.Strides[op.OutPerm[i]] = stride
 	}
@@ -207,8 +220,18 @@ func (op *FusedAttention) Eval(env *Env, in, out []*tensor.Tensor) error {
 		for i := range scores {
 			scores[i] *= op.Scale
 		}
+		if in[4] != nil {
+			for i, seen := range Floats(g.Seen.matrix(in[4], b, h, g.Sq, g.Sk)) {
+				if seen == 0 {
+					scores[i] = op.Fill
+				}
+			}
+		}
 		if g.HasMask {
 			AddAttentionMask(scores, Floats(g.Mask.matrix(in[3], b, h, g.Sq, g.Sk)), in[0].DType())
+		}
+		if op.ScoreType != 0 {
+			scores = Floats(Make(op.ScoreType, scores, len(scores)))
 		}
 		AttentionSoftmax(scores, g.Sk)
 		for i, p := range scores {

@@ -9,6 +9,7 @@ package ops
 
 import (
 	"context"
+	"slices"
 
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/limit"
@@ -152,6 +153,19 @@ func ProgramOf(n *graph.Node) *region.Program {
 	}
 	program, _ := op.Program(in) // inference reports a type error where it counts
 	return program
+}
+
+// MayDivideByZero reports whether an elementwise node can fail. Such a node keeps its place and its
+// operands, so that the error comes for the same values, and names it.
+func MayDivideByZero(n *graph.Node) bool {
+	p := ProgramOf(n)
+	return p != nil && slices.ContainsFunc(p.Divisors(), func(by region.Ref) bool {
+		if p.Instrs[by].Func != region.Input {
+			return true
+		}
+		divisor := n.Inputs[p.Instrs[by].Index].Const()
+		return divisor == nil || slices.Contains(Ints(divisor), 0)
+	})
 }
 
 func allTensors(types []graph.Type) bool {

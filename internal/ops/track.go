@@ -90,6 +90,8 @@ func trackStep(in *region.Instr, values []graph.Dim) graph.Dim {
 		return a
 	case in.Func == region.Cast && xKnown:
 		return trackTruth(x != 0, x == 0)
+	case b.Is(0) && in.DividesIntegers():
+		return graph.UnknownInt() // so that it runs, and fails
 	case xKnown && yKnown:
 		return graph.Known(int(in.Func.OnSigned(int64(x), int64(y))))
 	case max(x, y) > math.MaxInt32 || min(x, y) < math.MinInt32:

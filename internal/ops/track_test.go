@@ -1,12 +1,14 @@
 package ops_test
 
 import (
+	"errors"
 	"math"
 	"testing"
 
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/internal/ops/optest"
+	"github.com/kiln/kiln/internal/region"
 	"github.com/kiln/kiln/internal/sample"
 	"github.com/kiln/kiln/tensor"
 )
@@ -59,7 +61,11 @@ func TestTrackedValuesAgreeWithKernels(t *testing.T) {
 		}
 		g := ops.Must(b.Finish(values[3:]...))
 		for n := range int64(4) {
-			for i, got := range ops.Must(optest.Interpret(g, optest.Ints(n, 2-n/2))) {
+			results, err := optest.Interpret(g, optest.Ints(n, 2-n/2))
+			if err != nil && !errors.Is(err, region.ErrDivisionByZero) {
+				t.Fatal(err)
+			}
+			for i, got := range results {
 				if claimed := values[3+i].Type; !optest.Admits(claimed, got) {
 					t.Fatalf("seed %d, n=%d: output %d is not %v in\n%s", seed, n, i, claimed.Tracked, g)
 				} else if _, known := claimed.Ints(); known {

@@ -26,6 +26,8 @@ type Window struct {
 	Pads      []int // every axis's beginning, then every axis's end; empty unless ExplicitPads
 	AutoPad   AutoPad
 	CeilMode  bool // only ever set with ExplicitPads
+
+	redundantPads []int // which some exporters write beside auto_pad
 }
 
 // WindowAxis is how windows lie along one spatial axis of known size. Tap k of window w is the
@@ -69,7 +71,9 @@ func BuildWindow(a *Attrs, pool bool) Window {
 		w.AutoPad = SameLower
 	}
 	if slices.ContainsFunc(w.Pads, func(pad int) bool { return pad != 0 }) {
-		a.Failf("pads %v cannot be given with auto_pad %s", w.Pads, mode)
+		if w.redundantPads = w.Pads; mode == "VALID" {
+			a.Failf("pads %v contradict auto_pad VALID", w.Pads)
+		}
 	}
 	w.Pads = nil
 	return w
@@ -102,7 +106,7 @@ func checkEntries(name string, list []int, want int) error {
 func (w *Window) Check(axes int) error {
 	for _, err := range []error{
 		checkEntries("kernel_shape", w.Kernel, axes), checkEntries("strides", w.Strides, axes),
-		checkEntries("dilations", w.Dilations, axes), checkEntries("pads", w.Pads, 2*axes),
+		checkEntries("dilations", w.Dilations, axes), checkEntries("pads", w.Pads, 2*axes), checkEntries("pads", w.redundantPads, 2*axes),
 	} {
 		if err != nil {
 			return err
@@ -142,6 +146,19 @@ func (w *Window) splitPadding(total int) int {
 	return total - total/2
 }
 
+// checkRedundantPads demands that auto_pad implies them for some size of axis i.
+func (w *Window) checkRedundantPads(i int, a WindowAxis) error {
+	if w.redundantPads == nil {
+		return nil
+	}
+	begin := w.redundantPads[i]
+	total := begin + w.redundantPads[len(w.redundantPads)/2+i]
+	if total < a.Extent()-a.Stride || total >= a.Extent() || begin != w.splitPadding(total) {
+		return fmt.Errorf("pads %v contradict auto_pad", w.redundantPads)
+	}
+	return nil
+}
+
 // OutputShape returns the number of windows along each spatial axis.
 func (w *Window) OutputShape(image, kernel graph.Shape) (graph.Shape, error) {
 	if err := w.Check(len(image)); err != nil {
@@ -157,6 +174,9 @@ func (w *Window) OutputShape(image, kernel graph.Shape) (graph.Shape, error) {
 		a := w.axis(i, taps)
 		if taps > math.MaxInt32 { // times the dilation, it could overflow
 			return nil, fmt.Errorf("a window of %d has too many taps", taps)
+		}
+		if err := w.checkRedundantPads(i, a); err != nil {
+			return nil, err
 		}
 		reach := size.Plus(w.slack(a))
 		if isNegative(reach) {

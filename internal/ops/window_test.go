@@ -19,6 +19,10 @@ func TestConvolutions(t *testing.T) {
 	x, pair := signal(1, 2, 3), signal(1, 10)
 	optest.Run(t, []optest.Case{
 		{Op: "Conv", Name: "upper", Attrs: graph.Attrs{"auto_pad": "SAME_UPPER"}, In: optest.Values{x, pair}, Want: optest.Values{signal(21, 32, 3)}},
+		{Op: "Conv", Name: "with the pads that it implies", Attrs: graph.Attrs{"auto_pad": "SAME_UPPER", "pads": []int64{0, 1}},
+			In: optest.Values{x, pair}, Want: optest.Values{signal(21, 32, 3)}},
+		{Op: "Conv", Name: "with other pads", Attrs: graph.Attrs{"auto_pad": "SAME_UPPER", "pads": []int64{1, 0}}, In: optest.Values{x, pair}, Err: "contradict"},
+		{Op: "ConvTranspose", Name: "with other pads", Attrs: graph.Attrs{"auto_pad": "SAME_UPPER", "pads": []int64{1, 1}}, In: optest.Values{x, pair}, Err: "contradict"},
 		{Op: "Conv", Name: "lower and dilated", Attrs: graph.Attrs{"auto_pad": "SAME_LOWER", "dilations": []int64{3}},
 			In: optest.Values{x, pair}, Want: optest.Values{signal(20, 30, 1)}},
 		{Op: "Conv", Name: "no channels", In: optest.Values{optest.Iota(1, 0, 2), optest.Iota(1, 0, 1), optest.Floats(5)}, Want: optest.Values{signal(5, 5)}},

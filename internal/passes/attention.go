@@ -35,37 +35,39 @@ var attention = Pass{
 var attentionFormula = func() Pattern {
 	product := Op("MatMul", Any("q"), Any("k")).As("product")
 	scaled := Either(Op("Mul", product, Scalar("factor")), Op("Div", product, Scalar("divisor")), product)
-	fill := Scalar("fill").Where(swallowsScores)
+	fill := Scalar("fill").Where(fitsFloat32)
 	chosen := Either(Op("Where", Any("seen"), scaled, fill), Op("Where", Any("hidden"), fill, scaled), scaled)
-	weights := Op("Softmax", Either(Op("Add", chosen, Any("mask")), chosen)).As("weights")
+	masked := Either(Op("Add", chosen, Any("mask")), chosen)
+	rounded := Op("Cast", Op("Cast", masked.Where(isFloat32)).Where(isNarrow).As("rounded")).Where(isFloat32)
+	weights := Op("Softmax", Either(rounded, masked)).As("weights")
 	guarded := Op("Where", Op("IsNaN", weights), Number(0), Any("weights")).As("guarded")
 	return Op("MatMul", Either(guarded, weights), Any("v"))
 }()
 
-// swallowsScores reports whether adding a constant to a score is the same as putting it in the score's place.
-func swallowsScores(fill *graph.Value) bool {
-	number, _ := ScalarOf(fill)
-	return fill.Type.DType == tensor.Float32 && number <= -1e30
+func fitsFloat32(constant *graph.Value) bool {
+	number, _ := ScalarOf(constant)
+	return float64(float32(number)) == number
 }
 
-// maskOf returns all that a match adds to the scores, or nil.
-func maskOf(p *Patch, m *Match) *graph.Value {
-	mask, fill := m.Value("mask"), m.Value("fill")
+// maskOf returns what a match adds to the scores, or nil.
+func maskOf(m *Match) *graph.Value {
+	mask := m.Value("mask")
 	if mask != nil && isZeros(mask) && fitsIn(mask.Type.Shape, m.Value("product").Type.Shape) {
-		mask = nil
+		return nil
 	}
-	if fill == nil {
-		return mask
-	}
-	operands := []*graph.Value{m.Value("seen"), p.Const(tensor.Scalar[float32](0)), fill}
+	return mask
+}
+
+// seenOf returns flags that are 0 where a match replaces a score, or nil.
+func seenOf(p *Patch, m *Match) *graph.Value {
+	seen := m.Value("seen")
 	if hidden := m.Value("hidden"); hidden != nil {
-		operands = []*graph.Value{hidden, fill, operands[1]}
+		seen = p.OpAt(ops.MaxOpset, "Not", nil, hidden)
 	}
-	chosen := p.Op("Where", nil, operands...)
-	if mask == nil {
-		return chosen
+	if seen == nil {
+		return nil
 	}
-	return p.Op("Add", nil, chosen, mask)
+	return p.OpAt(ops.MaxOpset, "Cast", graph.Attrs{"to": int64(tensor.Float32)}, seen)
 }
 
 func recogniseAttention(e *Editor, n *graph.Node) {
@@ -98,11 +100,17 @@ func recogniseAttention(e *Editor, n *graph.Node) {
 	if m.Value("guarded") != nil {
 		attrs["zero_masked_rows"] = int64(1)
 	}
+	if fill, ok := ScalarOf(m.Value("fill")); ok {
+		attrs["fill"] = float32(fill)
+	}
+	if rounded := m.Value("rounded"); rounded != nil {
+		attrs["score_type"] = int64(rounded.Type.DType)
+	}
 	if after := soleReader(out, "Transpose"); after != nil {
 		p.Also(after)
 		out, attrs["out_perm"] = after.Outputs[0], strided{perm: permutation(after)}.perm4()
 	}
-	inputs := []*graph.Value{q.value, k.value, v.value, maskOf(p, m)}
+	inputs := []*graph.Value{q.value, k.value, v.value, maskOf(m), seenOf(p, m)}
 	if rank == 3 {
 		for i, operand := range inputs[:3] {
 			inputs[i] = p.OpAt(13, "Unsqueeze", nil, operand, p.Ints(0))

@@ -18,13 +18,13 @@ func TestAttentionMaskedByWhere(t *testing.T) {
 		}
 	}
 	runExamples(t, []rewrite.Pass{attention}, []example{
-		{name: "and then a mask", want: "Add FusedAttention Where", build: masked(func(m model, flags, scores value) value {
+		{name: "and then a mask", want: "Cast FusedAttention", build: masked(func(m model, flags, scores value) value {
 			return m.op("Add", m.op("Where", flags, scores, m.number(-math.MaxFloat32)), m.x(2, 1, 1, 3))
 		})},
-		{name: "masked_fill", want: "FusedAttention Where", build: masked(func(m model, flags, scores value) value {
+		{name: "masked_fill", want: "Cast FusedAttention Not", build: masked(func(m model, flags, scores value) value {
 			return m.op("Where", flags, m.number(math.Inf(-1)), scores)
 		})},
-		{name: "a fill that leaves a trace", want: "Div MatMul MatMul Softmax Where", build: masked(func(m model, flags, scores value) value {
+		{name: "a modest fill", want: "Cast FusedAttention", build: masked(func(m model, flags, scores value) value {
 			return m.op("Where", flags, scores, m.number(-10000))
 		})},
 	})

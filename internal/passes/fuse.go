@@ -79,7 +79,7 @@ func arrange(g *graph.Graph) []*vertex {
 // inference can follow it.
 func fusibleProgram(n *graph.Node) *region.Program {
 	if _, ok := n.Op.(ops.Elementwise); !ok || !rewrite.Understood(n) || rewrite.IsDead(n) || ops.IsRandom(n) ||
-		n.Outputs[0] == nil || n.Outputs[0].Type.Tracked != nil || len(n.Inputs) > maxOperands {
+		n.Outputs[0] == nil || n.Outputs[0].Type.Tracked != nil || len(n.Inputs) > maxOperands || ops.MayDivideByZero(n) {
 		return nil
 	}
 	return ops.ProgramOf(n)

@@ -150,13 +150,11 @@ func isNarrowCache(n *graph.Node, operand int) bool {
 	return extends && (operand == attentionops.GQAPastKey || operand == attentionops.GQAPastValue) && n.Inputs[operand].Type.DType == tensor.Float16
 }
 
-// convertCast keeps every Cast that narrows, but for one between a Softmax and a product. That
+// convertCast keeps every Cast, but for one that narrows between a Softmax and a product. That
 // cannot overflow, and would hide an attention.
 func (w *widener) convertCast(n *graph.Node) {
 	x, y := n.Inputs[0], n.Outputs[0]
 	switch {
-	case isFloat32(y) && w.unrounded[x] != nil:
-		w.Forward("read-unrounded", n, w.unrounded[x])
 	case isFloat32(y) && isNarrow(x) && x.Const() != nil && slices.ContainsFunc(y.Uses(), isFactor):
 		p := w.Patch("widen-weights", n)
 		p.Replace(y, p.Const(toFloat32(x.Const()))).Apply()

@@ -61,6 +61,8 @@ func (p *Program) step(in *Instr, columns []column, size int) (column, error) {
 		return column{choose(a.ints, b.floats, c.floats), choose(a.ints, b.ints, c.ints)}, nil
 	case in.Func.Arity() == 1:
 		b = a
+	case in.DividesIntegers() && slices.Contains(b.ints, 0):
+		return column{}, ErrDivisionByZero
 	}
 	var result column
 	switch def := definitions[in.Func]; {

@@ -19,6 +19,23 @@ struct Place {
   }
 };
 
+// Whether a key's score counts, or the fill takes its place. Queries past the end read the last one.
+INLINE bool is_seen(const Args& a, const Place& place, int query, index_t key) {
+#if HAS_SEEN
+  return a.seen[place.row(a.seen_strides, place.query + min(query, place.queries - 1)) + key * (index_t)a.seen_strides[3]] != 0;
+#else
+  return true;
+#endif
+}
+
+template <class R> INLINE R rounded(R score) {
+#ifdef SCORE_TYPE
+  return widen(convert<SCORE_TYPE>(score));
+#else
+  return score;
+#endif
+}
+
 // What to take from scores before exp. While all are -Inf, their weights must be 0 and not NaN.
 template <class R> INLINE R origin(R peak) { return peak == -INF ? 0 : peak; }
 

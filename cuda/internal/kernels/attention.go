@@ -49,13 +49,16 @@ func compileAttention(s *session, n *graph.Node, op *ops.FusedAttention) (*devic
 func (p *attention) call(kernel string, queries int) (c *gpu.Call, blocks int) {
 	g, tiles := &p.AttentionGeometry, ceilDiv(p.Sq, queries)
 	c = streamOf(p.args).call(kernel, "attention")
-	for i, name := range []string{"q", "k", "v", "mask"} {
-		layout := []ops.AttentionLayout{g.Q, g.K, g.V, g.Mask}[i]
+	for i, name := range []string{"q", "k", "v", "mask", "seen"} {
+		layout := []ops.AttentionLayout{g.Q, g.K, g.V, g.Mask, g.Seen}[i]
 		c.In(name, p.args.In[i]).Int(name+"_first", layout.Offset).Ints(name+"_strides", layout.Strides[:])
 	}
 	c.Out("y", p.args.Out[0]).Ints("y_strides", g.Out.Strides[:]).
 		Divisor("query_tiles", tiles).Divisor("heads", p.H).Int("queries", p.Sq).Int("keys", p.Sk).Counts(p.Sk).
 		Define("QUERIES", queries).Define("ZERO_MASKED_ROWS", p.ZeroMaskedRows).Double("scale", p.Scale).WaitsItself()
+	if c.Float("fill", p.Fill); p.ScoreType != 0 {
+		c.Define("SCORE_TYPE", gpu.TypeName(p.ScoreType))
+	}
 	return c, p.blocks(queries)
 }
 

@@ -113,7 +113,9 @@ INLINE void run(const Args& a) {
       R top = peak[r];
 #pragma unroll
       for (int n = 0; n < 4; n++) {
-        scores[r][n] = lane + 16 * n < keys ? fma(scores[r][n], (R)a.scale, mask[r][n]) : -INF;
+        if (lane + 16 * n >= keys) scores[r][n] = -INF;
+        else if (is_seen(a, place, query + r, key + lane + 16 * n)) scores[r][n] = rounded(fma(scores[r][n], (R)a.scale, mask[r][n]));
+        else scores[r][n] = rounded(a.fill + mask[r][n]);
         top = fmax(top, scores[r][n]);
       }
 #pragma unroll

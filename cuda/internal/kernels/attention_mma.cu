@@ -103,13 +103,29 @@ struct Mask {
 #endif
 };
 
+// A lane's flags of the keys that its queries see, for one step of its warp.
+struct Seen {
+  u32 flags = ~0u;
+  float fill;
+
+  INLINE Seen(const Args& a, const Place& place, int query, index_t key) : fill(a.fill) {
+#pragma unroll
+    for (int i = 0; i < WARP_KEYS / 2; i++) {
+      if (!is_seen(a, place, query + i / 2 % 2 * 8, min(key + i / 4 * 8 + i % 2, (index_t)a.keys - 1))) flags ^= 1u << i;
+    }
+  }
+  INLINE float score(const Mask& mask, float product, float scale, int n, int i) const {
+    return rounded(flags >> (4 * n + i) & 1 ? mask.apply(product, scale, n, i) : mask.apply(fill, 1, n, i));
+  }
+};
+
 struct Warp {
   float sums[PADDED_VALUE_DEPTH / 8][4] = {};
   float peak[2] = {-INF, -INF};
   float total[2] = {};  // of this lane's columns alone
 
   // Takes in `keys` keys, which is WARP_KEYS if FULL. q, k and v are the warp's offsets in memory.
-  template <bool FULL> INLINE void step(u32 q, u32 k, u32 v, int keys, float scale, const Mask& mask) {
+  template <bool FULL> INLINE void step(u32 q, u32 k, u32 v, int keys, float scale, const Mask& mask, const Seen& seen) {
     const u32 lane = threadIdx.x % 32, base = __cvta_generic_to_shared(memory);
     float scores[WARP_KEYS / 8][4] = {};
 #pragma unroll
@@ -129,7 +145,7 @@ struct Warp {
 #pragma unroll
       for (int i = 0; i < 4; i++) {
         bool exists = FULL || 8 * n + lane % 4 * 2 + i % 2 < keys;
-        scores[n][i] = exists ? mask.apply(scores[n][i], scale, n, i) : -INF;
+        scores[n][i] = exists ? seen.score(mask, scores[n][i], scale, n, i) : -INF;
       }
     }
     weigh(scores);
@@ -252,12 +268,13 @@ INLINE void run(const Args& a) {
   for (index_t key = 0; key < keys; key += KEYS) {
     Mask mask;
     mask.fetch(a, place, query + lane / 4, key + own + lane % 4 * 2);
+    const Seen seen(a, place, query + lane / 4, key + own + lane % 4 * 2);
     asm volatile("cp.async.wait_group 1;" ::: "memory");
     __syncthreads();
     const int left = query < place.queries ? (int)min(keys - key, (index_t)KEYS) - own : 0;
     const u32 q = query * K_PITCH, k = stage_of(key) + own * K_PITCH, v = stage_of(key) + K_BYTES + own * V_PITCH;
-    if (left >= WARP_KEYS) warp.step<true>(q, k, v, left, scale, mask);
-    else if (left > 0) warp.step<false>(q, k, v, left, scale, mask);
+    if (left >= WARP_KEYS) warp.step<true>(q, k, v, left, scale, mask, seen);
+    else if (left > 0) warp.step<false>(q, k, v, left, scale, mask, seen);
     __syncthreads();
     copy_keys(key + 2 * KEYS);
   }

@@ -60,7 +60,7 @@ func (s *session) blasProduct(args *device.Args, p *product) (device.Launch, err
 	if fused {
 		return call, nil
 	}
-	return inOrder(call, streamOf(args).elementwise(newProgramCode(p.finish, false), append([]*device.Buffer{raw}, p.operands...), p.out)), nil
+	return inOrder(call, streamOf(args).elementwise(newProgramCode(p.finish, noResult), append([]*device.Buffer{raw}, p.operands...), p.out)), nil
 }
 
 // sums reports whether all that follows the product is to add a row vector, a whole matrix, or both.

@@ -134,7 +134,7 @@ func (s *session) compileConvolution(n *graph.Node, groups int, transposed bool,
 			c.depth = 0
 		}
 		if f.isNarrow() || c.depth == 0 {
-			return inOrder(append(launches, streamOf(args).directConvolution(c))...), nil
+			return inOrder(append(launches, s.directConvolution(streamOf(args), c))...), nil
 		}
 		if c.depth != wholeVectors(c.depth, dtype) {
 			launches = append(launches, c.unfold(args))
@@ -167,10 +167,10 @@ func (c *convolution) declare(call *gpu.Call) *gpu.Call {
 		Divisors("strides", []int{h.Stride, w.Stride}).Ints("dilations", []int{h.Dilation, w.Dilation}).Ints("pads", []int{h.PadBegin, w.PadBegin})
 }
 
-func (c *convolution) declareFinish(call *gpu.Call) {
+func (s *session) declareFinish(c *convolution, call *gpu.Call) {
 	code := plainStore(c.out.DType)
 	if c.finish != nil {
-		code = newProgramCode(c.finish, true)
+		code = newProgramCode(c.finish, s.resultUse())
 	}
 	code.declare(call, c.operands, []*device.Buffer{c.out})
 }
@@ -192,7 +192,7 @@ func (c *convolution) unfold(args *device.Args) device.Launch {
 		Int("vectors", c.x.Len()/width).Over(c.x.Len() / width)
 }
 
-func (st stream) directConvolution(c *convolution) device.Launch {
+func (s *session) directConvolution(st stream, c *convolution) device.Launch {
 	const maxUnrolled = 25
 	depthwise, sharing := c.depth == 1 && c.filters == 1, c.filters
 	if depthwise {
@@ -210,6 +210,6 @@ func (st stream) directConvolution(c *convolution) device.Launch {
 	call := c.declare(st.call("conv_direct", "filter_window")).In("x", c.x).In("w", c.w).
 		Define("WIDTH", width).Define("DEPTHWISE", depthwise).Define("TAP_ROWS", rows).Define("TAP_COLUMNS", columns).
 		Int("depth", c.depth).Divisor("group_filters", c.filters).Divisor("filter_vectors", c.groups*c.filters/width).Int("vectors", vectors)
-	c.declareFinish(call)
+	s.declareFinish(c, call)
 	return call.Over(vectors)
 }

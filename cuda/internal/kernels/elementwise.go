@@ -10,8 +10,11 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
-func compileElementwise(_ *session, n *graph.Node) (*device.Kernel, error) {
-	code := newProgramCode(ops.ProgramOf(n), false)
+func compileElementwise(s *session, n *graph.Node) (*device.Kernel, error) {
+	code := newProgramCode(ops.ProgramOf(n), noResult)
+	if ops.MayDivideByZero(n) {
+		code.checkDivisors(s.fault(n, func(int64, int64) error { return region.ErrDivisionByZero }))
+	}
 	return &device.Kernel{Name: "elementwise", Bind: func(args *device.Args) (device.Launch, error) {
 		operands := slices.DeleteFunc(slices.Clone(args.In), func(b *device.Buffer) bool { return b == nil })
 		return streamOf(args).elementwise(code, operands, args.Out...), nil
@@ -36,5 +39,5 @@ func (st stream) elementwise(code *programCode, operands []*device.Buffer, outpu
 // fill launches a kernel that sets every element of dst, whose type kernels compute on, to the one of value.
 func (st stream) fill(dst *device.Buffer, value *tensor.Tensor) device.Launch {
 	var b region.Builder
-	return st.elementwise(newProgramCode(ops.Must(b.Finish(b.Cast(b.Scalar(value), dst.DType))), false), nil, dst)
+	return st.elementwise(newProgramCode(ops.Must(b.Finish(b.Cast(b.Scalar(value), dst.DType))), noResult), nil, dst)
 }

@@ -34,13 +34,13 @@ func (s *session) implicitProduct(args *device.Args, c *convolution, t tiling) d
 		g.Cluster = [3]int{1, cluster, 1}
 	}
 	if t.split == cluster {
-		c.declareFinish(call)
+		s.declareFinish(c, call)
 		return call.Launch(g)
 	}
 	parts := gpu.Scratch(args, sumType(c.x.DType), t.split, c.out.Len())
 	plainStore(parts.DType).declare(call, nil, []*device.Buffer{parts})
 	sum := st.call("igemm_sum").In("parts", parts).Int32("split", t.split).Int("vectors", c.out.Len()/width).Define("WIDTH", width)
-	c.declareFinish(sum)
+	s.declareFinish(c, sum)
 	return inOrder(call.Launch(g), sum.Over(c.out.Len()/width))
 }
 

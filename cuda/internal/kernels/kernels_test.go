@@ -55,6 +55,10 @@ func TestErrorsStayLocal(t *testing.T) {
 	devicetest.RunLocality(t, kernels.Device{Card: gputest.Card(t)}, devicetest.Options{Seeds: seeds(gputest.Scaled(20, 2))})
 }
 
+func TestEdgesOfTheSemantics(t *testing.T) {
+	devicetest.RunEdges(t, kernels.Device{Card: gputest.Card(t)})
+}
+
 func TestKernelsCompile(t *testing.T) {
 	for _, context := range []*offline.Context{offline.Turing(), offline.Hopper()} {
 		card := gputest.Offline(t, context)

@@ -120,7 +120,7 @@ func (p *product) foldBatch() {
 // bindProduct always binds Kiln's own kernel, since cuBLASLt may refuse as late as the call.
 func (s *session) bindProduct(args *device.Args, p product) device.Launch {
 	if p.K == 0 { // only the epilogue is left
-		return streamOf(args).directConvolution(p.asConvolution())
+		return s.directConvolution(streamOf(args), p.asConvolution())
 	}
 	pad := inOrder()
 	if (p.a.packed || p.b.packed) && p.K != wholeVectors(p.K, p.a.DType) {

@@ -34,7 +34,7 @@ type pooling struct {
 }
 
 func compilePool(s *session, n *graph.Node, op *ops.Pool) (*device.Kernel, error) {
-	lowered, epilogue := ops.AsLowered(n), epilogueOf(n)
+	lowered, epilogue := ops.AsLowered(n), s.epilogueOf(n)
 	return plainKernel("pool", nil, func(st stream, args *device.Args) device.Launch {
 		x := args.In[0]
 		p := pooling{Pool: op, stream: st, args: args, epilogue: epilogue, outer: x.Shape[0] * x.Shape[1], inner: 1}

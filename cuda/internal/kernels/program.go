@@ -38,12 +38,30 @@ type programCode struct {
 	body string // computes element `lane` of each `outN` from those of each `in.xN` and of `result`
 	// hasResult says that input 0 is not in memory: it is what the kernel has computed.
 	hasResult bool
+	fault     gpu.Fault // of a divisor of zero; 0 if there can be none
 }
 
-func newProgramCode(p *region.Program, hasResult bool) *programCode {
+// resultUse says how a program takes what its kernel has computed, which is held as float if it is narrower.
+type resultUse int
+
+const (
+	noResult resultUse = iota
+	unroundedResult
+	roundedResult // to its type, as a node of its own would get it
+)
+
+// resultUse spares the results that fp16 precision narrowed, some of which need float32's range.
+func (s *session) resultUse() resultUse {
+	if s.precision == device.FP16 {
+		return unroundedResult
+	}
+	return roundedResult
+}
+
+func newProgramCode(p *region.Program, use resultUse) *programCode {
 	var b strings.Builder
 	for i, in := range p.Instrs {
-		fmt.Fprintf(&b, "    const wide_t<%s> v%d = %s;\n", gpu.TypeName(in.Type), i, expression(&in, hasResult))
+		fmt.Fprintf(&b, "    const wide_t<%s> v%d = %s;\n", gpu.TypeName(in.Type), i, expression(&in, use))
 	}
 	for i, out := range p.Outputs {
 		if last := p.Instrs[out]; last.Func == region.Cast {
@@ -51,15 +69,24 @@ func newProgramCode(p *region.Program, hasResult bool) *programCode {
 		}
 		fmt.Fprintf(&b, "    out%d[lane] = convert<%s>(v%d);\n", i, gpu.TypeName(p.OutputType(i)), out)
 	}
-	return &programCode{p, b.String(), hasResult}
+	return &programCode{Program: p, body: b.String(), hasResult: use != noResult}
+}
+
+func (p *programCode) checkDivisors(fault gpu.Fault) {
+	p.fault = fault
+	for _, by := range p.Divisors() {
+		p.body += fmt.Sprintf("    if (v%d == 0) a.fault.report(0, 0);\n", by)
+	}
 }
 
 // expression spells an instruction. Narrow floats are held as float, and the functions are in functions.cuh.
-func expression(in *region.Instr, hasResult bool) string {
+func expression(in *region.Instr, use resultUse) string {
 	name := gpu.TypeName(in.Type)
 	switch {
-	case in.Func == region.Input && in.Index == 0 && hasResult:
+	case in.Func == region.Input && in.Index == 0 && use == unroundedResult:
 		return "result[lane]"
+	case in.Func == region.Input && in.Index == 0 && use == roundedResult:
+		return fmt.Sprintf("widen(convert<%s>(result[lane]))", name)
 	case in.Func == region.Input:
 		return fmt.Sprintf("widen(in.at%d(lane))", in.Index)
 	case in.Func == region.Const && in.Type == tensor.Float64:
@@ -80,9 +107,9 @@ func expression(in *region.Instr, hasResult bool) string {
 
 // epilogueOf returns the code that stores the result of a node that may be lowered: its epilogue,
 // or else a plain store. Its operands are the buffers of the node's inputs from BaseInputs on.
-func epilogueOf(n *graph.Node) *programCode {
+func (s *session) epilogueOf(n *graph.Node) *programCode {
 	if epilogue := ops.AsLowered(n).Epilogue; epilogue != nil {
-		return newProgramCode(epilogue, true)
+		return newProgramCode(epilogue, s.resultUse())
 	}
 	return plainStore(n.Outputs[0].Type.DType)
 }
@@ -90,7 +117,7 @@ func epilogueOf(n *graph.Node) *programCode {
 // plainStore returns the code that stores a result as it is.
 func plainStore(dtype tensor.DType) *programCode {
 	var b region.Builder
-	return newProgramCode(ops.Must(b.Finish(b.Input(dtype))), true)
+	return newProgramCode(ops.Must(b.Finish(b.Input(dtype))), unroundedResult)
 }
 
 var scalarFunctions = string(ops.Must(files.ReadFile("functions.cuh")))
@@ -112,7 +139,9 @@ func (p *programCode) declare(c *gpu.Call, operands, outputs []*device.Buffer) (
 	}
 	outer, inner := strided.Pop(strided.Merge(shape, views...), len(views))
 	lengths, strides := columns(append(outer, inner), len(views))
-	c.Divisors("shape", lengths)
+	if c.Divisors("shape", lengths); p.fault != 0 {
+		c.Fault(p.fault)
+	}
 
 	var fields, loads, results, stores strings.Builder
 	for i, b := range operands {

@@ -30,8 +30,10 @@ type Layout struct {
 type Shape struct {
 	Batch, Heads, Queries, Keys int
 	Depth, ValueDepth           int
-	Q, K, V, Mask, Out          Layout
-	Scale                       float32
+	Q, K, V, Mask, Seen, Out    Layout
+	Scale, Fill                 float32
+	// Round, if not nil, rounds some masked scores to a narrower type.
+	Round func(scores []float32)
 	// SpreadColumns says that the columns of K or V may lie apart in a run, whatever their strides say now.
 	SpreadColumns bool
 	// ZeroMaskedRows makes a row's probabilities zero where they would be NaN.
@@ -52,6 +54,7 @@ type Extent struct{ Cached, End int }
 type Operands struct {
 	Q, K, V, Out []float32
 	Mask         []float32 // may be nil
+	Seen         []float32 // 0 where Fill replaces a score, before the mask; may be nil
 	Sinks        []float32 // for each head, the score of a key without a value; may be nil
 	Extents      []Extent  // for each sequence; nil if all have all the keys
 	Scratch      []float32 // Kernel.Scratch values, best aligned to a cache line
@@ -154,7 +157,7 @@ func (k *Kernel) attendPacked(w *worker, head, firstRow, endRow int) {
 		Data: k.from(o.V, &k.V, head, 0), Rows: keys, Cols: k.ValueDepth, RowStride: k.V.Strides[2], ColStride: k.V.Strides[3],
 	}, 1)
 
-	maskInProduct := k.Mask.Strides[3] == 1 && k.Softcap <= 0
+	maskInProduct := k.Mask.Strides[3] == 1 && k.Softcap <= 0 && o.Seen == nil
 	for row := firstRow; row < endRow && !pool.Stopped(o.Stop); row += k.blockRows {
 		b := block{head: head, row: row, rows: min(k.blockRows, endRow-row)}
 		_, seen := k.visible(head, row+b.rows-1)

@@ -6,7 +6,7 @@ import (
 	"github.com/kiln/kiln/internal/cpu/vec"
 )
 
-var unseen = float32(math.Inf(-1))
+var unseen, zero = float32(math.Inf(-1)), float32(0)
 
 // block is the scores of some queries of a head, from key first up to key end.
 type block struct{ head, row, rows, first, end int }
@@ -26,7 +26,7 @@ func (k *Kernel) visible(head, row int) (first, end int) {
 	return first, end
 }
 
-// adjust caps the scores, and then adds the mask if that is still to do.
+// adjust caps and replaces scores, adds the mask if that is still to do, and rounds them.
 func (k *Kernel) adjust(w *worker, b block, addMask bool) {
 	scores := vec.Matrix(w.scores[b.first:], k.scoreStride)
 	w.Size(b.rows, b.end-b.first)
@@ -35,11 +35,22 @@ func (k *Kernel) adjust(w *worker, b block, addMask bool) {
 		w.Map(vec.Tanh, scores, scores)
 		w.Map(vec.Mul, scores, scores, vec.Scalar(&k.Softcap))
 	}
-	if addMask {
-		mask := vec.Matrix(k.from(k.operands.Mask, &k.Mask, b.head, b.row)[b.first*k.Mask.Strides[3]:], k.Mask.Strides[2])
-		mask.Step *= k.Mask.Strides[3]
-		w.Map(vec.Add, scores, scores, mask)
+	if k.operands.Seen != nil {
+		w.Map(vec.IfEqual, scores, k.over(b, k.operands.Seen, &k.Seen), vec.Scalar(&zero), vec.Scalar(&k.Fill), scores)
 	}
+	if addMask {
+		w.Map(vec.Add, scores, scores, k.over(b, k.operands.Mask, &k.Mask))
+	}
+	for r := 0; k.Round != nil && r < b.rows; r++ {
+		k.Round(w.scores[r*k.scoreStride:][b.first:b.end])
+	}
+}
+
+// over returns the part of an operand that lies over a block of scores.
+func (k *Kernel) over(b block, data []float32, l *Layout) vec.Operand {
+	part := vec.Matrix(k.from(data, l, b.head, b.row)[b.first*l.Strides[3]:], l.Strides[2])
+	part.Step *= l.Strides[3]
+	return part
 }
 
 // hide takes from each query the keys of the block that it does not see.

@@ -1,11 +1,13 @@
 package vec
 
 import (
+	"math"
 	"unsafe"
 
 	"github.com/x448/float16"
 
 	"github.com/kiln/kiln/internal/cpu/isa"
+	"github.com/kiln/kiln/internal/minifloat"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -20,6 +22,32 @@ func WidenHalves(level isa.Level, dst []float32, src []float16.Float16) {
 func NarrowToHalves(level isa.Level, dst []float16.Float16, src []float32) {
 	for i := convertWhole(conversion(level, tensor.Float32, tensor.Float16), dst, src); i < len(src); i++ {
 		dst[i] = float16.Fromfloat32(src[i])
+	}
+}
+
+// Rounder returns the function that rounds values in place to a float of 16 bits, or nil for another type.
+func Rounder(level isa.Level, to tensor.DType) func([]float32) {
+	switch to {
+	case tensor.Float16:
+		return func(values []float32) {
+			halves := unsafe.Slice((*float16.Float16)(unsafe.Pointer(unsafe.SliceData(values))), 2*len(values))
+			NarrowToHalves(level, halves, values)             // into the first half, behind what it reads
+			for end := len(values); end > 0; end -= end / 2 { // from the back, by parts that do not overlap
+				if end == 1 {
+					values[0] = halves[0].Float32()
+					return
+				}
+				WidenHalves(level, values[end-end/2:end], halves[end-end/2:end])
+			}
+		}
+	case tensor.BFloat16:
+		return func(values []float32) {
+			for i, x := range values {
+				values[i] = math.Float32frombits(uint32(minifloat.BFloat16.Encode(float64(x), false)) << 16)
+			}
+		}
+	default:
+		return nil
 	}
 }
 

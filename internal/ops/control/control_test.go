@@ -45,8 +45,8 @@ func TestLoop(t *testing.T) {
 	optest.Run(t, []optest.Case{
 		{Op: "Loop", Name: "stops at its condition", Attrs: stepping(double),
 			In: optest.Values{trips, yes, x}, Want: optest.Values{optest.Floats(4), column(1, 2)}},
-		{Op: "Loop", Name: "only counts without one", Attrs: stepping(double),
-			In: optest.Values{trips, nil, x}, Want: optest.Values{optest.Floats(8), column(1, 2, 4)}},
+		{Op: "Loop", Name: "stops at its body's condition without one of its own", Attrs: stepping(double),
+			In: optest.Values{trips, nil, x}, Want: optest.Values{optest.Floats(4), column(1, 2)}},
 		{Op: "Loop", Name: "never runs", Attrs: stepping(double),
 			In: optest.Values{nil, tensor.Scalar(false), x}, Want: optest.Values{x, column()}},
 		{Op: "Loop", Name: "stacks other shapes", Attrs: stepping(grow), In: optest.Values{trips, yes, x}, Outputs: 2, Err: "cannot stack"},

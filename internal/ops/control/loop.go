@@ -69,10 +69,10 @@ func (l loop) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
 		return nil, err
 	}
 	trips, _ := ops.Must(ops.IntOperand("the trip count", types[0], math.MaxInt)).Int()
+	// Exporters write `for ... break` with no condition operand, so the body's counts even then.
 	condition := in[1] == nil || isTrue(in[1])
-	counted := in[0] != nil && in[1] == nil // a plain for loop ignores the body's condition
 	carried, scanned := slices.Clone(in[2:]), newCollected(l.stacked)
-	for i := 0; i < trips && (condition || counted); i++ {
+	for i := 0; i < trips && condition; i++ {
 		counters := []tensor.Value{
 			ops.Must(tensor.FromSlice([]int64{int64(i)}, l.counterShape(0)...)),
 			ops.Must(tensor.FromSlice([]bool{condition}, l.counterShape(1)...)),
@@ -87,7 +87,7 @@ func (l loop) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
 		condition = isTrue(results[0])
 		copy(carried, results[1:])
 		more := 0
-		if in[0] != nil && (counted || condition && l.keepsCondition()) {
+		if in[0] != nil && condition && l.keepsCondition() {
 			more = trips - i - 1
 		}
 		if err := scanned.add(env, results[1+l.carried:], more); err != nil {

@@ -19,8 +19,15 @@ func init() {
 	ops.Register(
 		ops.Def{Name: "LRN", Since: 1, Inputs: one, Build: buildLocalResponse},
 		ops.Def{Name: "LpNormalization", Since: 1, Inputs: one, Build: buildLp},
+		ops.Def{Name: "MeanVarianceNormalization", Since: 1, Inputs: one, Build: func(a *ops.Attrs) graph.Op {
+			op := &meanVariance{axes: []int{0, 2, 3}, onlyCentres: !a.Bool("normalize_variance", true)}
+			if a.Bool("across_channels", false) {
+				op.axes = nil
+			}
+			return op
+		}},
 		ops.Def{Name: "MeanVarianceNormalization", Since: 9, Inputs: one, Build: func(a *ops.Attrs) graph.Op {
-			op := &meanVariance{axes: []int{0, 2, 3}}
+			op := &meanVariance{axes: []int{0, 2, 3}, epsilon: 1e-9} // of its definition as a function
 			if a.Has("axes") {
 				op.axes = a.Ints("axes")
 			}
@@ -94,7 +101,11 @@ func (op *lp) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 }
 
 // meanVariance is MeanVarianceNormalization. An empty list of axes means all.
-type meanVariance struct{ axes []int }
+type meanVariance struct {
+	axes        []int
+	epsilon     float64
+	onlyCentres bool
+}
 
 func (op *meanVariance) Infer(in []graph.Type) ([]graph.Type, error) {
 	_, err := ops.Axes(op.axes, in[0].Rank())
@@ -102,7 +113,6 @@ func (op *meanVariance) Infer(in []graph.Type) ([]graph.Type, error) {
 }
 
 func (op *meanVariance) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
-	const epsilon = 1e-9 // of the operator's definition as a function
 	shape := in[0].Shape()
 	meanOf := func(values []float64) []float64 {
 		mean := &ops.Reduce{Kind: ops.ReduceMean, Axes: op.axes, KeepDims: true}
@@ -111,10 +121,12 @@ func (op *meanVariance) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	}
 	values := ops.Floats(in[0])
 	floats.Sub(values, meanOf(values))
-	squares := slices.Clone(values)
-	floats.Mul(squares, values)
-	for i, variance := range meanOf(squares) {
-		values[i] /= math.Sqrt(variance) + epsilon
+	if !op.onlyCentres {
+		squares := slices.Clone(values)
+		floats.Mul(squares, values)
+		for i, variance := range meanOf(squares) {
+			values[i] /= math.Sqrt(variance) + op.epsilon
+		}
 	}
 	ops.Store(out[0], values)
 	return nil

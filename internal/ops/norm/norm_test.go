@@ -24,6 +24,9 @@ func TestStandardOperators(t *testing.T) {
 		{Op: "LpNormalization", Name: "zeros", Attrs: graph.Attrs{"p": int64(1), "axis": int64(0)}, In: values{row(0, -4)}, Want: values{row(0, -1)}},
 		{Op: "LpNormalization", Name: "p", Attrs: graph.Attrs{"p": int64(3)}, In: values{row(1)}, Err: "1 or 2"},
 		{Op: "MeanVarianceNormalization", Attrs: graph.Attrs{"axes": []int64{-1}}, In: values{row(1, 5)}, Want: values{row(-1, 1)}, Tol: near},
+		{Op: "MeanVarianceNormalization", Name: "old", Opset: 8, Attrs: graph.Attrs{"across_channels": int64(1)}, In: values{row(1, 5)}, Want: values{row(-1, 1)}},
+		{Op: "MeanVarianceNormalization", Name: "old, only centring", Opset: 8, Attrs: graph.Attrs{"normalize_variance": int64(0)},
+			In: values{ops.Make(tensor.Float32, []float64{1, 5, 2, 2}, 1, 2, 1, 2)}, Want: values{ops.Make(tensor.Float32, []float64{-2, 2, 0, 0}, 1, 2, 1, 2)}},
 		{Op: "MeanVarianceNormalization", Name: "default axes", In: values{row(1)}, Err: "out of range"},
 	}...)
 }

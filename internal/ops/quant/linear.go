@@ -42,15 +42,11 @@ func isWideFloat(dtype tensor.DType) bool { return dtype.IsFloat() && dtype.Bits
 // position on an axis, or one for each block along it.
 type granularity struct {
 	ops.AnyRank
-	perAxis     bool // the opset allows more than one scale
 	Axis, Block int
 }
 
 func readGranularity(a *ops.Attrs) granularity {
-	g := granularity{perAxis: a.Opset >= 13}
-	if g.perAxis {
-		g.Axis = a.Int("axis", 1)
-	}
+	g := granularity{Axis: a.Int("axis", 1)} // quantisers used it before opset 13 had it
 	if a.Opset >= 21 {
 		if g.Block = a.Int("block_size", 0); g.Block < 0 {
 			a.Failf("block_size is %d, want 0 or more", g.Block)
@@ -69,7 +65,6 @@ func (g *granularity) check(c *ops.OperandCheck, x, scale, zero graph.Type) {
 	if !x.Ranked || mayBeSingle(scale) {
 		return
 	}
-	c.That(g.perAxis, "the scale must be a scalar before opset 13")
 	axis, err := ops.Axis(g.Axis, x.Rank())
 	if c.Keep(err); err != nil {
 		return

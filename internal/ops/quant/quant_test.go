@@ -31,7 +31,7 @@ func TestQuantizeAndDequantize(t *testing.T) {
 		{Op: "QuantizeLinear", Name: "or in its own", Attrs: graph.Attrs{"precision": int64(tensor.Float32)},
 			In: optest.Values{optest.Floats(2.5001), as(tensor.Float16, 1)}, Want: optest.Values{unsigned(3)}},
 		{Op: "QuantizeLinear", Attrs: e4m3, In: optest.Values{one, one, signed(0)}, Err: "but the zero point is not"},
-		{Op: "QuantizeLinear", Opset: 10, In: optest.Values{optest.Iota(2, 2), optest.Floats(1, 2)}, Err: "before opset 13"},
+		{Op: "QuantizeLinear", Opset: 10, In: optest.Values{optest.Iota(1, 2), optest.Floats(1, 0.5)}, Want: optest.Values{ops.Make(tensor.Uint8, []int64{0, 2}, 1, 2)}},
 		{Op: "QuantizeLinear", In: optest.Values{optest.Iota(2, 3), optest.Floats(1, 2)}, Err: "want [3]"},
 		{Op: "QuantizeLinear", In: optest.Values{optest.Iota(2, 2), optest.Floats(1, 2), signed(0)}, Err: "the zero point has shape"},
 		{Op: "DequantizeLinear", Name: "a short last block", Attrs: blocks,
