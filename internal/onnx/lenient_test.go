@@ -12,7 +12,7 @@ import (
 func TestANameMayBeDefinedTwiceWithOneValue(t *testing.T) {
 	const initializer = `initializers {name: "k" data_type: 7 int64_data: 3}`
 	constant := func(value int) string {
-		return fmt.Sprintf(`nodes {op_type: "Constant" outputs: "k" attributes {name: "value_int" i: %d}}`, value)
+		return fmt.Sprintf(`nodes {op_type: "Constant" outputs: "k" attributes {name: "value_int" int: %d}}`, value)
 	}
 	for _, first := range []string{initializer, constant(3)} {
 		g := mustRead(t, header+`graph {outputs {name: "k"} `+first+constant(3)+constant(3)+`}`, Options{})
@@ -23,7 +23,7 @@ func TestANameMayBeDefinedTwiceWithOneValue(t *testing.T) {
 }
 
 func TestABodyMayListItsInitializersAsInputs(t *testing.T) {
-	const body = `attributes {name: "body" g {
+	const body = `attributes {name: "body" graph {
 		inputs {name: "i"} inputs {name: "go"} inputs {name: "sum"} inputs {name: "step"}
 		initializers {name: "step" data_type: 7 int64_data: 10}
 		nodes {op_type: "Add" inputs: ["sum", "step"] outputs: "next"}
