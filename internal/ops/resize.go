@@ -95,7 +95,6 @@ type resizedAxis struct {
 	out        graph.Dim
 	over       float64 // the scale is over/under, kept apart so that a ratio of sizes stays exact
 	under      float64
-	length     float64 // of the output, before it is rounded down
 	start, end float64 // of the region of interest
 }
 
@@ -104,8 +103,7 @@ func (op *Resize) resolve(in []graph.Type) ([]resizedAxis, error) {
 	shape := in[0].Shape
 	all, axes := make([]resizedAxis, len(shape)), make([]int, len(shape))
 	for i, size := range shape {
-		n, _ := size.Int()
-		all[i], axes[i] = resizedAxis{out: size, over: 1, under: 1, length: float64(n), end: 1}, i
+		all[i], axes[i] = resizedAxis{out: size, over: 1, under: 1, end: 1}, i
 	}
 	if len(op.Axes) > 0 {
 		var err error
@@ -145,15 +143,14 @@ func resizeByScales(all []resizedAxis, axes []int, scales []float64) error {
 	}
 	for i, scale := range scales {
 		a := &all[axes[i]]
-		if !(scale > 0 && scale*max(a.length, 1) <= 1<<43) {
+		from, known := a.out.Int()
+		if !(scale > 0 && scale*float64(max(from, 1)) <= 1<<43) {
 			return fmt.Errorf("scale %v is out of range", scale)
 		}
-		a.over, a.length = scale, a.length*scale
-		if _, known := a.out.Int(); scale == math.Trunc(scale) {
+		if a.over = scale; scale == math.Trunc(scale) {
 			a.out = a.out.Times(int(scale))
 		} else if known {
-			a.length = float64(float32(a.length)) // so that 10 times 0.7 is 7, as in ONNX Runtime
-			a.out = graph.Known(int(a.length))
+			a.out = graph.Known(int(float32(float64(from) * scale))) // so that 10 times 0.7 is 7, as in ONNX Runtime
 		} else {
 			a.out = graph.Unknown()
 		}
@@ -175,7 +172,7 @@ func (op *Resize) resizeToSizes(all []resizedAxis, axes []int, sizes []graph.Dim
 			return fmt.Errorf("cannot resize axis %d from %s to %s", axes[i], a.out, size)
 		}
 		allKnown = allKnown && fromKnown && toKnown
-		a.out, a.over, a.under, a.length = size, float64(to), float64(from), float64(to)
+		a.out, a.over, a.under = size, float64(to), float64(from)
 		if smaller := a.over*chosen.under < chosen.over*a.under; from > 0 &&
 			(chosen.under == 0 || smaller == (op.AspectPolicy == "not_larger")) {
 			chosen = *a
@@ -188,8 +185,8 @@ func (op *Resize) resizeToSizes(all []resizedAxis, axes []int, sizes []graph.Dim
 		if a := &all[axis]; !allKnown {
 			a.out = graph.Unknown()
 		} else if a.under > 0 {
-			a.length = math.Round(a.under * chosen.over / chosen.under)
-			a.out, a.over, a.under = graph.Known(int(a.length)), chosen.over, chosen.under
+			length := math.Round(a.under * chosen.over / chosen.under)
+			a.out, a.over, a.under = graph.Known(int(length)), chosen.over, chosen.under
 		}
 	}
 	return nil

@@ -86,11 +86,11 @@ func (op *Resize) source(i float64, table *AxisSampling, a resizedAxis) float64 
 	case single && (op.Coordinates == "pytorch_half_pixel" || op.Coordinates == "align_corners"):
 		return 0
 	case op.Coordinates == "align_corners":
-		return i * (size - 1) / (a.length - 1)
+		return i * (size - 1) / float64(table.Out-1)
 	case op.crops() && single:
 		return (a.start + a.end) * (size - 1) / 2
 	case op.crops():
-		return a.start*(size-1) + i*(a.end-a.start)*(size-1)/(a.length-1)
+		return a.start*(size-1) + i*(a.end-a.start)*(size-1)/float64(table.Out-1)
 	default:
 		return centred
 	}
