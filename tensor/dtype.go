@@ -40,6 +40,8 @@ const (
 	Float8E8M0
 	Uint2
 	Int2
+	Float6E2M3
+	Float6E3M2
 )
 
 type class uint8
@@ -85,6 +87,8 @@ var dtypes = [...]dtypeInfo{
 	Float8E8M0:     {"float8e8m0", 8, floating, nil},
 	Uint2:          {"uint2", 2, unsigned, nil},
 	Int2:           {"int2", 2, signed, nil},
+	Float6E2M3:     {"float6e2m3", 6, floating, &minifloat.E2M3},
+	Float6E3M2:     {"float6e3m2", 6, floating, &minifloat.E3M2},
 }
 
 func (d DType) info() *dtypeInfo {

@@ -34,7 +34,7 @@ func (v versions) straddle(opset int) bool { return v&(1<<opset-1) != 0 && v>>op
 
 // knownVersions returns every opset that Kiln has of a domain.
 func knownVersions(domain string) versions {
-	return between(1, cmp.Or(map[string]int{"": ops.MaxOpset, "ai.onnx.ml": 5}[domain], 1))
+	return between(1, cmp.Or(ops.NewestOpsets[domain], 1))
 }
 
 // reading is what the file must have said of domains and opsets. Each domain is read at the newest

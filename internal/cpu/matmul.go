@@ -1,7 +1,6 @@
 package cpu
 
 import (
-	"slices"
 	"weak"
 
 	"github.com/kiln/kiln/internal/cpu/gemm"
@@ -94,17 +93,14 @@ func pair(a, b []int) (rows int, pairs []gemm.Pair) {
 
 func (p *product) bind(args *device.Args) (launch device.Launch, err error) {
 	a, bShape := args.In[0], shapeOf(args, 1)
+	aShape := ops.SwappedIf(p.transposeA, shapeOf(args, 0))
 	var transpose device.Launch
-	if p.transposeA && a.Len() > 0 {
+	if p.transposeA && len(aShape) > 1 && a.Len() > 0 {
 		stored := a
-		a = floatTensor(args, stored.Shape[1], stored.Shape[0])
-		if transpose, err = args.Stream.BindView(a, stored, ops.View{Strides: []int{1, stored.Shape[1]}}); err != nil {
+		a = floatTensor(args, aShape...)
+		if transpose, err = args.Stream.BindView(a, stored, ops.View{Strides: ops.SwappedIf(true, ops.DenseStrides(stored.Shape))}); err != nil {
 			return nil, err
 		}
-	}
-	aShape := shapeOf(args, 0)
-	if p.transposeA {
-		slices.Reverse(aShape)
 	}
 	b := p.stack(bShape)
 	rows, pairs := pair(aShape, bShape)

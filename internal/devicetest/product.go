@@ -54,8 +54,13 @@ func gemm(d *draw) *graph.Value {
 		}
 		return []int{rows, columns}
 	}
-	return d.op("Gemm", attrs, d.input(d.float, stored("transA", m, k)...), d.filter(k, stored("transB", k, n)...),
-		d.maybe(func() *graph.Value { return d.weight(-1, 1, pick(d, []int{n}, d.Broadcastable([]int{m, n}))...) }))
+	batch := d.Shape(pick(d, 0, 0, 1, 2), 3)
+	a, result := slices.Concat(batch, stored("transA", m, k)), slices.Concat(batch, []int{m, n})
+	if d.Chance(8) {
+		a, result = []int{k}, []int{n}
+	}
+	return d.op("Gemm", attrs, d.input(d.float, a...), d.filter(k, stored("transB", k, n)...),
+		d.maybe(func() *graph.Value { return d.weight(-1, 1, pick(d, []int{n}, d.Broadcastable(result))...) }))
 }
 
 func lastAxis(rank int) int { return rank - 1 }

@@ -26,7 +26,7 @@ func (e Event) Operations() float64 {
 	case *ops.MatMul:
 		return 2 * result * size(a[len(a)-1:])
 	case *ops.Gemm:
-		return 2 * size(a) * size(out[0].Shape[1:])
+		return 2 * size(a) * size(ops.SwappedIf(op.TransB, b)[1:])
 	case *ops.Conv:
 		return 2 * result * size(b[1:])
 	case *ops.IntegerProduct:

@@ -26,6 +26,8 @@ var (
 	E4M3FNUZ = Format{4, 3, 8, unsignedZero}
 	E5M2     = Format{5, 2, 15, ieee}
 	E5M2FNUZ = Format{5, 2, 16, unsignedZero}
+	E2M3     = Format{2, 3, 1, numbersOnly}
+	E3M2     = Format{3, 2, 3, numbersOnly}
 	E2M1     = Format{2, 1, 1, numbersOnly}
 )
 

@@ -11,6 +11,7 @@ import (
 func TestEveryPatternRoundTrips(t *testing.T) {
 	for f, largest := range map[Format]float64{
 		Float16: 65504, BFloat16: 0x1.fep127, E4M3FN: 448, E4M3FNUZ: 240, E5M2: 57344, E5M2FNUZ: 57344, E2M1: 6,
+		E2M3: 7.5, E3M2: 28,
 	} {
 		for pattern := range 2 * f.signBit() {
 			x := f.Decode(uint16(pattern))

@@ -31,7 +31,10 @@ func encodeTensor(t *tensor.Tensor) (file *onnxpb.Tensor, err error) {
 func pack(data []byte, bits int) []byte {
 	packed := make([]byte, (len(data)*bits+7)/8)
 	for i, b := range data {
-		packed[i*bits/8] |= b & (1<<bits - 1) << (i * bits % 8)
+		at, shift, pattern := i*bits/8, i*bits%8, b&(1<<bits-1)
+		if packed[at] |= pattern << shift; shift+bits > 8 {
+			packed[at+1] = pattern >> (8 - shift)
+		}
 	}
 	return packed
 }

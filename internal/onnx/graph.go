@@ -231,15 +231,12 @@ func (r *reader) customDefinition(n *graph.Node) *ops.Def {
 	return newest
 }
 
-// newestOpsets bounds the standard domains: in a later version any operator may mean something else.
-var newestOpsets = map[string]int{"": ops.MaxOpset, "ai.onnx.ml": 5}
-
 func (r *reader) opset(domain string, s *scope) (int, error) {
 	version := r.model.Opsets[domain]
 	if s.call != nil {
 		version = cmp.Or(s.call.opsets[domain], version)
 	}
-	if newest, standard := newestOpsets[domain]; standard && version > newest {
+	if newest, standard := ops.NewestOpsets[domain]; standard && version > newest {
 		return 0, fmt.Errorf("opset %d of %s is newer than Kiln knows: export the model at opset %d or lower",
 			version, cmp.Or(domain, "ai.onnx"), newest)
 	}

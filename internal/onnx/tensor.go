@@ -33,14 +33,17 @@ func (o Options) decodeTensor(file *onnxpb.Tensor) (*tensor.Tensor, error) {
 	if dtype == tensor.String {
 		return tensor.FromSlice(file.Strings, shape...)
 	}
-	size := count * dtype.Size()
-	if perByte := 8 / dtype.Bits(); perByte > 1 {
-		size = (count + perByte - 1) / perByte
+	size, packed := count*dtype.Size(), dtype.Bits() < 8
+	if packed {
+		size = (count*dtype.Bits() + 7) / 8
 	}
 	data := file.Raw
 	switch {
 	case file.GetExternal():
 		data, err = o.external(entriesOf(file.ExternalData), size)
+	case len(data) == 0 && dtype.Bits() == 6: // unlike narrower types, these have an entry each
+		size, packed = count, false
+		data, err = sixBitEntries(file.Int32Data)
 	case len(data) == 0:
 		data, err = typedData(file, dtype)
 	}
@@ -50,7 +53,7 @@ func (o Options) decodeTensor(file *onnxpb.Tensor) (*tensor.Tensor, error) {
 	if len(data) != size {
 		return nil, fmt.Errorf("%s of shape %v needs %d bytes of data, but has %d", dtype, shape, size, len(data))
 	}
-	if dtype.Bits() < 8 {
+	if packed {
 		data = unpack(data, dtype, count)
 	} else if dtype == tensor.Bool {
 		for i, b := range data {
@@ -95,6 +98,15 @@ func typedData(file *onnxpb.Tensor, dtype tensor.DType) ([]byte, error) {
 	}
 }
 
+func sixBitEntries(entries []int32) ([]byte, error) {
+	for i, entry := range entries {
+		if entry>>6 != 0 {
+			return nil, fmt.Errorf("element %d is %d, which does not fit 6 bits", i, entry)
+		}
+	}
+	return bytesAs(tensor.Uint8, entries)
+}
+
 func bytesAs[T tensor.Element](dtype tensor.DType, values []T) ([]byte, error) {
 	t, err := tensor.FromSlice(values, len(values))
 	if err == nil && t.DType() != dtype {
@@ -109,6 +121,9 @@ func bytesAs[T tensor.Element](dtype tensor.DType, values []T) ([]byte, error) {
 // unpack gives each element of a sub-byte type a byte. The first element is in the lowest bits.
 func unpack(packed []byte, dtype tensor.DType, count int) []byte {
 	bits := dtype.Bits()
+	if 8%bits != 0 {
+		return unpackAcrossBytes(packed, bits, count)
+	}
 	signed := dtype.IsInteger() && !dtype.IsUnsigned()
 	perByte := 8 / bits
 	var elements [256][4]byte // of each byte
@@ -126,4 +141,17 @@ func unpack(packed []byte, dtype tensor.DType, count int) []byte {
 		*(*[4]byte)(data[i*perByte:]) = elements[b]
 	}
 	return data[:count:count]
+}
+
+// unpackAcrossBytes is unpack for patterns of a width that does not divide a byte.
+func unpackAcrossBytes(packed []byte, bits, count int) []byte {
+	data := make([]byte, count)
+	for i := range data {
+		at, shift := i*bits/8, i*bits%8
+		if data[i] = packed[at] >> shift; shift+bits > 8 {
+			data[i] |= packed[at+1] << (8 - shift)
+		}
+		data[i] &= 1<<bits - 1
+	}
+	return data
 }

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"testing/fstest"
 
@@ -38,6 +39,8 @@ func TestTensorFields(t *testing.T) {
 		`raw: "\xe4\x02"`:               list[int64](tensor.Int2, 0, 1, -2, -1, -2),
 		`int32_data: 0xe4`:              list[int64](tensor.Uint2, 0, 1, 2, 3),
 		`raw: "\xf1"`:                   list(tensor.Float4E2M1, 0.5, -6),
+		`raw: "\xc8\x1f\x7c\x30"`:       list(tensor.Float6E2M3, 1, -7.5, 0.125, 7.5, -2),
+		`int32_data: [0x1f, 0x21, 12]`:  list(tensor.Float6E3M2, 28, -0.0625, 1),
 		`strings: ["a", "\xff"]`:        list(tensor.String, "a", "\xff"),
 		``:                              list[float32](tensor.Float32),
 	} {
@@ -137,5 +140,20 @@ func TestContainerValues(t *testing.T) {
 			t.Errorf("%s: got name %q", test.text, name)
 		}
 		wantValue(t, got, test.want)
+	}
+}
+
+func TestSixBitFloatsSurviveAFile(t *testing.T) {
+	for count := range 9 {
+		want := ops.Must(tensor.FromBytes(tensor.Float6E3M2, []byte{63, 1, 42, 21, 32, 62, 7, 56}[:count], count))
+		_, got, err := ReadValue(ops.Must(EncodeValue("t", want)), graph.Type{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		wantValue(t, got, want)
+	}
+	_, _, err := ReadValue(encode(t, &onnxpb.Tensor{}, `data_type: 27 dims: 1 int32_data: 64`), graph.Type{})
+	if err == nil || !strings.Contains(err.Error(), "does not fit 6 bits") {
+		t.Errorf("got error %v for a pattern of 7 bits", err)
 	}
 }

@@ -34,10 +34,12 @@ func init() {
 		return unaryFormula(onFloats, func(e expr, x ref) ref { return e.hardSigmoid(x, alpha, beta) })
 	})
 	registerElementwise("Gelu", 20, Range{1, 1}, func(a *Attrs) graph.Op {
-		if a.Choice("approximate", "none", "tanh") == "tanh" {
-			return unaryFormula(onFloats, expr.tanhGelu)
-		}
-		return unaryFormula(onFloats, expr.gelu)
+		return unaryFormula(onFloats, readGelu(a))
+	})
+	registerElementwise("GeGLU", 29, Range{2, 2}, func(a *Attrs) graph.Op { return gatedUnit(readGelu(a)) })
+	registerElementwise("SwiGLU", 28, Range{2, 2}, func(a *Attrs) graph.Op {
+		alpha := a.Float("alpha", 1)
+		return gatedUnit(func(e expr, x ref) ref { return e.swish(x, alpha) })
 	})
 	Register(
 		biasedActivation("Gelu", Range{1, 1}, expr.gelu),
@@ -57,6 +59,26 @@ func registerWithAlpha(name string, since int, fallback float32, body func(e exp
 
 func formulaWithAlpha(alpha float64, body func(e expr, x ref, alpha float64) ref) *formula {
 	return unaryFormula(onFloats, func(e expr, x ref) ref { return body(e, x, alpha) })
+}
+
+func readGelu(a *Attrs) func(e expr, x ref) ref {
+	if a.Choice("approximate", "none", "tanh") == "tanh" {
+		return expr.tanhGelu
+	}
+	return expr.gelu
+}
+
+// gatedUnit activates its first operand and multiplies by its second, which does not broadcast.
+func gatedUnit(activate func(e expr, x ref) ref) *formula {
+	return &formula{
+		class: onFloats,
+		body:  func(e expr, x []ref) ref { return e.mul(activate(e, x[0]), x[1]) },
+		check: func(in []graph.Type) error {
+			var c OperandCheck
+			c.Shape("B", in[1], in[0].Shape...)
+			return c.Err()
+		},
+	}
 }
 
 // biasedActivation is an operator of com.microsoft that first adds its second operand, if it has one.

@@ -30,6 +30,7 @@ var primitives = []struct {
 	{"Sqrt", 1, onFloats, region.Sqrt},
 	{"Exp", 1, onFloats, region.Exp},
 	{"Log", 1, onFloats, region.Log},
+	{"Log1p", 29, onFloats, region.Log1p},
 	{"Tanh", 1, onFloats, region.Tanh},
 	{"Sigmoid", 1, onFloats, region.Sigmoid},
 	{"Softplus", 1, onFloats, region.Softplus},
@@ -73,9 +74,16 @@ func init() {
 	registerBinary("Pow", 1, func() graph.Op { return &formula{class: onNumbers, mixed: true, body: powBody} })
 	registerUnary("Reciprocal", 1, onFloats, func(e expr, x ref) ref { return e.Apply(region.Div, e.Number(x, 1), x) })
 	registerUnary("Erf", 9, onNumbers, func(e expr, x ref) ref { return e.Apply(region.Erf, e.asFloat(x)) })
+	registerUnary("Expm1", 29, onFloats, func(e expr, x ref) ref {
+		// So small a number is its own result. The vector kernels would lose subnormals and the sign of zero.
+		return e.where(e.less(e.Apply(region.Abs, x), e.Number(x, 0x1p-60)), x, e.Apply(region.Expm1, x))
+	})
 	registerElementwise("Mod", 10, Range{2, 2}, func(a *Attrs) graph.Op {
 		if a.Bool("fmod", false) {
 			return primitiveFormula(onNumbers, region.Fmod)
+		}
+		if a.Opset >= 28 {
+			return primitiveFormula(onNumbers, region.Mod)
 		}
 		return primitiveFormula(elementClass{"fmod=1, or else integer", onIntegers.has}, region.Mod)
 	})

@@ -17,6 +17,7 @@ type Attrs struct {
 
 	values graph.Attrs
 	read   []string
+	spy    func(name string, fallback any) // told of each read, if it is not nil
 	err    error
 }
 
@@ -53,7 +54,9 @@ func (a *Attrs) All() graph.Attrs {
 
 // Attr returns an attribute of one of the types that [graph.Attrs] lists, or the fallback.
 func Attr[T any](a *Attrs, name string, fallback T) T {
-	a.read = append(a.read, name)
+	if a.read = append(a.read, name); a.spy != nil {
+		a.spy(name, fallback)
+	}
 	value, given := a.values[name]
 	if !given {
 		return fallback
@@ -71,8 +74,8 @@ func (a *Attrs) Int(name string, fallback int) int { return int(Attr(a, name, in
 
 // Bool returns an integer attribute that is a switch.
 func (a *Attrs) Bool(name string, fallback bool) bool {
-	if !a.Has(name) {
-		return fallback
+	if fallback {
+		return a.Int(name, 1) != 0
 	}
 	return a.Int(name, 0) != 0
 }
@@ -87,11 +90,12 @@ func (a *Attrs) Ints(name string) []int { return convertAttr[int64, int](a, name
 func (a *Attrs) Floats(name string) []float64 { return convertAttr[float32, float64](a, name) }
 
 func convertAttr[From int64 | float32, To int | float64](a *Attrs, name string) []To {
+	given := Attr[[]From](a, name, nil)
 	if !a.Has(name) {
 		return nil
 	}
 	list := []To{}
-	for _, v := range Attr[[]From](a, name, nil) {
+	for _, v := range given {
 		list = append(list, To(v))
 	}
 	return list

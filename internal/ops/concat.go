@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -17,6 +18,7 @@ func init() {
 			}
 			return &Concat{OnAxis{a.Int("axis", 1)}}
 		}},
+		Def{Name: "Tile", Since: 1, Inputs: Range{3, 3}, Build: func(*Attrs) graph.Op { return axisTile{} }},
 		Def{Name: "Tile", Since: 6, Inputs: Range{2, 2}, Build: func(*Attrs) graph.Op { return &Tile{} }},
 	)
 }
@@ -161,3 +163,27 @@ func (t *Tile) Eval(_ *Env, in, out []*tensor.Tensor) error {
 	view, shape := t.AsView(in[0].Shape(), out[0].Shape())
 	return Must(out[0].Reshape(shape...)).CopyFrom(view.Of(in[0], shape))
 }
+
+// axisTile is Tile before opset 6. Its operands are the data, a count and the one axis to repeat.
+type axisTile struct{}
+
+func (axisTile) ValueInputs() []int { return []int{1, 2} }
+
+func (axisTile) Infer(in []graph.Type) ([]graph.Type, error) {
+	count, errCount := IntOperand("tiles", asIntegers(in[1]), 0)
+	given, errAxis := IntOperand("axis", asIntegers(in[2]), 0)
+	if err := cmp.Or(errCount, errAxis, CheckExtent(append(graph.Shape{count}, in[0].Shape...))); err != nil {
+		return nil, err
+	}
+	axis, known := given.Int()
+	if !known {
+		return Types(graph.TensorOf(in[0].DType, graph.UnknownShape(in[0].Rank())))
+	}
+	axis, err := Axis(axis, in[0].Rank())
+	if err != nil {
+		return nil, err
+	}
+	return Types(WithDim(in[0], axis, in[0].Shape[axis].Mul(count)))
+}
+
+func (axisTile) Eval(env *Env, in, out []*tensor.Tensor) error { return new(Tile).Eval(env, in, out) }

@@ -42,7 +42,7 @@ func TestArithmeticOperators(t *testing.T) {
 		{Op: "Div", In: v(n(-7, 1<<62+3), n(2, 1)), Want: v(n(-3, 1<<62+3))},
 		{Op: "Div", In: v(n(5, 5), n(1, 0)), Err: "division by zero"},
 		{Op: "Mod", In: v(n(-7, 7), n(3, -3)), Want: v(n(2, -2))},
-		{Op: "Mod", Name: "floats", In: v(f(1), f(1)), Err: "fmod=1"},
+		{Op: "Mod", Name: "floats", Opset: 27, In: v(f(1), f(1)), Err: "fmod=1"},
 		{Op: "Pow", Name: "exact", In: v(n(3, 2, -1), listOf[int32](39, -1, -3)), Want: v(n(4052555153018976267, 0, -1))},
 		{Op: "Pow", Name: "float exponent", In: v(n(10), f(0.5)), Want: v(n(3))},
 		{Op: "Pow", Name: "narrow base", In: v(half(-2), n(3)), Want: v(half(-8))},
@@ -122,4 +122,27 @@ func TestCastOperators(t *testing.T) {
 		{Op: "Cast", Name: "unknown type", Attrs: to(99), In: v(f(1)), Err: "no element type"},
 		{Op: "CastLike", In: v(tensor.Scalar(2.5), optest.Ints(1, 2, 3)), Want: v(tensor.Scalar[int64](2))},
 	}...)
+}
+
+func TestElementwiseOperatorsOfOpsets28And29(t *testing.T) {
+	v, f, exact := tensorsOf, optest.Floats, compare.Tolerance{Relative: 1e-6}
+	optest.Run(t, []optest.Case{
+		{Op: "Mod", In: v(f(-7.5, 7.5, 1, -1, inf32, 1), f(2, -2, -inf32, -inf32, 1, 0)), Want: v(f(0.5, -0.5, -inf32, -1, nan32, nan32))},
+		{Op: "BitShift", Attrs: graph.Attrs{"direction": "RIGHT"}, In: v(listOf[int8](-8, -8, -8, 8), listOf[int8](1, 8, -1, -1)), Want: v(listOf[int8](-4, -1, -1, 0))},
+		{Op: "Expm1", In: v(f(1e-8, 1e-45, -inf32, 1, nan32)), Want: v(f(1e-8, 1e-45, -1, math.E-1, nan32)), Tol: exact},
+		{Op: "Log1p", In: v(f(1e-8, -1, -2, 1, inf32)), Want: v(f(1e-8, -inf32, nan32, math.Ln2, inf32)), Tol: exact},
+		{Op: "SwiGLU", Attrs: graph.Attrs{"alpha": float32(math.Log(3))}, In: v(f(1, -1), f(4, 8)), Want: v(f(3, -2)), Tol: exact},
+		{Op: "GeGLU", In: v(f(1), f(2)), Want: v(f(1.6826895)), Tol: exact},
+		{Op: "GeGLU", Attrs: graph.Attrs{"approximate": "tanh"}, In: v(f(1), f(2)), Want: v(f(1.682384)), Tol: exact},
+		{Op: "SwiGLU", In: v(f(1, 2), f(1)), Err: "B has shape [1], want [2]"},
+		{Op: "Cast", Attrs: graph.Attrs{"to": int64(tensor.Float6E2M3)}, In: v(f(0.0625, 0.1875, 2.375, -100, inf32)), Want: v(castList(tensor.Float6E2M3, 0, 0.25, 2.5, -7.5, 7.5))},
+	}...)
+	zero := float32(math.Copysign(0, -1))
+	for _, c := range []optest.Case{{Op: "Mod", In: v(f(0, 4), f(-2, -2))}, {Op: "Expm1", In: v(f(zero))}, {Op: "Log1p", In: v(f(zero))}} {
+		for _, y := range ops.Floats(ops.Must(c.Eval())[0].(*tensor.Tensor)) {
+			if y != 0 || !math.Signbit(y) {
+				t.Errorf("%s gives %v, want -0", c.Op, y)
+			}
+		}
+	}
 }

@@ -127,11 +127,12 @@ func MultiplyAdd[T float64 | int64](env *Env, c, a, b []T, m, n, k int) {
 	}
 }
 
-// Gemm is Alpha·A·B + Beta·C for matrices, where C is optional and broadcasts to the result.
+// Gemm is Alpha·A·B + Beta·C for a matrix B, where C is optional and broadcasts to the result.
 // With Beta 0, C is not read.
 type Gemm struct {
 	Alpha, Beta    float64
-	TransA, TransB bool
+	TransA, TransB bool // each swaps the last two axes, if there are two
+	AnyRankA       bool // A may be a vector or a stack of matrices, as from opset 29
 }
 
 // BuildGemm reads the attributes of a Gemm.
@@ -141,56 +142,51 @@ func BuildGemm(a *Attrs) *Gemm {
 	}
 	return &Gemm{
 		Alpha: a.Float("alpha", 1), Beta: a.Float("beta", 1),
-		TransA: a.Bool("transA", false), TransB: a.Bool("transB", false),
+		TransA: a.Bool("transA", false), TransB: a.Bool("transB", false), AnyRankA: a.Opset >= 29,
 	}
 }
 
-func swappedIf[E any](swap bool, pair []E) (E, E) {
-	if swap {
-		return pair[1], pair[0]
+// SwappedIf returns a list with its last two entries swapped, if asked and if it has two.
+func SwappedIf[S ~[]E, E any](swap bool, list S) S {
+	if n := len(list); swap && n >= 2 {
+		return append(slices.Clone(list[:n-2]), list[n-1], list[n-2])
 	}
-	return pair[0], pair[1]
+	return list
 }
 
-// Sizes returns the dimensions of the product, M×K times K×N, for shapes that Infer accepted.
-func (op *Gemm) Sizes(a, b []int) (m, n, k int) {
-	m, k = swappedIf(op.TransA, a)
-	_, n = swappedIf(op.TransB, b)
-	return m, n, k
+// Geometry lays out the product of operand shapes that Infer accepted, as if they were transposed already.
+func (op *Gemm) Geometry(a, b []int) MatMulGeometry {
+	return new(MatMul).Geometry(SwappedIf(op.TransA, a), SwappedIf(op.TransB, b))
 }
 
 // Infer implements graph.Op.
 func (op *Gemm) Infer(in []graph.Type) ([]graph.Type, error) {
-	if err := SameNumeric(in...); err != nil {
-		return nil, err
-	}
-	if in[0].Rank() != 2 || in[1].Rank() != 2 {
-		return nil, errors.New("operands A and B must have rank 2")
-	}
-	m, left := swappedIf(op.TransA, in[0].Shape)
-	right, n := swappedIf(op.TransB, in[1].Shape)
-	if err := checkInner(left, right); err != nil {
-		return nil, err
-	}
-	shape := graph.Shape{m, n}
 	var c OperandCheck
+	c.Keep(SameNumeric(in...))
+	c.That(op.AnyRankA || in[0].Rank() == 2 && in[1].Rank() == 2, "operands A and B must have rank 2")
+	c.That(in[0].Rank() > 0 && in[1].Rank() == 2, "operand A must have rank 1 or more, and B rank 2")
+	if c.Err() != nil {
+		return nil, c.Err()
+	}
+	a, b := SwappedIf(op.TransA, in[0].Shape), SwappedIf(op.TransB, in[1].Shape)
+	shape := append(slices.Clone(a[:len(a)-1]), b[1])
+	c.Keep(checkInner(a[len(a)-1], b[0]))
 	c.Broadcasts("C", in[2], shape...)
 	return c.Types(graph.TensorOf(in[0].DType, shape))
 }
 
 // Eval implements Kernel.
 func (op *Gemm) Eval(env *Env, in, out []*tensor.Tensor) error {
-	m, n, k := op.Sizes(in[0].Shape(), in[1].Shape())
-	g := MatMulGeometry{M: m, N: n, K: k}
+	g := op.Geometry(in[0].Shape(), in[1].Shape())
 	factors := slices.Clone(in[:2])
 	for i, transposed := range []bool{op.TransA, op.TransB} {
-		if transposed {
-			factors[i] = Transposed(in[i], []int{1, 0})
+		if shape := in[i].Shape(); transposed {
+			factors[i] = View{Strides: SwappedIf(true, DenseStrides(shape))}.Of(in[i], SwappedIf(true, shape))
 		}
 	}
 	var addend *tensor.Tensor
 	if in[2] != nil && op.Beta != 0 {
-		addend = BroadcastTo(in[2], []int{m, n})
+		addend = BroadcastTo(in[2], out[0].Shape())
 	}
 	if in[0].DType().IsInteger() && op.Alpha == math.Trunc(op.Alpha) && op.Beta == math.Trunc(op.Beta) {
 		product := multiplyBatches(env, g, Ints(factors[0]), Ints(factors[1]))

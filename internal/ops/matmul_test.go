@@ -32,3 +32,14 @@ func TestMatrixProducts(t *testing.T) {
 		{Op: "Gemm", In: optest.Values{matrix(1, 2), matrix(1, 3), optest.Iota(2, 1)}, Err: "does not broadcast"},
 	}...)
 }
+
+func TestGemmOfAnyRank(t *testing.T) {
+	w, transposed := optest.Of([]float32{1, 10}, 2, 1), graph.Attrs{"transA": int64(1)}
+	optest.Run(t, []optest.Case{
+		{Op: "Gemm", Name: "vector", Attrs: transposed, In: optest.Values{optest.Floats(1, 2), w, optest.Floats(100)}, Want: optest.Values{optest.Floats(121)}},
+		{Op: "Gemm", Name: "stack", In: optest.Values{optest.Iota(2, 1, 2), w, optest.Iota(2, 1, 1)}, Want: optest.Values{optest.Of([]float32{10, 33}, 2, 1, 1)}},
+		{Op: "Gemm", Name: "transposed stack", Attrs: transposed, In: optest.Values{optest.Iota(2, 2, 2), w}, Want: optest.Values{optest.Of([]float32{20, 31, 64, 75}, 2, 2, 1)}},
+		{Op: "Gemm", Opset: 28, In: optest.Values{optest.Iota(2, 1, 2), w}, Err: "must have rank 2"},
+		{Op: "Gemm", In: optest.Values{optest.Iota(), w}, Err: "rank 1 or more"},
+	}...)
+}

@@ -49,6 +49,18 @@ func listAt(name string, attribute []int, in []graph.Type, index int) (IntList, 
 	return ListOperand(name, in[index])
 }
 
+// asIntegers takes an operand of floats for int64. At opset 1, counts had the data's element type.
+func asIntegers(t graph.Type) graph.Type {
+	switch {
+	case !t.DType.IsFloat():
+		return t
+	case t.Const == nil:
+		return t.As(tensor.Int64)
+	default:
+		return graph.TypeOf(Must(t.Const.Convert(tensor.Int64)))
+	}
+}
+
 // Ints returns the elements, if all are known.
 func (l IntList) Ints() ([]int, bool) {
 	if !l.Sized {

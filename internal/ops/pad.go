@@ -11,7 +11,7 @@ import (
 
 func init() {
 	Register(
-		Def{Name: "Pad", Since: 2, Inputs: Range{1, 1}, Build: buildPad},
+		Def{Name: "Pad", Since: 1, Inputs: Range{1, 1}, Build: buildPad},
 		Def{Name: "Pad", Since: 11, Inputs: Range{2, 3}, Build: buildPad},
 		Def{Name: "Pad", Since: 18, Inputs: Range{2, 4}, Build: buildPad},
 		Def{Name: "Trilu", Since: 14, Inputs: Range{1, 2}, Build: func(a *Attrs) graph.Op {
@@ -44,8 +44,12 @@ func buildPad(a *Attrs) graph.Op {
 	modes := []string{string(PadReflect), string(PadEdge), string(PadWrap)}
 	p := &Pad{Mode: PadMode(a.Choice("mode", string(PadConstant), modes...))}
 	if a.Opset < 11 {
-		a.Require("pads")
-		p.Pads, p.Value = a.Ints("pads"), a.Float("value", 0)
+		name := "pads"
+		if a.Opset == 1 {
+			name = "paddings"
+		}
+		a.Require(name)
+		p.Pads, p.Value = a.Ints(name), a.Float("value", 0)
 	}
 	p.valueInputs = slices.DeleteFunc([]int{1, 3}, func(index int) bool { return index >= a.Inputs })
 	return p

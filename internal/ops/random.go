@@ -51,7 +51,7 @@ func randomFillDef(name string, normal bool, inputs int) Def {
 		op := &RandomFill{Normal: normal, Seed: readFloatSeed(a), DType: DTypeAttr(a, "dtype", 0)}
 		if inputs == 0 {
 			a.Require("shape")
-			op.Shape, op.DType = a.Ints("shape"), cmp.Or(op.DType, tensor.Float32)
+			op.Shape, op.DType = a.Ints("shape"), DTypeAttr(a, "dtype", tensor.Float32)
 		}
 		if normal {
 			op.Mean, op.Scale = a.Float("mean", 0), a.Float("scale", 1)

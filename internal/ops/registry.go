@@ -15,7 +15,10 @@ import (
 const KilnDomain = "ai.kiln"
 
 // MaxOpset is the newest version of ai.onnx that Kiln knows.
-const MaxOpset = 27
+const MaxOpset = 29
+
+// NewestOpsets bounds the standard domains: in a later version any operator may mean something else.
+var NewestOpsets = map[string]int{"": MaxOpset, "ai.onnx.ml": 5}
 
 // Variadic allows any number, as the upper bound of a Range.
 const Variadic = -1
@@ -113,6 +116,20 @@ func (def Def) Specimen() (op graph.Op, subgraphs bool) {
 	attrs := &Attrs{Opset: MaxOpset, Inputs: def.Inputs.Min, Outputs: max(def.Outputs.Min, 1)}
 	op = def.Build(attrs)
 	return op, slices.Contains(attrs.read, "body") || slices.Contains(attrs.read, "then_branch")
+}
+
+// Reads returns the attributes that the operator asks for when it is built from the given ones, each
+// with its default, or with nil if it is ignored.
+func (def Def) Reads(opset int, given graph.Attrs) map[string]any {
+	defaults := map[string]any{}
+	attrs := &Attrs{Opset: opset, Inputs: def.Inputs.Min, Outputs: max(def.Outputs.Min, 1), values: given}
+	attrs.spy = func(name string, fallback any) { defaults[name] = fallback }
+	def.Build(attrs)
+	reads := map[string]any{}
+	for _, name := range attrs.read {
+		reads[name] = defaults[name]
+	}
+	return reads
 }
 
 func (def Def) fitOperands(n *graph.Node) error {

@@ -20,7 +20,8 @@ func init() {
 			return &Transpose{Perm: perm}
 		}},
 		Def{Name: "Expand", Since: 8, Inputs: Range{2, 2}, Build: func(*Attrs) graph.Op { return &Expand{} }},
-		Def{Name: "Split", Since: 1, Inputs: Range{1, 1}, Outputs: Range{1, Variadic}, Build: buildSplit},
+		Def{Name: "Split", Since: 1, Inputs: Range{1, 2}, Outputs: Range{1, Variadic}, Build: buildSplit},
+		Def{Name: "Split", Since: 2, Inputs: Range{1, 1}, Outputs: Range{1, Variadic}, Build: buildSplit},
 		Def{Name: "Split", Since: 13, Inputs: Range{1, 2}, Outputs: Range{1, Variadic}, Build: buildSplit},
 	)
 }
@@ -89,11 +90,13 @@ type Split struct {
 	Parts  int
 	Sizes  []int // before opset 13, and empty for equal parts; nil if they are the second operand
 	Uneven bool  // without sizes, the last part may be smaller
+
+	floatSizes bool // as at opset 1
 }
 
 func buildSplit(a *Attrs) graph.Op {
-	s := &Split{OnAxis: OnAxis{a.Int("axis", 0)}, Parts: a.Outputs}
-	if a.Opset < 13 {
+	s := &Split{OnAxis: OnAxis{a.Int("axis", 0)}, Parts: a.Outputs, floatSizes: a.Opset == 1}
+	if a.Opset < 13 && (a.Opset > 1 || a.Has("split")) {
 		s.Sizes = append([]int{}, a.Ints("split")...)
 	}
 	if s.Uneven = a.Opset >= 18 && a.Has("num_outputs"); s.Uneven && a.Int("num_outputs", 0) != a.Outputs {
@@ -133,6 +136,12 @@ func WithDim(t graph.Type, axis int, size graph.Dim) graph.Type {
 }
 
 func (s *Split) sizes(in []graph.Type, whole graph.Dim) (graph.Shape, error) {
+	if s.floatSizes && in[1].Present() {
+		if s.Sizes != nil {
+			return nil, errors.New("has split both as an attribute and as an operand")
+		}
+		in = []graph.Type{in[0], asIntegers(in[1])}
+	}
 	list, err := listAt("split", s.Sizes, in, 1)
 	switch {
 	case err != nil:

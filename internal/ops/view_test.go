@@ -50,3 +50,15 @@ func TestViews(t *testing.T) {
 			In: optest.Values{optest.Iota(3), optest.Ints(0), optest.Ints(1, 2)}, Err: "differ in length"},
 	}...)
 }
+
+func TestFormsOfOpset1(t *testing.T) {
+	x, f := optest.Iota(1, 2), optest.Floats
+	optest.Run(t, []optest.Case{
+		{Op: "Pad", Opset: 1, Attrs: graph.Attrs{"paddings": []int64{0, 1, 0, 0}}, In: optest.Values{x}, Want: optest.Values{optest.Of([]float32{0, 0, 1}, 1, 3)}},
+		{Op: "Split", Opset: 1, In: optest.Values{optest.Iota(3), f(1, 2)}, Want: optest.Values{f(0), f(1, 2)}},
+		{Op: "Split", Opset: 1, Name: "equal parts", In: optest.Values{optest.Iota(2)}, Want: optest.Values{f(0), f(1)}},
+		{Op: "Tile", Opset: 1, In: optest.Values{x, f(2), f(1)}, Want: optest.Values{optest.Of([]float32{0, 1, 0, 1}, 1, 4)}},
+		{Op: "Tile", Opset: 1, In: optest.Values{x, f(-2), f(1)}, Err: "negative"},
+		{Op: "Tile", Opset: 1, In: optest.Values{x, f(2), f(2)}, Err: "axis 2 is out of range"},
+	}...)
+}

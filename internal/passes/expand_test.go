@@ -89,15 +89,18 @@ func (c *composite) padding(total int) value {
 }
 
 func (c *composite) standardAttention() []value {
-	c.Opset = c.random.Between(23, 24)
+	c.Opset = c.random.Between(23, 25)
 	joined, shared, group := c.random.Chance(2), c.random.Between(1, 2), c.random.Between(1, 2)
 	attrs := graph.Attrs{"is_causal": c.flag(), "scale": sample.Pick[float32](c.random, 0, 0.3)}
+	if c.Opset >= 25 {
+		attrs["left_window_size"], attrs["right_window_size"] = int64(c.random.Between(-1, 2)), int64(c.random.Between(-1, 2))
+	}
 	if joined {
 		attrs["q_num_heads"], attrs["kv_num_heads"] = int64(shared*group), int64(shared)
 	}
 	pastKey, pastValue, past := c.caches(shared)
 	mask := c.maybe(func() value {
-		shape := c.random.Broadcastable([]int{c.batch, shared * group, c.queries, past + c.keys - (c.Opset-23)*c.random.IntN(2)})
+		shape := c.random.Broadcastable([]int{c.batch, shared * group, c.queries, past + c.keys - min(c.Opset-23, 1)*c.random.IntN(2)})
 		if c.random.Chance(2) {
 			return c.feed(c.random.Tensor(tensor.Bool, shape...), 0, 2, 3)
 		}

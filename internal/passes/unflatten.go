@@ -56,7 +56,7 @@ func unflattenGemm(e *rewrite.Editor, n *graph.Node) bool {
 		flat, x, out := gemm.Inputs[0].Type, gemm.Inputs[0].Producer.Inputs[0].Type, intendedShape(n)
 		last := x.Rank() - 1
 		return op.Alpha == 1 && op.Beta == 1 && !op.TransA && (!op.TransB || w.Const() != nil) &&
-			(bias == nil || hasRank(bias, 1)) && last > 0 && flat.Ranked && len(out) == x.Rank() &&
+			(bias == nil || hasRank(bias, 1)) && last > 0 && flat.Rank() == 2 && len(out) == x.Rank() &&
 			flat.Shape[1].Equal(x.Shape[last]) && out[:last].Equal(x.Shape[:last]) &&
 			gemm.Outputs[0].Type.Ranked && out[last].Equal(gemm.Outputs[0].Type.Shape[1])
 	}

@@ -31,6 +31,7 @@ const (
 	Exp
 	Expm1
 	Log
+	Log1p
 	Tanh
 	Erf
 	Sigmoid
@@ -88,7 +89,7 @@ var definitions = [FuncCount]definition{
 	Sub:  {"sub", 2, sub[float64], sub[int64], sub[uint64]},
 	Mul:  {"mul", 2, mul[float64], mul[int64], mul[uint64]},
 	Div:  {"div", 2, func(a, b float64) float64 { return a / b }, quotient[int64], quotient[uint64]},
-	Mod:  {"mod", 2, floorMod(math.Mod), floorMod(remainder[int64]), remainder[uint64]},
+	Mod:  {"mod", 2, floatMod, floorMod(remainder[int64]), remainder[uint64]},
 	Fmod: {"fmod", 2, math.Mod, remainder[int64], remainder[uint64]},
 	Pow:  {"pow", 2, math.Pow, power[int64], power[uint64]},
 	Min:  {"min", 2, least[float64], least[int64], least[uint64]},
@@ -104,6 +105,7 @@ var definitions = [FuncCount]definition{
 	Exp:      unary("exp", math.Exp),
 	Expm1:    unary("expm1", math.Expm1),
 	Log:      unary("log", math.Log),
+	Log1p:    unary("log1p", math.Log1p),
 	Tanh:     unary("tanh", math.Tanh),
 	Erf:      unary("erf", math.Erf),
 	Sigmoid:  unary("sigmoid", func(x float64) float64 { return 1 / (1 + math.Exp(-x)) }),
@@ -209,6 +211,9 @@ func floorMod[T number](truncated func(a, b T) T) func(a, b T) T {
 		return r
 	}
 }
+
+// floatMod gives even a zero the divisor's sign.
+func floatMod(a, b float64) float64 { return math.Copysign(floorMod(math.Mod)(a, b), b) }
 
 func power[T integer](base, exponent T) T {
 	if exponent < 0 {

@@ -31,7 +31,8 @@ template <class T> INLINE T fn_fmod(T a, T b) {
 
 template <class T> INLINE T fn_mod(T a, T b) {
   T r = fn_fmod(a, b);
-  if constexpr (is_signed<T>) return r != 0 && (r < 0) != (b < 0) ? r + b : r;
+  if constexpr (is_signed<T>) r = r != 0 && (r < 0) != (b < 0) ? r + b : r;
+  if constexpr (is_float<T>) return copysign(r, b);
   else return r;
 }
 
@@ -65,8 +66,8 @@ template <class T> INLINE T fn_softplus(T a) { return greatest(a, (T)0) + log1p(
 
 #define LIBRARY(name) \
   template <class T> INLINE T fn_##name(T a) { return name(a); }
-LIBRARY(floor) LIBRARY(ceil) LIBRARY(sqrt) LIBRARY(exp) LIBRARY(expm1) LIBRARY(log) LIBRARY(tanh) LIBRARY(erf)
-LIBRARY(sin) LIBRARY(cos) LIBRARY(tan) LIBRARY(asin) LIBRARY(acos) LIBRARY(atan)
+LIBRARY(floor) LIBRARY(ceil) LIBRARY(sqrt) LIBRARY(exp) LIBRARY(expm1) LIBRARY(log) LIBRARY(log1p)
+LIBRARY(tanh) LIBRARY(erf) LIBRARY(sin) LIBRARY(cos) LIBRARY(tan) LIBRARY(asin) LIBRARY(acos) LIBRARY(atan)
 LIBRARY(sinh) LIBRARY(cosh) LIBRARY(asinh) LIBRARY(acosh) LIBRARY(atanh)
 
 template <class T> INLINE T fn_and(T a, T b) { return a & b; }

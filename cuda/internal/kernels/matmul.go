@@ -44,10 +44,7 @@ func compileGemm(s *session, n *graph.Node, op *ops.Gemm) (*device.Kernel, error
 		a: factor{byColumns: op.TransA}, b: factor{byColumns: !op.TransB}, alpha: op.Alpha,
 		finish: beforeEpilogue(dtype, 1, beta, lowered.Epilogue), scaled: beforeEpilogue(dtype, op.Alpha, beta, lowered.Epilogue),
 	}
-	return s.productKernel(n, p, firstOperand, func(a, b []int) (g ops.MatMulGeometry) {
-		g.M, g.N, g.K = op.Sizes(a, b)
-		return g
-	})
+	return s.productKernel(n, p, firstOperand, op.Geometry)
 }
 
 // beforeEpilogue returns the program that adds alpha times its input 0 and beta times its input 1,
@@ -111,6 +108,9 @@ func (s *session) productKernel(n *graph.Node, form product, firstOperand int, g
 
 // foldBatch makes one tall matrix of the neighbours in a batch that share their right operand.
 func (p *product) foldBatch() {
+	if p.a.byColumns { // such matrices do not lie end to end as one
+		return
+	}
 	for last := len(p.Batch) - 1; last >= 0 && (p.BStrides[last] == 0 || p.Batch[last] == 1); last-- {
 		p.M *= p.Batch[last]
 		p.Batch, p.AStrides, p.BStrides = p.Batch[:last], p.AStrides[:last], p.BStrides[:last]

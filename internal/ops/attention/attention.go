@@ -20,18 +20,39 @@ func init() {
 // standard is ONNX's Attention. Its operands are Q, K, V, attn_mask, past_key, past_value and,
 // from opset 24, nonpad_kv_seqlen.
 type standard struct {
+	ops.AnyRank
 	queryHeads, keyHeads int
 	scale, softcap       float64
-	causal               bool
+	before, after        int  // how many positions a query sees on each side of its own, or unbounded
 	exposed              int  // the step after which the scores become the last output
 	padsMask             bool // a short mask hides the keys beyond it, and does not broadcast over them
+}
+
+// unbounded is more positions than any tensor has.
+const unbounded = 1 << 48
+
+func windowSize(a *ops.Attrs, name string) int {
+	size := a.Int(name, -1)
+	if size < -1 {
+		a.Failf("%s is %d, want -1 or more", name, size)
+	}
+	if size < 0 {
+		return unbounded
+	}
+	return min(size, unbounded)
 }
 
 func buildStandard(a *ops.Attrs) graph.Op {
 	op := &standard{
 		queryHeads: headCount(a, "q_num_heads", false), keyHeads: headCount(a, "kv_num_heads", false),
-		scale: a.Float("scale", 0), softcap: a.Float("softcap", 0), causal: a.Bool("is_causal", false),
+		scale: a.Float("scale", 0), softcap: a.Float("softcap", 0), before: unbounded, after: unbounded,
 		exposed: a.Int("qk_matmul_output_mode", 0), padsMask: a.Opset >= 24,
+	}
+	if a.Opset >= 25 {
+		op.before, op.after = windowSize(a, "left_window_size"), windowSize(a, "right_window_size")
+	}
+	if a.Bool("is_causal", false) {
+		op.after = 0
 	}
 	if op.exposed < 0 || op.exposed > 3 {
 		a.Failf("qk_matmul_output_mode is %d, want 0 to 3", op.exposed)
@@ -44,6 +65,9 @@ func (op *standard) Infer(in []graph.Type) ([]graph.Type, error) {
 	var c ops.OperandCheck
 	c.Keep(ops.SameFloat(in[0], in[1], in[4]))
 	c.Keep(ops.SameFloat(in[2], in[5]))
+	if like := graph.Unranked(in[0].DType); anyUnranked(in) {
+		return c.Types(like, like, graph.Unranked(in[2].DType), like)
+	}
 	q, k, v := headsShape(&c, "Q", in[0], op.queryHeads), headsShape(&c, "K", in[1], op.keyHeads), headsShape(&c, "V", in[2], op.keyHeads)
 	y := checkHeads(&c, q, k, v)
 	if in[0].Rank() == 3 {
@@ -116,10 +140,7 @@ func (op *standard) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 		if lengths != nil { // the queries are the last of the keys that are not padding
 			end, cached = int(lengths[b]), int(lengths[b])-q.length
 		}
-		if op.causal {
-			return 0, min(end, cached+i+1)
-		}
-		return 0, end
+		return cached + i - op.before, min(end, cached+i+op.after+1)
 	})
 	expose(2)
 	s.softmax(nil)

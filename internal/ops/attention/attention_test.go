@@ -48,6 +48,49 @@ func TestAttention(t *testing.T) {
 	})
 }
 
+func TestAttentionWindows(t *testing.T) {
+	window := func(left, right, causal int64) graph.Attrs {
+		return graph.Attrs{"left_window_size": left, "right_window_size": right, "is_causal": causal}
+	}
+	q, kv := head(0, 0, 0), head(2, 4, 9)
+	in := optest.Values{q, kv, kv}
+	runAll(t, "", "Attention", nil, []optest.Case{
+		{Name: "both sides", Attrs: window(0, 1, 0), In: in, Want: optest.Values{head(3, 6.5, 9)}},
+		{Name: "causal wins", Attrs: window(1, 1, 1), In: in, Want: optest.Values{head(2, 3, 6.5)}},
+		{Name: "huge", Attrs: window(1<<63-1, 1<<63-1, 0), In: in, Want: optest.Values{head(5, 5, 5)}},
+		{Name: "after a cache", Attrs: window(1, 0, 0), In: optest.Values{head(0), head(9), head(9), nil, head(2, 4), head(2, 4)}, Want: optest.Values{head(6.5)}},
+		{Name: "up to the padding", Attrs: window(0, -1, 0), In: optest.Values{head(0), kv, kv, nil, nil, nil, optest.Ints(2)}, Want: optest.Values{head(4)}},
+		{Name: "beyond the keys", Attrs: window(1, -1, 0), In: optest.Values{q, head(2), head(2)}, Want: optest.Values{head(2, 2, 0)}},
+		{Attrs: window(-2, 0, 0), In: in, Err: "left_window_size is -2"},
+		{Opset: 24, Attrs: window(1, 0, 0), In: in, Err: "not understood at opset 24"},
+	})
+}
+
+func TestLinearAttentionWithMoreValueHeads(t *testing.T) {
+	heads := func(queries, values int64) graph.Attrs {
+		return graph.Attrs{"q_num_heads": queries, "kv_num_heads": int64(2), "v_num_heads": values, "update_rule": "linear"}
+	}
+	in := optest.Values{optest.Of([]float32{1, 10, 1, 10}, 1, 2, 2), optest.Of([]float32{1, 2, 3, 4}, 1, 2, 2), optest.Iota(1, 2, 4)}
+	runAll(t, "", "LinearAttention", nil, []optest.Case{
+		{Attrs: heads(2, 4), In: in, Want: optest.Values{
+			optest.Of([]float32{0, 1, 40, 60, 12, 16, 280, 340}, 1, 2, 4), optest.Of([]float32{12, 16, 28, 34}, 1, 4, 1, 1),
+			optest.Of([]float32{0, 1, 4, 6, 12, 16, 28, 34}, 1, 2, 4, 1, 1),
+		}},
+		{Attrs: heads(2, 3), In: in, Err: "v_num_heads must be a multiple"},
+		{Attrs: heads(4, 4), In: in, Err: "q_num_heads equal"},
+	})
+}
+
+func TestOutputsOfAnotherType(t *testing.T) {
+	half := func(x *tensor.Tensor) *tensor.Tensor { return ops.Must(x.Convert(tensor.Float16)) }
+	x := half(tokens(2))
+	optest.Run(t,
+		optest.Case{Op: "Attention", In: optest.Values{head(0), head(1), half(head(2))}, Want: optest.Values{head(2), head(1), half(head(2))}},
+		optest.Case{Op: "LinearAttention", Attrs: graph.Attrs{"q_num_heads": int64(1), "kv_num_heads": int64(1), "update_rule": "linear"},
+			In: optest.Values{x, x, x, head(1)}, Want: optest.Values{half(tokens(10)), head(5)}},
+	)
+}
+
 func TestMultiHeadAttention(t *testing.T) {
 	q, kv, one := tokens(0), tokens(2, 4, 9), graph.Attrs{"num_heads": int64(1)}
 	runAll(t, ops.MicrosoftDomain, "MultiHeadAttention", one, []optest.Case{

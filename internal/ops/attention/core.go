@@ -34,6 +34,11 @@ func headsShape(c *ops.OperandCheck, name string, t graph.Type, count int) graph
 	return graph.Shape{s[0], graph.Known(count), s[1], c.Divide(name+"'s last dimension", s[2], graph.Known(count))}
 }
 
+// anyUnranked is for the shape rules whose outputs do not all have the first operand's element type.
+func anyUnranked(in []graph.Type) bool {
+	return slices.ContainsFunc(in, func(t graph.Type) bool { return t.Present() && !t.Ranked })
+}
+
 // joinedShape returns [B,S,H*D] for [B,H,S,D].
 func joinedShape(s graph.Shape) graph.Shape { return graph.Shape{s[0], s[2], s[1].Mul(s[3])} }
 

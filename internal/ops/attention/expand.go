@@ -139,19 +139,43 @@ func (x *expansion) addBias(bias value) {
 	}
 }
 
-// hideFuture hides the keys after each query, apart from the last query if lastSeesAll.
-func (x *expansion) hideFuture(lastSeesAll bool) {
-	rows := x.unsqueeze(x.positions(x.q), 1)
-	last := rows
+// amongKeys returns the position of the key that is some way after each row's own.
+func (x *expansion) amongKeys(rows value, after int) value {
 	if x.cache != nil {
-		last = x.Op("Add", nil, rows, x.Length(x.cache, x.cache.Type.Rank()-2))
+		rows = x.Op("Add", nil, rows, x.Length(x.cache, x.cache.Type.Rank()-2))
 	}
+	if after != 0 {
+		rows = x.Op("Add", nil, rows, x.Number(tensor.Int64, float64(after)))
+	}
+	return rows
+}
+
+func (x *expansion) showOnly(seen value) {
+	x.mask = x.Op("Where", nil, seen, cmp.Or(x.mask, x.float(0)), x.float(unseen))
+}
+
+// hidePast hides the keys more than some positions before each query.
+func (x *expansion) hidePast(window int) {
+	first := x.amongKeys(x.unsqueeze(x.positions(x.q), 1), -window)
+	x.showOnly(x.Op("LessOrEqual", nil, first, x.positions(x.k)))
+	// With more queries than new keys, the last ones' windows may lie beyond every key.
+	x.blinds = x.blinds || !x.keyForEachQuery()
+}
+
+func (x *expansion) keyForEachQuery() bool {
+	return x.q.stored.Type.Shape[x.q.lengthAxis()].Equal(x.fresh.stored.Type.Shape[x.fresh.lengthAxis()])
+}
+
+// hideFuture hides the keys more than some positions after each query, apart from the last query if lastSeesAll.
+func (x *expansion) hideFuture(window int, lastSeesAll bool) {
+	rows := x.unsqueeze(x.positions(x.q), 1)
+	last := x.amongKeys(rows, window)
 	seen := x.Op("LessOrEqual", nil, x.positions(x.k), last)
-	if lastSeesAll && !x.q.stored.Type.Shape[x.q.lengthAxis()].Equal(x.fresh.stored.Type.Shape[x.fresh.lengthAxis()]) {
+	if lastSeesAll && !x.keyForEachQuery() {
 		final := x.Op("Sub", nil, x.Length(x.q.stored, x.q.lengthAxis()), x.Number(tensor.Int64, 1))
 		seen = x.Op("Or", nil, seen, x.Op("Equal", nil, rows, final))
 	}
-	x.mask = x.Op("Where", nil, seen, cmp.Or(x.mask, x.float(0)), x.float(unseen))
+	x.showOnly(seen)
 }
 
 // attend returns the result, whose type is that of [B,S,H*D] or of [B,H,S,D].
@@ -216,8 +240,11 @@ func (op *standard) Expand(base ops.Expansion, n *graph.Node) ([]value, error) {
 			x.mask = x.Op("Pad", nil, x.mask, pads, x.float(unseen), x.Ints(-1))
 		}
 	}
-	if op.causal {
-		x.hideFuture(false)
+	if op.before != unbounded {
+		x.hidePast(op.before)
+	}
+	if op.after != unbounded {
+		x.hideFuture(op.after, false)
 	}
 	if err := x.shareHeads(); err != nil {
 		return nil, err
@@ -268,7 +295,7 @@ func (op *multiHead) expandBiased(base ops.Expansion, in []value, result value, 
 		x.blinds = math.IsInf(op.filter, -1)
 	}
 	if x.addBias(in[5]); op.causal {
-		x.hideFuture(true)
+		x.hideFuture(0, true)
 	}
 	return []value{x.attend(op.scale, result.Type), keys, values}, nil
 }

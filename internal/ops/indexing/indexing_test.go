@@ -50,3 +50,16 @@ func TestIndexing(t *testing.T) {
 			In: optest.Values{optest.Iota(1), optest.Of([]bool{false, true})}, Err: "index 1"},
 	}...)
 }
+
+func TestScatterMean(t *testing.T) {
+	const top = 1<<63 - 1
+	mean, n, one := graph.Attrs{"reduction": "mean"}, optest.Ints, func(v ...tensor.Value) optest.Values { return v }
+	optest.Run(t, []optest.Case{
+		{Op: "ScatterElements", Attrs: mean, In: one(optest.Floats(1, 2, 3), n(0, 0, -1), optest.Floats(2, 6, 4)), Want: one(optest.Floats(3, 2, 3.5))},
+		{Op: "ScatterElements", Name: "rounds down without overflow", Attrs: mean, In: one(n(-1, top, 4, -4), n(0, 1, 2, 3), n(-2, top-1, -1, 1)), Want: one(n(-2, top-1, 1, -2))},
+		{Op: "ScatterElements", Name: "large floats", Attrs: mean, In: one(optest.Of([]float64{1e308}), n(0), optest.Of([]float64{1e308})), Want: one(optest.Of([]float64{1e308}))},
+		{Op: "ScatterND", Attrs: mean, In: one(optest.Iota(2, 2), optest.Of([]int32{1, 1}, 2, 1), optest.Of([]float32{3, 4, 4, 8}, 2, 2)), Want: one(optest.Of([]float32{0, 1, 3, 5}, 2, 2))},
+		{Op: "ScatterElements", Attrs: mean, In: one(optest.Of([]bool{true}), n(0), optest.Of([]bool{true})), Err: "does not apply to bool"},
+		{Op: "ScatterElements", Opset: 28, Attrs: mean, In: one(n(1), n(0), n(1)), Err: `"reduction" is "mean"`},
+	}...)
+}

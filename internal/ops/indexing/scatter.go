@@ -29,6 +29,9 @@ func reductionOf(a *ops.Attrs) Reduction {
 	if a.Opset < 16 {
 		return "none"
 	}
+	if a.Opset >= 29 {
+		return Reduction(a.Choice("reduction", "none", "add", "mul", "max", "min", "mean"))
+	}
 	// The last two came with opset 18, but PyTorch writes them at 16 too.
 	return Reduction(a.Choice("reduction", "none", "add", "mul", "max", "min"))
 }
@@ -43,7 +46,8 @@ func (r Reduction) infer(gather graph.Op, in []graph.Type) ([]graph.Type, error)
 		return nil, fmt.Errorf("the updates must have shape %s", want.Shape)
 	}
 	dtype := in[0].DType
-	if r != "none" && dtype == tensor.String || (r == "max" || r == "min") && (dtype == tensor.Complex64 || dtype == tensor.Complex128) {
+	if r != "none" && dtype == tensor.String || (r == "max" || r == "min") && (dtype == tensor.Complex64 || dtype == tensor.Complex128) ||
+		r == "mean" && !dtype.IsFloat() && !dtype.IsInteger() {
 		return nil, fmt.Errorf("reduction %q does not apply to %s", r, dtype)
 	}
 	return ops.Types(in[0].Bare())
@@ -61,6 +65,8 @@ func (r Reduction) scatter(out, data, updates *tensor.Tensor, each placement) er
 		ops.Must0(out.CopyFrom(data))
 		move := ops.Copier(out, updates)
 		return each(func(update, element, n int) { move(element, update, n) })
+	case r == "mean":
+		return scatterMean(out, data, updates, each)
 	case dtype == tensor.Complex64:
 		return reduce(arithmetic[complex64](r), dtype, out, data, updates, each)
 	case dtype == tensor.Complex128:

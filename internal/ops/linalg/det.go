@@ -1,4 +1,4 @@
-// Package linalg has Einsum and Det.
+// Package linalg has Einsum, Det and GroupedMatMul.
 package linalg
 
 import (

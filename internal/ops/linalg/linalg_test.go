@@ -41,3 +41,15 @@ func TestDet(t *testing.T) {
 		optest.Case{Op: "Det", In: optest.Values{optest.Iota(2, 3)}, Err: "square"},
 	)
 }
+
+func TestGroupedMatMul(t *testing.T) {
+	const op = "GroupedMatMul"
+	x, w, picks := optest.Of([]float32{1, 10}, 1, 2), optest.Iota(2, 2, 2), optest.Of([]int32{1, 0}, 1, 2)
+	optest.Run(t, []optest.Case{
+		{Op: op, In: optest.Values{x, w, picks, optest.Iota(2, 2)}, Want: optest.Values{optest.Of([]float32{66, 78, 20, 32}, 1, 2, 2)}},
+		{Op: op, Attrs: graph.Attrs{"transB": int64(1)}, In: optest.Values{x, w, picks}, Want: optest.Values{optest.Of([]float32{54, 76, 10, 32}, 1, 2, 2)}},
+		{Op: op, In: optest.Values{x, w, optest.Of([]int64{}, 1, 0)}, Want: optest.Values{optest.Iota(1, 0, 2)}},
+		{Op: op, In: optest.Values{x, w, optest.Of([]int64{-1}, 1, 1)}, Err: "group index -1 is out of range"},
+		{Op: op, In: optest.Values{optest.Iota(1, 3), w, picks}, Err: "input has shape"},
+	}...)
+}

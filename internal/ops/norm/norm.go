@@ -28,6 +28,9 @@ func init() {
 		}},
 		ops.Def{Name: "MeanVarianceNormalization", Since: 9, Inputs: one, Build: func(a *ops.Attrs) graph.Op {
 			op := &meanVariance{axes: []int{0, 2, 3}, epsilon: 1e-9} // of its definition as a function
+			if a.Opset >= 29 {
+				op.epsilon = a.Float("epsilon", 1e-9)
+			}
 			if a.Has("axes") {
 				op.axes = a.Ints("axes")
 			}

@@ -69,3 +69,10 @@ func TestEmbedNorm(t *testing.T) {
 		optest.Run(t, c)
 	}
 }
+
+func TestMeanVarianceEpsilon(t *testing.T) {
+	optest.Run(t, optest.Case{
+		Op: "MeanVarianceNormalization", Attrs: graph.Attrs{"axes": []int64{-1}, "epsilon": float32(2)},
+		In: values{row(1, 5)}, Want: values{row(-0.5, 0.5)},
+	})
+}

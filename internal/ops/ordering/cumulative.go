@@ -1,7 +1,9 @@
 package ordering
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/ops"
@@ -17,6 +19,9 @@ func init() {
 	ops.Register(
 		ops.Def{Name: "CumSum", Since: 11, Inputs: ops.Range{Min: 2, Max: 2}, Build: build(false)},
 		ops.Def{Name: "CumProd", Since: 26, Inputs: ops.Range{Min: 2, Max: 2}, Build: build(true)},
+		ops.Def{Name: "LogCumSumExp", Since: 29, Inputs: ops.Range{Min: 1, Max: 1}, Build: func(a *ops.Attrs) graph.Op {
+			return logCumSumExp{a.Int("axis", 0)}
+		}},
 	)
 }
 
@@ -78,4 +83,24 @@ func accumulate[T float64 | int64](c Cumulative, values []T, size, inner int) []
 		}
 	}
 	return values
+}
+
+// logCumSumExp is the logarithm of a running sum of exponentials.
+type logCumSumExp struct{ axis int }
+
+func (op logCumSumExp) Infer(in []graph.Type) ([]graph.Type, error) {
+	_, err := ops.Axis(op.axis, in[0].Rank())
+	return []graph.Type{in[0].Bare()}, cmp.Or(ops.SameFloat(in...), err)
+}
+
+func (op logCumSumExp) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+	(&ops.Softmax{Axis: op.axis}).MapRows(in[0], out[0], func(row []float64) {
+		for i := 1; i < len(row); i++ {
+			high, low := max(row[i-1], row[i]), min(row[i-1], row[i])
+			if row[i] = high; !math.IsInf(high, 0) { // two infinities would subtract to NaN
+				row[i] += math.Log1p(math.Exp(low - high))
+			}
+		}
+	})
+	return nil
 }

@@ -37,3 +37,13 @@ func TestOrdering(t *testing.T) {
 			In: optest.Values{optest.Shaped(optest.Floats(1, 2, 3, 4), 2, 2), tensor.Scalar[int64](0)}, Want: optest.Values{optest.Shaped(optest.Floats(1, 2, 3, 8), 2, 2)}},
 	}...)
 }
+
+func TestLogCumSumExp(t *testing.T) {
+	const op = "LogCumSumExp"
+	f, inf, nan := optest.Floats, float32(math.Inf(1)), float32(math.NaN())
+	optest.Run(t, []optest.Case{
+		{Op: op, In: optest.Values{f(-inf, -inf, 1000, 1000, inf, inf, nan, 1)}, Want: optest.Values{f(-inf, -inf, 1000, 1000+math.Ln2, inf, inf, nan, nan)}},
+		{Op: op, Name: "down columns", In: optest.Values{optest.Of([]float32{0, 5, 0, -inf}, 2, 2)}, Want: optest.Values{optest.Of([]float32{0, 5, math.Ln2, 5}, 2, 2)}},
+		{Op: op, In: optest.Values{optest.Iota()}, Err: "out of range for rank 0"},
+	}...)
+}

@@ -64,3 +64,12 @@ func TestProducts(t *testing.T) {
 		{Op: "QLinearConv", In: optest.Values{image, one, zero, filters, optest.Floats(1, 1, 1), zero, one, zero}, Err: "does not broadcast"},
 	}...)
 }
+
+func TestSixBitFloats(t *testing.T) {
+	levels, scale := ops.Make(tensor.Float6E3M2, []float64{0.0625, 10, -28}, 3), tensor.Scalar[float32](2)
+	optest.Run(t, []optest.Case{
+		{Op: "QuantizeLinear", Attrs: graph.Attrs{"output_dtype": int64(tensor.Float6E3M2), "saturate": int64(0)},
+			In: optest.Values{optest.Floats(0.1, 21, -1000), scale}, Want: optest.Values{levels}},
+		{Op: "DequantizeLinear", In: optest.Values{levels, scale}, Want: optest.Values{optest.Floats(0.125, 20, -56)}},
+	}...)
+}

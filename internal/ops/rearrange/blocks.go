@@ -16,7 +16,9 @@ func init() {
 		ops.Def{Name: "DepthToSpace", Since: 1, Inputs: one, Build: func(a *ops.Attrs) graph.Op {
 			return depthToSpace{blockSize(a), a.Opset >= 11 && a.Choice("mode", "DCR", "CRD") == "CRD"}
 		}},
-		ops.Def{Name: "SpaceToDepth", Since: 1, Inputs: one, Build: func(a *ops.Attrs) graph.Op { return spaceToDepth{blockSize(a)} }},
+		ops.Def{Name: "SpaceToDepth", Since: 1, Inputs: one, Build: func(a *ops.Attrs) graph.Op {
+			return spaceToDepth{blockSize(a), a.Opset >= 28 && a.Choice("mode", "DCR", "CRD") == "CRD"}
+		}},
 	)
 }
 
@@ -66,7 +68,10 @@ func (d depthToSpace) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	return shuffle(out[0], in[0], []int{n, b, b, c, h, w}, []int{0, 3, 4, 1, 5, 2})
 }
 
-type spaceToDepth struct{ block int }
+type spaceToDepth struct {
+	block        int
+	channelFirst bool
+}
 
 func (d spaceToDepth) Infer(in []graph.Type) ([]graph.Type, error) {
 	s := in[0].Shape
@@ -81,5 +86,8 @@ func (d spaceToDepth) Infer(in []graph.Type) ([]graph.Type, error) {
 
 func (d spaceToDepth) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	n, c, h, w, b := in[0].Dim(0), in[0].Dim(1), out[0].Dim(2), out[0].Dim(3), d.block
+	if d.channelFirst {
+		return shuffle(out[0], in[0], []int{n, c, h, b, w, b}, []int{0, 1, 3, 5, 2, 4})
+	}
 	return shuffle(out[0], in[0], []int{n, c, h, b, w, b}, []int{0, 3, 5, 1, 2, 4})
 }

@@ -29,3 +29,10 @@ func TestRearranging(t *testing.T) {
 			In: optest.Values{optest.Iota(2, 1), optest.Ints(3)}, Err: "sequence length 3"},
 	}...)
 }
+
+func TestSpaceToDepthByChannel(t *testing.T) {
+	optest.Run(t, optest.Case{
+		Op: "SpaceToDepth", Attrs: graph.Attrs{"blocksize": int64(2), "mode": "CRD"},
+		In: optest.Values{optest.Iota(1, 2, 2, 2)}, Want: optest.Values{optest.Iota(1, 8, 1, 1)},
+	})
+}

@@ -43,3 +43,13 @@ func TestSignals(t *testing.T) {
 		optest.Run(t, c)
 	}
 }
+
+func TestHammingCoefficients(t *testing.T) {
+	const op = "HammingWindow"
+	size, tol := optest.Values{tensor.Scalar[int64](2)}, compare.Tolerance{Relative: 1e-6}
+	optest.Run(t, []optest.Case{
+		{Op: op, Opset: 28, In: size, Want: optest.Values{optest.Floats(4.0/46, 1)}, Tol: tol},
+		{Op: op, In: size, Want: optest.Values{optest.Floats(0.08, 1)}, Tol: tol},
+		{Op: op, Attrs: graph.Attrs{"alpha": float32(3), "beta": float32(1)}, In: size, Want: optest.Values{optest.Floats(2, 4)}},
+	}...)
+}

@@ -20,6 +20,10 @@ func init() {
 			return &window{dtype: readOutputType(a), terms: terms, periodic: a.Bool("periodic", true)}
 		}})
 	}
+	ops.Register(ops.Def{Name: "HammingWindow", Since: 29, Inputs: ops.Range{Min: 1, Max: 1}, Build: func(a *ops.Attrs) graph.Op {
+		terms := [3]float64{a.Float("alpha", 0.54), a.Float("beta", 0.46)}
+		return &window{dtype: readOutputType(a), terms: terms, periodic: a.Bool("periodic", true)}
+	}})
 	ops.Register(ops.Def{Name: "MelWeightMatrix", Since: 17, Inputs: ops.Range{Min: 5, Max: 5}, Build: func(a *ops.Attrs) graph.Op {
 		return &melWeights{dtype: readOutputType(a)}
 	}})

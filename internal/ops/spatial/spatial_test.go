@@ -52,3 +52,14 @@ func TestFoldingAndUnpooling(t *testing.T) {
 		{Op: "MaxRoiPool", Attrs: bins, In: optest.Values{optest.Iota(1, 1, 2, 3), optest.Of([]float32{1, 0, 0, 0, 0}, 1, 5)}, Err: "names image 1 of 1"},
 	}...)
 }
+
+func TestDilatedCausalConv(t *testing.T) {
+	const op = "CausalConvWithState"
+	by := func(n int64) graph.Attrs { return graph.Attrs{"dilation": n} }
+	optest.Run(t, []optest.Case{
+		{Op: op, Attrs: by(2), In: optest.Values{line(1, 2, 3), line(10, 1)}, Want: optest.Values{line(1, 2, 13), line(2, 3)}},
+		{Op: op, Name: "shorter than its state", Attrs: by(2), In: optest.Values{line(3), line(10, 1), nil, line(1, 2)}, Want: optest.Values{line(13), line(2, 3)}},
+		{Op: op, Attrs: by(0), In: optest.Values{line(1), line(1)}, Err: "dilation is 0"},
+		{Op: op, Attrs: by(1 << 62), In: optest.Values{line(1), line(1, 1, 1, 1, 1)}, Err: "elements"},
+	}...)
+}

@@ -1,0 +1,1 @@
+"""Tools that hold Kiln to the onnx package: its test cases and its schemas."""
