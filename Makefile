@@ -2,6 +2,8 @@
 
 export CGO_ENABLED := 0
 PYTHON := .cache/venv/bin/python
+ONNX := .cache/conformance-env
+CASES := .cache/conformance
 LINTERS := .cache/lint/bin
 GOLANGCI_LINT ?= golangci-lint
 ZOO ?= core
@@ -12,7 +14,7 @@ CUDA_HEADERS := cuda-cudart-dev_linux-64 cuda-crt-dev_linux-64 cuda-cccl_linux-6
 DIST ?= dist
 TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
 
-.PHONY: build test test-arm64 conformance lint generate python demo-model zoo zoo-quantised examples
+.PHONY: build test test-arm64 conformance schemas lint generate python demo-model zoo zoo-quantised examples
 .PHONY: bench bench-float bench-int8 bench-decode bench-overhead gpu-bundle gpu-test gpu-bench
 .PHONY: api api-baseline dist
 .NOTPARALLEL:
@@ -42,12 +44,11 @@ test-cuda: cuda-libraries
 	done
 	go test -tags cudasim ./cmd/run -run Precompile
 
-test-cuda-long: cuda-libraries python
-	models/fetch-onnx-tests.sh
+test-cuda-long: cuda-libraries python $(CASES)
 	$(PYTHON) -m models.zoo $(ZOO)
 	set -e; for card in $(CARDS); do export KILN_CUDA_SIM=$$card; \
 		KILN_TEST_SEEDS=40 go test -tags cudasim -timeout 0 ./cuda/internal/kernels -run KernelsMatch; \
-		go test -tags cudasim -timeout 0 ./cmd/run -run Conformance -onnx-tests $(CURDIR)/.cache/onnx-tests -device cuda; \
+		go test -tags cudasim -timeout 0 ./cmd/run -run Conformance -onnx-tests $(CURDIR)/$(CASES) -device cuda; \
 		KILN_ZOO=$(CURDIR)/.cache/zoo go test -tags cudasim -timeout 0 -v ./cuda -run Zoo; \
 	done
 
@@ -80,10 +81,21 @@ test-serve: build .cache/tritonclient/installed
 	$(@D)/bin/pip install -q -r $<
 	touch $@
 
-# Needs micromamba.
-conformance:
-	models/fetch-onnx-tests.sh
-	go test ./cmd/run -run Conformance -onnx-tests $(CURDIR)/.cache/onnx-tests
+# docs/conformance.md describes these. They need Python 3.11 or later, and conformance micromamba too.
+conformance: schemas $(CASES)
+	go test ./cmd/run -run Conformance -onnx-tests $(CURDIR)/$(CASES)
+
+schemas: $(ONNX)/installed
+	$(ONNX)/bin/python -B -m models.conformance.schemas | go run ./internal/ops/schemadiff
+
+$(CASES): $(ONNX)/installed models/conformance/cases.py
+	.ci/conda-env onnx-1.22 --no-deps onnx=1.22.0
+	$(ONNX)/bin/python -B -m models.conformance.cases "$$(find .cache/onnx-1.22/ -type d -path '*/onnx/backend/test/data')" $@
+
+$(ONNX)/installed: models/conformance/requirements.txt
+	python3 -m venv $(@D)
+	$(@D)/bin/pip install -q -r $<
+	touch $@
 
 generate:
 	go generate ./...

@@ -183,11 +183,11 @@ func declare(g *onnxpb.Graph, mode int) {
 }
 
 // seedModels returns small models of many operators: the traps, and when fuzzing any conformance
-// cases that `make conformance` has fetched.
+// cases that `make conformance` has written.
 func seedModels(fuzzing bool) (models [][]byte) {
 	cases := slices.Concat(ops.Must(suite.Find("testdata/traps")), ops.Must(suite.Find("testdata/converted")))
 	if fuzzing {
-		more, _ := suite.Find(".cache/onnx-tests/node")
+		more, _ := suite.Find(".cache/conformance/node")
 		cases = append(cases, slices.DeleteFunc(more, func(c suite.Case) bool { return strings.Contains(c.Name(), "_expanded") })...)
 	}
 	for _, c := range cases {

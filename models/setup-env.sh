@@ -1,7 +1,6 @@
 #!/bin/sh
-# Makes the Python environment for development at .cache/venv and links the ONNX
-# conformance cases at .cache/onnx-tests. Needs micromamba. Does nothing when the
-# environment already matches the pinned versions.
+# Makes the Python environment for development at .cache/venv. Needs micromamba.
+# Does nothing when the environment already matches the pinned versions.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -23,7 +22,3 @@ if ! pins | cmp -s - "$stamp"; then
 		--requirement models/requirements.txt
 	pins >"$stamp"
 fi
-
-# The link is relative, so that the checkout can be moved.
-cd .cache
-ln -sfn venv/lib/python3.11/site-packages/onnx/backend/test/data onnx-tests

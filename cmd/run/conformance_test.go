@@ -2,10 +2,11 @@ package main
 
 import (
 	"bytes"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
-	"path/filepath"
+	"path"
 	"regexp"
 	"strings"
 	"testing"
@@ -20,35 +21,60 @@ import (
 )
 
 var (
-	conformanceData   = flag.String("onnx-tests", "", "the absolute path of backend/test/data of onnx 1.22.0")
+	conformanceData   = flag.String("onnx-tests", "", "the absolute path of the cases that `make conformance` writes")
 	conformanceDevice = flag.String("device", "cpu", "where the conformance cases run")
 )
 
-// conformanceCases is how many cases onnx 1.22.0 has in these folders.
-const conformanceCases = 1765 + 140
+// conformanceCases is how many there are in node, simple, the PyTorch suites and older.
+const conformanceCases = 2228 + 26 + 117 + 208
 
-func conformanceFolders(t *testing.T) (folders []string) {
+// conformanceSeed is fixed, or a case of a few random bits would sometimes pass by chance.
+const conformanceSeed = "1"
+
+func findConformanceCases(t *testing.T) []suite.Case {
 	if *conformanceData == "" {
 		t.Skip("needs -onnx-tests: see docs/conformance.md")
 	}
-	for _, name := range []string{"node", "simple", "pytorch-converted", "pytorch-operator"} {
-		folders = append(folders, filepath.Join(*conformanceData, name))
+	cases, err := suite.Find(*conformanceData)
+	if err != nil {
+		t.Fatal(err)
 	}
-	return folders
+	return cases
+}
+
+// listedCases returns the cases that a table of the manual names, in rows of a pattern and a count.
+func listedCases(t *testing.T, cases []suite.Case, text string) (names []string) {
+	t.Helper()
+	for _, row := range regexp.MustCompile("(?m)^\\| `(test_[^`]+)` \\| (\\d+) \\|").FindAllStringSubmatch(text, -1) {
+		before := len(names)
+		for _, c := range cases {
+			if ops.Must(path.Match(row[1], c.Name())) {
+				names = append(names, c.Name())
+			}
+		}
+		if count := fmt.Sprint(len(names) - before); count != row[2] {
+			t.Errorf("%s names %s cases, but docs/conformance.md says %s", row[1], count, row[2])
+		}
+	}
+	return names
 }
 
 // checkFailures demands that exactly the cases that the manual lists have failed.
-func checkFailures(t *testing.T, failures map[string]string) {
+func checkFailures(t *testing.T, cases []suite.Case, failures map[string]string) {
 	t.Helper()
 	page, err := os.ReadFile("../../docs/conformance.md")
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, row := range regexp.MustCompile("(?m)^\\| `(test_\\w+)` \\|").FindAllStringSubmatch(string(page), -1) {
-		if _, failed := failures[row[1]]; !failed {
-			t.Errorf("%s does not fail: take it out of docs/conformance.md", row[1])
+	always, sometimes, _ := strings.Cut(string(page), "### Cases that may fail")
+	for _, name := range listedCases(t, cases, always) {
+		if _, failed := failures[name]; !failed {
+			t.Errorf("%s does not fail: take it out of docs/conformance.md", name)
 		}
-		delete(failures, row[1])
+		delete(failures, name)
+	}
+	for _, name := range listedCases(t, cases, sometimes) {
+		delete(failures, name)
 	}
 	for name, why := range failures {
 		t.Errorf("%s: %s", name, why)
@@ -56,11 +82,11 @@ func checkFailures(t *testing.T, failures map[string]string) {
 }
 
 func TestConformance(t *testing.T) {
-	folders := conformanceFolders(t)
+	cases := findConformanceCases(t)
 	for _, mode := range []string{"--no-optimize=false", "--no-optimize"} {
 		t.Run(mode, func(t *testing.T) {
 			var out bytes.Buffer
-			execute(t.Context(), append([]string{"test", mode, "--device", *conformanceDevice}, folders...), &out, &out)
+			execute(t.Context(), []string{"test", mode, "--seed", conformanceSeed, "--device", *conformanceDevice, *conformanceData}, &out, &out)
 			failures := map[string]string{}
 			for _, line := range regexp.MustCompile(`(?m)^FAIL (\S+): (.*)`).FindAllStringSubmatch(out.String(), -1) {
 				failures[line[1]] = line[2]
@@ -70,7 +96,7 @@ func TestConformance(t *testing.T) {
 				t.Fatalf("the output does not end in %q:\n%s", total, &out)
 			}
 			t.Log(total)
-			checkFailures(t, failures)
+			checkFailures(t, cases, failures)
 		})
 	}
 }
@@ -113,12 +139,9 @@ func symbolicDims(t graph.Type) graph.Type {
 // The cases declare every shape and feed every operand, and real models do neither. So these runs
 // reach the shape rules' symbolic paths, constant folding, and the kernels that pack weights.
 func TestConformanceDisguised(t *testing.T) {
-	var cases []suite.Case
-	for _, folder := range conformanceFolders(t) {
-		cases = append(cases, ops.Must(suite.Find(folder))...)
-	}
+	cases := findConformanceCases(t)
 	var load loadFlags
-	if err := load.device.Set(*conformanceDevice); err != nil {
+	if err := errors.Join(load.device.Set(*conformanceDevice), load.setSeed(conformanceSeed)); err != nil {
 		t.Fatal(err)
 	}
 	for name, apply := range map[string]disguise{
@@ -137,7 +160,7 @@ func TestConformanceDisguised(t *testing.T) {
 					failures[c.Name()] = err.Error()
 				}
 			}
-			checkFailures(t, failures)
+			checkFailures(t, cases, failures)
 		})
 	}
 }
