@@ -50,13 +50,14 @@ var families = map[string]family{
 	"resize":                  single(resize),
 	"attention":               single(attention),
 
-	"softmax":       single(softmax),
-	"layer-norm":    layerNorm,
-	"instance-norm": single(instanceNorm),
-	"group-norm":    single(groupNorm),
-	"batch-norm":    single(batchNorm),
-	"reduce":        single(reduce),
-	"argmax":        single(argMax),
+	"softmax":         single(softmax),
+	"softmax-certain": single(certainLogSoftmax),
+	"layer-norm":      layerNorm,
+	"instance-norm":   single(instanceNorm),
+	"group-norm":      single(groupNorm),
+	"batch-norm":      single(batchNorm),
+	"reduce":          single(reduce),
+	"argmax":          single(argMax),
 
 	"gather":            single(gather),
 	"gather-elements":   single(gatherElements),
@@ -137,9 +138,10 @@ func (c Case) draw() *draw {
 type accuracy int
 
 const (
-	exact   accuracy = iota // data movement, and correctly rounded arithmetic
-	rounded                 // a few approximate operations for each element
-	summed                  // long sums in any order, of terms that keep the result near 1
+	exact    accuracy = iota // data movement, and correctly rounded arithmetic
+	rounded                  // a few approximate operations for each element
+	relative                 // as rounded, and in float32 even for results near 0
+	summed                   // long sums in any order, of terms that keep the result near 1
 )
 
 // Tolerance returns what float outputs may differ by, on a device opened at a precision.
@@ -150,7 +152,9 @@ func (c Case) Tolerance(precision device.Precision) compare.Tolerance {
 		limit = 1e-2
 	case c.accuracy == summed:
 		limit = 1e-4
-	case c.accuracy == rounded && half:
+	case c.accuracy == relative && !half:
+		return compare.Tolerance{Relative: 1e-5}
+	case c.accuracy != exact && half:
 		limit = 2e-3
 	case c.accuracy == rounded:
 		limit = 1e-5

@@ -20,6 +20,20 @@ func softmax(d *draw) *graph.Value {
 	return d.op(inTurn(d, "Softmax", "Softmax", "LogSoftmax"), graph.Attrs{"axis": axis}, x)
 }
 
+// certainLogSoftmax has one value in each row far above the rest, so that its result is tiny.
+func certainLogSoftmax(d *draw) *graph.Value {
+	d.accuracy = relative
+	shape := []int{d.Between(1, 3), pick(d, 2, 37, 700, 40000), pick(d, 1, 1, 3)}
+	x := d.fed(d.float, shape, func(s sample.Source) *tensor.Tensor {
+		values, size, inner := ops.Floats(s.Uniform(d.float, -30, -20, shape...)), shape[1], shape[2]
+		for row := range shape[0] * inner {
+			values[(row/inner*size+s.IntN(size))*inner+row%inner] = 0
+		}
+		return ops.Make(d.float, values, shape...)
+	})
+	return d.op("LogSoftmax", graph.Attrs{"axis": int64(1)}, x)
+}
+
 // normalized is the data of a normalisation, which is sometimes far from 0 beside its spread.
 func (d *draw) normalized(shape []int) *graph.Value {
 	d.accuracy = summed

@@ -50,6 +50,7 @@ func TestSoftmaxOperators(t *testing.T) {
 		{Op: "Softmax", Name: "zero size", In: v(optest.Iota(2, 0)), Want: v(optest.Iota(2, 0))},
 		{Op: "Softmax", Name: "bad axis", Attrs: middle, In: v(f(1)), Err: "out of range"},
 		{Op: "LogSoftmax", In: v(f(0, -1000)), Want: v(f(0, -1000))},
+		{Op: "LogSoftmax", Name: "nearly certain", In: v(optest.Of([]float64{0, -50})), Want: v(optest.Of([]float64{-math.Exp(-50), -50}))},
 		{Op: "Hardmax", Opset: 11, In: v(cube(1, 2, 2, 0)), Want: v(cube(0, 1, 0, 0))},
 	}...)
 }

@@ -70,14 +70,20 @@ func (op *Softmax) MapRows(x, out *tensor.Tensor, f func(row []float64)) {
 // Eval implements Kernel.
 func (op *Softmax) Eval(_ *Env, in, out []*tensor.Tensor) error {
 	op.MapRows(in[0], out[0], func(row []float64) {
-		peak, sum := ReduceMax.onFloats(row), 0.0
+		// The peaks' weights of 1 are counted apart, or they would swallow a small logarithm.
+		peak, peaks, rest := ReduceMax.onFloats(row), 0.0, 0.0
 		for i, x := range row {
 			weight := math.Exp(x - peak)
-			if sum += weight; !op.Log {
+			if x-peak == 0 {
+				peaks++
+			} else {
+				rest += weight
+			}
+			if !op.Log {
 				row[i] = weight
 			}
 		}
-		logSum := math.Log(sum)
+		sum, logSum := peaks+rest, math.Log1p(peaks-1+rest)
 		for i, x := range row {
 			if row[i] = x / sum; op.Log {
 				row[i] = x - peak - logSum
