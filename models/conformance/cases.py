@@ -48,7 +48,10 @@ def write(case: TestCase, folder: Path) -> None:
     for number, (inputs, outputs) in enumerate(case.data_sets):
         data_set = folder / f"test_data_set_{number}"
         data_set.mkdir(exist_ok=True)
-        for role, values, infos in ("input", inputs, graph.input), ("output", outputs, graph.output):
+        for role, values, infos in (
+            ("input", inputs, graph.input),
+            ("output", outputs, graph.output),
+        ):
             for i, value in enumerate(values):
                 (data_set / f"{role}_{i}.pb").write_bytes(serialize(value, infos[i]))
 

@@ -14,7 +14,10 @@ def attribute(a: defs.OpSchema.Attribute) -> dict[str, Any]:
     default = None
     if a.default_value.type in (AttributeProto.INT, AttributeProto.FLOAT, AttributeProto.STRING):
         default = helper.get_attribute_value(a.default_value)
-    return {"type": a.type.name, "default": default.decode() if type(default) is bytes else default}
+    return {
+        "type": str(a.type).removeprefix("AttrType."),
+        "default": default.decode() if isinstance(default, bytes) else default,
+    }
 
 
 def counts(least: int, most: int) -> dict[str, int]:

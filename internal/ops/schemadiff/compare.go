@@ -45,7 +45,12 @@ func differences(schemas []schema, defs []ops.Def) (lines []string) {
 	}
 	for _, def := range defs {
 		if o := (operator{def.Domain, def.Name}); newest[def.Domain] > 0 {
-			ours[o], theirs[o] = append(ours[o], def), theirs[o]
+			ours[o] = append(ours[o], def)
+		}
+	}
+	for o := range ours {
+		if theirs[o] == nil {
+			theirs[o] = []schema{} // so that it is visited
 		}
 	}
 	for o, versions := range theirs {
