@@ -1,7 +1,7 @@
 package main
 
 import (
-	"errors"
+	"io"
 	"maps"
 	"os"
 	"slices"
@@ -14,6 +14,7 @@ import (
 	"github.com/kiln/kiln/internal/exec"
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/inspect"
+	"github.com/kiln/kiln/internal/outfile"
 	"github.com/kiln/kiln/internal/suite"
 	"github.com/kiln/kiln/tensor"
 )
@@ -83,7 +84,8 @@ func (f *benchFlags) run(cmd *cobra.Command, path string) error {
 		err = result.AddProfile(model.Plan.Report().Nodes, run)
 	}
 	if err == nil && f.trace != "" {
-		err = writeTrace(f.trace, run)
+		sources := slices.Concat(f.inputs.sources(model.Model), folder.Files())
+		err = outfile.Write(f.trace, sources, func(w io.Writer) error { return inspect.WriteTrace(w, run) })
 	}
 	if err != nil {
 		return err
@@ -94,14 +96,6 @@ func (f *benchFlags) run(cmd *cobra.Command, path string) error {
 		result.Inputs = append(result.Inputs, inspect.Port{Name: name, Type: in[name].String()})
 	}
 	return printReport(cmd, result, f.json)
-}
-
-func writeTrace(path string, run inspect.Observed) error {
-	file, err := os.Create(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(inspect.WriteTrace(file, run), file.Close())
 }
 
 // values returns the sets of inputs that the runs take in turn.

@@ -162,3 +162,14 @@ func printReport(cmd *cobra.Command, r report, asJSON bool) error {
 	_, err := io.WriteString(cmd.OutOrStdout(), inspect.PrintableJSON(encoded.String()))
 	return err
 }
+
+// sources returns every path that a model and the inputs may have been read from.
+func (f *inputFlags) sources(model *graph.Model) []string {
+	paths := slices.Clone(model.Sources)
+	for _, arg := range f.args {
+		for found := true; found; _, arg, found = strings.Cut(arg, "=") {
+			paths = append(paths, arg)
+		}
+	}
+	return paths
+}

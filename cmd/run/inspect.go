@@ -1,17 +1,16 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/inspect"
+	"github.com/kiln/kiln/internal/outfile"
 )
 
 type inspectFlags struct {
@@ -95,7 +94,7 @@ func (f *inspectFlags) run(cmd *cobra.Command, path string) error {
 		err = nil
 	}
 	report.Title = path
-	return cmp.Or(err, f.write(cmd, report))
+	return cmp.Or(err, f.write(cmd, report, f.inputs.sources(file)))
 }
 
 func (f *inspectFlags) sizing(g *graph.Graph) (sizing inspect.Sizing, err error) {
@@ -109,13 +108,9 @@ func (f *inspectFlags) sizing(g *graph.Graph) (sizing inspect.Sizing, err error)
 	return sizing, reader.FillRandom(sizing.Values, f.dims)
 }
 
-func (f *inspectFlags) write(cmd *cobra.Command, report *inspect.Report) error {
+func (f *inspectFlags) write(cmd *cobra.Command, report *inspect.Report, sources []string) error {
 	if f.html != "" {
-		var page bytes.Buffer
-		if err := report.WriteHTML(&page); err != nil {
-			return err
-		}
-		if err := os.WriteFile(f.html, page.Bytes(), 0o666); err != nil {
+		if err := outfile.Write(f.html, sources, report.WriteHTML); err != nil {
 			return err
 		}
 		fmt.Fprintf(cmd.ErrOrStderr(), "kiln: wrote %s\n", f.html)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"strings"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/feed"
 	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/outfile"
 	"github.com/kiln/kiln/internal/render"
 	"github.com/kiln/kiln/tensor"
 	"github.com/kiln/kiln/tensor/npy"
@@ -101,7 +101,7 @@ func (f *runFlags) run(cmd *cobra.Command, path string) error {
 		return err
 	}
 	if f.archive != "" {
-		if err := save(f.archive, outputs); err != nil {
+		if err := save(f.archive, append(f.inputs.sources(file), f.labels), outputs); err != nil {
 			return err
 		}
 	}
@@ -148,14 +148,10 @@ func (f *runFlags) print(w io.Writer, outputs []render.Output, labels []string) 
 	}
 }
 
-func save(path string, outputs []render.Output) error {
+func save(path string, sources []string, outputs []render.Output) error {
 	arrays, err := render.Arrays(outputs)
 	if err != nil {
 		return err
 	}
-	file, err := os.Create(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(npy.WriteArchive(file, arrays), file.Close())
+	return outfile.Write(path, sources, func(w io.Writer) error { return npy.WriteArchive(w, arrays) })
 }

@@ -92,10 +92,22 @@ func (e *UnsupportedError) Error() string {
 // ReadFile reads a model, and its external data from the same folder. It takes the custom operators,
 // the threads and the limits from cfg.
 func ReadFile(path string, cfg Config) (*graph.Model, error) {
-	options, err := cfg.ReadOptions(onnx.Folder(path))
+	options, err := cfg.ReadOptions(nil)
 	if err != nil {
 		return nil, err
 	}
+	return ReadFileWith(path, options)
+}
+
+// ReadFileWith is [ReadFile] for options other than the folder.
+func ReadFileWith(path string, options onnx.Options) (model *graph.Model, err error) {
+	folder := &onnx.Folder{Model: path}
+	options.Files = folder
+	defer func() {
+		if model != nil {
+			model.Sources = folder.Sources()
+		}
+	}()
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -109,7 +121,7 @@ func ReadFile(path string, cfg Config) (*graph.Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	model, err := onnx.Read(data, options)
+	model, err = onnx.Read(data, options)
 	return model, InFile(path, err)
 }
 

@@ -23,6 +23,7 @@ type Model struct {
 	Version         int64
 	Doc             string
 	Properties      map[string]string
+	Sources         []string // the paths that it was read from: its own, and then those of its external data
 }
 
 // Graph is a list of nodes in an order that runs. A subgraph refers directly to the values of the

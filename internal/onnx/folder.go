@@ -5,24 +5,37 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 )
 
-// Folder returns the files that the model at a path may name as external data. A symbolic link may
-// lead only into the model's folder, or into the folder that the model's own link leads to, as
-// those of the Hugging Face cache do.
-func Folder(model string) fs.FS { return folder{model} }
+// Folder is the files that a model may name as external data. A symbolic link may lead only into the
+// model's folder, or into the folder that the model's own link leads to, as those of the Hugging Face cache do.
+type Folder struct {
+	Model  string // its path
+	opened sync.Map
+}
 
-type folder struct{ model string }
+// Sources returns the paths of the model and of the files that have been opened.
+func (f *Folder) Sources() []string {
+	sources := []string{f.Model}
+	for name := range f.opened.Range {
+		sources = append(sources, filepath.Join(filepath.Dir(f.Model), name.(string)))
+	}
+	return sources
+}
 
-func (f folder) Open(name string) (fs.File, error) {
+// Open implements fs.FS.
+func (f *Folder) Open(name string) (fs.File, error) {
 	path, err := f.resolve(name)
 	if err != nil {
 		return nil, err
 	}
+	f.opened.Store(name, nil)
 	return os.Open(path)
 }
 
-func (f folder) Stat(name string) (fs.FileInfo, error) {
+// Stat implements fs.StatFS.
+func (f *Folder) Stat(name string) (fs.FileInfo, error) {
 	path, err := f.resolve(name)
 	if err != nil {
 		return nil, err
@@ -30,14 +43,14 @@ func (f folder) Stat(name string) (fs.FileInfo, error) {
 	return os.Stat(path)
 }
 
-func (f folder) resolve(name string) (string, error) {
+func (f *Folder) resolve(name string) (string, error) {
 	local, err := filepath.Localize(name)
 	if err != nil {
 		return "", err
 	}
-	path, errPath := realPath(filepath.Join(filepath.Dir(f.model), local))
-	dir, errDir := realPath(filepath.Dir(f.model))
-	model, errModel := realPath(f.model)
+	path, errPath := realPath(filepath.Join(filepath.Dir(f.Model), local))
+	dir, errDir := realPath(filepath.Dir(f.Model))
+	model, errModel := realPath(f.Model)
 	if err := errors.Join(errPath, errDir, errModel); err != nil {
 		return "", err
 	}

@@ -3,17 +3,19 @@ package onnx
 import (
 	"errors"
 	"fmt"
-	"io/fs"
+	"io"
 	"math"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/onnx/onnxpb"
+	"github.com/kiln/kiln/internal/outfile"
 )
 
 const (
@@ -35,102 +37,132 @@ type Saved struct {
 }
 
 // WriteFile saves a sorted model whose nodes are at its opsets. If it is too large for one file, its
-// weights go to the same path with ".data" added. A failure leaves existing files as they were.
+// weights go to the same path with ".data" added. It replaces none of the model's Sources, unless the
+// path is the one that the model was read from.
 func WriteFile(path string, model *graph.Model, opts WriteOptions) (*Saved, error) {
 	file, w, err := encodeModel(model, opts.Notes)
 	if err != nil {
 		return nil, err
 	}
-	var weights *draft
-	paths := []string{path}
-	if opts.External || proto.Size(file) > maxMessageBytes {
-		paths = append(paths, path+".data")
-		if weights, err = newDraft(paths[1], moveOut(w.tensors, filepath.Base(paths[1]))); err != nil {
-			return nil, err
-		}
-		defer weights.discard()
-		if proto.Size(file) > maxMessageBytes {
-			return nil, errors.New("the model is over 2 GiB even without its weights")
-		}
+	s := &saver{file: file, sources: model.Sources, inPlace: len(model.Sources) > 0 && sameEntry(path, model.Sources[0])}
+	defer s.discard()
+	saved := &Saved{[]string{path}, w.count}
+	main, err := s.target(path)
+	if err == nil && (opts.External || proto.Size(file) > maxMessageBytes) {
+		saved.Paths = append(saved.Paths, path+".data")
+		err = s.draftWithData(main, saved.Paths[1], w.tensors)
+	} else if err == nil {
+		err = s.draftModel(main)
 	}
-	data, err := proto.Marshal(file)
+	for i := 0; err == nil && i < len(s.drafts); i++ {
+		err = s.drafts[i].Commit()
+	}
 	if err != nil {
 		return nil, err
 	}
-	main, err := newDraft(path, [][]byte{data})
-	if err != nil {
-		return nil, err
+	if s.bridge != "" {
+		err = os.Remove(s.bridge)
 	}
-	defer main.discard()
-	if weights == nil {
-		return &Saved{paths, w.count}, main.commit()
-	}
-	return &Saved{paths, w.count}, weights.commitWith(main)
+	return saved, err
 }
 
-// moveOut makes the large tensors refer to a file, and returns the pieces of that.
-func moveOut(tensors []*onnxpb.Tensor, location string) (pieces [][]byte) {
-	offset, zeros := 0, make([]byte, externalAlignment)
+// sameEntry reports whether two paths are one name in one folder, which links to one file are not.
+func sameEntry(a, b string) bool {
+	folderA, errA := os.Stat(filepath.Dir(a))
+	folderB, errB := os.Stat(filepath.Dir(b))
+	return errA == nil && errB == nil && os.SameFile(folderA, folderB) && filepath.Base(a) == filepath.Base(b)
+}
+
+// saver has drafts in such an order that the model is whole after each is committed.
+type saver struct {
+	file    *onnxpb.Model
+	sources []string
+	inPlace bool
+	drafts  []*outfile.Draft
+	bridge  string // the path of a copy of the new weights, or ""
+}
+
+func (s *saver) target(path string) (*outfile.Target, error) {
+	if s.inPlace && slices.ContainsFunc(s.sources, func(source string) bool { return sameEntry(path, source) }) {
+		return outfile.InPlace(path), nil
+	}
+	return outfile.Resolve(path, s.sources)
+}
+
+func (s *saver) draft(target *outfile.Target, pieces ...[]byte) error {
+	draft, err := target.Draft(func(w io.Writer) (err error) {
+		for i := 0; err == nil && i < len(pieces); i++ {
+			_, err = w.Write(pieces[i])
+		}
+		return err
+	})
+	if err == nil {
+		s.drafts = append(s.drafts, draft)
+	}
+	return err
+}
+
+func (s *saver) draftModel(target *outfile.Target) error {
+	if proto.Size(s.file) > maxMessageBytes {
+		return errors.New("the model is over 2 GiB even without its weights")
+	}
+	data, err := proto.Marshal(s.file)
+	if err != nil {
+		return err
+	}
+	return s.draft(target, data)
+}
+
+func (s *saver) draftWithData(main *outfile.Target, path string, tensors []*onnxpb.Tensor) error {
+	weights, err := s.target(path)
+	if err != nil {
+		return err
+	}
+	if main.Stream || weights.Stream {
+		return errors.New("a model with external data cannot be written to a pipe or a device")
+	}
+	pieces, locate := moveOut(tensors)
+	pair := func(path string, weights *outfile.Target) error {
+		locate(filepath.Base(path))
+		if err := s.draft(weights, pieces...); err != nil {
+			return err
+		}
+		return s.draftModel(main)
+	}
+	// Two files cannot be replaced at once, and the old model would misread the new weights. So
+	// the model first moves to a copy of them.
+	if main.Exists() && weights.Exists() {
+		s.bridge = fmt.Sprintf("%s.%08x", path, rand.Uint32())
+		if err := pair(s.bridge, outfile.InPlace(s.bridge)); err != nil {
+			return err
+		}
+	}
+	return pair(path, weights)
+}
+
+func (s *saver) discard() {
+	for _, d := range s.drafts {
+		d.Discard()
+	}
+}
+
+// moveOut takes the data from the large tensors. It returns the pieces of their file, and a function
+// that makes them refer to that by a name.
+func moveOut(tensors []*onnxpb.Tensor) (pieces [][]byte, locate func(name string)) {
+	end, zeros, places := 0, make([]byte, externalAlignment), map[*onnxpb.Tensor]map[string]string{}
 	for _, t := range tensors {
 		if len(t.Raw) < minExternalBytes {
 			continue
 		}
-		gap := -offset & (externalAlignment - 1)
-		t.ExternalData = encodeEntries(map[string]string{
-			"location": location, "offset": strconv.Itoa(offset + gap), "length": strconv.Itoa(len(t.Raw)),
-		})
-		pieces, offset = append(pieces, zeros[:gap], t.Raw), offset+gap+len(t.Raw)
+		gap := -end & (externalAlignment - 1)
+		places[t] = map[string]string{"offset": strconv.Itoa(end + gap), "length": strconv.Itoa(len(t.Raw))}
+		pieces, end = append(pieces, zeros[:gap], t.Raw), end+gap+len(t.Raw)
 		t.Raw, t.External = nil, new(true)
 	}
-	return pieces
-}
-
-// draft is a complete file beside the one that it is to replace.
-type draft struct{ path, target string }
-
-func newDraft(target string, pieces [][]byte) (*draft, error) {
-	mode := fs.FileMode(0o666)
-	if info, err := os.Stat(target); err == nil {
-		if mode = info.Mode(); !mode.IsRegular() {
-			return nil, fmt.Errorf("writing %s: it is not a regular file", target)
+	return pieces, func(name string) {
+		for t, place := range places {
+			place["location"] = name
+			t.ExternalData = encodeEntries(place)
 		}
 	}
-	d := &draft{fmt.Sprintf("%s.%08x.tmp", target, rand.Uint32()), target}
-	file, err := os.OpenFile(d.path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
-	if err != nil {
-		return nil, fmt.Errorf("writing %s: %w", target, errors.Unwrap(err))
-	}
-	for i := 0; err == nil && i < len(pieces); i++ {
-		_, err = file.Write(pieces[i])
-	}
-	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
-		d.discard()
-		return nil, fmt.Errorf("writing %s: %w", target, err)
-	}
-	return d, nil
-}
-
-func (d *draft) commit() error { return os.Rename(d.path, d.target) }
-
-// discard does nothing after commit.
-func (d *draft) discard() { _ = os.Remove(d.path) }
-
-// commitWith commits both drafts, or puts back the file that d replaced.
-func (d *draft) commitWith(other *draft) error {
-	old := &draft{d.path + ".old", d.target}
-	undo := old.commit
-	if err := os.Rename(d.target, old.path); errors.Is(err, fs.ErrNotExist) {
-		undo = func() error { return os.Remove(d.target) }
-	} else if err != nil {
-		return err
-	}
-	err := d.commit()
-	if err == nil {
-		err = other.commit()
-	}
-	if err != nil {
-		return errors.Join(err, undo())
-	}
-	old.discard()
-	return nil
 }

@@ -71,13 +71,3 @@ func TestExternalDataHoldsEachWeightOnce(t *testing.T) {
 		t.Errorf("the files have %d and %d bytes", model, data)
 	}
 }
-
-func TestOldWeightsReturnIfTheModelCannotBeReplaced(t *testing.T) {
-	folder := t.TempDir()
-	path := filepath.Join(folder, "weights")
-	ops.Must0(os.WriteFile(path, []byte("old"), 0o600))
-	err := ops.Must(newDraft(path, [][]byte{[]byte("new")})).commitWith(&draft{filepath.Join(folder, "lost"), filepath.Join(folder, "model")})
-	if data := ops.Must(os.ReadFile(path)); err == nil || string(data) != "old" || len(ops.Must(os.ReadDir(folder))) != 1 {
-		t.Errorf("got %q, %v", data, err)
-	}
-}

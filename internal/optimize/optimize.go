@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 
@@ -55,14 +54,10 @@ func File(from, to string, opts Options) (*Result, error) {
 	if err := opts.Limits.Validate(); err != nil {
 		return nil, err
 	}
-	data, err := os.ReadFile(from)
+	notes := &onnx.Notes{}
+	model, err := engine.ReadFileWith(from, onnx.Options{Notes: notes, Limits: &opts.Limits})
 	if err != nil {
 		return nil, err
-	}
-	notes := &onnx.Notes{}
-	model, err := onnx.Read(data, onnx.Options{Files: onnx.Folder(from), Notes: notes, Limits: &opts.Limits})
-	if err != nil {
-		return nil, engine.InFile(from, err)
 	}
 	result := &Result{NodesBefore: len(slices.Collect(model.Graph.AllNodes()))}
 	if err := simplify(model, opts); err != nil {

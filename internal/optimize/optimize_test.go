@@ -193,8 +193,8 @@ func TestAFailureLeavesTheFilesWhole(t *testing.T) {
 		opts     Options
 		want     string
 	}{
-		{digits, target, Options{ExternalData: true}, "a.onnx.data: it is not a regular file"},
-		{digits, blocked, Options{ExternalData: true}, "b.onnx: it is not a regular file"},
+		{digits, target, Options{ExternalData: true}, "a.onnx.data: it is a folder"},
+		{digits, blocked, Options{ExternalData: true}, "b.onnx: it is a folder"},
 		{digits, filepath.Join(folder, "missing", "c.onnx"), Options{}, "c.onnx: "},
 		{digits, target, Options{Dims: map[string]int{"bacth": 1}}, `no input has a dimension "bacth": the dynamic ones are ["batch"]`},
 		{digits, target, Options{Skip: []string{"attention"}}, `no pass "attention"`},

@@ -92,3 +92,15 @@ func numberOf(path string) int {
 	}
 	return n
 }
+
+// Files returns the paths of the values in the case's data sets.
+func (c Case) Files() (paths []string) {
+	dataSets, _ := c.DataSets() // reading them reports that
+	for _, dataSet := range dataSets {
+		entries, _ := os.ReadDir(dataSet)
+		for _, entry := range entries {
+			paths = append(paths, filepath.Join(dataSet, entry.Name()))
+		}
+	}
+	return paths
+}

@@ -3,6 +3,7 @@ package verify
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/onnx"
 	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/internal/outfile"
 	"github.com/kiln/kiln/internal/suite"
 	"github.com/kiln/kiln/tensor"
 )
@@ -193,5 +195,8 @@ func saveValue(dataSet, role string, index int, name string, v tensor.Value) err
 	if err != nil {
 		return fmt.Errorf("%s %q: %w", role, name, err)
 	}
-	return os.WriteFile(filepath.Join(dataSet, fmt.Sprintf("%s_%d.pb", role, index)), data, 0o600)
+	return outfile.Write(filepath.Join(dataSet, fmt.Sprintf("%s_%d.pb", role, index)), nil, func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	})
 }
