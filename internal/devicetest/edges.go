@@ -34,6 +34,7 @@ func RunEdges(t *testing.T, on device.Device) {
 			})
 		}
 	}
+	t.Run("NaN in a future key", func(t *testing.T) { checkEdge(t, on, tensor.Float32, futureKey) })
 	t.Run("float16 overflow in scores", func(t *testing.T) { checkEdge(t, on, tensor.Float32, overflowingScores) })
 	t.Run("integer division by zero", func(t *testing.T) { checkDivisionByZero(t, on) })
 }
@@ -75,6 +76,13 @@ func hiddenScores(d *draw, queries int, fill float64) *graph.Value {
 	product := d.op("MatMul", nil, d.input(d.float, 1, queries, depth), d.fixed(ops.Make(d.float, k, 1, depth, keys)))
 	scores := d.op("Where", nil, d.fixed(ops.Make(tensor.Bool, seen, keys)), d.op("Mul", nil, product, d.number(0.25)), d.number(fill))
 	return d.op("MatMul", nil, d.op("Softmax", nil, d.op("Add", nil, scores, d.input(d.float, keys))), d.input(d.float, 1, keys, depth))
+}
+
+func futureKey(d *draw) *graph.Value {
+	k := ops.Floats(d.Tensor(d.float, 9, 8))
+	k[len(k)-1] = math.NaN()
+	q, v := d.input(d.float, 1, 1, 9, 8), d.input(d.float, 1, 1, 9, 8)
+	return d.op("Attention", graph.Attrs{"is_causal": int64(1)}, q, d.fixed(ops.Make(d.float, k, 1, 1, 9, 8)), v)
 }
 
 func overflowingScores(d *draw) *graph.Value {

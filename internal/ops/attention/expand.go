@@ -37,6 +37,7 @@ type expansion struct {
 	fresh   headsOperand // the keys without the cache
 	cache   value        // of the keys, or nil
 	mask    value        // float32 to add to the scores, or nil
+	seen    value        // false for the keys that a query's position hides, or nil
 	blinds  bool         // the mask may hide every key from a query
 }
 
@@ -151,7 +152,10 @@ func (x *expansion) amongKeys(rows value, after int) value {
 }
 
 func (x *expansion) showOnly(seen value) {
-	x.mask = x.Op("Where", nil, seen, cmp.Or(x.mask, x.float(0)), x.float(unseen))
+	if x.seen != nil {
+		seen = x.Op("And", nil, x.seen, seen)
+	}
+	x.seen = seen
 }
 
 // hidePast hides the keys more than some positions before each query.
@@ -182,9 +186,15 @@ func (x *expansion) hideFuture(window int, lastSeesAll bool) {
 func (x *expansion) attend(scale float64, result graph.Type) value {
 	out := headsOperand{interleaved: result.Rank() == 3}
 	depth, _ := x.q.stored.Type.Shape[3].Int()
+	var seen value
+	if x.seen != nil {
+		if seen = x.Cast(x.seen, tensor.Float32); x.mask != nil || x.blinds {
+			x.mask = x.Op("Where", nil, x.seen, cmp.Or(x.mask, x.float(0)), x.float(unseen))
+		}
+	}
 	y := x.Add(&graph.Node{
 		Domain: ops.KilnDomain, OpType: "FusedAttention", Opset: 1,
-		Inputs: []value{x.q.stored, x.k.stored, x.v.stored, x.mask},
+		Inputs: []value{x.q.stored, x.k.stored, x.v.stored, x.mask, seen},
 		Attrs: graph.Attrs{
 			"scale":  float32(scaleFor(scale, depth)),
 			"q_perm": x.q.perm(), "k_perm": x.k.perm(), "v_perm": x.v.perm(), "out_perm": out.perm(),
