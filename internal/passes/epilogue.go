@@ -39,7 +39,7 @@ func takesEpilogue(v *graph.Value) bool {
 		return false
 	}
 	switch lowered := ops.AsLowered(v.Producer); lowered.Base.(type) {
-	case *ops.Conv, *ops.ConvTranspose, *ops.MatMul, *ops.Gemm, *ops.IntegerProduct, *blockquant.MatMul:
+	case *ops.Conv, *ops.ConvTranspose, *ops.MatMul, *ops.Gemm, *ops.IntegerProduct, *blockquant.MatMul, *blockquant.Bnb4:
 		return lowered.Epilogue == nil
 	default:
 		return false

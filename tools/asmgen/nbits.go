@@ -21,6 +21,10 @@ func init() {
 			}
 			newNbitsTile(t, "expand", bits, 0).expand()
 		}
+		for rows := 1; rows <= nbitsRows; rows++ {
+			newNbitsTile(t, "table", 4, rows).onTable()
+		}
+		newNbitsTile(t, "expandTable", 4, 0).expandTable()
 		if t == avx2 {
 			prepareFloats(t)
 			prepareBytes(t)

@@ -19,6 +19,7 @@ type tileArgs struct {
 	headerBytes      int
 	zeros            int
 	zero             float32
+	table            [16]float32
 }
 
 // rowArgs tells a kernel to make the records of one row.
@@ -38,23 +39,46 @@ type family struct {
 	tiles   [tileRows]func(*tileArgs) // by rows, less one
 }
 
+// tabled stands in for the width, among the kernel sets, of weights that are codes into a table.
+const tabled = 0
+
 // kernelSet is a level's assembly for one width of weights. What it lacks is nil.
 type kernelSet struct {
 	floats, bytes *family
 	expand        func(*tileArgs)
 }
 
+func (w *Weights) kernelSet() kernelSet {
+	switch {
+	case w.loose != nil:
+		return kernelSet{}
+	case w.table != nil:
+		return kernelSets[w.level][tabled]
+	}
+	set := kernelSets[w.level][w.bits]
+	if dots := dotFamilies[w.level][w.bits]; dots != nil && hasDotProducts {
+		set.bytes = dots
+	}
+	return set
+}
+
 func (w *Weights) tileArgs() tileArgs {
-	return tileArgs{
+	args := tileArgs{
 		blocks: w.blocks, groups: w.block / w.group(), steps: w.group() / stepSize,
 		headerBytes: w.headerBytes, zeros: w.zeros, zero: w.zero,
 	}
+	if w.table != nil {
+		args.table = *w.table
+	}
+	return args
 }
 
 func (w *Weights) rowArgs() rowArgs {
 	args := rowArgs{blocks: w.blocks, groups: w.block / w.group(), steps: w.group() / stepSize}
 	for i := range args.factors {
-		args.factors[i] = 1 / float32(int(1)<<(i*w.bits%16))
+		if args.factors[i] = 1; w.table == nil {
+			args.factors[i] /= float32(int(1) << (i * w.bits % 16))
+		}
 	}
 	for i := range args.order {
 		if args.order[i] = byte(i); w.bits == 4 {

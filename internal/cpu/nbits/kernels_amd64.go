@@ -20,6 +20,10 @@ var kernelSets = map[isa.Level]map[int]kernelSet{
 			bytes:  &family{prepareBytesAVX2, byteRecord, [...]func(*tileArgs){int8x1AVX2, int8x2AVX2, int8x3AVX2, int8x4AVX2}},
 			expand: expand8AVX2,
 		},
+		tabled: {
+			floats: &family{prepareFloatsAVX2, floatRecord, [...]func(*tileArgs){table4x1AVX2, table4x2AVX2, table4x3AVX2, table4x4AVX2}},
+			expand: expandTable4AVX2,
+		},
 	},
 	isa.AVX512: {
 		4: {
@@ -31,6 +35,10 @@ var kernelSets = map[isa.Level]map[int]kernelSet{
 			floats: &family{prepareFloatsAVX2, floatRecord, [...]func(*tileArgs){float8x1AVX512, float8x2AVX512, float8x3AVX512, float8x4AVX512}},
 			bytes:  &family{prepareBytesAVX2, byteRecord, [...]func(*tileArgs){int8x1AVX512, int8x2AVX512, int8x3AVX512, int8x4AVX512}},
 			expand: expand8AVX512,
+		},
+		tabled: {
+			floats: &family{prepareFloatsAVX2, floatRecord, [...]func(*tileArgs){table4x1AVX512, table4x2AVX512, table4x3AVX512, table4x4AVX512}},
+			expand: expandTable4AVX512,
 		},
 	},
 }

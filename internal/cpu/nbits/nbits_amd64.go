@@ -57,6 +57,21 @@ func int8x4AVX2(args *tileArgs)
 func expand8AVX2(args *tileArgs)
 
 //go:noescape
+func table4x1AVX2(args *tileArgs)
+
+//go:noescape
+func table4x2AVX2(args *tileArgs)
+
+//go:noescape
+func table4x3AVX2(args *tileArgs)
+
+//go:noescape
+func table4x4AVX2(args *tileArgs)
+
+//go:noescape
+func expandTable4AVX2(args *tileArgs)
+
+//go:noescape
 func prepareFloatsAVX2(args *rowArgs)
 
 //go:noescape
@@ -139,3 +154,18 @@ func dot8x4AVX512(args *tileArgs)
 
 //go:noescape
 func expand8AVX512(args *tileArgs)
+
+//go:noescape
+func table4x1AVX512(args *tileArgs)
+
+//go:noescape
+func table4x2AVX512(args *tileArgs)
+
+//go:noescape
+func table4x3AVX512(args *tileArgs)
+
+//go:noescape
+func table4x4AVX512(args *tileArgs)
+
+//go:noescape
+func expandTable4AVX512(args *tileArgs)

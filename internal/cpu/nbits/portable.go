@@ -24,7 +24,7 @@ func (w *Weights) scaleAndZero(block []byte, col int) (scale, zero float32) {
 
 // expandPortable writes a panel as floats, row by row.
 func (w *Weights) expandPortable(dst []float32, panel int) {
-	mask := uint32(1)<<w.bits - 1
+	mask, v := uint32(1)<<w.bits-1, w.values()
 	for b := range w.blocks {
 		block := w.blockAt(panel, b)
 		for col := range w.width {
@@ -33,7 +33,7 @@ func (w *Weights) expandPortable(dst []float32, panel int) {
 			for from := w.headerBytes + 4*col; from < len(block); from += 4 * w.width {
 				word := binary.LittleEndian.Uint32(block[from:])
 				for shift := 0; shift < 32; shift, to = shift+w.bits, to+w.width {
-					dst[to] = (float32(word>>(shift&31)&mask) - zero) * scale
+					dst[to] = (v[byte(word>>(shift&31)&mask)] - zero) * scale
 				}
 			}
 		}
@@ -48,10 +48,19 @@ var levelValues = func() (values [256]float32) {
 	return values
 }()
 
+// values returns the number for each level.
+func (w *Weights) values() [256]float32 {
+	values := levelValues
+	if w.table != nil {
+		copy(values[:], w.table[:])
+	}
+	return values
+}
+
 // multiplyPortable multiplies one row by the first columns of a panel.
 func (w *Weights) multiplyPortable(c, a []float32, panel int) {
 	clear(c)
-	v, perWord := &levelValues, 32/w.bits
+	v, perWord := w.values(), 32/w.bits
 	for b := range w.blocks {
 		block := w.blockAt(panel, b)
 		for col := range c {

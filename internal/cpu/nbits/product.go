@@ -44,10 +44,15 @@ type worker struct {
 
 // NewProduct plans the product of m rows, whose values are first rounded to int8 if that is asked for.
 func NewProduct(w *Weights, m int, int8Activations bool, threads int) *Product {
-	p := &Product{Weights: w, m: m, kernels: kernelSets[w.level][w.bits]}
-	if dots := dotFamilies[w.level][w.bits]; dots != nil && hasDotProducts {
-		p.kernels.bytes = dots
-	}
+	p := &Product{workers: make([]worker, max(threads, 1))}
+	p.Plan(w, m, int8Activations)
+	return p
+}
+
+// Plan turns p into the product of other weights or rows. It allocates nothing.
+func (p *Product) Plan(w *Weights, m int, int8Activations bool) {
+	*p = Product{Weights: w, m: m, kernels: w.kernelSet(), workers: p.workers}
+	threads := len(p.workers)
 	switch {
 	case int8Activations && p.kernels.bytes != nil:
 		p.family = p.kernels.bytes
@@ -63,13 +68,11 @@ func NewProduct(w *Weights, m int, int8Activations bool, threads int) *Product {
 	if p.threads > 1 {
 		size = max(size*gemm.CeilDiv(m, chunkRows)/(chunksPerThread*p.threads), leastChunkBytes/min(tiles, chunkRows/tileRows))
 	}
-	p.chunkPanels = gemm.EvenPart(w.panels(), max(1, min(size, chunkBytes)/w.panelBytes()), 1)
+	p.chunkPanels = gemm.EvenPart(w.panels(), max(1, min(size, chunkBytes)/max(w.panelBytes(), 1)), 1)
 	p.strips = gemm.NewGrid(w.level, 1, m, w.n, w.depth(), threads)
-	p.workers = make([]worker, max(p.threads, p.strips.Threads))
-	for i := range p.workers {
+	for i := range max(p.threads, p.strips.Threads) {
 		p.workers[i].tile, p.workers[i].row = w.tileArgs(), w.rowArgs()
 	}
-	return p
 }
 
 // The scratch memory has the records, the staged rows and a strip for each worker, each starting on a cache line.
@@ -108,7 +111,7 @@ func (p *Product) Run(stop pool.Stop, c, a, scratch []float32, finisher gemm.Fin
 	if p.staged {
 		p.a, p.scratch = p.scratch[:staged], p.scratch[staged:]
 	}
-	if p.family != nil && p.recordsAreUsable() || p.kernels.floats == nil && p.m == 1 {
+	if p.family != nil && p.recordsAreUsable() || p.kernels.floats == nil && p.m == 1 && p.loose == nil {
 		pool.Until(stop, p.threads, gemm.CeilDiv(p.m, chunkRows)*gemm.CeilDiv(p.panels(), p.chunkPanels), (*fusing)(p))
 	} else {
 		pool.Until(stop, p.strips.Threads, p.strips.Blocks(), (*expanding)(p))
@@ -215,9 +218,12 @@ func (t *expanding) Chunk(worker, chunk int) {
 	strip := p.scratch[worker*depth*p.width:][:depth*p.width]
 	product := gemm.Product{A: p.a, AStride: depth, CStride: p.n}
 	for col, end := block.Col, block.Col+block.Cols; col < end; col += p.width {
-		if p.kernels.expand == nil {
+		switch {
+		case p.loose != nil:
+			p.expandLoose(strip, col/p.width)
+		case p.kernels.expand == nil:
 			p.expandPortable(strip, col/p.width)
-		} else {
+		default:
 			args.weights, args.c = &p.data[col/p.width*p.panelBytes()], &strip[0]
 			p.kernels.expand(args)
 		}

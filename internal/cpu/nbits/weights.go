@@ -4,7 +4,7 @@
 // Weights lie in panels of columns, so that each lane of a vector belongs to one column and no sum
 // crosses lanes. A panel is one stream: for each block along K, the columns' scales, their zero
 // points if they have any, and then rows of 32-bit words, a word for each column, with the
-// numbers in the order of the file.
+// numbers in the order of the file. Those of 4 bits may be codes into a table, without zero points.
 //
 // Activations are cut into groups of at most 32, each within a block. A group's record has its
 // sum, from which the zero point is taken off once, its scale if it is int8, and its values.
@@ -44,6 +44,8 @@ type Source struct {
 	Scales, Zeros     []float32 // N by the number of blocks
 	// Order, if not nil, has for each place in each block the position along K that takes it, or -1.
 	Order []int
+	// Table, if not nil, has the number for each level of 4 bits. Zeros is then nil.
+	Table *blockquant.Table
 }
 
 // Weights is a packed matrix.
@@ -57,6 +59,8 @@ type Weights struct {
 	zeros         int
 	zero          float32 // if it is shared
 	headerBytes   int
+	table         *blockquant.Table // may be nil
+	loose         *looseCodes       // if not nil, the data has no panels
 	data          []byte
 }
 
@@ -64,7 +68,10 @@ type Weights struct {
 func Pack(level isa.Level, src Source, threads int) *Weights {
 	w := &Weights{
 		level: level, k: src.K, n: src.N, bits: max(src.Bits, 4), order: src.Order, width: gemm.PanelWidth(level),
-		block: min(src.Block, gemm.CeilDiv(src.K, groupSize)*groupSize), blocks: gemm.CeilDiv(src.K, src.Block), zero: src.Zeros[0],
+		block: min(src.Block, gemm.CeilDiv(src.K, groupSize)*groupSize), blocks: gemm.CeilDiv(src.K, src.Block), table: src.Table,
+	}
+	if src.Table == nil {
+		w.zero = src.Zeros[0]
 	}
 	w.headerBytes = 4 * w.width
 	switch {
@@ -79,7 +86,12 @@ func Pack(level isa.Level, src Source, threads int) *Weights {
 }
 
 // Size returns the bytes that the weights take.
-func (w *Weights) Size() int { return len(w.data) }
+func (w *Weights) Size() int {
+	if w.loose != nil {
+		return len(w.data) + 4*len(w.loose.scales)
+	}
+	return len(w.data)
+}
 
 func (w *Weights) panels() int     { return gemm.CeilDiv(w.n, w.width) }
 func (w *Weights) depth() int      { return w.blocks * w.block }
@@ -109,13 +121,13 @@ func (p *packer) Chunk(_, panel int) {
 			levels = p.rearrange(rearranged, levels)
 		}
 		for block := range p.blocks {
-			dst, zero := p.blockAt(panel, block), p.src.Zeros[n*p.blocks+block]
-			binary.LittleEndian.PutUint32(dst[4*col:], math.Float32bits(p.src.Scales[n*p.blocks+block]))
+			dst, at := p.blockAt(panel, block), n*p.blocks+block
+			binary.LittleEndian.PutUint32(dst[4*col:], math.Float32bits(p.src.Scales[at]))
 			switch p.zeros {
 			case wholeZeros:
-				dst[4*p.width+col] = byte(zero)
+				dst[4*p.width+col] = byte(p.src.Zeros[at])
 			case floatingZeros:
-				binary.LittleEndian.PutUint32(dst[4*(p.width+col):], math.Float32bits(zero))
+				binary.LittleEndian.PutUint32(dst[4*(p.width+col):], math.Float32bits(p.src.Zeros[at]))
 			}
 			run := levels[block*runBytes:][:runBytes]
 			for from, to := 0, p.headerBytes+4*col; from < len(run); from, to = from+4, to+4*p.width {
