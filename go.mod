@@ -12,6 +12,7 @@ require (
 	github.com/schollz/progressbar/v3 v3.19.1
 	github.com/spf13/cobra v1.10.2
 	github.com/spf13/pflag v1.0.9
+	github.com/twmb/murmur3 v1.2.2
 	github.com/x448/float16 v0.8.4
 	github.com/yuin/goldmark v1.8.8
 	golang.org/x/image v0.49.0

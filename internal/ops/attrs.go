@@ -110,6 +110,13 @@ func (a *Attrs) Choice(name, fallback string, others ...string) string {
 	return value
 }
 
+// Only rejects the node if it gives an integer attribute any value but the one that Kiln supports.
+func (a *Attrs) Only(name string, supported int) {
+	if value := a.Int(name, supported); value != supported {
+		a.Failf("attribute %q is %d, but only %d is supported", name, value, supported)
+	}
+}
+
 func (a *Attrs) finish() error {
 	for _, name := range slices.Sorted(maps.Keys(a.values)) {
 		if !slices.Contains(a.read, name) && !strings.HasPrefix(name, "__") { // ONNX leaves those names to tools

@@ -19,6 +19,7 @@ func init() {
 		ops.Def{Domain: ops.MicrosoftDomain, Name: "FusedConv", Since: 1, Inputs: ops.Range{Min: 2, Max: 4}, Build: buildConv},
 		ops.Def{Domain: ops.MicrosoftDomain, Name: "FusedGemm", Since: 1, Inputs: ops.Range{Min: 2, Max: 3}, Build: buildGemm},
 		ops.Def{Domain: ops.MicrosoftDomain, Name: "FusedMatMul", Since: 1, Inputs: ops.Range{Min: 2, Max: 2}, Build: buildMatMul},
+		ops.Def{Domain: ops.MicrosoftDomain, Name: "TransposeMatMul", Since: 1, Inputs: ops.Range{Min: 2, Max: 2}, Build: buildMatMul},
 	)
 }
 

@@ -1,4 +1,4 @@
-// Package linalg has Einsum, Det and GroupedMatMul.
+// Package linalg has Einsum, Det, GroupedMatMul, Inverse and CDist.
 package linalg
 
 import (

@@ -1,22 +1,11 @@
 package quant
 
 import (
-	"errors"
-	"fmt"
-
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/ops"
-	"github.com/kiln/kiln/tensor"
 )
 
 type value = *graph.Value
-
-// recipe is an operator that is defined as a few others. The one function gives its shape rule,
-// its reference kernel and its expansion, so the three cannot disagree.
-type recipe struct {
-	ops.AnyRank
-	steps steps
-}
 
 // steps adds the nodes that compute a recipe's outputs. An operand may be of unknown rank.
 type steps func(x *writer, in []value) []value
@@ -25,73 +14,17 @@ type steps func(x *writer, in []value) []value
 func microsoft(name string, inputs ops.Range, outputs int, build func(a *ops.Attrs) steps) ops.Def {
 	return ops.Def{
 		Domain: ops.MicrosoftDomain, Name: name, Since: 1, Inputs: inputs, Outputs: ops.Range{Min: 1, Max: outputs},
-		Build: func(a *ops.Attrs) graph.Op { return &recipe{steps: build(a)} },
+		Build: func(a *ops.Attrs) graph.Op { return &ops.Recipe{Steps: build(a).write} },
 	}
 }
 
 // always is the build function of a recipe without attributes.
 func always(s steps) func(*ops.Attrs) steps { return func(*ops.Attrs) steps { return s } }
 
-func (op *recipe) write(x ops.Expansion, in []value) ([]value, error) {
+func (s steps) write(x ops.Expansion, in []value) ([]value, error) {
 	w := &writer{Expansion: x}
-	out := op.steps(w, in)
+	out := s(w, in)
 	return out, w.Err()
-}
-
-func (op *recipe) graph(in []graph.Type) (*graph.Graph, error) {
-	b, operands := ops.NewBuilder(), make([]value, len(in))
-	for i, t := range in {
-		if t.Present() {
-			operands[i] = b.Graph.AddInput(fmt.Sprint("x", i), t.Bare())
-		}
-	}
-	out, err := op.write(ops.Expansion{NodeAdder: b}, operands)
-	if err != nil {
-		return nil, err
-	}
-	g, err := b.Finish(out...)
-	return g, withoutNode(err)
-}
-
-// withoutNode takes the name of a recipe's step off an error, so that it is blamed on the file's node.
-func withoutNode(err error) error {
-	if step, ok := errors.AsType[*ops.NodeError](err); ok {
-		return fmt.Errorf("in its %s: %w", step.Node.OpType, step.Err)
-	}
-	return err
-}
-
-func (op *recipe) Infer(in []graph.Type) ([]graph.Type, error) {
-	g, err := op.graph(in)
-	if err != nil {
-		return nil, err
-	}
-	types := make([]graph.Type, len(g.Outputs))
-	for i, output := range g.Outputs {
-		types[i] = output.Value.Type.Bare()
-	}
-	return types, nil
-}
-
-func (op *recipe) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
-	var given []tensor.Value
-	for _, t := range in {
-		if t != nil {
-			given = append(given, t)
-		}
-	}
-	results, err := ops.Interpret(*env, ops.Must(op.graph(ops.TypesOfTensors(in))), given)
-	for i, result := range results {
-		if out[i] != nil {
-			ops.Must0(out[i].CopyFrom(result.(*tensor.Tensor)))
-		}
-	}
-	return withoutNode(err)
-}
-
-// Expand implements ops.Composite.
-func (op *recipe) Expand(x ops.Expansion, n *graph.Node) ([]value, error) {
-	return op.write(x, n.Inputs)
 }
 
 // writer adds a recipe's nodes, and keeps the first fault in its operands.
