@@ -54,14 +54,18 @@ func (p *product) compile(n *graph.Node, beta float64) (kernel *device.Kernel, e
 	if weights == nil || weights.Len() == 0 {
 		return p.kernel("gemm", p.bind), nil
 	}
-	// The branches of an If, and the steps of an unrolled loop, share their weights.
-	key := packedKey{weak.Make(weights), p.stack(weights.Shape())}
-	if p.packed = p.packedWeights[key]; p.packed == nil {
-		p.packed = key.layout.Pack(p.level, ops.Must(tensor.Data[float32](weights)), p.threads)
-		p.keep(p.packed)
-		p.packedWeights[key] = p.packed
-	}
+	p.packed = p.packStack(weights, p.stack(weights.Shape()))
 	return p.kernel("gemm-packed", p.bind, 1), nil
+}
+
+// packStack packs a constant once, since the branches of an If, and the steps of an unrolled loop, share their weights.
+func (s *session) packStack(weights *tensor.Tensor, layout gemm.Stack) []float32 {
+	key := packedKey{weak.Make(weights), layout}
+	if s.packedWeights[key] == nil {
+		s.packedWeights[key] = layout.Pack(s.level, ops.Must(tensor.Data[float32](weights)), s.threads)
+		s.keep(s.packedWeights[key])
+	}
+	return s.packedWeights[key]
 }
 
 // stack returns the layout of a B of this shape.
