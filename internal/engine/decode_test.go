@@ -91,6 +91,14 @@ func (l layer) groupQuery() []*graph.Value {
 		l.project(keyHeads*(group+2)), nil, nil, l.past[0], l.past[1], l.last, l.total, angles(), angles())
 }
 
+// borrowing has a second layer with no keys of its own, which attends to the cache of the first.
+func (l layer) borrowing() []*graph.Value {
+	out, none := slices.Clone(l.groupQuery()), l.Const(ops.Must(tensor.New(tensor.Float32, batch, 0, width)))
+	attrs := graph.Attrs{"num_heads": int64(keyHeads * group), "kv_num_heads": int64(keyHeads)}
+	out[0] = l.microsoft("GroupQueryAttention", attrs, 3, out[0], none, none, out[1], out[2], l.last, l.total)[0]
+	return out
+}
+
 var decoders = []struct {
 	name    string
 	build   func(layer) []*graph.Value
@@ -102,6 +110,8 @@ var decoders = []struct {
 	{name: "merged", build: layer.merged},
 	{name: "GroupQueryAttention", build: layer.groupQuery},
 	{name: "GroupQueryAttention on float16", build: layer.groupQuery, narrow: true},
+	{name: "borrowed", build: layer.borrowing},
+	{name: "borrowed float16", build: layer.borrowing, narrow: true},
 	{name: "Attention", build: func(l layer) []*graph.Value {
 		in := []*graph.Value{l.heads(keyHeads * group), l.heads(keyHeads), l.heads(keyHeads), nil, l.past[0], l.past[1]}
 		return l.Add(&graph.Node{OpType: "Attention", Attrs: graph.Attrs{"is_causal": int64(1)}, Inputs: in}, 3)

@@ -100,7 +100,7 @@ func TestMultiHeadAttention(t *testing.T) {
 		{Name: "packed", In: optest.Values{optest.Of([]float32{0, 1, 2, 0, 3, 4}, 1, 2, 1, 3, 1)}, Want: optest.Values{tokens(3, 3), head(1, 3), head(2, 4)}},
 		{Name: "packed keys and values", In: optest.Values{q, optest.Iota(1, 2, 1, 2, 1)}, Want: optest.Values{tokens(2), head(0, 2), head(1, 3)}},
 		{In: optest.Values{q, kv}, Err: "value must be given"},
-		{In: optest.Values{q, kv, kv, nil, nil, nil, nil, nil, int32s(0)}, Err: "not supported"},
+		{In: optest.Values{q, kv, kv, nil, nil, nil, head(0, 0), head(0, 0), int32s(2)}, Err: "but past_key holds 2"},
 	})
 	weights := optest.Of([]float32{0, 1, 2}, 1, 3)
 	runAll(t, ops.MicrosoftDomain, "Attention", one, []optest.Case{

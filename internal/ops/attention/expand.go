@@ -273,16 +273,7 @@ func (op *multiHead) Expand(x ops.Expansion, n *graph.Node) ([]value, error) {
 	case in[1] == nil || in[2] == nil:
 		return nil, errors.New("the operands are packed")
 	}
-	for i, start := 0, 0; in[3] != nil && i < 3; i++ {
-		t := in[i].Type
-		width, _ := t.Shape[t.Rank()-1].Int() // newExpansion refuses an unknown one
-		if t.Rank() == 4 {
-			width *= op.count
-		} else {
-			in[i] = x.Sum(in[i], x.Op("Slice", nil, in[3], x.Ints(start), x.Ints(start+width)))
-		}
-		start += width
-	}
+	op.addBiases(x, in)
 	return op.expandBiased(x, in, n.Outputs[0], ops.IsRead(n, 1) || ops.IsRead(n, 2), nil)
 }
 

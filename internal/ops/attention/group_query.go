@@ -2,7 +2,6 @@ package attention
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	"github.com/kiln/kiln/internal/graph"
@@ -31,8 +30,8 @@ const (
 	GQAPositions
 	GQABias
 	GQASinks
-	gqaKeyScale
-	gqaValueScale
+	GQAKeyScale
+	GQAValueScale
 	gqaQueryNorm
 	gqaKeyNorm
 	GQAQueryLengths
@@ -40,26 +39,29 @@ const (
 )
 
 // GroupQuery is ONNX Runtime's GroupQueryAttention. Each sequence has its own length, and its new
-// keys and values go into the cache right after the ones that it has there.
+// keys and values go into the cache right after the ones that it has there. If there are none, it
+// borrows the cache: its queries are those of the last tokens that another layer put there.
 type GroupQuery struct {
+	ops.AnyRank
 	QueryHeads, KeyHeads int
 	scale, Softcap       float64
 	Window               int // how many keys a query sees, its own included; not positive for all
 	exposed              int // 1 or 2 to output the scores before or after the softmax
 
 	Causal, Smooth, Rotary, Interleaved bool
+	CacheForm
 }
 
 func buildGroupQuery(a *ops.Attrs) graph.Op {
-	refuseSwitches(a, "sliding_window_cache")
-	a.Choice("k_quant_type", "NONE")
-	a.Choice("v_quant_type", "NONE")
-	a.Ignore("kv_cache_bit_width", "qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon") // they go with refused operands
+	a.Ignore("qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon") // they go with refused operands
 	op := &GroupQuery{
 		QueryHeads: headCount(a, "num_heads", true), KeyHeads: headCount(a, "kv_num_heads", true),
 		scale: a.Float("scale", 0), Softcap: a.Float("softcap", 0), Window: a.Int("local_window_size", -1),
 		exposed: a.Int("qk_output", 0), Causal: a.Bool("causal", true), Smooth: a.Int("smooth_softmax", 0) == 1,
 		Rotary: a.Bool("do_rotary", false), Interleaved: a.Bool("rotary_interleaved", false),
+	}
+	if op.CacheForm = buildCacheForm(a); op.Slides && (op.Window <= 0 || op.exposed != 0) {
+		a.Failf("sliding_window_cache needs a positive local_window_size, and no qk_output")
 	}
 	if op.exposed < 0 || op.exposed > 2 {
 		a.Failf("qk_output is %d, want 0 to 2", op.exposed)
@@ -85,25 +87,36 @@ func (op *GroupQuery) shapes(c *ops.OperandCheck, in []graph.Type) (q, k graph.S
 	}
 	size := c.Divide("query's last dimension", x[2], graph.Known(count))
 	q, k = graph.Shape{x[0], graph.Known(op.QueryHeads), x[1], size}, graph.Shape{x[0], graph.Known(op.KeyHeads), x[1], size}
-	c.Shape("key", in[GQAKey], joinedShape(k)...)
-	c.Shape("value", in[GQAValue], joinedShape(k)...)
+	given := joinedShape(k)
+	if length := c.Dims("key", in[GQAKey], 3)[1]; in[GQAKey].Present() && !length.Differs(graph.Known(0)) {
+		given[1] = length
+		if length.Is(0) && x[1].Differs(length) {
+			c.That(in[GQAPastKey].Present(), "key and value are empty, and there is no past_key to borrow")
+			c.That(!op.Slides && !in[GQAQueryLengths].Present(), "empty key and value go with neither sliding_window_cache nor query_seqlens")
+		}
+	}
+	c.Shape("key", in[GQAKey], given...)
+	c.Shape("value", in[GQAValue], given...)
 	return q, k
 }
 
 // Infer implements graph.Op.
 func (op *GroupQuery) Infer(in []graph.Type) ([]graph.Type, error) {
 	var c ops.OperandCheck
-	c.Keep(ops.SameFloat(slices.Concat(in[:GQAPastKey], in[GQACos:GQAPositions], in[GQABias:gqaKeyScale])...))
+	c.Keep(ops.SameFloat(slices.Concat(in[:GQAPastKey], in[GQACos:GQAPositions], in[GQABias:GQAKeyScale])...))
 	cache := in[GQAQuery]
-	if cache.DType == tensor.Float32 && in[GQAPastKey].DType == tensor.Float16 { // as the widen pass leaves it
+	if cache.DType == tensor.Float32 && in[GQAPastKey].DType == tensor.Float16 || op.Bits > 0 { // the first as the widen pass leaves it
 		cache = in[GQAPastKey]
 	}
 	c.Keep(ops.SameDType(cache, in[GQAPastKey], in[GQAPastValue]))
-	refuseOperands(&c, "a quantised cache", in[gqaKeyScale], in[gqaValueScale])
+	if anyUnranked(in) {
+		return c.Types(graph.Unranked(in[GQAQuery].DType), graph.Unranked(cache.DType), graph.Unranked(cache.DType), graph.Unranked(in[GQAQuery].DType))
+	}
 	refuseOperands(&c, "normalising queries and keys", in[gqaQueryNorm], in[gqaKeyNorm])
 	q, k := op.shapes(&c, in)
 	y := joinedShape(checkHeads(&c, q, k, k))
-	checkCache(&c, in[GQAPastKey], in[GQAPastValue], k, k)
+	stored := op.checkStorage(&c, in, k)
+	checkCache(&c, in[GQAPastKey], in[GQAPastValue], stored, stored)
 	c.Integer("seqlens_k", in[GQALastKey])
 	c.Integer("total_sequence_length", in[GQATotal])
 	c.Integer("position_ids", in[GQAPositions])
@@ -121,105 +134,108 @@ func (op *GroupQuery) Infer(in []graph.Type) ([]graph.Type, error) {
 	if given, _ := in[GQATotal].Elements(); len(given) == 1 {
 		total = given[0]
 	}
-	if !in[GQAPastKey].Present() {
+	held := c.Dims("past_key", in[GQAPastKey], 4)[2]
+	switch room, known := held.Sub(total).Int(); {
+	case op.Slides:
+		spare, _ := held.Plus(-op.Window).Int()
+		c.That(in[GQAPastKey].Present() && spare >= 0, "sliding_window_cache needs a past_key of at least %d positions", op.Window)
+		capacity = held
+	case !in[GQAPastKey].Present():
 		capacity = total
-	} else if room, known := c.Dims("past_key", in[GQAPastKey], 4)[2].Sub(total).Int(); known {
+	case known:
 		capacity = total.Plus(max(room, 0))
 	}
 	scores := graph.Shape{q[0], q[1], q[2], total}
 	c.Broadcasts("attention_bias", in[GQABias], scores...)
 	dtype := in[GQAQuery].DType
-	out := []graph.Type{graph.TensorOf(dtype, y), graph.TensorOf(cache.DType, withLength(k, capacity))}
+	out := []graph.Type{graph.TensorOf(dtype, y), graph.TensorOf(cache.DType, withLength(stored, capacity))}
 	if out = append(out, out[1]); op.exposed != 0 {
 		out = append(out, graph.TensorOf(dtype, scores))
 	}
 	return c.Types(out...)
 }
 
-// Extent is how many keys a sequence has in the cache before a run, and after it.
-type Extent struct{ Cached, End int }
-
-// ExtentOf checks sequence b's values of seqlens_k and, if given, query_seqlens, for a run of length
-// tokens on a cache that holds some positions and comes to hold total.
-func ExtentOf(b int, lastKey int64, valid *int64, length, held, total int) (Extent, error) {
-	e := Extent{Cached: max(int(lastKey)+1-length, 0), End: int(lastKey) + 1}
-	err := checkRange("seqlens_k", []int64{lastKey}, 0, total-1)
-	if valid != nil {
-		e.Cached, err = e.End-int(*valid), cmp.Or(err, checkRange("query_seqlens", []int64{*valid}, 0, length))
+// StepFor describes a run on operands of these types, which are known.
+func (op *GroupQuery) StepFor(in []graph.Type) Step {
+	dim := func(operand, axis int) int {
+		if !in[operand].Present() {
+			return 0
+		}
+		size, _ := in[operand].Shape[axis].Int()
+		return size
 	}
-	if err == nil && (e.Cached < 0 || e.Cached > held) {
-		err = fmt.Errorf("sequence %d would have %d cached keys, but past_key holds %d", b, e.Cached, held)
+	s := Step{Length: dim(GQAQuery, 1), Held: dim(GQAPastKey, 2), Total: int(ops.Ints(in[GQATotal].Const)[0])}
+	if s.Borrows = in[GQAKey].Present() && dim(GQAKey, 1) < s.Length; op.Slides {
+		s.window = op.Window
 	}
-	return e, err
+	return s
 }
 
-func extents(in []*tensor.Tensor, length, total int) (all []Extent, err error) {
-	lastKeys, lengths, held := ops.Ints(in[GQALastKey]), ops.Ints(in[GQAQueryLengths]), 0
-	if in[GQAPastKey] != nil {
-		held = in[GQAPastKey].Dim(2)
-	}
+func (s Step) extents(in []*tensor.Tensor) (all []Extent, err error) {
+	lastKeys, lengths := ops.Ints(in[GQALastKey]), ops.Ints(in[GQAQueryLengths])
 	all = make([]Extent, len(lastKeys))
 	for b := 0; b < len(all) && err == nil; b++ {
 		var valid *int64
 		if lengths != nil {
 			valid = &lengths[b]
 		}
-		all[b], err = ExtentOf(b, lastKeys[b], valid, length, held, total)
+		all[b], err = s.Extent(b, lastKeys[b], valid)
 	}
 	return all, err
 }
 
-// place returns so many positions that hold each sequence's cached rows and then its rows of x.
-func (x heads) place(cache *tensor.Tensor, extents []Extent, length int) heads {
+// place returns so many positions that hold each sequence's rows of the past and then its rows of x.
+func (x heads) place(past heads, extents []Extent, length int) heads {
 	all := newHeads(x.batch, x.count, length, x.size)
-	past := heads{}
-	if cache != nil {
-		past = load(cache, 0)
-	}
 	for b, e := range extents {
 		for h := range x.count {
-			cached := copy(all.matrix(b, h), past.matrix(b, h)[:e.Cached*x.size])
-			copy(all.matrix(b, h)[cached:e.End*x.size], x.matrix(b, h))
+			rows := all.matrix(b, h)[e.First*x.size : e.End*x.size]
+			kept := copy(rows, past.matrix(b, h)[:e.Kept*x.size])
+			copy(rows[kept:], x.matrix(b, h))
 		}
 	}
 	return all
 }
 
-// storeFirst writes x to the first positions of a cache, unless that is omitted.
-func (x heads) storeFirst(cache *tensor.Tensor) {
-	if cache != nil {
-		x.store(ops.Must(cache.Slice(2, 0, x.length)))
-	}
-}
-
-func (op *GroupQuery) rotate(in []*tensor.Tensor, extents []Extent, q, k heads) error {
-	given := ops.Ints(in[GQAPositions])
-	position := func(b, i int) int64 {
-		if given != nil {
-			return given[b*q.length+i]
-		}
-		return int64(min(extents[b].Cached+i, extents[b].End-1)) // padding may lie beyond the tables
-	}
-	return cmp.Or(q.rotate(in[GQACos], in[GQASin], op.Interleaved, position), k.rotate(in[GQACos], in[GQASin], op.Interleaved, position))
-}
-
-// Eval implements ops.Kernel.
-func (op *GroupQuery) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
+// project returns the queries, keys and values, which may be packed in the first operand.
+func (op *GroupQuery) project(in []*tensor.Tensor) (q, k, v heads) {
 	parts := [3]*tensor.Tensor(in)
 	if in[GQAKey] == nil {
 		size := in[GQAQuery].Dim(2) / (op.QueryHeads + 2*op.KeyHeads)
 		parts = splitColumns(in[GQAQuery], []int{op.QueryHeads * size, op.KeyHeads * size, op.KeyHeads * size})
 	}
-	q, k, v := load(parts[0], op.QueryHeads), load(parts[1], op.KeyHeads), load(parts[2], op.KeyHeads)
-	total := int(ops.Ints(in[GQATotal])[0])
-	extents, err := extents(in, q.length, total)
+	return load(parts[0], op.QueryHeads), load(parts[1], op.KeyHeads), load(parts[2], op.KeyHeads)
+}
+
+func (op *GroupQuery) rotate(cos, sin, positions *tensor.Tensor, extents []Extent, q, k heads) error {
+	given := ops.Ints(positions)
+	position := func(b, i int) int64 {
+		if given != nil {
+			return given[b*q.length+i]
+		}
+		return extents[b].Position(i)
+	}
+	return cmp.Or(q.rotate(cos, sin, op.Interleaved, position), k.rotate(cos, sin, op.Interleaved, position))
+}
+
+// Eval implements ops.Kernel.
+func (op *GroupQuery) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
+	q, k, v := op.project(in)
+	step := op.StepFor(ops.TypesOfTensors(in))
+	extents, err := step.extents(in)
 	if err == nil && op.Rotary {
-		err = op.rotate(in, extents, q, k)
+		err = op.rotate(in[GQACos], in[GQASin], in[GQAPositions], extents, q, k)
 	}
 	if err != nil {
 		return err
 	}
-	k, v = k.place(in[GQAPastKey], extents, total), v.place(in[GQAPastValue], extents, total)
+	env.Need(16, k.batch, k.count, step.Total, k.size) // a sliding cache does not bound it
+	for part, x := range []*heads{&k, &v} {
+		cache := op.storedIn(in[GQAKeyScale+part])
+		cache.round(*x)
+		*x = x.place(cache.load(in[GQAPastKey+part]), extents, step.Total)
+		cache.store(out[1+part], in[GQAPastKey+part], *x, extents)
+	}
 	s := score(env, q, k, op.scale)
 	s.softcap(op.Softcap)
 	s.addBias(in[GQABias], in[GQAQuery].DType())
@@ -245,7 +261,5 @@ func (op *GroupQuery) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 		s.store(out[3])
 	}
 	s.times(env, v).store(out[0])
-	k.storeFirst(out[1])
-	v.storeFirst(out[2])
 	return nil
 }

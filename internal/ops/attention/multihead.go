@@ -2,6 +2,7 @@ package attention
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/kiln/kiln/internal/graph"
@@ -14,7 +15,7 @@ func init() {
 		ops.Def{
 			Domain: ops.MicrosoftDomain, Name: "MultiHeadAttention", Since: 1,
 			Inputs: ops.Range{Min: 1, Max: 10}, Outputs: ops.Range{Min: 1, Max: 4},
-			Build: func(a *ops.Attrs) graph.Op { return buildMultiHead(a) },
+			Build: func(a *ops.Attrs) graph.Op { return &buffered{buildMultiHead(a)} },
 		},
 		ops.Def{
 			Domain: ops.MicrosoftDomain, Name: "Attention", Since: 1,
@@ -23,8 +24,8 @@ func init() {
 	)
 }
 
-// multiHead is ONNX Runtime's MultiHeadAttention. Its operands are query, key, value, bias,
-// key_padding_mask, attention_bias, past_key and past_value.
+// multiHead is ONNX Runtime's MultiHeadAttention on a cache that grows. Its operands are query, key,
+// value, bias, key_padding_mask, attention_bias, past_key and past_value.
 type multiHead struct {
 	count         int
 	scale, filter float64 // the filter is added to the scores of padding
@@ -66,7 +67,6 @@ func packing(i int, rankOf func(int) int) (operand, part, parts int) {
 func (op *multiHead) Infer(in []graph.Type) ([]graph.Type, error) {
 	var c ops.OperandCheck
 	c.Keep(ops.SameFloat(slices.Concat(in[:4], in[5:8])...))
-	refuseOperands(&c, "a cache that shares its buffer", in[8:]...)
 	var shapes [3]graph.Shape
 	for i, name := range []string{"query", "key", "value"} {
 		operand, _, parts := packing(i, func(at int) int { return in[at].Rank() })
@@ -160,15 +160,17 @@ func (op *multiHead) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	s := score(env, x[0], k, op.scale)
 	s.addBias(op.padding(in[4], s), in[0].DType())
 	s.addBias(in[5], in[0].DType())
-	if op.causal {
-		s.restrict(unseen, func(_, i int) (int, int) {
-			if i == s.length-1 { // as in ONNX Runtime, even if there are more new keys than queries
+	hideFuture := func(fill float64) {
+		s.restrict(fill, func(_, i int) (int, int) {
+			if !op.causal || i == s.length-1 { // as in ONNX Runtime, even if there are more new keys than queries
 				return 0, k.length
 			}
 			return 0, k.length - x[1].length + i + 1
 		})
 	}
+	hideFuture(-math.MaxFloat32) // what ONNX Runtime shows for a hidden key
 	s.store(out[3])
+	hideFuture(unseen)
 	s.softmax(nil)
 	s.times(env, v).store(out[0])
 	k.store(out[1])

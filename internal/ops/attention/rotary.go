@@ -15,9 +15,7 @@ func init() {
 		}},
 		ops.Def{Domain: ops.MicrosoftDomain, Name: "RotaryEmbedding", Since: 1, Inputs: ops.Range{Min: 4, Max: 4}, Build: func(a *ops.Attrs) graph.Op {
 			a.Ignore("is_packed_batching") // it only lifts a limit on the length
-			if a.Float("scale", 1) != 1 {
-				a.Failf("a scale other than 1 is not supported")
-			}
+			a.Float("scale", 1)            // ONNX Runtime reads it, and none of its kernels applies it
 			return buildRotary(a, 2, 1)
 		}},
 	)
@@ -32,7 +30,7 @@ type Rotary struct {
 	CosAt, PositionsAt int // among the operands; the sines follow the cosines
 }
 
-func buildRotary(a *ops.Attrs, cosAt, positionsAt int) graph.Op {
+func buildRotary(a *ops.Attrs, cosAt, positionsAt int) *Rotary {
 	return &Rotary{
 		count: headCount(a, "num_heads", false), rotated: a.Int("rotary_embedding_dim", 0),
 		Interleaved: a.Bool("interleaved", false), CosAt: cosAt, PositionsAt: positionsAt,
