@@ -1,0 +1,1 @@
+"""Seeded cases of com.microsoft operators, with ONNX Runtime's results."""
