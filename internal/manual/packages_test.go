@@ -126,7 +126,7 @@ func TestEveryPackageHasADocComment(t *testing.T) {
 func TestTheLibraryLinksNoCUDACommandLineServerOrGorgonia(t *testing.T) {
 	modules := []string{
 		"", module, // "" is the standard library
-		"github.com/KimMachineGun/automemlimit", "github.com/pbnjay/memory", "github.com/x448/float16",
+		"github.com/KimMachineGun/automemlimit", "github.com/pbnjay/memory", "github.com/twmb/murmur3", "github.com/x448/float16",
 		"golang.org/x/image", "golang.org/x/sync", "golang.org/x/sys",
 		"gonum.org/v1/gonum", "google.golang.org/protobuf",
 	}
