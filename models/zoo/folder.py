@@ -23,11 +23,13 @@ class Cases:
 
     `original` runs the network that was exported. It catches an export that is valid ONNX but has
     one input's sizes baked in. `quantised` asks for outputs from exact integer arithmetic.
+    `float64` computes the expected outputs, where ONNX Runtime's rounding uses up the tolerance.
     """
 
     feeds: Sequence[Feeds]
     original: Callable[[Feeds], Sequence[Array]] | None = None
     quantised: bool = False
+    float64: Callable[[Feeds], Sequence[Array]] | None = None
 
 
 Recipe = Callable[[Path], Cases]
@@ -80,6 +82,8 @@ def write_test_folder(folder: Path, recipe: Recipe, threads: int) -> None:
         outputs = session.run(None, feeds)
         if cases.original:
             _check_export(data_set, outputs, cases.original(feeds))
+        if cases.float64:
+            outputs = _judge(data_set, outputs, cases.float64(feeds))
         data_set.mkdir()
         for k, declared in enumerate(session.get_inputs()):
             _write_value(data_set / f"input_{k}.pb", declared.name, feeds[declared.name])
@@ -96,6 +100,13 @@ def _check_export(data_set: Path, exported: Sequence[Array], original: Sequence[
         np.testing.assert_allclose(
             got, want, rtol=1e-3, atol=1e-3, equal_nan=False, err_msg=message, strict=True
         )
+
+
+def _judge(data_set: Path, peer: Sequence[Array], exact: Sequence[Array]) -> Sequence[Array]:
+    _check_export(data_set, peer, exact)
+    error = max(np.abs(got - want).max() for got, want in zip(peer, exact, strict=True))
+    print(f"{data_set}: ONNX Runtime is within {error:.1e} of float64")
+    return exact
 
 
 def _write_value(path: Path, name: str, value: Array | list[dict[Any, float]]) -> None:

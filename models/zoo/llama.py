@@ -1,5 +1,6 @@
 """Llama-style language models, in the graph that ONNX Runtime's model builder publishes."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from models.zoo import llama_float64
 from models.zoo.decoders import BENCHMARK_TOKENS, SMOLLM2, CachedDecoder
 from models.zoo.folder import Array, Cases
 from models.zoo.samples import PASSAGE, SENTENCES, tokens
@@ -158,4 +160,4 @@ def smollm2_q4(path: Path) -> Cases:
     )
     quantizer.process()
     onnx.save(quantizer.model.model, path)
-    return Cases(feeds)
+    return Cases(feeds, float64=partial(llama_float64.run, quantizer.model.model))
