@@ -106,8 +106,12 @@ func (c *composite) standardAttention() []value {
 		}
 		return c.bias(shape...)
 	})
-	return c.multi("Attention", attrs, sample.Pick(c.random, 1, 3), c.heads(joined, shared*group, c.queries, 4),
-		c.heads(joined, shared, c.keys, 4), c.heads(joined, shared, c.keys, 2), mask, pastKey, pastValue)
+	q, k, v := c.heads(joined, shared*group, c.queries, 4), c.heads(joined, shared, c.keys, 4), c.heads(joined, shared, c.keys, 2)
+	if c.random.Chance(2) { // a NaN in the keys or the values must reach the same results
+		data := ops.Must(tensor.Data[float32](c.data[len(c.data)-c.random.Between(1, 2)]))
+		data[c.random.IntN(len(data))] = float32(math.NaN())
+	}
+	return c.multi("Attention", attrs, sample.Pick(c.random, 1, 3), q, k, v, mask, pastKey, pastValue)
 }
 
 func (c *composite) masks(total int) (padding, bias value, attrs graph.Attrs) {

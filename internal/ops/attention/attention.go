@@ -3,6 +3,7 @@ package attention
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/ops"
@@ -134,18 +135,31 @@ func (op *standard) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	expose(0)
 	s.softcap(op.softcap)
 	expose(1)
-	s.addBias(op.bias(in[3], k.length), in[0].DType())
-	s.restrict(unseen, func(b, i int) (int, int) {
+	visible := func(b, i int) (int, int) {
 		end, cached := k.length, k.length-fresh.length
 		if lengths != nil { // the queries are the last of the keys that are not padding
 			end, cached = int(lengths[b]), int(lengths[b])-q.length
 		}
 		return cached + i - op.before, min(end, cached+i+op.after+1)
-	})
+	}
+	bias := op.bias(in[3], k.length)
+	s.addBias(bias, in[0].DType())
+	s.restrict(unseen, visible)
 	expose(2)
 	s.softmax(nil)
+	y := s.times(env, v)
+	// A query whose every key is masked gives zeros, whatever the keys and values hold.
+	masks := newHeads(s.batch, s.count, s.length, s.size)
+	masks.addBias(bias, in[0].DType())
+	masks.restrict(unseen, visible)
+	masks.eachRow(func(b, h, i int, row []float64) {
+		if len(row) > 0 && slices.Max(row) == unseen {
+			clear(s.row(b, h, i))
+			clear(y.row(b, h, i))
+		}
+	})
 	expose(3)
-	s.times(env, v).store(out[0])
+	y.store(out[0])
 	k.store(out[1])
 	v.store(out[2])
 	return nil

@@ -2,6 +2,7 @@ package attention
 
 import (
 	"maps"
+	"math"
 	"testing"
 
 	"github.com/kiln/kiln/internal/compare"
@@ -52,7 +53,7 @@ func TestAttentionWindows(t *testing.T) {
 	window := func(left, right, causal int64) graph.Attrs {
 		return graph.Attrs{"left_window_size": left, "right_window_size": right, "is_causal": causal}
 	}
-	q, kv := head(0, 0, 0), head(2, 4, 9)
+	q, kv, nan := head(0, 0, 0), head(2, 4, 9), float32(math.NaN())
 	in := optest.Values{q, kv, kv}
 	runAll(t, "", "Attention", nil, []optest.Case{
 		{Name: "both sides", Attrs: window(0, 1, 0), In: in, Want: optest.Values{head(3, 6.5, 9)}},
@@ -61,6 +62,8 @@ func TestAttentionWindows(t *testing.T) {
 		{Name: "after a cache", Attrs: window(1, 0, 0), In: optest.Values{head(0), head(9), head(9), nil, head(2, 4), head(2, 4)}, Want: optest.Values{head(6.5)}},
 		{Name: "up to the padding", Attrs: window(0, -1, 0), In: optest.Values{head(0), kv, kv, nil, nil, nil, optest.Ints(2)}, Want: optest.Values{head(4)}},
 		{Name: "beyond the keys", Attrs: window(1, -1, 0), In: optest.Values{q, head(2), head(2)}, Want: optest.Values{head(2, 2, 0)}},
+		{Name: "a NaN key outside", Attrs: window(1, 0, 0), In: optest.Values{q, head(nan, 0, 0), kv}, Want: optest.Values{head(nan, nan, 6.5)}},
+		{Name: "no key at all", Attrs: window(0, -1, 0), In: optest.Values{head(0, 0), head(nan), head(nan)}, Want: optest.Values{head(nan, 0)}},
 		{Attrs: window(-2, 0, 0), In: in, Err: "left_window_size is -2"},
 		{Opset: 24, Attrs: window(1, 0, 0), In: in, Err: "not understood at opset 24"},
 	})

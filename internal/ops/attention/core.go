@@ -134,7 +134,7 @@ func scaleFor(scale float64, size int) float64 {
 
 // score returns the scaled product of each query with each key.
 func score(env *ops.Env, q, k heads, scale float64) heads {
-	env.Need(24, q.batch, q.count, q.length, k.length) // with a bias, or a subgraph's copies
+	env.Need(32, q.batch, q.count, q.length, k.length) // with a bias, or a subgraph's copies
 	keys := ops.Must(tensor.FromSlice(k.data, k.shape()...))
 	s := q.times(env, load(ops.Must(keys.Transpose(0, 1, 3, 2)), 0))
 	scaleAll(s.data, scaleFor(scale, q.size))
