@@ -104,6 +104,7 @@ type boundStep struct {
 	views    []ops.View
 	copies   []device.Launch // of the views that have needed one
 	bytes    float64         // of its tables or contents
+	accepted []int           // the sizes that a check of shapes saw last
 }
 
 func newBinder(seg *segment, stream device.Stream, env *ops.Env) *binder {
@@ -184,6 +185,10 @@ func (b *binder) bindStep(s *step, bound *boundStep) (err error) {
 			err = ops.Blame(s.node, bound.in, err)
 		}
 	}()
+	if op, ok := s.node.Op.(*ops.CheckShapes); ok && bound.out != nil {
+		bound.accepted, err = op.Check(func(operand int) graph.Shape { return b.types[s.in[operand]].Shape }, bound.accepted)
+		return err
+	}
 	if bound.out == nil || slices.ContainsFunc(s.in, func(at int) bool { return at != none && b.changed[at] }) {
 		if twin := b.twinOf(s); twin != nil {
 			*bound = boundStep{in: twin.in, out: twin.out, contents: twin.contents, views: twin.views}

@@ -55,14 +55,14 @@ func (pl *planner) producer(v *graph.Value) *nodePlan {
 	return pl.nodes[v.Producer]
 }
 
-// liveNodes returns the nodes that the outputs need and that are not constants.
+// liveNodes returns the nodes that the outputs need and that are not constants, and any check of shapes.
 func (pl *planner) liveNodes(g *graph.Graph) []*graph.Node {
 	for _, out := range g.Outputs {
 		pl.value(out.Value).live = true
 	}
 	var live []*graph.Node
 	for _, n := range slices.Backward(g.Nodes) {
-		if slices.ContainsFunc(n.Outputs, func(v *graph.Value) bool { return v != nil && v.Const() == nil && pl.value(v).live }) {
+		if ops.ChecksShapes(n) || slices.ContainsFunc(n.Outputs, func(v *graph.Value) bool { return v != nil && v.Const() == nil && pl.value(v).live }) {
 			live = append(live, n)
 			for _, v := range n.Reads() {
 				pl.value(v).live = true

@@ -1,10 +1,11 @@
 package graph
 
 // derived returns the symbol for a function of two Dims. Equal arguments give equal symbols.
-func derived(function string, d, e Dim) *symbol {
+func derived(name string, kind functionKind, d, e Dim) *symbol {
 	return &symbol{
-		key:  function + "(" + d.key() + "," + e.key() + ")",
-		name: function + "(" + d.String() + "," + e.String() + ")",
+		key:      name + "(" + d.key() + "," + e.key() + ")",
+		name:     name + "(" + d.String() + "," + e.String() + ")",
+		function: &function{kind, []Dim{d, e}},
 	}
 }
 
@@ -20,7 +21,7 @@ func (d Dim) Min(e Dim) Dim {
 	case d.terms == nil:
 		d, e = e, d
 	}
-	s := derived("min", d, e)
+	s := derived("min", smaller, d, e)
 	s.signed = !d.NonNegative() || !e.NonNegative()
 	if e.terms == nil && e.constant >= 1 {
 		s.follows = &d
@@ -36,7 +37,7 @@ func (d Dim) AtLeastZero() Dim {
 	case d.terms == nil || d.Times(-1).NonNegative():
 		return Known(0)
 	default:
-		return fromSymbol(derived("max", d, Known(0)))
+		return fromSymbol(derived("max", larger, d, Known(0)))
 	}
 }
 
@@ -48,7 +49,7 @@ func (d Dim) Or(e Dim) Dim {
 	if d.terms == nil || d.positive() || d.Equal(e) || d.zeroes(e) {
 		return d
 	}
-	s := derived("or", d, e)
+	s := derived("or", nonZero, d, e)
 	s.follows, s.positive = &d, e.positive()
 	return fromSymbol(s)
 }
@@ -60,6 +61,9 @@ func (d Dim) positive() bool {
 
 // zeroes reports whether e is zero whenever d is.
 func (d Dim) zeroes(e Dim) bool {
+	if s := e.lone(); s != nil && s.function != nil && s.function.kind == divided && d.zeroes(s.function.args[0]) {
+		return true
+	}
 	terms := d.expand()
 	if len(terms) != 1 {
 		return false

@@ -28,10 +28,11 @@ type term struct {
 
 type symbol struct {
 	key, name string
-	signed    bool  // it may be negative
-	broadcast []Dim // the dimensions of which this is the broadcast, if it is one
-	positive  bool  // it is at least 1
-	follows   *Dim  // a dimension that is 1 only if this is, so that broadcasting the two gives it
+	signed    bool      // it may be negative
+	broadcast []Dim     // the dimensions of which this is the broadcast, if it is one
+	positive  bool      // it is at least 1
+	follows   *Dim      // a dimension that is 1 only if this is, so that broadcasting the two gives it
+	function  *function // nil if it follows from no other
 }
 
 // maxKey bounds the size of an expression; a larger one becomes a new symbol.
@@ -212,9 +213,10 @@ func (d Dim) Div(e Dim) Dim {
 		return quotient
 	}
 	return fromSymbol(&symbol{
-		key:    "(" + d.key() + ")/(" + e.key() + ")",
-		name:   "(" + d.String() + ")/" + e.String(),
-		signed: !d.NonNegative() || !e.NonNegative(),
+		key:      "(" + d.key() + ")/(" + e.key() + ")",
+		name:     "(" + d.String() + ")/" + e.String(),
+		signed:   !d.NonNegative() || !e.NonNegative(),
+		function: &function{divided, []Dim{d, e}},
 	})
 }
 
@@ -264,7 +266,9 @@ func (d Dim) Broadcast(e Dim) (Dim, bool) {
 	for i, part := range parts {
 		keys[i] = part.key()
 	}
-	return fromSymbol(&symbol{key: "{" + strings.Join(keys, "|") + "}", name: d.String(), broadcast: parts}), true
+	return fromSymbol(&symbol{
+		key: "{" + strings.Join(keys, "|") + "}", name: d.String(), broadcast: parts, function: &function{broadcast, parts},
+	}), true
 }
 
 func (d Dim) broadcastParts() []Dim {

@@ -90,6 +90,12 @@ func (n *Node) SetInput(index int, v *Value) {
 	n.link(index)
 }
 
+// AppendInput gives n, which is in a graph, one more operand.
+func (n *Node) AppendInput(v *Value) {
+	n.Inputs, n.useAt = append(n.Inputs, v), append(n.useAt, 0)
+	n.link(len(n.Inputs) - 1)
+}
+
 func (n *Node) link(index int) {
 	if v := n.Inputs[index]; v != nil {
 		n.useAt[index] = len(v.uses)

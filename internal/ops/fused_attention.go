@@ -43,7 +43,7 @@ type FusedAttention struct {
 // AttentionOperand says where a logical operand lies in a stored tensor of rank 4.
 type AttentionOperand struct {
 	Perm  []int // transposes the stored tensor into [B,H,S,D]
-	Heads []int // nil, or the first and the count of the part of H to use
+	Heads []int // nil, or the first and the count of the part of H to use; one stored head serves any count from 0
 	Group int   // if above 1, each of those heads stands for so many neighbours
 	Part  []int // nil, or which to take of several such tensors that a leading fifth axis stacks
 }
@@ -85,7 +85,7 @@ func (o AttentionOperand) logical(stored graph.Shape) (graph.Shape, error) {
 	}
 	shape := Permute(stored[len(o.Part):], o.Perm)
 	if o.Heads != nil {
-		if isNegative(shape[1].Plus(-o.Heads[0] - o.Heads[1])) {
+		if repeated := o.Heads[0] == 0 && shape[1].Is(1); !repeated && isNegative(shape[1].Plus(-o.Heads[0]-o.Heads[1])) {
 			return nil, fmt.Errorf("cannot take %d heads from head %d of %s", o.Heads[1], o.Heads[0], shape[1])
 		}
 		shape[1] = graph.Known(o.Heads[1])
@@ -194,7 +194,7 @@ func (o AttentionOperand) Layout(stored []int, stride func(axis int) int) Attent
 	for axis, from := range o.Perm {
 		size := stored[lead+from]
 		if axis == 1 {
-			size = entryOr(o.Heads, 1, size)
+			size = min(size, entryOr(o.Heads, 1, size))
 		}
 		if size != 1 {
 			l.Strides[axis] = stride(lead + from)

@@ -81,6 +81,9 @@ func recogniseAttention(e *Editor, n *graph.Node) {
 		return
 	}
 	p, out := e.Patch(rule, m.Node("weights"), m.Nodes...), n.Outputs[0]
+	if mask := m.Value("mask"); mask != nil && isZeros(mask) { // it may be dropped, and must still broadcast
+		p.Require(m.Node("weights").Inputs[0].Producer)
+	}
 	rank := out.Type.Rank()
 	q := peel(p, m.Value("q"), sequence(0, rank), true)
 	k := peel(p, m.Value("k"), swapLast(rank), true)
@@ -229,21 +232,28 @@ func joinHeads(e *Editor, n *graph.Node) {
 	x, out := n.Inputs[0], n.Outputs[0]
 	width, known := projectedWidth(out)
 	if known && hasComputedTarget(n) && inferredAxis(n) == 2 && hasRank(x, 4) && hasRank(out, 3) &&
-		x.Type.Shape[2:].Size().Is(width) && neverExceeds(intendedShape(n)[:2], x.Type.Shape[:2]) {
-		p := e.Patch("join-heads", n)
+		x.Type.Shape[2:].Size().Is(width) && neverExceeds(askedShape(n)[:2], x.Type.Shape[:2]) {
+		p := e.Patch("join-heads", n).Require(n, productAfter(out))
 		y := p.Op("Reshape", nil, x, p.Ints(0, 0, width))
 		if p.Replace(out, y).Apply() {
 			_ = ops.InferNode(y.Producer) // it succeeded just now; this drops the symbols taken over from out
+			e.NeverEmpty(y.Graph, x)
 		}
 	}
 }
 
+// productAfter returns the product that alone reads v, perhaps quantised, or nil.
+func productAfter(v *graph.Value) *graph.Node {
+	if q := soleReader(v, "DynamicQuantizeLinear"); q != nil && q.Outputs[0] != nil {
+		_ = ops.InferNode(q) // the shape of v may be newer than that of its result
+		return soleReader(q.Outputs[0], "MatMulInteger")
+	}
+	return soleReader(v, "MatMul")
+}
+
 // projectedWidth returns the inner dimension of the product by a constant matrix that alone reads v.
 func projectedWidth(v *graph.Value) (int, bool) {
-	n := soleReader(v, "MatMul")
-	if q := soleReader(v, "DynamicQuantizeLinear"); q != nil && q.Outputs[0] != nil {
-		n = soleReader(q.Outputs[0], "MatMulInteger")
-	}
+	n := productAfter(v)
 	if n == nil || n.Inputs[1].Const() == nil || !hasRank(n.Inputs[1], 2) {
 		return 0, false
 	}

@@ -6,6 +6,7 @@ import (
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/internal/rewrite"
+	"github.com/kiln/kiln/tensor"
 )
 
 // CacheReads returns the pass that lets an attention read its keys and values where they are
@@ -37,16 +38,19 @@ func readStored(e *rewrite.Editor, n *graph.Node, op *ops.FusedAttention, accept
 			continue
 		}
 		v, axis, name := inputs[i], operand.Perm[1], operandNames[i]
-		stored, group := expandedHeads(v, operand.Perm, batch)
-		if stored == nil {
+		stored, group := expandedHeads(e, v, operand.Perm, batch)
+		if stored != nil {
+			expand := v.Producer.Inputs[0].Producer
+			p.Require(expand.Inputs[0].Producer, expand, v.Producer)
+		} else {
 			stored, group = gatheredHeads(v, axis)
 		}
 		if stored != nil {
 			inputs[i], attrs[name+"_group"] = stored, int64(group)
-			if _, known := stored.Type.Shape[axis].Int(); !known { // then too few heads are an error, and never a broadcast
+			if _, known := stored.Type.Shape[axis].Int(); !known { // then it may have one head, which the Expand repeats
 				attrs[name+"_heads"] = rewrite.Int64s([]int{0, headCount(stored, axis)})
 			}
-			if intendedShape(v.Producer)[operand.Perm[0]].Equal(stored.Type.Shape[operand.Perm[0]]) {
+			if e.ShapeOf(v.Producer)[operand.Perm[0]].Equal(stored.Type.Shape[operand.Perm[0]]) {
 				deriveShapes(p, v, stored, axis, group)
 			}
 		} else if stack, part := stackedIn(v); stack != nil {
@@ -62,7 +66,7 @@ func readStored(e *rewrite.Editor, n *graph.Node, op *ops.FusedAttention, accept
 
 // expandedHeads finds v as Reshape(Expand(Unsqueeze(stored))), which repeats each head group times.
 // Its batch is that of stored, or else that of the queries, to which an attention broadcasts anyway.
-func expandedHeads(v *graph.Value, perm []int, batch graph.Dim) (stored *graph.Value, group int) {
+func expandedHeads(e *rewrite.Editor, v *graph.Value, perm []int, batch graph.Dim) (stored *graph.Value, group int) {
 	if !rewrite.Understood(v.Producer) || !isReshape(v.Producer) {
 		return nil, 0
 	}
@@ -76,11 +80,11 @@ func expandedHeads(v *graph.Value, perm []int, batch graph.Dim) (stored *graph.V
 		return nil, 0
 	}
 	stored = widened.Producer.Inputs[0]
-	axis, batchAxis, joined := perm[1], perm[0], intendedShape(v.Producer)
+	axis, batchAxis, joined := perm[1], perm[0], e.ShapeOf(v.Producer)
 	heads, shape := headCount(stored, axis), slices.Clone(stored.Type.Shape)
 	group, _ = expanded.Type.Shape[axis+1].Int()
 	withGroup := func(size int) graph.Shape { return slices.Insert(slices.Clone(shape), axis+1, graph.Known(size)) }
-	if heads == 0 || group == 0 || !intendedShape(widened.Producer).Equal(withGroup(1)) {
+	if heads == 0 || group == 0 || !e.ShapeOf(widened.Producer).Equal(withGroup(1)) {
 		return nil, 0
 	}
 	shape[axis] = graph.Known(heads)
@@ -158,10 +162,10 @@ func hasShape(v *graph.Value, dims ...int) bool {
 
 // deriveShapes keeps the repeated heads from being made only to be measured.
 func deriveShapes(p *rewrite.Patch, repeated, stored *graph.Value, axis, group int) {
-	factors := []int{1, 1, 1, 1}
-	factors[axis] = group
+	heads, isHeads := make([]int, 4), make([]bool, 4)
+	heads[axis], isHeads[axis] = headCount(stored, axis)*group, true
 	for _, n := range shapesOf(repeated) {
-		p.Replace(n.Outputs[0], p.Op("Mul", nil, p.Op("Shape", nil, stored), p.Ints(factors...)))
+		p.Replace(n.Outputs[0], p.Op("Where", nil, p.Const(ops.Must(tensor.FromSlice(isHeads, 4))), p.Ints(heads...), p.Op("Shape", nil, stored)))
 	}
 }
 

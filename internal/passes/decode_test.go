@@ -49,20 +49,11 @@ func TestCacheReads(t *testing.T) {
 		})
 	}
 	runExamples(t, []rewrite.Pass{CacheReads(acceptAll)}, []example{
-		{name: "repeat_kv", want: "FusedAttention Mul Shape", build: expanded(2, 1, 2, 3, 3, 4)},
-		{name: "heads and batch that only a run shows", want: "Concat Concat FusedAttention", dynamic: []int{2}, build: func(m model) []value {
-			q := m.x(-1, 6, 2, 4)
-			repeated := func() value {
-				cache := m.Op("Concat", graph.Attrs{"axis": int64(-2)}, m.x(-1, 2, -1, 4), m.x(-1, -1, -1, 4))
-				batch, length := m.dim(q, 0), m.dim(cache, 2)
-				wide := m.Op("Concat", graph.Attrs{"axis": int64(0)}, batch, m.Ints(2, 3), length, m.Ints(4))
-				return m.reshape(m.op("Expand", m.op("Unsqueeze", cache, m.Ints(2)), wide), batch, m.Ints(6), length, m.Ints(4))
-			}
-			return m.Add(&graph.Node{Domain: ops.KilnDomain, OpType: "FusedAttention", Inputs: []value{q, repeated(), repeated()}}, 1)
-		}},
+		{name: "repeat_kv", want: "FusedAttention Shape Where", build: expanded(2, 1, 2, 3, 3, 4)},
+		{name: "heads and batch that only a run shows", want: "Concat FusedAttention Reshape", dynamic: []int{2}, build: groupedCache},
 		{name: "heads tiled", want: "Expand Expand FusedAttention Reshape Reshape Shape Unsqueeze Unsqueeze", build: expanded(1, 1, 3, 2, 3, 4)},
 		{name: "positions repeated", want: "Expand Expand FusedAttention Reshape Reshape Shape Unsqueeze Unsqueeze", build: expanded(3, 1, 2, 3, 3, 4)},
-		{name: "gathered in groups", want: "FusedAttention Mul Shape", build: gathered(0, 0, 0, 1, 1, 1)},
+		{name: "gathered in groups", want: "FusedAttention Shape Where", build: gathered(0, 0, 0, 1, 1, 1)},
 		{name: "gathered in turns", want: "FusedAttention Gather Gather Shape", build: gathered(0, 1, 0, 1, 0, 1)},
 		{name: "stacked", want: "FusedAttention Shape", build: attend(func(m model) value {
 			return m.op("Gather", m.x(2, 1, 6, -1, 4), m.Const(tensor.Scalar[int64](1)))

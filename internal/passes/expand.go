@@ -27,7 +27,7 @@ func expandNode(e *rewrite.Editor, n *graph.Node, op ops.Composite) {
 		e.Refuse(rule, n, "the rank of an operand is not known")
 		return
 	}
-	p := &expansion{Patch: e.Patch(rule, n)}
+	p := &expansion{Patch: e.Patch(rule, n).Require(n)} // its parts may broadcast where it does not
 	results, err := op.Expand(ops.Expansion{NodeAdder: p}, n)
 	if err != nil {
 		e.Refuse(rule, n, "%v", err)

@@ -177,15 +177,20 @@ func (c *composite) fusedProduct() []value {
 	}
 }
 
-func TestExpansionsKeepResults(t *testing.T) {
+func drawComposite(seed int) (*composite, *graph.Graph, error) {
 	families := []func(*composite) []value{
 		(*composite).standardAttention, (*composite).multiHeadAttention, (*composite).projectingAttention,
 		(*composite).skipNorm, (*composite).embedNorm, (*composite).fusedProduct,
 	}
+	random := sample.New(uint64(seed))
+	c := &composite{model: model{ops.NewBuilder(), random}, batch: random.Between(1, 3), queries: random.Between(1, 4), keys: random.Between(1, 4)}
+	g, err := c.Finish(families[seed%len(families)](c)...)
+	return c, g, err
+}
+
+func TestExpansionsKeepResults(t *testing.T) {
 	for seed := range *graphs {
-		random := sample.New(uint64(seed))
-		c := &composite{model: model{ops.NewBuilder(), random}, batch: random.Between(1, 3), queries: random.Between(1, 4), keys: random.Between(1, 4)}
-		g, err := c.Finish(families[seed%len(families)](c)...)
+		c, g, err := drawComposite(seed)
 		if err == nil {
 			_, err = checkCase(graphgen.Case{Graph: g, Inputs: [][]tensor.Value{c.data}}, allPasses(), rewrite.Options{}, graphgen.Tolerance)
 		}

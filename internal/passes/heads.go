@@ -32,6 +32,9 @@ func readInPlace(e *rewrite.Editor, n *graph.Node, op *ops.FusedAttention, accep
 		if r == nil || operand.Heads != nil || r.perm[operand.Perm[1]] != 2 {
 			continue
 		}
+		if inputs[i].Producer.Kind() != "Gather" {
+			p.Require(inputs[i].Producer)
+		}
 		key := view{r.whole, r.depth}
 		if views[key] == nil {
 			views[key] = p.Op("Reshape", nil, r.whole, p.Ints(0, 0, r.total, r.depth))

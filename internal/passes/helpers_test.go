@@ -125,10 +125,13 @@ func (m model) dataSets(dynamic []int) [][]tensor.Value {
 	return sets
 }
 
-// operators lists the nodes' types, with a + after each that has an epilogue.
+// operators lists the nodes' types, with a + after each that has an epilogue. It leaves out any check of shapes.
 func operators(g *graph.Graph) string {
 	var types []string
 	for n := range g.AllNodes() {
+		if ops.ChecksShapes(n) {
+			continue
+		}
 		if ops.AsLowered(n).Epilogue != nil {
 			types = append(types, n.OpType+"+")
 		} else {

@@ -13,7 +13,11 @@ var identities = rewrite.Pass{
 	Run: func(e *rewrite.Editor) error {
 		for n := range e.Nodes() {
 			if v := unchangedOperand(n); v != nil {
-				e.Forward("no-op", n, v)
+				p := e.Patch("no-op", n)
+				if n.Kind() == "Reshape" || n.Kind() == "Expand" {
+					p.Require(n)
+				}
+				p.Replace(n.Outputs[0], v).Apply()
 			}
 		}
 		return nil

@@ -100,7 +100,7 @@ func mergeProjections(e *rewrite.Editor, n *graph.Node, op *ops.FusedAttention, 
 	p := e.Patch(rule, merged[0].nodes[len(merged[0].nodes)-1])
 	attrs, heads := attrsOf(n), 0
 	for i, pr := range merged {
-		p.Also(pr.nodes...)
+		p.Require(pr.reshape).Also(pr.nodes...)
 		attrs[operandNames[first+i]+"_heads"] = []int64{int64(heads), int64(pr.heads)}
 		heads += pr.heads
 	}
@@ -116,7 +116,8 @@ func mergeProjections(e *rewrite.Editor, n *graph.Node, op *ops.FusedAttention, 
 
 // keepsRows reports whether the Reshape of a projection splits each row into its heads. Where it
 // leaves their number to a -1, the product after the attention tells: it takes rows as wide as V's.
-// The merged Reshape states the number, so inputs that belie it are an error, never a wrong result.
+// That holds only if nothing broadcasts V's heads, batch or rows, which could make up for too few.
+// The merged Reshape states the number, so it fails for just the inputs for which that product does.
 func keepsRows(pr, v *projection, n *graph.Node, op *ops.FusedAttention) bool {
 	if pr.reshape.Outputs[0].Type.Shape[2].Is(pr.heads) {
 		return true
@@ -126,7 +127,9 @@ func keepsRows(pr, v *projection, n *graph.Node, op *ops.FusedAttention) bool {
 		return false
 	}
 	width, known := projectedWidth(join.Outputs[0])
-	return known && width == v.heads*v.depth && intendedShape(join)[:2].Equal(intendedShape(pr.reshape)[:2])
+	split := v.reshape.Outputs[0].Type.Shape
+	return known && width == v.heads*v.depth && n.Outputs[0].Type.Shape.Equal(split) &&
+		(join.Outputs[0].Type.Shape[:2].Equal(split[:2]) || askedShape(join)[:2].Equal(askedShape(v.reshape)[:2]))
 }
 
 // project adds the product that does the work of several, and returns it split into heads.

@@ -66,19 +66,22 @@ func simplifyReshape(e *rewrite.Editor, n *graph.Node) {
 	for i, first := range slices.Backward(chain) {
 		source := first.Inputs[0]
 		if sameShape(source.Type, out.Type) {
-			e.Forward("same-shape", n, source)
-			return
+			if e.Patch("same-shape", n).Require(chain[:i+1]...).Replace(out, source).Apply() {
+				return
+			}
+			continue
 		}
 		target, ok := constantTarget(source.Type, out.Type.Shape, inferredAxis(n))
 		switch {
 		case !ok:
-			continue
 		case i > 0:
-			reshapeTo(e.Patch("merge-reshapes", n, chain[1:i+1]...), out, source, target)
+			if reshapeTo(e.Patch("merge-reshapes", n, chain[1:i+1]...).Require(chain[:i+1]...), out, source, target) {
+				return
+			}
 		case hasComputedTarget(n):
-			reshapeTo(e.Patch("constant-target", n), out, source, target)
+			reshapeTo(e.Patch("constant-target", n).Require(n), out, source, target)
+			return
 		}
-		return
 	}
 	if hasComputedTarget(n) {
 		e.Refuse("constant-target", n, "%s does not follow from %s by copying dimensions", out.Type, n.Inputs[0].Type)
@@ -100,6 +103,18 @@ func targetOf(n *graph.Node) []graph.Dim {
 	}
 	target, _ := n.Inputs[1].Type.Elements()
 	return target
+}
+
+// askedShape returns the shape of the result of a Reshape, with the computed entries of its target
+// as they are. Where one is 0 at run time, the result has its operand's dimension instead.
+func askedShape(n *graph.Node) graph.Shape {
+	shape := slices.Clone(n.Outputs[0].Type.Shape)
+	for i, d := range targetOf(n) {
+		if _, known := d.Int(); !known && i < len(shape) {
+			shape[i] = d
+		}
+	}
+	return shape
 }
 
 // inferredAxis returns the position of the -1 in the target of n, or else -1.

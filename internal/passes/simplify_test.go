@@ -138,9 +138,10 @@ func TestReshapes(t *testing.T) {
 		{name: "transposes", want: "Transpose",
 			build: func(m model) []value { return one(m.transpose(m.transpose(m.x(3, 3, 3), 1, 0, 2), 0, 2, 1)) }},
 		{name: "linear layer on flattened rows", want: "Add MatMul", build: func(m model) []value {
-			x := m.x(-1, -1, 4)
-			y := m.Op("Gemm", graph.Attrs{"transB": int64(1)}, m.op("Reshape", x, m.Ints(-1, 4)), m.w(4, 4), m.w(4))
-			return one(m.reshape(y, m.dim(x, 0), m.dim(x, 1), m.Ints(4)))
+			return one(m.flattenedLinear(m.x(2, -1, 4)))
+		}},
+		{name: "and with no batch and no rows, which gives another shape", want: "Gemm Reshape Reshape Shape", build: func(m model) []value {
+			return one(m.flattenedLinear(m.x(-1, -1, 4)))
 		}},
 	})
 }

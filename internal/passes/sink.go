@@ -266,7 +266,7 @@ func (l *layout) sinkReshape(n *graph.Node) {
 		inferred = moved([]int{inferred}, rank)[0]
 	}
 	if target, ok := constantTarget(x.Type, ops.Permute(out.Type.Shape, ops.ToChannelsLast(rank)), inferred); ok {
-		p := l.editor.Patch(sinkRule, n)
+		p := l.editor.Patch(sinkRule, n).Require(n)
 		finishSinking(p, n, []*graph.Value{p.Op("Reshape", nil, x, p.Ints(target...))})
 	}
 }
@@ -278,13 +278,13 @@ func (l *layout) sinkShuffle(n *graph.Node) bool {
 	if !slices.Equal(permutation(swap), append([]int{0, 2, 1}, sequence(3, len(in)+1)...)) {
 		return false
 	}
-	grouped, back := intendedShape(n), soleReader(swap.Outputs[0], "Reshape")
+	grouped, back := l.editor.ShapeOf(n), soleReader(swap.Outputs[0], "Reshape")
 	groups, known := grouped[1:3].Ints()
 	if !known || slices.Contains(groups, 0) || !grouped[0].Equal(in[0]) || !grouped[3:].Equal(in[2:]) ||
-		!in[1].Is(groups[0]*groups[1]) || back == nil || !intendedShape(back).Equal(in) {
+		!in[1].Is(groups[0]*groups[1]) || back == nil || !l.editor.ShapeOf(back).Equal(in) {
 		return false
 	}
-	p, copied := l.editor.Patch("shuffle-channels", back, swap, n), make([]int, len(in)-1)
+	p, copied := l.editor.Patch("shuffle-channels", back, swap, n).Require(n, back), make([]int, len(in)-1)
 	y := p.Op("Reshape", nil, storedLast(n.Inputs[0]), p.Ints(slices.Concat(copied, groups)...))
 	y = p.Op("Reshape", nil, transpose(p, y, swapLast(len(in)+1)), p.Ints(append(copied, groups[0]*groups[1])...))
 	finishSinking(p, back, []*graph.Value{y})

@@ -8,19 +8,6 @@ import (
 	"github.com/kiln/kiln/internal/rewrite"
 )
 
-// intendedShape returns the shape of a Reshape's result, taking computed entries of its target at
-// their word. One that is 0 at run time would copy an unrelated dimension, which is an error
-// unless a second dimension is 0 too.
-func intendedShape(n *graph.Node) graph.Shape {
-	shape := slices.Clone(n.Outputs[0].Type.Shape)
-	for i, d := range targetOf(n) {
-		if _, known := d.Int(); !known && i < len(shape) {
-			shape[i] = d
-		}
-	}
-	return shape
-}
-
 var flattenedTranspose = rewrite.Op("Reshape", rewrite.Op("Transpose", rewrite.Op("Reshape", rewrite.Any("x"))).As("swapped"))
 
 // unflattenTranspose finds a swap of the last two axes that was done with the others flattened.
@@ -28,16 +15,16 @@ func unflattenTranspose(e *rewrite.Editor, n *graph.Node) bool {
 	const rule = "unflatten-transpose"
 	swapsMatrices := func(*graph.Value) bool {
 		swap := n.Inputs[0].Producer
-		flat, x := intendedShape(swap.Inputs[0].Producer), swap.Inputs[0].Producer.Inputs[0].Type
+		flat, x := e.ShapeOf(swap.Inputs[0].Producer), swap.Inputs[0].Producer.Inputs[0].Type
 		return x.Rank() >= 2 && len(flat) >= 2 && slices.Equal(permutation(swap), swapLast(len(flat))) &&
 			flat[len(flat)-2:].Equal(x.Shape[x.Rank()-2:]) &&
-			intendedShape(n).Equal(ops.Permute(x.Shape, swapLast(x.Rank())))
+			e.ShapeOf(n).Equal(ops.Permute(x.Shape, swapLast(x.Rank())))
 	}
 	m := e.Match(rule, flattenedTranspose.Where(swapsMatrices), n)
 	if m == nil {
 		return false
 	}
-	p, x := e.Patch(rule, n, m.Nodes...), m.Value("x")
+	p, x := e.Patch(rule, n, m.Nodes...).Require(n.Inputs[0].Producer.Inputs[0].Producer, n), m.Value("x")
 	return p.Replace(n.Outputs[0], transpose(p, x, swapLast(x.Type.Rank()))).Apply()
 }
 
@@ -53,7 +40,7 @@ func unflattenGemm(e *rewrite.Editor, n *graph.Node) bool {
 	restoresRows := func(*graph.Value) bool {
 		gemm := n.Inputs[0].Producer
 		op, w, bias := gemm.Op.(*ops.Gemm), gemm.Inputs[1], gemm.Inputs[2]
-		flat, x, out := gemm.Inputs[0].Type, gemm.Inputs[0].Producer.Inputs[0].Type, intendedShape(n)
+		flat, x, out := gemm.Inputs[0].Type, gemm.Inputs[0].Producer.Inputs[0].Type, e.ShapeOf(n)
 		last := x.Rank() - 1
 		return op.Alpha == 1 && op.Beta == 1 && !op.TransA && (!op.TransB || w.Const() != nil) &&
 			(bias == nil || hasRank(bias, 1)) && last > 0 && flat.Rank() == 2 && len(out) == x.Rank() &&
@@ -65,7 +52,7 @@ func unflattenGemm(e *rewrite.Editor, n *graph.Node) bool {
 		return false
 	}
 	gemm := m.Node("product")
-	p, w := e.Patch(rule, gemm, m.Nodes...), gemm.Inputs[1]
+	p, w := e.Patch(rule, gemm, m.Nodes...).Require(gemm.Inputs[0].Producer, n), gemm.Inputs[1]
 	if gemm.Op.(*ops.Gemm).TransB {
 		w = p.Const(ops.Transposed(w.Const(), []int{1, 0}))
 	}

@@ -24,6 +24,8 @@ type Editor struct {
 	weights   float64 // the bytes of constants at the last count, and of those made since
 	unsettled bool
 	typeError error // from the last inference of the whole graph
+	checkers  map[*graph.Graph]*checker
+	positives positives
 }
 
 // Nodes yields the nodes that a pass may rewrite, in subgraphs too, each after those it reads.
@@ -56,9 +58,10 @@ func Understood(n *graph.Node) bool {
 
 // Typed reports whether n, which may be nil, has one of Kiln's operators, and the kind of
 // each operand and result is known. Inference does not reach the subgraphs of every node.
+// No pass may touch a check of shapes.
 func Typed(n *graph.Node) bool {
 	opaque := func(v *graph.Value) bool { return v != nil && (v.Type.Kind == graph.Opaque || !v.Type.Present()) }
-	return n != nil && n.Op != nil && !n.Custom &&
+	return n != nil && n.Op != nil && !n.Custom && !ops.ChecksShapes(n) &&
 		!slices.ContainsFunc(n.Inputs, opaque) && !slices.ContainsFunc(n.Outputs, opaque)
 }
 
@@ -68,7 +71,7 @@ func (e *Editor) Settle() error {
 	if !e.unsettled {
 		return nil
 	}
-	e.unsettled = false
+	e.unsettled, e.positives.current = false, false
 	if err := e.Graph.Sort(); err != nil {
 		return err
 	}

@@ -20,6 +20,7 @@ type Patch struct {
 	matched  []*graph.Node
 	added    []*graph.Node
 	replaced []replacement
+	required []requirement
 	inlined  *graph.Graph
 	err      error
 }
@@ -213,6 +214,7 @@ func (p *Patch) Apply() bool {
 		}
 		root.Graph.Add(n)
 	}
+	p.addRequirements(root.Graph)
 	if p.inlined != nil {
 		moveNodes(p.inlined, root.Graph)
 	}
@@ -308,7 +310,7 @@ func sweep(suspects []*graph.Node) (removed []*graph.Node, records []NodeRecord)
 	return removed, records
 }
 
-// IsDead reports whether n is a supported node of which no output is read.
+// IsDead reports whether n is a supported node of which no output is read, other than a check of shapes.
 func IsDead(n *graph.Node) bool {
-	return n.Op != nil && !slices.ContainsFunc(n.Outputs, (*graph.Value).IsUsed)
+	return n.Op != nil && !ops.ChecksShapes(n) && !slices.ContainsFunc(n.Outputs, (*graph.Value).IsUsed)
 }
