@@ -20,19 +20,28 @@ type Visitor func(env Env, n *graph.Node, in, out []tensor.Value) error
 
 // Trace is Interpret with a visitor, which may be nil. That sees the nodes of subgraphs too.
 func Trace(env Env, g *graph.Graph, in []tensor.Value, visit Visitor) ([]tensor.Value, error) {
+	return Steer(env, g, in, Run, visit)
+}
+
+// Runner evaluates a node, as [Run] does.
+type Runner func(env *Env, n *graph.Node, in []tensor.Value) ([]tensor.Value, error)
+
+// Steer is Trace with another way to run each node.
+func Steer(env Env, g *graph.Graph, in []tensor.Value, runner Runner, visit Visitor) ([]tensor.Value, error) {
 	env.Limits = g.Limits
-	return (&interpreter{env: env, values: map[*graph.Value]tensor.Value{}, visit: visit}).run(g, in)
+	return (&interpreter{env: env, values: map[*graph.Value]tensor.Value{}, runner: runner, visit: visit}).run(g, in)
 }
 
 type interpreter struct {
 	env    Env
 	values map[*graph.Value]tensor.Value
+	runner Runner
 	visit  Visitor
 }
 
 // RunGraph implements GraphRunner.
 func (it *interpreter) RunGraph(g *graph.Graph, iteration int, in []tensor.Value) ([]tensor.Value, error) {
-	inner := &interpreter{env: it.env, values: maps.Clone(it.values), visit: it.visit}
+	inner := &interpreter{env: it.env, values: maps.Clone(it.values), runner: it.runner, visit: it.visit}
 	inner.env.Nonce = IterationNonce(it.env.Nonce, g, iteration)
 	return inner.run(g, in)
 }
@@ -61,7 +70,7 @@ func (it *interpreter) run(g *graph.Graph, in []tensor.Value) ([]tensor.Value, e
 		for i, v := range n.Inputs {
 			operands[i] = it.value(v)
 		}
-		results, err := Run(&it.env, n, operands)
+		results, err := it.runner(&it.env, n, operands)
 		if err == nil && it.visit != nil {
 			err = it.visit(it.env, n, operands, results)
 		}

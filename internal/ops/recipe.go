@@ -16,7 +16,8 @@ type Recipe struct {
 	Steps func(x Expansion, in []*graph.Value) ([]*graph.Value, error)
 }
 
-func (op *Recipe) graph(in []graph.Type) (*graph.Graph, error) {
+// Graph returns the definition, whose inputs are the operands that are present.
+func (op *Recipe) Graph(in []graph.Type) (*graph.Graph, error) {
 	b, operands := NewBuilder(), make([]*graph.Value, len(in))
 	for i, t := range in {
 		if t.Present() {
@@ -41,7 +42,7 @@ func withoutNode(err error) error {
 
 // Infer implements graph.Op.
 func (op *Recipe) Infer(in []graph.Type) ([]graph.Type, error) {
-	g, err := op.graph(in)
+	g, err := op.Graph(in)
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +61,7 @@ func (op *Recipe) Eval(env *Env, in, out []*tensor.Tensor) error {
 			given = append(given, t)
 		}
 	}
-	results, err := Interpret(*env, Must(op.graph(TypesOfTensors(in))), given)
+	results, err := Interpret(*env, Must(op.Graph(TypesOfTensors(in))), given)
 	for i, result := range results {
 		if out[i] != nil {
 			Must0(out[i].CopyFrom(result.(*tensor.Tensor)))

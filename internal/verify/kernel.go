@@ -47,7 +47,7 @@ var errFound = errors.New("found")
 func (s *search) firstWrongKernel(model *graph.Model) (fault *Fault, err error) {
 	visits := map[*graph.Node]int{}
 	_, err = ops.Trace(s.env, model.Graph, s.in, func(env ops.Env, n *graph.Node, in, want []tensor.Value) error {
-		if visits[n]++; visits[n] > maxVisits || !ops.IsStatic(n.Op) {
+		if visits[n]++; visits[n] > maxVisits || !ops.IsStatic(n.Op) || ops.ChecksShapes(n) {
 			return env.Context.Err()
 		}
 		g, feeds := alone(n, in)
@@ -121,7 +121,7 @@ func (o outcome) faultOf(n *graph.Node, name func(*graph.Node, int) string, want
 // first that small errors have added up in.
 func (s *search) firstDrift(model *graph.Model) (*Fault, error) {
 	g, want := model.Graph, map[*graph.Node][]tensor.Value{}
-	if _, err := ops.Trace(s.env, g, s.in, func(_ ops.Env, n *graph.Node, _, out []tensor.Value) error {
+	if _, err := ops.Steer(s.env, g, s.in, s.following(s.choices), func(_ ops.Env, n *graph.Node, _, out []tensor.Value) error {
 		want[n] = out
 		return s.env.Context.Err()
 	}); err != nil {

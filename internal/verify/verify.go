@@ -60,6 +60,9 @@ type search struct {
 	env  ops.Env
 	in   []tensor.Value
 	want []tensor.Value
+
+	quantized *graph.Graph // the file's, if it has more than one right result
+	choices   choices      // the device's, once they are needed
 }
 
 // Run compares the two runs, and looks for the cause of any difference. An error means that there
@@ -92,6 +95,9 @@ func (c Check) compare(ctx context.Context) (*search, *Report, error) {
 	if !c.Strict {
 		s.Tolerance = allowForNarrowFloats(c.Tolerance, g)
 	}
+	if quantizes(g) && s.Tolerance.Relative > 0 {
+		s.quantized = g
+	}
 	if s.want, report.ReferenceNaN, err = s.interpret(g); err != nil {
 		return nil, nil, fmt.Errorf("on the reference kernels: %w", err)
 	}
@@ -104,11 +110,34 @@ func (c Check) compare(ctx context.Context) (*search, *Report, error) {
 		report.Error = result.err.Error()
 		return s, report, ctx.Err()
 	}
-	report.Passed = true
-	for i, out := range g.Outputs {
-		report.addOutput(out.Name, result.values[out.Name], s.want[i], s.Tolerance)
+	judgeBy := func(want []tensor.Value) {
+		report.Passed, report.Outputs = true, report.Outputs[:0]
+		for i, out := range g.Outputs {
+			report.addOutput(out.Name, result.values[out.Name], want[i], s.Tolerance)
+		}
 	}
-	return s, report, nil
+	if judgeBy(s.want); !report.Passed && s.quantized != nil {
+		if want, err := s.followDevice(); err == nil { // otherwise the search for a cause meets that error too
+			judgeBy(want)
+		}
+	}
+	return s, report, ctx.Err()
+}
+
+// followDevice returns the results of the file's graph, with the device's choices of levels.
+func (s *search) followDevice() ([]tensor.Value, error) {
+	whole, err := s.rewritten(allRewrites)
+	if err == nil {
+		s.choices, err = s.deviceChoices(whole.Model)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s.follow(s.choices)
+}
+
+func (s *search) follow(c choices) ([]tensor.Value, error) {
+	return ops.Steer(s.env, s.quantized, s.in, s.following(c), untilCancelled(s.env.Context))
 }
 
 // rewritten returns the model after some of the rewrites.
@@ -150,8 +179,15 @@ func (s *search) explain(report *Report) (err error) {
 // judge returns how a rewritten model differs on the reference kernels, or nil.
 func (s *search) judge(e *engine.Engine) *Fault {
 	got, nan, err := s.interpret(e.Model.Graph)
+	want := s.want
+	if err == nil && s.quantized != nil && compare.Lists(got, want, s.Tolerance) != nil {
+		var made choices
+		if made, err = s.choicesOf(e.Model.Graph, ops.Run); err == nil {
+			want, err = s.follow(made)
+		}
+	}
 	for i := 0; err == nil && i < len(got); i++ {
-		if err = compare.Values(got[i], s.want[i], s.Tolerance); err != nil {
+		if err = compare.Values(got[i], want[i], s.Tolerance); err != nil {
 			err = fmt.Errorf("output %q: %w", e.Model.Graph.Outputs[i].Name, err)
 		}
 	}

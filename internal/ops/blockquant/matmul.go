@@ -74,6 +74,15 @@ func (op *MatMul) RoundsActivations(in []graph.Type) bool {
 	return op.allowsInt8 && !in[Groups].Present() && !in[ZeroPoints].DType.IsFloat()
 }
 
+// SharesScale returns the length of a row of activations, beyond which no scale is shared, or 0 if
+// they are not rounded.
+func (op *MatMul) SharesScale(in []graph.Type) int {
+	if !op.RoundsActivations(in) {
+		return 0
+	}
+	return op.K
+}
+
 // Infer implements graph.Op. Exporters flatten the quantised operands in several ways, so only
 // their sizes are checked.
 func (op *MatMul) Infer(in []graph.Type) ([]graph.Type, error) {

@@ -32,7 +32,8 @@ func typeSince(a *ops.Attrs, opset int, name string) tensor.DType {
 	return ops.DTypeAttr(a, name, 0)
 }
 
-func isQuantized(dtype tensor.DType) bool {
+// IsQuantized reports whether QuantizeLinear can give a type.
+func IsQuantized(dtype tensor.DType) bool {
 	return dtype.IsInteger() && dtype.Bits() <= 16 || dtype.IsFloat() && dtype.Bits() <= 8 && dtype != tensor.Float8E8M0
 }
 
@@ -148,7 +149,7 @@ func (op *Quantize) Infer(in []graph.Type) ([]graph.Type, error) {
 	x, scale, to := in[0].DType, in[1].DType, cmp.Or(op.cast.To, in[2].DType, tensor.Uint8)
 	c.That(isWideFloat(x) || x == tensor.Int32, "cannot quantise %s", x)
 	c.That(isWideFloat(scale) || scale == tensor.Int32 || scale == tensor.Float8E8M0, "the scale cannot be of type %s", scale)
-	c.That(isQuantized(to), "cannot quantise to %s", to)
+	c.That(IsQuantized(to), "cannot quantise to %s", to)
 	c.That(!in[2].Present() || in[2].DType == to, "output_dtype is %s, but the zero point is not", to)
 	op.check(&c, in[0], in[1], in[2])
 	return c.Types(in[0].As(to))
@@ -156,6 +157,21 @@ func (op *Quantize) Infer(in []graph.Type) ([]graph.Type, error) {
 
 // Eval implements ops.Kernel.
 func (op *Quantize) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
+	return op.evalMoved(env, in, out, 0)
+}
+
+// Bounds returns the levels that result if each value first moves down, and up, by a share of the
+// range that the levels cover. The levels of a float type are uneven, so there it is a share of the value.
+func (op *Quantize) Bounds(env *ops.Env, in []*tensor.Tensor, to tensor.DType, share float64) (low, high []float64) {
+	moved := func(share float64) []float64 {
+		out := ops.Must(tensor.New(to, in[0].Shape()...))
+		ops.Must0(op.evalMoved(env, in, []*tensor.Tensor{out}, share))
+		return ops.Floats(out)
+	}
+	return moved(-share), moved(share)
+}
+
+func (op *Quantize) evalMoved(env *ops.Env, in, out []*tensor.Tensor, share float64) error {
 	precision := cmp.Or(op.Precision, in[1].DType())
 	switch precision {
 	case tensor.Int32:
@@ -166,6 +182,13 @@ func (op *Quantize) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	values, scales := rounded(ops.Floats(in[0]), precision), rounded(ops.Floats(in[1]), precision)
 	op.update(values, in[0], scales, nil, func(x, scale, _ float64) float64 { return x / scale })
 	values = rounded(values, precision)
+	for i := 0; share != 0 && i < len(values); i++ {
+		if to := out[0].DType(); to.IsFloat() {
+			values[i] *= 1 + math.Copysign(1, values[i])*share
+		} else {
+			values[i] += math.Ldexp(share, to.Bits())
+		}
+	}
 	narrow := narrowing(out[0].DType())
 	op.update(values, in[0], scales, in[2], func(x, _, zero float64) float64 { return narrow(x, zero) })
 	cast := op.cast
@@ -183,7 +206,7 @@ type Dequantize struct {
 func (op *Dequantize) Infer(in []graph.Type) ([]graph.Type, error) {
 	var c ops.OperandCheck
 	to := cmp.Or(op.to, in[1].DType)
-	c.That(isQuantized(in[0].DType) || in[0].DType == tensor.Int32, "cannot dequantise %s", in[0].DType)
+	c.That(IsQuantized(in[0].DType) || in[0].DType == tensor.Int32, "cannot dequantise %s", in[0].DType)
 	c.Keep(ops.SameFloat(in[1]))
 	c.That(isWideFloat(to), "cannot dequantise to %s", to)
 	c.Keep(ops.SameDType(in[0], in[2]))
@@ -208,6 +231,12 @@ func (DynamicQuantize) Infer(in []graph.Type) ([]graph.Type, error) {
 		return nil, errors.New("the input must hold float32")
 	}
 	return ops.Types(in[0].As(tensor.Uint8), graph.TensorOf(tensor.Float32, nil), graph.TensorOf(tensor.Uint8, nil))
+}
+
+// SharesScale returns how many elements have one scale.
+func (DynamicQuantize) SharesScale(in []graph.Type) int {
+	size, _ := in[0].Shape.Size().Int()
+	return size
 }
 
 // Eval implements ops.Kernel.

@@ -50,6 +50,8 @@ func (op *dynamicLSTM) Infer(in []graph.Type) ([]graph.Type, error) {
 	return op.layer.Infer(operands)
 }
 
+func (*dynamicLSTM) SharesScale(in []graph.Type) int { return DynamicQuantize{}.SharesScale(in) }
+
 func (op *dynamicLSTM) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	var products [2][]recurrent.Product
 	for side := range products {

@@ -95,7 +95,7 @@ func align(p product, side int, factor, parameter *tensor.Tensor) *tensor.Tensor
 func inferSums(c *ops.OperandCheck, p product, factors [2][3]graph.Type, bias graph.Type) graph.Type {
 	for _, f := range factors {
 		c.Keep(ops.SameDType(f[0], f[1]))
-		c.That(isQuantized(f[0].DType) && f[0].DType.Bits() == 8, "the factors must have 8 bits, got %s", f[0].DType)
+		c.That(IsQuantized(f[0].DType) && f[0].DType.Bits() == 8, "the factors must have 8 bits, got %s", f[0].DType)
 	}
 	if !factors[0][0].Ranked || !factors[1][0].Ranked {
 		return graph.Unranked(tensor.Float64)
@@ -170,7 +170,7 @@ func (op *scaledProduct) Infer(in []graph.Type) ([]graph.Type, error) {
 	c.Keep(ops.SameFloat(in[1], in[4], in[6]))
 	c.Keep(ops.CheckOneElement("y_scale", in[6]))
 	c.Keep(ops.CheckOneElement("y_zero_point", in[7]))
-	c.That(isQuantized(in[7].DType), "cannot quantise to %s", in[7].DType)
+	c.That(IsQuantized(in[7].DType), "cannot quantise to %s", in[7].DType)
 	c.That(!bias.Present() || bias.DType == tensor.Int32, "the bias must hold int32")
 	sums := inferSums(&c, op.product, [2][3]graph.Type{{in[0], in[2], in[1]}, {in[3], in[5], in[4]}}, bias)
 	return c.Types(sums.As(in[7].DType))

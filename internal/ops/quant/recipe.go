@@ -58,7 +58,7 @@ func (x *writer) dequantize(q, scale, zero value) value {
 // quantize gives the result the type of like, which matters where there is no zero point.
 func (x *writer) quantize(v, scale, zero, like value) value {
 	x.single(scale, zero)
-	if zero == nil && x.Err() == nil && isQuantized(like.Type.DType) {
+	if zero == nil && x.Err() == nil && IsQuantized(like.Type.DType) {
 		zero = x.Number(like.Type.DType, 0)
 	}
 	x.That(zero != nil && zero.Type.DType == like.Type.DType, "the result cannot be quantised to %s with this zero point", like.Type.DType)
