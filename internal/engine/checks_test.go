@@ -48,3 +48,22 @@ func TestEachNewShapeIsChecked(t *testing.T) {
 	}
 	ops.Must0(e.Close())
 }
+
+func TestACheckSeesALengthThatTheRunComputes(t *testing.T) {
+	for _, d := range []device.Device{nil, &mockdevice.Device{}} {
+		b := ops.NewBuilder()
+		x, past := b.Input("x", tensor.Float32, -1, 1, 4), b.Input("past", tensor.Float32, -1, 1, 3, 4)
+		in := []*graph.Value{x, x, x, nil, nil, nil, past, past, b.Op("Abs", nil, b.Input("length", tensor.Int32))}
+		y := b.Add(&graph.Node{Domain: ops.MicrosoftDomain, OpType: "MultiHeadAttention", Attrs: graph.Attrs{"num_heads": int64(1)}, Inputs: in}, 3)
+		e := ops.Must(Prepare(&graph.Model{Graph: ops.Must(b.Finish(y...))}, Config{Device: d}))
+		for length := range int32(5) {
+			err := e.Run(t.Context(), map[string]tensor.Value{
+				"x": ops.Must(tensor.New(tensor.Float32, 0, 1, 4)), "past": ops.Must(tensor.New(tensor.Float32, 0, 1, 3, 4)), "length": tensor.Scalar(length),
+			}, map[string]tensor.Value{}, RunOptions{})
+			if (err == nil) != (length < 3) {
+				t.Errorf("a past of %d gives %v", length, err)
+			}
+		}
+		ops.Must0(e.Close())
+	}
+}

@@ -186,7 +186,7 @@ func (b *binder) bindStep(s *step, bound *boundStep) (err error) {
 		}
 	}()
 	if op, ok := s.node.Op.(*ops.CheckShapes); ok && bound.out != nil {
-		bound.accepted, err = op.Check(func(operand int) graph.Shape { return b.types[s.in[operand]].Shape }, bound.accepted)
+		bound.accepted, err = op.Check(func(operand int) *graph.Type { return &b.types[s.in[operand]] }, bound.accepted)
 		return err
 	}
 	if bound.out == nil || slices.ContainsFunc(s.in, func(at int) bool { return at != none && b.changed[at] }) {

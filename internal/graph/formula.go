@@ -1,5 +1,7 @@
 package graph
 
+import "slices"
+
 // function is how a symbol follows from other Dims.
 type function struct {
 	kind functionKind
@@ -37,6 +39,8 @@ func (k functionKind) apply(a, b int) int {
 type Formulas struct {
 	slots map[string]int
 	steps []func(given, results []int) int
+	reads []uint64 // for each slot, a bit for each given size that it depends on; they share the 64
+	given []int    // slots
 }
 
 // Has reports whether d has a slot.
@@ -65,16 +69,22 @@ func (f *Formulas) Missing(d Dim) (missing []Dim) {
 	return missing
 }
 
-// Give makes d the given size at an index.
-func (f *Formulas) Give(d Dim, index int) {
-	f.add(d.key(), func(given, _ []int) int { return given[index] })
+// Give makes d the next of the given sizes.
+func (f *Formulas) Give(d Dim) {
+	index := len(f.given)
+	slot := f.add(d.key(), nil, func(given, _ []int) int { return given[index] })
+	f.given, f.reads[slot] = append(f.given, slot), 1<<(index%64)
 }
 
-func (f *Formulas) add(key string, step func(given, results []int) int) int {
+func (f *Formulas) add(key string, operands []int, step func(given, results []int) int) int {
 	if f.slots == nil {
 		f.slots = map[string]int{}
 	}
-	f.slots[key], f.steps = len(f.steps), append(f.steps, step)
+	var reads uint64
+	for _, slot := range operands {
+		reads |= f.reads[slot]
+	}
+	f.slots[key], f.steps, f.reads = len(f.steps), append(f.steps, step), append(f.reads, reads)
 	return len(f.steps) - 1
 }
 
@@ -89,7 +99,7 @@ func (f *Formulas) Add(d Dim) int {
 		for i, arg := range s.function.args {
 			args[i] = f.Add(arg)
 		}
-		return f.add(key, func(_, results []int) int {
+		return f.add(key, args, func(_, results []int) int {
 			value := results[args[0]]
 			for _, arg := range args[1:] {
 				value = kind.apply(value, results[arg])
@@ -104,7 +114,7 @@ func (f *Formulas) Add(d Dim) int {
 			factors[i] = append(factors[i], f.Add(fromSymbol(s)))
 		}
 	}
-	return f.add(key, func(_, results []int) (total int) {
+	return f.add(key, slices.Concat(factors...), func(_, results []int) (total int) {
 		for i, t := range terms {
 			product := t.coefficient
 			for _, slot := range factors[i] {
@@ -116,11 +126,20 @@ func (f *Formulas) Add(d Dim) int {
 	})
 }
 
-// Evaluate returns the value in each slot.
-func (f *Formulas) Evaluate(given []int) []int {
+// Evaluate returns the value in each slot. Given earlier results, it redoes only those that may differ.
+func (f *Formulas) Evaluate(given, earlier []int) []int {
+	var changed uint64
+	for index, slot := range f.given {
+		if earlier != nil && earlier[slot] != given[index] {
+			changed |= f.reads[slot]
+		}
+	}
 	results := make([]int, len(f.steps))
-	for i, step := range f.steps {
-		results[i] = step(given, results)
+	copy(results, earlier)
+	for slot, reads := range f.reads {
+		if earlier == nil || reads&changed != 0 {
+			results[slot] = f.steps[slot](given, results)
+		}
 	}
 	return results
 }

@@ -16,13 +16,17 @@ type CheckShapes struct {
 	AnyRank
 	Formulas graph.Formulas
 
-	given  []operandAxis
+	given  []givenSize
+	valued []int
 	checks []shapeCheck
 	firsts map[string][]int // the checks that have no twin, by likeness
 	seen   map[string]bool
 }
 
-type operandAxis struct{ operand, axis int }
+type givenSize struct {
+	operand, index int
+	element        bool
+}
 
 type shapeCheck struct {
 	node  *graph.Node
@@ -37,13 +41,19 @@ func ChecksShapes(n *graph.Node) bool {
 	return ok
 }
 
-// ReadsOnlyShapes implements ShapeReader.
+// ReadsOnlyShapes implements ShapeReader. The few contents that it reads are part of their types.
 func (*CheckShapes) ReadsOnlyShapes() {}
 
-// Give says that d is the size of an axis of an operand.
-func (op *CheckShapes) Give(d graph.Dim, operand, axis int) {
-	op.Formulas.Give(d, len(op.given))
-	op.given = append(op.given, operandAxis{operand, axis})
+// ValueInputs implements ValueReader.
+func (op *CheckShapes) ValueInputs() []int { return op.valued }
+
+// Give says that d is a dimension of an operand, or one of its elements.
+func (op *CheckShapes) Give(d graph.Dim, operand, index int, element bool) {
+	if element && !slices.Contains(op.valued, operand) {
+		op.valued = append(op.valued, operand)
+	}
+	op.Formulas.Give(d)
+	op.given = append(op.given, givenSize{operand, index, element})
 }
 
 // Add takes on the shape rule of n, for operands of whose Dims no symbol is missing.
@@ -77,7 +87,7 @@ func (op *CheckShapes) Add(n *graph.Node, in []graph.Type) {
 // Infer implements graph.Op.
 func (op *CheckShapes) Infer(in []graph.Type) ([]graph.Type, error) {
 	out := graph.TensorOf(tensor.Bool, nil)
-	sizes, err := op.Check(func(operand int) graph.Shape { return in[operand].Shape }, nil)
+	sizes, err := op.Check(func(operand int) *graph.Type { return &in[operand] }, nil)
 	if sizes != nil {
 		out.Tracked = []graph.Dim{graph.Known(1)}
 	}
@@ -86,19 +96,23 @@ func (op *CheckShapes) Infer(in []graph.Type) ([]graph.Type, error) {
 
 // Check applies the rules, and returns the sizes that they accepted, or nil if some are not known.
 // Given the sizes of an earlier call, it skips the rules that see no change, as most do in decoding.
-func (op *CheckShapes) Check(shapeOf func(operand int) graph.Shape, accepted []int) ([]int, error) {
+func (op *CheckShapes) Check(typeOf func(operand int) *graph.Type, accepted []int) ([]int, error) {
 	given := make([]int, len(op.given))
 	for i, at := range op.given {
-		shape := shapeOf(at.operand)
-		known := at.axis < len(shape)
+		t := typeOf(at.operand)
+		dims := []graph.Dim(t.Shape)
+		if at.element {
+			dims, _ = t.Elements()
+		}
+		known := at.index < len(dims)
 		if known {
-			given[i], known = shape[at.axis].Int()
+			given[i], known = dims[at.index].Int()
 		}
 		if !known {
 			return nil, nil
 		}
 	}
-	sizes := op.Formulas.Evaluate(given)
+	sizes := op.Formulas.Evaluate(given, accepted)
 	changed := func(slot int) bool { return accepted == nil || sizes[slot] != accepted[slot] }
 	same := func(a, b int) bool { return sizes[a] == sizes[b] }
 	for i := range op.checks {

@@ -52,7 +52,7 @@ func (m model) everyShape(sizes ...int) [][]tensor.Value {
 		}
 		var values []tensor.Value
 		for _, shape := range shapes {
-			values = append(values, m.random.Uniform(in.Declared.DType, 0, 1, shape...))
+			values = append(values, ops.Must(m.random.Uniform(tensor.Float32, 0, 2, shape...).Convert(in.Declared.DType)))
 		}
 		sets = extended(sets, values...)
 	}
@@ -155,6 +155,11 @@ var shapeCases = []struct {
 		return one(m.op("MatMul", m.op("Softmax", m.op("MatMul", heads(2, 0, 2, 1, 3), heads(0, 0, 2, 3, 1))), heads(1, 0, 2, 1, 3)))
 	}},
 	{"a grouped cache", "read-stored", groupedCache},
+	{"a past whose length is an input", "expand", func(m model) []value {
+		x, past := m.x(-1, -1, 8), m.x(-1, 2, -1, 4)
+		in := []value{x, x, x, nil, nil, nil, past, past, m.Input("length", tensor.Int32, 1)}
+		return m.Add(&graph.Node{Domain: ops.MicrosoftDomain, OpType: "MultiHeadAttention", Attrs: graph.Attrs{"num_heads": int64(2)}, Inputs: in}, 3)
+	}},
 	{"a skip", "expand", func(m model) []value {
 		return m.Add(&graph.Node{Domain: ops.MicrosoftDomain, OpType: "SkipLayerNormalization", Inputs: []value{m.x(-1, -1, 4), m.x(-1, -1, 4), m.w(4)}}, 1)
 	}},

@@ -15,11 +15,12 @@ type requirement struct {
 	sources []source
 }
 
-// source is a value that has a dimension.
+// source is a value that has a Dim as a dimension, or as an element.
 type source struct {
-	dim   graph.Dim
-	value *graph.Value
-	axis  int
+	dim     graph.Dim
+	value   *graph.Value
+	index   int
+	element bool
 }
 
 // checker is the one node of a graph that holds the requirements of its rewrites.
@@ -89,13 +90,22 @@ func (e *Editor) requirementOf(n *graph.Node, g *graph.Graph) (r requirement, er
 		}
 		for axis, d := range v.Type.Shape {
 			if !trace(d, v) {
-				r.sources = append(r.sources, source{d, v, axis})
+				r.sources = append(r.sources, source{dim: d, value: v, index: axis})
 			}
 		}
 		if slices.Contains(ops.ValueInputs(n.Op), i) {
 			elements, known := v.Type.Elements()
-			if r.in[i].Tracked = elements; !known || slices.ContainsFunc(elements, func(d graph.Dim) bool { return !trace(d, v) }) {
+			switch _, expands := n.Op.(ops.Composite); {
+			case known && !slices.ContainsFunc(elements, func(d graph.Dim) bool { return !trace(d, v) }):
+				r.in[i].Tracked = elements
+			case !expands: // the node is as cheap as its check would be
 				return r, unknown
+			case v.Type.IsSmall() && v.Type.DType.IsInteger():
+				count, _ := v.Type.Shape.Size().Int()
+				for index := range count {
+					d := graph.UnknownInt()
+					r.in[i].Tracked, r.sources = append(r.in[i].Tracked, d), append(r.sources, source{dim: d, value: v, index: index, element: true})
+				}
 			}
 		}
 	}
@@ -109,7 +119,7 @@ func sourceOf(symbol graph.Dim, v *graph.Value, g *graph.Graph) (found source, o
 	has := func(v *graph.Value) bool {
 		axis := slices.IndexFunc(v.Type.Shape, symbol.Equal)
 		if axis >= 0 {
-			found, ok = source{symbol, v, axis}, true
+			found, ok = source{dim: symbol, value: v, index: axis}, true
 		}
 		return axis >= 0
 	}
@@ -159,7 +169,7 @@ func (p *Patch) addRequirements(g *graph.Graph) {
 				c.operands[s.value] = len(c.node.Inputs)
 				c.node.AppendInput(s.value)
 			}
-			c.op.Give(s.dim, c.operands[s.value], s.axis)
+			c.op.Give(s.dim, c.operands[s.value], s.index, s.element)
 		}
 		c.op.Add(r.node, r.in)
 		if !c.node.Outputs[0].Type.Present() {
