@@ -7,6 +7,8 @@ require (
 	github.com/bep/imagemeta v1.1.1
 	github.com/dustin/go-humanize v1.1.0
 	github.com/ebitengine/purego v0.11.3
+	github.com/gen2brain/jpegli v0.3.4
+	github.com/go-json-experiment/json v1.27.2
 	github.com/owulveryck/onnx-go v0.5.0
 	github.com/pmezard/go-difflib v1.0.0
 	github.com/schollz/progressbar/v3 v3.19.1
@@ -26,6 +28,8 @@ require (
 	gorgonia.org/tensor v0.9.20
 	mvdan.cc/sh/v3 v3.15.0
 )
+
+require github.com/tetratelabs/wazero v1.9.0 // indirect
 
 require (
 	github.com/beorn7/perks v1.0.1 // indirect

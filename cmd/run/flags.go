@@ -106,16 +106,17 @@ func pictureSize(size *image.Point) parsed {
 
 // inputFlags are the flags of every command that takes inputs.
 type inputFlags struct {
-	args    []string
-	image   feed.ImageOptions
-	header  feed.Header
-	columns []string
+	args      []string
+	image     feed.ImageOptions
+	header    feed.Header
+	columns   []string
+	emptyRows feed.EmptyRows
 }
 
 func (f *inputFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringArrayVarP(&f.args, "input", "i", nil,
-		"an input as `[NAME=]VALUE`: a .npy, .npz, .pb, JSON, CSV, PNG or JPEG file, or a JSON literal")
+		"an input as `[NAME=]VALUE`: a .npy, .npz, .pb, JSON or CSV file, a picture, or a JSON literal")
 	flags.Var(numbers(&f.image.Mean), "mean", "subtract this from a picture's values, which run from 0 to 1")
 	flags.Var(parsed{"R,G,B", func(text string) error {
 		if err := numbers(&f.image.Std).Set(text); err != nil || !slices.Contains(f.image.Std, 0) {
@@ -128,6 +129,7 @@ func (f *inputFlags) register(cmd *cobra.Command) {
 	flags.Var(oneOf(&f.image.Layout, feed.ChannelsFirst, feed.ChannelsLast, feed.NoChannels),
 		"layout", "the order of a picture's axes, where the input's shape leaves it open")
 	flags.Var(oneOf(&f.header, feed.WithHeader, feed.WithoutHeader), "header", "whether a table has a header, where its cells leave that open")
+	flags.Var(oneOf(&f.emptyRows, feed.SkipEmptyRows, feed.KeepEmptyRows), "empty-rows", "whether an empty row among a table's samples is a gap, or a sample of missing values")
 	flags.StringSliceVar(&f.columns, "columns", nil, "take only the columns of a table that have these `HEADINGS`, in this order")
 }
 
@@ -142,7 +144,7 @@ func (f *inputFlags) takesModel(what string) cobra.PositionalArgs {
 }
 
 func (f *inputFlags) reader(g *graph.Graph) feed.Reader {
-	return feed.Reader{Inputs: g.Inputs, Image: f.image, Header: f.header, Columns: f.columns}
+	return feed.Reader{Inputs: g.Inputs, Image: f.image, Header: f.header, Columns: f.columns, EmptyRows: f.emptyRows}
 }
 
 // report is a result that has a form for people and a JSON form.

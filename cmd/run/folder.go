@@ -21,7 +21,11 @@ import (
 // folderRun runs a model on each file of a folder, and prints a line for each.
 type folderRun struct {
 	model          *engine.Engine
-	batchSize      int
+	batchSize      int // 0 to go by footprint
+	footprint      int // the bytes that the last file alone took; 0 if the next has other shapes
+	last           batch.Values
+	reading        string
+	notes          map[string]string // how files were read
 	describe       func(file string, outputs []render.Output) ([]byte, error)
 	stdout, stderr io.Writer
 	bar            *progressbar.ProgressBar
@@ -36,7 +40,7 @@ func (f *runFlags) runFolder(cmd *cobra.Command, model *engine.Engine, unbatchab
 	if f.archive != "" {
 		return errors.New("-o saves a single run: for a folder, redirect the JSON lines to a file")
 	}
-	r := &folderRun{model: model, batchSize: f.batch, stdout: cmd.OutOrStdout(), stderr: cmd.ErrOrStderr()}
+	r := &folderRun{model: model, batchSize: f.batch, notes: map[string]string{}, stdout: cmd.OutOrStdout(), stderr: cmd.ErrOrStderr()}
 	r.describe = func(file string, outputs []render.Output) ([]byte, error) {
 		if !f.ranks() {
 			return render.OutputsLine(file, outputs), nil
@@ -45,7 +49,7 @@ func (f *runFlags) runFolder(cmd *cobra.Command, model *engine.Engine, unbatchab
 		return render.RankingsLine(file, rankings), err
 	}
 	reader := f.inputs.reader(model.Model.Graph)
-	reader.Warn = r.tell
+	reader.Note = func(message error) { r.notes[r.reading] = message.Error() }
 	r.bar = progressbar.DefaultSilent(0)
 	folder, err := reader.OpenFolder(f.inputs.args)
 	if err != nil {
@@ -54,7 +58,7 @@ func (f *runFlags) runFolder(cmd *cobra.Command, model *engine.Engine, unbatchab
 	if len(folder.Skipped) > 0 {
 		r.tell(fmt.Errorf("skipping what is not an input file: %s (%d in all)", folder.Skipped[0], len(folder.Skipped)))
 	}
-	if unbatchable != nil && r.batchSize > 1 {
+	if unbatchable != nil && r.batchSize != 1 {
 		r.batchSize = 1
 		r.tell(fmt.Errorf("running one file at a time: %w", unbatchable))
 	}
@@ -87,16 +91,19 @@ func (r *folderRun) runAll(ctx context.Context, folder *feed.Folder) error {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
+		r.reading = file
 		in, unreadable := folder.Read(file)
-		if len(r.waiting) > 0 && (unreadable != nil || !batch.Joins(r.model.Model.Graph.Inputs, r.inputs[0], in)) {
+		if unreadable != nil || !batch.Joins(r.model.Model.Graph.Inputs, r.last, in) {
 			if err := r.runWaiting(ctx); err != nil {
 				return err
 			}
+			r.footprint = 0
 		}
+		r.last = in
 		var err error
 		if unreadable != nil {
 			err = r.fail(file, unreadable)
-		} else if r.waiting, r.inputs = append(r.waiting, file), append(r.inputs, in); len(r.waiting) == r.batchSize {
+		} else if r.waiting, r.inputs = append(r.waiting, file), append(r.inputs, in); len(r.waiting) >= r.fullBatch() {
 			err = r.runWaiting(ctx)
 		}
 		if err != nil {
@@ -106,6 +113,15 @@ func (r *folderRun) runAll(ctx context.Context, folder *feed.Folder) error {
 	return r.runWaiting(ctx)
 }
 
+// fullBatch keeps a batch within the caches: beyond them it only costs memory and time.
+func (r *folderRun) fullBatch() int {
+	const room, most = 8 << 20, 16
+	if r.batchSize > 0 || r.footprint == 0 {
+		return r.batchSize
+	}
+	return min(room/r.footprint, most)
+}
+
 // runWaiting runs the waiting files as a batch, or one by one if that fails, to find which are at fault.
 func (r *folderRun) runWaiting(ctx context.Context) error {
 	files, inputs := r.waiting, r.inputs
@@ -113,7 +129,11 @@ func (r *folderRun) runWaiting(ctx context.Context) error {
 	run := func(in batch.Values) (batch.Values, error) {
 		out := batch.Values{}
 		// Every file is run number 0, so its random numbers do not depend on its place in the folder.
-		return out, r.model.Run(ctx, in, out, engine.RunOptions{FixedNumber: true})
+		opts := engine.RunOptions{FixedNumber: true}
+		if len(files) == 1 {
+			opts.Footprint = &r.footprint
+		}
+		return out, r.model.Run(ctx, in, out, opts)
 	}
 	var together []batch.Values
 	if len(files) > 1 {
@@ -142,7 +162,8 @@ func (r *folderRun) report(file string, out batch.Values, err error) error {
 	if err != nil {
 		return r.fail(file, engine.InFile(file, err))
 	}
-	return r.write(line)
+	defer delete(r.notes, file)
+	return r.write(render.WithNote(line, r.notes[file]))
 }
 
 func (r *folderRun) fail(file string, cause error) error {

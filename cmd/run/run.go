@@ -20,10 +20,7 @@ import (
 	"github.com/kiln/kiln/tensor/npy"
 )
 
-const (
-	defaultTop   = 5
-	defaultBatch = 16
-)
+const defaultTop = 5
 
 type runFlags struct {
 	load    loadFlags
@@ -37,7 +34,7 @@ type runFlags struct {
 }
 
 func runCommand() *cobra.Command {
-	f := runFlags{batch: defaultBatch}
+	var f runFlags
 	cmd := &cobra.Command{
 		Use:   "run MODEL -i [NAME=]VALUE...",
 		Short: "Run a model once, or on each file of a folder",
@@ -61,7 +58,7 @@ func runCommand() *cobra.Command {
 	flags.BoolVar(&f.json, "json", false, "print every value as JSON, keyed by output name")
 	flags.Var(atLeast(1, &f.top), "top", "print the N highest scores of each row")
 	flags.StringVar(&f.labels, "labels", "", "a `FILE` with the name of one class on each line, for --top")
-	flags.Var(atLeast(1, &f.batch), "batch", fmt.Sprintf("run at most N files of a folder at once (default %d)", defaultBatch))
+	flags.Var(atLeast(1, &f.batch), "batch", "run at most N files of a folder at once (default: as many small ones as pay)")
 	return cmd
 }
 
@@ -91,7 +88,13 @@ func (f *runFlags) run(cmd *cobra.Command, path string) error {
 		return f.runFolder(cmd, model, unbatchable, labels)
 	}
 	reader := f.inputs.reader(model.Model.Graph)
-	reader.Warn = func(message error) { warn(cmd.ErrOrStderr(), message) }
+	reader.Note = func(message error) {
+		if f.json { // every key there is an output
+			warn(cmd.ErrOrStderr(), message)
+		} else {
+			fmt.Fprintln(cmd.OutOrStdout(), printableLines(message))
+		}
+	}
 	in, err := reader.Read(f.inputs.args)
 	if err != nil {
 		return err

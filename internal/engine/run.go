@@ -17,6 +17,7 @@ type RunOptions struct {
 	Number      uint64
 	Observer    exec.Observer
 	Rebind      bool // as in exec.RunOptions
+	Footprint   *int // likewise
 
 	carries []*exec.Carry // a State's
 	carried []bool        // by output
@@ -76,7 +77,7 @@ func (e *Engine) Run(ctx context.Context, in, out map[string]tensor.Value, opts 
 	}
 	var settings exec.RunOptions
 	settings.Seed, settings.Number, settings.Carries = e.seed, opts.Number, opts.carries
-	settings.Observer, settings.Rebind = opts.Observer, opts.Rebind
+	settings.Observer, settings.Rebind, settings.Footprint = opts.Observer, opts.Rebind, opts.Footprint
 	if err := e.Plan.Run(ctx, f.in, f.out, settings); err != nil {
 		return e.explain(err, f)
 	}

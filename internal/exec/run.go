@@ -12,11 +12,12 @@ import (
 
 // RunOptions are the settings of one run.
 type RunOptions struct {
-	Seed     uint64
-	Number   uint64 // counts the runs of a model, so that each draws other random numbers
-	Observer Observer
-	Carries  []*Carry // the outputs to keep instead of returning them
-	Rebind   bool     // bind every shape as if it were new, so that the Observer sees what that takes
+	Seed      uint64
+	Number    uint64 // counts the runs of a model, so that each draws other random numbers
+	Observer  Observer
+	Carries   []*Carry // the outputs to keep instead of returning them
+	Rebind    bool     // bind every shape as if it were new, so that the Observer sees what that takes
+	Footprint *int     // if not nil, receives about how many bytes the run used on the host; at least 1
 }
 
 // Run runs the plan on in, which has a value of the declared type for each input. Tensors are
@@ -47,6 +48,9 @@ func (w *workspace) attempt(ctx context.Context, in, out []tensor.Value, opts *R
 		err = w.runMain(in, out, opts)
 	} else {
 		err = w.runRemotely(in, out, opts)
+	}
+	if opts.Footprint != nil {
+		*opts.Footprint = max(int(w.charged), 1)
 	}
 	for _, carry := range opts.Carries {
 		carry.finish(err == nil)

@@ -19,11 +19,14 @@ import (
 
 // Reader reads values for the inputs of one model.
 type Reader struct {
-	Inputs  []graph.Input
-	Image   ImageOptions
-	Header  Header
-	Columns []string    // the headings of the columns to take from a table, in order; nil for all
-	Warn    func(error) // is told what was skipped but might have been data; may be nil
+	Inputs    []graph.Input
+	Image     ImageOptions
+	Header    Header
+	Columns   []string // the headings of the columns to take from a table, in order; nil for all
+	EmptyRows EmptyRows
+	Note      func(error) // is told how a table was read, where that is a guess; may be nil
+
+	firstHeadings *[]string // of a folder's first table; nil outside a folder
 }
 
 // part is one value in a source. It is decoded once its input is known, since that decides its type.
@@ -56,7 +59,7 @@ func (r Reader) loadAll(args []string) ([]source, error) {
 		}
 		var parts []part
 		if isLiteral(value) {
-			parts, err = r.jsonParts([]byte(value), name)
+			parts, err = r.jsonParts(contents{data: []byte(value)}, false, name)
 		} else {
 			parts, err = r.fileParts(value, name)
 		}
@@ -68,6 +71,8 @@ func (r Reader) loadAll(args []string) ([]source, error) {
 	return sources, nil
 }
 
+var errColumns = errors.New("--columns applies only to tables and to JSON records, and no input is one")
+
 // decode takes the named parts first, so that the others get the inputs that remain.
 func (r Reader) decode(sources []source) (map[string]tensor.Value, error) {
 	has := func(f format) bool {
@@ -76,8 +81,8 @@ func (r Reader) decode(sources []source) (map[string]tensor.Value, error) {
 	if r.Image.isSet() && !has(pictureFormat) {
 		return nil, errors.New("--mean, --std, --resize, --bgr and --layout apply only to pictures, and no input is one")
 	}
-	if r.Columns != nil && !has(tableFormat) {
-		return nil, errors.New("--columns applies only to tables, and no input is one")
+	if r.Columns != nil && !slices.ContainsFunc(sources, func(s source) bool { return formatOf(s.name) >= jsonFormat || isLiteral(s.name) }) {
+		return nil, errColumns
 	}
 	values := map[string]tensor.Value{}
 	for _, named := range []bool{true, false} {
@@ -186,8 +191,7 @@ func isLiteral(source string) bool {
 	if source = strings.TrimSpace(source); source == "" || exists(source) {
 		return false
 	}
-	_, err := parseJSON([]byte(source))
-	return err == nil || strings.ContainsAny(source[:1], `[{"`)
+	return isJSON(source) || strings.ContainsAny(source[:1], `[{"`)
 }
 
 type format int
@@ -197,45 +201,60 @@ const (
 	arrayFormat
 	archiveFormat
 	protoFormat
-	jsonFormat
-	tableFormat
 	pictureFormat
+	jsonFormat // this and the rest are text
+	linesFormat
+	tableFormat
 )
 
-const extensions = ".npy, .npz, .pb, .json, .csv, .tsv, .png, .jpg or .jpeg"
+const extensions = ".npy, .npz, .pb, .json, .jsonl, .csv or .tsv"
 
+// formats has the pictures' extensions too, so that a damaged one is an error and not another kind of file.
 var formats = map[string]format{
-	".npy": arrayFormat, ".npz": archiveFormat, ".pb": protoFormat, ".json": jsonFormat, ".csv": tableFormat, ".tsv": tableFormat,
-	".png": pictureFormat, ".jpg": pictureFormat, ".jpeg": pictureFormat,
+	".npy": arrayFormat, ".npz": archiveFormat, ".pb": protoFormat, ".csv": tableFormat, ".tsv": tableFormat,
+	".json": jsonFormat, ".jsonl": linesFormat, ".ndjson": linesFormat,
+	".png": pictureFormat, ".jpg": pictureFormat, ".jpeg": pictureFormat, ".jfif": pictureFormat, ".webp": pictureFormat,
+	".bmp": pictureFormat, ".gif": pictureFormat, ".tif": pictureFormat, ".tiff": pictureFormat,
 }
 
-func formatOf(path string) format { return formats[strings.ToLower(filepath.Ext(path))] }
+func formatOf(path string) format {
+	f := formats[strings.ToLower(filepath.Ext(path))]
+	if f == unknownFormat && isPicture(path) {
+		return pictureFormat
+	}
+	return f
+}
 
 // fileParts reads a file. If name is not empty, the result is that input's part alone.
 func (r Reader) fileParts(path, name string) ([]part, error) {
-	data, err := os.ReadFile(path)
+	file, err := openContents(path)
 	if err != nil {
 		return nil, err
 	}
-	return r.parts(path, data, name)
+	return r.parts(path, file, name)
 }
 
-func (r Reader) parts(path string, data []byte, name string) ([]part, error) {
-	switch formatOf(path) {
-	case arrayFormat:
+func (r Reader) parts(path string, file contents, name string) ([]part, error) {
+	f := formatOf(path)
+	if f == tableFormat {
+		return r.tableParts(path, file, name)
+	} else if f >= jsonFormat {
+		return r.jsonParts(file, f == linesFormat, name)
+	}
+	data, err := file.bytes()
+	switch {
+	case err != nil:
+		return nil, err
+	case f == unknownFormat:
+		return nil, errors.New("it is no picture, and its name does not end in " + extensions)
+	case f == arrayFormat:
 		return arrayParts(data, name)
-	case archiveFormat:
+	case f == archiveFormat:
 		return r.archiveParts(data, name)
-	case protoFormat:
+	case f == protoFormat:
 		return []part{r.protoPart(data, name)}, nil
-	case pictureFormat:
-		return []part{{name, func(declared graph.Type) (tensor.Value, error) { return r.Image.decode(data, declared) }}}, nil
-	case jsonFormat:
-		return withText(data, name, r.jsonParts)
-	case tableFormat:
-		return withText(data, name, func(text []byte, name string) ([]part, error) { return r.tableParts(path, text, name) })
 	default:
-		return nil, errors.New("the name must end in " + extensions)
+		return []part{{name, func(declared graph.Type) (tensor.Value, error) { return r.Image.decode(data, declared) }}}, nil
 	}
 }
 
@@ -246,14 +265,6 @@ func arrayParts(data []byte, name string) ([]part, error) {
 		err = fmt.Errorf("%d bytes follow the array: save one array in a .npy file, or several in a .npz", file.Len())
 	}
 	return []part{ready(name, t)}, err
-}
-
-func withText(data []byte, name string, read func([]byte, string) ([]part, error)) ([]part, error) {
-	text, err := decodeText(data)
-	if err != nil {
-		return nil, err
-	}
-	return read(text, name)
 }
 
 func ready(name string, t *tensor.Tensor) part {

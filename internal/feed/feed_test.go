@@ -141,7 +141,11 @@ func TestJSON(t *testing.T) {
 	wantError(t, reader(number), "ragged", `[[1], [2, 3]]`)
 	wantError(t, reader(number), "not valid JSON: line 2", "[1,\n2,]")
 	wantError(t, reader(number), `"x" appears twice`, `{"x": [1], "x": [2]}`)
-	wantError(t, reader(number), "null", `[null]`)
+	wantError(t, reader(whole), "int64 has no NaN", `[null]`)
+	for _, ragged := range []string{`[1, [2]]`, `[[1], 2]`, `[[], [1]]`, `[[1], []]`, `[[], 1]`, `[[], [[]]]`} {
+		wantError(t, reader(number), "ragged", ragged)
+	}
+	wantError(t, reader(number), "not valid JSON", `[1]]`)
 	wantError(t, reader(whole), `element 1: "2.5" is not an integer`, `[1, 2.5]`)
 	wantError(t, reader(whole), "does not fit", `[9223372036854775808]`)
 	wantError(t, reader(text), "1 is not a string", `[1]`)
@@ -161,7 +165,7 @@ func TestJSON(t *testing.T) {
 func TestTables(t *testing.T) {
 	r := reader(input("x", tensor.Float32, -1, 2))
 	for _, text := range []string{
-		"1.5,2\r3,-4", "\ufeffx,y\r\n1.5, 2\r\n\r\n,\r\n3,-4\r\n", "Title;\n\na;b\n1,5;2\n3;-4\n",
+		"1.5,2\r3,-4", "\ufeffx,y\r\n1.5, 2\r\n3,-4\r\n,\r\n\r\n", "\n,\n1.5,2\r\r\n3,-4\r\r\n", "# a,b\n1.5,2\n3,-4", "Sales 2024,\n,\na,b\n1.5,2\n3,-4", "Title;\n\na;b\n1,5;2\n3;-4\n",
 		"1,5\t2\n3\t-4\n", ",a,b\n0,1.5,2\n1,3,-4\n", "\"1.5\",2,\n3,-4,\n", "sep=;\n1.5;2\n3;-4\n",
 		",0,1\n0,1.5,2\n1,3,-4\n", ",Unnamed: 0,a,b\n0,0,1.5,2\n1,1,3,-4\n",
 	} {
@@ -169,15 +173,17 @@ func TestTables(t *testing.T) {
 		wantValues(t, r, []string{"t.csv"}, floats([]float64{1.5, 2, 3, -4}, 2, 2))
 	}
 	for text, want := range map[string]string{
-		"1,2\n3,\n":         `line 2, column 2: "" is not a number`,
+		"1,2\n,\n3,4": "line 2 is empty", "a,b\n,\n3,4": "give --empty-rows", "1,2\n\n3,4": "line 2 is empty",
+		"#DIV/0!,#VALUE!\n1,2": "give --header", "5kg,6kg\n1,2": "give --header", "id,2020\n1,2": "give --header",
+		"2020,2021\n5,7": "give --header", "400,410,420\n1,2,3": "give --header", "4,9,31\n.1,.2,.3": "give --header",
 		"1,2\nn/a,x\n":      `line 2, column 1: "n/a" is not a number`,
 		"1,2\n3,4,5\n":      "line 2 has 3 cells",
 		"1,234\t2\n":        "decimals or thousands",
 		"1,5;1.234\n":       "decimals or thousands",
-		"0,1\n1.5,2\n":      "the numbers of the columns",
+		"0,1\n1.5,2\n":      "give --header",
 		"a,b\nn/a,n/a\n1,2": `line 2, column 1: "n/a" is not a number`,
 		"1.400;2\n":         "decimals or thousands",
-		"a,b\n":             "no row has a number",
+		"a,b\n":             `"a" is not a number`,
 		"caf\xe9,b\n1,2":    "UTF-8",
 	} {
 		inFolder(t, map[string]string{"t.csv": text})
@@ -202,9 +208,18 @@ func TestFirstRowsAreNotLostOrAdded(t *testing.T) {
 		{text, "review\ngood\n", WithHeader, ops.Make(tensor.String, []string{"good"}, 1)},
 		{text, "x\ngood\n", WithoutHeader, ops.Make(tensor.String, []string{"x", "good"}, 2)},
 		{text, "x\n\"\"\ngood\n", "", ops.Make(tensor.String, []string{"", "good"}, 2)},
-		{column, "v\n1\n\"\"\n3\n", "", `line 3, column 1: "" is not a number`},
-		{column, "5%\n1\n", "", `line 1, column 1: "5%"`},
-		{column, "N/A\n1\n", "", `line 1, column 1: "N/A"`},
+		{column, "v\n1\n\"\"\n3\n", "", floats([]float64{1, math.NaN(), 3}, 3)},
+		{column, "v\n1\n\n3\n", "", "line 3 is empty"},
+		{column, "1,\n3,\n,\n", "", floats([]float64{1, 3}, 2)},
+		{column, "a,x,tags\n1,3,x;y\n2,4,p;q", "", floats([]float64{3, 4}, 2)},
+		{whole, "x,y,z\n1,2,3", "", ints([]int64{1, 2, 3}, 1, 3)},
+		{whole, "1,2,3\n4,7,5", "", ints([]int64{1, 2, 3, 4, 7, 5}, 2, 3)},
+		{whole, "a,b\n1,", "", "line 2, column 2: the value is missing"},
+		{input("x", tensor.Float32, -1, -1), "1,,3\n,,6", "", floats([]float64{1, math.NaN(), 3, math.NaN(), math.NaN(), 6}, 2, 3)},
+		{text, "hello;\nbye;", WithoutHeader, ops.Make(tensor.String, []string{"hello;", "bye;"}, 2)},
+		{text, "x\nwell, yes\nno; never", "", ops.Make(tensor.String, []string{"well, yes", "no; never"}, 2)},
+		{column, "5%\n1\n", "", "line 1 could be data or a header"},
+		{column, "N/A\n1\n", "", "line 1 could be data or a header"},
 		{column, "1,5\n2,5\n", "", "decimals or split two columns"},
 		{input("x", tensor.Float32, -1, -1), "v\n1,5\n", "", "decimals or split two columns"},
 	} {
@@ -218,18 +233,54 @@ func TestFirstRowsAreNotLostOrAdded(t *testing.T) {
 	}
 }
 
-func TestSkippedDataIsMentioned(t *testing.T) {
+func TestGuessesAreMentionedAndEmptyRowsSettled(t *testing.T) {
 	var array bytes.Buffer
 	ops.Must0(npy.Write(&array, floats([]float64{1, 2}, 2)))
 	inFolder(t, map[string]string{"t.csv": "a,b\n,\n1,2\n\n", "twice.npy": array.String() + array.String()})
 	r := reader(input("x", tensor.Float32, -1, 2))
-	var warning string
-	r.Warn = func(err error) { warning += err.Error() }
+	var note string
+	r.Note, r.EmptyRows = func(err error) { note = err.Error() }, SkipEmptyRows
 	wantValues(t, r, []string{"t.csv"}, floats([]float64{1, 2}, 1, 2))
-	if want := "t.csv: skipping rows of empty cells: line 2 (1 in all)"; warning != want {
-		t.Errorf("got the warning %q, want %q", warning, want)
+	if want := "t.csv: line 1 is read as a header; --header no makes it data"; note != want {
+		t.Errorf("got the note %q, want %q", note, want)
 	}
+	r.EmptyRows = KeepEmptyRows
+	wantValues(t, r, []string{"t.csv"}, floats([]float64{math.NaN(), math.NaN(), 1, 2}, 2, 2))
 	wantError(t, r, "bytes follow the array", "twice.npy")
+}
+
+func TestAFoldersColumnsAreMatchedByHeading(t *testing.T) {
+	inFolder(t, map[string]string{
+		"1.csv": "length,width\n1,2", "2.csv": "Width;Length\n2;1", "3.json": `[{"width": 2, "length": 1}]`, "4.csv": "1,2", "5.csv": "width,height\n2,1",
+	})
+	folder := ops.Must(reader(input("x", tensor.Float32, -1, 2)).OpenFolder([]string{"."}))
+	for _, file := range folder.Files {
+		got, err := folder.Read(file)
+		if err == nil {
+			err = compare.Values(got["x"], floats([]float64{1, 2}, 1, 2), compare.Tolerance{})
+		}
+		if (err != nil) != (file == "5.csv") || err != nil && !strings.Contains(err.Error(), `no heading "length"`) {
+			t.Errorf("%s: %v", file, err)
+		}
+	}
+}
+
+func TestJSONLinesAndRecords(t *testing.T) {
+	r := reader(input("x", tensor.Float32, -1, 2))
+	for name, text := range map[string]string{
+		"lists.jsonl": "[1, null]\r\n\r\n[3, 4]\r\n", "lists.json": "[1, NaN]\n[3, 4]", "named.ndjson": `{"id": "a", "x": [1, null]}` + "\n" + `{"x": [3, 4]}`,
+		"records.json": `[{"x": 1, "y": null}, {"y": 4, "x": 3}]`, "records.jsonl": `{"a": 1, "b": null} {"a": 3, "b": 4}`,
+	} {
+		inFolder(t, map[string]string{name: text})
+		wantValues(t, r, []string{name}, floats([]float64{1, math.NaN(), 3, 4}, 2, 2))
+	}
+	wantError(t, r, `record 2: it lacks the key "b"`, `[{"a": 1, "b": 2}, {"a": 1}]`)
+	wantError(t, r, `record 2: it has the key "c"`, `[{"a": 1, "b": 2}, {"a": 1, "b": 2, "c": 3}]`)
+	wantError(t, r, "record 2: it is not an object", `[{"a": 1, "b": 2}, [1, 2]]`)
+	r.Columns = []string{"b", "a"}
+	wantValues(t, r, []string{`[{"id": "k", "a": 1, "b": 2}]`}, floats([]float64{2, 1}, 1, 2))
+	wantValues(t, reader(input("age", tensor.Int64, -1, 1), input("city", tensor.String, -1)), []string{`[{"City": "Oslo", "age": 30, "id": 1}]`},
+		ints([]int64{30}, 1, 1), ops.Make(tensor.String, []string{"Oslo"}, 1))
 }
 
 func TestColumnsMatchInputs(t *testing.T) {
@@ -248,7 +299,7 @@ func TestColumnsAreChosenByHeading(t *testing.T) {
 	for _, file := range []string{"plain.csv", "turned.csv"} {
 		wantValues(t, r, []string{file}, floats([]float64{1, 2.5, 3, 4}, 2, 2))
 	}
-	wantError(t, r, `line 1 has no heading "b", only ["a" "c"]`, "lacking.csv")
+	wantError(t, r, `it has no heading "b", only ["a" "c"]`, "lacking.csv")
 	wantError(t, r, `the heading "a" twice`, "twice.csv")
 	wantError(t, r, "no row has any of the headings", "bare.csv")
 	wantError(t, r, "line 3 has 1 cells", "short.csv")

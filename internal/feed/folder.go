@@ -44,6 +44,7 @@ func (r Reader) OpenFolder(args []string) (*Folder, error) {
 	if f.shared, err = r.loadAll(others); err != nil {
 		return nil, err
 	}
+	f.reader.firstHeadings = new([]string)
 	entries, err := os.ReadDir(path)
 	if err != nil {
 		return nil, err
@@ -53,14 +54,14 @@ func (r Reader) OpenFolder(args []string) (*Folder, error) {
 		info, err := os.Stat(file) // a broken link is reported when it is read
 		switch {
 		case strings.HasPrefix(entry.Name(), "."):
-		case formatOf(file) == unknownFormat || err == nil && !info.Mode().IsRegular():
+		case err == nil && !info.Mode().IsRegular() || formatOf(file) == unknownFormat:
 			f.Skipped = append(f.Skipped, file)
 		default:
 			f.Files = append(f.Files, file)
 		}
 	}
 	if f.Files == nil {
-		return nil, fmt.Errorf("%s has no file whose name ends in %s", path, extensions)
+		return nil, fmt.Errorf("%s has no picture, and no file whose name ends in %s", path, extensions)
 	}
 	return f, nil
 }

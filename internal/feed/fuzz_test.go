@@ -17,7 +17,7 @@ func fuzzFile(f *testing.F, path string, readers []Reader, seeds ...string) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		for _, r := range readers {
-			parts, err := r.parts(path, data, "")
+			parts, err := r.parts(path, contents{data: data}, "")
 			if err != nil {
 				continue
 			}

@@ -1,12 +1,12 @@
 package feed
 
 import (
-	"errors"
 	"fmt"
+	"math"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/kiln/kiln/tensor"
 )
@@ -20,73 +20,113 @@ const (
 	WithoutHeader Header = "no"
 )
 
-// splitHeader returns the header, if any, and the rows below it, of which there is at least one.
-func (t table) splitHeader(stated Header, dtype tensor.DType) (header []string, body []row, err error) {
-	first := t.rows[0]
-	switch {
-	case stated == WithoutHeader:
-		return nil, t.rows, nil
-	case stated == WithHeader, len(first.cells) > 1 && first.cells[0] == "" && countsColumns(first.cells[1:]):
-		header, body = t.splitStatedHeader()
-	case len(t.rows) > 1 && dtype == tensor.String:
-		return nil, nil, fmt.Errorf("line %d could be data or a header: give --header yes or no, or head the column with the input's name", first.line)
-	case len(t.rows) > 1 && countsColumns(first.cells):
-		return nil, nil, fmt.Errorf("line %d could be data or the numbers of the columns: give --header yes or no", first.line)
-	case dtype == tensor.String:
-		body = t.rows
-	default:
-		if header, body = t.splitWords(); len(body) == 0 {
-			return nil, nil, errors.New("no row has a number")
-		}
-	}
-	if len(body) == 0 {
-		return nil, nil, errors.New("no row follows the header")
-	}
-	return header, body, nil
+func numberIn(cell string) (float64, bool) {
+	x, err := parseNumber(strings.Replace(strings.TrimRight(cell, ",;"), ",", ".", 1))
+	return x, err == nil
 }
 
-// splitStatedHeader takes the first row that is no title: one cell above wider rows.
-func (t table) splitStatedHeader() (header []string, body []row) {
-	body = t.rows
-	for t.isWide() && countFilled(body[0].cells) == 1 && body[0].cells[0] != "" {
-		body = body[1:]
-	}
-	return body[0].cells, body[1:]
+func isNumber(cell string) bool {
+	_, ok := numberIn(cell)
+	return ok
 }
 
-// splitWords takes the rows of words off the top: titles, which are narrower than what follows,
-// and then one header. Any further row is data, so that a bad one is not skipped in silence.
-func (t table) splitWords() (header []string, body []row) {
-	for body = t.rows; len(body) > 0 && t.isWords(body[0]); body = body[1:] {
-		if above := countFilled(header); above >= countFilled(body[0].cells) && (above > 1 || !t.isWide()) {
+// isWord tells a heading from a value, even a spoilt one such as 5kg, #DIV/0! or n/a.
+func isWord(cell string) bool {
+	first, _ := utf8.DecodeRuneInString(strings.TrimPrefix(cell, "# ")) // as NumPy starts a header
+	isMissing := slices.Contains([]string{"na", "n/a", "null", "none"}, strings.ToLower(cell))
+	return unicode.IsLetter(first) && !isMissing && !isNumber(cell)
+}
+
+// countTitles counts the rows at the top that are words, and too narrow to head what follows.
+func (t *table) countTitles() (titles int) {
+	width, _ := commonest(t.top[len(t.top)/2:], row.filled)
+	for _, r := range t.top[:len(t.top)-1] {
+		aboveWords := !slices.ContainsFunc(t.top[titles+1].cells, isNumber)
+		if !isWord(r.cells[0]) || r.filled() >= width || r.filled() > 1 && !aboveWords {
 			break
 		}
-		header = body[0].cells
+		titles++
 	}
-	return header, body
+	return titles
 }
 
-// isWords tells a title or a header from a row of data, even if that is spoilt, as by "5%" or "n/a".
-func (t table) isWords(r row) bool {
-	return !slices.ContainsFunc(r.cells, isNumber) && slices.ContainsFunc(r.cells, func(cell string) bool {
-		isMissing := slices.Contains([]string{"na", "n/a", "#n/a", "<na>", "null", "none"}, strings.ToLower(cell))
-		startsWithNumber := !t.isWide() && isNumber(strings.SplitN(cell, " ", 2)[0])
-		return strings.ContainsFunc(cell, unicode.IsLetter) && !isMissing && !startsWithNumber
-	})
+// findHeader decides what the first row under the titles is, where no name says so.
+func (t *table) findHeader(dtype tensor.DType) error {
+	if t.Header == WithoutHeader {
+		return nil
+	}
+	titles := t.countTitles()
+	first, isHeader := t.top[titles], true
+	ambiguous := fmt.Errorf("line %d could be data or a header: give --header yes or no", first.line)
+	switch numbers := slices.ContainsFunc(first.cells, isNumber); {
+	case t.Header == WithHeader:
+	case dtype == tensor.String && len(t.top) > 1:
+		return fmt.Errorf("%w, or head the column with the input's name", ambiguous)
+	case len(t.top) == titles+1:
+		isHeader = false
+	case !numbers && slices.ContainsFunc(first.cells, isWord), first.cells[0] == "" && countsColumns(first.cells[1:]):
+	case slices.ContainsFunc(first.cells, func(cell string) bool { return isFilled(cell) && !isNumber(cell) }), mayNumberColumns(first, t.top[titles+1:]):
+		return ambiguous
+	default:
+		isHeader = false
+	}
+	if t.above = titles; isHeader {
+		t.header, t.above = first.cells, titles+1
+	}
+	switch {
+	case t.Header != "":
+	case isHeader:
+		t.note(fmt.Errorf("line %d is read as a header; --header no makes it data", first.line))
+	case titles > 0, len(t.top) > 1 && len(ascending(first.cells)) > 1:
+		t.note(fmt.Errorf("line %d is read as the first sample; --header yes makes it a header", first.line))
+	}
+	return nil
 }
 
-func (t table) isWide() bool { return countFilled(t.rows[len(t.rows)-1].cells) > 1 }
-
-func countFilled(cells []string) int {
-	return len(slices.DeleteFunc(slices.Clone(cells), func(cell string) bool { return cell == "" }))
+// ascending returns the numbers of a row, if they rise from left to right after any blank corner.
+func ascending(cells []string) (numbers []float64) {
+	for i, cell := range cells {
+		x, ok := numberIn(cell)
+		if i == 0 && cell == "" {
+			continue
+		}
+		if !ok || len(numbers) > 0 && !(x > numbers[len(numbers)-1]) {
+			return nil
+		}
+		numbers = append(numbers, x)
+	}
+	return numbers
 }
 
 // countsColumns recognises the header that pandas writes for columns without names.
 func countsColumns(cells []string) bool {
 	for i, cell := range cells {
-		if cell != strconv.Itoa(i) {
+		if cell != fmt.Sprint(i) {
 			return false
 		}
 	}
-	return true
+	return len(cells) > 0
+}
+
+// mayNumberColumns recognises headings such as years and wavelengths: whole numbers that rise by even
+// steps from 100 or more, or that stand above columns of fractions.
+func mayNumberColumns(first row, below []row) bool {
+	if countsColumns(first.cells) {
+		return true
+	}
+	numbers := ascending(first.cells)
+	isFraction := func(x float64) bool { return x != math.Trunc(x) }
+	if len(numbers) < 2 || slices.ContainsFunc(numbers, isFraction) {
+		return false
+	}
+	even, fractions := numbers[0] >= 100 && (len(numbers) > 2 || numbers[1]-numbers[0] <= 10), len(numbers) > 2
+	for i, x := range numbers {
+		even = even && x == numbers[0]+float64(i)*(numbers[1]-numbers[0])
+		column := len(first.cells) - len(numbers) + i
+		fractions = fractions && slices.ContainsFunc(below, func(r row) bool {
+			x, _ := numberIn(r.cells[min(column, len(r.cells)-1)])
+			return isFraction(x)
+		})
+	}
+	return even || fractions
 }

@@ -8,9 +8,12 @@ import (
 	"image/color"
 	"image/jpeg"
 	"image/png"
+	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
+	"github.com/kiln/kiln/internal/compare"
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/tensor"
@@ -56,7 +59,7 @@ func TestPicturesAreResized(t *testing.T) {
 	wantValues(t, r, []string{"p.png"}, floats([]float64{level, level}, 1, 1, 2, 1))
 	r.Image.Size = image.Pt(2, 1)
 	wantError(t, r, "disagrees with the input's fixed dimensions", "p.png")
-	wantError(t, r, "not a PNG or JPEG", "text.png")
+	wantError(t, r, "not a PNG, JPEG", "text.png")
 }
 
 // turnedJPEG returns a black picture that is stored 2x1, and is 1x2 when upright.
@@ -69,8 +72,11 @@ func turnedJPEG() string {
 }
 
 func TestPhotographsAreTurnedUpright(t *testing.T) {
-	inFolder(t, map[string]string{"p.jpg": turnedJPEG()})
-	wantValues(t, reader(input("x", tensor.Float32, 1, 1, -1, -1)), []string{"p.jpg"}, floats([]float64{0, 0}, 1, 1, 2, 1))
+	const short, long = "\x00\x03\x00\x00\x00\x01\x00\x06\x00\x00", "\x00\x04\x00\x00\x00\x01\x00\x00\x00\x06"
+	for _, tag := range []string{short, long} {
+		inFolder(t, map[string]string{"p.jpg": strings.Replace(turnedJPEG(), short, tag, 1)})
+		wantValues(t, reader(input("x", tensor.Float32, 1, 1, -1, -1)), []string{"p.jpg"}, floats([]float64{0, 0}, 1, 1, 2, 1))
+	}
 }
 
 // Pillow wrote the files. Its ImageOps.exif_transpose makes the same picture of each.
@@ -120,5 +126,24 @@ func TestTinyPicturesCannotClaimMuch(t *testing.T) {
 		binary.BigEndian.PutUint32(file[29:], crc32.ChecksumIEEE(file[12:29]))
 		inFolder(t, map[string]string{"p.png": string(file)})
 		wantError(t, reader(input("x", tensor.Float32, 1, 3, 8, 8)), want, "p.png")
+	}
+}
+
+// Pillow wrote the files, from one smooth picture.
+func TestEveryFormatGivesThePicture(t *testing.T) {
+	r := reader(input("x", tensor.Uint8, 1, -1, -1, 3))
+	want := ops.Must(r.Read([]string{"testdata/formats/picture.png"}))["x"].(*tensor.Tensor)
+	for _, file := range ops.Must(filepath.Glob("testdata/formats/*")) {
+		got, err := r.Read([]string{file})
+		if err == nil {
+			err = compare.Values(ops.Must(got["x"].(*tensor.Tensor).Convert(tensor.Float32)), ops.Must(want.Convert(tensor.Float32)), compare.Tolerance{Absolute: 8})
+		}
+		if err != nil {
+			t.Errorf("%s: %v", file, err)
+		}
+		data := ops.Must(os.ReadFile(file))
+		if _, _, err := decodePicture(data[:len(data)-len(data)/8]); err == nil {
+			t.Errorf("%s is read although truncated", file)
+		}
 	}
 }

@@ -1,188 +1,261 @@
 package feed
 
 import (
-	"bytes"
-	"encoding/json"
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
-	"regexp"
 	"slices"
-	"strconv"
+	"strings"
+	"unsafe"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/tensor"
 )
 
-// Python writes these words bare, which JSON forbids. Strings are matched in order to skip them.
-var stringOrNonFinite = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|NaN|-?Infinity`)
+// document is what a first look shows of some JSON.
+type document struct {
+	text  contents
+	lines bool // it is a series of values, which stand for a list of them
+	// keys are those of the object that it is, or of the first in the list that it is, with the kind of each value.
+	keys    []string
+	kinds   map[string]jsontext.Kind
+	records bool
+	values  map[string]tensor.Value // of the keys that were read on the way
+}
 
-func parseJSON(text []byte) (any, error) {
-	text = stringOrNonFinite.ReplaceAllFunc(text, func(match []byte) []byte {
-		if match[0] == '"' {
-			return match
+// survey reads only the start of a list. It must pass over the whole of an object, so meanwhile it
+// reads the values whose keys find knows.
+func survey(file contents, lines bool, find func(key string) *graph.Input) (*document, error) {
+	doc := &document{text: file, lines: lines, values: map[string]tensor.Value{}}
+	return doc, file.decode(func(d *jsontext.Decoder) (err error) {
+		isList := d.PeekKind() == '[' && !lines
+		if isList {
+			_, err = d.ReadToken()
 		}
-		return strconv.AppendQuote(nil, string(match))
+		if d.PeekKind() != '{' {
+			if _, err = d.ReadToken(); errors.Is(err, io.EOF) {
+				err = errors.New("the file is empty")
+			}
+			return err
+		}
+		doc.kinds = map[string]jsontext.Kind{}
+		err = members(d, func(key string) (err error) {
+			doc.keys, doc.kinds[key] = append(doc.keys, key), d.PeekKind()
+			if in := find(key); in != nil {
+				doc.values[key], err = jsonValue(d, false, in.Declared)
+				return err
+			}
+			return skip(d)
+		})
+		if err == nil && !isList && !lines {
+			doc.lines, err = goesOn(d)
+		}
+		doc.records = isList || doc.lines
+		return err
 	})
-	if err := json.Unmarshal(text, new(json.RawMessage)); err != nil {
-		if syntax := (*json.SyntaxError)(nil); errors.As(err, &syntax) {
-			err = fmt.Errorf("line %d: %w", 1+bytes.Count(text[:syntax.Offset], []byte("\n")), err)
-		}
-		return nil, fmt.Errorf("not valid JSON: %w", err)
-	}
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	decoder.UseNumber() // a float64 would round large integers
-	if bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) {
-		return decodeObject(decoder)
-	}
-	var parsed any
-	err := decoder.Decode(&parsed)
-	return parsed, err
 }
 
-// decodeObject refuses a repeated key, of which Decode would keep the last value.
-func decodeObject(decoder *json.Decoder) (map[string]any, error) {
-	object := map[string]any{}
-	_, err := decoder.Token()
-	for err == nil && decoder.More() {
-		var key json.Token
-		var value any
-		if key, err = decoder.Token(); err == nil {
-			err = decoder.Decode(&value)
-		}
-		name, _ := key.(string)
-		if _, repeated := object[name]; repeated {
-			return nil, fmt.Errorf("the key %q appears twice", name)
-		}
-		object[name] = value
+// goesOn reports whether another value follows a whole one.
+func goesOn(d *jsontext.Decoder) (bool, error) {
+	_, err := d.ReadToken()
+	if errors.Is(err, io.EOF) {
+		return false, nil
 	}
-	return object, err
+	return err == nil, err
 }
 
-func (r Reader) jsonParts(text []byte, name string) ([]part, error) {
-	parsed, err := parseJSON(text)
+func isJSON(text string) bool {
+	return contents{data: []byte(text)}.decode(func(d *jsontext.Decoder) error {
+		err := skip(d)
+		if more, failure := goesOn(d); more || failure != nil {
+			return errors.New("it goes on")
+		}
+		return err
+	}) == nil
+}
+
+func (r Reader) jsonParts(file contents, lines bool, name string) ([]part, error) {
+	doc, err := survey(file, lines, r.find)
+	if err != nil { // a fault of a value is reported later, with its input
+		doc, err = survey(file, lines, func(string) *graph.Input { return nil })
+	}
 	if err != nil {
 		return nil, err
 	}
-	if object, ok := parsed.(map[string]any); ok && !r.isMap(object, name) {
-		return byName(object, name, jsonPart)
-	}
-	return []part{jsonPart(name, parsed)}, nil
-}
-
-// isMap reports whether an object is the value of a map input, and not values by input name.
-func (r Reader) isMap(object map[string]any, name string) bool {
 	in := r.find(name)
 	if len(r.Inputs) == 1 {
 		in = &r.Inputs[0]
 	}
-	if in == nil || in.Declared.Kind != graph.MapKind {
-		return false
+	switch {
+	case doc.records && (in == nil || in.Declared.Kind != graph.SequenceKind):
+		return r.recordParts(doc, name), nil
+	case r.Columns != nil:
+		return nil, errColumns
+	case doc.kinds == nil || doc.records || doc.lines, in != nil && in.Declared.Kind == graph.MapKind && doc.kinds[in.Value.Name] != '{':
+		return []part{{name, doc.whole}}, nil
+	default:
+		return byName(doc.kinds, name, func(key string, _ jsontext.Kind) part { return doc.member(key) })
 	}
-	_, nested := object[in.Value.Name].(map[string]any)
-	return !nested
 }
 
-func jsonPart(name string, parsed any) part {
-	return part{name, func(declared graph.Type) (tensor.Value, error) { return jsonValue(parsed, declared) }}
+func (doc *document) whole(declared graph.Type) (v tensor.Value, err error) {
+	more := false
+	err = doc.text.decode(func(d *jsontext.Decoder) error {
+		if v, err = jsonValue(d, doc.lines, declared); err == nil && !doc.lines {
+			more, err = goesOn(d)
+		}
+		return err
+	})
+	if doc.lines = doc.lines || more; more {
+		return doc.whole(declared)
+	}
+	return v, err
 }
 
-func jsonValue(parsed any, declared graph.Type) (tensor.Value, error) {
+func (doc *document) member(name string) part {
+	return part{name, func(declared graph.Type) (v tensor.Value, _ error) {
+		if v = doc.values[name]; v != nil {
+			return v, nil
+		}
+		failure := doc.text.decode(func(d *jsontext.Decoder) error {
+			return members(d, func(key string) (err error) {
+				if key != name {
+					return skip(d)
+				}
+				v, err = jsonValue(d, false, declared)
+				return err
+			})
+		})
+		return v, failure
+	}}
+}
+
+func jsonValue(d *jsontext.Decoder, lines bool, declared graph.Type) (tensor.Value, error) {
 	switch declared.Kind {
 	case graph.OptionalKind:
-		if parsed == nil {
-			return tensor.Optional{}, nil
+		if d.PeekKind() == 'n' && !lines {
+			return tensor.Optional{}, skip(d)
 		}
-		return jsonValue(parsed, *declared.Elem)
+		return jsonValue(d, lines, *declared.Elem)
 	case graph.SequenceKind:
-		return jsonSequence(parsed, *declared.Elem)
-	case graph.MapKind:
-		return jsonMap(parsed, declared)
-	default:
-		return jsonTensor(parsed, elementType(declared))
-	}
-}
-
-func jsonSequence(parsed any, elem graph.Type) (tensor.Value, error) {
-	list, ok := parsed.([]any)
-	if !ok {
-		return nil, errors.New("a sequence is written as a list")
-	}
-	sequence := make(tensor.Sequence, len(list))
-	for i, item := range list {
-		var err error
-		if sequence[i], err = jsonValue(item, elem); err != nil {
-			return nil, fmt.Errorf("item %d: %w", i, err)
+		if d.PeekKind() != '[' && !lines {
+			return nil, errors.New("a sequence is written as a list")
 		}
+		sequence := tensor.Sequence{}
+		_, err := items(d, lines, func(index int) error {
+			item, err := jsonValue(d, false, *declared.Elem)
+			if sequence = append(sequence, item); err != nil {
+				return fmt.Errorf("item %d: %w", index, err)
+			}
+			return nil
+		})
+		return sequence, err
+	case graph.MapKind:
+		if d.PeekKind() != '{' || lines {
+			return nil, errors.New("a map is written as one object")
+		}
+		return jsonMap(d, declared)
+	default:
+		n := newNest(elementType(declared))
+		if err := n.read(d, lines, 0); err != nil {
+			return nil, err
+		}
+		return n.values.tensor(n.shape...)
 	}
-	return sequence, nil
 }
 
-func jsonMap(parsed any, declared graph.Type) (tensor.Value, error) {
-	object, ok := parsed.(map[string]any)
-	if !ok {
-		return nil, errors.New("a map is written as an object")
+func jsonMap(d *jsontext.Decoder, declared graph.Type) (_ tensor.Value, err error) {
+	dtype, texts := elementType(*declared.Elem), map[string]string{}
+	err = members(d, func(key string) error {
+		text, err := jsonElement(d, dtype)
+		texts[key] = strings.Clone(text)
+		return err
+	})
+	keys, values := newElements(declared.DType), newElements(dtype)
+	for _, key := range slices.Sorted(maps.Keys(texts)) {
+		err = cmp.Or(err, keys.add(key), values.add(texts[key]))
 	}
-	names := slices.Sorted(maps.Keys(object))
-	keys, err := parseElements(names, declared.DType, []int{len(names)}, func(int) string { return "key" })
 	if err != nil {
 		return nil, err
 	}
-	list := make([]any, len(names))
-	for i, name := range names {
-		list[i] = object[name]
-	}
-	values, err := jsonTensor(list, elementType(*declared.Elem))
-	if err == nil && values.Rank() != 1 {
-		err = errors.New("the values of a map must be scalars")
-	}
-	return tensor.Map{Keys: keys, Values: values}, err
+	k, errKeys := keys.tensor(len(texts))
+	v, errValues := values.tensor(len(texts))
+	return tensor.Map{Keys: k, Values: v}, cmp.Or(errKeys, errValues)
 }
 
-func jsonTensor(parsed any, dtype tensor.DType) (*tensor.Tensor, error) {
-	var shape []int
-	for list, ok := parsed.([]any); ok; list, ok = list[0].([]any) {
-		if shape = append(shape, len(list)); len(list) == 0 {
-			break
+// nest reads lists within lists, whose first ones set the shape.
+type nest struct {
+	dtype  tensor.DType
+	values elements
+	shape  []int // -1 until the first list at a depth ends
+	rank   int   // -1 until the first element
+	count  int
+}
+
+func newNest(dtype tensor.DType) *nest {
+	return &nest{dtype: dtype, values: newElements(dtype), rank: -1}
+}
+
+func (n *nest) read(d *jsontext.Decoder, lines bool, depth int) error {
+	if d.PeekKind() != '[' && !lines {
+		if n.rank < 0 {
+			n.rank = len(n.shape)
 		}
-	}
-	var texts []string
-	var collect func(item any, dims []int) error
-	collect = func(item any, dims []int) error {
-		list, isList := item.([]any)
-		if isList != (len(dims) > 0) || isList && len(list) != dims[0] {
-			return fmt.Errorf("the lists are ragged: the first ones have shape %v", shape)
+		if depth != n.rank {
+			return errRagged(d)
 		}
-		if !isList {
-			text, err := jsonElement(item, dtype)
-			texts = append(texts, text)
-			return err
+		text, err := jsonElement(d, n.dtype)
+		if err == nil {
+			err = n.values.add(text)
 		}
-		for _, inner := range list {
-			if err := collect(inner, dims[1:]); err != nil {
-				return err
-			}
+		if n.count++; err != nil {
+			return fmt.Errorf("element %d: %w", n.count-1, err)
 		}
 		return nil
 	}
-	if err := collect(parsed, shape); err != nil {
-		return nil, err
+	if depth == len(n.shape) {
+		if n.rank >= 0 {
+			return errRagged(d)
+		}
+		n.shape = append(n.shape, -1)
 	}
-	return parseElements(texts, dtype, shape, func(i int) string { return fmt.Sprintf("element %d", i) })
+	length, err := items(d, lines, func(int) error { return n.read(d, false, depth+1) })
+	if n.shape[depth] < 0 {
+		n.shape[depth] = length
+	}
+	if err == nil && length != n.shape[depth] {
+		return errRagged(d)
+	}
+	return err
 }
 
-func jsonElement(item any, dtype tensor.DType) (string, error) {
-	switch item := item.(type) {
-	case string:
-		return item, nil
-	case json.Number, bool:
-		if dtype == tensor.String {
-			return "", fmt.Errorf("%v is not a string", item)
-		}
-		return fmt.Sprint(item), nil
-	case nil:
-		return "", errors.New("null cannot be an element of a tensor")
+func errRagged(d *jsontext.Decoder) error {
+	return fmt.Errorf("the lists are ragged: the one near %q is unlike the first", d.StackPointer())
+}
+
+// jsonElement returns text that is valid until the next token.
+func jsonElement(d *jsontext.Decoder, dtype tensor.DType) (string, error) {
+	kind := d.PeekKind()
+	if kind == '[' || kind == '{' {
+		return "", errors.New("a list or an object stands where an element should")
+	}
+	if kind == '"' {
+		token, err := d.ReadToken()
+		return token.String(), err
+	}
+	raw, err := d.ReadValue()
+	switch {
+	case err != nil:
+		return "", err
+	case kind == 'n':
+		return missing(dtype)
+	case dtype == tensor.String:
+		return "", fmt.Errorf("%s is not a string", raw)
 	default:
-		return "", errors.New("an object cannot be an element of a tensor")
+		return unsafe.String(&raw[0], len(raw)), nil
 	}
 }

@@ -1,11 +1,8 @@
 package feed
 
 import (
-	"bytes"
-	"encoding/csv"
 	"errors"
 	"fmt"
-	"io"
 	"regexp"
 	"slices"
 	"strings"
@@ -15,249 +12,201 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
-// table is the rows of a CSV file that are not blank.
+// EmptyRows says what an empty row among a table's samples is. Empty makes it an error.
+type EmptyRows string
+
+// The meanings of an empty row.
+const (
+	SkipEmptyRows EmptyRows = "skip"
+	KeepEmptyRows EmptyRows = "keep" // as a sample whose values are all missing
+)
+
+// table is a CSV file whose form is being told from its first rows.
 type table struct {
-	rows      []row
+	Reader
+	path      string
+	text      contents
 	delimiter rune
-	emptied   []int // the lines of the rows that have delimiters and nothing else
+	top       []row
+	header    []string // nil for none
+	above     int      // the rows above the first sample
 }
 
-type row struct {
-	line  int
-	cells []string
-}
-
-// parseTable takes the first delimiter that splits the last two rows. Commas come last, because with
-// the others they may be decimal marks.
-func parseTable(text []byte) (t table, err error) {
-	for _, delimiter := range "\t;," {
-		t, err = splitTable(text, delimiter)
-		if err == nil && !slices.ContainsFunc(t.rows[max(len(t.rows)-2, 0):], func(r row) bool { return len(r.cells) == 1 }) {
-			break
-		}
+func (t *table) note(message error) {
+	if t.Note != nil {
+		t.Note(fmt.Errorf("%s: %w", t.path, message))
 	}
-	if err == nil && len(t.rows) == 0 {
-		err = errors.New("the file has no rows")
-	}
-	return t, err
-}
-
-func splitTable(text []byte, delimiter rune) (table, error) {
-	t := table{delimiter: delimiter}
-	reader := csv.NewReader(bytes.NewReader(text))
-	reader.Comma, reader.FieldsPerRecord, reader.TrimLeadingSpace = delimiter, -1, delimiter != '\t'
-	for {
-		cells, err := reader.Read()
-		if errors.Is(err, io.EOF) {
-			return t, nil
-		} else if err != nil {
-			return t, err
-		}
-		for i, cell := range cells {
-			cells[i] = strings.TrimSpace(cell)
-		}
-		// An empty string in quotes is how a table of one column has a missing value.
-		isQuotedBlank := len(cells) == 1 && bytes.HasSuffix(bytes.TrimSuffix(text[:reader.InputOffset()], []byte("\n")), []byte(`""`))
-		if line, _ := reader.FieldPos(0); slices.ContainsFunc(cells, isFilled) || isQuotedBlank {
-			t.rows = append(t.rows, row{line, cells})
-		} else if len(cells) > 1 {
-			t.emptied = append(t.emptied, line)
-		}
-	}
-}
-
-func isFilled(cell string) bool { return cell != "" }
-
-func isNumber(cell string) bool {
-	_, err := parseNumber(strings.Replace(cell, ",", ".", 1))
-	return err == nil
 }
 
 // tableParts gives each input the column that bears its name, or else one input the whole table.
-func (r Reader) tableParts(path string, text []byte, name string) ([]part, error) {
-	t, err := parseTable(text)
-	if err != nil {
+func (r Reader) tableParts(path string, file contents, name string) (_ []part, err error) {
+	isName := func(cell string) bool {
+		if r.Columns != nil {
+			return slices.ContainsFunc(r.Columns, func(heading string) bool { return strings.EqualFold(heading, cell) })
+		}
+		in := r.inputOfColumn(cell)
+		return r.Header != WithoutHeader && in != nil && (name == "" || name == in.Value.Name)
+	}
+	t := &table{Reader: r, path: path, text: file}
+	if t.delimiter, t.top, err = file.split(isName); err != nil {
 		return nil, err
 	}
-	if len(t.emptied) > 0 && r.Warn != nil {
-		r.Warn(fmt.Errorf("%s: skipping rows of empty cells: line %d (%d in all)", path, t.emptied[0], len(t.emptied)))
-	}
-	if r.Columns != nil {
-		return []part{{name, func(declared graph.Type) (tensor.Value, error) { return t.chosen(declared, r.Columns) }}}, nil
-	}
-	for at := 0; at < len(t.rows) && r.Header != WithoutHeader; at++ {
-		var parts []part
-		header, body := t.rows[at], table{rows: t.rows[at+1:], delimiter: t.delimiter}
-		for column, cell := range header.cells {
-			if in := r.inputOfColumn(cell); in != nil && (name == "" || name == in.Value.Name) {
-				parts = append(parts, part{in.Value.Name, func(declared graph.Type) (tensor.Value, error) {
-					return body.tensor([]int{column}, len(header.cells), elementType(declared), len(body.rows))
-				}})
-			}
+	for i, candidate := range t.top {
+		isTitle := t.delimiter != noDelimiter && candidate.filled() == 1 && candidate.cells[0] != ""
+		if slices.ContainsFunc(candidate.cells, isName) && !isTitle {
+			t.header, t.above = candidate.cells, i+1
+			break
 		}
-		if parts != nil {
-			return parts, nil
-		}
-		if slices.ContainsFunc(header.cells, isNumber) {
+		if r.Columns == nil && !isTitle && (candidate.filled() < 2 || !isWord(candidate.cells[0])) && slices.ContainsFunc(candidate.cells, isNumber) {
 			break
 		}
 	}
-	return []part{{name, func(declared graph.Type) (tensor.Value, error) { return t.whole(declared, r.Header) }}}, nil
-}
-
-// inputOfColumn returns the input that a heading names, unless it takes several columns.
-func (r Reader) inputOfColumn(heading string) *graph.Input {
-	in := r.find(heading)
-	for i := 0; in == nil && len(r.Inputs) > 1 && i < len(r.Inputs); i++ {
-		if strings.EqualFold(r.Inputs[i].Value.Name, heading) {
-			in = &r.Inputs[i]
+	if r.Columns != nil && t.header == nil {
+		return nil, fmt.Errorf("no row has any of the headings %q", r.Columns)
+	}
+	if r.Columns != nil || t.header == nil {
+		return []part{{name, t.whole}}, nil
+	}
+	var parts []part
+	for column, heading := range t.header {
+		if isName(heading) {
+			parts = append(parts, part{r.inputOfColumn(heading).Value.Name, func(declared graph.Type) (tensor.Value, error) {
+				matrix, err := t.read([]int{column}, nil, elementType(declared))
+				if err != nil {
+					return nil, err
+				}
+				return matrix.Reshape(matrix.Len())
+			}})
 		}
 	}
-	if in == nil {
-		return nil
-	}
-	if sample, known := sampleShape(in.Declared); known && ops.Product(sample) != 1 {
-		return nil
-	}
-	return in
+	return parts, nil
 }
 
 // whole reads the table as one tensor, with a sample in each row.
-func (t table) whole(declared graph.Type, stated Header) (tensor.Value, error) {
-	dtype := elementType(declared)
-	header, body, err := t.splitHeader(stated, dtype)
-	if err != nil {
-		return nil, err
-	}
-	t.rows = body
-	columns := t.dataColumns(header)
-	if len(columns) == 0 {
-		return nil, errors.New("no column has data")
-	}
-	if t.maySplitDecimals(header, declared) {
-		return nil, fmt.Errorf("line %d: the comma in %q could mark decimals or split two columns: write decimal points, or name both columns",
-			body[0].line, strings.Join(body[0].cells, ","))
-	}
-	return t.samples(declared, columns, len(t.rows[0].cells))
-}
-
-// chosen is whole for the columns that have these headings, in their order.
-func (t table) chosen(declared graph.Type, headings []string) (tensor.Value, error) {
-	at := slices.IndexFunc(t.rows, func(r row) bool {
-		return (countFilled(r.cells) > 1 || !t.isWide()) && slices.ContainsFunc(headings, func(h string) bool { return slices.Contains(r.cells, h) })
-	})
-	if at < 0 {
-		return nil, fmt.Errorf("no row has any of the headings %q", headings)
-	}
-	header, columns := t.rows[at], make([]int, len(headings))
-	for i, heading := range headings {
-		if columns[i] = slices.Index(header.cells, heading); columns[i] < 0 {
-			return nil, fmt.Errorf("line %d has no heading %q, only %q", header.line, heading, header.cells)
-		} else if slices.Contains(header.cells[columns[i]+1:], heading) {
-			return nil, fmt.Errorf("line %d has the heading %q twice", header.line, heading)
+func (t *table) whole(declared graph.Type) (tensor.Value, error) {
+	if t.header == nil {
+		if err := t.findHeader(elementType(declared)); err != nil {
+			return nil, err
 		}
 	}
-	t.rows = t.rows[at+1:]
-	return t.samples(declared, columns, len(header.cells))
-}
-
-// samples reads some columns, with a sample in each row, in a shape that suits the input.
-func (t table) samples(declared graph.Type, columns []int, width int) (tensor.Value, error) {
-	rows := len(t.rows)
-	matrix, err := t.tensor(columns, width, elementType(declared), rows, len(columns))
+	if t.above == len(t.top) {
+		return nil, errors.New("no row follows the header")
+	}
+	if t.maySplitDecimals(declared) {
+		first := t.top[t.above]
+		return nil, fmt.Errorf("line %d: the comma in %q could mark decimals or split two columns: write decimal points, or name both columns",
+			first.line, strings.Join(first.cells, ","))
+	}
+	data, blank := t.dataColumns()
+	columns, err := t.arrange(t.header, data)
 	if err != nil {
 		return nil, err
 	}
-	shapes := [][]int{matrix.Shape(), batched(matrix.Shape())}
-	if sample, known := sampleShape(declared); known {
-		shapes = append(shapes, slices.Concat([]int{rows}, sample))
+	if t.Columns != nil {
+		blank = nil
 	}
-	if sample, _ := sampleShape(declared); len(columns) == 1 || rows == 1 {
-		shapes = append(shapes, []int{matrix.Len()}, []int{}, batched(sample))
-	} else if len(sample) > 2 && slices.Equal(sample[len(sample)-2:], matrix.Shape()) {
-		shapes = append(shapes, batched(sample))
+	matrix, err := t.read(columns, blank, elementType(declared))
+	if err != nil {
+		return nil, err
 	}
-	return reshapeToFirst(matrix, declared, shapes...), nil
+	return asSamples(matrix, declared), nil
 }
 
 var wholeAndFraction = regexp.MustCompile(`^[-+]?\d+,\d+$`)
 
 // maySplitDecimals recognises one column of decimal commas, which has no other delimiter to go by,
 // under a single heading or for an input that takes a single column.
-func (t table) maySplitDecimals(header []string, declared graph.Type) bool {
+func (t *table) maySplitDecimals(declared graph.Type) bool {
+	body := t.top[t.above:]
 	sample, known := sampleShape(declared)
-	wantsOne := known && ops.Product(sample) == 1 && len(t.rows) > 1
-	return t.delimiter == ',' && elementType(declared).IsFloat() && (wantsOne || !known && len(header) == 1) &&
-		!slices.ContainsFunc(t.rows, func(r row) bool { return !wholeAndFraction.MatchString(strings.Join(r.cells, ",")) })
+	wantsOne, underOne := known && ops.Product(sample) == 1 && len(body) > 1, t.above > 0 && len(t.top[t.above-1].cells) == 1
+	return t.delimiter == ',' && t.Columns == nil && elementType(declared).IsFloat() && (wantsOne || !known && underOne) &&
+		!slices.ContainsFunc(body, func(r row) bool { return !wholeAndFraction.MatchString(strings.Join(r.cells, ",")) })
 }
 
-// indexHeading is what pandas calls an index that it has read back as a column.
-var indexHeading = regexp.MustCompile(`^Unnamed: 0(\.\d+)?$`)
-
-// dataColumns leaves out the columns that are blank throughout, and the index that pandas writes
-// first, which has no heading of its own.
-func (t table) dataColumns(header []string) []int {
-	var columns []int
-	for column := range t.rows[0].cells {
-		isIndex := column == 0 && len(header) == len(t.rows[0].cells) && len(header) > 1 && header[0] == "" && header[1] != ""
-		hasHeading := column < len(header) && len(header) == len(t.rows[0].cells) && header[column] != ""
-		isIndex = isIndex || hasHeading && indexHeading.MatchString(header[column])
-		hasData := slices.ContainsFunc(t.rows, func(r row) bool { return column < len(r.cells) && r.cells[column] != "" })
-		if !isIndex && (hasHeading || hasData) {
-			columns = append(columns, column)
-		}
+func (t *table) width() int {
+	if t.header != nil {
+		return len(t.header)
 	}
-	return columns
+	return len(t.top[t.above].cells)
 }
 
-// tensor reads some columns of a table whose rows should each have width cells.
-func (t table) tensor(columns []int, width int, dtype tensor.DType, shape ...int) (*tensor.Tensor, error) {
-	if len(t.rows) == 0 {
-		return nil, errors.New("no row follows the header")
+// dataColumns leaves out the index that pandas writes, and the blank columns: those with neither heading
+// nor data, but without a header only at the sides, since any other may hold missing values.
+func (t *table) dataColumns() (data, blank []int) {
+	hasData := func(from, to int) bool {
+		return slices.ContainsFunc(t.top[t.above:], func(r row) bool {
+			return slices.ContainsFunc(r.cells[min(from, len(r.cells)):min(to, len(r.cells))], isFilled)
+		})
 	}
-	var texts []string
-	last := slices.Max(columns)
-	for _, r := range t.rows {
-		if len(r.cells) <= last || slices.ContainsFunc(r.cells[min(width, len(r.cells)):], isFilled) {
-			return nil, fmt.Errorf("line %d has %d cells, and the rows above it have %d", r.line, len(r.cells), width)
+	for column := range t.width() {
+		switch {
+		case t.header == nil && !(hasData(0, column+1) && hasData(column, t.width())), t.header != nil && t.header[column] == "" && !hasData(column, column+1):
+			blank = append(blank, column)
+		case t.header != nil && (indexHeading.MatchString(t.header[column]) || column == 0 && t.header[0] == "" && t.width() > 1):
+		default:
+			data = append(data, column)
 		}
+	}
+	return data, blank
+}
+
+// read returns some columns as a matrix with a row for each sample. The blank ones must stay so.
+func (t *table) read(columns, blank []int, dtype tensor.DType) (*tensor.Tensor, error) {
+	if len(columns) == 0 {
+		return nil, errors.New("no column has data")
+	}
+	values, marks, width, last := newElements(dtype), newDecimals(t.delimiter), t.width(), slices.Max(columns)
+	seen, samples := 0, 0
+	add := func(line int, cells []string) (err error) {
 		for _, column := range columns {
-			texts = append(texts, r.cells[column])
+			cell := cells[column]
+			if dtype != tensor.String && t.delimiter == noDelimiter {
+				cell = strings.Trim(cell, ",;") // of blank columns
+			}
+			if cell == "" {
+				cell, err = missing(dtype)
+			} else if dtype != tensor.String {
+				cell = marks.withPoint(cell, line, column)
+			}
+			if err == nil {
+				err = values.add(cell)
+			}
+			if err != nil {
+				return fmt.Errorf("line %d, column %d: %w", line, column+1, err)
+			}
 		}
+		samples++
+		return nil
 	}
-	place := func(i int) string {
-		return fmt.Sprintf("line %d, column %d", t.rows[i/len(columns)].line, columns[i%len(columns)]+1)
-	}
-	if dtype != tensor.String {
-		if err := t.normaliseDecimals(texts, place); err != nil {
-			return nil, err
+	err := t.text.eachRow(t.delimiter, func(r row) (err error) {
+		if seen++; seen <= t.above {
+			return nil
 		}
-	}
-	return parseElements(texts, dtype, shape, place)
-}
-
-var groupedThousands = regexp.MustCompile(`^[-+]?[1-9]\d{0,2}[.,]\d{3}$`)
-
-// normaliseDecimals turns decimal commas into points. Files with semicolons usually have decimal
-// commas, and others points; the unusual mark counts as decimal only if some number proves it.
-func (t table) normaliseDecimals(texts []string, place func(int) string) error {
-	usual, unusual := ".", ","
-	if t.delimiter == ';' {
-		usual, unusual = ",", "."
-	}
-	isUnusual := func(text string) bool { return strings.Contains(text, unusual) && isNumber(text) }
-	if first := slices.IndexFunc(texts, isUnusual); first >= 0 {
-		isProof := func(text string) bool { return isUnusual(text) && !groupedThousands.MatchString(text) }
-		isUsual := func(text string) bool { return strings.Contains(text, usual) }
-		if !slices.ContainsFunc(texts, isProof) || slices.ContainsFunc(texts, isUsual) {
-			return fmt.Errorf("%s: the %q in %q could mark decimals or thousands: write every number like 1234%s5",
-				place(first), unusual, texts[first], usual)
+		for line := r.line - r.gap; err == nil && line < r.line && t.EmptyRows != SkipEmptyRows && (samples > 0 || t.header != nil); line++ {
+			if t.EmptyRows != KeepEmptyRows {
+				return fmt.Errorf("line %d is empty, and could be a gap or a sample of missing values: give --empty-rows skip or keep", line)
+			}
+			err = add(line, make([]string, width))
 		}
-	}
-	for i, text := range texts {
-		if strings.Contains(text, ",") && isNumber(text) {
-			texts[i] = strings.Replace(text, ",", ".", 1)
+		if err != nil {
+			return err
 		}
+		if len(r.cells) <= last || slices.ContainsFunc(r.cells[min(width, len(r.cells)):], isFilled) {
+			return fmt.Errorf("line %d has %d cells, and the rows above it have %d", r.line, len(r.cells), width)
+		}
+		for _, column := range blank {
+			if column < len(r.cells) && isFilled(r.cells[column]) {
+				return fmt.Errorf("line %d has a value in column %d, which has no heading and is blank above it: give it one", r.line, column+1)
+			}
+		}
+		return add(r.line, r.cells)
+	})
+	if err == nil && samples == 0 {
+		err = errors.New("no row follows the header")
 	}
-	return nil
+	if err = errors.Join(err, marks.check()); err != nil {
+		return nil, err
+	}
+	return values.tensor(samples, len(columns))
 }

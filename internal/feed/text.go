@@ -1,36 +1,89 @@
 package feed
 
 import (
+	"bytes"
 	"errors"
-	"fmt"
-	"math"
+	"io"
 	"os"
-	"strconv"
 	"strings"
 
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
-
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/tensor"
 )
 
-var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+// contents can be read again and again, so that a large text is never in memory.
+type contents struct {
+	path string // of a regular file; or else
+	data []byte
+}
 
-func decodeText(data []byte) ([]byte, error) {
-	text, _, err := transform.Bytes(unicode.BOMOverride(encoding.UTF8Validator), data)
-	if err != nil {
-		return nil, fmt.Errorf("save the file as UTF-8: %w", err)
+func openContents(path string) (contents, error) {
+	if info, err := os.Stat(path); err != nil || info.Mode().IsRegular() {
+		return contents{path: path}, err
 	}
-	return []byte(lineEnds.Replace(string(text))), nil
+	data, err := os.ReadFile(path) // a pipe can be read only once
+	return contents{data: data}, err
+}
+
+func (t contents) bytes() ([]byte, error) {
+	if t.path == "" {
+		return t.data, nil
+	}
+	return os.ReadFile(t.path)
+}
+
+// read gives use the text as UTF-8, with Unix line ends.
+func (t contents) read(use func(io.Reader) error) error {
+	var source io.Reader = bytes.NewReader(t.data)
+	if t.path != "" {
+		file, err := os.Open(t.path)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		source = file
+	}
+	err := use(transform.NewReader(source, transform.Chain(unicode.BOMOverride(encoding.UTF8Validator), lineEnds{})))
+	if errors.Is(err, encoding.ErrInvalidUTF8) {
+		return errors.New("save the file as UTF-8: it has other bytes")
+	}
+	return err
+}
+
+// lineEnds also takes \r\r\n as one, which Python's csv module writes on Windows.
+type lineEnds struct{ transform.NopResetter }
+
+func (lineEnds) Transform(dst, src []byte, atEOF bool) (written, read int, _ error) {
+	for read < len(src) {
+		plain, rest, found := bytes.Cut(src[read:], []byte{'\r'})
+		n := copy(dst[written:], plain)
+		written, read = written+n, read+n
+		switch {
+		case n < len(plain) || found && written == len(dst):
+			return written, read, transform.ErrShortDst
+		case !found:
+			continue
+		case len(rest) < 2 && !atEOF:
+			return written, read, transform.ErrShortSrc
+		case !bytes.HasPrefix(rest, []byte("\n")) && !bytes.HasPrefix(rest, []byte("\r\n")):
+			dst[written] = '\n'
+			written++
+		}
+		read++
+	}
+	return written, read, nil
 }
 
 // ReadLabels reads a file with the name of one class on each line.
 func ReadLabels(path string) ([]string, error) {
-	data, err := os.ReadFile(path)
+	var data []byte
+	file, err := openContents(path)
 	if err == nil {
-		data, err = decodeText(data)
+		err = file.read(func(r io.Reader) (err error) {
+			data, err = io.ReadAll(r)
+			return err
+		})
 	}
 	if err != nil {
 		return nil, blame(path, err)
@@ -40,89 +93,4 @@ func ReadLabels(path string) ([]string, error) {
 		labels[i] = strings.TrimSpace(label)
 	}
 	return labels, nil
-}
-
-// elementType returns the type that text is read as for an input.
-func elementType(declared graph.Type) tensor.DType {
-	if declared.Kind != graph.TensorKind {
-		return tensor.Float32
-	}
-	return declared.DType
-}
-
-// parseElements reads the text of each element as dtype. place says where an element is, for an error.
-func parseElements(texts []string, dtype tensor.DType, shape []int, place func(i int) string) (*tensor.Tensor, error) {
-	var t *tensor.Tensor
-	var err error
-	switch {
-	case dtype == tensor.String:
-		return tensor.FromSlice(texts, shape...)
-	case dtype == tensor.Uint64:
-		t, err = parseAll(texts, shape, place, parseUnsigned)
-	case dtype.IsInteger():
-		t, err = parseAll(texts, shape, place, parseInteger)
-	default:
-		t, err = parseAll(texts, shape, place, parseNumber)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return convert(t, dtype)
-}
-
-func parseAll[T tensor.Element](
-	texts []string, shape []int, place func(int) string, parse func(string) (T, error),
-) (*tensor.Tensor, error) {
-	values := make([]T, len(texts))
-	for i, text := range texts {
-		var err error
-		if values[i], err = parse(text); err != nil {
-			return nil, fmt.Errorf("%s: %q %w", place(i), text, err)
-		}
-	}
-	return tensor.FromSlice(values, shape...)
-}
-
-func parseNumber(text string) (float64, error) {
-	switch strings.ToLower(text) {
-	case "true":
-		return 1, nil
-	case "false":
-		return 0, nil
-	}
-	x, err := strconv.ParseFloat(text, 64)
-	if errors.Is(err, strconv.ErrRange) {
-		return 0, errors.New("is too large")
-	} else if err != nil {
-		return 0, errors.New("is not a number")
-	}
-	return x, nil
-}
-
-// parseInteger also takes forms such as 3.0 and 1e3, as far as a float holds every integer.
-func parseInteger(text string) (int64, error) {
-	if n, err := strconv.ParseInt(text, 10, 64); err == nil {
-		return n, nil
-	}
-	x, err := parseNumber(text)
-	switch {
-	case err != nil:
-		return 0, err
-	case x != math.Trunc(x):
-		return 0, errors.New("is not an integer")
-	case math.Abs(x) >= 1<<53:
-		return 0, errors.New("does not fit exactly in the input's integer type")
-	}
-	return int64(x), nil
-}
-
-func parseUnsigned(text string) (uint64, error) {
-	if n, err := strconv.ParseUint(text, 10, 64); err == nil {
-		return n, nil
-	}
-	n, err := parseInteger(text)
-	if n < 0 {
-		return 0, errors.New("is negative")
-	}
-	return uint64(n), err
 }

@@ -15,6 +15,14 @@ func ErrorLine(file string, cause error) []byte {
 	return line(file, "error", appendString(nil, cause.Error()))
 }
 
+// WithNote adds to a line how its file was read, unless the note is empty.
+func WithNote(line []byte, note string) []byte {
+	if note == "" {
+		return line
+	}
+	return append(appendString(append(line[:len(line)-len("}\n")], `,"note":`...), note), "}\n"...)
+}
+
 func line(file, key string, value []byte) []byte {
 	b := appendString([]byte(`{"file":`), file)
 	b = appendString(append(b, ','), key)

@@ -35,6 +35,12 @@ func (t target) notices() ([]byte, error) {
 	}
 	text := appendNotice([]byte(preface), "The Go runtime and standard library", goLicence)
 
+	ggmlLicence, err := os.ReadFile("internal/ops/gguf/codebooks.LICENSE")
+	if err != nil {
+		return nil, err
+	}
+	text = appendNotice(text, "The codebooks of the GGUF formats, from ggml", ggmlLicence)
+
 	linked, err := t.goTool("list", "-deps", "-f", "{{with .Module}}{{if not .Main}}{{.Path}}@{{.Version}} {{.Dir}}{{end}}{{end}}", command)
 	if err != nil {
 		return nil, err

@@ -98,6 +98,11 @@ func TestEveryFunctionOnExtremes(t *testing.T) {
 			var b region.Builder
 			operands := []region.Ref{b.Input(dtype), b.Input(dtype)}
 			if p, err := b.Finish(b.Apply(f, operands[:f.Arity()]...)); err == nil {
+				in, shape := in, shape
+				if p.Divisors() != nil { // the kernel's caller refuses zeros
+					divisors := slices.DeleteFunc(ops.Ints(row), func(x int64) bool { return x == 0 })
+					in, shape = []*tensor.Tensor{row, ops.Make(dtype, divisors, len(divisors), 1)}, []int{len(divisors), row.Len()}
+				}
 				check(t, p, in, shape, compare.Tolerance{Relative: 4e-7, Absolute: 0x1p-126})
 			}
 		}
@@ -164,7 +169,11 @@ func randomProgram(s sample.Source, shape []int, outputs int) (*region.Program, 
 		case choice == 1:
 			refs = append(refs, b.Apply(sample.Pick(s, region.Neg, region.Abs, region.Sign), x))
 		default:
-			refs = append(refs, b.Apply(sample.Pick(s, region.Add, region.Add, region.Sub, region.Mul, region.Mul, region.Div, region.Min, region.Max), x, y))
+			f := sample.Pick(s, region.Add, region.Add, region.Sub, region.Mul, region.Mul, region.Div, region.Min, region.Max)
+			if f == region.Div && b.Type(y).IsInteger() {
+				y = b.Apply(region.Or, y, b.Number(y, 1))
+			}
+			refs = append(refs, b.Apply(f, x, y))
 		}
 	}
 	results := []region.Ref{refs[len(refs)-1]}
