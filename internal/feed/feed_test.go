@@ -209,6 +209,7 @@ func TestFirstRowsAreNotLostOrAdded(t *testing.T) {
 		{text, "x\ngood\n", WithoutHeader, ops.Make(tensor.String, []string{"x", "good"}, 2)},
 		{text, "x\n\"\"\ngood\n", "", ops.Make(tensor.String, []string{"", "good"}, 2)},
 		{column, "v\n1\n\"\"\n3\n", "", floats([]float64{1, math.NaN(), 3}, 3)},
+		{column, "Report\n\nv\n1", "", floats([]float64{1}, 1)},
 		{column, "v\n1\n\n3\n", "", "line 3 is empty"},
 		{column, "1,\n3,\n,\n", "", floats([]float64{1, 3}, 2)},
 		{column, "a,x,tags\n1,3,x;y\n2,4,p;q", "", floats([]float64{3, 4}, 2)},

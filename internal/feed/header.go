@@ -37,12 +37,14 @@ func isWord(cell string) bool {
 	return unicode.IsLetter(first) && !isMissing && !isNumber(cell)
 }
 
-// countTitles counts the rows at the top that are words, and too narrow to head what follows.
+// countTitles counts the rows at the top that are words, and too narrow to head what follows or
+// set apart from other words.
 func (t *table) countTitles() (titles int) {
 	width, _ := commonest(t.top[len(t.top)/2:], row.filled)
 	for _, r := range t.top[:len(t.top)-1] {
 		aboveWords := !slices.ContainsFunc(t.top[titles+1].cells, isNumber)
-		if !isWord(r.cells[0]) || r.filled() >= width || r.filled() > 1 && !aboveWords {
+		isNarrow := r.filled() < width && (r.filled() == 1 || aboveWords)
+		if standsApart := aboveWords && t.top[titles+1].gap > 0; !isWord(r.cells[0]) || !isNarrow && !standsApart {
 			break
 		}
 		titles++

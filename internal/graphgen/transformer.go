@@ -118,6 +118,11 @@ func (g *generator) attention() *graph.Value {
 		}
 	}
 	scores := scale(g.op("MatMul", scale(q), scale(k)))
+	if dims := g.sizes(scores); len(dims) == 4 && g.Chance(4) {
+		fill := g.number(sample.Pick(g.Source, math.Inf(-1), -math.MaxFloat32, -1e4, 0.5))
+		choices := ops.Permute([]*graph.Value{scores, fill}, g.Perm(2))
+		scores = g.op("Where", g.above(g.input(dims[2], dims[3])), choices[0], choices[1])
+	}
 	if !g.Chance(3) {
 		scores = g.either("Add", scores, g.mask(scores))
 	}
