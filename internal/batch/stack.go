@@ -13,7 +13,7 @@ import (
 type Values = map[string]tensor.Value
 
 // Joins reports whether two sets of inputs can share a batch: they have just the required inputs,
-// which [Check] speaks of, in equal shapes and all with one number of rows.
+// which [Check] speaks of, in equal shapes, none empty, and all with one number of rows.
 func Joins(inputs []graph.Input, a, b Values) bool {
 	rows := map[int]bool{}
 	for _, in := range inputs {
@@ -23,12 +23,12 @@ func Joins(inputs []graph.Input, a, b Values) bool {
 		}
 		s, _ := a[name].(*tensor.Tensor)
 		t, _ := b[name].(*tensor.Tensor)
-		if !feed.Required(in) || s == nil || t == nil || s.Rank() == 0 || !slices.Equal(s.Shape(), t.Shape()) {
+		if !feed.Required(in) || s == nil || t == nil || s.Rank() == 0 || slices.Contains(s.Shape(), 0) || !slices.Equal(s.Shape(), t.Shape()) {
 			return false
 		}
 		rows[s.Dim(0)] = true
 	}
-	return len(rows) == 1 && !rows[0]
+	return len(rows) == 1
 }
 
 // Run stacks sets of inputs that [Joins] accepts, calls run once, and returns the outputs of each set.
