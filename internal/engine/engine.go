@@ -80,6 +80,9 @@ type Engine struct {
 	frames   sync.Pool
 }
 
+// commons is the memory of the process, for the models that have no budget of their own.
+var commons = sync.OnceValue(func() *exec.Commons { return exec.NewCommons(limit.Machine()) })
+
 // UnsupportedError lists all the operators of a model that Kiln does not have.
 type UnsupportedError struct {
 	Operators []string
@@ -204,6 +207,9 @@ func Prepare(model *graph.Model, cfg Config) (*Engine, error) {
 			return nil, errors.Join(err, e.Close())
 		}
 		e.budgeted.Store(true)
+	} else if remote.Session == nil && len(cfg.Custom) == 0 {
+		// A device's memory is not the process's. An operator may run another model, and so wait for itself.
+		e.Plan.Join(commons())
 	}
 	releaseWeights(g)
 	e.notePromises()

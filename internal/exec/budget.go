@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 )
 
 // BudgetError says that something cannot fit in a model's memory budget, however long it waits.
@@ -32,16 +33,20 @@ func (e *BudgetError) Error() string {
 // errStartAgain ends an attempt at a run, so that its memory is freed.
 var errStartAgain = errors.New("the run gave up its memory")
 
-// budget shares a number of bytes among the runs of a pool, whose lock guards it.
+// budget shares a number of bytes among the runs of one pool or of several. Its lock is theirs.
 //
 // What a run will need shows only stage by stage, so runs could each hold a part and wait for more.
 // When all of them wait, the youngest frees its memory and starts again. The oldest never does
 // that for another, and no run starts while one waits, so each ends in its turn.
 type budget struct {
+	mu sync.Mutex
+	// An elastic budget refuses nothing: a run that does not fit goes on once it is alone.
+	elastic bool
+	resting []*pool // those that may have idle workspaces
+
 	limit, weights int
 	states         int // held by carries
 	workspaces     int // held by workspaces, lent or idle
-	typical        int // what the latest run kept: a guess at what the next will ask for
 
 	tickets  uint64
 	active   int       // the runs that have started
@@ -70,6 +75,7 @@ type account struct {
 
 type waiter struct {
 	turn
+	pool      *pool
 	workspace *workspace // of a run that grows; the one lent to a run that arrives, if any was idle
 	bytes     int
 	answer    chan error
@@ -81,7 +87,7 @@ func (p *Plan) SetBudget(bytes int) error {
 	if b.room() < 0 {
 		return b.refuse(0)
 	}
-	p.pool.budget = b
+	p.pool.budget, p.pool.mu = b, &b.mu
 	return nil
 }
 
@@ -90,7 +96,7 @@ func (p *pool) wait(ctx context.Context, queue *[]*waiter, me *waiter) error {
 	me.answer = make(chan error, 1)
 	at, _ := slices.BinarySearchFunc(*queue, me.ticket, func(w *waiter, ticket uint64) int { return cmp.Compare(w.ticket, ticket) })
 	*queue = slices.Insert(*queue, at, me)
-	p.serve()
+	p.budget.serve()
 	p.mu.Unlock()
 	select {
 	case err := <-me.answer:
@@ -104,9 +110,9 @@ func (p *pool) wait(ctx context.Context, queue *[]*waiter, me *waiter) error {
 	}
 	*queue = slices.Delete(*queue, at, at+1)
 	if me.workspace != nil {
-		p.budget.typical = 0 // those behind it may well be smaller
+		p.typical = 0 // those behind it may well be smaller
 	}
-	p.serve()
+	p.budget.serve()
 	return ctx.Err()
 }
 
@@ -120,7 +126,7 @@ func (p *pool) admit(ctx context.Context, t *turn) (*workspace, error) {
 	if len(b.growing)+len(b.arriving) == 0 {
 		return p.start(*t), nil
 	}
-	me := &waiter{turn: *t}
+	me := &waiter{turn: *t, pool: p}
 	err := p.wait(ctx, &b.arriving, me)
 	return me.workspace, err
 }
@@ -134,29 +140,29 @@ func (p *pool) start(t turn) *workspace {
 }
 
 // serve answers the waiting runs that it can.
-func (p *pool) serve() {
-	b := p.budget
+func (b *budget) serve() {
 	b.growing = slices.DeleteFunc(b.growing, func(w *waiter) bool {
-		granted := p.grant(&w.workspace.account, w.bytes)
+		granted := b.grant(&w.workspace.account, w.bytes)
 		if granted {
 			w.answer <- nil
 		}
 		return granted
 	})
 	if len(b.growing) > 0 && len(b.growing) == b.active {
-		p.breakStandstill()
+		b.breakStandstill()
 		return
 	}
 	// A queue shows that room is short. It is cheaper to wait for a warm workspace than to make a
 	// new one, which would push that out.
 	for room := b.room(); len(b.growing) == 0 && len(b.arriving) > 0; {
+		next := b.arriving[0]
+		p := next.pool
 		if len(p.idle) == 0 {
-			if b.active > 0 && room < b.typical {
+			if b.active > 0 && room < p.typical {
 				return
 			}
-			room -= b.typical
+			room -= p.typical
 		}
-		next := b.arriving[0]
 		b.arriving = slices.Delete(b.arriving, 0, 1)
 		next.workspace = p.start(next.turn)
 		next.answer <- nil
@@ -164,13 +170,14 @@ func (p *pool) serve() {
 }
 
 // grant adds to an account, if there is room once the idle workspaces that it takes have been freed.
-func (p *pool) grant(a *account, bytes int) bool {
-	b := p.budget
-	for b.room() < bytes && len(p.idle) > 0 {
-		p.discard(p.idle[0])
-		p.idle = slices.Delete(p.idle, 0, 1)
+func (b *budget) grant(a *account, bytes int) bool {
+	for _, p := range b.resting {
+		for b.room() < bytes && len(p.idle) > 0 {
+			_ = p.discard(p.idle[0])
+			p.idle = slices.Delete(p.idle, 0, 1)
+		}
 	}
-	if b.room() < bytes {
+	if bytes > 0 && b.room() < bytes {
 		return false
 	}
 	b.hold(a, a.held+bytes)
@@ -183,8 +190,7 @@ func (b *budget) hold(a *account, bytes int) {
 }
 
 // breakStandstill ends the wait of one run, when none is left that could make room by finishing.
-func (p *pool) breakStandstill() {
-	b := p.budget
+func (b *budget) breakStandstill() {
 	at := len(b.growing) - 1
 	for at > 0 && b.growing[at].workspace.account.held == 0 {
 		at--
@@ -194,6 +200,9 @@ func (p *pool) breakStandstill() {
 	switch a := &w.workspace.account; {
 	case at > 0:
 		a.yielded = true
+	case b.elastic:
+		b.hold(a, a.held+w.bytes)
+		answer = nil
 	case !a.frugal: // what it has to spare, or has kept from larger runs, may be what it lacks
 		a.yielded, a.frugal = true, true
 	default:
@@ -217,13 +226,13 @@ func (w *workspace) take(needed, wanted int) (int, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	b.hold(a, a.used)
-	if needed > b.limit-b.weights {
+	if !b.elastic && needed > b.limit-b.weights {
 		return 0, b.refuse(needed)
 	}
 	if !a.frugal && len(b.growing) == 0 && wanted <= b.room() {
 		needed = wanted
 	}
-	if !p.grant(a, needed) {
+	if !b.grant(a, needed) {
 		if err := p.wait(w.env.Context, &b.growing, &waiter{turn: a.turn, workspace: w, bytes: needed}); err != nil {
 			return 0, err
 		}

@@ -51,16 +51,16 @@ func (c *Carry) Close() error {
 
 // share is a Carry's part of a budget.
 type share struct {
-	pool  *pool
-	bytes int
+	budget *budget
+	bytes  int
 }
 
 func (s *share) giveUp() {
-	s.pool.mu.Lock()
-	defer s.pool.mu.Unlock()
-	s.pool.budget.states -= s.bytes
+	s.budget.mu.Lock()
+	defer s.budget.mu.Unlock()
+	s.budget.states -= s.bytes
 	s.bytes = 0
-	s.pool.serve()
+	s.budget.serve()
 }
 
 // settleAccount moves what a run has allocated or freed for a Carry from its account to the Carry's.
@@ -76,7 +76,7 @@ func (w *workspace) settleAccount(c *Carry) {
 		}
 	}
 	if c.share == nil {
-		c.share = &share{pool: pool}
+		c.share = &share{budget: pool.budget}
 		runtime.AddCleanup(c, (*share).giveUp, c.share) // for a state that is never closed
 	}
 	pool.mu.Lock()

@@ -8,6 +8,7 @@ package exec
 
 import (
 	"errors"
+	"sync"
 
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/graph"
@@ -118,7 +119,7 @@ type step struct {
 // New plans a sorted, typed graph. Nodes run on remote if it has a session and a kernel for them,
 // and otherwise on host. The plan takes over the sessions, and closes them if it fails.
 func New(g *graph.Graph, host, remote Target) (*Plan, error) {
-	p := &Plan{targets: [places]Target{host, remote}, limits: g.Limits, programs: map[*graph.Graph]*program{}}
+	p := &Plan{targets: [places]Target{host, remote}, limits: g.Limits, programs: map[*graph.Graph]*program{}, pool: pool{mu: new(sync.Mutex)}}
 	pl := &planner{
 		Plan:      p,
 		nodes:     map[*graph.Node]*nodePlan{},

@@ -86,12 +86,14 @@ const sweepInterval = 30 * time.Second
 
 // pool lends workspaces, the most recently used first, so that spare ones grow stale.
 type pool struct {
-	mu     sync.Mutex
-	idle   []*workspace
-	lent   sync.WaitGroup
-	closed bool
-	timer  *time.Timer // set while any workspace is idle
-	budget *budget     // may be nil
+	mu           *sync.Mutex // the budget's, if there is one
+	idle         []*workspace
+	lent         sync.WaitGroup
+	closed       bool
+	timer        *time.Timer // set while any workspace is idle
+	budget       *budget     // may be nil
+	leaveCommons func()      // may be nil; called under the lock
+	typical      int         // what the latest run kept: a guess at what the next will ask for
 }
 
 // borrow starts a run. It is followed by giveBack.
@@ -134,7 +136,7 @@ func (p *Plan) replace(ctx context.Context, w *workspace) (*workspace, error) {
 	pool := &p.pool
 	pool.mu.Lock()
 	defer pool.mu.Unlock()
-	pool.discard(w)
+	_ = pool.discard(w)
 	pool.budget.active--
 	return p.lend(ctx, w.account.turn)
 }
@@ -154,9 +156,10 @@ func (p *pool) giveBack(w *workspace) {
 	p.idle = append(p.idle, w)
 	if p.timer == nil {
 		p.timer = time.AfterFunc(sweepInterval, p.sweep)
+		p.setResting(true)
 	}
 	if b := p.budget; b != nil {
-		b.typical = w.account.held
+		p.typical = w.account.held
 		b.hold(&w.account, w.account.used)
 	}
 	p.finish()
@@ -165,17 +168,18 @@ func (p *pool) giveBack(w *workspace) {
 func (p *pool) finish() {
 	if p.budget != nil {
 		p.budget.active--
-		p.serve()
+		p.budget.serve()
 	}
 	p.lent.Done()
 }
 
-// discard frees a workspace before Close.
-func (p *pool) discard(w *workspace) {
-	_ = w.close() // nobody is there to tell, and a broken device fails the next run anyway
+// discard frees a workspace. Only Close reports a failure: otherwise nobody is there to tell, and a
+// broken device fails the next run anyway.
+func (p *pool) discard(w *workspace) error {
 	if p.budget != nil {
 		p.budget.hold(&w.account, 0)
 	}
+	return w.close()
 }
 
 // sweep frees the workspaces that no run has used since the sweep before.
@@ -184,7 +188,7 @@ func (p *pool) sweep() {
 	defer p.mu.Unlock()
 	p.idle = slices.DeleteFunc(p.idle, func(w *workspace) bool {
 		if w.stale {
-			p.discard(w)
+			_ = p.discard(w)
 			return true
 		}
 		w.stale = true
@@ -192,6 +196,16 @@ func (p *pool) sweep() {
 	})
 	if p.timer = nil; len(p.idle) > 0 {
 		p.timer = time.AfterFunc(sweepInterval, p.sweep)
+	}
+	p.setResting(p.timer != nil)
+}
+
+// setResting tells the budget whether to look here for idle workspaces. It must not keep a pool alive for longer.
+func (p *pool) setResting(resting bool) {
+	if b := p.budget; b != nil {
+		if b.resting = slices.DeleteFunc(b.resting, func(other *pool) bool { return other == p }); resting {
+			b.resting = append(b.resting, p)
+		}
 	}
 }
 
@@ -208,8 +222,12 @@ func (p *pool) close() (first bool, err error) {
 		p.timer.Stop()
 	}
 	for _, w := range p.idle {
-		err = errors.Join(err, w.close())
+		err = errors.Join(err, p.discard(w))
 	}
 	p.idle = nil
+	p.setResting(false)
+	if p.leaveCommons != nil {
+		p.leaveCommons()
+	}
 	return first, err
 }

@@ -55,7 +55,7 @@ func (l *Limits) given() Limits {
 }
 
 // MaxMemory returns the memory limit, which is never more than the machine has.
-func (l *Limits) MaxMemory() int { return min(cmp.Or(l.given().Memory, math.MaxInt), machine()) }
+func (l *Limits) MaxMemory() int { return min(cmp.Or(l.given().Memory, math.MaxInt), Machine()) }
 
 // CheckMemory rejects a need for too many bytes. They are a float so that no sum or product overflows.
 func (l *Limits) CheckMemory(bytes float64) error {

@@ -3,15 +3,15 @@ package limit
 import (
 	"fmt"
 	"math"
-	"runtime"
+	"runtime/debug"
 	"runtime/metrics"
 	"sync"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 )
 
-// machine returns the memory of the process's container, or else of the machine.
-var machine = sync.OnceValue(func() int {
+// Machine returns the memory of the process's container, or else of the machine.
+var Machine = sync.OnceValue(func() int {
 	var most uint64 = min(math.MaxInt/4, 1<<46)
 	for _, provider := range []memlimit.Provider{memlimit.FromSystem, memlimit.FromCgroup} {
 		if bytes, err := provider(); err == nil {
@@ -20,6 +20,10 @@ var machine = sync.OnceValue(func() int {
 	}
 	return int(most)
 })
+
+// Comfortable returns how much of the machine Go may fill before it frees garbage. The rest is for
+// the program's code, the system's buffers, and allocations that are checked at the same moment.
+func Comfortable() int { return Machine() / 5 * 4 }
 
 // CheckFree rejects an allocation that the machine could not hold beside the rest of the heap,
 // whoever owns that. It collects garbage before it gives up.
@@ -31,15 +35,22 @@ func CheckFree(bytes float64) error {
 	if err := (*Limits)(nil).CheckMemory(bytes); err != nil {
 		return err
 	}
-	total := float64(machine())
-	if heap()+bytes > total {
-		runtime.GC()
+	total := float64(Machine())
+	if resident()+bytes > float64(Comfortable()) {
+		debug.FreeOSMemory()
 	}
 	if used := heap(); used+bytes > total {
-		return &Error{"memory", machine(), fmt.Sprintf("it needs %s with %s in use, above the memory limit of %s",
+		return &Error{"memory", Machine(), fmt.Sprintf("it needs %s with %s in use, above the memory limit of %s",
 			formatBytes(bytes), formatBytes(used), formatBytes(total))}
 	}
 	return nil
+}
+
+// resident returns what Go has taken from the system, with garbage and free pages.
+func resident() float64 {
+	sample := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
+	metrics.Read(sample)
+	return float64(sample[0].Value.Uint64() - sample[1].Value.Uint64())
 }
 
 func heap() float64 {
