@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
 	"strings"
 	"syscall"
 	"time"
@@ -19,6 +20,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/internal/engine"
+	"github.com/kiln/kiln/internal/limit"
 	"github.com/kiln/kiln/internal/serve"
 )
 
@@ -34,7 +36,7 @@ type namedModel struct{ name, path string }
 func serveCommand() *cobra.Command {
 	f := &serveFlags{address: "127.0.0.1:8000", config: serve.Config{
 		MaxBody: 64 << 20, MaxQueue: 128, Concurrency: runtime.GOMAXPROCS(0), Timeout: time.Minute, LastCall: time.Second,
-		Batch: 1, BatchDelay: time.Millisecond, Dims: map[string]int{},
+		Batch: 1, BatchDelay: time.Millisecond, Stall: 5 * time.Second,
 	}}
 	cmd := &cobra.Command{
 		Use:   "serve [NAME=]MODEL...",
@@ -51,7 +53,6 @@ func serveCommand() *cobra.Command {
 	flags.Var(duration(0, &c.DrainDelay), "drain-delay", "how long to go on taking connections after SIGTERM (default 0s)")
 	flags.Var(atLeast(1, &c.Batch), "batch", "run up to N requests of equal shape together (default 1)")
 	flags.Var(duration(0, &c.BatchDelay), "batch-delay", "how long a request waits for others to batch with (default 1ms)")
-	flags.Var(dimensions(c.Dims), "dim", "the size of a dynamic dimension, for the trial of --batch")
 	f.load.register(cmd)
 	return cmd
 }
@@ -74,10 +75,8 @@ func (f *serveFlags) setAddress(text string) error {
 }
 
 func (f *serveFlags) takeModels(cmd *cobra.Command, args []string) error {
-	for _, name := range []string{"batch-delay", "dim"} {
-		if cmd.Flags().Changed(name) && !cmd.Flags().Changed("batch") {
-			return fmt.Errorf("--%s needs --batch", name)
-		}
+	if cmd.Flags().Changed("batch-delay") && !cmd.Flags().Changed("batch") {
+		return errors.New("--batch-delay needs --batch")
 	}
 	paths := map[string]string{}
 	for _, arg := range args {
@@ -108,14 +107,14 @@ func (f *serveFlags) serve(cmd *cobra.Command, _ []string) error {
 	}
 	defer listener.Close()
 	f.config.Version, f.config.Log = version(), log.New(cmd.ErrOrStderr(), "kiln: ", 0)
-	f.config.MaxBuffered = max(512<<20, 4*f.config.MaxBody)
+	f.divideMemory()
 	server := serve.New(f.config)
 	defer server.Close()
 	if err := f.load.openDevice(); err != nil {
 		return err
 	}
 	for _, m := range f.models {
-		if err := f.loadInto(cmd.Context(), server, m); err != nil {
+		if err := f.loadInto(server, m); err != nil {
 			return err
 		}
 	}
@@ -130,7 +129,21 @@ func (f *serveFlags) serve(cmd *cobra.Command, _ []string) error {
 	return server.Serve(ctx, listener.(*net.TCPListener))
 }
 
-func (f *serveFlags) loadInto(ctx context.Context, server *serve.Server, m namedModel) error {
+// divideMemory gives each model its own part for requests and results, so that the clients of one
+// cannot crowd out those of another.
+func (f *serveFlags) divideMemory() {
+	c, eighth := &f.config, limit.Machine()/8
+	c.MaxBuffered = max(min(512<<20, eighth)/len(f.models), 2*c.MaxBody) // a body as sent, and decompressed
+	c.MaxResults = eighth / len(f.models)
+	if budget := f.load.config.Budget; budget != nil {
+		c.MaxResults = min(c.MaxResults, *budget)
+	}
+	if os.Getenv("GOMEMLIMIT") == "" { // Go knows nothing of the container, and lets garbage double the heap
+		debug.SetMemoryLimit(int64(limit.Comfortable()))
+	}
+}
+
+func (f *serveFlags) loadInto(server *serve.Server, m namedModel) error {
 	path, err := findModel(m.path)
 	if err != nil {
 		return err
@@ -139,7 +152,7 @@ func (f *serveFlags) loadInto(ctx context.Context, server *serve.Server, m named
 	if err != nil {
 		return err
 	}
-	if err := server.Load(ctx, m.name, file, f.load.config); err != nil {
+	if err := server.Load(m.name, file, f.load.config); err != nil {
 		return engine.InFile(path, err)
 	}
 	f.config.Log.Printf("%s: loaded from %s", m.name, path)

@@ -14,7 +14,7 @@ import (
 )
 
 // startServing runs the command on a free port. The status arrives when it has ended.
-func startServing(ctx context.Context, t *testing.T, args ...string) (address string, status <-chan int) {
+func startServing(ctx context.Context, t testing.TB, args ...string) (address string, status <-chan int) {
 	t.Helper()
 	printed, stdout := io.Pipe()
 	ended := make(chan int, 1)
@@ -58,8 +58,7 @@ func TestServeNamesModels(t *testing.T) {
 
 func TestServeRefusesToStart(t *testing.T) {
 	inScratchFolder(t)
-	writeModel("mixes/div.onnx", `inputs {name: "a" `+pairs+`} outputs {name: "y"}
-		nodes {name: "s" op_type: "Softmax" inputs: "a" outputs: "y" attributes {name: "axis" kind: INT int: 0}}`)
+	writeModel("other/div.onnx", quotient)
 	taken := ops.Must(net.Listen("tcp", "127.0.0.1:0"))
 	defer taken.Close()
 	for _, test := range []struct {
@@ -67,7 +66,7 @@ func TestServeRefusesToStart(t *testing.T) {
 		args, want string
 	}{
 		{exitUsage, "", "serve needs a model"},
-		{exitUsage, "div.onnx mixes/div.onnx", `div.onnx and mixes/div.onnx are both named "div"`},
+		{exitUsage, "div.onnx other/div.onnx", `div.onnx and other/div.onnx are both named "div"`},
 		{exitUsage, "=div.onnx", "give it as NAME=PATH"},
 		{exitUsage, "div.onnx --listen 8000", "want a host and a port"},
 		{exitUsage, "div.onnx --timeout 5", "want a time"},
@@ -76,7 +75,6 @@ func TestServeRefusesToStart(t *testing.T) {
 		{exitFailed, "none.onnx", "none.onnx"},
 		{exitFailed, "div.onnx odd.onnx", "odd.onnx: unsupported operators"},
 		{exitFailed, "all=.", "want one .onnx file in the folder, found 3"},
-		{exitFailed, "mixes --batch 2", `cannot be served with --batch: output "y" differs`},
 	} {
 		stdout, stderr := invoke(t, test.status, strings.Fields("serve --listen 127.0.0.1:0 "+test.args)...)
 		if wantWords(t, stderr, test.want); stdout != "" {

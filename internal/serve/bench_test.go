@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"bufio"
 	"context"
 	"flag"
 	"fmt"
@@ -26,7 +27,7 @@ func BenchmarkServe(b *testing.B) {
 		config := testConfig()
 		config.Concurrency, config.Batch, config.BatchDelay = runtime.GOMAXPROCS(0), size, time.Millisecond
 		server, listener := New(config), listen()
-		ops.Must0(server.Load(b.Context(), "m", ops.Must(engine.ReadFile(*benchModel, engine.Config{})), engine.Config{}))
+		ops.Must0(server.Load("m", ops.Must(engine.ReadFile(*benchModel, engine.Config{})), engine.Config{}))
 		ctx, stop := context.WithCancel(b.Context())
 		served := make(chan error)
 		go func() { served <- server.Serve(ctx, listener) }()
@@ -64,6 +65,10 @@ func onesFor(m *model, length int) string {
 		ops.Must0(ones.Fill(1))
 		message.Outputs = append(message.Outputs, wire.Output{Name: in.Value.Name, Tensor: ones})
 	}
-	request := strings.Replace(string(ops.Must(message.Encode())[0]), `"outputs"`, `"inputs"`, 1)
+	var text strings.Builder
+	w := bufio.NewWriter(&text)
+	ops.Must(message.Body()).Encode(w)
+	ops.Must0(w.Flush())
+	request := strings.Replace(text.String(), `"outputs"`, `"inputs"`, 1)
 	return with(request, `"parameters": {"binary_data_output": true}`)
 }

@@ -9,15 +9,16 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-// intake reads the body of one request, and counts it among the server's buffered bytes. Only bytes
+// intake reads the body of one request, and counts it among its model's buffered bytes. Only bytes
 // that have arrived count, so a client that stalls keeps no other waiting.
 type intake struct {
 	server *Server
+	model  *model
 	held   int
 }
 
 func (in *intake) release() {
-	in.server.buffered.Add(-int64(in.held))
+	in.model.buffered.Add(-int64(in.held))
 	in.held = 0
 }
 
@@ -55,11 +56,11 @@ func (r *meteredReader) Read(p []byte) (int, error) {
 	n, err := r.source.Read(p)
 	r.size += n
 	r.intake.held += n
-	switch buffered := s.buffered.Add(int64(n)); {
+	switch buffered := r.intake.model.buffered.Add(int64(n)); {
 	case r.size > s.config.MaxBody:
 		return n, r.intake.tooLarge()
 	case n > 0 && buffered > int64(s.config.MaxBuffered):
-		return n, refuse(http.StatusServiceUnavailable, "the server is overloaded: it holds %s of requests and replies", humanize.IBytes(uint64(s.config.MaxBuffered)))
+		return n, refuse(http.StatusServiceUnavailable, "model %q is overloaded: it holds %s of requests", r.intake.model.name, humanize.IBytes(uint64(s.config.MaxBuffered)))
 	default:
 		return n, err
 	}

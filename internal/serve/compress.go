@@ -56,23 +56,10 @@ func preferredEncoding(accepted string) string {
 	return best
 }
 
-// compress encodes a reply as the client prefers, and says so in the reply's header.
-func compress(parts [][]byte, accepted string, header http.Header) [][]byte {
-	encoding := preferredEncoding(accepted)
-	if encoding == "identity" || sizeOf(parts) < leastToCompress {
-		return parts
-	}
-	var packed bytes.Buffer
-	var w io.WriteCloser
+// newCompressor takes gzip or deflate.
+func newCompressor(w io.Writer, encoding string) io.WriteCloser {
 	if encoding == "gzip" {
-		w = ops.Must(gzip.NewWriterLevel(&packed, gzip.BestSpeed))
-	} else {
-		w = ops.Must(zlib.NewWriterLevel(&packed, zlib.BestSpeed))
+		return ops.Must(gzip.NewWriterLevel(w, gzip.BestSpeed))
 	}
-	for _, part := range parts {
-		ops.Must(w.Write(part))
-	}
-	ops.Must0(w.Close())
-	header.Set("Content-Encoding", encoding)
-	return [][]byte{packed.Bytes()}
+	return ops.Must(zlib.NewWriterLevel(w, zlib.BestSpeed))
 }

@@ -71,7 +71,7 @@ func (s *Server) refuseUnread(w http.ResponseWriter, r *http.Request, err error)
 	_ = control.EnableFullDuplex()
 	w.Header().Set("Connection", "close")
 	s.sendError(w, err)
-	if control.Flush() == nil && control.SetReadDeadline(time.Now().Add(discardTimeout)) == nil {
+	if control.Flush() == nil && statusOf(err) != http.StatusRequestTimeout && control.SetReadDeadline(time.Now().Add(discardTimeout)) == nil {
 		_, _ = io.Copy(io.Discard, r.Body)
 	}
 }

@@ -20,6 +20,7 @@ import (
 
 	"github.com/kiln/kiln/internal/batch"
 	"github.com/kiln/kiln/internal/engine"
+	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/onnx/onnxpb"
 	"github.com/kiln/kiln/internal/ops"
 )
@@ -62,20 +63,24 @@ var tens = intRows + ints("table", "0,10,20,30,40,50,60,70,80,90") + node("y = G
 
 func testConfig() Config {
 	return Config{
-		Version: "v1.2.3", Log: log.New(io.Discard, "", 0), MaxBody: 1 << 20, MaxBuffered: 1 << 30,
+		Version: "v1.2.3", Log: log.New(io.Discard, "", 0), MaxBody: 1 << 20, MaxBuffered: 1 << 30, MaxResults: 1 << 30, Stall: never,
 		MaxQueue: 64, Concurrency: 1, Timeout: never, Batch: 1,
 	}
+}
+
+func read(graph string) *graph.Model {
+	var file onnxpb.Model
+	text := `ir_version: 10 opsets {version: 21} opsets {domain: "ai.onnx.ml" version: 3} graph {` + graph + `}`
+	ops.Must0(prototext.Unmarshal([]byte(text), &file))
+	return ops.Must(engine.Read(ops.Must(proto.Marshal(&file)), nil, engine.Config{}))
 }
 
 // load returns a Server with a graph as its model "m".
 func load(t *testing.T, config Config, graph string) (*Server, error) {
 	t.Helper()
-	var file onnxpb.Model
-	text := `ir_version: 10 opsets {version: 21} opsets {domain: "ai.onnx.ml" version: 3} graph {` + graph + `}`
-	ops.Must0(prototext.Unmarshal([]byte(text), &file))
 	s := New(config)
 	t.Cleanup(s.Close)
-	return s, s.Load(t.Context(), "m", ops.Must(engine.Read(ops.Must(proto.Marshal(&file)), nil, engine.Config{})), engine.Config{})
+	return s, s.Load("m", read(graph), engine.Config{})
 }
 
 func listen() *net.TCPListener {
@@ -103,7 +108,8 @@ type heldRun struct {
 	release chan struct{}
 }
 
-func start(t *testing.T, graph string, change func(*Config)) *site {
+// start serves a graph as "m", and any second one as "other".
+func start(t *testing.T, graph string, change func(*Config), other ...string) *site {
 	t.Helper()
 	config := testConfig()
 	if change != nil {
@@ -112,6 +118,9 @@ func start(t *testing.T, graph string, change func(*Config)) *site {
 	server, err := load(t, config, graph)
 	if err != nil {
 		t.Fatal(err)
+	}
+	for _, graph := range other {
+		ops.Must0(server.Load("other", read(graph), engine.Config{}))
 	}
 	listener := listen()
 	ctx, stop := context.WithCancel(context.Background())

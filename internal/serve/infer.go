@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net/http"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/kiln/kiln/internal/serve/wire"
@@ -15,7 +14,7 @@ func (s *Server) infer(w http.ResponseWriter, r *http.Request, m *model) {
 	start := time.Now()
 	ctx, cancel := context.WithTimeout(r.Context(), s.config.Timeout)
 	defer cancel()
-	in := &intake{server: s}
+	in := &intake{server: s, model: m}
 	body, err := in.receive(r)
 	if err != nil {
 		in.release()
@@ -23,7 +22,10 @@ func (s *Server) infer(w http.ResponseWriter, r *http.Request, m *model) {
 		s.refuseUnread(w, r, err)
 		return
 	}
-	reply, err := m.answer(ctx, r.Header, body, in, w.Header())
+	// Not the request's context, which ends when a client shuts its side, though the reply is still held.
+	untilSent, sent := context.WithCancel(context.Background())
+	defer sent()
+	reply, err := m.answer(ctx, untilSent, r.Header, body, in)
 	in.release()
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = refuse(http.StatusGatewayTimeout, "model %q gave no result within %v (--timeout)", m.name, s.config.Timeout)
@@ -37,12 +39,12 @@ func (s *Server) infer(w http.ResponseWriter, r *http.Request, m *model) {
 		s.sendError(w, err)
 		return
 	}
-	s.send(w, status, reply...)
+	s.sendResult(w, r, m, reply)
 }
 
-// answer holds a place in the model's queue for all the work that a request makes, decoding and
-// encoding included, but not while the client sends or receives.
-func (m *model) answer(ctx context.Context, header http.Header, body []byte, in *intake, replyHeader http.Header) ([][]byte, error) {
+// answer holds a place in the model's queue for decoding and the run, but not while the client
+// sends or receives.
+func (m *model) answer(ctx, untilSent context.Context, header http.Header, body []byte, in *intake) (*wire.Body, error) {
 	if !m.queue.enter() {
 		return nil, refuse(http.StatusServiceUnavailable, "model %q is overloaded: its queue is full (--max-queue)", m.name)
 	}
@@ -55,23 +57,14 @@ func (m *model) answer(ctx context.Context, header http.Header, body []byte, in 
 	if err != nil {
 		return nil, refusal{err, http.StatusBadRequest}
 	}
-	response, err := m.respond(ctx, request)
+	response, err := m.respond(ctx, untilSent, request)
 	if err != nil {
 		return nil, err
 	}
-	parts, err := response.Encode()
-	if err != nil {
-		return nil, err
-	}
-	replyHeader.Set("Content-Type", "application/json")
-	if len(parts) > 1 {
-		replyHeader.Set("Content-Type", "application/octet-stream")
-		replyHeader.Set(wire.JSONLengthHeader, strconv.Itoa(len(parts[0])))
-	}
-	return compress(parts, header.Get("Accept-Encoding"), replyHeader), nil
+	return response.Body()
 }
 
-func (m *model) respond(ctx context.Context, request *wire.Request) (*wire.Response, error) {
+func (m *model) respond(ctx, untilSent context.Context, request *wire.Request) (*wire.Response, error) {
 	wanted, err := m.wantedOutputs(request)
 	if err != nil {
 		return nil, err
@@ -79,7 +72,7 @@ func (m *model) respond(ctx context.Context, request *wire.Request) (*wire.Respo
 	if _, err := m.engine.Accept(request.Inputs); err != nil { // before it waits, or joins a batch
 		return nil, err
 	}
-	results, err := m.queue.run(ctx, request.Inputs)
+	results, err := m.queue.run(ctx, untilSent, request.Inputs)
 	if err != nil {
 		return nil, err
 	}

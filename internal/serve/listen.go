@@ -15,7 +15,7 @@ const (
 )
 
 // Serve answers requests until ctx ends, and then drains: it returns when every request that it
-// took has its reply. It closes the socket.
+// took has its reply, or else a Timeout after it stopped listening. It closes the socket.
 func (s *Server) Serve(ctx context.Context, socket *net.TCPListener) error {
 	listener := &backlogListener{TCPListener: socket}
 	var connections sync.WaitGroup
@@ -46,6 +46,9 @@ func (s *Server) Serve(ctx context.Context, socket *net.TCPListener) error {
 		err = nil
 	}
 
+	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.config.Timeout)
+	defer cancel()
+
 	// Shutdown waits for handlers, but drops a request that is sent and not yet read. So the open
 	// connections first get time to be read, and each closes after its reply.
 	closed := make(chan struct{})
@@ -56,6 +59,11 @@ func (s *Server) Serve(ctx context.Context, socket *net.TCPListener) error {
 	select {
 	case <-closed:
 	case <-time.After(s.config.LastCall):
+	case <-drain.Done():
 	}
-	return errors.Join(err, server.Shutdown(context.WithoutCancel(ctx)))
+	if server.Shutdown(drain) != nil {
+		s.config.Log.Printf("closing the connections that are still open after %v (--timeout)", s.config.Timeout)
+		err = errors.Join(err, server.Close())
+	}
+	return err
 }

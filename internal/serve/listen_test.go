@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"testing"
+	"time"
 )
 
 func (s *site) awaitClosedListener() {
@@ -81,4 +82,17 @@ func TestDrainEndsWithTheLastReply(t *testing.T) {
 		t.Error(err)
 	}
 	(<-slow.reply).want(t, 200, "[10]")
+}
+
+// It ends only if Serve returns, with an hour of last call and connections that never finish.
+func TestDrainEndsAtTheTimeout(t *testing.T) {
+	s := start(t, tens, func(c *Config) { c.Timeout, c.LastCall = 500*time.Millisecond, never })
+	idle := s.dial()
+	fmt.Fprint(idle, "GET /v2 HTTP/1.1\r\nHost: test\r\n\r\n")
+	readReply(idle)
+	fmt.Fprint(s.dial(), postHeader(100), "{")
+	s.stop()
+	if err := s.wait(); err != nil {
+		t.Error(err)
+	}
 }

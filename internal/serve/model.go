@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/kiln/kiln/internal/batch"
 	"github.com/kiln/kiln/internal/engine"
@@ -22,6 +23,7 @@ type model struct {
 	metadata   modelMetadata
 	queue      *queue
 	metrics    *modelMetrics
+	buffered   atomic.Int64 // see Config.MaxBuffered
 }
 
 type modelMetadata struct {
@@ -33,12 +35,12 @@ type modelMetadata struct {
 }
 
 // Load adds a model that has been read, under a name that no other has. It refuses one that the
-// protocol cannot carry or, if the server batches, whose results batching would change.
-func (s *Server) Load(ctx context.Context, name string, file *graph.Model, config engine.Config) (err error) {
-	m := &model{name: name, parameters: unzipOutputs(file.Graph)}
-	var trial *batchTrial
-	if s.config.Batch > 1 {
-		trial = newBatchTrial(file.Graph, s.config, config.Options.Precision) // before the passes change the graph
+// protocol cannot carry, and batches only one that is proved to keep rows apart.
+func (s *Server) Load(name string, file *graph.Model, config engine.Config) (err error) {
+	m, own := &model{name: name, parameters: unzipOutputs(file.Graph)}, s.config
+	var obstacle error
+	if own.Batch > 1 {
+		obstacle = batch.Check(file.Graph) // before the passes change the graph
 	}
 	if m.engine, err = engine.Prepare(file, config); err != nil {
 		return err
@@ -46,15 +48,14 @@ func (s *Server) Load(ctx context.Context, name string, file *graph.Model, confi
 	if err := m.describe(); err != nil {
 		return errors.Join(err, m.engine.Close())
 	}
-	if trial != nil {
-		grounds, err := trial.judge(ctx, m.engine)
-		if err != nil {
-			return errors.Join(fmt.Errorf("cannot be served with --batch: %w", err), m.engine.Close())
-		}
-		s.config.Log.Printf("%s: batches up to %d requests: %s", name, s.config.Batch, grounds)
+	if obstacle != nil {
+		own.Batch = 1
+		own.Log.Printf("%s: served without batching: %v", name, obstacle)
+	} else if own.Batch > 1 {
+		own.Log.Printf("%s: batches up to %d requests", name, own.Batch)
 	}
 	m.metrics = s.metrics.forModel(name)
-	m.queue = newQueue(s.config, m.engine.Model.Graph.Inputs, m.run, m.metrics)
+	m.queue = newQueue(own, m.engine.Model.Graph, m.run, m.metrics)
 	s.models[name] = m
 	return nil
 }

@@ -73,7 +73,8 @@ func TestEveryReplyUnderOverloadIsItsOwn(t *testing.T) {
 		}
 		clients.Wait()
 		s.awaitInFlight(0)
-		eventually(t, "every buffer's release", func() bool { return s.buffered.Load() == 0 })
+		s.awaitRoom(0, 0)
+		eventually(t, "every buffer's release", func() bool { return s.models["m"].buffered.Load() == 0 })
 	}
 }
 
@@ -95,14 +96,14 @@ func TestBodyLimit(t *testing.T) {
 	readReply(readsLast).want(t, 413, "--max-body")
 }
 
-func TestBodiesShareOneBoundOnMemory(t *testing.T) {
+func TestAModelsBodiesShareOneBoundOnMemory(t *testing.T) {
 	s := start(t, tens, func(c *Config) { c.MaxBuffered = 1000 })
 	uploader := s.dial()
 	fmt.Fprint(uploader, postHeader(1000), strings.Repeat(" ", 990))
-	eventually(t, "the upload", func() bool { return s.buffered.Load() == 990 })
-	s.post(indices(1)).want(t, 503, "the server is overloaded")
+	eventually(t, "the upload", func() bool { return s.models["m"].buffered.Load() == 990 })
+	s.post(indices(1)).want(t, 503, `model "m" is overloaded: it holds`)
 	uploader.Close()
-	eventually(t, "its release", func() bool { return s.buffered.Load() == 0 })
+	eventually(t, "its release", func() bool { return s.models["m"].buffered.Load() == 0 })
 	s.post(indices(1)).want(t, 200, "[10]")
 }
 
@@ -111,17 +112,14 @@ func TestStalledUploadsTakeNoPlace(t *testing.T) {
 	for range 5 {
 		fmt.Fprint(s.dial(), postHeader(1000), "{")
 	}
-	eventually(t, "the uploads", func() bool { return s.buffered.Load() == 5 })
+	eventually(t, "the uploads", func() bool { return s.models["m"].buffered.Load() == 5 })
 	s.post(indices(1)).want(t, 200, "[10]")
 }
 
 func TestTimeouts(t *testing.T) {
 	t.Parallel()
-	// Its reply is larger than sockets hold.
-	wide := intRows + ints("shape", "4000000,1") + node("y = Expand x shape") + givesY
 	s := start(t, wide, func(c *Config) { c.Timeout = 2 * time.Second })
-	deaf, request := s.dial(), with(indices(1), `"parameters": {"binary_data_output": true}`)
-	fmt.Fprint(deaf, postHeader(len(request)), request)
+	s.deaf()
 	s.awaitMetric(`kiln_run_duration_seconds_count{model="m"} 1`)
 
 	s.hold()
@@ -133,7 +131,7 @@ func TestTimeouts(t *testing.T) {
 	if _, err := silent.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 		t.Errorf("a connection with no request gives %v, want its end", err)
 	}
-	eventually(t, "the release of the reply that nobody reads", func() bool { return s.buffered.Load() == 0 })
+	s.awaitRoom(0, 0) // of the reply that nobody reads
 }
 
 func TestLeavingCancelsARunAndFreesAPlace(t *testing.T) {

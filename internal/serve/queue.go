@@ -2,6 +2,7 @@ package serve
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -21,6 +22,8 @@ type queue struct {
 	metrics *modelMetrics
 	size    int // of a full batch
 	delay   time.Duration
+	room    *room
+	sizes   *forecaster
 
 	places chan struct{} // one for each request held
 	turns  chan struct{} // one for each run in progress
@@ -41,6 +44,7 @@ type group struct {
 
 type job struct {
 	ctx     context.Context
+	request context.Context // ends when the reply has been sent, or never will be
 	in      batch.Values
 	arrived time.Time
 
@@ -49,9 +53,10 @@ type job struct {
 	err  error
 }
 
-func newQueue(config Config, inputs []graph.Input, model runner, metrics *modelMetrics) *queue {
+func newQueue(config Config, g *graph.Graph, model runner, metrics *modelMetrics) *queue {
 	return &queue{
-		inputs: inputs, model: model, metrics: metrics, size: config.Batch, delay: config.BatchDelay,
+		inputs: g.Inputs, model: model, metrics: metrics, size: config.Batch, delay: config.BatchDelay,
+		room: &room{size: config.MaxResults}, sizes: &forecaster{graph: g, byShape: map[string]int{}},
 		places: make(chan struct{}, config.MaxQueue+config.Concurrency*config.Batch),
 		turns:  make(chan struct{}, config.Concurrency),
 	}
@@ -73,16 +78,17 @@ func (q *queue) leave() {
 	q.metrics.held.Dec()
 }
 
-// run waits for a turn, and returns the outputs for inputs that the model accepts.
-func (q *queue) run(ctx context.Context, in batch.Values) (batch.Values, error) {
-	j := &job{ctx: ctx, in: in, arrived: time.Now()}
+// run waits for a turn, and returns the outputs for inputs that the model accepts. They count
+// against the room for results until request ends.
+func (q *queue) run(ctx, request context.Context, in batch.Values) (batch.Values, error) {
+	j := &job{ctx: ctx, request: request, in: in, arrived: time.Now()}
 	if q.size == 1 || !batch.Joins(q.inputs, in, in) {
 		if !q.takeTurn(ctx) {
 			return nil, ctx.Err()
 		}
 		defer q.endTurn()
 		q.metrics.waited(j.arrived)
-		return q.timedRun(ctx, in, 1)
+		return q.runFor(ctx, in, j)
 	}
 	j.done = make(chan struct{})
 	g := q.join(j)
@@ -106,9 +112,29 @@ func (q *queue) takeTurn(ctx context.Context) bool {
 
 func (q *queue) endTurn() { <-q.turns }
 
-func (q *queue) timedRun(ctx context.Context, in batch.Values, requests int) (batch.Values, error) {
-	defer q.metrics.ran(requests, time.Now())
-	return q.model(ctx, in)
+// runFor waits for room for the results of jobs, and runs the model. The caller has a turn, so few
+// runs can act on a forecast that is too low before one corrects it.
+func (q *queue) runFor(ctx context.Context, in batch.Values, jobs ...*job) (batch.Values, error) {
+	key := q.sizes.keyOf(in)
+	c, err := q.room.claim(ctx, q.sizes.forecast(key, in))
+	if err != nil {
+		return nil, err
+	}
+	defer q.metrics.ran(len(jobs), time.Now())
+	out, err := q.model(ctx, in)
+	if err != nil {
+		c.resize(0)
+		return nil, err
+	}
+	bytes := bytesOf(slices.Collect(maps.Values(out))...)
+	q.sizes.record(key, bytes)
+	c.resize(bytes)
+	requests := make([]context.Context, len(jobs))
+	for i, j := range jobs {
+		requests[i] = j.request
+	}
+	c.releaseAfter(requests)
+	return out, nil
 }
 
 func (q *queue) join(j *job) *group {
@@ -171,13 +197,13 @@ func (q *queue) runTogether(ctx context.Context, jobs []*job) {
 	}
 	var together []batch.Values
 	if len(jobs) > 1 {
-		together, _ = batch.Run(sets, func(in batch.Values) (batch.Values, error) { return q.timedRun(ctx, in, len(jobs)) })
+		together, _ = batch.Run(sets, func(in batch.Values) (batch.Values, error) { return q.runFor(ctx, in, jobs...) })
 	}
 	for i, j := range jobs {
 		if together != nil {
 			j.out = together[i]
 		} else if j.err = j.ctx.Err(); j.err == nil {
-			j.out, j.err = q.timedRun(j.ctx, j.in, 1)
+			j.out, j.err = q.runFor(j.ctx, j.in, j)
 		}
 		close(j.done)
 	}

@@ -24,16 +24,17 @@ type Config struct {
 	Log     *log.Logger // for what the operator, and not only a client, should hear of
 
 	MaxBody     int           // bytes, both as sent and decompressed
-	MaxBuffered int           // bytes of all the requests and replies in memory
+	MaxBuffered int           // bytes of the requests in memory, for each model
+	MaxResults  int           // bytes of the results that are being made or sent, for each model
 	MaxQueue    int           // requests that a model holds beyond those that it can run at once
 	Concurrency int           // runs at once, for each model
 	Timeout     time.Duration // for a request's upload, wait and run, and again for its reply
+	Stall       time.Duration // for which a client may read nothing, while its reply keeps a run waiting
 	DrainDelay  time.Duration // for which new connections are still taken after the order to stop
 	LastCall    time.Duration // for which open connections may then still bring a request
 
-	Batch      int            // the most requests in a run; 1 for no batching
-	BatchDelay time.Duration  // that a request waits for others
-	Dims       map[string]int // sizes of dynamic dimensions, for the trial of batching
+	Batch      int           // the most requests in a run; 1 for no batching
+	BatchDelay time.Duration // that a request waits for others
 }
 
 // Server answers the Open Inference Protocol. Load its models before it serves.
@@ -41,7 +42,6 @@ type Server struct {
 	config   Config
 	models   map[string]*model
 	metrics  *metrics
-	buffered atomic.Int64 // see Config.MaxBuffered
 	draining atomic.Bool
 }
 
@@ -123,30 +123,19 @@ func (s *Server) sendReadiness(w http.ResponseWriter, fields map[string]any) {
 	s.sendJSON(w, status, fields)
 }
 
+// sendJSON writes a short reply. One that cannot be written has nobody left to be told so.
 func (s *Server) sendJSON(w http.ResponseWriter, status int, message any) {
+	text := append(ops.Must(json.Marshal(message)), '\n')
 	w.Header().Set("Content-Type", "application/json")
-	s.send(w, status, append(ops.Must(json.Marshal(message)), '\n'))
+	w.Header().Set("Content-Length", strconv.Itoa(len(text)))
+	s.beginReply(w)
+	w.WriteHeader(status)
+	_, _ = w.Write(text)
 }
 
-// send writes a reply. One that cannot be written has nobody left to be told so.
-func (s *Server) send(w http.ResponseWriter, status int, parts ...[]byte) {
-	size := sizeOf(parts)
-	s.buffered.Add(int64(size))
-	defer s.buffered.Add(-int64(size))
+func (s *Server) beginReply(w http.ResponseWriter) {
 	if s.draining.Load() {
 		w.Header().Set("Connection", "close")
 	}
-	w.Header().Set("Content-Length", strconv.Itoa(size))
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(s.config.Timeout))
-	w.WriteHeader(status)
-	for _, part := range parts {
-		_, _ = w.Write(part)
-	}
-}
-
-func sizeOf(parts [][]byte) (size int) {
-	for _, part := range parts {
-		size += len(part)
-	}
-	return size
 }

@@ -1,10 +1,12 @@
 package wire
 
 import (
+	"bufio"
 	"encoding/binary"
 	"fmt"
 	"slices"
 
+	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -41,14 +43,24 @@ func stringsFromBinary(data []byte, shape []int, count int) (*tensor.Tensor, err
 	return tensor.FromSlice(strings, shape...)
 }
 
-func toBinary(t *tensor.Tensor) ([]byte, error) {
+func binarySize(t *tensor.Tensor) int {
 	if t.DType() != tensor.String {
-		return t.Bytes()
+		return t.Len() * t.DType().Size()
 	}
-	strings, err := tensor.Data[string](t)
-	var data []byte
-	for _, s := range strings {
-		data = append(binary.LittleEndian.AppendUint32(data, uint32(len(s))), s...)
+	size := prefixSize * t.Len()
+	for _, s := range ops.Must(tensor.Data[string](t)) {
+		size += len(s)
 	}
-	return data, err
+	return size
+}
+
+func writeBinary(w *bufio.Writer, t *tensor.Tensor) {
+	if t.DType() != tensor.String {
+		_, _ = w.Write(ops.Must(t.Bytes()))
+		return
+	}
+	for _, s := range ops.Must(tensor.Data[string](t)) {
+		_, _ = w.Write(binary.LittleEndian.AppendUint32(w.AvailableBuffer(), uint32(len(s))))
+		_, _ = w.WriteString(s)
+	}
 }

@@ -1,12 +1,12 @@
 package wire
 
 import (
+	"bufio"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
-	"math"
-	"strconv"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/kiln/kiln/internal/ops"
@@ -40,34 +40,84 @@ type Metadata struct {
 // ErrNotText is the error for BYTES that JSON cannot carry.
 var ErrNotText = errors.New(`it is not UTF-8: ask for it with the parameter "binary_data"`)
 
-// Encode returns the parts of the body: the JSON, and then the data of each binary output.
-func (r Response) Encode() ([][]byte, error) {
-	parts := make([][]byte, 1)
-	text := append(openObject(r), `,"outputs":[`...)
-	for i, out := range r.Outputs {
-		if i > 0 {
-			text = append(text, ',')
-		}
+// Body is a [Response] that is known to encode. It holds the tensors, and never their text.
+type Body struct {
+	start   []byte
+	outputs []Output
+	heads   [][]byte // of each output's object
+	binary  int      // the bytes after the JSON
+}
+
+// Body finds any error before a byte is sent.
+func (r Response) Body() (*Body, error) {
+	b := &Body{start: append(openObject(r), `,"outputs":[`...), outputs: r.Outputs}
+	for _, out := range r.Outputs {
 		t := out.Tensor
 		about := Metadata{out.Name, Datatype(t.DType()), append([]int{}, t.Shape()...), out.Parameters}
-		var err error
 		if out.Binary {
-			var data []byte
-			data, err = toBinary(t)
-			about.Parameters = map[string]any{"binary_data_size": len(data)}
+			size := binarySize(t)
+			about.Parameters, b.binary = map[string]any{"binary_data_size": size}, b.binary+size
 			maps.Copy(about.Parameters, out.Parameters)
-			text, parts = append(text, openObject(about)...), append(parts, data)
-		} else {
-			text, err = appendData(append(append(text, openObject(about)...), `,"data":`...), t)
+		} else if t.DType() == tensor.String && slices.ContainsFunc(ops.Must(tensor.Data[string](t)), isNotText) {
+			return nil, fmt.Errorf("output %q: %w", out.Name, ErrNotText)
 		}
-		if err != nil {
-			return nil, fmt.Errorf("output %q: %w", out.Name, err)
-		}
-		text = append(text, '}')
+		b.heads = append(b.heads, openObject(about))
 	}
-	text = append(text, "]}"...)
-	parts[0] = text
-	return parts, nil
+	return b, nil
+}
+
+func isNotText(s string) bool { return !utf8.ValidString(s) }
+
+// JSONLength returns the value of [JSONLengthHeader], if an output is binary. It encodes the others to measure them.
+func (b *Body) JSONLength() (length int, needed bool) {
+	if !slices.ContainsFunc(b.outputs, func(out Output) bool { return out.Binary }) {
+		return 0, false
+	}
+	var n counter
+	w := bufio.NewWriterSize(&n, 256)
+	b.writeJSON(w)
+	return int(n) + w.Buffered(), true
+}
+
+// Length returns the size of the whole, if all outputs are binary, so that it costs nothing to find.
+func (b *Body) Length() (length int, known bool) {
+	if slices.ContainsFunc(b.outputs, func(out Output) bool { return !out.Binary }) {
+		return 0, false
+	}
+	length, known = b.JSONLength()
+	return length + b.binary, known
+}
+
+type counter int
+
+func (c *counter) Write(p []byte) (int, error) {
+	*c += counter(len(p))
+	return len(p), nil
+}
+
+// Encode writes the JSON, and then the data of each binary output. w keeps any error for its Flush.
+func (b *Body) Encode(w *bufio.Writer) {
+	b.writeJSON(w)
+	for _, out := range b.outputs {
+		if out.Binary {
+			writeBinary(w, out.Tensor)
+		}
+	}
+}
+
+func (b *Body) writeJSON(w *bufio.Writer) {
+	_, _ = w.Write(b.start)
+	for i, out := range b.outputs {
+		if i > 0 {
+			_ = w.WriteByte(',')
+		}
+		if _, _ = w.Write(b.heads[i]); !out.Binary {
+			_, _ = w.WriteString(`,"data":`)
+			writeData(w, out.Tensor)
+		}
+		_ = w.WriteByte('}')
+	}
+	_, _ = w.WriteString("]}")
 }
 
 // openObject encodes a struct without its closing brace. Data is appended after it, because package
@@ -75,51 +125,4 @@ func (r Response) Encode() ([][]byte, error) {
 func openObject(v any) []byte {
 	text := ops.Must(json.Marshal(v))
 	return text[:len(text)-1]
-}
-
-func appendData(text []byte, t *tensor.Tensor) ([]byte, error) {
-	switch dtype := t.DType(); {
-	case dtype == tensor.String:
-		strings := ops.Must(tensor.Data[string](t))
-		for _, s := range strings {
-			if !utf8.ValidString(s) {
-				return nil, ErrNotText
-			}
-		}
-		return appendList(text, strings, func(text []byte, s string) []byte { return append(text, ops.Must(json.Marshal(s))...) }), nil
-	case dtype == tensor.Bool:
-		return appendList(text, ops.Must(tensor.Data[bool](t)), strconv.AppendBool), nil
-	case dtype.IsFloat():
-		return appendList(text, ops.Floats(t), func(text []byte, x float64) []byte { return appendFloat(text, x, max(dtype.Bits(), 32)) }), nil
-	case dtype == tensor.Uint64:
-		return appendList(text, ops.Must(tensor.Data[uint64](t)), func(text []byte, n uint64) []byte { return strconv.AppendUint(text, n, 10) }), nil
-	default:
-		return appendList(text, ops.Ints(t), func(text []byte, n int64) []byte { return strconv.AppendInt(text, n, 10) }), nil
-	}
-}
-
-func appendList[T any](text []byte, elements []T, appendElement func([]byte, T) []byte) []byte {
-	text = append(text, '[')
-	for i, element := range elements {
-		if i > 0 {
-			text = append(text, ',')
-		}
-		text = appendElement(text, element)
-	}
-	return append(text, ']')
-}
-
-func appendFloat(text []byte, x float64, bits int) []byte {
-	switch {
-	case math.IsNaN(x):
-		return append(text, `"NaN"`...)
-	case math.IsInf(x, 1):
-		return append(text, `"Infinity"`...)
-	case math.IsInf(x, -1):
-		return append(text, `"-Infinity"`...)
-	case x == 0 && math.Signbit(x):
-		return append(text, "-0.0"...) // Python reads -0 as an integer, and so loses the sign
-	default:
-		return strconv.AppendFloat(text, x, 'g', -1, bits)
-	}
 }

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/json"
 	"errors"
@@ -52,7 +53,7 @@ func TestEveryDatatypeCrossesBetweenJSONAndBinary(t *testing.T) {
 	}
 	for _, form := range forms {
 		encode := func(r *Request, binary bool) [][]byte {
-			return ops.Must(Response{Model: "m", Version: "1", Outputs: []Output{{Name: "y", Tensor: r.Inputs["x"].(*tensor.Tensor), Binary: binary}}}.Encode())
+			return ops.Must(partsOf(Response{Model: "m", Version: "1", Outputs: []Output{{Name: "y", Tensor: r.Inputs["x"].(*tensor.Tensor), Binary: binary}}}))
 		}
 		start := `{"model_name":"m","model_version":"1","outputs":[{"name":"y","datatype":"` + form.datatype + `","shape":[2],`
 
@@ -181,13 +182,46 @@ func TestInputsAndOutputsMixForms(t *testing.T) {
 	}
 }
 
+// partsOf returns the JSON of a response, and then its binary data if it has any.
+func partsOf(r Response) ([][]byte, error) {
+	body, err := r.Body()
+	if err != nil {
+		return nil, err
+	}
+	var whole bytes.Buffer
+	w := bufio.NewWriter(&whole)
+	body.Encode(w)
+	ops.Must0(w.Flush())
+	if length, known := body.Length(); known && length != whole.Len() {
+		return nil, fmt.Errorf("the length is %d, and not %d", whole.Len(), length)
+	}
+	if length, binary := body.JSONLength(); binary {
+		return [][]byte{whole.Next(length), whole.Bytes()}, nil
+	}
+	return [][]byte{whole.Bytes()}, nil
+}
+
+func TestLongListsBesideBinaryData(t *testing.T) {
+	for _, count := range []int{0, runLength - 1, runLength, runLength + 1, 3 * runLength} {
+		values := make([]int32, count)
+		for i := range values {
+			values[i] = int32(i)
+		}
+		list := ops.Make(tensor.Int32, values, 1, count)
+		parts := ops.Must(partsOf(Response{Outputs: []Output{{Name: "a", Tensor: list}, {Name: "b", Tensor: list, Binary: true}}}))
+		if !json.Valid(parts[0]) || !bytes.Contains(parts[0], ops.Must(json.Marshal(values))) || !bytes.Equal(parts[1], ops.Must(list.Bytes())) {
+			t.Errorf("%d elements are encoded wrongly", count)
+		}
+	}
+}
+
 func TestBytesThatAreNotTextNeedBinary(t *testing.T) {
 	r := Response{Outputs: []Output{{Name: "y", Tensor: tensor.Scalar("\xff")}}}
-	if _, err := r.Encode(); !errors.Is(err, ErrNotText) {
+	if _, err := partsOf(r); !errors.Is(err, ErrNotText) {
 		t.Errorf("got error %v, want %v", err, ErrNotText)
 	}
 	r.Outputs[0].Binary = true
-	if parts := ops.Must(r.Encode()); string(parts[1]) != "\x01\x00\x00\x00\xff" || !bytes.Contains(parts[0], []byte(`"shape":[]`)) {
+	if parts := ops.Must(partsOf(r)); string(parts[1]) != "\x01\x00\x00\x00\xff" || !bytes.Contains(parts[0], []byte(`"shape":[]`)) {
 		t.Errorf("got %q", parts)
 	}
 }
@@ -204,7 +238,7 @@ func FuzzDecode(f *testing.F) {
 			return
 		}
 		for _, v := range r.Inputs {
-			parts, err := Response{Outputs: []Output{{Name: "x", Tensor: v.(*tensor.Tensor)}}}.Encode()
+			parts, err := partsOf(Response{Outputs: []Output{{Name: "x", Tensor: v.(*tensor.Tensor)}}})
 			if errors.Is(err, ErrNotText) {
 				continue
 			}
