@@ -77,6 +77,8 @@ type binder struct {
 	env    *ops.Env
 	steps  []boundStep
 
+	accepted map[*ops.CheckShapes][]int // the sizes that each saw last
+
 	// By slot.
 	types     []graph.Type
 	buffers   []*device.Buffer
@@ -102,15 +104,15 @@ type boundStep struct {
 	args     *device.Args     // of a kernel
 	run      device.Launch
 	views    []ops.View
-	copies   []device.Launch // of the views that have needed one
-	bytes    float64         // of its tables or contents
-	accepted []int           // the sizes that a check of shapes saw last
+	copies   []device.Launch  // of the views that have needed one
+	bytes    float64          // of its tables or contents
+	check    *ops.CheckShapes // kept here, since most steps are bound without a look at their nodes
 }
 
 func newBinder(seg *segment, stream device.Stream, env *ops.Env) *binder {
 	n := len(seg.slots)
 	b := &binder{
-		binding: &binding{}, seg: seg, stream: stream, env: env, steps: make([]boundStep, len(seg.steps)),
+		binding: &binding{}, seg: seg, stream: stream, env: env, steps: make([]boundStep, len(seg.steps)), accepted: map[*ops.CheckShapes][]int{},
 		types: make([]graph.Type, n), buffers: make([]*device.Buffer, n), changed: make([]bool, n), locations: make([]location, n),
 	}
 	for at := range seg.slots {
@@ -185,8 +187,8 @@ func (b *binder) bindStep(s *step, bound *boundStep) (err error) {
 			err = ops.Blame(s.node, bound.in, err)
 		}
 	}()
-	if op, ok := s.node.Op.(*ops.CheckShapes); ok && bound.out != nil {
-		bound.accepted, err = op.Check(func(operand int) *graph.Type { return &b.types[s.in[operand]] }, bound.accepted)
+	if s.kind == shapeStep && bound.check != nil {
+		b.accepted[bound.check], err = bound.check.Check(func(operand int) *graph.Type { return &b.types[s.in[operand]] }, b.accepted[bound.check])
 		return err
 	}
 	if bound.out == nil || slices.ContainsFunc(s.in, func(at int) bool { return at != none && b.changed[at] }) {
@@ -240,6 +242,7 @@ func (b *binder) infer(s *step, bound *boundStep) (err error) {
 		}
 	}
 	if s.kind == shapeStep {
+		bound.check, _ = s.node.Op.(*ops.CheckShapes)
 		if err := b.reserve(bound, bound.out[0].Bytes()); err != nil {
 			return err
 		}
