@@ -93,7 +93,8 @@ func mergeProjections(e *rewrite.Editor, n *graph.Node, op *ops.FusedAttention, 
 		e.Refuse(rule, n, "K and V are not products of one input by constants, which nothing else reads")
 		return
 	}
-	if slices.ContainsFunc(merged, func(pr *projection) bool { return !keepsRows(pr, all[2], n, op) }) {
+	spread := slices.ContainsFunc(merged, func(pr *projection) bool { return !keepsRows(pr, all[2], n, op) })
+	if spread && slices.ContainsFunc(merged, func(pr *projection) bool { return !spreads(pr, n, op) }) {
 		e.Refuse(rule, n, "the number of heads is not known")
 		return
 	}
@@ -104,7 +105,7 @@ func mergeProjections(e *rewrite.Editor, n *graph.Node, op *ops.FusedAttention, 
 		attrs[operandNames[first+i]+"_heads"] = []int64{int64(heads), int64(pr.heads)}
 		heads += pr.heads
 	}
-	stacked := project(p, merged, heads)
+	stacked := project(p, merged, heads, spread)
 	inputs := slices.Clone(n.Inputs)
 	for i := range merged {
 		inputs[first+i] = stacked
@@ -132,8 +133,15 @@ func keepsRows(pr, v *projection, n *graph.Node, op *ops.FusedAttention) bool {
 		(join.Outputs[0].Type.Shape[:2].Equal(split[:2]) || askedShape(join)[:2].Equal(askedShape(v.reshape)[:2]))
 }
 
+// spreads reports whether the attention is known to have as many heads as a projection that leaves
+// their number to a -1, as it is from a bias for each. Then the -1 is that number, or 1.
+func spreads(pr *projection, n *graph.Node, op *ops.FusedAttention) bool {
+	return hasRank(pr.x, 3) && len(pr.reshape.Inputs) == 2 && inferredAxis(pr.reshape) == 2 &&
+		hasRank(n.Outputs[0], 4) && n.Outputs[0].Type.Shape[slices.Index(op.OutPerm, 1)].Is(pr.heads)
+}
+
 // project adds the product that does the work of several, and returns it split into heads.
-func project(p *rewrite.Patch, merged []*projection, heads int) *graph.Value {
+func project(p *rewrite.Patch, merged []*projection, heads int, spread bool) *graph.Value {
 	first := merged[0]
 	dtype := first.x.Type.DType
 	weights := ops.Must(tensor.New(dtype, first.weights.Const().Dim(0), heads*first.depth))
@@ -150,6 +158,10 @@ func project(p *rewrite.Patch, merged []*projection, heads int) *graph.Value {
 	y := p.Op("MatMul", nil, first.x, p.Const(weights))
 	if slices.ContainsFunc(merged, func(pr *projection) bool { return pr.bias != nil }) {
 		y = p.Op("Add", nil, y, p.Const(bias))
+	}
+	if spread {
+		op := &ops.SpreadHeads{Reshape: first.reshape.Op.(*ops.Reshape), Parts: len(merged), Heads: first.heads, Depth: first.depth}
+		y = p.Add(&graph.Node{Domain: ops.KilnDomain, OpType: "SpreadHeads", Opset: 1, Op: op, Inputs: []*graph.Value{y, first.reshape.Inputs[1]}}, 1)[0]
 	}
 	var target *graph.Value
 	if rows, known := graph.Shape(targetOf(first.reshape)[:2]).Ints(); known {

@@ -145,7 +145,7 @@ var shapeCases = []struct {
 		return one(m.op("MatMul", m.reshape(m.op("Add", x, m.x(-1, -1, 1, 1)), m.dim(x, 0), m.dim(x, 1), m.Ints(-1)), m.w(6, 5)))
 	}},
 	{"heads that a -1 counts", "one-product", splitByOtherRows(nil)},
-	{"and a mask with heads", "", splitByOtherRows(func(m model) value { return m.x(1, 2, 1, 1) })},
+	{"and a mask with heads", "one-product", splitByOtherRows(func(m model) value { return m.x(1, 2, 1, -1) })},
 	{"and a mask with a batch", "", splitByOtherRows(func(m model) value { return m.x(-1, 1, 1, 1) })},
 	{"a joint projection", "read-in-place", func(m model) []value {
 		parts := m.multi("Split", graph.Attrs{"axis": int64(2), "num_outputs": int64(3)}, 3, m.x(-1, -1, 24))
