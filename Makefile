@@ -29,7 +29,7 @@ test:
 test-arm64:
 	aarch64-linux-gnu-objdump --version >/dev/null
 	go test -C tools ./asmgen/arm64
-	GOARCH=arm64 go test -tags nocuda -exec qemu-aarch64 -skip '/^generic$$' ./internal/cpu/... ./cmd/run
+	GOARCH=arm64 go test -tags nocuda -exec qemu-aarch64 -skip '/^generic$$' ./cpu/... ./cmd/run
 
 # docs/simulator.md describes these. They need micromamba, and test-driver a C compiler too.
 .PHONY: test-cuda test-cuda-long test-driver test-calibration
@@ -74,9 +74,9 @@ cuda-libraries:
 # Needs Python 3.11 or later.
 .PHONY: test-serve
 test-serve: build .cache/tritonclient/installed
-	.cache/tritonclient/bin/python internal/serve/testdata/tritonclient_test.py
+	.cache/tritonclient/bin/python cmd/internal/serve/testdata/tritonclient_test.py
 
-.cache/tritonclient/installed: internal/serve/testdata/requirements.txt
+.cache/tritonclient/installed: cmd/internal/serve/testdata/requirements.txt
 	python3 -m venv $(@D)
 	$(@D)/bin/pip install -q -r $<
 	touch $@
@@ -86,7 +86,7 @@ conformance: schemas $(CASES)
 	go test ./cmd/run -run Conformance -onnx-tests $(CURDIR)/$(CASES)
 
 schemas: $(ONNX)/installed
-	$(ONNX)/bin/python -B -m models.conformance.schemas | go run ./internal/ops/schemadiff
+	$(ONNX)/bin/python -B -m models.conformance.schemas | go run ./internal/testkit/schemadiff
 
 $(CASES): $(ONNX)/installed models/conformance/cases.py
 	.ci/conda-env onnx-1.22 --no-deps onnx=1.22.0

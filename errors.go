@@ -3,9 +3,9 @@ package kiln
 import (
 	"errors"
 
+	"github.com/kiln/kiln/exec"
 	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/exec"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/ops"
 )
 
 // ErrClosed is returned by a run that starts after [Model.Close].

@@ -14,13 +14,13 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/kiln/kiln/internal/cpu"
-	"github.com/kiln/kiln/internal/cpu/fenced"
-	"github.com/kiln/kiln/internal/device"
-	"github.com/kiln/kiln/internal/onnx/onnxpb"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/cpu"
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/internal/onnxpb"
 	"github.com/kiln/kiln/internal/sample"
 	"github.com/kiln/kiln/internal/suite"
+	"github.com/kiln/kiln/internal/testkit/fenced"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

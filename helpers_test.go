@@ -10,9 +10,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/kiln/kiln/internal/compare"
-	"github.com/kiln/kiln/internal/onnx/onnxpb"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/internal/onnxpb"
 	"github.com/kiln/kiln/internal/sample"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

@@ -3,7 +3,7 @@ package kiln
 import (
 	"maps"
 
-	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/tensor"
 )
 

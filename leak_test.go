@@ -13,7 +13,7 @@ import (
 	"testing"
 	"weak"
 
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

@@ -2,7 +2,7 @@ package kiln
 
 import (
 	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/limit"
+	"github.com/kiln/kiln/internal/host/limit"
 )
 
 // Limits bound what a model may ask for. A field that is 0 has its default.

@@ -11,11 +11,11 @@ import (
 	"testing"
 	"testing/fstest"
 
+	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/internal/compare"
-	"github.com/kiln/kiln/internal/device"
-	"github.com/kiln/kiln/internal/mockdevice"
-	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/internal/sample"
+	"github.com/kiln/kiln/internal/testkit/mockdevice"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

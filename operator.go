@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/tensor"
 )
 

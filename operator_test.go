@@ -7,9 +7,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/kiln/kiln/internal/device"
-	"github.com/kiln/kiln/internal/mockdevice"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/internal/testkit/mockdevice"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

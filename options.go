@@ -1,7 +1,7 @@
 package kiln
 
 import (
-	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/internal/engine"
 )
 

@@ -11,8 +11,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/kiln/kiln/internal/cpu/fenced"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/internal/testkit/fenced"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

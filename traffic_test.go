@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/mockdevice"
-	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/internal/sample"
+	"github.com/kiln/kiln/internal/testkit/mockdevice"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

@@ -5,8 +5,8 @@ import (
 
 	"github.com/kiln/kiln/internal/compare"
 	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/mockdevice"
 	"github.com/kiln/kiln/internal/suite"
+	"github.com/kiln/kiln/internal/testkit/mockdevice"
 )
 
 func TestTraps(t *testing.T) { checkFolders(t, "testdata/traps") }

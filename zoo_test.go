@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/internal/suite"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

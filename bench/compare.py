@@ -271,7 +271,7 @@ def operations(kiln: Path, folder: Path) -> float:
 @cache
 def peak_gflops(threads: int) -> float:
     """Return the measured multiply-add peak, or 0 where it cannot be measured."""
-    command = ["go", "run", "./bench/peak", f"-threads={threads}"]
+    command = ["go", "run", "./cpu/internal/peak", f"-threads={threads}"]
     return float(subprocess.check_output(command, cwd=ROOT))
 
 

@@ -16,7 +16,7 @@ import (
 	"github.com/kiln/kiln/cuda/internal/driver"
 	"github.com/kiln/kiln/cuda/internal/gpu"
 	"github.com/kiln/kiln/cuda/internal/kernels"
-	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/exec/device"
 )
 
 // ErrOutOfMemory matches, through errors.Is, the error of a load, a run or an allocation that does

@@ -6,11 +6,11 @@ import (
 
 	"github.com/kiln/kiln/cuda"
 	"github.com/kiln/kiln/cuda/internal/gputest"
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/compare"
-	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

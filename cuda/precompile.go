@@ -5,7 +5,7 @@ import (
 	"sync"
 
 	"github.com/kiln/kiln/cuda/internal/precompile"
-	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/exec/device"
 )
 
 // Precompiler stands in for a GPU in kiln.WithDevice, and needs only NVRTC. A run on it is computed

@@ -10,12 +10,12 @@ import (
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/cuda"
 	"github.com/kiln/kiln/cuda/internal/gputest"
+	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/compare"
 	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/internal/sample"
 	"github.com/kiln/kiln/models"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

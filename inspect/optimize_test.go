@@ -8,12 +8,12 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/import/onnx"
 	"github.com/kiln/kiln/inspect"
 	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/feed"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/onnx"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/internal/sample"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -27,7 +27,7 @@ func TestOptimizeThenVerify(t *testing.T) {
 	if err := inspect.Verify(t.Context(), small, inputs); err == nil || errors.Is(err, inspect.ErrMismatch) {
 		t.Errorf("a missing input gives %v", err)
 	}
-	ops.Must0(feed.Reader{Inputs: g.Inputs}.FillRandom(inputs, nil))
+	inputs["pixels"] = sample.New(1).Tensor(tensor.Float32, 3, 1, 8, 8)
 	if err := inspect.Verify(t.Context(), small, inputs); err != nil {
 		t.Error(err)
 	}

@@ -3,7 +3,7 @@ package tensor
 import (
 	"math"
 
-	"github.com/kiln/kiln/internal/minifloat"
+	"github.com/kiln/kiln/internal/num/minifloat"
 )
 
 type number interface {

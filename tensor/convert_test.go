@@ -8,8 +8,8 @@ import (
 	"github.com/x448/float16"
 
 	"github.com/kiln/kiln/internal/compare"
-	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/internal/sample"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

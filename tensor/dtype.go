@@ -5,7 +5,7 @@ import (
 
 	"github.com/x448/float16"
 
-	"github.com/kiln/kiln/internal/minifloat"
+	"github.com/kiln/kiln/internal/num/minifloat"
 )
 
 // DType is an element type. Its values are those of ONNX's TensorProto.DataType.

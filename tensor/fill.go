@@ -3,7 +3,7 @@ package tensor
 import (
 	"fmt"
 
-	"github.com/kiln/kiln/internal/philox"
+	"github.com/kiln/kiln/internal/num/philox"
 )
 
 // Fill sets every element of the view t to value, converted to t's type.

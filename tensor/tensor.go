@@ -11,7 +11,7 @@ import (
 	"strings"
 	"unsafe"
 
-	"github.com/kiln/kiln/internal/hostmem"
+	"github.com/kiln/kiln/internal/host/hostmem"
 )
 
 // Tensor is a view of typed elements. Views of one storage share its elements.

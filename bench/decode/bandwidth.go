@@ -4,7 +4,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kiln/kiln/internal/hostmem"
+	"github.com/kiln/kiln/internal/host/hostmem"
 )
 
 // bandwidth returns the most bytes in a second that some threads read from memory, in a few tries.

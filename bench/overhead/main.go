@@ -17,10 +17,10 @@ import (
 	ort "github.com/yalue/onnxruntime_go"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/onnx"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/import/onnx"
 	"github.com/kiln/kiln/internal/sample"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

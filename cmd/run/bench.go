@@ -10,11 +10,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kiln/kiln/exec"
+	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/exec"
-	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/host/outfile"
 	"github.com/kiln/kiln/internal/inspect"
-	"github.com/kiln/kiln/internal/outfile"
 	"github.com/kiln/kiln/internal/suite"
 	"github.com/kiln/kiln/tensor"
 )

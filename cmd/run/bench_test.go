@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln/internal/inspect"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/ops"
 )
 
 const product = `inputs {name: "a" ` + pairs + `} outputs {name: "y"} nodes {op_type: "MatMul" inputs: ["a", "w"] outputs: "y"}

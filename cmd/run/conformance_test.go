@@ -11,12 +11,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/compare"
 	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/ops"
-	"github.com/kiln/kiln/internal/ops/optest"
 	"github.com/kiln/kiln/internal/suite"
+	"github.com/kiln/kiln/internal/testkit/optest"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

@@ -4,7 +4,7 @@ package main
 
 import (
 	"github.com/kiln/kiln/cuda"
-	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/exec/device"
 )
 
 func openCUDA(ordinal int) (device.Device, error) {

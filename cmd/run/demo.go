@@ -9,11 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kiln/kiln/cmd/internal/render"
 	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/inspect"
-	"github.com/kiln/kiln/internal/ops"
-	"github.com/kiln/kiln/internal/render"
 	"github.com/kiln/kiln/models"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

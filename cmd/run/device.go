@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kiln/kiln/internal/cpu"
-	"github.com/kiln/kiln/internal/cpu/isa"
-	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/cpu"
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/internal/host/isa"
 )
 
 // deviceFlag is the value of --device.

@@ -18,8 +18,8 @@ import (
 	"mvdan.cc/sh/v3/expand"
 	"mvdan.cc/sh/v3/syntax"
 
-	"github.com/kiln/kiln/internal/manual"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/internal/testkit/manual"
+	"github.com/kiln/kiln/ops"
 )
 
 var checkout = os.DirFS(ops.Must(filepath.Abs("../..")))

@@ -14,8 +14,8 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/kiln/kiln/internal/feed"
-	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/cmd/internal/feed"
+	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/inspect"
 )
 

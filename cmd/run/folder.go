@@ -12,10 +12,10 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/kiln/kiln/internal/batch"
+	"github.com/kiln/kiln/cmd/internal/batch"
+	"github.com/kiln/kiln/cmd/internal/feed"
+	"github.com/kiln/kiln/cmd/internal/render"
 	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/feed"
-	"github.com/kiln/kiln/internal/render"
 )
 
 // folderRun runs a model on each file of a folder, and prints a line for each.

@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/host/outfile"
 	"github.com/kiln/kiln/internal/inspect"
-	"github.com/kiln/kiln/internal/outfile"
 )
 
 type inspectFlags struct {

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln/internal/inspect"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/ops"
 )
 
 func TestInspectForms(t *testing.T) {

@@ -9,10 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/limit"
+	"github.com/kiln/kiln/internal/host/limit"
 )
 
 // loadFlags are the flags of every command that loads a model.

@@ -16,8 +16,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/kiln/kiln/internal/inspect"
-	"github.com/kiln/kiln/internal/onnx/onnxpb"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/internal/onnxpb"
+	"github.com/kiln/kiln/ops"
 )
 
 var digitsModel = ops.Must(filepath.Abs("../../models/digits.onnx"))

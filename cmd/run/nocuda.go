@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/exec/device"
 )
 
 var errNoCUDA = errors.New("this kiln was built with -tags nocuda: build it without to use a GPU")

@@ -4,7 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/internal/inspect"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/ops"
 )
 
 //go:generate go test -run OperatorsPage -update-operators

@@ -5,7 +5,7 @@ import (
 
 	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/optimize"
-	"github.com/kiln/kiln/internal/passes"
+	"github.com/kiln/kiln/passes"
 )
 
 func optimizeCommand() *cobra.Command {

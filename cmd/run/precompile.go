@@ -11,10 +11,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/exec"
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/exec"
-	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/tensor"
 )
 

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/ops"
 )
 
 // NVRTC cannot be unloaded, so the deployed machine is another process.

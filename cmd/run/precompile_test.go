@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/ops"
 )
 
 // inFolderWithCache moves to a new folder with an empty kernel cache, or skips a test without NVRTC.

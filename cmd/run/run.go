@@ -10,12 +10,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kiln/kiln/internal/batch"
+	"github.com/kiln/kiln/cmd/internal/batch"
+	"github.com/kiln/kiln/cmd/internal/feed"
+	"github.com/kiln/kiln/cmd/internal/render"
+	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/feed"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/outfile"
-	"github.com/kiln/kiln/internal/render"
+	"github.com/kiln/kiln/internal/host/outfile"
 	"github.com/kiln/kiln/tensor"
 	"github.com/kiln/kiln/tensor/npy"
 )

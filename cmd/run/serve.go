@@ -19,9 +19,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kiln/kiln/cmd/internal/serve"
 	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/limit"
-	"github.com/kiln/kiln/internal/serve"
+	"github.com/kiln/kiln/internal/host/limit"
 )
 
 type serveFlags struct {

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/ops"
 )
 
 // logits gives GPT-2's 50,257 numbers for each token.

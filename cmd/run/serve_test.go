@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/ops"
 )
 
 // startServing runs the command on a free port. The status arrives when it has ended.

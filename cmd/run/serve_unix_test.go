@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/ops"
 )
 
 func TestServeDrainsOnSIGTERM(t *testing.T) {

@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/compare"
 	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/suite"
 	"github.com/kiln/kiln/internal/verify"
 	"github.com/kiln/kiln/tensor"

@@ -12,7 +12,7 @@ import (
 	"github.com/kiln/kiln/cuda/internal/driver"
 	"github.com/kiln/kiln/cuda/internal/gpu"
 	"github.com/kiln/kiln/cuda/internal/kernels"
-	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/tensor"
 )
 

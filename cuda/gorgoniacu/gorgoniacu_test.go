@@ -14,9 +14,9 @@ import (
 	"github.com/kiln/kiln/cuda/gorgoniacu"
 	"github.com/kiln/kiln/cuda/internal/gputest"
 	"github.com/kiln/kiln/internal/compare"
-	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/internal/sample"
 	"github.com/kiln/kiln/models"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

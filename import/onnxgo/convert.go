@@ -9,8 +9,8 @@ import (
 	"github.com/owulveryck/onnx-go"
 	gorgonia "gorgonia.org/tensor"
 
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

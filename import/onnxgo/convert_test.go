@@ -7,7 +7,7 @@ import (
 	gorgonia "gorgonia.org/tensor"
 
 	"github.com/kiln/kiln/internal/compare"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

@@ -8,7 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/onnx/onnxpb"
+	"github.com/kiln/kiln/internal/onnxpb"
 	"github.com/kiln/kiln/tensor"
 )
 

@@ -12,13 +12,13 @@ import (
 	"github.com/owulveryck/onnx-go"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/kiln/kiln/graph"
+	kilnonnx "github.com/kiln/kiln/import/onnx"
 	"github.com/kiln/kiln/internal/compare"
 	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/graph"
-	kilnonnx "github.com/kiln/kiln/internal/onnx"
-	"github.com/kiln/kiln/internal/onnx/onnxpb"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/internal/onnxpb"
 	"github.com/kiln/kiln/internal/suite"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

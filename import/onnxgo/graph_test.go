@@ -13,9 +13,9 @@ import (
 	gorgonia "gorgonia.org/tensor"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/onnx/onnxpb"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/internal/onnxpb"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/ops"
 )
 
 // operation is a node of the file, less the name and the domain that the decoder drops.

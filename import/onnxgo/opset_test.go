@@ -6,9 +6,9 @@ import (
 
 	gorgonia "gorgonia.org/tensor"
 
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/onnx/onnxpb"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/internal/onnxpb"
+	"github.com/kiln/kiln/ops"
 )
 
 func filled(value float32, shape ...int) *gorgonia.Dense {

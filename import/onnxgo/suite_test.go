@@ -12,8 +12,8 @@ import (
 	gorgonia "gorgonia.org/tensor"
 
 	"github.com/kiln/kiln/internal/compare"
-	"github.com/kiln/kiln/internal/onnx/onnxpb"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/internal/onnxpb"
+	"github.com/kiln/kiln/ops"
 )
 
 // cannotPass has a check of the cause for each case that docs/migrating.md lists as failing.

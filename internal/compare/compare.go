@@ -7,7 +7,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

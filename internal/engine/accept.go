@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/tensor"
 )
 

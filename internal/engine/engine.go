@@ -15,18 +15,18 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/kiln/kiln/internal/cpu"
-	"github.com/kiln/kiln/internal/cpu/pool"
-	"github.com/kiln/kiln/internal/device"
-	"github.com/kiln/kiln/internal/exec"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/hostmem"
-	"github.com/kiln/kiln/internal/limit"
-	"github.com/kiln/kiln/internal/onnx"
-	"github.com/kiln/kiln/internal/ops"
-	_ "github.com/kiln/kiln/internal/ops/all" // every operator
-	"github.com/kiln/kiln/internal/passes"
-	"github.com/kiln/kiln/internal/rewrite"
+	"github.com/kiln/kiln/cpu"
+	"github.com/kiln/kiln/exec"
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/import/onnx"
+	"github.com/kiln/kiln/internal/host/hostmem"
+	"github.com/kiln/kiln/internal/host/limit"
+	"github.com/kiln/kiln/internal/host/pool"
+	"github.com/kiln/kiln/ops"
+	_ "github.com/kiln/kiln/ops/all" // every operator
+	"github.com/kiln/kiln/passes"
+	"github.com/kiln/kiln/passes/rewrite"
 )
 
 // Config holds the options of a load.

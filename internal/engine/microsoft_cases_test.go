@@ -3,8 +3,8 @@
 package engine_test
 
 import (
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/ops/optest"
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/internal/testkit/optest"
 )
 
 var microsoftCases = []optest.Case{

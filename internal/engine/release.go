@@ -3,10 +3,10 @@ package engine
 import (
 	"slices"
 
-	"github.com/kiln/kiln/internal/device"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/hostmem"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/internal/host/hostmem"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

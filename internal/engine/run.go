@@ -7,7 +7,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/kiln/kiln/internal/exec"
+	"github.com/kiln/kiln/exec"
 	"github.com/kiln/kiln/tensor"
 )
 

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"maps"
 
-	"github.com/kiln/kiln/internal/exec"
+	"github.com/kiln/kiln/exec"
 	"github.com/kiln/kiln/tensor"
 )
 

@@ -4,12 +4,12 @@ import (
 	"errors"
 	"testing"
 
+	"github.com/kiln/kiln/exec"
+	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/compare"
 	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/exec"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/mockdevice"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/internal/testkit/mockdevice"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

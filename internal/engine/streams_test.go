@@ -9,10 +9,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/compare"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/internal/sample"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/rewrite"
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/passes/rewrite"
 )
 
 // history is the graph after each pass, and what happened to each node. It is a rewrite.Watcher.

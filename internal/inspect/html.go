@@ -6,7 +6,7 @@ import (
 	"io"
 	"strings"
 
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/ops"
 )
 
 //go:embed page

@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kiln/kiln/internal/exec"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/exec"
+	"github.com/kiln/kiln/ops"
 )
 
 func TestTextExplainsRefusalsFallbacksAndCopies(t *testing.T) {

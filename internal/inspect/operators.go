@@ -6,9 +6,9 @@ import (
 	"io"
 	"strings"
 
-	"github.com/kiln/kiln/internal/device"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/ops"
 )
 
 // Operator is an operator that Kiln runs.

@@ -7,10 +7,10 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/kiln/kiln/exec"
+	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/exec"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

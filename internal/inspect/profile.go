@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/kiln/kiln/internal/exec"
+	"github.com/kiln/kiln/exec"
 )
 
 // NodeTime is the mean time that a node takes in one run of the model, with that of its subgraphs.

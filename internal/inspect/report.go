@@ -6,12 +6,12 @@ import (
 	"maps"
 	"time"
 
+	"github.com/kiln/kiln/exec"
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/import/onnx"
 	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/exec"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/onnx"
-	"github.com/kiln/kiln/internal/ops"
-	"github.com/kiln/kiln/internal/rewrite"
+	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
 

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/kiln/kiln/internal/exec"
-	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/exec"
+	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/tensor"
 )
 

@@ -8,13 +8,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/import/onnx"
 	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/limit"
-	"github.com/kiln/kiln/internal/onnx"
-	"github.com/kiln/kiln/internal/ops"
-	"github.com/kiln/kiln/internal/passes"
-	"github.com/kiln/kiln/internal/rewrite"
+	"github.com/kiln/kiln/internal/host/limit"
+	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes"
+	"github.com/kiln/kiln/passes/rewrite"
 )
 
 // maxRounds bounds the time on a model in which each round uncovers a little more.

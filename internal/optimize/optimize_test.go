@@ -13,14 +13,14 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/import/onnx"
 	"github.com/kiln/kiln/internal/compare"
 	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/graphgen"
-	"github.com/kiln/kiln/internal/onnx"
-	"github.com/kiln/kiln/internal/onnx/onnxpb"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/internal/onnxpb"
 	"github.com/kiln/kiln/internal/suite"
+	"github.com/kiln/kiln/internal/testkit/graphgen"
+	"github.com/kiln/kiln/ops"
 )
 
 var graphs = flag.Int("graphs", 150, "how many random graphs to check")

@@ -4,7 +4,7 @@ package sample
 import (
 	"math/rand/v2"
 
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

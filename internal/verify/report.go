@@ -8,10 +8,10 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/compare"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/ops"
-	"github.com/kiln/kiln/internal/rewrite"
+	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
 

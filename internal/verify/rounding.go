@@ -5,9 +5,9 @@ import (
 	"math"
 	"slices"
 
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/ops"
-	"github.com/kiln/kiln/internal/ops/quant"
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/quant"
 	"github.com/kiln/kiln/tensor"
 )
 

@@ -8,11 +8,11 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/onnx"
-	"github.com/kiln/kiln/internal/ops"
-	"github.com/kiln/kiln/internal/outfile"
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/import/onnx"
+	"github.com/kiln/kiln/internal/host/outfile"
 	"github.com/kiln/kiln/internal/suite"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

@@ -8,12 +8,12 @@ import (
 	"fmt"
 	"sort"
 
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/compare"
-	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/ops"
-	"github.com/kiln/kiln/internal/rewrite"
+	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
 

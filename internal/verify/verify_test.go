@@ -9,16 +9,16 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/import/onnx"
 	"github.com/kiln/kiln/internal/compare"
-	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/mockdevice"
-	"github.com/kiln/kiln/internal/onnx"
-	"github.com/kiln/kiln/internal/ops"
-	"github.com/kiln/kiln/internal/rewrite"
 	"github.com/kiln/kiln/internal/sample"
 	"github.com/kiln/kiln/internal/suite"
+	"github.com/kiln/kiln/internal/testkit/mockdevice"
+	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
 

@@ -1,4 +1,4 @@
-"""Writes the data of internal/ops/gguf from the onnx package.
+"""Writes the data of ops/gguf from the onnx package.
 
 The codebooks are constants of the formats. The digests are those of what ONNX's reference
 implementation decodes from a stream of bytes that the Go test makes too.
@@ -13,7 +13,7 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.ops import op_dequantize_packed as packed
 
-FOLDER = Path("internal/ops/gguf")
+FOLDER = Path("ops/gguf")
 CODEBOOKS = ["iq2xxs", "iq2xs", "iq2s", "iq3xxs", "iq3s", "iq1s"]
 BLOCKS = 1024  # enough to meet every vector of every codebook
 

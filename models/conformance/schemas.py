@@ -1,4 +1,4 @@
-"""Prints the operator schemas of the installed onnx as JSON, for internal/ops/schemadiff."""
+"""Prints the operator schemas of the installed onnx as JSON, for internal/testkit/schemadiff."""
 
 import json
 import sys

@@ -12,7 +12,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/kiln/kiln/internal/hostmem"
+	"github.com/kiln/kiln/internal/host/hostmem"
 	"github.com/kiln/kiln/tensor"
 )
 

@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln/internal/compare"
-	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/internal/sample"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

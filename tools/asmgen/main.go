@@ -3,7 +3,7 @@
 //	asmgen FAMILY PACKAGE
 //
 // writes FAMILY_ARCH.s and its Go declarations, FAMILY_ARCH.go, into
-// internal/cpu/PACKAGE. Each family is a file here that describes its kernels
+// cpu/PACKAGE. Each family is a file here that describes its kernels
 // once for both amd64 targets, and neon_FAMILY.go has their loops for arm64.
 // A package asks for a family with the line
 //
@@ -39,7 +39,7 @@ func generate(family, pkg string) error {
 	if !ok || pkg == "" {
 		return errors.New("usage: asmgen FAMILY PACKAGE")
 	}
-	base := filepath.Join("..", "internal", "cpu", pkg, family)
+	base := filepath.Join("..", "cpu", "internal", pkg, family)
 	if err := generateNEON(family, pkg, base+"_arm64"); err != nil {
 		return err
 	}

@@ -35,7 +35,7 @@ func (t target) notices() ([]byte, error) {
 	}
 	text := appendNotice([]byte(preface), "The Go runtime and standard library", goLicence)
 
-	ggmlLicence, err := os.ReadFile("internal/ops/gguf/codebooks.LICENSE")
+	ggmlLicence, err := os.ReadFile("ops/gguf/codebooks.LICENSE")
 	if err != nil {
 		return nil, err
 	}

@@ -12,7 +12,7 @@ import (
 
 	"github.com/kiln/kiln/cuda/internal/driver"
 	"github.com/kiln/kiln/cuda/internal/standin"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/ops"
 )
 
 func TestDescribesTheDriverAndItsCards(t *testing.T) {

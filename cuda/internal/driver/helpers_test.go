@@ -10,7 +10,7 @@ import (
 
 	"github.com/kiln/kiln/cuda/internal/driver"
 	"github.com/kiln/kiln/cuda/internal/standin"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/ops"
 )
 
 func TestMain(m *testing.M) { standin.Main(m) }

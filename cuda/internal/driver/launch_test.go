@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln/cuda/internal/standin"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/ops"
 )
 
 func TestTheDriverReadsALaunchAsItWasMeant(t *testing.T) {

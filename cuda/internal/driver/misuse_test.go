@@ -9,7 +9,7 @@ import (
 
 	"github.com/kiln/kiln/cuda/internal/driver"
 	"github.com/kiln/kiln/cuda/internal/standin"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/ops"
 )
 
 func errorOf[T any](_ T, err error) error { return err }

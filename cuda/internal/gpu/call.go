@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/kiln/kiln/cuda/internal/driver"
-	"github.com/kiln/kiln/internal/device"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

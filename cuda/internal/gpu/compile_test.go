@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln/cuda/internal/driver"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/ops"
 )
 
 const source = `extern "C" __global__ void k(int* p) { *p = 1; }`

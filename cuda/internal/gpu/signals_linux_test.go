@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/ops"
 )
 
 // actionAtStart is read before any test compiles.

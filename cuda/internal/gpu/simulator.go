@@ -2,8 +2,8 @@ package gpu
 
 import (
 	"github.com/kiln/kiln/cuda/internal/driver"
-	"github.com/kiln/kiln/internal/device"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/ops"
 )
 
 // Simulator is a Context that runs PTX in place of machine code, and knows which bytes were written.

@@ -5,7 +5,7 @@ import (
 	"errors"
 
 	"github.com/kiln/kiln/cuda/internal/driver"
-	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/exec/device"
 )
 
 // Stream is a queue on a card, with the pinned memory that its copies pass through. It has all of

@@ -6,10 +6,10 @@ import (
 
 	"github.com/kiln/kiln/cuda/internal/driver"
 	"github.com/kiln/kiln/cuda/internal/gpu"
-	"github.com/kiln/kiln/internal/cpu/strided"
-	"github.com/kiln/kiln/internal/device"
-	"github.com/kiln/kiln/internal/ops"
-	"github.com/kiln/kiln/internal/region"
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/internal/num/nest"
+	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/region"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -37,7 +37,7 @@ func (s *session) blasShouldWin(p *product, size productSize, t tiling) bool {
 // epilogue is a second kernel, ReLU included, because cuBLASLt does not promise to keep NaN.
 func (s *session) blasProduct(args *device.Args, p *product) (device.Launch, error) {
 	bias, addend, fused := p.sums()
-	_, batch := strided.Pop(p.stack(), 2)
+	_, batch := nest.Pop(p.stack(), 2)
 	multiply, err := streamOf(args).Multiplier(driver.Product{
 		DType: p.a.DType, TF32: s.useTF32(), M: p.M, N: p.N, K: p.K, TransA: p.a.byColumns, TransB: !p.b.byColumns, Alpha: p.alpha,
 		Batch: batch.Len, StrideA: batch.Strides[ofA], StrideB: batch.Strides[ofB],

@@ -9,8 +9,8 @@ import (
 	"github.com/kiln/kiln/cuda/internal/gpu"
 	"github.com/kiln/kiln/cuda/internal/gputest"
 	"github.com/kiln/kiln/cuda/internal/sim"
-	"github.com/kiln/kiln/internal/device"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

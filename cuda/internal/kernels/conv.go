@@ -4,11 +4,11 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/cuda/internal/gpu"
-	"github.com/kiln/kiln/internal/cpu/strided"
-	"github.com/kiln/kiln/internal/device"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/ops"
-	"github.com/kiln/kiln/internal/region"
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/internal/num/nest"
+	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/region"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -84,7 +84,7 @@ type convolution struct {
 	transposed             bool
 	// stack makes a convolution of matrices with one group into a batch of products, each with
 	// an x and a w of its own. Their results follow one another.
-	stack []strided.Axis
+	stack []nest.Axis
 
 	x, w, out *device.Buffer
 	packed    bool            // w is a constant from packFilter

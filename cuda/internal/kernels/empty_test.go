@@ -8,9 +8,9 @@ import (
 
 	"github.com/kiln/kiln/cuda/internal/gputest"
 	"github.com/kiln/kiln/cuda/internal/kernels"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/sample"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

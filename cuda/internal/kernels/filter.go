@@ -2,15 +2,14 @@ package kernels
 
 import (
 	"fmt"
-	"runtime"
 	"slices"
 	"unsafe"
 
+	"github.com/kiln/kiln/cpu"
 	"github.com/kiln/kiln/cuda/internal/gpu"
-	"github.com/kiln/kiln/internal/cpu/isa"
-	"github.com/kiln/kiln/internal/cpu/strided"
-	"github.com/kiln/kiln/internal/device"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/internal/host/isa"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -37,10 +36,9 @@ func (s *session) packFilter(weights *tensor.Tensor, l filterLayout) (*device.Bu
 func (l filterLayout) arrange(level isa.Level, weights *tensor.Tensor) *tensor.Tensor {
 	packed := ops.Must(tensor.New(weights.DType(), append(l.outerAxes(), l.run)...))
 	to := slices.Insert(ops.DenseStrides(packed.Shape()), len(l.shape)-2, l.shape[len(l.shape)-1])
-	start := func(t *tensor.Tensor) unsafe.Pointer { return device.HostPointer(ops.Must(t.Bytes())).Host }
-	strided.NewCopy(level, weights.DType().Size(), l.shape, to, l.strides).Run(runtime.GOMAXPROCS(0), start(packed), start(weights))
+	cpu.Rearrange(level, packed, weights, l.shape, to, l.strides)
 	if l.tf32 {
-		roundToTF32(unsafe.Slice((*uint32)(start(packed)), packed.Len()))
+		roundToTF32(unsafe.Slice((*uint32)(device.HostPointer(ops.Must(packed.Bytes())).Host), packed.Len()))
 	}
 	return packed
 }

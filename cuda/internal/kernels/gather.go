@@ -2,10 +2,10 @@ package kernels
 
 import (
 	"github.com/kiln/kiln/cuda/internal/gpu"
-	"github.com/kiln/kiln/internal/cpu/strided"
-	"github.com/kiln/kiln/internal/device"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/internal/num/nest"
+	"github.com/kiln/kiln/ops"
 )
 
 func init() {
@@ -61,7 +61,7 @@ func compileGatherElements(s *session, n *graph.Node, op *ops.GatherElements) (*
 
 // declareWalk declares RANK, shape and strides for offset_of, with as few axes as will do.
 func declareWalk(c *gpu.Call, shape, strides []int) *gpu.Call {
-	outer, inner := strided.Pop(strided.Merge(shape, strides), 1)
+	outer, inner := nest.Pop(nest.Merge(shape, strides), 1)
 	lengths, merged := columns(append(outer, inner), 1)
 	return c.Define("RANK", len(lengths)).Divisors("shape", lengths).Ints("strides", merged[0])
 }

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/kiln/kiln/cuda/internal/gpu"
-	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/tensor"
 )
 

@@ -9,10 +9,10 @@ import (
 	"github.com/kiln/kiln/cuda/internal/gpu"
 	"github.com/kiln/kiln/cuda/internal/gputest"
 	"github.com/kiln/kiln/cuda/internal/offline"
+	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/internal/compare"
-	"github.com/kiln/kiln/internal/cpu/isa"
-	"github.com/kiln/kiln/internal/device"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/internal/host/isa"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

@@ -10,9 +10,9 @@ import (
 	"github.com/kiln/kiln/cuda/internal/gputest"
 	"github.com/kiln/kiln/cuda/internal/kernels"
 	"github.com/kiln/kiln/cuda/internal/offline"
-	"github.com/kiln/kiln/internal/device"
-	"github.com/kiln/kiln/internal/devicetest"
+	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/internal/engine"
+	"github.com/kiln/kiln/internal/testkit/devicetest"
 	"github.com/kiln/kiln/tensor"
 )
 

@@ -4,9 +4,9 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/cuda/internal/gpu"
-	"github.com/kiln/kiln/internal/cpu/strided"
-	"github.com/kiln/kiln/internal/device"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/internal/num/nest"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -62,8 +62,8 @@ func (f *factor) arrange(args *device.Args, lines, k int) device.Launch {
 	}
 	count, run := from.Len()/(lines*k), wholeVectors(k, from.DType)
 	f.Buffer = gpu.Scratch(args, from.DType, count, lines, run)
-	axis := func(length, to, from int) strided.Axis { return strided.Axis{Len: length, Strides: []int{to, from}} }
-	matrices := []strided.Axis{axis(count, lines*run, lines*k)}
+	axis := func(length, to, from int) nest.Axis { return nest.Axis{Len: length, Strides: []int{to, from}} }
+	matrices := []nest.Axis{axis(count, lines*run, lines*k)}
 	return streamOf(args).transpose(f.Buffer, from.Buffer, 0, matrices, axis(lines, run, 1), axis(k, 1, lines), run-k)
 }
 
@@ -83,9 +83,9 @@ func (p *product) arrange(args *device.Args) device.Launch {
 const ofA, ofB = 0, 1
 
 // stack returns the batch in as few axes as it can have.
-func (p *product) stack() []strided.Axis { return strided.Merge(p.Batch, p.AStrides, p.BStrides) }
+func (p *product) stack() []nest.Axis { return nest.Merge(p.Batch, p.AStrides, p.BStrides) }
 
-func stackSize(stack []strided.Axis) int {
+func stackSize(stack []nest.Axis) int {
 	lengths, _ := columns(stack, 2)
 	return ops.Product(lengths)
 }

@@ -13,11 +13,11 @@ import (
 	"github.com/kiln/kiln/cuda/internal/gputest"
 	"github.com/kiln/kiln/cuda/internal/kernels"
 	"github.com/kiln/kiln/cuda/internal/offline"
+	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/compare"
 	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/internal/sample"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

@@ -5,10 +5,10 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/cuda/internal/gpu"
-	"github.com/kiln/kiln/internal/cpu/strided"
-	"github.com/kiln/kiln/internal/device"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/internal/num/nest"
+	"github.com/kiln/kiln/ops"
 )
 
 func init() {
@@ -81,7 +81,7 @@ func hasConstantParameters(n *graph.Node) bool {
 
 func (s *session) standardize(args *device.Args, p *standardization, constant bool) device.Launch {
 	x, scale := args.In[0], args.In[1]
-	outer, inner := strided.Pop(strided.Merge(p.shape, ops.BroadcastStrides(p.scaleShape, p.shape), ops.BroadcastStrides(p.biasShape, p.shape)), 2)
+	outer, inner := nest.Pop(nest.Merge(p.shape, ops.BroadcastStrides(p.scaleShape, p.shape), ops.BroadcastStrides(p.biasShape, p.shape)), 2)
 	lengths, strides := columns(append(outer, inner), 2)
 	width := vectorWidth(min(16/x.DType.Size(), 32/scale.DType.Size()), p.size, inner.Len)
 	widthOf := func(parameter int) int { return max(width*min(inner.Strides[parameter], 1), 1) }

@@ -6,11 +6,11 @@ import (
 	"strings"
 
 	"github.com/kiln/kiln/cuda/internal/gpu"
-	"github.com/kiln/kiln/internal/cpu/strided"
-	"github.com/kiln/kiln/internal/device"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/ops"
-	"github.com/kiln/kiln/internal/region"
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/internal/num/nest"
+	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/region"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -137,7 +137,7 @@ func (p *programCode) declare(c *gpu.Call, operands, outputs []*device.Buffer) (
 	for _, b := range operands {
 		views = append(views, ops.BroadcastStrides(b.Shape, shape))
 	}
-	outer, inner := strided.Pop(strided.Merge(shape, views...), len(views))
+	outer, inner := nest.Pop(nest.Merge(shape, views...), len(views))
 	lengths, strides := columns(append(outer, inner), len(views))
 	if c.Divisors("shape", lengths); p.fault != 0 {
 		c.Fault(p.fault)
@@ -191,7 +191,7 @@ template <int V, class R = int> INLINE void apply(const Args& a, index_t i, cons
 }`
 
 // columns splits merged axes into their lengths, and a list of strides for each view.
-func columns(axes []strided.Axis, views int) (lengths []int, strides [][]int) {
+func columns(axes []nest.Axis, views int) (lengths []int, strides [][]int) {
 	strides = make([][]int, views)
 	for _, axis := range axes {
 		lengths = append(lengths, axis.Len)

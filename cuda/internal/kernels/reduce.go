@@ -5,10 +5,10 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/cuda/internal/gpu"
-	"github.com/kiln/kiln/internal/cpu/strided"
-	"github.com/kiln/kiln/internal/device"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/internal/num/nest"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -76,7 +76,7 @@ func compileArgReduce(s *session, n *graph.Node, op *ops.ArgReduce) (*device.Ker
 type reduction struct {
 	x, y                 *device.Buffer
 	fromStates, toStates bool
-	kept, reduced        []strided.Axis
+	kept, reduced        []nest.Axis
 	teams                teams
 	width                int
 	teamRows             int // 1, or the width if vectors lie across rows
@@ -90,13 +90,13 @@ func (s *session) planReduction(shape, axes []int, widest int) reduction {
 		keptShape[axis], reducedShape[axis] = 1, shape[axis]
 	}
 	dense := ops.DenseStrides(shape)
-	p := reduction{kept: strided.Merge(keptShape, dense), reduced: strided.Merge(reducedShape, dense), width: 1, teamRows: 1}
+	p := reduction{kept: nest.Merge(keptShape, dense), reduced: nest.Merge(reducedShape, dense), width: 1, teamRows: 1}
 	rows, size, neighbours := ops.Product(keptShape), ops.Product(reducedShape), 1
-	if _, last := strided.Pop(p.kept, 1); last.Strides[0] == 1 && size > 0 {
+	if _, last := nest.Pop(p.kept, 1); last.Strides[0] == 1 && size > 0 {
 		p.width = vectorWidth(min(widest, 4, powerOfTwoFrom(last.Len)/2), last.Len)
 		p.teamRows, p.vectors, neighbours = p.width, size, last.Len/p.width
 	} else {
-		_, last = strided.Pop(p.reduced, 1)
+		_, last = nest.Pop(p.reduced, 1)
 		p.width = vectorWidth(widest, last.Len)
 		p.vectors = size / p.width
 	}
@@ -137,7 +137,7 @@ func (s *session) reduce(args *device.Args, r reducer, axes []int) device.Launch
 	}
 	first.y, first.toStates = gpu.Scratch(args, tensor.Uint64, y.Len(), first.parts, 2), true
 	second := reduction{
-		x: first.y, y: y, fromStates: true, kept: []strided.Axis{{Len: y.Len(), Strides: []int{first.parts}}},
+		x: first.y, y: y, fromStates: true, kept: []nest.Axis{{Len: y.Len(), Strides: []int{first.parts}}},
 		teams: newTeams(1, ceilDiv(first.parts, 4)), width: 1, teamRows: 1, vectors: first.parts, parts: 1,
 	}
 	return inOrder(launch(first), launch(second))

@@ -11,11 +11,11 @@ import (
 	"weak"
 
 	"github.com/kiln/kiln/cuda/internal/gpu"
-	"github.com/kiln/kiln/internal/device"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/ops"
-	"github.com/kiln/kiln/internal/passes"
-	"github.com/kiln/kiln/internal/rewrite"
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes"
+	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
 

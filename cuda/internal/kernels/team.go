@@ -4,7 +4,7 @@ import (
 	"math/bits"
 
 	"github.com/kiln/kiln/cuda/internal/gpu"
-	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/tensor"
 )
 

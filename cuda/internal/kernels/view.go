@@ -4,9 +4,9 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/cuda/internal/gpu"
-	"github.com/kiln/kiln/internal/cpu/strided"
-	"github.com/kiln/kiln/internal/device"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/internal/num/nest"
+	"github.com/kiln/kiln/ops"
 )
 
 // BindView implements device.Stream.
@@ -28,9 +28,9 @@ func (st stream) copyShaped(dst, src *device.Buffer, shape []int, view ops.View)
 	if view.Strides == nil {
 		view.Strides = dense
 	}
-	outer, inner := strided.Pop(strided.Merge(shape, dense, view.Strides), 2)
+	outer, inner := nest.Pop(nest.Merge(shape, dense, view.Strides), 2)
 	const worthTiling = 8
-	rows := slices.IndexFunc(outer, func(a strided.Axis) bool { return a.Strides[ofSrc] == 1 && a.Len >= worthTiling })
+	rows := slices.IndexFunc(outer, func(a nest.Axis) bool { return a.Strides[ofSrc] == 1 && a.Len >= worthTiling })
 	if rows >= 0 && inner.Len >= worthTiling && inner.Strides[ofSrc] != 0 && inner.Strides[ofSrc] != 1 {
 		across := outer[rows]
 		return st.transpose(dst, src, view.Offset, slices.Delete(outer, rows, rows+1), across, inner, 0)
@@ -51,7 +51,7 @@ func (st stream) copyShaped(dst, src *device.Buffer, shape []int, view ops.View)
 }
 
 // transpose puts a number of zeros after each row of dst.
-func (st stream) transpose(dst, src *device.Buffer, first int, outer []strided.Axis, rows, cols strided.Axis, zeros int) device.Launch {
+func (st stream) transpose(dst, src *device.Buffer, first int, outer []nest.Axis, rows, cols nest.Axis, zeros int) device.Launch {
 	const tile, maxBlocks = 32, 1 << 20
 	lengths, strides := columns(outer, 2)
 	rowTiles, columnTiles := ceilDiv(rows.Len, tile), ceilDiv(cols.Len+zeros, tile)

@@ -10,15 +10,15 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kiln/kiln/cpu"
 	"github.com/kiln/kiln/cuda/internal/driver"
 	"github.com/kiln/kiln/cuda/internal/gpu"
 	"github.com/kiln/kiln/cuda/internal/kernels"
 	"github.com/kiln/kiln/cuda/internal/offline"
-	"github.com/kiln/kiln/internal/cpu"
-	"github.com/kiln/kiln/internal/device"
-	"github.com/kiln/kiln/internal/exec"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/exec"
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

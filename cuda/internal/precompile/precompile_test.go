@@ -14,12 +14,12 @@ import (
 	"github.com/kiln/kiln/cuda/internal/kernels"
 	"github.com/kiln/kiln/cuda/internal/offline"
 	"github.com/kiln/kiln/cuda/internal/precompile"
-	"github.com/kiln/kiln/internal/device"
-	"github.com/kiln/kiln/internal/devicetest"
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/ops"
 	"github.com/kiln/kiln/internal/sample"
+	"github.com/kiln/kiln/internal/testkit/devicetest"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

@@ -23,7 +23,7 @@ func TestEncodingsMatchDisassembler(t *testing.T) {
 	if err != nil {
 		t.Skip("needs aarch64-linux-gnu-objdump, from binutils")
 	}
-	paths, err := filepath.Glob("../../../internal/cpu/*/*_arm64.s")
+	paths, err := filepath.Glob("../../../cpu/internal/*/*_arm64.s")
 	if err != nil || len(paths) == 0 {
 		t.Fatal("found no assembly:", err)
 	}

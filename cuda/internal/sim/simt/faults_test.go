@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln/cuda/internal/sim/ptx"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

@@ -4,7 +4,7 @@ import (
 	"bytes"
 
 	"github.com/kiln/kiln/cuda/internal/sim/simt"
-	"github.com/kiln/kiln/internal/ops"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 

@@ -1,0 +1,188 @@
+package cpu
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/kiln/kiln/cpu/internal/conv"
+	"github.com/kiln/kiln/cpu/internal/gemm"
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes/rewrite"
+	"github.com/kiln/kiln/tensor"
+)
+
+func init() {
+	registerLowered(func(_ *session, n *graph.Node, _ *ops.Conv) error { return checkImage(n) }, compileConv)
+	registerLowered(checkConvTranspose, compileConvTranspose)
+}
+
+// checkImage refuses what no float32 kernel with sliding windows takes.
+func checkImage(n *graph.Node) error { return cmp.Or(checkWindows(n), checkLowered(n)) }
+
+func checkWindows(n *graph.Node) error {
+	if x := n.Inputs[0].Type; !x.Ranked || x.Rank() < 3 || x.Rank() > 4 {
+		return device.Refuse("the tuned kernel takes one or two spatial axes")
+	}
+	if !ops.AsLowered(n).ChannelsLast {
+		return device.Refuse("the tuned kernel takes channels last")
+	}
+	return nil
+}
+
+// channelsFirst returns the shape of the image as the operator sees it.
+func channelsFirst(args *device.Args) []int {
+	shape := args.In[0].Shape
+	return ops.Permute(shape, ops.ToChannelsFirst(len(shape)))
+}
+
+// windowShape returns a geometry of one or two axes as two.
+func windowShape(batch int, g ops.Geometry) conv.Shape {
+	axes := []conv.Axis{conv.Flat}
+	for _, a := range g {
+		axes = append(axes, conv.Axis{In: a.In, Out: a.Out, Kernel: a.Kernel, Stride: a.Stride, Dilation: a.Dilation, Pad: a.PadBegin})
+	}
+	return conv.Shape{Batch: batch, H: axes[len(axes)-2], W: axes[len(axes)-1]}
+}
+
+// filterOf describes weights of shape [groups*Out, In, ...].
+func filterOf(shape []int, groups int) conv.Filter {
+	f := conv.Filter{Groups: groups, Out: shape[0] / groups, In: shape[1], H: 1, W: shape[len(shape)-1]}
+	if len(shape) == 4 {
+		f.H = shape[2]
+	}
+	return f
+}
+
+// launchWindows returns the launch of a convolution or a pool. filter may be nil.
+func launchWindows(args *device.Args, kernel conv.Kernel, tail *boundEpilogue, filter func() []float32) device.Launch {
+	x, scratch := args.In[0], floatScratch(args, kernel.Scratch())
+	return func(env *ops.Env) error {
+		o := conv.Operands{X: device.Slice[float32](x), Scratch: device.Slice[float32](scratch), Stop: env.Context}
+		if filter != nil {
+			o.Filter = filter()
+		}
+		o.Y, o.Finisher = tail.start(&o.Epilogue)
+		kernel.Run(o)
+		return nil
+	}
+}
+
+func compileConv(s *session, n *graph.Node, op *ops.Conv) (*device.Kernel, error) {
+	tail, err := s.newEpilogue(n, 1)
+	if err != nil {
+		return nil, err
+	}
+	launch := func(args *device.Args, layout conv.Layout, filter func() []float32) device.Launch {
+		x, w := channelsFirst(args), shapeOf(args, 1)
+		kernel := layout.Plan(windowShape(x[0], op.Geometry(x, w)), s.threads)
+		return launchWindows(args, kernel, tail.bind(args, w[0], true), filter)
+	}
+	weights := n.Inputs[1].Const()
+	if weights == nil {
+		return s.kernel("conv", func(args *device.Args) (device.Launch, error) {
+			packer := &conv.Packer{Layout: conv.NewLayout(s.level, filterOf(shapeOf(args, 1), op.Group), false)}
+			packed := floatScratch(args, packer.Size())
+			return launch(args, packer.Layout, func() []float32 {
+				packer.Pack(device.Slice[float32](packed), device.Slice[float32](args.In[1]), s.threads)
+				return device.Slice[float32](packed)
+			}), nil
+		}), nil
+	}
+	layout, packed := s.packFilter(weights, op.Group, n.Attrs[winogradAttr] != nil)
+	return s.kernel("conv-"+layout.String(), func(args *device.Args) (device.Launch, error) {
+		return launch(args, layout, func() []float32 { return packed }), nil
+	}, 1), nil
+}
+
+// packFilter packs constant weights for the algorithm that suits them.
+func (s *session) packFilter(weights *tensor.Tensor, groups int, winograd bool) (conv.Layout, []float32) {
+	layout := conv.NewLayout(s.level, filterOf(weights.Shape(), groups), winograd)
+	packed := gemm.Aligned(layout.Size())
+	(&conv.Packer{Layout: layout}).Pack(packed, ops.Must(tensor.Data[float32](weights)), s.threads)
+	s.keep(packed)
+	return layout, packed
+}
+
+// winogradAttr marks the convolutions that the pass has chosen.
+const winogradAttr = "winograd"
+
+// winogradPass is a pass, although it changes no operator, so that users can see it and skip it.
+func (s *session) winogradPass() rewrite.Pass {
+	return rewrite.Pass{
+		Name: "winograd", Summary: "Run wide 3x3 convolutions with fewer multiplications",
+		Run: func(e *rewrite.Editor) error {
+			for n := range e.Nodes() {
+				if n.Attrs[winogradAttr] == nil && s.suitsWinograd(n) {
+					marked := &graph.Node{
+						Name: n.Name, Domain: n.Domain, OpType: n.OpType, Opset: n.Opset,
+						Attrs: graph.Attrs{winogradAttr: int64(1)}, Op: n.Op, Inputs: n.Inputs,
+					}
+					maps.Copy(marked.Attrs, n.Attrs)
+					p := e.Patch("3x3 convolution", n)
+					p.ReplaceAll(n, p.Add(marked, 1)).Apply()
+				}
+			}
+			return nil
+		},
+	}
+}
+
+func (s *session) suitsWinograd(n *graph.Node) bool {
+	if op, ok := ops.AsLowered(n).Base.(*ops.IntegerProduct); ok {
+		return s.suitsIntegerWinograd(n, op)
+	}
+	op, isConv := ops.AsLowered(n).Base.(*ops.Conv)
+	if !isConv || n.Inputs[1].Const() == nil || checkImage(n) != nil || isTinyImage(n) {
+		return false
+	}
+	steps := slices.Concat(op.Strides, op.Dilations, []int{1})
+	return conv.NewLayout(s.level, filterOf(n.Inputs[1].Const().Shape(), op.Group), slices.Max(steps) == 1).IsWinograd() &&
+		conv.Transformable(s.level, ops.Must(tensor.Data[float32](n.Inputs[1].Const())))
+}
+
+// isTinyImage reports whether the time goes to fetching weights, of which Winograd has more.
+func isTinyImage(n *graph.Node) bool {
+	const leastPixels = 40
+	y := n.Outputs[0].Type.Shape
+	if len(y) != 4 {
+		return false
+	}
+	pixels, known := y[:3].Size().Int()
+	return known && pixels < leastPixels
+}
+
+func checkConvTranspose(_ *session, n *graph.Node, op *ops.ConvTranspose) error {
+	const mostPhases = 1 << 12
+	if err := checkImage(n); err != nil {
+		return err
+	}
+	if n.Inputs[1].Const() == nil {
+		return device.Refuse("the tuned kernel takes constant weights")
+	}
+	if ops.Product(op.Strides) > mostPhases {
+		return device.Refuse("the tuned kernel takes strides whose product is %d at most", mostPhases)
+	}
+	return nil
+}
+
+func compileConvTranspose(s *session, n *graph.Node, op *ops.ConvTranspose) (*device.Kernel, error) {
+	tail, err := s.newEpilogue(n, 1)
+	if err != nil {
+		return nil, err
+	}
+	weights := n.Inputs[1].Const()
+	w := weights.Shape()
+	f := filterOf(w, op.Group)
+	f.In, f.Out = f.Out, f.In
+	steps := windowShape(1, op.Slide(w[2:], w[2:])) // any image gives the strides and dilations
+	packed := conv.NewTransposed(s.level, f, steps.H, steps.W, ops.Must(tensor.Data[float32](weights)), s.threads)
+	s.keep(packed.Weights()...)
+	return s.kernel("conv-transposed", func(args *device.Args) (device.Launch, error) {
+		x := channelsFirst(args)
+		kernel := packed.Plan(windowShape(x[0], op.Geometry(x, shapeOf(args, 1))), s.threads)
+		return launchWindows(args, kernel, tail.bind(args, f.Groups*f.Out, false), nil), nil
+	}, 1), nil
+}

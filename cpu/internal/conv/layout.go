@@ -1,0 +1,138 @@
+package conv
+
+import (
+	"github.com/kiln/kiln/cpu/internal/gemm"
+	"github.com/kiln/kiln/internal/host/isa"
+	"github.com/kiln/kiln/internal/host/pool"
+)
+
+// Filter is the shape of a convolution's weights. In and Out count the channels of one group.
+type Filter struct{ Groups, Out, In, H, W int }
+
+func (f Filter) taps() int { return f.H * f.W }
+
+func (f Filter) depthwise() bool { return f.In == 1 && f.Out == 1 }
+
+// Layout is an algorithm and the order in which it wants a filter's weights.
+type Layout struct {
+	Filter
+	level  isa.Level
+	side   int           // of a Winograd tile, or zero
+	direct *directFilter // of Winograd's method, whose Layout therefore serves one filter
+}
+
+// NewLayout chooses the algorithm for a filter. Set winograd only when every
+// stride and dilation is 1 and the filter is packed once for many runs.
+func NewLayout(level isa.Level, f Filter, winograd bool) Layout {
+	l := Layout{Filter: f, level: level}
+	if winograd {
+		l.side, l.direct = winogradSide(level, f), new(directFilter)
+	}
+	return l
+}
+
+// IsWinograd reports whether the algorithm is Winograd's.
+func (l Layout) IsWinograd() bool { return l.side > 0 }
+
+// String names the algorithm.
+func (l Layout) String() string {
+	switch {
+	case l.depthwise() || l.repeats():
+		return "depthwise"
+	case l.splitsTaps():
+		return "tap-sums"
+	case l.side == 2:
+		return "winograd2"
+	case l.side == 4:
+		return "winograd4"
+	case l.taps() == 1:
+		return "pointwise"
+	default:
+		return "indirect"
+	}
+}
+
+// Size is the number of values in the packed filter.
+func (l Layout) Size() int {
+	switch {
+	case l.depthwise() || l.repeats():
+		return l.Groups * l.Out * l.taps()
+	case l.splitsTaps():
+		return gemm.PackedSize(l.level, l.In, l.Out*l.taps())
+	case l.side > 0:
+		return (l.planes() + 1) * l.In * l.Out // and the signs
+	default:
+		return l.Groups * gemm.PackedSize(l.level, l.In*l.taps(), l.Out)
+	}
+}
+
+// Plan returns the kernel for one shape.
+func (l Layout) Plan(s Shape, threads int) Kernel {
+	switch {
+	case l.depthwise():
+		return newWindows(l.level, depthwise, s, l.Groups, threads)
+	case l.repeats():
+		return newRepeated(l, s, threads)
+	case l.splitsTaps():
+		return newTapSums(l, s, threads)
+	case l.side > 0:
+		return newWinograd(l, s, threads)
+	case l.suitsGrouped(s.W):
+		return newGrouped(l, s, threads)
+	default:
+		return newIndirect(l, s, threads)
+	}
+}
+
+// group returns one group's weights as a matrix with a row per tap and input channel.
+func (l Layout) group(packed []float32, group int) gemm.Packed {
+	k := l.In * l.taps()
+	return gemm.NewPacked(l.level, packed[group*gemm.PackedSize(l.level, k, l.Out):], k, l.Out)
+}
+
+// Packer packs filters of one layout, one at a time.
+type Packer struct {
+	Layout
+	dst, weights []float32
+}
+
+// Pack writes weights, which are in ONNX's order (output, input, height, width), to dst.
+// It allocates only for Winograd.
+func (p *Packer) Pack(dst, weights []float32, threads int) {
+	switch {
+	case p.depthwise() || p.repeats():
+		channels := p.Groups * p.Out
+		for channel := range channels {
+			for tap, w := range weights[channel*p.taps():][:p.taps()] {
+				dst[tap*channels+channel] = w
+			}
+		}
+	case p.splitsTaps():
+		p.packTaps(dst, weights)
+	case len(weights) > 0:
+		p.dst, p.weights = dst, weights
+		pool.For(min(threads, len(weights)/leastMoved), p.Groups*gemm.CeilDiv(p.Out, p.chunkWidth()), p)
+		p.dst, p.weights = nil, nil
+	}
+}
+
+func (p *Packer) chunkWidth() int {
+	if p.side > 0 {
+		return winogradCols
+	}
+	return gemm.PanelWidth(p.level)
+}
+
+// Chunk packs a few output channels of one group.
+func (p *Packer) Chunk(_, chunk int) {
+	if p.side > 0 {
+		p.packWinograd(chunk * winogradCols)
+		return
+	}
+	panels, k := gemm.CeilDiv(p.Out, p.chunkWidth()), p.In*p.taps()
+	group := chunk / panels
+	b, weights := p.group(p.dst, group), p.weights[group*p.Out*k:]
+	for tap := range p.taps() {
+		b.FillPanel(chunk%panels, tap*p.In, gemm.Matrix{Data: weights[tap:], Rows: p.In, Cols: p.Out, RowStride: p.taps(), ColStride: k}, 1)
+	}
+}

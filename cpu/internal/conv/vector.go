@@ -1,0 +1,86 @@
+//go:build amd64 || arm64
+
+package conv
+
+import (
+	"github.com/kiln/kiln/cpu/internal/gemm"
+	"github.com/kiln/kiln/internal/host/isa"
+)
+
+// windowArgs tells a window kernel to compute a strip. Steps are in bytes; a
+// skip leads from the end of one row of taps to the start of the next.
+type windowArgs struct {
+	src, dst, weights, bias, residual *float32
+	pixels, channelBytes              int
+	srcStep, dstStep                  int // from one output pixel to the next
+	rows, cols                        int // of taps; rows is zero for an empty window
+	srcColStep, srcRowSkip            int
+	weightColStep, weightRowSkip      int
+	hasLow, hasHigh                   int
+	low, high, divisor                float32
+}
+
+func (k *windows) slide(s *strip) {
+	if k.level == isa.Generic {
+		k.slidePortable(s)
+		return
+	}
+	pixel, at := 4*k.channels, s.Row*k.channels+s.Col
+	args := windowArgs{
+		dst: &k.Y[at], pixels: s.Rows, channelBytes: 4 * s.Cols, srcStep: k.W.Stride * pixel, dstStep: pixel,
+		rows: s.tapRows, cols: s.tapCols, divisor: s.divisor,
+		srcColStep: k.W.Dilation * pixel, srcRowSkip: (k.H.Dilation*k.W.In - s.tapCols*k.W.Dilation) * pixel,
+		weightColStep: pixel, weightRowSkip: (k.W.Kernel - s.tapCols) * pixel,
+		hasLow: gemm.Flag(k.Clamp.HasLow), hasHigh: gemm.Flag(k.Clamp.HasHigh), low: k.Clamp.Low, high: k.Clamp.High,
+	}
+	if s.tapRows > 0 {
+		if args.src = &k.X[s.src]; k.kind == depthwise {
+			args.weights = &k.Filter[s.weight]
+		}
+	}
+	if k.Bias != nil {
+		args.bias = &k.Bias[s.Col]
+	}
+	if k.Residual != nil {
+		args.residual = &k.Residual[at]
+	}
+	slideStrip(k.level, k.kind, &args)
+}
+
+// rollingArgs tells a rolling kernel to compute part of a row of a 3x3 depthwise convolution.
+type rollingArgs struct {
+	rows               [3]*float32 // the first column inside the image, or zeros for a row of padding
+	steps              [3]int      // bytes to the next column
+	dst, weights, bias *float32
+	pixels, pixelBytes int
+	lastVector         int // where a pixel's last whole vector starts, in bytes
+	ahead              int // bytes to the rows that the next call will read
+	hasFirst, hasLast  int // whether the outer columns are inside the image
+	low, high          float32
+}
+
+func (k *windows) roll(image, y, x, pixels int) {
+	pixelBytes := 4 * k.channels
+	args := rollingArgs{
+		weights: &k.Filter[0], bias: &k.zeros[0], pixelBytes: pixelBytes,
+		lastVector: pixelBytes - 4*gemm.Lanes(k.level), ahead: k.H.Stride * k.W.In * pixelBytes,
+	}
+	args.low, args.high = k.Clamp.Bounds()
+	if k.Bias != nil {
+		args.bias = &k.Bias[0]
+	}
+	// Each vector of channels is a pass over the pixels, so those of one call should stay in the cache.
+	step := gemm.EvenPart(pixels, 64, 1)
+	for end := x + pixels; x < end; x += step {
+		args.pixels, args.dst = min(step, end-x), &k.Y[((image*k.H.Out+y)*k.W.Out+x)*k.channels]
+		first := x*k.W.Stride - k.W.Pad
+		args.hasFirst, args.hasLast = gemm.Flag(first >= 0), gemm.Flag(first+(args.pixels-1)*k.W.Stride+2 < k.W.In)
+		for r := range args.rows {
+			args.rows[r], args.steps[r] = &k.zeros[0], 0
+			if row := y*k.H.Stride - k.H.Pad + r*k.H.Dilation; row >= 0 && row < k.H.In {
+				args.rows[r], args.steps[r] = &k.X[((image*k.H.In+row)*k.W.In+max(first, 0)-k.origin)*k.channels], pixelBytes
+			}
+		}
+		rollRow(k.level, k.W.Stride, &args)
+	}
+}

@@ -1,0 +1,130 @@
+package gemm
+
+import (
+	"github.com/kiln/kiln/internal/host/isa"
+	"github.com/kiln/kiln/internal/host/pool"
+)
+
+// Stack is the layout of Count dense K by N matrices in a row, each stored transposed or not.
+type Stack struct {
+	Count, K, N int
+	Transposed  bool
+	Scale       float32 // multiplies them as they are packed
+}
+
+func (s Stack) matrix(data []float32, i int) Matrix {
+	m := Matrix{Data: data[i*s.K*s.N:], Rows: s.K, Cols: s.N, RowStride: s.N, ColStride: 1}
+	if s.Transposed {
+		m.RowStride, m.ColStride = 1, s.K
+	}
+	return m
+}
+
+// locate points b at one of the packed matrices in memory.
+func (s *Stack) locate(b *Packed, level isa.Level, memory []float32, i int) {
+	b.layOver(level, memory[i*PackedSize(level, s.K, s.N):], s.K, s.N)
+}
+
+// Pack returns the matrices in packed form.
+func (s Stack) Pack(level isa.Level, data []float32, threads int) []float32 {
+	p := &stackPacker{Stack: s, level: level, src: data, dst: Aligned(s.Count * PackedSize(level, s.K, s.N))}
+	pool.For(min(threads, len(data)/leastWork), s.Count*CeilDiv(s.N, PanelWidth(level)), p)
+	return p.dst
+}
+
+type stackPacker struct {
+	Stack
+	level    isa.Level
+	src, dst []float32
+}
+
+func (p *stackPacker) Chunk(_, chunk int) {
+	panels := CeilDiv(p.N, PanelWidth(p.level))
+	var b Packed
+	p.locate(&b, p.level, p.dst, chunk/panels)
+	b.FillPanel(chunk%panels, 0, p.matrix(p.src, chunk/panels), p.Scale)
+}
+
+// Pair names the matrices of A and of B that make one product of a batch.
+type Pair struct{ A, B int }
+
+// Batch is a planned series of products of dense matrices, which serves one run at a time.
+// Its results lie one below the other, and the epilogue and the finisher see them as one matrix.
+type Batch struct {
+	level     isa.Level
+	m         int
+	b         Stack
+	prepacked bool
+	pairs     []Pair
+	grid      Grid
+	operands  Operands
+}
+
+// Operands is the memory of one run of a Batch.
+type Operands struct {
+	A, B, C []float32
+	Scratch []float32 // Batch.Scratch values, best aligned to a cache line
+	Epilogue
+	Finisher Finisher // may be nil
+	Stop     pool.Stop
+}
+
+// NewBatch plans the products of m-row matrices with those of b. If prepacked, B is what Stack.Pack returned.
+func NewBatch(level isa.Level, m int, b Stack, prepacked bool, pairs []Pair, threads int) *Batch {
+	return &Batch{level: level, m: m, b: b, prepacked: prepacked, pairs: pairs, grid: NewGrid(level, len(pairs), m, b.N, b.K, threads)}
+}
+
+// Scratch is the number of values of working memory that Run needs.
+func (t *Batch) Scratch() int {
+	if t.prepacked {
+		return 0
+	}
+	return t.grid.Threads * t.b.K * PanelWidth(t.level)
+}
+
+// Run computes C, and allocates nothing.
+func (t *Batch) Run(o Operands) {
+	t.operands = o
+	t.RunNext()
+}
+
+// Next returns the operands for RunNext, all zero. A small product notices a copy of a struct that
+// was just written, so its caller fills these in place, as Chunk does with its own.
+func (t *Batch) Next() *Operands { return &t.operands }
+
+// RunNext is Run on the operands that Next returned.
+func (t *Batch) RunNext() {
+	pool.Until(t.operands.Stop, t.grid.Threads, len(t.pairs)*t.grid.Blocks(), t)
+	t.operands = Operands{} // a cached plan must not keep a run's memory from the collector
+}
+
+// Chunk computes one block of one product.
+func (t *Batch) Chunk(worker, chunk int) {
+	o, k, n := &t.operands, t.b.K, t.b.N
+	product, block := chunk, Block{Rows: t.m, Cols: n}
+	if blocks := t.grid.Blocks(); blocks > 1 { // small products would notice the divisions
+		product, block = chunk/blocks, t.grid.Block(chunk%blocks)
+	}
+	pair, top := t.pairs[product], product*t.m
+	var p Product
+	p.A, p.AStride, p.CStride = o.A[pair.A*t.m*k:], k, n
+	if t.prepacked {
+		t.b.locate(&p.B, t.level, o.B, pair.B)
+		p.C = o.C[top*n:]
+		p.setPart(&o.Epilogue, top, 0)
+		p.Multiply(block)
+	} else {
+		// Each panel is packed just before its use, so it never leaves the cache.
+		b, width := t.b.matrix(o.B, pair.B), PanelWidth(t.level)
+		for col, end := block.Col, block.Col+block.Cols; col < end; col += width {
+			cols := min(width, end-col)
+			p.B = NewPacked(t.level, o.Scratch[worker*k*width:][:k*width], k, cols)
+			p.B.Fill(b.Columns(col, cols), t.b.Scale)
+			p.C, p.Epilogue = o.C[top*n+col:], o.From(top, col)
+			p.Multiply(Block{Row: block.Row, Rows: block.Rows, Cols: cols})
+		}
+	}
+	if block.Row += top; o.Finisher != nil {
+		o.Finisher.Finish(worker, block)
+	}
+}

@@ -1,0 +1,68 @@
+package gemm
+
+import "github.com/kiln/kiln/internal/host/isa"
+
+const (
+	tileRows = 6
+	// A block of C, at most blockRows by blockCols, is still in the L2 cache when its epilogue runs.
+	blockRows = 144
+	blockCols = 256
+	// Fewer rows than this cannot hide the time that weights take to arrive.
+	leastRows = 24
+	// leastWork is the fewest multiply-adds that pay for handing a block to another thread.
+	leastWork = 1 << 17
+	// blocksPerThread lets threads that run at different speeds finish together.
+	blocksPerThread = 6
+)
+
+// Grid cuts a batch of products into blocks for threads to share.
+type Grid struct {
+	m, n                 int
+	rows, cols           int // the size of a block
+	rowBlocks, colBlocks int
+	// Threads is how many threads the work is worth.
+	Threads int
+}
+
+// NewGrid plans batch products of m by k with k by n.
+func NewGrid(level isa.Level, batch, m, n, k, threads int) Grid {
+	width := PanelWidth(level)
+	g := Grid{m: m, n: n, Threads: max(1, min(threads, batch*max(m, tileRows)*n*k/(2*leastWork)))}
+	// Blocks of few rows are whole sweeps, unless threads would get too uneven a share of those.
+	for panels := sweptPanels(m); panels > 1; panels /= 2 {
+		if all := panels * width * g.Threads; batch*n%all == 0 || batch*n >= 4*all || g.Threads == 1 {
+			width *= panels
+			break
+		}
+	}
+	g.rows = EvenPart(m, blockRows, tileRows)
+	// A short block can be wider, which saves calls.
+	g.cols = EvenPart(n, blockCols*max(1, blockRows/2/g.rows), width)
+	for {
+		g.rowBlocks, g.colBlocks = CeilDiv(m, g.rows), CeilDiv(n, g.cols)
+		if g.Threads == 1 || batch*g.Blocks() >= blocksPerThread*g.Threads || g.rows*g.cols*k < 2*leastWork {
+			return g
+		}
+		narrower, shorter := g.cols > width, g.rows >= 2*leastRows
+		switch {
+		case narrower && (n > m || !shorter):
+			g.cols = EvenPart(n, g.cols/2, width)
+		case shorter:
+			g.rows = EvenPart(m, g.rows/2, tileRows)
+		default:
+			return g
+		}
+	}
+}
+
+// Blocks is the number of blocks in one product.
+func (g *Grid) Blocks() int { return g.rowBlocks * g.colBlocks }
+
+// Block returns block i. Neighbouring blocks share the larger operand, so each thread reads only its part of that.
+func (g *Grid) Block(i int) Block {
+	row, col := i/g.colBlocks*g.rows, i%g.colBlocks*g.cols
+	if g.n > g.m {
+		row, col = i%g.rowBlocks*g.rows, i/g.rowBlocks*g.cols
+	}
+	return Block{Row: row, Rows: min(g.rows, g.m-row), Col: col, Cols: min(g.cols, g.n-col)}
+}

@@ -1,0 +1,60 @@
+package strided_test
+
+import (
+	"testing"
+
+	"github.com/kiln/kiln/cpu/internal/strided"
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/internal/compare"
+	"github.com/kiln/kiln/internal/host/isa"
+	"github.com/kiln/kiln/internal/sample"
+	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/tensor"
+)
+
+// randomView slices, reverses, repeats and permutes the axes of a contiguous tensor.
+func randomView(s sample.Source, whole []int) (shape []int, view ops.View) {
+	view.Strides = ops.DenseStrides(whole)
+	for i, n := range whole {
+		switch s.IntN(10) {
+		case 0:
+			view.Offset += (n - 1) * view.Strides[i]
+			view.Strides[i] *= -1
+		case 1:
+			view.Strides[i] = 0
+		case 2:
+			n, view.Strides[i] = (n+1)/2, 2*view.Strides[i]
+		case 3:
+			skip := s.IntN(n)
+			n, view.Offset = n-skip, view.Offset+skip*view.Strides[i]
+		}
+		shape = append(shape, n)
+	}
+	if s.Chance(3) {
+		return shape, view
+	}
+	perm := s.Perm(len(whole))
+	return ops.Permute(shape, perm), ops.View{Offset: view.Offset, Strides: ops.Permute(view.Strides, perm)}
+}
+
+func TestCopyMatchesTensorViews(t *testing.T) {
+	for seed := range uint64(400) {
+		s := sample.New(seed)
+		rank := s.IntN(6)
+		whole := s.Shape(rank, []int{1, 40000, 300, 45, 14, 7}[rank])
+		if ops.Product(whole) == 0 {
+			continue
+		}
+		src := s.Integers(sample.Pick(s, tensor.Int8, tensor.Int16, tensor.Int32, tensor.Int32, tensor.Int64), -1<<30, 1<<30, whole...)
+		shape, view := randomView(s, whole)
+		want, size := ops.Must(view.Of(src, shape).Clone()), src.DType().Size()
+		for _, level := range isa.Available() {
+			got := ops.Must(tensor.New(src.DType(), shape...))
+			from := device.HostPointer(ops.Must(src.Bytes())).Add(view.Offset * size)
+			strided.NewCopy(level, size, shape, ops.DenseStrides(shape), view.Strides).Run(2, device.HostPointer(ops.Must(got.Bytes())).Host, from.Host)
+			if err := compare.Values(got, want, compare.Tolerance{}); err != nil {
+				t.Fatalf("seed %d, %s, %v of %s: %v", seed, level, view, src, err)
+			}
+		}
+	}
+}

@@ -1,0 +1,149 @@
+package cpu
+
+import (
+	"weak"
+
+	"github.com/kiln/kiln/cpu/internal/gemm"
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/tensor"
+)
+
+func init() {
+	registerLowered(checkProduct[*ops.MatMul], compileMatMul)
+	registerLowered(checkProduct[*ops.Gemm], compileGemm)
+}
+
+func checkProduct[Op any](_ *session, n *graph.Node, _ Op) error {
+	if ops.AsLowered(n).ChannelsLast {
+		return device.Refuse("a matrix product has no channel axis")
+	}
+	return checkLowered(n)
+}
+
+// product is a compiled MatMul or Gemm.
+type product struct {
+	*session
+	transposeA bool
+	b          gemm.Stack // Count, K and N are set once B's shape is known
+	packed     []float32  // B, if it is constant
+	epilogue   *epilogue
+}
+
+func compileMatMul(s *session, n *graph.Node, _ *ops.MatMul) (*device.Kernel, error) {
+	return (&product{session: s, b: gemm.Stack{Scale: 1}}).compile(n, 0)
+}
+
+func compileGemm(s *session, n *graph.Node, op *ops.Gemm) (*device.Kernel, error) {
+	p := &product{session: s, transposeA: op.TransA, b: gemm.Stack{Transposed: op.TransB, Scale: float32(op.Alpha)}}
+	return p.compile(n, op.Beta)
+}
+
+// packedKey identifies a packed constant without keeping the original alive.
+type packedKey struct {
+	weights weak.Pointer[tensor.Tensor]
+	layout  gemm.Stack
+}
+
+func (p *product) compile(n *graph.Node, beta float64) (kernel *device.Kernel, err error) {
+	if p.epilogue, err = p.newEpilogue(n, beta); err != nil {
+		return nil, err
+	}
+	weights := n.Inputs[1].Const()
+	if weights == nil || weights.Len() == 0 {
+		return p.kernel("gemm", p.bind), nil
+	}
+	p.packed = p.packStack(weights, p.stack(weights.Shape()))
+	return p.kernel("gemm-packed", p.bind, 1), nil
+}
+
+// packStack packs a constant once, since the branches of an If, and the steps of an unrolled loop, share their weights.
+func (s *session) packStack(weights *tensor.Tensor, layout gemm.Stack) []float32 {
+	key := packedKey{weak.Make(weights), layout}
+	if s.packedWeights[key] == nil {
+		s.packedWeights[key] = layout.Pack(s.level, ops.Must(tensor.Data[float32](weights)), s.threads)
+		s.keep(s.packedWeights[key])
+	}
+	return s.packedWeights[key]
+}
+
+// stack returns the layout of a B of this shape.
+func (p *product) stack(shape []int) gemm.Stack {
+	b, rank := p.b, len(shape)
+	if rank == 1 {
+		b.Count, b.K, b.N = 1, shape[0], 1
+		return b
+	}
+	b.Count, b.K, b.N = ops.Product(shape[:rank-2]), shape[rank-2], shape[rank-1]
+	if b.Transposed {
+		b.K, b.N = b.N, b.K
+	}
+	return b
+}
+
+// pair lists the matrices that each product of the batch takes, and gives their number of rows.
+func pair(a, b []int) (rows int, pairs []gemm.Pair) {
+	if len(b) <= 2 || ops.Product(b[:len(b)-2]) == 1 {
+		return ops.Product(a[:len(a)-1]), []gemm.Pair{{}} // one B makes the whole batch one tall product
+	}
+	g := (&ops.MatMul{}).Geometry(a, b)
+	pairs = make([]gemm.Pair, ops.Product(g.Batch))
+	for i, at := range ops.Positions(g.Batch) {
+		pairs[i] = gemm.Pair{A: ops.Offset(at, g.AStrides) / max(g.M*g.K, 1), B: ops.Offset(at, g.BStrides) / max(g.K*g.N, 1)}
+	}
+	return g.M, pairs
+}
+
+func (p *product) bind(args *device.Args) (launch device.Launch, err error) {
+	a, bShape := args.In[0], shapeOf(args, 1)
+	aShape := ops.SwappedIf(p.transposeA, shapeOf(args, 0))
+	var transpose device.Launch
+	if p.transposeA && len(aShape) > 1 && a.Len() > 0 {
+		stored := a
+		a = floatTensor(args, aShape...)
+		if transpose, err = args.Stream.BindView(a, stored, ops.View{Strides: ops.SwappedIf(true, ops.DenseStrides(stored.Shape))}); err != nil {
+			return nil, err
+		}
+	}
+	b := p.stack(bShape)
+	rows, pairs := pair(aShape, bShape)
+	batch := gemm.NewBatch(p.level, rows, b, p.packed != nil, pairs, p.threads)
+	scratch, tail := floatScratch(args, batch.Scratch()), p.epilogue.bind(args, b.N, true)
+	return func(env *ops.Env) error {
+		if transpose != nil {
+			if err := transpose(env); err != nil {
+				return err
+			}
+		}
+		o := batch.Next()
+		o.A, o.B, o.Scratch, o.Stop = device.Slice[float32](a), p.packed, device.Slice[float32](scratch), env.Context
+		if o.B == nil {
+			o.B = device.Slice[float32](args.In[1])
+		}
+		o.C, o.Finisher = tail.start(&o.Epilogue)
+		batch.RunNext()
+		return nil
+	}, nil
+}
+
+// shapeOf returns a copy of an operand's shape, which an absorbed operand has too.
+func shapeOf(args *device.Args, operand int) []int {
+	shape, _ := args.Types[operand].Shape.Ints()
+	return shape
+}
+
+// floatScratch returns working memory for n float32 values, or nil for none.
+func floatScratch(args *device.Args, n int) *device.Buffer {
+	if n == 0 {
+		return nil
+	}
+	return args.Scratch(4 * n)
+}
+
+// floatTensor returns working memory that has a shape.
+func floatTensor(args *device.Args, shape ...int) *device.Buffer {
+	b := args.Scratch(4 * ops.Product(shape))
+	b.DType, b.Shape = tensor.Float32, shape
+	return b
+}

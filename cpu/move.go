@@ -1,0 +1,151 @@
+package cpu
+
+import (
+	"slices"
+
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/tensor"
+)
+
+// The operators here are a few strided copies each.
+func init() {
+	register(compileConcat)
+	register(compileTile)
+	register(compilePad)
+	register(compileConstantOfShape)
+	register(compileRange)
+	register(compileDropout)
+}
+
+func compileConcat(s *session, n *graph.Node, op *ops.Concat) (*device.Kernel, error) {
+	kernel := s.kernel("concat", func(args *device.Args) (device.Launch, error) {
+		y := args.Out[0]
+		axis := op.AxisIn(len(y.Shape))
+		var copies []func()
+		return launchOf(func() {
+			if y.Room != nil || args.In[0].Room != nil {
+				appendParts(y, args.In, axis)
+				return
+			}
+			if copies == nil { // a cache, which is bound at every step, never needs them
+				copies = s.bindParts(y, args.In, axis)
+			}
+			for _, copyPart := range copies {
+				copyPart()
+			}
+		}), nil
+	})
+	if t := n.Inputs[0].Type; t.Ranked && t.Rank() > 0 {
+		kernel.Appends = []device.Append{{Axis: op.AxisIn(t.Rank())}}
+	}
+	return kernel, nil
+}
+
+func (s *session) bindParts(y *device.Buffer, parts []*device.Buffer, axis int) (copies []func()) {
+	to := ops.View{Strides: ops.DenseStrides(y.Shape)}
+	for _, part := range parts {
+		if part.Len() > 0 {
+			copies = append(copies, s.bindCopy(part.Shape, place{y, to}, whole(part)))
+			to.Offset += part.Shape[axis] * to.Strides[axis]
+		}
+	}
+	return copies
+}
+
+// appendParts joins parts along an axis on which the first, or the result, has room to spare.
+func appendParts(y *device.Buffer, parts []*device.Buffer, axis int) {
+	to, position, start := device.Slice[byte](y), y.Stride(axis)*y.DType.Size(), 0
+	for i, part := range parts {
+		if part.Len() == 0 {
+			continue
+		}
+		if i > 0 || part.Host != y.Host {
+			from := device.Slice[byte](part)
+			for outer := range ops.Product(y.Shape[:axis]) {
+				copy(to[(outer*y.Extent(axis)+start)*position:], from[outer*part.Extent(axis)*position:][:part.Shape[axis]*position])
+			}
+		}
+		start += part.Shape[axis]
+	}
+}
+
+func compileTile(s *session, _ *graph.Node, op *ops.Tile) (*device.Kernel, error) {
+	return s.kernel("tile", func(args *device.Args) (device.Launch, error) {
+		view, shape := op.AsView(args.In[0].Shape, args.Out[0].Shape)
+		return launchOf(s.bindCopy(shape, whole(args.Out[0]), place{args.In[0], view})), nil
+	}, op.ValueInputs()...), nil
+}
+
+func compilePad(s *session, _ *graph.Node, op *ops.Pad) (*device.Kernel, error) {
+	return s.kernel("pad", func(args *device.Args) (device.Launch, error) {
+		x := args.In[0]
+		before, after, _ := op.Amounts(args.Types)
+		if op.Mode != ops.PadConstant {
+			var tables []ops.AxisSampling
+			for axis, size := range x.Shape {
+				if before[axis] != 0 || after[axis] != 0 {
+					sources := op.Sources(size, before[axis], after[axis])
+					tables = append(tables, ops.AxisSampling{Axis: axis, In: size, Out: len(sources), Taps: 1, Indices: sources})
+				}
+			}
+			return s.bindSampling(args, tables), nil
+		}
+		if len(args.In) > 2 && args.In[2] != nil && args.In[2].Len() > 0 {
+			return s.bindBorders(x, args.Out[0], args.In[2], before, after), nil
+		}
+		return s.bindBorders(x, args.Out[0], constantBuffer(op.Fill(args.Types)), before, after), nil
+	}, op.ValueInputs()...), nil
+}
+
+// bindBorders fills the two ends of each axis in turn, and copies x into what is left.
+func (s *session) bindBorders(x, y, fill *device.Buffer, before, after []int) device.Launch {
+	from, to := ops.View{Strides: ops.DenseStrides(x.Shape)}, ops.View{Strides: ops.DenseStrides(y.Shape)}
+	left := slices.Clone(y.Shape)
+	var stages []func()
+	for axis, size := range y.Shape {
+		low := min(max(before[axis], 0), size)
+		high := min(max(after[axis], 0), size-low)
+		for _, end := range [][2]int{{0, low}, {size - high, high}} {
+			if left[axis] = end[1]; end[1] > 0 {
+				stages = append(stages, s.bindFill(left, place{y, ops.View{Offset: to.Offset + end[0]*to.Strides[axis], Strides: to.Strides}}, fill))
+			}
+		}
+		left[axis] = size - low - high
+		from.Offset, to.Offset = from.Offset+max(-before[axis], 0)*from.Strides[axis], to.Offset+low*to.Strides[axis]
+	}
+	return inOrder(append(stages, s.bindCopy(left, place{y, to}, place{x, from}))...)
+}
+
+func compileConstantOfShape(s *session, _ *graph.Node, op *ops.ConstantOfShape) (*device.Kernel, error) {
+	value := constantBuffer(op.Value)
+	return s.kernel("fill", func(args *device.Args) (device.Launch, error) {
+		return launchOf(s.bindFill(args.Out[0].Shape, whole(args.Out[0]), value)), nil
+	}, op.ValueInputs()...), nil
+}
+
+// compileRange computes the result when it binds, since every operand is known by then.
+func compileRange(s *session, _ *graph.Node, op *ops.RangeOp) (*device.Kernel, error) {
+	return s.kernel("range", func(args *device.Args) (device.Launch, error) {
+		values, err := ops.EvalFirst(&ops.Env{}, op, args.Types[0].Const, args.Types[1].Const, args.Types[2].Const)
+		if err != nil {
+			return nil, err
+		}
+		return launchOf(s.bindCopy(args.Out[0].Shape, whole(args.Out[0]), whole(constantBuffer(values)))), nil
+	}, op.ValueInputs()...), nil
+}
+
+func compileDropout(s *session, n *graph.Node, op *ops.Dropout) (*device.Kernel, error) {
+	if op.Mode(n.InputTypes()) != ops.DropoutEvaluation {
+		return nil, device.Refuse("a Dropout that may drop has no tuned kernel")
+	}
+	return s.kernel("copy", func(args *device.Args) (device.Launch, error) {
+		x, mask := args.In[0], args.Out[1]
+		stages := []func(){s.bindCopy(x.Shape, whole(args.Out[0]), whole(x))}
+		if mask != nil {
+			stages = append(stages, s.bindFill(x.Shape, whole(mask), constantBuffer(ops.Must(tensor.Scalar(true).Convert(mask.DType)))))
+		}
+		return inOrder(stages...), nil
+	}, op.ValueInputs()...), nil
+}

@@ -1,4 +1,0 @@
-// Package all registers every operator. Each subpackage of ops is imported by a file of its name.
-package all
-
-import _ "github.com/kiln/kiln/internal/ops" // the core operators

@@ -1,0 +1,3 @@
+package all
+
+import _ "github.com/kiln/kiln/ops/fusedproduct" // registers its operators

@@ -1,0 +1,81 @@
+package ops
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/tensor"
+)
+
+func init() {
+	for _, name := range []string{"ArgMax", "ArgMin"} {
+		Register(Def{Name: name, Since: 1, Inputs: Range{1, 1}, Build: func(a *Attrs) graph.Op {
+			return &ArgReduce{
+				Min: name == "ArgMin", Axis: a.Int("axis", 0), KeepDims: a.Bool("keepdims", true),
+				SelectLast: a.Opset >= 12 && a.Bool("select_last_index", false),
+			}
+		}})
+	}
+}
+
+// ArgReduce is ArgMax or ArgMin. NaN wins in both, as it does in ReduceMax and ReduceMin.
+type ArgReduce struct {
+	AnyRank
+	Min        bool
+	Axis       int // may count from the end
+	KeepDims   bool
+	SelectLast bool // among equals
+}
+
+// Around returns the sizes before, at and after the axis, for a shape that Infer accepted.
+func (op *ArgReduce) Around(shape []int) (outer, size, inner int) {
+	return Around(shape, Must(Axis(op.Axis, len(shape))))
+}
+
+// Infer implements graph.Op.
+func (op *ArgReduce) Infer(in []graph.Type) ([]graph.Type, error) {
+	if !in[0].Ranked {
+		return Types(graph.Unranked(tensor.Int64))
+	}
+	axis, err := Axis(op.Axis, in[0].Rank())
+	if err = errors.Join(onNumbers.check(in[0].DType), err); err != nil {
+		return nil, err
+	}
+	shape := reducedShape(in[0].Shape, []int{axis}, op.KeepDims)
+	if in[0].Shape[axis].Is(0) && shape.Size().Differs(graph.Known(0)) {
+		return nil, fmt.Errorf("axis %d is empty, so it has no extreme", op.Axis)
+	}
+	return Types(graph.TensorOf(tensor.Int64, shape))
+}
+
+// Eval implements Kernel.
+func (op *ArgReduce) Eval(_ *Env, in, out []*tensor.Tensor) error {
+	switch x := axesLast(in[0], Must(Axis(op.Axis, in[0].Rank()))); {
+	case x.DType().IsFloat():
+		reduceRows(out[0], Floats(x), extremeFinder[float64](op))
+	case x.DType().IsUnsigned():
+		reduceRows(out[0], unsignedInts(x), extremeFinder[uint64](op))
+	default:
+		reduceRows(out[0], Ints(x), extremeFinder[int64](op))
+	}
+	return nil
+}
+
+func extremeFinder[T float64 | int64 | uint64](op *ArgReduce) func(row []T) int64 {
+	return func(row []T) int64 {
+		best := 0
+		for i, x := range row {
+			order := cmp.Compare(x, row[best]) // NaN sorts lowest
+			if op.Min || math.IsNaN(float64(x)) || math.IsNaN(float64(row[best])) {
+				order = -order
+			}
+			if order > 0 || order == 0 && op.SelectLast {
+				best = i
+			}
+		}
+		return int64(best)
+	}
+}

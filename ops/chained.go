@@ -1,0 +1,41 @@
+package ops
+
+import (
+	"slices"
+
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/tensor"
+)
+
+// ChainedConv is two convolutions in one node, so that a device need not store the first one's
+// result. Its operands are those of First, and then those of Second but for its image.
+type ChainedConv struct {
+	First, Second *Lowered // of a *Conv
+	FirstInputs   int
+}
+
+// Infer implements graph.Op.
+func (c *ChainedConv) Infer(in []graph.Type) ([]graph.Type, error) {
+	between, err := c.First.Infer(in[:c.FirstInputs])
+	if err != nil {
+		return nil, err
+	}
+	return c.Second.Infer(slices.Concat(between, in[c.FirstInputs:]))
+}
+
+// Eval implements Kernel.
+func (c *ChainedConv) Eval(env *Env, in, out []*tensor.Tensor) error {
+	between, err := EvalFirst(env, c.First, in[:c.FirstInputs]...)
+	if err != nil {
+		return err
+	}
+	return c.Second.Eval(env, append([]*tensor.Tensor{between}, in[c.FirstInputs:]...), out)
+}
+
+// MultiplyAdds counts the work of both, for known shapes that Infer accepted.
+func (c *ChainedConv) MultiplyAdds(in []graph.Type) float64 {
+	work := func(result, filter graph.Type) float64 {
+		return float64(Product(knownDims(result))) * float64(Product(knownDims(filter)[1:]))
+	}
+	return work(Must(c.First.Infer(in[:c.FirstInputs]))[0], in[1]) + work(Must(c.Infer(in))[0], in[c.FirstInputs])
+}

@@ -1,0 +1,199 @@
+package ops
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/tensor"
+)
+
+func init() {
+	Register(
+		Def{Name: "Constant", Since: 1, Build: buildConstant},
+		Def{Name: "ConstantOfShape", Since: 9, Inputs: Range{1, 1}, Build: func(a *Attrs) graph.Op {
+			value := Attr(a, "value", tensor.Scalar[float32](0))
+			if value.Len() != 1 {
+				a.Failf("attribute \"value\" must have one element, got %s", value)
+			}
+			return &ConstantOfShape{Value: value}
+		}},
+		Def{Name: "Range", Since: 11, Inputs: Range{3, 3}, Build: func(a *Attrs) graph.Op {
+			// Each element is computed from its index in float64, which is no less exact than any stash type.
+			if a.Opset >= 27 && !tensor.DType(a.Int("stash_type", 1)).IsFloat() {
+				a.Failf("attribute \"stash_type\" must name a floating-point type")
+			}
+			return &RangeOp{}
+		}},
+	)
+}
+
+// Constant is a tensor given by an attribute.
+type Constant struct{ Value *tensor.Tensor }
+
+func buildConstant(a *Attrs) graph.Op {
+	forms := []*tensor.Tensor{Attr[*tensor.Tensor](a, "value", nil)}
+	if a.Opset >= 11 {
+		forms = append(forms, Attr[*tensor.Tensor](a, "sparse_value", nil)) // the reader makes it dense
+	}
+	if a.Opset >= 12 {
+		forms = slices.Concat(forms, constantForms[float32](a, "value_float"),
+			constantForms[int64](a, "value_int"), constantForms[string](a, "value_string"))
+	}
+	if forms = slices.DeleteFunc(forms, func(t *tensor.Tensor) bool { return t == nil }); len(forms) != 1 {
+		a.Failf("needs exactly one value attribute, has %d", len(forms))
+		return nil
+	}
+	return &Constant{Value: forms[0]}
+}
+
+// constantForms reads a scalar attribute and its plural.
+func constantForms[T tensor.Element](a *Attrs, name string) (forms []*tensor.Tensor) {
+	if a.Has(name) {
+		forms = append(forms, tensor.Scalar(Attr(a, name, *new(T))))
+	}
+	if a.Has(name + "s") {
+		list := Attr[[]T](a, name+"s", nil)
+		forms = append(forms, Must(tensor.FromSlice(list, len(list))))
+	}
+	return forms
+}
+
+// ReadsOnlyShapes implements ShapeReader.
+func (*Constant) ReadsOnlyShapes() {}
+
+// Infer implements graph.Op.
+func (c *Constant) Infer([]graph.Type) ([]graph.Type, error) { return Types(graph.TypeOf(c.Value)) }
+
+// Eval implements Kernel.
+func (c *Constant) Eval(_ *Env, _, out []*tensor.Tensor) error { return out[0].CopyFrom(c.Value) }
+
+// ConstantOfShape repeats one element to the shape that its operand lists.
+type ConstantOfShape struct {
+	AnyRank
+	Value *tensor.Tensor // one element, of the result's type
+}
+
+// ValueInputs implements ValueReader.
+func (*ConstantOfShape) ValueInputs() []int { return []int{0} }
+
+// Infer implements graph.Op.
+func (c *ConstantOfShape) Infer(in []graph.Type) ([]graph.Type, error) {
+	shape, err := ListOperand("the shape", in[0])
+	if err = errors.Join(err, CheckExtent(shape.Dims)); err != nil {
+		return nil, err
+	}
+	if !shape.Sized {
+		return Types(graph.Unranked(c.Value.DType()))
+	}
+	return Types(trackView(graph.TypeOf(c.Value), graph.TensorOf(c.Value.DType(), shape.Dims), func() View {
+		return View{Strides: make([]int, len(shape.Dims))}
+	}))
+}
+
+// Eval implements Kernel.
+func (c *ConstantOfShape) Eval(_ *Env, _, out []*tensor.Tensor) error {
+	FillWith(out[0], c.Value)
+	return nil
+}
+
+// RangeOp is the operator Range: element i is start + i*delta, up to but excluding limit.
+type RangeOp struct{ AnyRank }
+
+// ValueInputs implements ValueReader.
+func (*RangeOp) ValueInputs() []int { return []int{0, 1, 2} }
+
+var errZeroDelta = errors.New("delta is zero")
+
+// Infer implements graph.Op.
+func (*RangeOp) Infer(in []graph.Type) ([]graph.Type, error) {
+	err := errors.Join(SameDType(in...),
+		CheckOneElement("start", in[0]), CheckOneElement("limit", in[1]), CheckOneElement("delta", in[2]))
+	switch dtype := in[0].DType; {
+	case err != nil:
+		return nil, err
+	case dtype.IsFloat():
+		return inferFloatRange(in)
+	case dtype.IsInteger() && !dtype.IsUnsigned():
+		return inferIntegerRange(in)
+	default:
+		return nil, fmt.Errorf("needs floats or signed integers, got %s", dtype)
+	}
+}
+
+func inferFloatRange(in []graph.Type) ([]graph.Type, error) {
+	if in[0].Const == nil || in[1].Const == nil || in[2].Const == nil {
+		return Types(graph.TensorOf(in[0].DType, graph.UnknownShape(1)))
+	}
+	start, limit, delta := Floats(in[0].Const)[0], Floats(in[1].Const)[0], Floats(in[2].Const)[0]
+	if delta == 0 {
+		return nil, errZeroDelta
+	}
+	count := max(math.Ceil((limit-start)/delta), 0)
+	if math.IsNaN(count) {
+		return nil, fmt.Errorf("the range from %v to %v by %v has too many elements", start, limit, delta)
+	}
+	return Types(graph.TensorOf(in[0].DType, graph.KnownShape(int(min(count, 2*maxExtent)))))
+}
+
+func inferIntegerRange(in []graph.Type) ([]graph.Type, error) {
+	start, limit, delta := Must(IntOperand("start", in[0], 0)), Must(IntOperand("limit", in[1], 0)), Must(IntOperand("delta", in[2], 0))
+	step, known := delta.Int()
+	if !known {
+		return Types(graph.TensorOf(in[0].DType, graph.UnknownShape(1)))
+	}
+	if step == 0 {
+		return nil, errZeroDelta
+	}
+	out := graph.TensorOf(in[0].DType, graph.Shape{countSteps(start, limit, step)})
+	if err := CheckExtent(out.Shape); err != nil {
+		return nil, fmt.Errorf("the range from %v to %v by %v: %w", start, limit, delta, err)
+	}
+	if isTrackable(out) {
+		out.Tracked = make([]graph.Dim, knownDims(out)[0])
+		for i := range out.Tracked {
+			out.Tracked[i] = start.Plus(i * step)
+		}
+	}
+	return Types(out)
+}
+
+// countSteps returns how many of start, start+step and so on come before limit.
+func countSteps(start, limit graph.Dim, step int) graph.Dim {
+	stride := uint64(step)
+	if step < 0 {
+		start, limit, stride = limit, start, -stride
+	}
+	low, knownLow := start.Int()
+	high, knownHigh := limit.Int()
+	switch {
+	case knownLow && knownHigh && high <= low:
+		return graph.Known(0)
+	case knownLow && knownHigh: // unsigned, because the distance may not fit an int
+		return graph.Known(int(min((uint64(high)-uint64(low)-1)/stride+1, math.MaxInt)))
+	case stride > maxExtent || min(low, high) < -maxExtent || max(low, high) > maxExtent:
+		return graph.Unknown()
+	default:
+		return limit.Sub(start).AtLeastZero().Plus(int(stride) - 1).Div(graph.Known(int(stride)))
+	}
+}
+
+// Eval implements Kernel.
+func (*RangeOp) Eval(_ *Env, in, out []*tensor.Tensor) error {
+	if out[0].DType().IsFloat() {
+		Store(out[0], progression(Floats(in[0])[0], Floats(in[2])[0], out[0].Len()))
+	} else {
+		Store(out[0], progression(Ints(in[0])[0], Ints(in[2])[0], out[0].Len()))
+	}
+	return nil
+}
+
+func progression[T float64 | int64](start, delta T, count int) []T {
+	values := make([]T, count)
+	for i := range values {
+		values[i] = start + T(T(i)*delta) //nolint:unconvert // the conversion forbids a fused multiply-add
+	}
+	return values
+}

@@ -1,0 +1,129 @@
+package ops
+
+import (
+	"cmp"
+	"errors"
+	"math"
+	"slices"
+
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/tensor"
+)
+
+func init() {
+	def := func(name string, since, outputs int, rms bool) Def {
+		return Def{Name: name, Since: since, Inputs: Range{2, 3}, Outputs: Range{1, outputs}, Build: func(a *Attrs) graph.Op {
+			op := &LayerNorm{
+				RMS: rms, Axis: a.Int("axis", -1), Epsilon: a.Float("epsilon", 1e-5),
+				Stash: DTypeAttr(a, "stash_type", tensor.Float32),
+			}
+			if !op.Stash.IsFloat() {
+				a.Failf("stash_type %s is not a floating-point type", op.Stash)
+			}
+			return op
+		}}
+	}
+	// ONNX Runtime writes LayerNormalization and SimplifiedLayerNormalization at any opset.
+	Register(
+		def("LayerNormalization", 1, 3, false),
+		def("RMSNormalization", 23, 1, true),
+		def("SimplifiedLayerNormalization", 1, 2, true),
+	)
+}
+
+// LayerNorm standardises over the axes from Axis on, then scales and shifts. Its operands are the
+// data, a scale and an optional bias; those two broadcast to the data, so they may vary by row.
+// Its outputs are the result, in the scale's type, the mean and the inverse standard deviation.
+type LayerNorm struct {
+	AnyRank
+	RMS     bool // the mean is taken to be zero, and is no output; there is no bias
+	Axis    int  // may count from the end
+	Epsilon float64
+	Stash   tensor.DType // of the outputs after the first; zero means float32
+}
+
+// Rows returns the number and the length of the rows, for a shape that Infer accepted.
+func (op *LayerNorm) Rows(shape []int) (rows, size int) {
+	axis := Must(Axis(op.Axis, len(shape)))
+	return Product(shape[:axis]), Product(shape[axis:])
+}
+
+// IsRowVector reports whether a scale or bias that Infer accepted has one element for each of a
+// row's, and is the same for all rows.
+func (op *LayerNorm) IsRowVector(data, parameter []int) bool {
+	axis := Must(Axis(op.Axis, len(data)))
+	leading := max(0, len(parameter)-(len(data)-axis))
+	return Product(parameter[:leading]) == 1 && Product(parameter) == Product(data[axis:])
+}
+
+// Infer implements graph.Op.
+func (op *LayerNorm) Infer(in []graph.Type) ([]graph.Type, error) {
+	x, statistic := in[0], graph.Unranked(cmp.Or(op.Stash, tensor.Float32))
+	if op.RMS && len(in) > 2 && in[2].Present() {
+		return nil, errors.New("takes no bias")
+	}
+	if err := cmp.Or(SameFloat(x), SameFloat(in[1:]...)); err != nil {
+		return nil, err
+	}
+	if x.Ranked {
+		axis, err := Axis(op.Axis, x.Rank())
+		for i, t := range in[1:] {
+			err = cmp.Or(err, CheckFits([]string{"the scale", "the bias"}[i], t.Shape, x.Shape))
+		}
+		if err != nil {
+			return nil, err
+		}
+		ones := slices.Repeat(graph.KnownShape(1), x.Rank()-axis)
+		statistic = graph.TensorOf(statistic.DType, slices.Concat(x.Shape[:axis], ones))
+	}
+	if op.RMS {
+		return Types(x.As(in[1].DType), statistic)
+	}
+	return Types(x.As(in[1].DType), statistic, statistic)
+}
+
+// Eval implements Kernel.
+func (op *LayerNorm) Eval(_ *Env, in, out []*tensor.Tensor) error {
+	shape := in[0].Shape()
+	rows, size := op.Rows(shape)
+	values := Floats(in[0])
+	means, inverses := make([]float64, rows), make([]float64, rows)
+	for r := range rows {
+		means[r], inverses[r] = Standardize(values[r*size:][:size], op.Epsilon, !op.RMS)
+	}
+	for i, scale := range Floats(BroadcastTo(in[1], shape)) {
+		values[i] *= scale
+	}
+	if len(in) > 2 && in[2] != nil {
+		for i, bias := range Floats(BroadcastTo(in[2], shape)) {
+			values[i] += bias
+		}
+	}
+	Store(out[0], values)
+	if !op.RMS {
+		Store(out[1], means)
+	}
+	Store(out[len(out)-1], inverses)
+	return nil
+}
+
+// Standardize gives a row a mean square of one, after a mean of zero if centred. It returns the
+// mean that it took away and the factor that it applied.
+func Standardize(row []float64, epsilon float64, centred bool) (mean, inverse float64) {
+	if centred {
+		mean = ReduceMean.onFloats(row)
+	}
+	inverse = 1 / math.Sqrt(meanSquareAbout(mean, row)+epsilon)
+	for i, x := range row {
+		row[i] = (x - mean) * inverse
+	}
+	return mean, inverse
+}
+
+func meanSquareAbout(centre float64, row []float64) float64 {
+	sum := 0.0
+	for _, x := range row {
+		sum += (x - centre) * (x - centre)
+	}
+	return sum / float64(len(row))
+}

@@ -1,0 +1,159 @@
+package ops
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/ops/region"
+	"github.com/kiln/kiln/tensor"
+)
+
+// Lowered is an operator with one output in the form that a device runs it. It has a reference
+// kernel like any other, so a lowered graph can be checked, and can run anywhere.
+type Lowered struct {
+	Base       Kernel
+	BaseInputs int // the node's first operands are Base's, and the rest are the epilogue's
+
+	// ChannelsLast moves axis 1 of the first operand and of the result to the end.
+	// Other operands of Base, such as filters, keep their layout.
+	ChannelsLast bool
+
+	// Epilogue, if not nil, is applied to the result in its stored layout. Its input 0 is the
+	// result, its other inputs broadcast to that without enlarging it, and it has one output.
+	Epilogue *region.Program
+}
+
+// AsLowered returns the operator of n as a Lowered, which for a plain Kernel adds nothing.
+// Base is nil for other operators.
+func AsLowered(n *graph.Node) Lowered {
+	if lowered, ok := n.Op.(*Lowered); ok {
+		return *lowered
+	}
+	base, _ := n.Op.(Kernel)
+	return Lowered{Base: base, BaseInputs: len(n.Inputs)}
+}
+
+// Node returns a node, not yet in a graph and without outputs, that runs l in place of base.
+func (l Lowered) Node(base *graph.Node, inputs []*graph.Value) *graph.Node {
+	attrs := graph.Attrs{}
+	maps.Copy(attrs, base.Attrs)
+	if l.ChannelsLast {
+		attrs["channels_last"] = int64(1)
+	}
+	if l.Epilogue != nil {
+		attrs["epilogue"] = l.Epilogue
+	}
+	return &graph.Node{
+		Name: base.Name, Domain: KilnDomain, OpType: base.OpType, Opset: base.Opset,
+		Attrs: attrs, Op: &l, Inputs: inputs, Stream: base.Stream,
+	}
+}
+
+// ToChannelsLast returns the permutation that moves axis 1 to the end.
+func ToChannelsLast(rank int) []int {
+	perm := []int{0}
+	for axis := 2; axis < rank; axis++ {
+		perm = append(perm, axis)
+	}
+	return append(perm, 1)
+}
+
+// ToChannelsFirst returns the inverse of ToChannelsLast.
+func ToChannelsFirst(rank int) []int {
+	perm := []int{0, rank - 1}
+	for axis := 1; axis < rank-1; axis++ {
+		perm = append(perm, axis)
+	}
+	return perm
+}
+
+// Permute returns the list whose element i is list[perm[i]].
+func Permute[S ~[]E, E any](list S, perm []int) S {
+	out := make(S, len(perm))
+	for i, from := range perm {
+		out[i] = list[from]
+	}
+	return out
+}
+
+// ValueInputs implements ValueReader.
+func (l *Lowered) ValueInputs() []int { return ValueInputs(l.Base) }
+
+// BaseTypes returns the operand types as Base sees them.
+func (l *Lowered) BaseTypes(in []graph.Type) []graph.Type {
+	base := slices.Clone(in[:l.BaseInputs])
+	if l.ChannelsLast {
+		base[0] = graph.TensorOf(in[0].DType, Permute(in[0].Shape, ToChannelsFirst(in[0].Rank())))
+	}
+	return base
+}
+
+// Infer implements graph.Op.
+func (l *Lowered) Infer(in []graph.Type) ([]graph.Type, error) {
+	if l.ChannelsLast && in[0].Rank() < 2 {
+		return nil, errors.New("the input has no channel axis")
+	}
+	out, err := l.Base.Infer(l.BaseTypes(in))
+	if err != nil {
+		return nil, err
+	}
+	result := out[0].Bare()
+	if l.ChannelsLast {
+		result.Shape = Permute(result.Shape, ToChannelsLast(result.Rank()))
+	}
+	if l.Epilogue == nil {
+		return Types(result)
+	}
+	if out, err = InferProgram(l.Epilogue, append([]graph.Type{result}, in[l.BaseInputs:]...)); err != nil {
+		return nil, err
+	}
+	if out[0].Shape.Differs(result.Shape) {
+		return nil, fmt.Errorf("the epilogue enlarges the result from %s to %s", result.Shape, out[0].Shape)
+	}
+	return Types(result.As(out[0].DType))
+}
+
+// Eval implements Kernel.
+func (l *Lowered) Eval(env *Env, in, out []*tensor.Tensor) error {
+	operands := slices.Clone(in[:l.BaseInputs])
+	if l.ChannelsLast {
+		operands[0] = Transposed(in[0], ToChannelsFirst(in[0].Rank()))
+	}
+	result, err := EvalFirst(env, l.Base, operands...)
+	if err != nil {
+		return err
+	}
+	if l.ChannelsLast {
+		result = Transposed(result, ToChannelsLast(result.Rank()))
+	}
+	if l.Epilogue == nil {
+		return out[0].CopyFrom(result)
+	}
+	return EvalProgram(l.Epilogue, append([]*tensor.Tensor{result}, in[l.BaseInputs:]...), out)
+}
+
+// Transposed returns a contiguous copy of t with its axes permuted.
+func Transposed(t *tensor.Tensor, perm []int) *tensor.Tensor {
+	return Must(Must(t.Transpose(perm...)).Clone())
+}
+
+// EvalFirst returns the first output of a static operator, for kernels that are made of others.
+// It needs the operator's full list of operands.
+func EvalFirst(env *Env, op graph.Op, in ...*tensor.Tensor) (*tensor.Tensor, error) {
+	types := TypesOfTensors(in)
+	outTypes, err := op.Infer(types)
+	if err != nil {
+		return nil, err
+	}
+	out, run, err := newResults(env, op, types, outTypes, func(int) bool { return false })
+	if err != nil {
+		return nil, err
+	}
+	if !run {
+		return out[0], nil
+	}
+	return out[0], fill(env, op, types, outTypes, out)
+}

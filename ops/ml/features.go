@@ -1,0 +1,216 @@
+package ml
+
+import (
+	"cmp"
+	"slices"
+
+	"gonum.org/v1/gonum/floats"
+
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/tensor"
+)
+
+func init() {
+	ops.Register(
+		define("Scaler", 1, func(a *ops.Attrs) graph.Op { return &scaler{offsets: a.Floats("offset"), scales: a.Floats("scale")} }),
+		define("Normalizer", 1, func(a *ops.Attrs) graph.Op { return &normalizer{norm: a.Choice("norm", "MAX", "L1", "L2")} }),
+		define("Binarizer", 1, func(a *ops.Attrs) graph.Op { return &binarizer{threshold: a.Float("threshold", 0)} }),
+		define("Imputer", 1, func(a *ops.Attrs) graph.Op {
+			return &imputer{
+				values:       requiredList(a, "imputed_value_floats", "imputed_value_int64s"),
+				missingFloat: a.Float("replaced_value_float", 0), missingInt: ops.Attr(a, "replaced_value_int64", int64(0)),
+			}
+		}),
+		ops.Def{Domain: domain, Name: "ArrayFeatureExtractor", Since: 1, Inputs: ops.Range{Min: 2, Max: 2},
+			Build: func(*ops.Attrs) graph.Op { return extractor{} }},
+		ops.Def{Domain: domain, Name: "FeatureVectorizer", Since: 1, Inputs: ops.Range{Min: 1, Max: ops.Variadic},
+			Build: func(a *ops.Attrs) graph.Op {
+				op := &featureVectorizer{widths: ops.BoundedInts(a, "inputdimensions", 0)}
+				if len(op.widths) != a.Inputs {
+					a.Failf("inputdimensions has %d sizes for %d inputs", len(op.widths), a.Inputs)
+				}
+				return op
+			}},
+	)
+}
+
+// checkPerFeature requires a list to have one value, or one for each position on the last axis.
+func checkPerFeature(c *ops.OperandCheck, name string, n int, x graph.Type) {
+	fits := !x.Ranked || x.Rank() > 0 && !x.Shape[x.Rank()-1].Differs(graph.Known(n))
+	c.That(n == 1 || n > 1 && fits, "%s has %d values, want 1 or one for each feature", name, n)
+}
+
+type scaler struct {
+	ops.AnyRank
+	offsets, scales []float64
+}
+
+func (op *scaler) Infer(in []graph.Type) ([]graph.Type, error) {
+	var c ops.OperandCheck
+	c.Keep(ops.SameNumeric(in[0]))
+	checkPerFeature(&c, "offset", len(op.offsets), in[0])
+	checkPerFeature(&c, "scale", len(op.scales), in[0])
+	return c.Types(in[0].As(tensor.Float32))
+}
+
+// Eval rounds the difference to float32, as the training did: trees downstream split on exact values.
+func (op *scaler) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+	x, double := ops.Floats(in[0]), in[0].DType() == tensor.Float64
+	for i := range x {
+		if x[i] -= op.offsets[i%len(op.offsets)]; !double {
+			x[i] = float64(float32(x[i]))
+		}
+		x[i] *= op.scales[i%len(op.scales)]
+	}
+	ops.Store(out[0], x)
+	return nil
+}
+
+// normalizer divides each row by its norm, unless that is zero.
+type normalizer struct {
+	ops.AnyRank
+	norm string
+}
+
+func (*normalizer) Infer(in []graph.Type) ([]graph.Type, error) {
+	var c ops.OperandCheck
+	rowsOf(&c, in[0])
+	return c.Types(in[0].As(tensor.Float32))
+}
+
+func (op *normalizer) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+	x := ops.Floats(in[0])
+	for row := range slices.Chunk(x, max(in[0].Dim(in[0].Rank()-1), 1)) {
+		var norm float64
+		switch op.norm {
+		case "MAX":
+			norm = slices.Max(row)
+		case "L1":
+			norm = floats.Norm(row, 1)
+		default:
+			norm = floats.Norm(row, 2)
+		}
+		for i := range row {
+			row[i] /= cmp.Or(norm, 1)
+		}
+	}
+	ops.Store(out[0], x)
+	return nil
+}
+
+type binarizer struct {
+	ops.AnyRank
+	threshold float64
+}
+
+func (*binarizer) Infer(in []graph.Type) ([]graph.Type, error) {
+	return []graph.Type{in[0].Bare()}, ops.SameNumeric(in[0])
+}
+
+func (op *binarizer) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+	exceeds := make([]bool, in[0].Len())
+	for i, x := range ops.Floats(in[0]) {
+		exceeds[i] = x > op.threshold
+	}
+	ops.Store(out[0], exceeds)
+	return nil
+}
+
+// imputer replaces the value that marks a feature as missing.
+type imputer struct {
+	ops.AnyRank
+	values       *tensor.Tensor
+	missingFloat float64
+	missingInt   int64
+}
+
+func (op *imputer) Infer(in []graph.Type) ([]graph.Type, error) {
+	var c ops.OperandCheck
+	c.Keep(ops.SameNumeric(in[0]))
+	given := op.values.DType()
+	c.That(given != tensor.String && given.IsFloat() == in[0].DType.IsFloat(), "the imputed values are of type %s", given)
+	checkPerFeature(&c, "the imputed value", op.values.Len(), in[0])
+	return c.Types(in[0].Bare())
+}
+
+func (op *imputer) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+	if in[0].DType().IsFloat() {
+		ops.Store(out[0], impute(ops.Floats(in[0]), ops.Floats(op.values), op.missingFloat))
+	} else {
+		ops.Store(out[0], impute(ops.Ints(in[0]), ops.Ints(op.values), op.missingInt))
+	}
+	return nil
+}
+
+func impute[T float64 | int64](x, values []T, missing T) []T {
+	for i, v := range x {
+		if cmp.Compare(v, missing) == 0 { // unlike ==, it matches NaN
+			x[i] = values[i%len(values)]
+		}
+	}
+	return x
+}
+
+// extractor gathers along the last axis by the flattened indices. A list becomes a batch of one.
+type extractor struct{}
+
+func (extractor) Infer(in []graph.Type) ([]graph.Type, error) {
+	var c ops.OperandCheck
+	c.Integer("the indices", in[1])
+	c.That(in[0].Rank() > 0, "the input must have rank 1 or more")
+	shape := graph.KnownShape(1)
+	if in[0].Rank() > 1 {
+		shape = slices.Clone(in[0].Shape[:in[0].Rank()-1])
+	}
+	return c.Types(graph.TensorOf(in[0].DType, append(shape, in[1].Shape.Size())))
+}
+
+func (extractor) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+	rows, size, _ := ops.Around(in[0].Shape(), in[0].Rank()-1)
+	indices, move := ops.Ints(in[1]), ops.Copier(out[0], in[0])
+	for i, index := range indices {
+		if index < 0 || index >= int64(size) {
+			return ops.IndexError(index, size)
+		}
+		for row := range rows {
+			move(row*len(indices)+i, row*size+int(index), 1)
+		}
+	}
+	return nil
+}
+
+// featureVectorizer joins the rows of its operands, each cut or padded with zeros to its width.
+type featureVectorizer struct {
+	ops.AnyRank
+	widths []int
+}
+
+func (op *featureVectorizer) Infer(in []graph.Type) ([]graph.Type, error) {
+	var c ops.OperandCheck
+	rows, width := graph.Dim{}, 0
+	for i, t := range in {
+		own, _ := rowsOf(&c, t)
+		if i == 0 {
+			rows = own
+		}
+		var agree bool
+		rows, agree = ops.Agree(rows, own)
+		c.That(agree, "the inputs differ in their number of rows")
+		width += op.widths[i]
+	}
+	return c.Types(graph.TensorOf(tensor.Float32, graph.Shape{rows, graph.Known(width)}))
+}
+
+func (op *featureVectorizer) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+	y, column := matrix{out[0].Dim(0), out[0].Dim(1), make([]float64, out[0].Len())}, 0
+	for i, t := range in {
+		x := matrix{y.rows, t.Dim(t.Rank() - 1), ops.Floats(t)}
+		for row := range y.rows {
+			copy(y.row(row)[column:][:op.widths[i]], x.row(row))
+		}
+		column += op.widths[i]
+	}
+	ops.Store(out[0], y.data)
+	return nil
+}

@@ -1,0 +1,247 @@
+package ml
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/ops"
+)
+
+func init() {
+	ops.Register(
+		define("TreeEnsemble", 5, buildTreeEnsemble),
+		define("TreeEnsembleRegressor", 1, buildTreeRegressor),
+		defineClassifier("TreeEnsembleClassifier", buildTreeClassifier),
+	)
+}
+
+func failIf(a *ops.Attrs, err error) {
+	if err != nil {
+		a.Failf("%w", err)
+	}
+}
+
+// sameLengths checks lists of attributes that describe the same things.
+func sameLengths(prefix string, lengths ...int) error {
+	if slices.Min(lengths) != slices.Max(lengths) {
+		return fmt.Errorf("the %s_* attributes differ in length", prefix)
+	}
+	return nil
+}
+
+func readMissingGoesTrue(a *ops.Attrs, nodes int) []int {
+	if given := a.Ints("nodes_missing_value_tracks_true"); len(given) > 0 {
+		return given
+	}
+	return make([]int, nodes)
+}
+
+func readEnum(a *ops.Attrs, name string, fallback, last int) int {
+	value := a.Int(name, fallback)
+	if value < 0 || value > last {
+		a.Failf("attribute %q is %d, want 0 to %d", name, value, last)
+	}
+	return value
+}
+
+// readTargets returns n_targets, which without the attribute is as many as the leaves vote for.
+func readTargets(a *ops.Attrs, votedFor []int) int {
+	targets := a.Int("n_targets", slices.Max(append(votedFor, 0))+1)
+	if targets < 1 {
+		a.Failf("n_targets is %d, want 1 or more", targets)
+	}
+	return targets
+}
+
+func buildTreeEnsemble(a *ops.Attrs) graph.Op {
+	a.Ignore("nodes_hitrates")
+	f := &forest{aggregate: aggregate(readEnum(a, "aggregate_function", int(sum), int(greatest)))}
+	m := &model{scorer: f, keepsType: true, width: readTargets(a, a.Ints("leaf_targetids"))}
+	m.transform = transform(readEnum(a, "post_transform", int(untransformed), int(probit)))
+	failIf(a, f.readIndexed(a, m.width))
+	return m
+}
+
+// readIndexed reads the form of opset 5, in which branches and leaves are separate lists.
+func (f *forest) readIndexed(a *ops.Attrs, targets int) error {
+	a.Require("tree_roots", "nodes_modes", "leaf_weights")
+	modes, values, features := numbers(a, "nodes_modes"), numbers(a, "nodes_splits"), a.Ints("nodes_featureids")
+	yes, yesIsLeaf := a.Ints("nodes_truenodeids"), a.Ints("nodes_trueleafs")
+	no, noIsLeaf := a.Ints("nodes_falsenodeids"), a.Ints("nodes_falseleafs")
+	missing, members := readMissingGoesTrue(a, len(modes)), numbers(a, "membership_values")
+	weights, votedFor := numbers(a, "leaf_weights"), a.Ints("leaf_targetids")
+	var c ops.OperandCheck
+	c.Keep(sameLengths("nodes", len(modes), len(values), len(features), len(yes), len(yesIsLeaf), len(no), len(noIsLeaf), len(missing)))
+	if c.Keep(sameLengths("leaf", len(weights), len(votedFor))); c.Err() != nil {
+		return c.Err()
+	}
+	linkTo := func(position, isLeaf int) link {
+		if isLeaf != 0 {
+			c.That(position >= 0 && position < len(weights), "there is no leaf %d", position)
+			return ^link(position)
+		}
+		c.That(position >= 0 && position < len(modes), "there is no node %d", position)
+		return link(position)
+	}
+	branches := make([]branch, len(modes))
+	for i, mode := range modes {
+		b := branch{
+			comparison: comparison(mode), feature: features[i], value: values[i], missingGoesTrue: missing[i] != 0,
+			yes: linkTo(yes[i], yesIsLeaf[i]), no: linkTo(no[i], noIsLeaf[i]),
+		}
+		if b.comparison == member {
+			c.That(len(members) > 0, "membership_values has no set for node %d", i)
+			if end := slices.IndexFunc(members, math.IsNaN); end >= 0 {
+				b.members, members = members[:end], members[end+1:]
+			} else {
+				b.members, members = members, nil
+			}
+		}
+		branches[i] = b
+	}
+	c.Keep(f.setBranches(branches))
+	for _, root := range a.Ints("tree_roots") {
+		f.roots = append(f.roots, linkTo(root, 0))
+	}
+	leaves := make([][]vote, len(weights))
+	for i, weight := range weights {
+		leaves[i] = []vote{{votedFor[i], weight}}
+	}
+	if c.Keep(f.setLeaves(leaves, targets)); c.Err() != nil {
+		return c.Err()
+	}
+	return f.checkAcyclic()
+}
+
+// reals reads a list of floats that from opset 3 may be a tensor of doubles instead.
+func reals(a *ops.Attrs, name string) []float64 {
+	if a.Opset < 3 {
+		return a.Floats(name)
+	}
+	return numbers(a, name, name+"_as_tensor")
+}
+
+var comparisonNames = []string{"BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"}
+
+// readNamed reads the form before opset 5, in which a node is named by its tree and its id.
+// The attributes of the votes begin with prefix.
+func (f *forest) readNamed(a *ops.Attrs, prefix string, targets int) error {
+	reals(a, "nodes_hitrates") // only a hint
+	f.base = reals(a, "base_values")
+	modes, values := ops.Attr[[]string](a, "nodes_modes", nil), reals(a, "nodes_values")
+	trees, ids, features := a.Ints("nodes_treeids"), a.Ints("nodes_nodeids"), a.Ints("nodes_featureids")
+	yes, no, missing := a.Ints("nodes_truenodeids"), a.Ints("nodes_falsenodeids"), readMissingGoesTrue(a, len(modes))
+	voteTrees, voteNodes := a.Ints(prefix+"_treeids"), a.Ints(prefix+"_nodeids")
+	votedFor, weights := a.Ints(prefix+"_ids"), reals(a, prefix+"_weights")
+	var c ops.OperandCheck
+	c.Keep(sameLengths("nodes", len(modes), len(values), len(trees), len(ids), len(features), len(yes), len(no), len(missing)))
+	if c.Keep(sameLengths(prefix, len(voteTrees), len(voteNodes), len(votedFor), len(weights))); c.Err() != nil {
+		return c.Err()
+	}
+	links, rooted := make(map[[2]int]link, len(modes)), map[int]bool{}
+	var leaves [][]vote
+	for i, mode := range modes {
+		l := link(i - len(leaves))
+		if mode == "LEAF" {
+			l, leaves = ^link(len(leaves)), append(leaves, nil)
+		}
+		if links[[2]int{trees[i], ids[i]}] = l; len(links) <= i {
+			return fmt.Errorf("tree %d has node %d twice", trees[i], ids[i])
+		}
+		if !rooted[trees[i]] {
+			f.roots, rooted[trees[i]] = append(f.roots, l), true
+		}
+	}
+	linkTo := func(tree, id int) link {
+		l, found := links[[2]int{tree, id}]
+		if !found {
+			c.Keep(fmt.Errorf("tree %d has no node %d", tree, id))
+		}
+		return l
+	}
+	branches := make([]branch, 0, len(modes)-len(leaves))
+	for i, mode := range modes {
+		if mode == "LEAF" {
+			continue
+		}
+		how := slices.Index(comparisonNames, mode)
+		if how < 0 {
+			return fmt.Errorf("a node has the unknown mode %q", mode)
+		}
+		branches = append(branches, branch{
+			comparison: comparison(how), feature: features[i], value: values[i], missingGoesTrue: missing[i] != 0,
+			yes: linkTo(trees[i], yes[i]), no: linkTo(trees[i], no[i]),
+		})
+	}
+	c.Keep(f.setBranches(branches))
+	for i, weight := range weights {
+		if l := linkTo(voteTrees[i], voteNodes[i]); l < 0 { // old converters also give weights to branches
+			leaves[^l] = append(leaves[^l], vote{votedFor[i], weight})
+		}
+	}
+	if c.Keep(f.setLeaves(leaves, targets)); c.Err() != nil {
+		return c.Err()
+	}
+	return f.checkAcyclic()
+}
+
+func (f *forest) checkBase(targets int) error {
+	if len(f.base) != 0 && len(f.base) != targets {
+		return fmt.Errorf("there are %d base values for %d scores", len(f.base), targets)
+	}
+	return nil
+}
+
+func buildTreeRegressor(a *ops.Attrs) graph.Op {
+	aggregates := map[string]aggregate{"AVERAGE": average, "SUM": sum, "MIN": least, "MAX": greatest}
+	f := &forest{aggregate: aggregates[a.Choice("aggregate_function", "SUM", "AVERAGE", "MIN", "MAX")]}
+	m := &model{scorer: f, width: readTargets(a, a.Ints("target_ids")), transform: readTransform(a)}
+	failIf(a, f.readNamed(a, "target", m.width))
+	failIf(a, f.checkBase(m.width))
+	return m
+}
+
+// treeClassifier picks the top class of a forest.
+type treeClassifier struct {
+	*forest
+	// Converters write a model of two classes with votes for only one, whichever its id. They make
+	// the second class's score: a probability, or else a margin about zero.
+	binary, probability bool
+}
+
+func buildTreeClassifier(a *ops.Attrs) graph.Op {
+	op := &treeClassifier{forest: &forest{aggregate: sum}}
+	m := &model{scorer: op, labels: readLabels(a, "classlabels_int64s"), transform: readTransform(a)}
+	m.width = m.labels.Len()
+	if err := op.readNamed(a, "class", m.width); err != nil {
+		failIf(a, err)
+		return m
+	}
+	votedFor := slices.Compact(a.Ints("class_ids"))
+	if op.binary = m.width == 2 && len(votedFor) == 1; op.binary {
+		op.probability = !m.transform.takesMargins() && !slices.ContainsFunc(op.votes, func(v vote) bool { return v.weight < 0 })
+		if n := len(op.base); n == 1 || n == 2 {
+			op.base = []float64{0, op.base[min(votedFor[0], n-1)]}
+		}
+		for i := range op.votes {
+			op.votes[i].target = 1
+		}
+	}
+	failIf(a, op.checkBase(m.width))
+	return m
+}
+
+func (op *treeClassifier) score(x, scores matrix, winners []int) {
+	op.forest.score(x, scores, nil)
+	for i := range winners {
+		row := scores.row(i)
+		if op.probability {
+			row[0] = 1 - float64(float32(row[1]))
+		} else if op.binary {
+			row[0] = -row[1]
+		}
+		winners[i] = topClass(row)
+	}
+}

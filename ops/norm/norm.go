@@ -1,0 +1,136 @@
+// Package norm defines the normalising operators that no device looks into.
+package norm
+
+import (
+	"cmp"
+	"errors"
+	"math"
+	"slices"
+
+	"gonum.org/v1/gonum/floats"
+
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/tensor"
+)
+
+func init() {
+	one := ops.Range{Min: 1, Max: 1}
+	ops.Register(
+		ops.Def{Name: "LRN", Since: 1, Inputs: one, Build: buildLocalResponse},
+		ops.Def{Name: "LpNormalization", Since: 1, Inputs: one, Build: buildLp},
+		ops.Def{Name: "MeanVarianceNormalization", Since: 1, Inputs: one, Build: func(a *ops.Attrs) graph.Op {
+			op := &meanVariance{axes: []int{0, 2, 3}, onlyCentres: !a.Bool("normalize_variance", true)}
+			if a.Bool("across_channels", false) {
+				op.axes = nil
+			}
+			return op
+		}},
+		ops.Def{Name: "MeanVarianceNormalization", Since: 9, Inputs: one, Build: func(a *ops.Attrs) graph.Op {
+			op := &meanVariance{axes: []int{0, 2, 3}, epsilon: 1e-9} // of its definition as a function
+			if a.Opset >= 29 {
+				op.epsilon = a.Float("epsilon", 1e-9)
+			}
+			if a.Has("axes") {
+				op.axes = a.Ints("axes")
+			}
+			return op
+		}},
+	)
+}
+
+// localResponse is LRN.
+type localResponse struct {
+	size              int
+	alpha, beta, bias float64
+}
+
+func buildLocalResponse(a *ops.Attrs) graph.Op {
+	a.Require("size")
+	op := &localResponse{a.Int("size", 1), a.Float("alpha", 1e-4), a.Float("beta", 0.75), a.Float("bias", 1)}
+	if op.size < 1 {
+		a.Failf("size is %d, want at least 1", op.size)
+	}
+	return op
+}
+
+func (op *localResponse) Infer(in []graph.Type) ([]graph.Type, error) {
+	if in[0].Rank() < 2 {
+		return nil, errors.New("the input has no channel axis")
+	}
+	return []graph.Type{in[0].Bare()}, ops.SameFloat(in...)
+}
+
+func (op *localResponse) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
+	var original []float64
+	(&ops.Softmax{Axis: 1}).MapRows(in[0], out[0], func(row []float64) {
+		original = append(original[:0], row...)
+		for c := range row {
+			env.Poll()
+			squares := 0.0
+			for _, x := range original[max(0, c-(op.size-1)/2):min(len(row), c+op.size/2+1)] {
+				squares += x * x
+			}
+			row[c] /= math.Pow(op.bias+op.alpha/float64(op.size)*squares, op.beta)
+		}
+	})
+	return nil
+}
+
+// lp is LpNormalization.
+type lp struct {
+	rows ops.Softmax
+	p    int
+}
+
+func buildLp(a *ops.Attrs) graph.Op {
+	op := &lp{ops.Softmax{Axis: a.Int("axis", -1)}, a.Int("p", 2)}
+	if op.p != 1 && op.p != 2 {
+		a.Failf("p is %d, want 1 or 2", op.p)
+	}
+	return op
+}
+
+func (op *lp) Infer(in []graph.Type) ([]graph.Type, error) { return op.rows.Infer(in) }
+
+func (op *lp) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+	op.rows.MapRows(in[0], out[0], func(row []float64) {
+		length := floats.Norm(row, float64(op.p))
+		for i := range row {
+			row[i] /= cmp.Or(length, 1)
+		}
+	})
+	return nil
+}
+
+// meanVariance is MeanVarianceNormalization. An empty list of axes means all.
+type meanVariance struct {
+	axes        []int
+	epsilon     float64
+	onlyCentres bool
+}
+
+func (op *meanVariance) Infer(in []graph.Type) ([]graph.Type, error) {
+	_, err := ops.Axes(op.axes, in[0].Rank())
+	return []graph.Type{in[0].Bare()}, cmp.Or(ops.SameFloat(in...), err)
+}
+
+func (op *meanVariance) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
+	shape := in[0].Shape()
+	meanOf := func(values []float64) []float64 {
+		mean := &ops.Reduce{Kind: ops.ReduceMean, Axes: op.axes, KeepDims: true}
+		reduced := ops.Must(ops.EvalFirst(env, mean, ops.Must(tensor.FromSlice(values, shape...)), nil))
+		return ops.Floats(ops.BroadcastTo(reduced, shape))
+	}
+	values := ops.Floats(in[0])
+	floats.Sub(values, meanOf(values))
+	if !op.onlyCentres {
+		squares := slices.Clone(values)
+		floats.Mul(squares, values)
+		for i, variance := range meanOf(squares) {
+			values[i] /= math.Sqrt(variance) + op.epsilon
+		}
+	}
+	ops.Store(out[0], values)
+	return nil
+}

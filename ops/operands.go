@@ -1,0 +1,191 @@
+package ops
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/tensor"
+)
+
+// maxExtent is more than any tensor's element count, so a bound beyond it stands for "no bound",
+// and sums of values within it do not overflow.
+const maxExtent = 1 << 44
+
+// maxList is the longest list of sizes or axes that a shape rule reads from an operand.
+const maxList = 1 << 22
+
+// IntList is an operand or attribute that lists integers, as far as it is known.
+type IntList struct {
+	Given bool        // the node has it
+	Sized bool        // its length is known, and Dims has that length
+	Dims  []graph.Dim // an element that is not known is a new symbol
+}
+
+// ListOperand reads an operand that is omitted, or is an integer tensor of rank at most 1.
+func ListOperand(name string, t graph.Type) (IntList, error) {
+	if !t.Present() {
+		return IntList{}, nil
+	}
+	if !t.DType.IsInteger() || t.Rank() > 1 {
+		return IntList{}, fmt.Errorf("%s must be a list of integers, got %s", name, t)
+	}
+	if t.Shape.Span() > maxList {
+		return IntList{}, fmt.Errorf("%s is %s, longer than the limit of %d for a list", name, t, maxList)
+	}
+	elements, sized := t.Elements()
+	if !sized {
+		elements, sized = elementsOrSymbols(t)
+	}
+	return IntList{Given: true, Sized: sized, Dims: elements}, nil
+}
+
+// listAt reads a list that is an attribute at old opsets and an operand at later ones.
+func listAt(name string, attribute []int, in []graph.Type, index int) (IntList, error) {
+	if attribute != nil || index >= len(in) {
+		return IntList{Given: attribute != nil, Sized: attribute != nil, Dims: graph.KnownShape(attribute...)}, nil
+	}
+	return ListOperand(name, in[index])
+}
+
+// asIntegers takes an operand of floats for int64. At opset 1, counts had the data's element type.
+func asIntegers(t graph.Type) graph.Type {
+	switch {
+	case !t.DType.IsFloat():
+		return t
+	case t.Const == nil:
+		return t.As(tensor.Int64)
+	default:
+		return graph.TypeOf(Must(t.Const.Convert(tensor.Int64)))
+	}
+}
+
+// Ints returns the elements, if all are known.
+func (l IntList) Ints() ([]int, bool) {
+	if !l.Sized {
+		return nil, false
+	}
+	return graph.Shape(l.Dims).Ints()
+}
+
+// CheckOneElement rejects an operand that is present and is known not to have exactly one element.
+func CheckOneElement(name string, t graph.Type) error {
+	if slices.ContainsFunc(t.Shape, graph.Known(1).Differs) {
+		return fmt.Errorf("%s must have one element, got %s", name, t)
+	}
+	return nil
+}
+
+// IntOperand reads an operand that is one integer, or is omitted and stands for the fallback.
+func IntOperand(name string, t graph.Type, fallback int) (graph.Dim, error) {
+	if !t.Present() {
+		return graph.Known(fallback), nil
+	}
+	if !t.DType.IsInteger() {
+		return graph.Dim{}, fmt.Errorf("%s must be an integer, got %s", name, t)
+	}
+	if err := CheckOneElement(name, t); err != nil {
+		return graph.Dim{}, err
+	}
+	if elements, known := t.Elements(); known {
+		return elements[0], nil
+	}
+	return graph.UnknownInt(), nil
+}
+
+// CheckExtent rejects a shape, made from an operand's values, that no tensor can have.
+func CheckExtent(shape graph.Shape) error {
+	if slices.ContainsFunc(shape, isNegative) {
+		return fmt.Errorf("shape %s has a negative dimension", shape)
+	}
+	return checkSize(shape)
+}
+
+// Agree returns the dimension that a and b both are, if the operands are valid. It prefers a known
+// one, and fails only if they are known to differ.
+func Agree(a, b graph.Dim) (graph.Dim, bool) {
+	if _, known := b.Int(); known {
+		return b, !a.Differs(b)
+	}
+	return a, true
+}
+
+// isTrackable reports whether shape inference follows the contents of a tensor of this type.
+func isTrackable(t graph.Type) bool {
+	if !t.DType.IsInteger() && t.DType != tensor.Bool {
+		return false
+	}
+	_, static := t.Shape.Ints()
+	return static && t.Shape.Span() <= maxExtent && !slices.ContainsFunc(t.Shape, isNegative) && t.IsSmall()
+}
+
+// trackedElements is Type.Elements for small tensors only.
+func trackedElements(t graph.Type) ([]graph.Dim, bool) {
+	if t.Tracked == nil && (t.Const == nil || !isTrackable(t)) {
+		return nil, false
+	}
+	return t.Elements()
+}
+
+// elementsOrSymbols returns the contents of a small integer tensor, with new symbols if they are unknown.
+func elementsOrSymbols(t graph.Type) ([]graph.Dim, bool) {
+	elements, known := trackedElements(t)
+	if known || !isTrackable(t) {
+		return elements, known
+	}
+	elements = make([]graph.Dim, Product(knownDims(t)))
+	for i := range elements {
+		elements[i] = graph.UnknownInt()
+	}
+	return elements, true
+}
+
+// knownDims returns the dimensions of a type that has no symbol.
+func knownDims(t graph.Type) []int {
+	dims, _ := t.Shape.Ints()
+	return dims
+}
+
+// trackView gives out, which is a view of in, the part of in's tracked contents that it shows.
+func trackView(in, out graph.Type, view func() View) graph.Type {
+	elements, known := trackedElements(in)
+	if !known || !isTrackable(out) {
+		return out
+	}
+	shape, v := knownDims(out), view()
+	if v.Strides == nil {
+		v.Strides = DenseStrides(shape)
+	}
+	out.Tracked = make([]graph.Dim, Product(shape))
+	for i, at := range Positions(shape) {
+		out.Tracked[i] = elements[v.Offset+Offset(at, v.Strides)]
+	}
+	return out
+}
+
+// trackViews is trackView for every output of a Viewer whose other operands are known.
+func trackViews(op Viewer, in []graph.Type, out ...graph.Type) ([]graph.Type, error) {
+	for i := range out {
+		out[i] = trackView(in[0], out[i], func() View { return op.Views(in, out)[i] })
+	}
+	return out, nil
+}
+
+// Validate applies the shape rule of a Dynamic operator to the operands that it is to run on.
+func Validate(op graph.Op, in []tensor.Value) error {
+	types := make([]graph.Type, len(in))
+	for i, v := range in {
+		types[i] = graph.TypeOf(v)
+	}
+	_, err := op.Infer(types)
+	return err
+}
+
+// RequireTensors rejects operands of other kinds, for a Dynamic operator that takes only tensors.
+func RequireTensors(in ...graph.Type) error {
+	if !allTensors(in) {
+		return errors.New("the operands must be tensors")
+	}
+	return nil
+}

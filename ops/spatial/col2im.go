@@ -1,0 +1,67 @@
+package spatial
+
+import (
+	"fmt"
+
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/tensor"
+)
+
+func init() {
+	ops.Register(ops.Def{Name: "Col2Im", Since: 18, Inputs: ops.Range{Min: 3, Max: 3}, Build: func(a *ops.Attrs) graph.Op {
+		return &col2im{ops.Window{
+			Strides: ops.BoundedInts(a, "strides", 1), Dilations: ops.BoundedInts(a, "dilations", 1), Pads: ops.BoundedInts(a, "pads", 0),
+		}}
+	}})
+}
+
+// col2im adds blocks, one to a column, back into the image that they cover.
+type col2im struct{ ops.Window }
+
+func (*col2im) ValueInputs() []int { return []int{1, 2} }
+
+func (op *col2im) Infer(in []graph.Type) ([]graph.Type, error) {
+	var c ops.OperandCheck
+	if in[0].DType != tensor.Bool {
+		c.Keep(ops.SameNumeric(in[0]))
+	}
+	x := c.Dims("input", in[0], 3)
+	axes, known := c.Dims("image_shape", in[1], 1)[0].Int()
+	if !known {
+		return c.Types(graph.Unranked(in[0].DType))
+	}
+	if axes < 1 || axes > graph.MaxTracked {
+		return nil, fmt.Errorf("image_shape cannot have %d values", axes)
+	}
+	image, block := c.Sizes("image_shape", in[1], axes), c.Sizes("block_shape", in[2], axes)
+	channels := c.Divide("the input's second dimension", x[1], block.Size())
+	blocks, err := op.OutputShape(image, block)
+	c.Keep(err)
+	c.Shape("input", in[0], x[0], x[1], blocks.Size())
+	return c.Types(graph.TensorOf(in[0].DType, append(graph.Shape{x[0], channels}, image...)))
+}
+
+func (op *col2im) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
+	block, _ := graph.TypeOf(in[2]).Ints()
+	g, planes := op.Slide(out[0].Shape()[2:], block), out[0].Dim(0)*out[0].Dim(1)
+	if in[0].DType().IsFloat() {
+		ops.Store(out[0], fold(env, g, ops.Floats(in[0]), planes))
+	} else {
+		ops.Store(out[0], fold(env, g, ops.Ints(in[0]), planes))
+	}
+	return nil
+}
+
+func fold[T float64 | int64](env *ops.Env, g ops.Geometry, columns []T, planes int) []T {
+	pixels, windows, taps := g.Sizes()
+	y, runs := make([]T, planes*pixels), g.Runs(env)
+	for plane := range planes {
+		for _, run := range runs {
+			for i, v := range columns[(plane*taps+run.Tap)*windows+run.Window:][:run.Count] {
+				y[plane*pixels+run.Pixel+i*run.Step] += v
+			}
+		}
+	}
+	return y
+}

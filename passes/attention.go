@@ -1,0 +1,262 @@
+package passes
+
+import (
+	"math"
+	"slices"
+
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/ops"
+	. "github.com/kiln/kiln/passes/rewrite" //nolint:staticcheck // so that patterns read like formulas
+	"github.com/kiln/kiln/tensor"
+)
+
+var attention = Pass{
+	Name:    "attention",
+	Summary: "recognises scaled dot-product attention, with the Transposes around it",
+	Run: func(e *Editor) error {
+		for n := range e.Nodes() {
+			if n.Kind() == "MatMul" {
+				recogniseAttention(e, n)
+			}
+		}
+		if err := e.Settle(); err != nil {
+			return err
+		}
+		for n := range e.Nodes() {
+			// One layer's shape is the next one's, so each is inferred again in turn.
+			if ops.InferNode(n) == nil && n.Kind() == "Reshape" {
+				joinHeads(e, n)
+			}
+		}
+		return nil
+	},
+}
+
+var attentionFormula = func() Pattern {
+	product := Op("MatMul", Any("q"), Any("k")).As("product")
+	scaled := Either(Op("Mul", product, Scalar("factor")), Op("Div", product, Scalar("divisor")), product)
+	fill := Scalar("fill").Where(fitsFloat32)
+	chosen := Either(Op("Where", Any("seen"), scaled, fill), Op("Where", Any("hidden"), fill, scaled), scaled)
+	masked := Either(Op("Add", chosen, Any("mask")), chosen)
+	rounded := Op("Cast", Op("Cast", masked.Where(isFloat32)).Where(isNarrow).As("rounded")).Where(isFloat32)
+	weights := Op("Softmax", Either(rounded, masked)).As("weights")
+	guarded := Op("Where", Op("IsNaN", weights), Number(0), Any("weights")).As("guarded")
+	return Op("MatMul", Either(guarded, weights), Any("v"))
+}()
+
+func fitsFloat32(constant *graph.Value) bool {
+	number, _ := ScalarOf(constant)
+	return float64(float32(number)) == number
+}
+
+// maskOf returns what a match adds to the scores, or nil.
+func maskOf(m *Match) *graph.Value {
+	mask := m.Value("mask")
+	if mask != nil && isZeros(mask) && fitsIn(mask.Type.Shape, m.Value("product").Type.Shape) {
+		return nil
+	}
+	return mask
+}
+
+// seenOf returns flags that are 0 where a match replaces a score, or nil.
+func seenOf(p *Patch, m *Match) *graph.Value {
+	seen := m.Value("seen")
+	if hidden := m.Value("hidden"); hidden != nil {
+		seen = p.OpAt(ops.MaxOpset, "Not", nil, hidden)
+	}
+	if seen == nil {
+		return nil
+	}
+	return p.OpAt(ops.MaxOpset, "Cast", graph.Attrs{"to": int64(tensor.Float32)}, seen)
+}
+
+func recogniseAttention(e *Editor, n *graph.Node) {
+	const rule = "fuse-attention"
+	m := e.Match(rule, attentionFormula, n)
+	if m == nil {
+		return
+	}
+	if reason := checkAttention(m); reason != "" {
+		e.Refuse(rule, n, "%s", reason)
+		return
+	}
+	p, out := e.Patch(rule, m.Node("weights"), m.Nodes...), n.Outputs[0]
+	if mask := m.Value("mask"); mask != nil && isZeros(mask) { // it may be dropped, and must still broadcast
+		p.Require(m.Node("weights").Inputs[0].Producer)
+	}
+	rank := out.Type.Rank()
+	q := peel(p, m.Value("q"), sequence(0, rank), true)
+	k := peel(p, m.Value("k"), swapLast(rank), true)
+	v := peel(p, m.Value("v"), sequence(0, rank), false)
+	scale := q.scale * k.scale
+	if factor, ok := ScalarOf(m.Value("factor")); ok {
+		scale *= factor
+	}
+	if divisor, ok := ScalarOf(m.Value("divisor")); ok {
+		scale /= divisor
+	}
+	if !(scale > 1e-18 && scale < 1e18) || out.Type.DType == tensor.Float64 && float64(float32(scale)) != scale {
+		e.Refuse(rule, n, "the scale, %g, is not a positive float32", scale)
+		return
+	}
+	attrs := graph.Attrs{"scale": float32(scale), "q_perm": q.perm4(), "k_perm": k.perm4(), "v_perm": v.perm4()}
+	if m.Value("guarded") != nil {
+		attrs["zero_masked_rows"] = int64(1)
+	}
+	if fill, ok := ScalarOf(m.Value("fill")); ok {
+		attrs["fill"] = float32(fill)
+	}
+	if rounded := m.Value("rounded"); rounded != nil {
+		attrs["score_type"] = int64(rounded.Type.DType)
+	}
+	if after := soleReader(out, "Transpose"); after != nil {
+		p.Also(after)
+		out, attrs["out_perm"] = after.Outputs[0], strided{perm: permutation(after)}.perm4()
+	}
+	inputs := []*graph.Value{q.value, k.value, v.value, maskOf(m), seenOf(p, m)}
+	if rank == 3 {
+		for i, operand := range inputs[:3] {
+			inputs[i] = p.OpAt(13, "Unsqueeze", nil, operand, p.Ints(0))
+		}
+	}
+	y := p.Add(&graph.Node{Domain: ops.KilnDomain, OpType: "FusedAttention", Opset: 1, Attrs: attrs, Inputs: inputs}, 1)[0]
+	if rank == 3 {
+		y = p.OpAt(13, "Squeeze", nil, y, p.Ints(0))
+	}
+	p.Replace(out, y).Apply()
+}
+
+// checkAttention says why a match is not what FusedAttention computes, if it is not.
+func checkAttention(m *Match) string {
+	out, softmax := m.Nodes[0].Outputs[0], m.Node("weights")
+	rank := out.Type.Rank()
+	if rank != 3 && rank != 4 || slices.ContainsFunc([]string{"q", "k", "v"}, func(name string) bool { return !hasRank(m.Value(name), rank) }) {
+		return "Q, K, V and the result do not all have rank 3, or all rank 4"
+	}
+	axis := intAttr(softmax, "axis", -1)
+	if softmax.Opset < 13 {
+		axis = intAttr(softmax, "axis", 1)
+	}
+	if axis != -1 && axis != rank-1 {
+		return "the Softmax is not over the last axis alone"
+	}
+	return ""
+}
+
+// strided is a value that is to be read transposed and scaled.
+type strided struct {
+	value *graph.Value
+	perm  []int
+	scale float64
+}
+
+// perm4 returns the permutation as an attribute, for the value with axes of size 1 in front up to rank 4.
+func (s strided) perm4() []int64 {
+	added := 4 - len(s.perm)
+	perm := sequence(0, added)
+	for _, axis := range s.perm {
+		perm = append(perm, axis+added)
+	}
+	return Int64s(perm)
+}
+
+// peel looks through the Transposes, and if asked the constant scales, that make v.
+func peel(p *Patch, v *graph.Value, perm []int, scales bool) strided {
+	s := strided{v, perm, 1}
+	for range maxChain {
+		n := s.value.Producer
+		if operand, factor := scaledOperand(s.value); scales && operand != nil {
+			s.value, s.scale = operand, s.scale*factor
+		} else if permutation(producer(s.value, "Transpose")) != nil {
+			s.value, s.perm = untransposed(s.value, s.perm)
+		} else {
+			break
+		}
+		p.Also(n)
+	}
+	return s
+}
+
+// scaledOperand returns the value of the same shape that v is a constant multiple of, or nil.
+func scaledOperand(v *graph.Value) (*graph.Value, float64) {
+	if producer(v, "Mul") == nil && producer(v, "Div") == nil || !broadcasts(v.Producer) {
+		return nil, 0
+	}
+	x, by := v.Producer.Inputs[0], v.Producer.Inputs[1]
+	divides := v.Producer.Kind() == "Div"
+	if !divides && isSingle(x) {
+		x, by = by, x
+	}
+	factor, ok := ScalarOf(by)
+	switch {
+	case !ok || !sameShape(x.Type, v.Type):
+		return nil, 0
+	case divides:
+		return x, 1 / factor
+	default:
+		return x, factor
+	}
+}
+
+// isZeros reports whether every element of v is 0, as in the mask that exporters give a model without one.
+func isZeros(v *graph.Value) bool {
+	number, ok := uniform(v, maxChain)
+	return ok && number == 0
+}
+
+// uniform returns the one number that fills v.
+func uniform(v *graph.Value, depth int) (float64, bool) {
+	switch n := v.Producer; {
+	case v.Const() != nil && v.Const().Len() > 0 && v.Type.DType != tensor.String:
+		values := ops.Floats(v.Const())
+		return values[0], !math.IsNaN(values[0]) && slices.Min(values) == slices.Max(values)
+	case depth == 0 || !Understood(n):
+		return 0, false
+	case n.Kind() == "Expand" || isReshape(n):
+		return uniform(n.Inputs[0], depth-1)
+	case n.Kind() == "Where":
+		condition, ok := uniform(n.Inputs[0], depth-1)
+		if !ok {
+			return 0, false
+		}
+		return uniform(n.Inputs[2-int(condition)], depth-1)
+	default:
+		return 0, false
+	}
+}
+
+// joinHeads gives a constant target to the Reshape of [B,S,H,D] to [b,s,-1] before a product whose
+// inner dimension is H*D. If b is B or 1, and s is S or 1, that product runs only if they are B and S.
+// This shows that the residual which follows has the shape of the product.
+func joinHeads(e *Editor, n *graph.Node) {
+	x, out := n.Inputs[0], n.Outputs[0]
+	width, known := projectedWidth(out)
+	if known && hasComputedTarget(n) && inferredAxis(n) == 2 && hasRank(x, 4) && hasRank(out, 3) &&
+		x.Type.Shape[2:].Size().Is(width) && neverExceeds(askedShape(n)[:2], x.Type.Shape[:2]) {
+		p := e.Patch("join-heads", n).Require(n, productAfter(out))
+		y := p.Op("Reshape", nil, x, p.Ints(0, 0, width))
+		if p.Replace(out, y).Apply() {
+			_ = ops.InferNode(y.Producer) // it succeeded just now; this drops the symbols taken over from out
+			e.NeverEmpty(y.Graph, x)
+		}
+	}
+}
+
+// productAfter returns the product that alone reads v, perhaps quantised, or nil.
+func productAfter(v *graph.Value) *graph.Node {
+	if q := soleReader(v, "DynamicQuantizeLinear"); q != nil && q.Outputs[0] != nil {
+		_ = ops.InferNode(q) // the shape of v may be newer than that of its result
+		return soleReader(q.Outputs[0], "MatMulInteger")
+	}
+	return soleReader(v, "MatMul")
+}
+
+// projectedWidth returns the inner dimension of the product by a constant matrix that alone reads v.
+func projectedWidth(v *graph.Value) (int, bool) {
+	n := productAfter(v)
+	if n == nil || n.Inputs[1].Const() == nil || !hasRank(n.Inputs[1], 2) {
+		return 0, false
+	}
+	width := n.Inputs[1].Const().Dim(0)
+	return width, width > 0
+}

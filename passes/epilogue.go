@@ -1,0 +1,75 @@
+package passes
+
+import (
+	"slices"
+
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/blockquant"
+	"github.com/kiln/kiln/ops/region"
+	"github.com/kiln/kiln/passes/rewrite"
+)
+
+// Epilogues returns the pass that makes an elementwise node the epilogue of the product or
+// convolution that it reads. accept is asked about the node that would result, an [ops.Lowered]
+// with typed operands and outputs that is not yet in the graph. Run it after [ChannelsLast].
+func Epilogues(accept func(*graph.Node) bool) rewrite.Pass {
+	return rewrite.Pass{
+		Name:    "epilogues",
+		Summary: "applies bias, residual and activation as a product or convolution stores its result",
+		Run: func(e *rewrite.Editor) error {
+			for n := range e.Nodes() {
+				if !slices.ContainsFunc(n.Inputs, takesEpilogue) {
+					continue
+				}
+				program := fusibleProgram(n)
+				for _, result := range n.Inputs {
+					if program != nil && takesEpilogue(result) && attachEpilogue(e, result, n, program, accept) {
+						break
+					}
+				}
+			}
+			return nil
+		},
+	}
+}
+
+func takesEpilogue(v *graph.Value) bool {
+	if v == nil || !rewrite.Understood(v.Producer) {
+		return false
+	}
+	switch lowered := ops.AsLowered(v.Producer); lowered.Base.(type) {
+	case *ops.Conv, *ops.ConvTranspose, *ops.MatMul, *ops.Gemm, *ops.IntegerProduct, *blockquant.MatMul, *blockquant.Bnb4:
+		return lowered.Epilogue == nil
+	default:
+		return false
+	}
+}
+
+func attachEpilogue(e *rewrite.Editor, result *graph.Value, n *graph.Node, program *region.Program, accept func(*graph.Node) bool) bool {
+	const rule = "attach-epilogue"
+	base := result.Producer
+	switch {
+	case rewrite.SoleReader(result) != n:
+		e.Refuse(rule, n, "%q is also read elsewhere", result.Name)
+		return false
+	case len(n.Outputs) != 1:
+		e.Refuse(rule, n, "it has several outputs")
+		return false
+	case !sameShape(result.Type, n.Outputs[0].Type):
+		e.Refuse(rule, n, "it may enlarge %s to %s", result.Type, n.Outputs[0].Type)
+		return false
+	}
+	var j joiner
+	j.operand(result)
+	j.add(n, program)
+	lowered := ops.AsLowered(base)
+	var err error
+	if lowered.Epilogue, err = j.finish(n.Outputs[0]); err != nil {
+		e.Refuse(rule, n, "%v", err)
+		return false
+	}
+	p := e.Patch(rule, base, n)
+	candidate := lowered.Node(base, slices.Concat(base.Inputs, j.operands[1:]))
+	return p.Replace(n.Outputs[0], p.Add(candidate, 1)[0]).ApplyIf(accept, candidate)
+}

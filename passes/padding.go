@@ -1,0 +1,53 @@
+package passes
+
+import (
+	"slices"
+
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes/rewrite"
+)
+
+// Pools are left out: their own padding never wins a maximum, and need not count in an average.
+var padding = rewrite.Pass{
+	Name:    "padding",
+	Summary: "turns a Pad with zeros into the padding of the convolution that reads it",
+	Run: func(e *rewrite.Editor) error {
+		for n := range e.Nodes() {
+			if conv, ok := n.Op.(*ops.Conv); ok && producer(n.Inputs[0], "Pad") != nil && isRanked(n.Inputs[0]) {
+				absorbPad(e, n, conv)
+			}
+		}
+		return nil
+	},
+}
+
+func absorbPad(e *rewrite.Editor, n *graph.Node, conv *ops.Conv) {
+	const rule = "pad-into-convolution"
+	pad, rank := n.Inputs[0].Producer, n.Inputs[0].Type.Rank()
+	pads, _ := intList(pad, "pads", 1)
+	axes, axesKnown := intList(pad, "axes", 3)
+	switch {
+	case !padsWithZeros(pad):
+		e.Refuse(rule, n, "the Pad does not fill with zeros")
+	case len(pads) != 2*rank || axes != nil || !axesKnown || slices.Min(pads) < 0 || pads[0]+pads[1]+pads[rank]+pads[rank+1] > 0:
+		e.Refuse(rule, n, "the Pad is not known to do no more than widen the image")
+	case conv.AutoPad != ops.ExplicitPads:
+		e.Refuse(rule, n, "the convolution's own padding depends on the size of the image")
+	default:
+		total := slices.Concat(pads[2:rank], pads[rank+2:])
+		for i, own := range conv.Pads {
+			total[i] += own
+		}
+		attrs := withAttr(n, "pads", rewrite.Int64s(total))
+		delete(attrs, "auto_pad")
+		p := e.Patch(rule, n, pad)
+		p.ReplaceAll(n, p.Vary(n, n.Opset, attrs, withFirst(n, pad.Inputs[0])...)).Apply()
+	}
+}
+
+func padsWithZeros(pad *graph.Node) bool {
+	mode, given := pad.Attrs["mode"].(string)
+	value, _ := pad.Attrs["value"].(float32)
+	return (!given || mode == "constant") && value == 0 && (len(pad.Inputs) < 3 || pad.Inputs[2] == nil || isZeros(pad.Inputs[2]))
+}

@@ -1,0 +1,174 @@
+package passes
+
+import (
+	"slices"
+
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes/rewrite"
+	"github.com/kiln/kiln/tensor"
+)
+
+// MergeProjections returns the pass that makes one product of those that turn one input into the
+// Q, K and V of an attention, or into its K and V. Where the model has one product already, the
+// nodes that take it apart go. accept is asked about the FusedAttention that would read the
+// product through ranges of heads. Run it before [Epilogues].
+func MergeProjections(accept func(*graph.Node) bool) rewrite.Pass {
+	return rewrite.Pass{
+		Name:    "merge-projections",
+		Summary: "computes the Q, K and V of an attention in one product",
+		Run: func(e *rewrite.Editor) error {
+			for n := range e.Nodes() {
+				if op, ok := n.Op.(*ops.FusedAttention); ok && !readInPlace(e, n, op, accept) {
+					mergeProjections(e, n, op, accept)
+				}
+			}
+			if err := e.Settle(); err != nil {
+				return err
+			}
+			return commonSubexpressions.Run(e) // the layers' new targets are all alike
+		},
+	}
+}
+
+var operandNames = [3]string{"q", "k", "v"}
+
+// projection is Reshape(x·weights + bias) to [B,S,heads,D].
+type projection struct {
+	x, weights, bias *graph.Value
+	reshape          *graph.Node
+	nodes            []*graph.Node
+	heads, depth     int
+}
+
+// projectionOf returns the projection that makes an operand for the attention n alone, or nil.
+func projectionOf(n *graph.Node, v *graph.Value, operand ops.AttentionOperand) *projection {
+	reshape := producer(v, "Reshape")
+	if len(targetOf(reshape)) != 4 || len(v.Uses()) != 1 || rewrite.SoleReader(v) != n || operand.Heads != nil || operand.Perm[1] != 2 {
+		return nil
+	}
+	pr := &projection{reshape: reshape, nodes: []*graph.Node{reshape}}
+	product := reshape.Inputs[0]
+	if add := producer(product, "Add"); add != nil && rewrite.SoleReader(product) == reshape {
+		at := slices.IndexFunc(add.Inputs, func(v *graph.Value) bool { return v.Const() != nil && hasRank(v, 1) })
+		if at < 0 || !broadcasts(add) {
+			return nil
+		}
+		pr.bias, product, pr.nodes = add.Inputs[at], add.Inputs[1-at], append(pr.nodes, add)
+	}
+	matmul := producer(product, "MatMul")
+	if matmul == nil || rewrite.SoleReader(product) != pr.nodes[len(pr.nodes)-1] || matmul.Inputs[1].Const() == nil || !hasRank(matmul.Inputs[1], 2) {
+		return nil
+	}
+	pr.x, pr.weights, pr.nodes = matmul.Inputs[0], matmul.Inputs[1], append(pr.nodes, matmul)
+	width := pr.weights.Const().Dim(1)
+	if pr.depth, _ = v.Type.Shape[3].Int(); pr.depth == 0 || width%pr.depth != 0 || pr.bias != nil && pr.bias.Const().Len() != width {
+		return nil
+	}
+	pr.heads = width / pr.depth
+	return pr
+}
+
+// joins reports whether two projections split the same rows in the same way.
+func (pr *projection) joins(other *projection) bool {
+	if pr == nil || other == nil || pr.x != other.x || pr.depth != other.depth {
+		return false
+	}
+	return intAttr(pr.reshape, "allowzero", 0) == intAttr(other.reshape, "allowzero", 0) &&
+		graph.Shape(targetOf(pr.reshape)[:2]).Equal(targetOf(other.reshape)[:2])
+}
+
+func mergeProjections(e *rewrite.Editor, n *graph.Node, op *ops.FusedAttention, accept func(*graph.Node) bool) {
+	const rule = "one-product"
+	var all [3]*projection
+	for i, operand := range []ops.AttentionOperand{op.Q, op.K, op.V} {
+		all[i] = projectionOf(n, n.Inputs[i], operand)
+	}
+	first := 0
+	if !all[0].joins(all[2]) {
+		first = 1
+	}
+	merged := all[first:]
+	if !all[1].joins(all[2]) {
+		e.Refuse(rule, n, "K and V are not products of one input by constants, which nothing else reads")
+		return
+	}
+	spread := slices.ContainsFunc(merged, func(pr *projection) bool { return !keepsRows(pr, all[2], n, op) })
+	if spread && slices.ContainsFunc(merged, func(pr *projection) bool { return !spreads(pr, n, op) }) {
+		e.Refuse(rule, n, "the number of heads is not known")
+		return
+	}
+	p := e.Patch(rule, merged[0].nodes[len(merged[0].nodes)-1])
+	attrs, heads := attrsOf(n), 0
+	for i, pr := range merged {
+		p.Require(pr.reshape).Also(pr.nodes...)
+		attrs[operandNames[first+i]+"_heads"] = []int64{int64(heads), int64(pr.heads)}
+		heads += pr.heads
+	}
+	stacked := project(p, merged, heads, spread)
+	inputs := slices.Clone(n.Inputs)
+	for i := range merged {
+		inputs[first+i] = stacked
+	}
+	y := p.Vary(n, n.Opset, attrs, inputs...)[0]
+	y.Producer.Origins = n.Origins
+	p.Replace(n.Outputs[0], y).ApplyIf(accept, y.Producer)
+}
+
+// keepsRows reports whether the Reshape of a projection splits each row into its heads. Where it
+// leaves their number to a -1, the product after the attention tells: it takes rows as wide as V's.
+// That holds only if nothing broadcasts V's heads, batch or rows, which could make up for too few.
+// The merged Reshape states the number, so it fails for just the inputs for which that product does.
+func keepsRows(pr, v *projection, n *graph.Node, op *ops.FusedAttention) bool {
+	if pr.reshape.Outputs[0].Type.Shape[2].Is(pr.heads) {
+		return true
+	}
+	join := soleReader(n.Outputs[0], "Reshape")
+	if join == nil || inferredAxis(pr.reshape) != 2 || !slices.Equal(op.OutPerm, []int{0, 2, 1, 3}) || !hasRank(join.Outputs[0], 3) {
+		return false
+	}
+	width, known := projectedWidth(join.Outputs[0])
+	split := v.reshape.Outputs[0].Type.Shape
+	return known && width == v.heads*v.depth && n.Outputs[0].Type.Shape.Equal(split) &&
+		(join.Outputs[0].Type.Shape[:2].Equal(split[:2]) || askedShape(join)[:2].Equal(askedShape(v.reshape)[:2]))
+}
+
+// spreads reports whether the attention is known to have as many heads as a projection that leaves
+// their number to a -1, as it is from a bias for each. Then the -1 is that number, or 1.
+func spreads(pr *projection, n *graph.Node, op *ops.FusedAttention) bool {
+	return hasRank(pr.x, 3) && len(pr.reshape.Inputs) == 2 && inferredAxis(pr.reshape) == 2 &&
+		hasRank(n.Outputs[0], 4) && n.Outputs[0].Type.Shape[slices.Index(op.OutPerm, 1)].Is(pr.heads)
+}
+
+// project adds the product that does the work of several, and returns it split into heads.
+func project(p *rewrite.Patch, merged []*projection, heads int, spread bool) *graph.Value {
+	first := merged[0]
+	dtype := first.x.Type.DType
+	weights := ops.Must(tensor.New(dtype, first.weights.Const().Dim(0), heads*first.depth))
+	bias := ops.Must(tensor.New(dtype, heads*first.depth))
+	start := 0
+	for _, pr := range merged {
+		end := start + pr.heads*pr.depth
+		ops.Must0(ops.Must(weights.Slice(1, start, end)).CopyFrom(pr.weights.Const()))
+		if pr.bias != nil {
+			ops.Must0(ops.Must(bias.Slice(0, start, end)).CopyFrom(pr.bias.Const()))
+		}
+		start = end
+	}
+	y := p.Op("MatMul", nil, first.x, p.Const(weights))
+	if slices.ContainsFunc(merged, func(pr *projection) bool { return pr.bias != nil }) {
+		y = p.Op("Add", nil, y, p.Const(bias))
+	}
+	if spread {
+		op := &ops.SpreadHeads{Reshape: first.reshape.Op.(*ops.Reshape), Parts: len(merged), Heads: first.heads, Depth: first.depth}
+		y = p.Add(&graph.Node{Domain: ops.KilnDomain, OpType: "SpreadHeads", Opset: 1, Op: op, Inputs: []*graph.Value{y, first.reshape.Inputs[1]}}, 1)[0]
+	}
+	var target *graph.Value
+	if rows, known := graph.Shape(targetOf(first.reshape)[:2]).Ints(); known {
+		target = p.Ints(rows[0], rows[1], heads, first.depth)
+	} else {
+		rows := p.Op("Gather", nil, first.reshape.Inputs[1], p.Ints(0, 1))
+		target = p.Op("Concat", graph.Attrs{"axis": int64(0)}, rows, p.Ints(heads, first.depth))
+	}
+	return p.Copy(first.reshape, y, target)[0]
+}

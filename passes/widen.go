@@ -1,0 +1,257 @@
+package passes
+
+import (
+	"encoding/binary"
+	"maps"
+	"math"
+	"runtime"
+	"slices"
+	"sync"
+
+	"github.com/x448/float16"
+
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/ops"
+	attentionops "github.com/kiln/kiln/ops/attention"
+	"github.com/kiln/kiln/passes/rewrite"
+	"github.com/kiln/kiln/tensor"
+)
+
+// Widen is the pass that computes float16 and bfloat16 nodes in float32, for a device that has no
+// arithmetic on them. Values are rounded to 16 bits only where the model can tell: at its own
+// Casts, at its outputs, and before a comparison or another step function. Give it to [Portable],
+// so that the later passes see a float32 model.
+var Widen = rewrite.Pass{
+	Name:    "widen",
+	Summary: "computes float16 and bfloat16 nodes in float32",
+	Run: func(e *rewrite.Editor) error {
+		w := &widener{Editor: e, wanted: map[*graph.Value]bool{}, unrounded: map[*graph.Value]*graph.Value{}, casts: map[halfKey]*graph.Value{}}
+		nodes := slices.Collect(e.Nodes())
+		for _, n := range slices.Backward(nodes) {
+			w.noteWanted(n)
+		}
+		for _, n := range nodes {
+			if n.Graph != nil {
+				w.convert(n)
+			}
+		}
+		return nil
+	},
+}
+
+// widener replaces a node by its float32 form and a Cast back to 16 bits. Later nodes read past the
+// Cast, which then remains only for readers that need the rounding.
+type widener struct {
+	*rewrite.Editor
+	wanted    map[*graph.Value]bool         // arithmetic reads it, perhaps after it has been moved around
+	unrounded map[*graph.Value]*graph.Value // by the result of each Cast back
+	casts     map[halfKey]*graph.Value      // exact float32 copies
+}
+
+func isNarrow(v *graph.Value) bool {
+	return v != nil && v.Type.Kind == graph.TensorKind && (v.Type.DType == tensor.Float16 || v.Type.DType == tensor.BFloat16)
+}
+
+// role is how the results of a node depend on the width of its floats.
+type role int
+
+const (
+	typeBound role = iota // the type is part of its meaning
+	computes              // only by rounding
+	decides               // by steps, which the last bit of an operand can cross
+	moves                 // not at all
+	selects               // not at all, and it may read only a part of its operand
+)
+
+func roleOf(n *graph.Node) role {
+	isSequence := func(v *graph.Value) bool { return v != nil && v.Type.Kind != graph.TensorKind }
+	if !ops.IsStatic(n.Op) || ops.IsRandom(n) || slices.ContainsFunc(n.Inputs, isSequence) {
+		return typeBound
+	}
+	switch n.OpType {
+	case "Cast", "CastLike", "BitCast", "QuantizeLinear", "QLinearMatMul", "Range":
+		return typeBound
+	case "Clip": // a missing bound is the type's limit
+		if n.Opset >= 11 && slices.Contains(n.Inputs, nil) {
+			return typeBound
+		}
+	case "Floor", "Ceil", "Round", "Sign", "Mod", "Hardmax", "TopK", "OneHot", "Shrink", "ThresholdedRelu":
+		return decides
+	case "IsNaN": // rounding cannot change it
+		return computes
+	case "Gather", "GatherND", "GatherElements", "Slice":
+		return selects
+	case "Concat", "ScatterND", "TensorScatter":
+		if n.Attrs["reduction"] == nil {
+			return moves
+		}
+	}
+	switch n.Op.(type) {
+	case ops.Viewer:
+		return moves
+	case ops.ShapeReader:
+		return selects
+	}
+	if len(n.Outputs) == 0 || n.Outputs[0] != nil && !n.Outputs[0].Type.DType.IsFloat() {
+		return decides
+	}
+	return computes
+}
+
+func (w *widener) isWanted(v *graph.Value) bool { return w.wanted[v] }
+
+func (w *widener) noteWanted(n *graph.Node) {
+	if r := roleOf(n); r == computes || r == moves && slices.ContainsFunc(n.Outputs, w.isWanted) {
+		for _, v := range n.Inputs {
+			w.wanted[v] = isNarrow(v)
+		}
+	}
+}
+
+func (w *widener) convert(n *graph.Node) {
+	if n.Kind() == "Cast" {
+		w.convertCast(n)
+		return
+	}
+	if !slices.ContainsFunc(n.Inputs, isNarrow) {
+		w.gatherFirst(n)
+		return
+	}
+	followsWide := slices.ContainsFunc(n.Inputs, func(v *graph.Value) bool { return w.unrounded[v] != nil })
+	switch r := roleOf(n); r {
+	case computes:
+		w.widen(n, false)
+	case decides:
+		if ops.ProgramOf(n) == nil { // elementwise kernels take 16 bits
+			w.widen(n, true)
+		}
+	case moves:
+		if !extendsState(n) && (followsWide || slices.ContainsFunc(n.Outputs, w.isWanted)) {
+			w.widen(n, false)
+		}
+	case selects: // so an embedding table stays as it is
+		if followsWide {
+			w.widen(n, false)
+		}
+	case typeBound:
+	}
+}
+
+// extendsState reports whether n turns an input of a graph into an output, as with a key/value
+// cache. Widening that would convert the whole of it twice.
+func extendsState(n *graph.Node) bool {
+	v := n.Inputs[0]
+	return len(n.Inputs) > 1 && isNarrow(v) && v.Producer == nil && v.Const() == nil && n.Outputs[0] != nil && n.Outputs[0].IsOutput()
+}
+
+// isNarrowCache reports whether an operand is a cache that its operator extends in float16, whatever it computes in.
+func isNarrowCache(n *graph.Node, operand int) bool {
+	_, extends := n.Op.(*attentionops.GroupQuery)
+	return extends && (operand == attentionops.GQAPastKey || operand == attentionops.GQAPastValue) && n.Inputs[operand].Type.DType == tensor.Float16
+}
+
+// convertCast keeps every Cast, but for one that narrows between a Softmax and a product. That
+// cannot overflow, and would hide an attention.
+func (w *widener) convertCast(n *graph.Node) {
+	x, y := n.Inputs[0], n.Outputs[0]
+	switch {
+	case isFloat32(y) && isNarrow(x) && x.Const() != nil && slices.ContainsFunc(y.Uses(), isFactor):
+		p := w.Patch("widen-weights", n)
+		p.Replace(y, p.Const(toFloat32(x.Const()))).Apply()
+	case isNarrow(y) && isFloat32(x) && producer(x, "Softmax") != nil && soleReader(y, "MatMul") != nil:
+		w.unrounded[y] = x
+	}
+}
+
+// gatherFirst casts the rows that are gathered from a 16-bit table, in place of the whole table.
+func (w *widener) gatherFirst(n *graph.Node) {
+	if n.Kind() != "Gather" {
+		return
+	}
+	if cast := producer(n.Inputs[0], "Cast"); cast != nil && isNarrow(cast.Inputs[0]) && cast.Inputs[0].Const() != nil {
+		p := w.Patch("gather-first", n, cast)
+		p.Replace(n.Outputs[0], p.Copy(cast, p.Copy(n, cast.Inputs[0], n.Inputs[1])[0])[0]).Apply()
+	}
+}
+
+func isFactor(use graph.Use) bool { return use.Node != nil && factors(use.Node) > 0 }
+
+func (w *widener) widen(n *graph.Node, rounded bool) {
+	p, inputs, made := w.Patch("to-float32", n), slices.Clone(n.Inputs), map[halfKey]*graph.Value{}
+	cast := func(v *graph.Value, to tensor.DType) *graph.Value {
+		return p.OpAt(ops.MaxOpset, "Cast", graph.Attrs{"to": int64(to)}, v)
+	}
+	for i, v := range n.Inputs {
+		if !isNarrow(v) || isNarrowCache(n, i) {
+			continue
+		}
+		key := halfKey{v, n.Graph}
+		if v.Const() != nil {
+			key.graph = nil
+		}
+		switch known := w.casts[key]; {
+		case w.unrounded[v] != nil && !rounded:
+			inputs[i] = w.unrounded[v]
+		case known != nil && (known.Const() != nil || known.Producer.Graph != nil):
+			inputs[i] = known
+		case made[key] != nil:
+			inputs[i] = made[key]
+		case v.Const() != nil:
+			inputs[i] = p.Const(toFloat32(v.Const()))
+			made[key] = inputs[i]
+		default:
+			inputs[i] = cast(v, tensor.Float32)
+			made[key] = inputs[i]
+		}
+	}
+	results, narrowed := p.Copy(n, inputs...), map[*graph.Value]*graph.Value{}
+	for i, old := range n.Outputs {
+		if old == nil {
+			continue
+		}
+		result := results[i]
+		if isNarrow(old) && isFloat32(result) {
+			if !old.IsUsed() {
+				continue
+			}
+			result = cast(result, old.Type.DType)
+			narrowed[result] = results[i]
+		}
+		p.Replace(old, result)
+	}
+	if !p.Apply() {
+		return
+	}
+	maps.Copy(w.casts, made)
+	maps.Copy(w.unrounded, narrowed)
+}
+
+var float16Values = sync.OnceValue(func() *[1 << 16]float32 {
+	var values [1 << 16]float32
+	for bits := range values {
+		values[bits] = float16.Frombits(uint16(bits)).Float32()
+	}
+	return &values
+})
+
+// toFloat32 converts weights on all cores.
+func toFloat32(t *tensor.Tensor) *tensor.Tensor {
+	result := ops.Must(tensor.New(tensor.Float32, t.Shape()...))
+	narrow, wide, table := ops.Must(t.Bytes()), ops.Must(tensor.Data[float32](result)), float16Values()
+	share := max(len(wide)/runtime.GOMAXPROCS(0)+1, 1<<15)
+	isBrain := t.DType() == tensor.BFloat16
+	var wg sync.WaitGroup
+	for start := 0; start < len(wide); start += share {
+		wg.Go(func() {
+			for i := start; i < min(start+share, len(wide)); i++ {
+				if bits := binary.LittleEndian.Uint16(narrow[2*i:]); isBrain {
+					wide[i] = math.Float32frombits(uint32(bits) << 16)
+				} else {
+					wide[i] = table[bits]
+				}
+			}
+		})
+	}
+	wg.Wait()
+	return result
+}
