@@ -15,6 +15,7 @@ import (
 	"github.com/kiln/kiln/internal/host/pool"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/passes"
+	"github.com/kiln/kiln/passes/lower"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
@@ -57,14 +58,14 @@ func (s *session) Passes() []rewrite.Pass {
 		return err == nil
 	}
 	return []rewrite.Pass{
-		passes.QDQ(), passes.ChannelsLast(accept), passes.MergeProjections(accept), passes.CacheReads(accept), passes.ShareWeights(),
-		passes.Epilogues(accept), s.chainPass(), s.winogradPass(), s.flushPass(),
+		passes.QDQ(), lower.ChannelsLast(accept), lower.MergeProjections(accept), lower.CacheReads(accept), lower.ShareWeights(),
+		lower.Epilogues(accept), s.chainPass(), s.winogradPass(), s.flushPass(),
 	}
 }
 
 // EarlyPasses implements device.EarlyPasser.
 func (s *session) EarlyPasses() []rewrite.Pass {
-	return []rewrite.Pass{passes.BlockWeights, passes.Widen}
+	return []rewrite.Pass{lower.BlockWeights, lower.Widen}
 }
 
 func (s *session) NewStream() (device.Stream, error) { return stream{s}, nil }

@@ -34,15 +34,6 @@ func init() {
 	)
 }
 
-// DTypeAttr returns an attribute that names an element type.
-func DTypeAttr(a *Attrs, name string, fallback tensor.DType) tensor.DType {
-	code := a.Int(name, int(fallback))
-	if dtype := tensor.DType(code); a.Has(name) && (int(dtype) != code || !dtype.Valid()) {
-		a.Failf("attribute %q is %d, which is no element type", name, code)
-	}
-	return tensor.DType(code)
-}
-
 // Cast converts elements to another type. With only To set, it follows tensor.CopyFrom.
 type Cast struct {
 	AnyRank

@@ -39,3 +39,8 @@ func (c *ChainedConv) MultiplyAdds(in []graph.Type) float64 {
 	}
 	return work(Must(c.First.Infer(in[:c.FirstInputs]))[0], in[1]) + work(Must(c.Infer(in))[0], in[c.FirstInputs])
 }
+
+// TableBytes implements ops.Tabulator.
+func (op *ChainedConv) TableBytes(in, out []graph.Type) (bytes float64) {
+return TableBytes(op.Second.Base, append(in[:1:1], in[op.FirstInputs:]...), out)
+}

@@ -160,26 +160,6 @@ func inferIntegerRange(in []graph.Type) ([]graph.Type, error) {
 	return Types(out)
 }
 
-// countSteps returns how many of start, start+step and so on come before limit.
-func countSteps(start, limit graph.Dim, step int) graph.Dim {
-	stride := uint64(step)
-	if step < 0 {
-		start, limit, stride = limit, start, -stride
-	}
-	low, knownLow := start.Int()
-	high, knownHigh := limit.Int()
-	switch {
-	case knownLow && knownHigh && high <= low:
-		return graph.Known(0)
-	case knownLow && knownHigh: // unsigned, because the distance may not fit an int
-		return graph.Known(int(min((uint64(high)-uint64(low)-1)/stride+1, math.MaxInt)))
-	case stride > maxExtent || min(low, high) < -maxExtent || max(low, high) > maxExtent:
-		return graph.Unknown()
-	default:
-		return limit.Sub(start).AtLeastZero().Plus(int(stride) - 1).Div(graph.Known(int(stride)))
-	}
-}
-
 // Eval implements Kernel.
 func (*RangeOp) Eval(_ *Env, in, out []*tensor.Tensor) error {
 	if out[0].DType().IsFloat() {

@@ -219,3 +219,13 @@ func (op *ConvTranspose) Eval(env *Env, in, out []*tensor.Tensor) error {
 	Store(out[0], y)
 	return nil
 }
+
+// TableBytes implements ops.Tabulator, for where each pixel starts.
+func (*Conv) TableBytes(in, out []graph.Type) (bytes float64) {
+return OffsetBytes * out[0].Shape.Span() / in[1].Shape[:min(1, in[1].Rank())].Span()
+}
+
+// TableBytes implements ops.Tabulator.
+func (*ConvTranspose) TableBytes(in, out []graph.Type) (bytes float64) {
+return new(Conv).TableBytes(in, out)
+}

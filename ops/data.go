@@ -194,3 +194,35 @@ func TypesOfTensors(in []*tensor.Tensor) []graph.Type {
 	}
 	return types
 }
+
+// ToChannelsLast returns the permutation that moves axis 1 to the end.
+func ToChannelsLast(rank int) []int {
+	perm := []int{0}
+	for axis := 2; axis < rank; axis++ {
+		perm = append(perm, axis)
+	}
+	return append(perm, 1)
+}
+
+// ToChannelsFirst returns the inverse of ToChannelsLast.
+func ToChannelsFirst(rank int) []int {
+	perm := []int{0, rank - 1}
+	for axis := 1; axis < rank-1; axis++ {
+		perm = append(perm, axis)
+	}
+	return perm
+}
+
+// Permute returns the list whose element i is list[perm[i]].
+func Permute[S ~[]E, E any](list S, perm []int) S {
+	out := make(S, len(perm))
+	for i, from := range perm {
+		out[i] = list[from]
+	}
+	return out
+}
+
+// Transposed returns a contiguous copy of t with its axes permuted.
+func Transposed(t *tensor.Tensor, perm []int) *tensor.Tensor {
+	return Must(Must(t.Transpose(perm...)).Clone())
+}

@@ -105,7 +105,7 @@ func checkDropoutScalar(name string, t graph.Type, class elementClass) error {
 
 // Eval implements Kernel.
 func (op *Dropout) Eval(env *Env, in, out []*tensor.Tensor) error {
-	types := typesOfTensors(in)
+	types := TypesOfTensors(in)
 	if op.Mode(types) == DropoutEvaluation {
 		if out[1] != nil {
 			Must0(out[1].Fill(1))
@@ -139,12 +139,3 @@ func scaleKept[T float32 | float64](values []T, kept []bool, scale T) []T {
 }
 
 // typesOfTensors returns the exact type of each operand, with nil as an omitted one.
-func typesOfTensors(in []*tensor.Tensor) []graph.Type {
-	types := make([]graph.Type, len(in))
-	for i, t := range in {
-		if t != nil {
-			types[i] = graph.TypeOf(t)
-		}
-	}
-	return types
-}

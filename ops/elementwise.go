@@ -11,9 +11,6 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
-// MicrosoftDomain holds ONNX Runtime's own operators.
-const MicrosoftDomain = "com.microsoft"
-
 // expr spells formulas for a region.Builder.
 type expr struct {
 	*region.Builder
@@ -36,27 +33,6 @@ func (e expr) times(x ref, c float64) ref {
 		return x
 	}
 	return e.mul(x, e.Number(x, c))
-}
-
-// elementClass is the element types that an operator takes.
-type elementClass struct {
-	name string
-	has  func(tensor.DType) bool
-}
-
-var (
-	onFloats   = elementClass{"floating-point", tensor.DType.IsFloat}
-	onIntegers = elementClass{"integer", tensor.DType.IsInteger}
-	onBooleans = elementClass{"boolean", func(d tensor.DType) bool { return d == tensor.Bool }}
-	onNumbers  = elementClass{"numeric", func(d tensor.DType) bool { return d.IsFloat() || d.IsInteger() }}
-	onReals    = elementClass{"numeric or boolean", func(d tensor.DType) bool { return onNumbers.has(d) || d == tensor.Bool }}
-)
-
-func (c elementClass) check(dtype tensor.DType) error {
-	if !c.has(dtype) {
-		return fmt.Errorf("needs %s operands, got %s", c.name, dtype)
-	}
-	return nil
 }
 
 // omitted stands for an absent operand in a formula.
@@ -162,18 +138,6 @@ func inferBroadcast(dtype tensor.DType, in []graph.Type) ([]graph.Type, error) {
 	return []graph.Type{graph.TensorOf(dtype, shape)}, err
 }
 
-// CheckFits checks that a shape may broadcast to another without enlarging it.
-func CheckFits(what string, shape, to graph.Shape) error {
-	fits := len(shape) <= len(to)
-	for i := 0; fits && i < len(shape); i++ {
-		fits = shape[i].Is(1) || !shape[i].Differs(to[len(to)-len(shape)+i])
-	}
-	if !fits {
-		return fmt.Errorf("%s has shape %s, which does not broadcast to %s", what, shape, to)
-	}
-	return nil
-}
-
 // registerElementwise adds an operator of ai.onnx. It accepts consumed_inputs, a hint about memory
 // that operators had before opset 6.
 func registerElementwise(name string, since int, inputs Range, build func(a *Attrs) graph.Op) {
@@ -181,12 +145,6 @@ func registerElementwise(name string, since int, inputs Range, build func(a *Att
 		ignoreConsumedInputs(a)
 		return build(a)
 	}})
-}
-
-func ignoreConsumedInputs(a *Attrs) {
-	if a.Opset < 6 {
-		a.Ignore("consumed_inputs")
-	}
 }
 
 // registerBinary adds an operator of two operands, with the broadcasting that it had before opset 7.

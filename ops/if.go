@@ -74,24 +74,3 @@ func (op *If) Compute(env *Env, in []tensor.Value) ([]tensor.Value, error) {
 	}
 	return env.Graphs.RunGraph(op.Taken(condition), 0, nil)
 }
-
-// Either returns the type of a value that has one of two types, without its contents.
-func Either(a, b graph.Type) graph.Type {
-	if a.Kind != b.Kind || a.DType != b.DType {
-		return graph.Type{Kind: graph.Opaque}
-	}
-	either := graph.Type{Kind: a.Kind, DType: a.DType, Ranked: a.Ranked && b.Ranked && a.Rank() == b.Rank()}
-	if a.Elem != nil && b.Elem != nil {
-		elem := Either(*a.Elem, *b.Elem)
-		either.Elem = &elem
-	}
-	if either.Ranked {
-		either.Shape = make(graph.Shape, a.Rank())
-		for i, d := range a.Shape {
-			if either.Shape[i] = d; !d.Equal(b.Shape[i]) {
-				either.Shape[i] = graph.Unknown()
-			}
-		}
-	}
-	return either
-}

@@ -217,3 +217,8 @@ func (op *IntegerAdd) Eval(_ *Env, in, out []*tensor.Tensor) error {
 	op.store(out[0], sums, in[7])
 	return nil
 }
+
+// TableBytes implements ops.Tabulator.
+func (*IntegerProduct) TableBytes(in, out []graph.Type) (bytes float64) {
+return new(Conv).TableBytes(in, out)
+}

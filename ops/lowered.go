@@ -52,33 +52,6 @@ func (l Lowered) Node(base *graph.Node, inputs []*graph.Value) *graph.Node {
 	}
 }
 
-// ToChannelsLast returns the permutation that moves axis 1 to the end.
-func ToChannelsLast(rank int) []int {
-	perm := []int{0}
-	for axis := 2; axis < rank; axis++ {
-		perm = append(perm, axis)
-	}
-	return append(perm, 1)
-}
-
-// ToChannelsFirst returns the inverse of ToChannelsLast.
-func ToChannelsFirst(rank int) []int {
-	perm := []int{0, rank - 1}
-	for axis := 1; axis < rank-1; axis++ {
-		perm = append(perm, axis)
-	}
-	return perm
-}
-
-// Permute returns the list whose element i is list[perm[i]].
-func Permute[S ~[]E, E any](list S, perm []int) S {
-	out := make(S, len(perm))
-	for i, from := range perm {
-		out[i] = list[from]
-	}
-	return out
-}
-
 // ValueInputs implements ValueReader.
 func (l *Lowered) ValueInputs() []int { return ValueInputs(l.Base) }
 
@@ -135,25 +108,7 @@ func (l *Lowered) Eval(env *Env, in, out []*tensor.Tensor) error {
 	return EvalProgram(l.Epilogue, append([]*tensor.Tensor{result}, in[l.BaseInputs:]...), out)
 }
 
-// Transposed returns a contiguous copy of t with its axes permuted.
-func Transposed(t *tensor.Tensor, perm []int) *tensor.Tensor {
-	return Must(Must(t.Transpose(perm...)).Clone())
-}
-
-// EvalFirst returns the first output of a static operator, for kernels that are made of others.
-// It needs the operator's full list of operands.
-func EvalFirst(env *Env, op graph.Op, in ...*tensor.Tensor) (*tensor.Tensor, error) {
-	types := TypesOfTensors(in)
-	outTypes, err := op.Infer(types)
-	if err != nil {
-		return nil, err
-	}
-	out, run, err := newResults(env, op, types, outTypes, func(int) bool { return false })
-	if err != nil {
-		return nil, err
-	}
-	if !run {
-		return out[0], nil
-	}
-	return out[0], fill(env, op, types, outTypes, out)
+// TableBytes implements ops.Tabulator.
+func (l *Lowered) TableBytes(in, out []graph.Type) (bytes float64) {
+	return TableBytes(l.Base, in[:l.BaseInputs], out)
 }

@@ -2,7 +2,6 @@ package ops
 
 import (
 	"errors"
-	"fmt"
 	"math"
 	"slices"
 
@@ -77,21 +76,6 @@ func (*MatMul) Infer(in []graph.Type) ([]graph.Type, error) {
 		shape = append(shape, b[len(b)-1])
 	}
 	return Types(graph.TensorOf(in[0].DType, shape))
-}
-
-// SameNumeric is SameDType for operands that must be floats or integers.
-func SameNumeric(in ...graph.Type) error {
-	if dtype := in[0].DType; !dtype.IsFloat() && !dtype.IsInteger() {
-		return fmt.Errorf("needs numeric operands, got %s", dtype)
-	}
-	return SameDType(in...)
-}
-
-func checkInner(left, right graph.Dim) error {
-	if left.Differs(right) {
-		return fmt.Errorf("the inner dimensions %s and %s differ", left, right)
-	}
-	return nil
 }
 
 // Eval implements Kernel.
@@ -206,4 +190,9 @@ func scaleAndAdd[T float64 | int64](product []T, alpha T, addend []T, beta T) []
 		product[i] += beta * v
 	}
 	return product
+}
+
+// TableBytes implements ops.Tabulator, for where each matrix starts.
+func (*MatMul) TableBytes(_, out []graph.Type) (bytes float64) {
+	return OffsetBytes * out[0].Shape[:max(out[0].Rank()-2, 0)].Span()
 }

@@ -94,36 +94,21 @@ func referenceBytes(op graph.Op, in, out []graph.Type) (bytes float64) {
 	return bytes + TableBytes(op, in, out)
 }
 
-// TableBytes estimates the tables that any kernel of an operator makes for known shapes, where
-// those can be much larger than its result.
-func TableBytes(op graph.Op, in, out []graph.Type) (bytes float64) {
-	const offsetBytes, tapBytes = 16, 64
-	switch op := op.(type) {
-	case *Lowered:
-		return TableBytes(op.Base, in[:op.BaseInputs], out)
-	case *ChainedConv:
-		return TableBytes(op.Second.Base, append(in[:1:1], in[op.FirstInputs:]...), out)
-	case *Conv, *ConvTranspose, *IntegerProduct: // where each pixel starts
-		return offsetBytes * out[0].Shape.Span() / in[1].Shape[:min(1, in[1].Rank())].Span()
-	case *MatMul: // where each matrix starts
-		return offsetBytes * out[0].Shape[:max(out[0].Rank()-2, 0)].Span()
-	case *Pool:
-		return tapBytes * limit.Product(op.Kernel...)
-	case *Pad:
-		for axis := range out[0].Shape {
-			bytes += offsetBytes * out[0].Shape[axis:axis+1].Span()
-		}
-	case *Resize: // it may enlarge one axis before it shrinks another
-		between := float64(out[0].DType.Size())
-		for axis, d := range out[0].Shape {
-			longer := max(in[0].Shape[axis:axis+1].Span(), out[0].Shape[axis:axis+1].Span())
-			if between *= longer; !d.Equal(in[0].Shape[axis]) {
-				bytes += 4 * tapBytes * longer
-			}
-		}
-		bytes += between
+// Tabulator is an operator whose kernels make tables that can be much larger than its result.
+type Tabulator interface {
+	// TableBytes estimates them for known shapes.
+	TableBytes(in, out []graph.Type) float64
+}
+
+// The bytes of a table for each place that it lists, and for each tap of a window.
+const OffsetBytes, TapBytes = 16, 64
+
+// TableBytes is that of a [Tabulator], and 0 for any other operator.
+func TableBytes(op graph.Op, in, out []graph.Type) float64 {
+	if op, ok := op.(Tabulator); ok {
+		return op.TableBytes(in, out)
 	}
-	return bytes
+	return 0
 }
 
 // newResults returns zeroed outputs for a static operator, and whether its kernel has to run.
@@ -161,3 +146,7 @@ func checkSize(shape graph.Shape) error {
 	return fmt.Errorf("shape %s has too many elements: %w", shape,
 		cmp.Or((*limit.Limits)(nil).CheckMemory(span), errors.New("no tensor is so large")))
 }
+
+// maxExtent is more than any tensor's element count, so a bound beyond it stands for "no bound",
+// and sums of values within it do not overflow.
+const maxExtent = 1 << 44

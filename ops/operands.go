@@ -9,10 +9,6 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
-// maxExtent is more than any tensor's element count, so a bound beyond it stands for "no bound",
-// and sums of values within it do not overflow.
-const maxExtent = 1 << 44
-
 // maxList is the longest list of sizes or axes that a shape rule reads from an operand.
 const maxList = 1 << 22
 

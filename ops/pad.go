@@ -177,7 +177,7 @@ func (p *Pad) Eval(_ *Env, in, out []*tensor.Tensor) error {
 	if out[0].Len() == 0 {
 		return nil
 	}
-	types := TypesOf(in)
+	types := TypesOfTensors(in)
 	if p.Mode == PadConstant {
 		FillWith(out[0], p.Fill(types))
 	}
@@ -188,17 +188,6 @@ func (p *Pad) Eval(_ *Env, in, out []*tensor.Tensor) error {
 	}
 	remap(out[0], in[0], sources)
 	return nil
-}
-
-// TypesOf returns the exact types of a kernel's operands.
-func TypesOf(in []*tensor.Tensor) []graph.Type {
-	types := make([]graph.Type, len(in))
-	for i, t := range in {
-		if t != nil {
-			types[i] = graph.TypeOf(t)
-		}
-	}
-	return types
 }
 
 // remap copies to each element of dst the element of src whose coordinate on each axis is looked up
@@ -249,7 +238,7 @@ func (t *Trilu) Eval(_ *Env, in, out []*tensor.Tensor) error {
 		return nil
 	}
 	rows, columns := in[0].Dim(in[0].Rank()-2), in[0].Dim(in[0].Rank()-1)
-	k, move := t.Diagonal(TypesOf(in)), Copier(out[0], in[0])
+	k, move := t.Diagonal(TypesOfTensors(in)), Copier(out[0], in[0])
 	for row := range in[0].Len() / columns {
 		start, end := 0, min(row%rows+k+1, columns)
 		if t.Upper {
@@ -260,4 +249,12 @@ func (t *Trilu) Eval(_ *Env, in, out []*tensor.Tensor) error {
 		}
 	}
 	return nil
+}
+
+// TableBytes implements ops.Tabulator.
+func (*Pad) TableBytes(_, out []graph.Type) (bytes float64) {
+	for axis := range out[0].Shape {
+		bytes += OffsetBytes * out[0].Shape[axis:axis+1].Span()
+	}
+	return bytes
 }

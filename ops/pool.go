@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/internal/host/limit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -216,4 +217,9 @@ func saturateTo(dtype tensor.DType, values []float64) {
 	for i, v := range values {
 		values[i] = min(max(math.RoundToEven(v), low), low+span-1)
 	}
+}
+
+// TableBytes implements ops.Tabulator.
+func (op *Pool) TableBytes(_, _ []graph.Type) (bytes float64) {
+	return TapBytes * limit.Product(op.Kernel...)
 }

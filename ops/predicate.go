@@ -79,7 +79,7 @@ func broadcastData[T tensor.Element](t, like *tensor.Tensor) []T {
 
 // evalByProgram is the Eval of an operator for the types that have a program.
 func evalByProgram(op Elementwise, in, out []*tensor.Tensor) error {
-	return EvalProgram(Must(op.Program(typesOfTensors(in))), in, out)
+	return EvalProgram(Must(op.Program(TypesOfTensors(in))), in, out)
 }
 
 // whereOp is Where, which also chooses among strings and complex numbers.

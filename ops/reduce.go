@@ -153,7 +153,7 @@ func axesLast(t *tensor.Tensor, axes ...int) *tensor.Tensor {
 
 // Eval implements Kernel.
 func (op *Reduce) Eval(_ *Env, in, out []*tensor.Tensor) error {
-	axes, _ := op.ResolveAxes(typesOfTensors(in))
+	axes, _ := op.ResolveAxes(TypesOfTensors(in))
 	x := axesLast(in[0], axes...)
 	switch dtype := x.DType(); {
 	case dtype.IsFloat() || op.Kind == ReduceL2 || op.Kind == ReduceLogSum || op.Kind == ReduceLogSumExp:

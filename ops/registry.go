@@ -166,3 +166,6 @@ func (r Range) check(what string, got int) error {
 		return nil
 	}
 }
+
+// MicrosoftDomain holds ONNX Runtime's own operators.
+const MicrosoftDomain = "com.microsoft"

@@ -241,3 +241,15 @@ func (op *Resize) Eval(_ *Env, in, out []*tensor.Tensor) error {
 	}
 	return nil
 }
+
+// TableBytes implements ops.Tabulator. It may enlarge one axis before it shrinks another.
+func (*Resize) TableBytes(in, out []graph.Type) (bytes float64) {
+between := float64(out[0].DType.Size())
+for axis, d := range out[0].Shape {
+longer := max(in[0].Shape[axis:axis+1].Span(), out[0].Shape[axis:axis+1].Span())
+if between *= longer; !d.Equal(in[0].Shape[axis]) {
+bytes += 4 * TapBytes * longer
+}
+}
+return bytes + between
+}

@@ -110,3 +110,21 @@ func (v View) IsContiguous(shape []int) bool {
 	}
 	return true
 }
+
+// EvalFirst returns the first output of a static operator, for kernels that are made of others.
+// It needs the operator's full list of operands.
+func EvalFirst(env *Env, op graph.Op, in ...*tensor.Tensor) (*tensor.Tensor, error) {
+	types := TypesOfTensors(in)
+	outTypes, err := op.Infer(types)
+	if err != nil {
+		return nil, err
+	}
+	out, run, err := newResults(env, op, types, outTypes, func(int) bool { return false })
+	if err != nil {
+		return nil, err
+	}
+	if !run {
+		return out[0], nil
+	}
+	return out[0], fill(env, op, types, outTypes, out)
+}

@@ -128,13 +128,6 @@ func (s *Split) Infer(in []graph.Type) ([]graph.Type, error) {
 	return trackViews(s, in, out...)
 }
 
-// WithDim returns the type of a tensor like t, but for the size of one axis.
-func WithDim(t graph.Type, axis int, size graph.Dim) graph.Type {
-	shape := slices.Clone(t.Shape)
-	shape[axis] = size
-	return graph.TensorOf(t.DType, shape)
-}
-
 func (s *Split) sizes(in []graph.Type, whole graph.Dim) (graph.Shape, error) {
 	if s.floatSizes && in[1].Present() {
 		if s.Sizes != nil {

@@ -79,22 +79,6 @@ func BuildWindow(a *Attrs, pool bool) Window {
 	return w
 }
 
-// BoundedInts reads a list of sizes, each at least low and small enough to multiply.
-func BoundedInts(a *Attrs, name string, low int) []int {
-	values := a.Ints(name)
-	if slices.ContainsFunc(values, func(v int) bool { return v < low || v > math.MaxInt32 }) {
-		a.Failf("attribute %q is %v, want values from %d to %d", name, values, low, math.MaxInt32)
-	}
-	return values
-}
-
-func entryOr(list []int, i, fallback int) int {
-	if len(list) == 0 {
-		return fallback
-	}
-	return list[i]
-}
-
 func checkEntries(name string, list []int, want int) error {
 	if len(list) != 0 && len(list) != want {
 		return fmt.Errorf("%s has %d values, want %d", name, len(list), want)

@@ -1,16 +1,16 @@
 package passes
 
 import (
-	"math"
 	"slices"
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes/internal/query"
 	. "github.com/kiln/kiln/passes/rewrite" //nolint:staticcheck // so that patterns read like formulas
 	"github.com/kiln/kiln/tensor"
 )
 
-var attention = Pass{
+var Attention = Pass{
 	Name:    "attention",
 	Summary: "recognises scaled dot-product attention, with the Transposes around it",
 	Run: func(e *Editor) error {
@@ -38,7 +38,7 @@ var attentionFormula = func() Pattern {
 	fill := Scalar("fill").Where(fitsFloat32)
 	chosen := Either(Op("Where", Any("seen"), scaled, fill), Op("Where", Any("hidden"), fill, scaled), scaled)
 	masked := Either(Op("Add", chosen, Any("mask")), chosen)
-	rounded := Op("Cast", Op("Cast", masked.Where(isFloat32)).Where(isNarrow).As("rounded")).Where(isFloat32)
+	rounded := Op("Cast", Op("Cast", masked.Where(query.IsFloat32)).Where(query.IsNarrow).As("rounded")).Where(query.IsFloat32)
 	weights := Op("Softmax", Either(rounded, masked)).As("weights")
 	guarded := Op("Where", Op("IsNaN", weights), Number(0), Any("weights")).As("guarded")
 	return Op("MatMul", Either(guarded, weights), Any("v"))
@@ -52,7 +52,7 @@ func fitsFloat32(constant *graph.Value) bool {
 // maskOf returns what a match adds to the scores, or nil.
 func maskOf(m *Match) *graph.Value {
 	mask := m.Value("mask")
-	if mask != nil && isZeros(mask) && fitsIn(mask.Type.Shape, m.Value("product").Type.Shape) {
+	if mask != nil && query.IsZeros(mask) && query.FitsIn(mask.Type.Shape, m.Value("product").Type.Shape) {
 		return nil
 	}
 	return mask
@@ -81,13 +81,13 @@ func recogniseAttention(e *Editor, n *graph.Node) {
 		return
 	}
 	p, out := e.Patch(rule, m.Node("weights"), m.Nodes...), n.Outputs[0]
-	if mask := m.Value("mask"); mask != nil && isZeros(mask) { // it may be dropped, and must still broadcast
+	if mask := m.Value("mask"); mask != nil && query.IsZeros(mask) { // it may be dropped, and must still broadcast
 		p.Require(m.Node("weights").Inputs[0].Producer)
 	}
 	rank := out.Type.Rank()
-	q := peel(p, m.Value("q"), sequence(0, rank), true)
-	k := peel(p, m.Value("k"), swapLast(rank), true)
-	v := peel(p, m.Value("v"), sequence(0, rank), false)
+	q := peel(p, m.Value("q"), query.Sequence(0, rank), true)
+	k := peel(p, m.Value("k"), query.SwapLast(rank), true)
+	v := peel(p, m.Value("v"), query.Sequence(0, rank), false)
 	scale := q.scale * k.scale
 	if factor, ok := ScalarOf(m.Value("factor")); ok {
 		scale *= factor
@@ -109,9 +109,9 @@ func recogniseAttention(e *Editor, n *graph.Node) {
 	if rounded := m.Value("rounded"); rounded != nil {
 		attrs["score_type"] = int64(rounded.Type.DType)
 	}
-	if after := soleReader(out, "Transpose"); after != nil {
+	if after := query.SoleReader(out, "Transpose"); after != nil {
 		p.Also(after)
-		out, attrs["out_perm"] = after.Outputs[0], strided{perm: permutation(after)}.perm4()
+		out, attrs["out_perm"] = after.Outputs[0], strided{perm: query.Permutation(after)}.perm4()
 	}
 	inputs := []*graph.Value{q.value, k.value, v.value, maskOf(m), seenOf(p, m)}
 	if rank == 3 {
@@ -130,12 +130,12 @@ func recogniseAttention(e *Editor, n *graph.Node) {
 func checkAttention(m *Match) string {
 	out, softmax := m.Nodes[0].Outputs[0], m.Node("weights")
 	rank := out.Type.Rank()
-	if rank != 3 && rank != 4 || slices.ContainsFunc([]string{"q", "k", "v"}, func(name string) bool { return !hasRank(m.Value(name), rank) }) {
+	if rank != 3 && rank != 4 || slices.ContainsFunc([]string{"q", "k", "v"}, func(name string) bool { return !query.HasRank(m.Value(name), rank) }) {
 		return "Q, K, V and the result do not all have rank 3, or all rank 4"
 	}
-	axis := intAttr(softmax, "axis", -1)
+	axis := query.IntAttr(softmax, "axis", -1)
 	if softmax.Opset < 13 {
-		axis = intAttr(softmax, "axis", 1)
+		axis = query.IntAttr(softmax, "axis", 1)
 	}
 	if axis != -1 && axis != rank-1 {
 		return "the Softmax is not over the last axis alone"
@@ -153,7 +153,7 @@ type strided struct {
 // perm4 returns the permutation as an attribute, for the value with axes of size 1 in front up to rank 4.
 func (s strided) perm4() []int64 {
 	added := 4 - len(s.perm)
-	perm := sequence(0, added)
+	perm := query.Sequence(0, added)
 	for _, axis := range s.perm {
 		perm = append(perm, axis+added)
 	}
@@ -163,12 +163,12 @@ func (s strided) perm4() []int64 {
 // peel looks through the Transposes, and if asked the constant scales, that make v.
 func peel(p *Patch, v *graph.Value, perm []int, scales bool) strided {
 	s := strided{v, perm, 1}
-	for range maxChain {
+	for range query.MaxChain {
 		n := s.value.Producer
 		if operand, factor := scaledOperand(s.value); scales && operand != nil {
 			s.value, s.scale = operand, s.scale*factor
-		} else if permutation(producer(s.value, "Transpose")) != nil {
-			s.value, s.perm = untransposed(s.value, s.perm)
+		} else if query.Permutation(query.Producer(s.value, "Transpose")) != nil {
+			s.value, s.perm = query.Untransposed(s.value, s.perm)
 		} else {
 			break
 		}
@@ -179,17 +179,17 @@ func peel(p *Patch, v *graph.Value, perm []int, scales bool) strided {
 
 // scaledOperand returns the value of the same shape that v is a constant multiple of, or nil.
 func scaledOperand(v *graph.Value) (*graph.Value, float64) {
-	if producer(v, "Mul") == nil && producer(v, "Div") == nil || !broadcasts(v.Producer) {
+	if query.Producer(v, "Mul") == nil && query.Producer(v, "Div") == nil || !query.Broadcasts(v.Producer) {
 		return nil, 0
 	}
 	x, by := v.Producer.Inputs[0], v.Producer.Inputs[1]
 	divides := v.Producer.Kind() == "Div"
-	if !divides && isSingle(x) {
+	if !divides && query.IsSingle(x) {
 		x, by = by, x
 	}
 	factor, ok := ScalarOf(by)
 	switch {
-	case !ok || !sameShape(x.Type, v.Type):
+	case !ok || !query.SameShape(x.Type, v.Type):
 		return nil, 0
 	case divides:
 		return x, 1 / factor
@@ -198,65 +198,19 @@ func scaledOperand(v *graph.Value) (*graph.Value, float64) {
 	}
 }
 
-// isZeros reports whether every element of v is 0, as in the mask that exporters give a model without one.
-func isZeros(v *graph.Value) bool {
-	number, ok := uniform(v, maxChain)
-	return ok && number == 0
-}
-
-// uniform returns the one number that fills v.
-func uniform(v *graph.Value, depth int) (float64, bool) {
-	switch n := v.Producer; {
-	case v.Const() != nil && v.Const().Len() > 0 && v.Type.DType != tensor.String:
-		values := ops.Floats(v.Const())
-		return values[0], !math.IsNaN(values[0]) && slices.Min(values) == slices.Max(values)
-	case depth == 0 || !Understood(n):
-		return 0, false
-	case n.Kind() == "Expand" || isReshape(n):
-		return uniform(n.Inputs[0], depth-1)
-	case n.Kind() == "Where":
-		condition, ok := uniform(n.Inputs[0], depth-1)
-		if !ok {
-			return 0, false
-		}
-		return uniform(n.Inputs[2-int(condition)], depth-1)
-	default:
-		return 0, false
-	}
-}
-
 // joinHeads gives a constant target to the Reshape of [B,S,H,D] to [b,s,-1] before a product whose
 // inner dimension is H*D. If b is B or 1, and s is S or 1, that product runs only if they are B and S.
 // This shows that the residual which follows has the shape of the product.
 func joinHeads(e *Editor, n *graph.Node) {
 	x, out := n.Inputs[0], n.Outputs[0]
-	width, known := projectedWidth(out)
-	if known && hasComputedTarget(n) && inferredAxis(n) == 2 && hasRank(x, 4) && hasRank(out, 3) &&
-		x.Type.Shape[2:].Size().Is(width) && neverExceeds(askedShape(n)[:2], x.Type.Shape[:2]) {
-		p := e.Patch("join-heads", n).Require(n, productAfter(out))
+	width, known := query.ProjectedWidth(out)
+	if known && hasComputedTarget(n) && query.InferredAxis(n) == 2 && query.HasRank(x, 4) && query.HasRank(out, 3) &&
+		x.Type.Shape[2:].Size().Is(width) && query.NeverExceeds(query.AskedShape(n)[:2], x.Type.Shape[:2]) {
+		p := e.Patch("join-heads", n).Require(n, query.ProductAfter(out))
 		y := p.Op("Reshape", nil, x, p.Ints(0, 0, width))
 		if p.Replace(out, y).Apply() {
 			_ = ops.InferNode(y.Producer) // it succeeded just now; this drops the symbols taken over from out
 			e.NeverEmpty(y.Graph, x)
 		}
 	}
-}
-
-// productAfter returns the product that alone reads v, perhaps quantised, or nil.
-func productAfter(v *graph.Value) *graph.Node {
-	if q := soleReader(v, "DynamicQuantizeLinear"); q != nil && q.Outputs[0] != nil {
-		_ = ops.InferNode(q) // the shape of v may be newer than that of its result
-		return soleReader(q.Outputs[0], "MatMulInteger")
-	}
-	return soleReader(v, "MatMul")
-}
-
-// projectedWidth returns the inner dimension of the product by a constant matrix that alone reads v.
-func projectedWidth(v *graph.Value) (int, bool) {
-	n := productAfter(v)
-	if n == nil || n.Inputs[1].Const() == nil || !hasRank(n.Inputs[1], 2) {
-		return 0, false
-	}
-	width := n.Inputs[1].Const().Dim(0)
-	return width, width > 0
 }

@@ -6,18 +6,19 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
 
-var batchNorm = rewrite.Pass{
+var BatchNorm = rewrite.Pass{
 	Name:    "batch-norm",
 	Summary: "folds batch norm, and scales and shifts by channel, into convolution; other batch norm becomes Mul and Add",
 	Run:     func(e *rewrite.Editor) error { return foldAffines(e, true) },
 }
 
 var batchNormIntoWeights = rewrite.Pass{
-	Name:    batchNorm.Name,
+	Name:    BatchNorm.Name,
 	Summary: "folds batch norm, and scales and shifts by channel, into convolution",
 	Run:     func(e *rewrite.Editor) error { return foldAffines(e, false) },
 }
@@ -47,13 +48,13 @@ type affine struct {
 func batchNormAffine(e *rewrite.Editor, n *graph.Node) (affine, bool) {
 	reason := ""
 	switch x := n.Inputs[0].Type; {
-	case intAttr(n, "training_mode", 0) != 0 || n.Opset < 7 && intAttr(n, "is_test", 0) == 0 || n.Outputs[0] == nil ||
+	case query.IntAttr(n, "training_mode", 0) != 0 || n.Opset < 7 && query.IntAttr(n, "is_test", 0) == 0 || n.Outputs[0] == nil ||
 		slices.ContainsFunc(n.Outputs[1:], func(v *graph.Value) bool { return v != nil }):
 		reason = "it is in training mode"
 	case !x.Ranked || x.Rank() < 2:
 		reason = "the channel axis is not known"
 	case slices.ContainsFunc(n.Inputs[1:], func(v *graph.Value) bool {
-		return v.Const() == nil || !hasRank(v, 1) || !sameShape(v.Type, n.Inputs[1].Type)
+		return v.Const() == nil || !query.HasRank(v, 1) || !query.SameShape(v.Type, n.Inputs[1].Type)
 	}):
 		reason = "its parameters are not constants, one for each channel"
 	}
@@ -83,7 +84,7 @@ func constantAffine(n *graph.Node) (affine, bool) {
 		return affine{}, false
 	}
 	x := n.Inputs[at]
-	c := otherOperand(n, x).Const()
+	c := query.OtherOperand(n, x).Const()
 	channels, known := x.Type.Shape[1].Int()
 	const maxChannels = 1 << 20 // an input may declare any number
 	if c == nil || !known || channels > maxChannels || c.Rank() > x.Type.Rank() {
@@ -103,7 +104,7 @@ func constantAffine(n *graph.Node) (affine, bool) {
 }
 
 func isConvResult(v *graph.Value) bool {
-	return isRanked(v) && (producer(v, "Conv") != nil || producer(v, "ConvTranspose") != nil)
+	return query.IsRanked(v) && (query.Producer(v, "Conv") != nil || query.Producer(v, "ConvTranspose") != nil)
 }
 
 func foldIntoConv(e *rewrite.Editor, n *graph.Node, a affine) bool {

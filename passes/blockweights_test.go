@@ -1,4 +1,4 @@
-package passes
+package passes_test
 
 import (
 	"testing"
@@ -6,6 +6,8 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 	_ "github.com/kiln/kiln/ops/quant" // registers DequantizeLinear
+	"github.com/kiln/kiln/passes"
+	"github.com/kiln/kiln/passes/lower"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -47,5 +49,5 @@ func TestBlockWeights(t *testing.T) {
 			}})
 		}
 	}
-	runExamples(t, Portable(BlockWeights), examples)
+	runExamples(t, passes.Portable(lower.BlockWeights), examples)
 }

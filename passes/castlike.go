@@ -7,7 +7,7 @@ import (
 	"github.com/kiln/kiln/passes/rewrite"
 )
 
-var castLike = rewrite.Pass{
+var CastLike = rewrite.Pass{
 	Name:    "cast-like",
 	Summary: "turns CastLike into Cast, which does not wait for a second operand",
 	Run: func(e *rewrite.Editor) error {

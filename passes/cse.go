@@ -11,14 +11,12 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
 
-// maxCompared is the most elements of a constant or an attribute that is compared by its contents.
-const maxCompared = 4096
-
-var commonSubexpressions = rewrite.Pass{
+var CommonSubexpressions = rewrite.Pass{
 	Name:    "common-subexpressions",
 	Summary: "merges nodes that apply one operator to the same operands, or compute the same dimensions",
 	Run: func(e *rewrite.Editor) error {
@@ -59,7 +57,7 @@ var commonSubexpressions = rewrite.Pass{
 // sameIntegers returns one of the latest values that inference shows to hold what v holds, or nil.
 // They all print alike, but symbols that share a name need not be equal.
 func sameIntegers(alike []*graph.Value, v *graph.Value) *graph.Value {
-	for _, earlier := range alike[max(len(alike)-maxChain, 0):] {
+	for _, earlier := range alike[max(len(alike)-query.MaxChain, 0):] {
 		if earlier.Producer.Graph != nil && graph.Shape(earlier.Type.Tracked).Equal(v.Type.Tracked) {
 			return earlier
 		}
@@ -84,7 +82,7 @@ func (ids valueIDs) of(v *graph.Value) int {
 		if twin := ids.contents[hash]; twin == nil {
 			ids.contents[hash] = v
 		} else if other, _ := smallBytes(twin.Const()); bytes.Equal(data, other) &&
-			twin.Type.DType == v.Type.DType && sameShape(twin.Type, v.Type) {
+			twin.Type.DType == v.Type.DType && query.SameShape(twin.Type, v.Type) {
 			ids.values[v] = ids.values[twin]
 		}
 	}
@@ -92,7 +90,7 @@ func (ids valueIDs) of(v *graph.Value) int {
 }
 
 func smallBytes(t *tensor.Tensor) ([]byte, bool) {
-	if t == nil || t.Len() > maxCompared || t.DType() == tensor.String {
+	if t == nil || t.Len() > query.MaxCompared || t.DType() == tensor.String {
 		return nil, false
 	}
 	data, err := t.Bytes()
@@ -114,7 +112,7 @@ func (ids valueIDs) signature(n *graph.Node) (string, bool) {
 		case int64, float32, string:
 			fmt.Fprintf(&b, " %q=%#v", name, attr)
 		case []int64, []float32, []string:
-			if reflect.ValueOf(attr).Len() > maxCompared {
+			if reflect.ValueOf(attr).Len() > query.MaxCompared {
 				return "", false
 			}
 			fmt.Fprintf(&b, " %q=%#v", name, attr)

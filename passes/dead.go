@@ -3,7 +3,7 @@ package passes
 import "github.com/kiln/kiln/passes/rewrite"
 
 // Every patch removes what it leaves unread, so only the file's own dead nodes are found here.
-var deadCode = rewrite.Pass{
+var DeadCode = rewrite.Pass{
 	Name:    "dead-code",
 	Summary: "removes nodes whose results nothing reads",
 	Run: func(e *rewrite.Editor) error {

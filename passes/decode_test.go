@@ -1,4 +1,4 @@
-package passes
+package passes_test
 
 import (
 	"math"
@@ -6,6 +6,8 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes"
+	"github.com/kiln/kiln/passes/lower"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
@@ -17,7 +19,7 @@ func TestAttentionMaskedByWhere(t *testing.T) {
 			return one(m.op("MatMul", m.op("Softmax", hide(m, m.Input("flags", tensor.Bool, 9, 3), scores)), m.x(2, 2, 3, 4)))
 		}
 	}
-	runExamples(t, []rewrite.Pass{attention}, []example{
+	runExamples(t, []rewrite.Pass{passes.Attention}, []example{
 		{name: "and then a mask", want: "Cast FusedAttention", build: masked(func(m model, flags, scores value) value {
 			return m.op("Add", m.op("Where", flags, scores, m.number(-math.MaxFloat32)), m.x(2, 1, 1, 3))
 		})},
@@ -48,7 +50,7 @@ func TestCacheReads(t *testing.T) {
 			return m.Op("Gather", graph.Attrs{"axis": int64(1)}, m.x(1, 2, -1, 4), m.Ints(heads...))
 		})
 	}
-	runExamples(t, []rewrite.Pass{CacheReads(acceptAll)}, []example{
+	runExamples(t, []rewrite.Pass{lower.CacheReads(acceptAll)}, []example{
 		{name: "repeat_kv", want: "FusedAttention Shape Where", build: expanded(2, 1, 2, 3, 3, 4)},
 		{name: "heads and batch that only a run shows", want: "Concat FusedAttention Reshape", dynamic: []int{2}, build: groupedCache},
 		{name: "heads tiled", want: "Expand Expand FusedAttention Reshape Reshape Shape Unsqueeze Unsqueeze", build: expanded(1, 1, 3, 2, 3, 4)},
@@ -71,7 +73,7 @@ func TestBranchesShareTheWeightsThatEachFolds(t *testing.T) {
 		return ops.Must(inner.Finish(inner.op("MatMul", inner.op("MatMul", x, inner.transpose(tied, 1, 0)), inner.transpose(other, 1, 0))))
 	}
 	g := ops.Must(m.Finish(m.Op("If", graph.Attrs{"then_branch": branch(), "else_branch": branch()}, m.Input("c", tensor.Bool))))
-	ops.Must(rewrite.Run(g, []rewrite.Pass{constantFolding, ShareWeights()}, rewrite.Options{Verify: true}))
+	ops.Must(rewrite.Run(g, []rewrite.Pass{passes.ConstantFolding, lower.ShareWeights()}, rewrite.Options{Verify: true}))
 	readers := map[*tensor.Tensor]int{}
 	for n := range g.AllNodes() {
 		if n.Kind() == "MatMul" {

@@ -5,10 +5,11 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 )
 
-var expand = rewrite.Pass{
+var Expand = rewrite.Pass{
 	Name:    "expand",
 	Summary: "writes composite operators as those that have tuned kernels",
 	Run: func(e *rewrite.Editor) error {
@@ -23,7 +24,7 @@ var expand = rewrite.Pass{
 
 func expandNode(e *rewrite.Editor, n *graph.Node, op ops.Composite) {
 	const rule = "expand"
-	if slices.ContainsFunc(n.Inputs, func(v *graph.Value) bool { return v != nil && !isRanked(v) }) {
+	if slices.ContainsFunc(n.Inputs, func(v *graph.Value) bool { return v != nil && !query.IsRanked(v) }) {
 		e.Refuse(rule, n, "the rank of an operand is not known")
 		return
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/host/limit"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
@@ -22,7 +23,7 @@ const (
 // What a kernel may allocate while it folds. A node that needs more is left to the run.
 const foldingRoom, roomPerOperandByte = 256 << 20, 32
 
-var constantFolding = rewrite.Pass{
+var ConstantFolding = rewrite.Pass{
 	Name:    "constant-folding",
 	Summary: "computes what does not depend on the inputs, and picks the branch of a constant If",
 	Run: func(e *rewrite.Editor) error {
@@ -131,7 +132,7 @@ func (f *folder) evaluate(n *graph.Node) ([]*tensor.Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
-	if isReshape(n) || n.Kind() == "Identity" {
+	if query.IsReshape(n) || n.Kind() == "Identity" {
 		shape, _ := n.Outputs[0].Type.Shape.Ints()
 		alias, err := n.Inputs[0].Const().Reshape(shape...)
 		return []*tensor.Tensor{alias}, err

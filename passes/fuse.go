@@ -7,6 +7,7 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/region"
+	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 )
 
@@ -53,7 +54,7 @@ func arrange(g *graph.Graph) []*vertex {
 	vertices := make([]*vertex, len(g.Nodes))
 	of := make(map[*graph.Node]*vertex, len(g.Nodes))
 	for i, n := range g.Nodes {
-		v := &vertex{node: n, program: fusibleProgram(n)}
+		v := &vertex{node: n, program: FusibleProgram(n)}
 		for _, operand := range n.Reads() {
 			source := of[operand.Producer]
 			if source == nil {
@@ -75,9 +76,9 @@ func arrange(g *graph.Graph) []*vertex {
 	return vertices
 }
 
-// fusibleProgram returns the program of n, or nil. Arithmetic on shapes stays as it is, so that
+// FusibleProgram returns the program of n, or nil. Arithmetic on shapes stays as it is, so that
 // inference can follow it.
-func fusibleProgram(n *graph.Node) *region.Program {
+func FusibleProgram(n *graph.Node) *region.Program {
 	if _, ok := n.Op.(ops.Elementwise); !ok || !rewrite.Understood(n) || rewrite.IsDead(n) || ops.IsRandom(n) ||
 		n.Outputs[0] == nil || n.Outputs[0].Type.Tracked != nil || len(n.Inputs) > maxOperands || ops.MayDivideByZero(n) {
 		return nil
@@ -159,18 +160,18 @@ func (g *group) loadWith(newest []*vertex) (load, string) {
 	shape := g.root.node.Outputs[0].Type
 	for _, v := range newest {
 		for _, operand := range v.node.Inputs {
-			if operand != nil && !isLiteral(operand, v.node) && !slices.Contains(l.operands, operand) {
+			if operand != nil && !query.IsLiteral(operand, v.node) && !slices.Contains(l.operands, operand) {
 				l.operands = append(l.operands, operand)
 			}
 		}
 		own := v.node.Outputs[0].Type
 		if g.exports(v) {
-			if l.results += len(v.node.Outputs); v != g.root && !sameShape(own, shape) {
+			if l.results += len(v.node.Outputs); v != g.root && !query.SameShape(own, shape) {
 				return l, "a result that is read elsewhere may have another shape"
 			}
 		}
 		steps, costly := weigh(v.program)
-		if l.instructions += steps; isSmaller(own, shape) {
+		if l.instructions += steps; query.IsSmaller(own, shape) {
 			if l.repeated += steps; costly || l.repeated > maxRepeated {
 				return l, "it would be computed again for every element of a larger shape"
 			}
@@ -213,16 +214,16 @@ func (g *group) fuse(e *rewrite.Editor) {
 	}
 	slices.SortFunc(g.members, func(a, b *vertex) int { return a.position - b.position })
 	p := e.Patch("join-region", g.root.node)
-	var j joiner
+	var j query.Joiner
 	var results []*graph.Value
 	for _, v := range g.members {
 		p.Also(v.node)
-		j.add(v.node, v.program)
+		j.Add(v.node, v.program)
 		if g.exports(v) {
 			results = append(results, slices.DeleteFunc(slices.Clone(v.node.Outputs), isUnused)...)
 		}
 	}
-	program, err := j.finish(results...)
+	program, err := j.Finish(results...)
 	if err != nil {
 		e.Refuse("join-region", g.root.node, "%v", err)
 		return
@@ -230,7 +231,7 @@ func (g *group) fuse(e *rewrite.Editor) {
 	if len(g.members) == 1 && slices.ContainsFunc(program.Instrs, func(in region.Instr) bool { return in.Func == region.Pow }) {
 		return
 	}
-	fused := &graph.Node{Domain: ops.KilnDomain, OpType: "Fused", Opset: 1, Attrs: graph.Attrs{"program": program}, Inputs: j.operands}
+	fused := &graph.Node{Domain: ops.KilnDomain, OpType: "Fused", Opset: 1, Attrs: graph.Attrs{"program": program}, Inputs: j.Operands}
 	for i, v := range p.Add(fused, len(results)) {
 		p.Replace(results[i], v)
 	}

@@ -1,4 +1,4 @@
-package passes
+package passes_test
 
 import (
 	"math"
@@ -9,11 +9,12 @@ import (
 	"github.com/kiln/kiln/internal/sample"
 	"github.com/kiln/kiln/internal/testkit/graphgen"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes/lower"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
 
-func withHalfPrecision() []rewrite.Pass { return append(allPasses(), HalfPrecision(acceptAll)) }
+func withHalfPrecision() []rewrite.Pass { return append(allPasses(), lower.HalfPrecision(acceptAll)) }
 
 var halfTolerance = compare.Tolerance{Relative: 1e-2, Absolute: 1e-2}
 

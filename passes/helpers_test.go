@@ -1,4 +1,4 @@
-package passes
+package passes_test
 
 import (
 	"slices"

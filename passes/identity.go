@@ -4,10 +4,11 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 )
 
-var identities = rewrite.Pass{
+var Identities = rewrite.Pass{
 	Name:    "identities",
 	Summary: "removes nodes that return an operand unchanged",
 	Run: func(e *rewrite.Editor) error {
@@ -38,24 +39,24 @@ func unchangedOperand(n *graph.Node) *graph.Value {
 		dtype := x.Type.DType
 		same = dtype == y.Type.DType && (!dtype.IsFloat() || dtype.Bits() > 8) // 8-bit floats saturate
 	case "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Tile", "Split":
-		same = sameShape(x.Type, y.Type)
+		same = query.SameShape(x.Type, y.Type)
 	case "Concat", "Sum", "Min", "Max":
 		same = len(n.Inputs) == 1
 	case "Transpose":
-		perm := permutation(n)
+		perm := query.Permutation(n)
 		same = perm != nil && slices.IsSorted(perm)
 	case "Slice":
-		steps, known := intList(n, "steps", 4)
-		same = known && sameShape(x.Type, y.Type) && !slices.ContainsFunc(steps, func(step int) bool { return step < 0 })
+		steps, known := query.IntList(n, "steps", 4)
+		same = known && query.SameShape(x.Type, y.Type) && !slices.ContainsFunc(steps, func(step int) bool { return step < 0 })
 	case "Pad":
-		pads, known := intList(n, "pads", 1)
+		pads, known := query.IntList(n, "pads", 1)
 		same = known && pads != nil && !slices.ContainsFunc(pads, func(pad int) bool { return pad != 0 })
 	case "Mul", "Div":
 		// Adding 0 is not here, because it turns -0 into 0.
 		if n.Kind() == "Mul" && isOne(x) {
 			x = n.Inputs[1]
 		}
-		same = isOne(otherOperand(n, x)) && sameShape(x.Type, y.Type)
+		same = isOne(query.OtherOperand(n, x)) && query.SameShape(x.Type, y.Type)
 	}
 	if !same {
 		return nil

@@ -6,6 +6,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
@@ -77,11 +78,9 @@ func limitAttrs(l ops.Limits) graph.Attrs {
 	return graph.Attrs{"low": int64(l.Low), "high": int64(l.High)}
 }
 
-func hasOneElement(v *graph.Value) bool { return isRanked(v) && v.Type.Shape.Size().Is(1) }
-
 // isPerColumn reports whether v has a value for each column, on the axis that some others follow.
 func (p *integerProduct) isPerColumn(v *graph.Value, following int) bool {
-	if !isRanked(v) || p.cols == 0 || v.Type.Rank() <= following {
+	if !query.IsRanked(v) || p.cols == 0 || v.Type.Rank() <= following {
 		return false
 	}
 	return v.Type.Shape[v.Type.Rank()-1-following].Is(p.cols) && v.Type.Shape.Size().Is(p.cols)
@@ -98,13 +97,13 @@ func (p *integerProduct) broadcastsByColumn(v *graph.Value) bool {
 // takesParameters reports whether the scales or zero points of the factors, if given, are as fine
 // as the product's at most.
 func (p *integerProduct) takesParameters(ofX, ofW *graph.Value) bool {
-	return (ofX == nil || hasOneElement(ofX)) &&
-		(ofW == nil || hasOneElement(ofW) || p.isPerColumn(ofW, 0) && (!p.isConv || hasRank(ofW, 1)))
+	return (ofX == nil || query.HasOneElement(ofX)) &&
+		(ofW == nil || query.HasOneElement(ofW) || p.isPerColumn(ofW, 0) && (!p.isConv || query.HasRank(ofW, 1)))
 }
 
 // startProduct is newIntegerProduct for an operator that has its zero points as operands, or returns nil.
 func startProduct(e *rewrite.Editor, rule string, n *graph.Node, x, w, xZero, wZero *graph.Value) *integerProduct {
-	if !isRanked(x) || !isRanked(w) || !isRanked(n.Outputs[0]) || !ops.IsByte(x.Type.DType) || !ops.IsByte(w.Type.DType) {
+	if !query.IsRanked(x) || !query.IsRanked(w) || !query.IsRanked(n.Outputs[0]) || !ops.IsByte(x.Type.DType) || !ops.IsByte(w.Type.DType) {
 		e.Refuse(rule, n, "the factors are not int8 or uint8 of a known rank")
 		return nil
 	}
@@ -119,7 +118,7 @@ func startProduct(e *rewrite.Editor, rule string, n *graph.Node, x, w, xZero, wZ
 
 // next returns the node that alone reads the result, if it is of a kind and keeps the shape.
 func (p *integerProduct) next(kind string) *graph.Node {
-	if n := soleReader(p.result, kind); n != nil && n.Outputs[0] != nil && sameShape(n.Outputs[0].Type, p.result.Type) {
+	if n := query.SoleReader(p.result, kind); n != nil && n.Outputs[0] != nil && query.SameShape(n.Outputs[0].Type, p.result.Type) {
 		return n
 	}
 	return nil
@@ -132,7 +131,7 @@ func lowerIntegerSums(e *rewrite.Editor, n *graph.Node) {
 		return
 	}
 	if add := p.next("Add"); add != nil {
-		if bias := otherOperand(add, p.result); p.broadcastsByColumn(bias) {
+		if bias := query.OtherOperand(add, p.result); p.broadcastsByColumn(bias) {
 			p.operands[ops.IntegerBias] = bias
 			p.absorb(add)
 		}
@@ -151,15 +150,15 @@ func lowerIntegerSums(e *rewrite.Editor, n *graph.Node) {
 }
 
 func (p *integerProduct) absorbScale() {
-	fits := func(v *graph.Value) bool { return hasOneElement(v) || p.broadcastsByColumn(v) }
+	fits := func(v *graph.Value) bool { return query.HasOneElement(v) || p.broadcastsByColumn(v) }
 	mul := p.next("Mul")
-	if mul == nil || !fits(otherOperand(mul, p.result)) {
+	if mul == nil || !fits(query.OtherOperand(mul, p.result)) {
 		p.operands[ops.IntegerScale] = p.Const(ops.Make(tensor.Float32, []float32{1}))
 		return
 	}
-	scale := otherOperand(mul, p.result)
-	if both := producer(scale, "Mul"); both != nil && broadcasts(both) {
-		if at := slices.IndexFunc(both.Inputs, hasOneElement); at >= 0 {
+	scale := query.OtherOperand(mul, p.result)
+	if both := query.Producer(scale, "Mul"); both != nil && query.Broadcasts(both) {
+		if at := slices.IndexFunc(both.Inputs, query.HasOneElement); at >= 0 {
 			p.operands[ops.IntegerXScale], scale = both.Inputs[at], both.Inputs[1-at]
 			p.Also(both)
 		}
@@ -176,7 +175,7 @@ func lowerQLinear(e *rewrite.Editor, n *graph.Node) {
 		return
 	}
 	xScale, wScale, yScale := in[1], in[4], in[6]
-	if !p.takesParameters(xScale, wScale) || !hasOneElement(yScale) || xScale.Type.DType != tensor.Float32 || !ops.IsByte(in[7].Type.DType) {
+	if !p.takesParameters(xScale, wScale) || !query.HasOneElement(yScale) || xScale.Type.DType != tensor.Float32 || !ops.IsByte(in[7].Type.DType) {
 		e.Refuse(rule, n, "the scales may differ between rows or matrices, or are not float32, or the result is not int8 or uint8")
 		return
 	}

@@ -1,9 +1,10 @@
-package passes
+package passes_test
 
 import (
 	"testing"
 
 	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/passes/lower"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
@@ -17,7 +18,7 @@ func TestChannelsLast(t *testing.T) {
 			return one(m.transpose(m.conv(y), 0, 2, 3, 1))
 		}
 	}
-	runExamples(t, []rewrite.Pass{ChannelsLast(acceptAll)}, []example{
+	runExamples(t, []rewrite.Pass{lower.ChannelsLast(acceptAll)}, []example{
 		{name: "classifier", want: "Add Conv Conv GlobalAveragePool MaxPool Relu Reshape Transpose", build: func(m model) []value {
 			x := m.x(-1, 4, 3, 5)
 			y := m.op("Relu", m.op("Add", m.conv(m.conv(x)), x))
@@ -78,7 +79,7 @@ func TestEpilogues(t *testing.T) {
 
 func TestLoweringAsksTheDevice(t *testing.T) {
 	never := func(*graph.Node) bool { return false }
-	runExamples(t, []rewrite.Pass{ChannelsLast(never), Epilogues(never)}, []example{
+	runExamples(t, []rewrite.Pass{lower.ChannelsLast(never), lower.Epilogues(never)}, []example{
 		{name: "declined", want: "Conv Relu", refusal: "no kernel",
 			build: func(m model) []value { return one(m.op("Relu", m.conv(m.x(1, 4, 2, 2)))) }},
 	})

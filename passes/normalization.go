@@ -5,11 +5,12 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes/internal/query"
 	. "github.com/kiln/kiln/passes/rewrite" //nolint:staticcheck // so that patterns read like formulas
 	"github.com/kiln/kiln/tensor"
 )
 
-var normalization = Pass{
+var Normalization = Pass{
 	Name:    "normalization",
 	Summary: "recognises LayerNormalization and RMSNormalization written as arithmetic",
 	Run: func(e *Editor) error {
@@ -56,12 +57,12 @@ func (k norm) recognise(e *Editor, n *graph.Node) bool {
 	p, normalized := e.Patch(k.rule, n, m.Nodes...), graph.TensorOf(x.Type.DType, x.Type.Shape[axis:])
 	// absorb takes in a reader of y whose other operand has just the normalised shape.
 	absorb := func(kind string) *graph.Value {
-		reader := soleReader(y, kind)
+		reader := query.SoleReader(y, kind)
 		if reader == nil {
 			return nil
 		}
-		operand := otherOperand(reader, y)
-		if operand == nil || !sameShape(operand.Type, normalized) {
+		operand := query.OtherOperand(reader, y)
+		if operand == nil || !query.SameShape(operand.Type, normalized) {
 			return nil
 		}
 		p.Also(reader)
@@ -91,7 +92,7 @@ func normalizedAxis(m *Match) (axis int, refusal string) {
 	switch {
 	case !x.DType.IsFloat() || x.DType == tensor.Float64:
 		return 0, "the operator would compute in float32"
-	case !sameShape(x, m.Nodes[0].Outputs[0].Type):
+	case !query.SameShape(x, m.Nodes[0].Outputs[0].Type):
 		return 0, "the result may have another shape than the operand"
 	}
 	var shared []int
@@ -99,11 +100,11 @@ func normalizedAxis(m *Match) (axis int, refusal string) {
 		if n.Kind() != "ReduceMean" {
 			continue
 		}
-		axes, known := reducedAxes(n)
+		axes, known := query.ReducedAxes(n)
 		if shared == nil {
-			shared = sequence(x.Rank()-len(axes), x.Rank())
+			shared = query.Sequence(x.Rank()-len(axes), x.Rank())
 		}
-		if !known || !slices.Equal(axes, shared) || intAttr(n, "keepdims", 1) == 0 {
+		if !known || !slices.Equal(axes, shared) || query.IntAttr(n, "keepdims", 1) == 0 {
 			return 0, "the means are not all over the same last axes, with those kept"
 		}
 	}

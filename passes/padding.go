@@ -5,16 +5,17 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 )
 
 // Pools are left out: their own padding never wins a maximum, and need not count in an average.
-var padding = rewrite.Pass{
+var Padding = rewrite.Pass{
 	Name:    "padding",
 	Summary: "turns a Pad with zeros into the padding of the convolution that reads it",
 	Run: func(e *rewrite.Editor) error {
 		for n := range e.Nodes() {
-			if conv, ok := n.Op.(*ops.Conv); ok && producer(n.Inputs[0], "Pad") != nil && isRanked(n.Inputs[0]) {
+			if conv, ok := n.Op.(*ops.Conv); ok && query.Producer(n.Inputs[0], "Pad") != nil && query.IsRanked(n.Inputs[0]) {
 				absorbPad(e, n, conv)
 			}
 		}
@@ -25,8 +26,8 @@ var padding = rewrite.Pass{
 func absorbPad(e *rewrite.Editor, n *graph.Node, conv *ops.Conv) {
 	const rule = "pad-into-convolution"
 	pad, rank := n.Inputs[0].Producer, n.Inputs[0].Type.Rank()
-	pads, _ := intList(pad, "pads", 1)
-	axes, axesKnown := intList(pad, "axes", 3)
+	pads, _ := query.IntList(pad, "pads", 1)
+	axes, axesKnown := query.IntList(pad, "axes", 3)
 	switch {
 	case !padsWithZeros(pad):
 		e.Refuse(rule, n, "the Pad does not fill with zeros")
@@ -39,15 +40,15 @@ func absorbPad(e *rewrite.Editor, n *graph.Node, conv *ops.Conv) {
 		for i, own := range conv.Pads {
 			total[i] += own
 		}
-		attrs := withAttr(n, "pads", rewrite.Int64s(total))
+		attrs := query.WithAttr(n, "pads", rewrite.Int64s(total))
 		delete(attrs, "auto_pad")
 		p := e.Patch(rule, n, pad)
-		p.ReplaceAll(n, p.Vary(n, n.Opset, attrs, withFirst(n, pad.Inputs[0])...)).Apply()
+		p.ReplaceAll(n, p.Vary(n, n.Opset, attrs, query.WithFirst(n, pad.Inputs[0])...)).Apply()
 	}
 }
 
 func padsWithZeros(pad *graph.Node) bool {
 	mode, given := pad.Attrs["mode"].(string)
 	value, _ := pad.Attrs["value"].(float32)
-	return (!given || mode == "constant") && value == 0 && (len(pad.Inputs) < 3 || pad.Inputs[2] == nil || isZeros(pad.Inputs[2]))
+	return (!given || mode == "constant") && value == 0 && (len(pad.Inputs) < 3 || pad.Inputs[2] == nil || query.IsZeros(pad.Inputs[2]))
 }

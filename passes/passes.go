@@ -13,22 +13,22 @@ import (
 // Its early passes, if any, get the simplified graph before weights are merged and patterns matched.
 func Portable(early ...rewrite.Pass) []rewrite.Pass {
 	return slices.Concat([]rewrite.Pass{
-		deadCode,
-		castLike,
-		constantFolding, // before dropout, whose training_mode may be computed
+		DeadCode,
+		CastLike,
+		ConstantFolding, // before dropout, whose training_mode may be computed
 		dropout,
-		expand,
-		identities,
+		Expand,
+		Identities,
 		reshapes,
-		constantFolding, // for what was hidden behind a Dropout, or a shape that is now known
-		commonSubexpressions,
+		ConstantFolding, // for what was hidden behind a Dropout, or a shape that is now known
+		CommonSubexpressions,
 	}, early, []rewrite.Pass{
-		padding,
-		batchNorm,
-		normalization,
-		attention, // patterns come before fusion, which would hide them
+		Padding,
+		BatchNorm,
+		Normalization,
+		Attention, // patterns come before fusion, which would hide them
 		integerProducts,
-		unreadRows,
+		UnreadRows,
 		elementwiseFusion,
 	})
 }

@@ -1,10 +1,11 @@
-package passes
+package passes_test
 
 import (
 	"math"
 	"testing"
 
 	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/passes"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
@@ -15,7 +16,7 @@ func TestFoldingIntoConvolution(t *testing.T) {
 			return one(m.conv(m.Op("Pad", graph.Attrs{"mode": mode}, m.x(1, 4, 3, 3), m.Ints(pads...), m.number(fill))))
 		}
 	}
-	runExamples(t, []rewrite.Pass{padding, batchNorm}, []example{
+	runExamples(t, []rewrite.Pass{passes.Padding, passes.BatchNorm}, []example{
 		{name: "batch norm, scale and shift", want: "Conv", build: func(m model) []value {
 			return one(m.op("Add", m.w(1, 4, 1, 1), m.op("Mul", m.batchNorm(m.conv(m.x(-1, 4, 2, 2))), m.w(4, 1, 1))))
 		}},
@@ -54,7 +55,7 @@ func TestNormalization(t *testing.T) {
 		variance := m.op("ReduceMean", m.op("Pow", x, m.number(2)), m.Ints(axis))
 		return m.op("Div", x, m.op("Sqrt", m.op("Add", variance, m.number(0.01))))
 	}
-	runExamples(t, []rewrite.Pass{normalization}, []example{
+	runExamples(t, []rewrite.Pass{passes.Normalization}, []example{
 		{name: "layer norm of rank 1", want: "LayerNormalization",
 			build: func(m model) []value {
 				return one(m.op("Add", m.op("Mul", m.x(5), normalize(m, m.x(5), 0, true)), m.w(5)))

@@ -7,6 +7,7 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/region"
+	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
@@ -51,10 +52,10 @@ type quantizedWeights struct {
 func quantizedWeightsOf(n *graph.Node) (w quantizedWeights) {
 	v := n.Inputs[1]
 	w.transposed = n.Kind() == "Gemm" && n.Op.(*ops.Gemm).TransB
-	if swap := producer(v, "Transpose"); slices.Equal(permutation(swap), []int{1, 0}) {
+	if swap := query.Producer(v, "Transpose"); slices.Equal(query.Permutation(swap), []int{1, 0}) {
 		v, w.transposed = swap.Inputs[0], !w.transposed
 	}
-	w.node = producer(v, "DequantizeLinear")
+	w.node = query.Producer(v, "DequantizeLinear")
 	return w
 }
 
@@ -71,8 +72,8 @@ func (w quantizedWeights) suit(isConv bool) bool {
 	if stored == nil || !ops.IsByte(stored.DType()) || !hasConstantScales(w.node) || !isConv && stored.Rank() != 2 {
 		return false
 	}
-	axis, err := ops.Axis(intAttr(w.node, "axis", 1), stored.Rank())
-	return (isSingle(w.node.Inputs[1]) || err == nil && axis == w.columnAxis(isConv)) &&
+	axis, err := ops.Axis(query.IntAttr(w.node, "axis", 1), stored.Rank())
+	return (query.IsSingle(w.node.Inputs[1]) || err == nil && axis == w.columnAxis(isConv)) &&
 		!slices.ContainsFunc(float32s(w.node.Inputs[1]), func(scale float32) bool { return !isTame(scale) })
 }
 
@@ -110,7 +111,7 @@ func lowerDequantizedProduct(e *rewrite.Editor, n *graph.Node) bool {
 	switch {
 	case w.node == nil:
 		return false
-	case x == nil || !isRanked(n.Outputs[0]):
+	case x == nil || !query.IsRanked(n.Outputs[0]):
 		reason = "the input is not dequantised from 8 bits with one constant scale"
 	case !w.suit(isConv):
 		reason = "the weights are not 8-bit constants with a scale for all columns or for each"
@@ -148,9 +149,9 @@ func lowerDequantizedProduct(e *rewrite.Editor, n *graph.Node) bool {
 // make them wrap. Quantisers take the bias of a channel with tiny weights right up to int32's limits.
 func (p *integerProduct) absorbBias(bias *graph.Value, xScale float32, wScales []float32, headroom float64) bool {
 	const rounding = 0x1p-22 // quantisers find the product in other precisions
-	n := producer(bias, "DequantizeLinear")
-	if !hasConstantScales(n) || n.Inputs[0].Type.DType != tensor.Int32 || !hasRank(bias, 1) || !p.isPerColumn(bias, 0) ||
-		n.Inputs[2] != nil && !isZeros(n.Inputs[2]) {
+	n := query.Producer(bias, "DequantizeLinear")
+	if !hasConstantScales(n) || n.Inputs[0].Type.DType != tensor.Int32 || !query.HasRank(bias, 1) || !p.isPerColumn(bias, 0) ||
+		n.Inputs[2] != nil && !query.IsZeros(n.Inputs[2]) {
 		return false
 	}
 	if t := n.Inputs[0].Const(); t == nil || slices.ContainsFunc(ops.Floats(t), func(b float64) bool { return math.Abs(b) > headroom }) {
@@ -185,7 +186,7 @@ func (p *integerProduct) absorbQuantize() float32 {
 	if c, ok := asClamped(rewrite.SoleReader(v)); ok && c.function == region.Input && c.operands[0] == v {
 		v, within = rewrite.SoleReader(v).Outputs[0], c.bounds
 	}
-	n := soleReader(v, "QuantizeLinear")
+	n := query.SoleReader(v, "QuantizeLinear")
 	to, ok := gridOf(n)
 	if !ok {
 		return 1
@@ -252,7 +253,7 @@ func gatherBeforeDequantizing(e *rewrite.Editor, n *graph.Node) {
 	if table, _ := dequantized(n.Inputs[0]); table != nil && table.Const() != nil {
 		dq := n.Inputs[0].Producer
 		p := e.Patch("gather-bytes", n, dq)
-		rows := p.Copy(n, withFirst(n, table)...)[0]
-		p.Replace(n.Outputs[0], p.Add(&graph.Node{OpType: dq.OpType, Opset: dq.Opset, Attrs: dq.Attrs, Inputs: withFirst(dq, rows)}, 1)[0]).Apply()
+		rows := p.Copy(n, query.WithFirst(n, table)...)[0]
+		p.Replace(n.Outputs[0], p.Add(&graph.Node{OpType: dq.OpType, Opset: dq.Opset, Attrs: dq.Attrs, Inputs: query.WithFirst(dq, rows)}, 1)[0]).Apply()
 	}
 }

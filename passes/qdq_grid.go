@@ -7,6 +7,7 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/region"
+	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
@@ -34,14 +35,14 @@ func hasConstantScales(n *graph.Node) bool {
 	}
 	scale, zero := n.Inputs[1], n.Inputs[2]
 	return float.Type.DType == tensor.Float32 && scale.Type.DType == tensor.Float32 && scale.Const() != nil &&
-		(zero == nil || zero.Const() != nil) && intAttr(n, "block_size", 0) == 0 && intAttr(n, "precision", 0) <= onnxFloat32
+		(zero == nil || zero.Const() != nil) && query.IntAttr(n, "block_size", 0) == 0 && query.IntAttr(n, "precision", 0) <= onnxFloat32
 }
 
 const onnxFloat32 = 1
 
 // gridOf returns the grid of a QuantizeLinear or a DequantizeLinear, which may be nil, if it has one.
 func gridOf(n *graph.Node) (g grid, ok bool) {
-	if !hasConstantScales(n) || !isSingle(n.Inputs[1]) {
+	if !hasConstantScales(n) || !query.IsSingle(n.Inputs[1]) {
 		return g, false
 	}
 	g = grid{dtype: n.Inputs[0].Type.DType, scale: float32s(n.Inputs[1])[0]}
@@ -68,18 +69,11 @@ func (g grid) operands(p *rewrite.Patch) []*graph.Value {
 
 // dequantized returns the bytes of which v is the dequantised form, or nil.
 func dequantized(v *graph.Value) (*graph.Value, grid) {
-	n := producer(v, "DequantizeLinear")
-	if g, ok := gridOf(n); ok && isRanked(n.Inputs[0]) {
+	n := query.Producer(v, "DequantizeLinear")
+	if g, ok := gridOf(n); ok && query.IsRanked(n.Inputs[0]) {
 		return n.Inputs[0], g
 	}
 	return nil, grid{}
-}
-
-// isPerTensor reports whether n converts to or from integers with one scale, so has no use for a layout.
-func isPerTensor(n *graph.Node) bool {
-	kind := n.Kind()
-	return kind == "DynamicQuantizeLinear" ||
-		(kind == "QuantizeLinear" || kind == "DequantizeLinear") && hasOneElement(n.Inputs[1]) && n.Inputs[1].Type.Rank() <= 1
 }
 
 // bounds are what a Relu or a Clip keeps a value between.
@@ -105,12 +99,12 @@ type clamped struct {
 
 // asClamped returns n, which may be nil, as a clamped operand or a clamped function of operands.
 func asClamped(n *graph.Node) (c clamped, ok bool) {
-	if n == nil || len(n.Outputs) != 1 || fusibleProgram(n) == nil {
+	if n == nil || len(n.Outputs) != 1 || FusibleProgram(n) == nil {
 		return c, false
 	}
-	var j joiner
-	j.add(n, fusibleProgram(n))
-	program, err := j.finish(n.Outputs[0])
+	var j query.Joiner
+	j.Add(n, FusibleProgram(n))
+	program, err := j.Finish(n.Outputs[0])
 	if err != nil || program.OutputType(0) != tensor.Float32 {
 		return c, false
 	}
@@ -129,14 +123,14 @@ func asClamped(n *graph.Node) (c clamped, ok bool) {
 		in = program.Instrs[in.Args[1-at]]
 	}
 	if c.function = in.Func; in.Func == region.Input {
-		c.operands = append(c.operands, j.operands[in.Index])
+		c.operands = append(c.operands, j.Operands[in.Index])
 	}
 	for _, r := range in.Operands() {
 		if program.Instrs[r].Func != region.Input {
 			return c, false
 		}
-		c.operands = append(c.operands, j.operands[program.Instrs[r].Index])
+		c.operands = append(c.operands, j.Operands[program.Instrs[r].Index])
 	}
-	keepsShape := !slices.ContainsFunc(c.operands, func(v *graph.Value) bool { return !sameShape(v.Type, n.Outputs[0].Type) })
+	keepsShape := !slices.ContainsFunc(c.operands, func(v *graph.Value) bool { return !query.SameShape(v.Type, n.Outputs[0].Type) })
 	return c, c.low <= c.high && keepsShape // bounds that cross, or are NaN, depend on their order
 }

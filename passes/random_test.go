@@ -1,4 +1,4 @@
-package passes
+package passes_test
 
 import (
 	"context"
@@ -10,6 +10,8 @@ import (
 	"github.com/kiln/kiln/internal/compare"
 	"github.com/kiln/kiln/internal/testkit/graphgen"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes"
+	"github.com/kiln/kiln/passes/lower"
 	"github.com/kiln/kiln/passes/rewrite"
 )
 
@@ -20,7 +22,7 @@ var testEnv = ops.Env{Context: context.Background(), Seed: 7}
 func acceptAll(*graph.Node) bool { return true }
 
 func allPasses() []rewrite.Pass {
-	return append(Portable(), ChannelsLast(acceptAll), MergeProjections(acceptAll), CacheReads(acceptAll), ShareWeights(), Epilogues(acceptAll))
+	return append(passes.Portable(), lower.ChannelsLast(acceptAll), lower.MergeProjections(acceptAll), lower.CacheReads(acceptAll), lower.ShareWeights(), lower.Epilogues(acceptAll))
 }
 
 // checkCase optimises a case, and compares its results with those from before.

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 )
 
@@ -13,7 +14,7 @@ var reshapes = rewrite.Pass{
 	Run: func(e *rewrite.Editor) error {
 		// These look for pairs of Reshapes, which merging would take apart.
 		for n := range e.Nodes() {
-			if n.Kind() == "Reshape" && isRanked(n.Outputs[0]) {
+			if n.Kind() == "Reshape" && query.IsRanked(n.Outputs[0]) {
 				_ = unflattenTranspose(e, n) || unflattenGemm(e, n)
 			}
 		}
@@ -23,55 +24,39 @@ var reshapes = rewrite.Pass{
 		for n := range e.Nodes() {
 			switch {
 			case n.Kind() == "Transpose":
-				mergeTransposes(e, n)
-			case isReshape(n):
-				simplifyReshape(e, n)
+				MergeTransposes(e, n)
+			case query.IsReshape(n):
+				SimplifyReshape(e, n)
 			}
 		}
 		return nil
 	},
 }
 
-// isReshape reports whether n gives the elements of its operand, in their order, another shape.
-func isReshape(n *graph.Node) bool {
-	switch n.Kind() {
-	case "Reshape", "Flatten", "Squeeze", "Unsqueeze":
-		return true
-	case "Transpose":
-		perm := permutation(n)
-		return perm != nil && keepsOrder(n.Inputs[0].Type.Shape, perm)
-	default:
-		return false
-	}
-}
-
-// maxChain is how far back a chain of Reshapes is followed.
-const maxChain = 8
-
-// simplifyReshape makes n read the earliest value of its chain from which a constant target leads
+// SimplifyReshape makes n read the earliest value of its chain from which a constant target leads
 // to its shape.
-func simplifyReshape(e *rewrite.Editor, n *graph.Node) {
+func SimplifyReshape(e *rewrite.Editor, n *graph.Node) {
 	out := n.Outputs[0]
-	if !isRanked(out) {
+	if !query.IsRanked(out) {
 		return
 	}
 	chain := []*graph.Node{n}
-	for len(chain) < maxChain {
+	for len(chain) < query.MaxChain {
 		previous := chain[len(chain)-1].Inputs[0].Producer
-		if !rewrite.Understood(previous) || !isReshape(previous) {
+		if !rewrite.Understood(previous) || !query.IsReshape(previous) {
 			break
 		}
 		chain = append(chain, previous)
 	}
 	for i, first := range slices.Backward(chain) {
 		source := first.Inputs[0]
-		if sameShape(source.Type, out.Type) {
+		if query.SameShape(source.Type, out.Type) {
 			if e.Patch("same-shape", n).Require(chain[:i+1]...).Replace(out, source).Apply() {
 				return
 			}
 			continue
 		}
-		target, ok := constantTarget(source.Type, out.Type.Shape, inferredAxis(n))
+		target, ok := ConstantTarget(source.Type, out.Type.Shape, query.InferredAxis(n))
 		switch {
 		case !ok:
 		case i > 0:
@@ -96,35 +81,9 @@ func reshapeTo(p *rewrite.Patch, out, source *graph.Value, target []int) bool {
 	return p.Replace(out, p.Op("Reshape", nil, source, p.Ints(target...))).Apply()
 }
 
-// targetOf returns what is known of the target of a Reshape, or nil. n may be nil.
-func targetOf(n *graph.Node) []graph.Dim {
-	if n == nil || n.Kind() != "Reshape" || len(n.Inputs) < 2 {
-		return nil
-	}
-	target, _ := n.Inputs[1].Type.Elements()
-	return target
-}
-
-// askedShape returns the shape of the result of a Reshape, with the computed entries of its target
-// as they are. Where one is 0 at run time, the result has its operand's dimension instead.
-func askedShape(n *graph.Node) graph.Shape {
-	shape := slices.Clone(n.Outputs[0].Type.Shape)
-	for i, d := range targetOf(n) {
-		if _, known := d.Int(); !known && i < len(shape) {
-			shape[i] = d
-		}
-	}
-	return shape
-}
-
-// inferredAxis returns the position of the -1 in the target of n, or else -1.
-func inferredAxis(n *graph.Node) int {
-	return slices.IndexFunc(targetOf(n), func(d graph.Dim) bool { return d.Is(-1) })
-}
-
-// constantTarget spells a shape with numbers, 0 for a dimension of the source, and one -1.
+// ConstantTarget spells a shape with numbers, 0 for a dimension of the source, and one -1.
 // A -1 has no value if another dimension is 0, so it stands beside a 0 only where it did before.
-func constantTarget(source graph.Type, shape graph.Shape, inferred int) ([]int, bool) {
+func ConstantTarget(source graph.Type, shape graph.Shape, inferred int) ([]int, bool) {
 	target := make([]int, len(shape))
 	free := -1
 	for i, d := range shape {

@@ -6,11 +6,12 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 )
 
 // A classifier reads one token of its last layer, and a generator only the last.
-var unreadRows = rewrite.Pass{
+var UnreadRows = rewrite.Pass{
 	Name:    "unread-rows",
 	Summary: "picks the one row that a Gather or Slice takes before the products, norms and elementwise nodes that lead to it",
 	Run: func(e *rewrite.Editor) error {
@@ -32,7 +33,7 @@ type selection struct {
 }
 
 func selectionOf(n *graph.Node) *selection {
-	if !rewrite.Understood(n) || rewrite.IsDead(n) || n.Kind() != "Gather" && n.Kind() != "Slice" || !isRanked(n.Inputs[0]) {
+	if !rewrite.Understood(n) || rewrite.IsDead(n) || n.Kind() != "Gather" && n.Kind() != "Slice" || !query.IsRanked(n.Inputs[0]) {
 		return nil
 	}
 	s := &selection{node: n}
@@ -41,15 +42,15 @@ func selectionOf(n *graph.Node) *selection {
 		if !known || len(indices) != 1 || n.Inputs[1].Type.Rank() > 1 {
 			return nil
 		}
-		s.axis = intAttr(n, "axis", 0)
+		s.axis = query.IntAttr(n, "axis", 0)
 		s.pick = func(p *rewrite.Patch, v *graph.Value) *graph.Value {
 			return p.OpAt(ops.MaxOpset, "Gather", graph.Attrs{"axis": int64(s.axis)}, v, p.Ints(indices...))
 		}
 	} else {
-		starts, _ := intList(n, "starts", 1)
-		ends, _ := intList(n, "ends", 2)
-		axes, _ := intList(n, "axes", 3)
-		steps, stepsKnown := intList(n, "steps", 4)
+		starts, _ := query.IntList(n, "starts", 1)
+		ends, _ := query.IntList(n, "ends", 2)
+		axes, _ := query.IntList(n, "axes", 3)
+		steps, stepsKnown := query.IntList(n, "steps", 4)
 		if len(starts) != 1 || len(ends) != 1 || len(axes) != 1 || !stepsKnown || steps != nil && steps[0] != 1 ||
 			ends[0] != starts[0]+1 && (starts[0] != -1 || ends[0] < math.MaxInt32) {
 			return nil
@@ -75,9 +76,9 @@ func (s *selection) length(v *graph.Value) graph.Dim { return v.Type.Shape[v.Typ
 // rowOperands returns the operands of which a row of n's result needs only the same row. It is
 // empty unless all the others are the same for every row.
 func (s *selection) rowOperands(n *graph.Node) (rows []int) {
-	if !rewrite.Understood(n) || n.Graph != s.node.Graph || !isRanked(n.Outputs[0]) ||
+	if !rewrite.Understood(n) || n.Graph != s.node.Graph || !query.IsRanked(n.Outputs[0]) ||
 		slices.ContainsFunc(n.Outputs[1:], (*graph.Value).IsUsed) ||
-		slices.ContainsFunc(n.Inputs, func(v *graph.Value) bool { return v != nil && !isRanked(v) }) {
+		slices.ContainsFunc(n.Inputs, func(v *graph.Value) bool { return v != nil && !query.IsRanked(v) }) {
 		return nil
 	}
 	operands, out := n.Inputs, n.Outputs[0]
@@ -95,7 +96,7 @@ func (s *selection) rowOperands(n *graph.Node) (rows []int) {
 			return nil
 		}
 	default:
-		if fusibleProgram(n) == nil {
+		if FusibleProgram(n) == nil {
 			return nil
 		}
 	}

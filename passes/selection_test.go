@@ -1,10 +1,11 @@
-package passes
+package passes_test
 
 import (
 	"testing"
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
@@ -18,7 +19,7 @@ func TestUnreadRows(t *testing.T) {
 		return m.op("LayerNormalization", y, m.w(4))
 	}
 	// Only a selection that has moved ends in a Squeeze.
-	runExamples(t, []rewrite.Pass{unreadRows}, []example{
+	runExamples(t, []rewrite.Pass{passes.UnreadRows}, []example{
 		{name: "first token", want: "Add Gather LayerNormalization MatMul MatMul Relu Squeeze", exact: true,
 			build: func(m model) []value { return one(token(m, block(m, m.x(2, -1, 4)), 1, 0)) }},
 		{name: "last token, with a bias by row", want: "Add MatMul Slice Slice", exact: true, build: func(m model) []value {

@@ -1,10 +1,11 @@
-package passes
+package passes_test
 
 import (
 	"math"
 	"testing"
 
 	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/passes"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
@@ -13,7 +14,7 @@ func TestDropout(t *testing.T) {
 	drop := func(m model, x, training value) []value {
 		return m.multi("Dropout", nil, 2, x, m.number(0.5), training)
 	}
-	runExamples(t, Portable(), []example{
+	runExamples(t, passes.Portable(), []example{
 		{name: "static mask", exact: true, build: func(m model) []value { return drop(m, m.x(2, 3), nil) }},
 		{name: "dynamic mask", exact: true, want: "ConstantOfShape Shape", dynamic: []int{2, 0},
 			build: func(m model) []value { return drop(m, m.x(-1, 3), nil) }},
@@ -35,7 +36,7 @@ func TestIdentities(t *testing.T) {
 	slice := func(m model, start, end, step int64) []value {
 		return one(m.op("Slice", m.x(4), m.Ints(start), m.Ints(end), m.Ints(0), m.Ints(step)))
 	}
-	runExamples(t, []rewrite.Pass{identities}, []example{
+	runExamples(t, []rewrite.Pass{passes.Identities}, []example{
 		{name: "a chain of them", exact: true, build: func(m model) []value {
 			x := m.transpose(m.cast(m.op("Identity", m.x(-1, 3)), tensor.Float32), 0, 1)
 			x = m.op("Pad", m.op("Expand", x, m.Ints(1, 3)), m.Ints(0, 0, 0, 0))
@@ -66,7 +67,7 @@ func (m model) choose(condition value, yes, no func() value) value {
 }
 
 func TestConstantFolding(t *testing.T) {
-	runExamples(t, []rewrite.Pass{castLike, constantFolding}, []example{
+	runExamples(t, []rewrite.Pass{passes.CastLike, passes.ConstantFolding}, []example{
 		{name: "weights", exact: true, build: func(m model) []value {
 			return one(m.op("Sqrt", m.op("Transpose", m.op("Reshape", m.w(6), m.Ints(2, 3)))))
 		}},
@@ -106,14 +107,14 @@ func TestFoldingLeavesWhatIsHugeOrFails(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if _, err := rewrite.Run(g, Portable(), rewrite.Options{}); err != nil || operators(g) != "Expand Gather" {
+	if _, err := rewrite.Run(g, passes.Portable(), rewrite.Options{}); err != nil || operators(g) != "Expand Gather" {
 		t.Errorf("error %v, graph %s", err, g)
 	}
 }
 
 func TestReshapes(t *testing.T) {
 	withZero := []int{3, 1, 0}
-	runExamples(t, Portable(), []example{
+	runExamples(t, passes.Portable(), []example{
 		{name: "copied dimensions", want: "Reshape", dynamic: withZero, build: func(m model) []value {
 			x := m.x(-1, -1, 8)
 			return one(m.reshape(x, m.dim(x, 0), m.dim(x, 1), m.Ints(2, 4)))
@@ -147,7 +148,7 @@ func TestReshapes(t *testing.T) {
 }
 
 func TestCommonSubexpressions(t *testing.T) {
-	runExamples(t, []rewrite.Pass{deadCode, commonSubexpressions}, []example{
+	runExamples(t, []rewrite.Pass{passes.DeadCode, passes.CommonSubexpressions}, []example{
 		{name: "twins", want: "Add Neg", build: func(m model) []value {
 			x := m.x(3)
 			m.op("Exp", m.op("Abs", x))
@@ -181,7 +182,7 @@ func TestArithmeticOnShapesStillWraps(t *testing.T) {
 			return []value{scaled, m.cast(m.cast(scaled, tensor.Int32), tensor.Int64)}
 		}
 	}
-	runExamples(t, Portable(), []example{
+	runExamples(t, passes.Portable(), []example{
 		{name: "a large multiple in int32", want: "Cast Cast Mul Shape", exact: true, build: narrowed(1e9)},
 		{name: "any integer in int32", want: "Cast Cast Mul Shape", exact: true, build: narrowed(1<<40 + 1)},
 		{name: "a small multiple fits", want: "Mul Shape", exact: true, build: narrowed(768)},

@@ -6,15 +6,15 @@ import "github.com/kiln/kiln/passes/rewrite"
 // It is for a model that is to be saved. One round may uncover work for another.
 func Standard() []rewrite.Pass {
 	return []rewrite.Pass{
-		deadCode,
-		castLike,
-		constantFolding,
+		DeadCode,
+		CastLike,
+		ConstantFolding,
 		dropout,
-		identities,
+		Identities,
 		reshapes,
-		commonSubexpressions,
-		padding,
+		CommonSubexpressions,
+		Padding,
 		batchNormIntoWeights,
-		normalization,
+		Normalization,
 	}
 }

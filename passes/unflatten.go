@@ -5,6 +5,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 )
 
@@ -16,20 +17,17 @@ func unflattenTranspose(e *rewrite.Editor, n *graph.Node) bool {
 	swapsMatrices := func(*graph.Value) bool {
 		swap := n.Inputs[0].Producer
 		flat, x := e.ShapeOf(swap.Inputs[0].Producer), swap.Inputs[0].Producer.Inputs[0].Type
-		return x.Rank() >= 2 && len(flat) >= 2 && slices.Equal(permutation(swap), swapLast(len(flat))) &&
+		return x.Rank() >= 2 && len(flat) >= 2 && slices.Equal(query.Permutation(swap), query.SwapLast(len(flat))) &&
 			flat[len(flat)-2:].Equal(x.Shape[x.Rank()-2:]) &&
-			e.ShapeOf(n).Equal(ops.Permute(x.Shape, swapLast(x.Rank())))
+			e.ShapeOf(n).Equal(ops.Permute(x.Shape, query.SwapLast(x.Rank())))
 	}
 	m := e.Match(rule, flattenedTranspose.Where(swapsMatrices), n)
 	if m == nil {
 		return false
 	}
 	p, x := e.Patch(rule, n, m.Nodes...).Require(n.Inputs[0].Producer.Inputs[0].Producer, n), m.Value("x")
-	return p.Replace(n.Outputs[0], transpose(p, x, swapLast(x.Type.Rank()))).Apply()
+	return p.Replace(n.Outputs[0], query.Transpose(p, x, query.SwapLast(x.Type.Rank()))).Apply()
 }
-
-// swapLast returns the permutation that swaps the last two axes.
-func swapLast(rank int) []int { return append(sequence(0, rank-2), rank-1, rank-2) }
 
 var flattenedGemm = rewrite.Op("Reshape", rewrite.Op("Gemm", rewrite.Op("Reshape", rewrite.Any("x"))).As("product"))
 
@@ -43,7 +41,7 @@ func unflattenGemm(e *rewrite.Editor, n *graph.Node) bool {
 		flat, x, out := gemm.Inputs[0].Type, gemm.Inputs[0].Producer.Inputs[0].Type, e.ShapeOf(n)
 		last := x.Rank() - 1
 		return op.Alpha == 1 && op.Beta == 1 && !op.TransA && (!op.TransB || w.Const() != nil) &&
-			(bias == nil || hasRank(bias, 1)) && last > 0 && flat.Rank() == 2 && len(out) == x.Rank() &&
+			(bias == nil || query.HasRank(bias, 1)) && last > 0 && flat.Rank() == 2 && len(out) == x.Rank() &&
 			flat.Shape[1].Equal(x.Shape[last]) && out[:last].Equal(x.Shape[:last]) &&
 			gemm.Outputs[0].Type.Ranked && out[last].Equal(gemm.Outputs[0].Type.Shape[1])
 	}

@@ -1,4 +1,4 @@
-package passes
+package passes_test
 
 import (
 	"math"
@@ -9,6 +9,9 @@ import (
 	"github.com/kiln/kiln/internal/compare"
 	"github.com/kiln/kiln/internal/testkit/graphgen"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes"
+	"github.com/kiln/kiln/passes/internal/query"
+	"github.com/kiln/kiln/passes/lower"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
@@ -31,14 +34,14 @@ func TestWidenLeavesTablesAndCachesNarrow(t *testing.T) {
 		present := m.Op("Concat", graph.Attrs{"axis": int64(1)}, m.Input("past", dtype, 1, 4, 8), m.op("MatMul", x, weights(8, 8)))
 		scores := m.op("MatMul", m.op("Relu", m.op("MatMul", x, weights(8, 8))), m.transpose(present, 0, 2, 1))
 		y := m.op("MatMul", m.cast(m.op("Softmax", m.cast(scores, tensor.Float32)), dtype), present)
-		g := widened(t, m, []value{y, present}, compare.Tolerance{Relative: tol, Absolute: tol}, Portable(Widen)...)
+		g := widened(t, m, []value{y, present}, compare.Tolerance{Relative: tol, Absolute: tol}, passes.Portable(lower.Widen)...)
 		if !slices.ContainsFunc(g.Nodes, func(n *graph.Node) bool { return n.OpType == "FusedAttention" }) {
 			t.Errorf("the attention was not recognised:\n%s", g)
 		}
 		for _, n := range g.Nodes {
 			switch n.OpType {
 			case "Gather", "Concat", "MatMul", "FusedAttention":
-				if isNarrow(n.Inputs[0]) != (n.OpType == "Gather" || n.OpType == "Concat") {
+				if query.IsNarrow(n.Inputs[0]) != (n.OpType == "Gather" || n.OpType == "Concat") {
 					t.Errorf("%s reads %s:\n%s", n.OpType, n.Inputs[0].Type, g)
 				}
 			}
@@ -58,13 +61,13 @@ func TestWidenRoundsWhereTheModelCanTell(t *testing.T) {
 		m.op("OneHot", m.op("Slice", sum, m.Ints(0), m.Ints(2)), m.Ints(4), halves(0, 1)),
 		m.cast(narrowed, tensor.Float32), m.op("Sub", narrowed, halves(2048, 60000, 0)),
 		m.op("Mul", m.op("Clip", halves(math.Inf(1)), halves(0)), halves(0)),
-	}, compare.Tolerance{}, Widen)
+	}, compare.Tolerance{}, lower.Widen)
 }
 
 func TestWidenConvertsStoredWeightsOnce(t *testing.T) {
 	m := newModel()
 	y := m.op("MatMul", m.x(2, 4), m.cast(m.Const(m.random.Tensor(tensor.Float16, 4, 3)), tensor.Float32))
-	if g := widened(t, m, one(y), compare.Tolerance{}, Portable(Widen)...); operators(g) != "MatMul" {
+	if g := widened(t, m, one(y), compare.Tolerance{}, passes.Portable(lower.Widen)...); operators(g) != "MatMul" {
 		t.Errorf("want one product:\n%s", g)
 	}
 }
@@ -72,7 +75,7 @@ func TestWidenConvertsStoredWeightsOnce(t *testing.T) {
 func TestWidenGathersBeforeItCasts(t *testing.T) {
 	m := newModel()
 	table := m.cast(m.Const(m.random.Tensor(tensor.BFloat16, 2, 3)), tensor.Float32)
-	g := widened(t, m, one(m.op("Gather", table, m.cast(m.Input("ids", tensor.Bool, 5), tensor.Int64))), compare.Tolerance{}, Widen)
+	g := widened(t, m, one(m.op("Gather", table, m.cast(m.Input("ids", tensor.Bool, 5), tensor.Int64))), compare.Tolerance{}, lower.Widen)
 	if g.Outputs[0].Value.Producer.OpType != "Cast" || operators(g) != "Cast Cast Gather" {
 		t.Errorf("want the Cast last:\n%s", g)
 	}
@@ -87,7 +90,7 @@ func TestWidenReachesIntoBranches(t *testing.T) {
 		return b.Graph
 	}
 	y := m.Op("If", graph.Attrs{"then_branch": branch("Add"), "else_branch": branch("Mul")}, m.Input("c", tensor.Bool))
-	g := widened(t, m, one(y), compare.Tolerance{Relative: 2e-3}, Widen)
+	g := widened(t, m, one(y), compare.Tolerance{Relative: 2e-3}, lower.Widen)
 	if got := operators(g); got != "Add Cast Cast Cast Exp If Mul" {
 		t.Errorf("want a Cast on the way in, and one out of each branch:\n%s", g)
 	}
@@ -101,7 +104,7 @@ func TestToFloat32IsExact(t *testing.T) {
 	bits := ops.Must(ops.Must(tensor.FromSlice(patterns, len(patterns))).Bytes())
 	for _, dtype := range []tensor.DType{tensor.Float16, tensor.BFloat16} {
 		narrow := ops.Must(tensor.FromBytes(dtype, bits, len(patterns)))
-		if err := compare.Values(toFloat32(narrow), ops.Must(narrow.Convert(tensor.Float32)), compare.Tolerance{}); err != nil {
+		if err := compare.Values(lower.ToFloat32(narrow), ops.Must(narrow.Convert(tensor.Float32)), compare.Tolerance{}); err != nil {
 			t.Errorf("%s: %v", dtype, err)
 		}
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
-	"github.com/kiln/kiln/passes"
+	"github.com/kiln/kiln/passes/lower"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
@@ -52,9 +52,9 @@ func (s *session) Passes() []rewrite.Pass {
 		_, err := s.compilerOf(n)
 		return err == nil
 	}
-	lowering := []rewrite.Pass{passes.ChannelsLast(accept), passes.MergeProjections(accept), passes.Epilogues(accept)}
+	lowering := []rewrite.Pass{lower.ChannelsLast(accept), lower.MergeProjections(accept), lower.Epilogues(accept)}
 	if s.precision == device.FP16 {
-		lowering = append(lowering, passes.HalfPrecision(accept))
+		lowering = append(lowering, lower.HalfPrecision(accept))
 	}
 	return lowering
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
-	"github.com/kiln/kiln/passes"
+	"github.com/kiln/kiln/passes/lower"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
@@ -191,7 +191,7 @@ func (s *session) Passes() []rewrite.Pass {
 	if !s.Lower {
 		return nil
 	}
-	return []rewrite.Pass{passes.ChannelsLast(s.accepts), passes.MergeProjections(s.accepts), passes.Epilogues(s.accepts)}
+	return []rewrite.Pass{lower.ChannelsLast(s.accepts), lower.MergeProjections(s.accepts), lower.Epilogues(s.accepts)}
 }
 
 func (s *session) Constant(t *tensor.Tensor) (device.Pointer, error) {

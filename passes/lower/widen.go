@@ -1,4 +1,4 @@
-package passes
+package lower
 
 import (
 	"encoding/binary"
@@ -13,6 +13,7 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 	attentionops "github.com/kiln/kiln/ops/attention"
+	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
@@ -46,10 +47,6 @@ type widener struct {
 	wanted    map[*graph.Value]bool         // arithmetic reads it, perhaps after it has been moved around
 	unrounded map[*graph.Value]*graph.Value // by the result of each Cast back
 	casts     map[halfKey]*graph.Value      // exact float32 copies
-}
-
-func isNarrow(v *graph.Value) bool {
-	return v != nil && v.Type.Kind == graph.TensorKind && (v.Type.DType == tensor.Float16 || v.Type.DType == tensor.BFloat16)
 }
 
 // role is how the results of a node depend on the width of its floats.
@@ -103,7 +100,7 @@ func (w *widener) isWanted(v *graph.Value) bool { return w.wanted[v] }
 func (w *widener) noteWanted(n *graph.Node) {
 	if r := roleOf(n); r == computes || r == moves && slices.ContainsFunc(n.Outputs, w.isWanted) {
 		for _, v := range n.Inputs {
-			w.wanted[v] = isNarrow(v)
+			w.wanted[v] = query.IsNarrow(v)
 		}
 	}
 }
@@ -113,7 +110,7 @@ func (w *widener) convert(n *graph.Node) {
 		w.convertCast(n)
 		return
 	}
-	if !slices.ContainsFunc(n.Inputs, isNarrow) {
+	if !slices.ContainsFunc(n.Inputs, query.IsNarrow) {
 		w.gatherFirst(n)
 		return
 	}
@@ -141,7 +138,7 @@ func (w *widener) convert(n *graph.Node) {
 // cache. Widening that would convert the whole of it twice.
 func extendsState(n *graph.Node) bool {
 	v := n.Inputs[0]
-	return len(n.Inputs) > 1 && isNarrow(v) && v.Producer == nil && v.Const() == nil && n.Outputs[0] != nil && n.Outputs[0].IsOutput()
+	return len(n.Inputs) > 1 && query.IsNarrow(v) && v.Producer == nil && v.Const() == nil && n.Outputs[0] != nil && n.Outputs[0].IsOutput()
 }
 
 // isNarrowCache reports whether an operand is a cache that its operator extends in float16, whatever it computes in.
@@ -155,10 +152,10 @@ func isNarrowCache(n *graph.Node, operand int) bool {
 func (w *widener) convertCast(n *graph.Node) {
 	x, y := n.Inputs[0], n.Outputs[0]
 	switch {
-	case isFloat32(y) && isNarrow(x) && x.Const() != nil && slices.ContainsFunc(y.Uses(), isFactor):
+	case query.IsFloat32(y) && query.IsNarrow(x) && x.Const() != nil && slices.ContainsFunc(y.Uses(), isFactor):
 		p := w.Patch("widen-weights", n)
-		p.Replace(y, p.Const(toFloat32(x.Const()))).Apply()
-	case isNarrow(y) && isFloat32(x) && producer(x, "Softmax") != nil && soleReader(y, "MatMul") != nil:
+		p.Replace(y, p.Const(ToFloat32(x.Const()))).Apply()
+	case query.IsNarrow(y) && query.IsFloat32(x) && query.Producer(x, "Softmax") != nil && query.SoleReader(y, "MatMul") != nil:
 		w.unrounded[y] = x
 	}
 }
@@ -168,7 +165,7 @@ func (w *widener) gatherFirst(n *graph.Node) {
 	if n.Kind() != "Gather" {
 		return
 	}
-	if cast := producer(n.Inputs[0], "Cast"); cast != nil && isNarrow(cast.Inputs[0]) && cast.Inputs[0].Const() != nil {
+	if cast := query.Producer(n.Inputs[0], "Cast"); cast != nil && query.IsNarrow(cast.Inputs[0]) && cast.Inputs[0].Const() != nil {
 		p := w.Patch("gather-first", n, cast)
 		p.Replace(n.Outputs[0], p.Copy(cast, p.Copy(n, cast.Inputs[0], n.Inputs[1])[0])[0]).Apply()
 	}
@@ -182,7 +179,7 @@ func (w *widener) widen(n *graph.Node, rounded bool) {
 		return p.OpAt(ops.MaxOpset, "Cast", graph.Attrs{"to": int64(to)}, v)
 	}
 	for i, v := range n.Inputs {
-		if !isNarrow(v) || isNarrowCache(n, i) {
+		if !query.IsNarrow(v) || isNarrowCache(n, i) {
 			continue
 		}
 		key := halfKey{v, n.Graph}
@@ -197,7 +194,7 @@ func (w *widener) widen(n *graph.Node, rounded bool) {
 		case made[key] != nil:
 			inputs[i] = made[key]
 		case v.Const() != nil:
-			inputs[i] = p.Const(toFloat32(v.Const()))
+			inputs[i] = p.Const(ToFloat32(v.Const()))
 			made[key] = inputs[i]
 		default:
 			inputs[i] = cast(v, tensor.Float32)
@@ -210,7 +207,7 @@ func (w *widener) widen(n *graph.Node, rounded bool) {
 			continue
 		}
 		result := results[i]
-		if isNarrow(old) && isFloat32(result) {
+		if query.IsNarrow(old) && query.IsFloat32(result) {
 			if !old.IsUsed() {
 				continue
 			}
@@ -234,8 +231,8 @@ var float16Values = sync.OnceValue(func() *[1 << 16]float32 {
 	return &values
 })
 
-// toFloat32 converts weights on all cores.
-func toFloat32(t *tensor.Tensor) *tensor.Tensor {
+// ToFloat32 converts weights on all cores.
+func ToFloat32(t *tensor.Tensor) *tensor.Tensor {
 	result := ops.Must(tensor.New(tensor.Float32, t.Shape()...))
 	narrow, wide, table := ops.Must(t.Bytes()), ops.Must(tensor.Data[float32](result)), float16Values()
 	share := max(len(wide)/runtime.GOMAXPROCS(0)+1, 1<<15)

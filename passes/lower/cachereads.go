@@ -1,10 +1,11 @@
-package passes
+package lower
 
 import (
 	"slices"
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
@@ -28,13 +29,13 @@ func CacheReads(accept func(*graph.Node) bool) rewrite.Pass {
 }
 
 func readStored(e *rewrite.Editor, n *graph.Node, op *ops.FusedAttention, accept func(*graph.Node) bool) {
-	if !hasRank(n.Inputs[0], 4) {
+	if !query.HasRank(n.Inputs[0], 4) {
 		return
 	}
 	batch := n.Inputs[0].Type.Shape[op.Q.Perm[0]]
 	p, attrs, inputs := e.Patch("read-stored", n), attrsOf(n), slices.Clone(n.Inputs)
 	for i, operand := range []ops.AttentionOperand{op.Q, op.K, op.V} {
-		if i == 0 || !operand.IsPlain() || operand.Heads != nil || !hasRank(inputs[i], 4) {
+		if i == 0 || !operand.IsPlain() || operand.Heads != nil || !query.HasRank(inputs[i], 4) {
 			continue
 		}
 		v, axis, name := inputs[i], operand.Perm[1], operandNames[i]
@@ -67,16 +68,16 @@ func readStored(e *rewrite.Editor, n *graph.Node, op *ops.FusedAttention, accept
 // expandedHeads finds v as Reshape(Expand(Unsqueeze(stored))), which repeats each head group times.
 // Its batch is that of stored, or else that of the queries, to which an attention broadcasts anyway.
 func expandedHeads(e *rewrite.Editor, v *graph.Value, perm []int, batch graph.Dim) (stored *graph.Value, group int) {
-	if !rewrite.Understood(v.Producer) || !isReshape(v.Producer) {
+	if !rewrite.Understood(v.Producer) || !query.IsReshape(v.Producer) {
 		return nil, 0
 	}
 	expanded := v.Producer.Inputs[0]
-	expand := producer(expanded, "Expand")
-	if expand == nil || !hasRank(expanded, 5) {
+	expand := query.Producer(expanded, "Expand")
+	if expand == nil || !query.HasRank(expanded, 5) {
 		return nil, 0
 	}
 	widened := expand.Inputs[0]
-	if !rewrite.Understood(widened.Producer) || !isReshape(widened.Producer) || !hasRank(widened.Producer.Inputs[0], 4) {
+	if !rewrite.Understood(widened.Producer) || !query.IsReshape(widened.Producer) || !query.HasRank(widened.Producer.Inputs[0], 4) {
 		return nil, 0
 	}
 	stored = widened.Producer.Inputs[0]
@@ -101,7 +102,7 @@ func expandedHeads(e *rewrite.Editor, v *graph.Value, perm []int, batch graph.Di
 // headCount returns the size of an axis of v, or of the cache that v extends, or 0 if neither is known.
 func headCount(v *graph.Value, axis int) int {
 	count, _ := v.Type.Shape[axis].Int()
-	if n := producer(v, "Concat"); count == 0 && n != nil && hasRank(n.Inputs[0], 4) && (intAttr(n, "axis", 1)+4)%4 != axis {
+	if n := query.Producer(v, "Concat"); count == 0 && n != nil && query.HasRank(n.Inputs[0], 4) && (query.IntAttr(n, "axis", 1)+4)%4 != axis {
 		count, _ = n.Inputs[0].Type.Shape[axis].Int()
 	}
 	return count
@@ -109,8 +110,8 @@ func headCount(v *graph.Value, axis int) int {
 
 // constantGather returns the operand and the indices of the Gather along an axis that makes v, or nil.
 func constantGather(v *graph.Value, axis, indexRank int) (*graph.Value, []int) {
-	n := producer(v, "Gather")
-	if n == nil || intAttr(n, "axis", 0) != axis || !hasRank(n.Inputs[1], indexRank) || !isRanked(n.Inputs[0]) {
+	n := query.Producer(v, "Gather")
+	if n == nil || query.IntAttr(n, "axis", 0) != axis || !query.HasRank(n.Inputs[1], indexRank) || !query.IsRanked(n.Inputs[0]) {
 		return nil, nil
 	}
 	if indices, known := n.Inputs[1].Type.Ints(); known {
@@ -157,7 +158,7 @@ func shapesOf(v *graph.Value) (nodes []*graph.Node) {
 }
 
 func hasShape(v *graph.Value, dims ...int) bool {
-	return isRanked(v) && v.Type.Shape.Equal(graph.KnownShape(dims...))
+	return query.IsRanked(v) && v.Type.Shape.Equal(graph.KnownShape(dims...))
 }
 
 // deriveShapes keeps the repeated heads from being made only to be measured.

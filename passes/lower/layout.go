@@ -1,10 +1,11 @@
-package passes
+package lower
 
 import (
 	"slices"
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 )
 
@@ -54,7 +55,7 @@ type placement struct {
 func (l *layout) lower(n *graph.Node) bool {
 	const rule = "lower"
 	switch {
-	case !isRanked(n.Inputs[0]) || !isRanked(n.Outputs[0]):
+	case !query.IsRanked(n.Inputs[0]) || !query.IsRanked(n.Outputs[0]):
 		l.editor.Refuse(rule, n, "the rank is not known")
 		return false
 	case slices.ContainsFunc(n.Outputs[1:], (*graph.Value).IsUsed):
@@ -63,23 +64,19 @@ func (l *layout) lower(n *graph.Node) bool {
 	}
 	p, rank := l.editor.Patch(rule, n), n.Inputs[0].Type.Rank()
 	y := addLowered(p, n, l.last(p, n, n.Inputs[0], rank))
-	return p.Replace(n.Outputs[0], transpose(p, y, ops.ToChannelsFirst(rank))).ApplyIf(l.accept, y.Producer)
+	return p.Replace(n.Outputs[0], query.Transpose(p, y, ops.ToChannelsFirst(rank))).ApplyIf(l.accept, y.Producer)
 }
 
 // addLowered adds n in the form that takes x, its first operand with the channels last.
 func addLowered(p *rewrite.Patch, n *graph.Node, x *graph.Value) *graph.Value {
 	lowered := ops.AsLowered(n)
 	lowered.ChannelsLast = true
-	return p.Add(lowered.Node(n, withFirst(n, x)), 1)[0]
-}
-
-func withFirst(n *graph.Node, x *graph.Value) []*graph.Value {
-	return append([]*graph.Value{x}, n.Inputs[1:]...)
+	return p.Add(lowered.Node(n, query.WithFirst(n, x)), 1)[0]
 }
 
 // storedLast returns the value with its channels last of which v is the transpose, or nil.
 func storedLast(v *graph.Value) *graph.Value {
-	if perm := permutation(producer(v, "Transpose")); len(perm) >= 3 && slices.Equal(perm, ops.ToChannelsFirst(len(perm))) {
+	if perm := query.Permutation(query.Producer(v, "Transpose")); len(perm) >= 3 && slices.Equal(perm, ops.ToChannelsFirst(len(perm))) {
 		return v.Producer.Inputs[0]
 	}
 	return nil
@@ -87,7 +84,7 @@ func storedLast(v *graph.Value) *graph.Value {
 
 // copyOf returns an operand of n with its channels last, if the graph has that already.
 func (l *layout) copyOf(n *graph.Node, v *graph.Value, rank int) *graph.Value {
-	if stored := storedLast(v); stored != nil && hasRank(v, rank) {
+	if stored := storedLast(v); stored != nil && query.HasRank(v, rank) {
 		return stored
 	}
 	if made := l.copies[placement{v, n.Graph, rank}]; made != nil && (made.Producer == nil || made.Producer.Graph != nil) {
@@ -108,9 +105,9 @@ func (l *layout) last(p *rewrite.Patch, n *graph.Node, v *graph.Value, rank int)
 		padded := ops.Must(t.Reshape(append(slices.Repeat([]int{1}, missing), t.Shape()...)...))
 		made = p.Const(ops.Transposed(padded, perm))
 	case missing > 0:
-		made = transpose(p, p.OpAt(13, "Unsqueeze", nil, v, p.Ints(sequence(0, missing)...)), perm)
+		made = query.Transpose(p, p.OpAt(13, "Unsqueeze", nil, v, p.Ints(query.Sequence(0, missing)...)), perm)
 	default:
-		made = transpose(p, v, perm)
+		made = query.Transpose(p, v, perm)
 	}
 	l.copies[placement{v, n.Graph, rank}] = made
 	return made

@@ -1,4 +1,4 @@
-package passes
+package lower
 
 import (
 	"maps"
@@ -6,6 +6,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 )
 
@@ -59,11 +60,11 @@ func attrsOf(n *graph.Node) graph.Attrs {
 
 // partOf returns the value that a Split along an axis cuts v from, and where v starts in it.
 func partOf(v *graph.Value, axis int) (whole *graph.Value, start int) {
-	split := producer(v, "Split")
-	if split == nil || !isRanked(v) {
+	split := query.Producer(v, "Split")
+	if split == nil || !query.IsRanked(v) {
 		return nil, 0
 	}
-	if along, err := ops.Axis(intAttr(split, "axis", 0), v.Type.Rank()); err != nil || along != axis {
+	if along, err := ops.Axis(query.IntAttr(split, "axis", 0), v.Type.Rank()); err != nil || along != axis {
 		return nil, 0
 	}
 	for _, earlier := range split.Outputs[:slices.Index(split.Outputs, v)] {
@@ -81,8 +82,8 @@ func partOf(v *graph.Value, axis int) (whole *graph.Value, start int) {
 
 // splitColumns finds v as columns of [B,S,total*depth], reshaped to [B,S,count,depth].
 func splitColumns(v *graph.Value) *headRange {
-	reshape := producer(v, "Reshape")
-	if reshape == nil || !hasRank(v, 4) || !hasRank(reshape.Inputs[0], 3) {
+	reshape := query.Producer(v, "Reshape")
+	if reshape == nil || !query.HasRank(v, 4) || !query.HasRank(reshape.Inputs[0], 3) {
 		return nil
 	}
 	part := reshape.Inputs[0]
@@ -106,15 +107,15 @@ func unstacked(v *graph.Value) *headRange {
 	var stack *graph.Value
 	var index int
 	switch n := v.Producer; {
-	case !rewrite.Understood(n) || !hasRank(v, 4):
-	case n.Kind() == "Gather" && intAttr(n, "axis", 0) == 0 && hasRank(n.Inputs[1], 0):
+	case !rewrite.Understood(n) || !query.HasRank(v, 4):
+	case n.Kind() == "Gather" && query.IntAttr(n, "axis", 0) == 0 && query.HasRank(n.Inputs[1], 0):
 		if indices, known := n.Inputs[1].Type.Ints(); known {
 			stack, index = n.Inputs[0], indices[0]
 		}
-	case isReshape(n) && hasRank(n.Inputs[0], 5) && n.Inputs[0].Type.Shape[0].Is(1) && n.Inputs[0].Type.Shape[1:].Equal(v.Type.Shape):
+	case query.IsReshape(n) && query.HasRank(n.Inputs[0], 5) && n.Inputs[0].Type.Shape[0].Is(1) && n.Inputs[0].Type.Shape[1:].Equal(v.Type.Shape):
 		stack, index = partOf(n.Inputs[0], 0)
 	}
-	if !slices.Equal(permutation(producer(stack, "Transpose")), []int{2, 0, 3, 1, 4}) {
+	if !slices.Equal(query.Permutation(query.Producer(stack, "Transpose")), []int{2, 0, 3, 1, 4}) {
 		return nil
 	}
 	whole := stack.Producer.Inputs[0]

@@ -1,10 +1,11 @@
-package passes
+package lower
 
 import (
 	"slices"
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
@@ -27,17 +28,17 @@ var BlockWeights = rewrite.Pass{
 
 func packBlockWeights(e *rewrite.Editor, n *graph.Node, packed map[*graph.Node][]*graph.Value) {
 	const rule = "to-matmul-nbits"
-	source := producer(n.Inputs[1], "DequantizeLinear")
-	if source == nil || intAttr(source, "block_size", 0) == 0 {
+	source := query.Producer(n.Inputs[1], "DequantizeLinear")
+	if source == nil || query.IntAttr(source, "block_size", 0) == 0 {
 		return
 	}
-	levels, scales, block := source.Inputs[0], source.Inputs[1], intAttr(source, "block_size", 0)
-	axis, bits := intAttr(source, "axis", 1), levels.Type.DType.Bits()
+	levels, scales, block := source.Inputs[0], source.Inputs[1], query.IntAttr(source, "block_size", 0)
+	axis, bits := query.IntAttr(source, "axis", 1), levels.Type.DType.Bits()
 	switch {
 	case slices.ContainsFunc(source.Inputs, func(v *graph.Value) bool { return v != nil && (v.Const() == nil || v.Const().Len() == 0) }):
 		e.Refuse(rule, n, "the weights are empty or not constant")
 		return
-	case !levels.Type.DType.IsInteger() || bits > 8 || !hasRank(levels, 2) || !hasRank(scales, 2) || axis != 0 && axis != -2:
+	case !levels.Type.DType.IsInteger() || bits > 8 || !query.HasRank(levels, 2) || !query.HasRank(scales, 2) || axis != 0 && axis != -2:
 		e.Refuse(rule, n, "the weights are not a matrix of small integers, with blocks along its columns")
 		return
 	case block < 16 || block&(block-1) != 0 || block/2 > max(levels.Const().Dim(0), 128):

@@ -1,10 +1,12 @@
-package passes
+package lower
 
 import (
 	"slices"
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes"
+	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
@@ -26,7 +28,7 @@ func MergeProjections(accept func(*graph.Node) bool) rewrite.Pass {
 			if err := e.Settle(); err != nil {
 				return err
 			}
-			return commonSubexpressions.Run(e) // the layers' new targets are all alike
+			return passes.CommonSubexpressions.Run(e) // the layers' new targets are all alike
 		},
 	}
 }
@@ -43,21 +45,21 @@ type projection struct {
 
 // projectionOf returns the projection that makes an operand for the attention n alone, or nil.
 func projectionOf(n *graph.Node, v *graph.Value, operand ops.AttentionOperand) *projection {
-	reshape := producer(v, "Reshape")
-	if len(targetOf(reshape)) != 4 || len(v.Uses()) != 1 || rewrite.SoleReader(v) != n || operand.Heads != nil || operand.Perm[1] != 2 {
+	reshape := query.Producer(v, "Reshape")
+	if len(query.TargetOf(reshape)) != 4 || len(v.Uses()) != 1 || rewrite.SoleReader(v) != n || operand.Heads != nil || operand.Perm[1] != 2 {
 		return nil
 	}
 	pr := &projection{reshape: reshape, nodes: []*graph.Node{reshape}}
 	product := reshape.Inputs[0]
-	if add := producer(product, "Add"); add != nil && rewrite.SoleReader(product) == reshape {
-		at := slices.IndexFunc(add.Inputs, func(v *graph.Value) bool { return v.Const() != nil && hasRank(v, 1) })
-		if at < 0 || !broadcasts(add) {
+	if add := query.Producer(product, "Add"); add != nil && rewrite.SoleReader(product) == reshape {
+		at := slices.IndexFunc(add.Inputs, func(v *graph.Value) bool { return v.Const() != nil && query.HasRank(v, 1) })
+		if at < 0 || !query.Broadcasts(add) {
 			return nil
 		}
 		pr.bias, product, pr.nodes = add.Inputs[at], add.Inputs[1-at], append(pr.nodes, add)
 	}
-	matmul := producer(product, "MatMul")
-	if matmul == nil || rewrite.SoleReader(product) != pr.nodes[len(pr.nodes)-1] || matmul.Inputs[1].Const() == nil || !hasRank(matmul.Inputs[1], 2) {
+	matmul := query.Producer(product, "MatMul")
+	if matmul == nil || rewrite.SoleReader(product) != pr.nodes[len(pr.nodes)-1] || matmul.Inputs[1].Const() == nil || !query.HasRank(matmul.Inputs[1], 2) {
 		return nil
 	}
 	pr.x, pr.weights, pr.nodes = matmul.Inputs[0], matmul.Inputs[1], append(pr.nodes, matmul)
@@ -74,8 +76,8 @@ func (pr *projection) joins(other *projection) bool {
 	if pr == nil || other == nil || pr.x != other.x || pr.depth != other.depth {
 		return false
 	}
-	return intAttr(pr.reshape, "allowzero", 0) == intAttr(other.reshape, "allowzero", 0) &&
-		graph.Shape(targetOf(pr.reshape)[:2]).Equal(targetOf(other.reshape)[:2])
+	return query.IntAttr(pr.reshape, "allowzero", 0) == query.IntAttr(other.reshape, "allowzero", 0) &&
+		graph.Shape(query.TargetOf(pr.reshape)[:2]).Equal(query.TargetOf(other.reshape)[:2])
 }
 
 func mergeProjections(e *rewrite.Editor, n *graph.Node, op *ops.FusedAttention, accept func(*graph.Node) bool) {
@@ -123,21 +125,21 @@ func keepsRows(pr, v *projection, n *graph.Node, op *ops.FusedAttention) bool {
 	if pr.reshape.Outputs[0].Type.Shape[2].Is(pr.heads) {
 		return true
 	}
-	join := soleReader(n.Outputs[0], "Reshape")
-	if join == nil || inferredAxis(pr.reshape) != 2 || !slices.Equal(op.OutPerm, []int{0, 2, 1, 3}) || !hasRank(join.Outputs[0], 3) {
+	join := query.SoleReader(n.Outputs[0], "Reshape")
+	if join == nil || query.InferredAxis(pr.reshape) != 2 || !slices.Equal(op.OutPerm, []int{0, 2, 1, 3}) || !query.HasRank(join.Outputs[0], 3) {
 		return false
 	}
-	width, known := projectedWidth(join.Outputs[0])
+	width, known := query.ProjectedWidth(join.Outputs[0])
 	split := v.reshape.Outputs[0].Type.Shape
 	return known && width == v.heads*v.depth && n.Outputs[0].Type.Shape.Equal(split) &&
-		(join.Outputs[0].Type.Shape[:2].Equal(split[:2]) || askedShape(join)[:2].Equal(askedShape(v.reshape)[:2]))
+		(join.Outputs[0].Type.Shape[:2].Equal(split[:2]) || query.AskedShape(join)[:2].Equal(query.AskedShape(v.reshape)[:2]))
 }
 
 // spreads reports whether the attention is known to have as many heads as a projection that leaves
 // their number to a -1, as it is from a bias for each. Then the -1 is that number, or 1.
 func spreads(pr *projection, n *graph.Node, op *ops.FusedAttention) bool {
-	return hasRank(pr.x, 3) && len(pr.reshape.Inputs) == 2 && inferredAxis(pr.reshape) == 2 &&
-		hasRank(n.Outputs[0], 4) && n.Outputs[0].Type.Shape[slices.Index(op.OutPerm, 1)].Is(pr.heads)
+	return query.HasRank(pr.x, 3) && len(pr.reshape.Inputs) == 2 && query.InferredAxis(pr.reshape) == 2 &&
+		query.HasRank(n.Outputs[0], 4) && n.Outputs[0].Type.Shape[slices.Index(op.OutPerm, 1)].Is(pr.heads)
 }
 
 // project adds the product that does the work of several, and returns it split into heads.
@@ -164,7 +166,7 @@ func project(p *rewrite.Patch, merged []*projection, heads int, spread bool) *gr
 		y = p.Add(&graph.Node{Domain: ops.KilnDomain, OpType: "SpreadHeads", Opset: 1, Op: op, Inputs: []*graph.Value{y, first.reshape.Inputs[1]}}, 1)[0]
 	}
 	var target *graph.Value
-	if rows, known := graph.Shape(targetOf(first.reshape)[:2]).Ints(); known {
+	if rows, known := graph.Shape(query.TargetOf(first.reshape)[:2]).Ints(); known {
 		target = p.Ints(rows[0], rows[1], heads, first.depth)
 	} else {
 		rows := p.Op("Gather", nil, first.reshape.Inputs[1], p.Ints(0, 1))

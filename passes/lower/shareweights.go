@@ -1,10 +1,11 @@
-package passes
+package lower
 
 import (
 	"bytes"
 	"slices"
 
 	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
@@ -31,7 +32,7 @@ func ShareWeights() rewrite.Pass {
 // shareWeight looks for a twin among the constants that have v's type and start as it does.
 func shareWeight(e *rewrite.Editor, n *graph.Node, v *graph.Value, seen map[string][]*graph.Value) {
 	const sampled = 256
-	if v.Const() == nil || v.Producer != nil || v.Const().Len() <= maxCompared || v.Type.DType == tensor.String {
+	if v.Const() == nil || v.Producer != nil || v.Const().Len() <= query.MaxCompared || v.Type.DType == tensor.String {
 		return
 	}
 	data, err := v.Const().Bytes()

@@ -1,4 +1,4 @@
-package passes
+package query
 
 import (
 	"slices"
@@ -9,34 +9,34 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
-// joiner makes one program of elementwise nodes, given each after those it reads.
-type joiner struct {
+// Joiner makes one program of elementwise nodes, given each after those it reads.
+type Joiner struct {
 	builder  region.Builder
-	operands []*graph.Value
+	Operands []*graph.Value
 	refs     map[*graph.Value]region.Ref
 }
 
-// operand returns the result that stands for v, which becomes an input unless a node made it.
-func (j *joiner) operand(v *graph.Value) region.Ref {
+// Operand returns the result that stands for v, which becomes an input unless a node made it.
+func (j *Joiner) Operand(v *graph.Value) region.Ref {
 	if j.refs == nil {
 		j.refs = map[*graph.Value]region.Ref{}
 	}
 	if _, known := j.refs[v]; !known {
 		j.refs[v] = j.builder.Input(v.Type.DType)
-		j.operands = append(j.operands, v)
+		j.Operands = append(j.Operands, v)
 	}
 	return j.refs[v]
 }
 
-func (j *joiner) add(n *graph.Node, program *region.Program) {
+func (j *Joiner) Add(n *graph.Node, program *region.Program) {
 	var args []region.Ref
 	for _, v := range n.Inputs {
 		switch {
 		case v == nil:
-		case isLiteral(v, n):
+		case IsLiteral(v, n):
 			args = append(args, j.builder.Scalar(v.Const()))
 		default:
-			args = append(args, j.operand(v))
+			args = append(args, j.Operand(v))
 		}
 	}
 	for i, ref := range j.builder.Inline(program, args...)[:len(n.Outputs)] {
@@ -46,7 +46,7 @@ func (j *joiner) add(n *graph.Node, program *region.Program) {
 	}
 }
 
-func (j *joiner) finish(outputs ...*graph.Value) (*region.Program, error) {
+func (j *Joiner) Finish(outputs ...*graph.Value) (*region.Program, error) {
 	refs := make([]region.Ref, len(outputs))
 	for i, v := range outputs {
 		refs[i] = j.refs[v]
@@ -58,12 +58,12 @@ func (j *joiner) finish(outputs ...*graph.Value) (*region.Program, error) {
 	return simplifyProgram(program)
 }
 
-func isSingle(v *graph.Value) bool { return v.Const() != nil && v.Const().Len() == 1 }
+func IsSingle(v *graph.Value) bool { return v.Const() != nil && v.Const().Len() == 1 }
 
-// isLiteral reports whether an operand of n is one constant number that has no say in the shape.
-func isLiteral(v *graph.Value, n *graph.Node) bool {
-	return isSingle(v) && slices.ContainsFunc(n.Inputs, func(other *graph.Value) bool {
-		return other != nil && !isSingle(other) && other.Type.Rank() >= v.Type.Rank()
+// IsLiteral reports whether an operand of n is one constant number that has no say in the shape.
+func IsLiteral(v *graph.Value, n *graph.Node) bool {
+	return IsSingle(v) && slices.ContainsFunc(n.Inputs, func(other *graph.Value) bool {
+		return other != nil && !IsSingle(other) && other.Type.Rank() >= v.Type.Rank()
 	})
 }
 

@@ -1,12 +1,13 @@
-package passes
+package lower
 
 import (
-	"maps"
 	"slices"
 	"strings"
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/passes"
+	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
@@ -15,17 +16,17 @@ const sinkRule = "sink-transpose"
 
 // sink moves the Transposes to channels first that n reads to after it, or cancels them.
 func (l *layout) sink(n *graph.Node) {
-	if len(n.Outputs) == 0 || !isRanked(n.Outputs[0]) ||
+	if len(n.Outputs) == 0 || !query.IsRanked(n.Outputs[0]) ||
 		!slices.ContainsFunc(n.Inputs, func(v *graph.Value) bool { return storedLast(v) != nil }) {
 		return
 	}
 	switch kind := n.Kind(); {
 	case kind == "Transpose":
-		mergeTransposes(l.editor, n)
-	case kind == "Concat" || n.OpType == "IntegerAdd" || broadcasts(n):
+		passes.MergeTransposes(l.editor, n)
+	case kind == "Concat" || n.OpType == "IntegerAdd" || query.Broadcasts(n):
 		l.sinkOperands(n)
 	case storedLast(n.Inputs[0]) == nil:
-	case isReshape(n):
+	case query.IsReshape(n):
 		l.sinkReshape(n)
 	default:
 		l.sinkFirst(n)
@@ -38,8 +39,8 @@ func (l *layout) sinkOperands(n *graph.Node) {
 	rank, saved, added := out.Rank(), 0, 0
 	for _, v := range n.Inputs {
 		switch {
-		case v == nil || v.Const() != nil || broadcasts(n) && isSmaller(v.Type, out):
-		case hasRank(v, rank) && storedLast(v) != nil:
+		case v == nil || v.Const() != nil || query.Broadcasts(n) && query.IsSmaller(v.Type, out):
+		case query.HasRank(v, rank) && storedLast(v) != nil:
 			saved++
 		case l.copyOf(n, v, rank) == nil:
 			added++
@@ -67,7 +68,7 @@ func (l *layout) sinkOperands(n *graph.Node) {
 func finishSinking(p *rewrite.Patch, n *graph.Node, results []*graph.Value) {
 	for i, old := range n.Outputs {
 		if old.IsUsed() {
-			p.Replace(old, transpose(p, results[i], ops.ToChannelsFirst(old.Type.Rank())))
+			p.Replace(old, query.Transpose(p, results[i], ops.ToChannelsFirst(old.Type.Rank())))
 		}
 	}
 	p.Apply()
@@ -84,21 +85,14 @@ func moved(axes []int, rank int) []int {
 }
 
 func movedAxis(n *graph.Node, fallback int) graph.Attrs {
-	return withAttr(n, "axis", int64(moved([]int{intAttr(n, "axis", fallback)}, n.Inputs[0].Type.Rank())[0]))
-}
-
-func withAttr(n *graph.Node, name string, value any) graph.Attrs {
-	attrs := graph.Attrs{}
-	maps.Copy(attrs, n.Attrs)
-	attrs[name] = value
-	return attrs
+	return query.WithAttr(n, "axis", int64(moved([]int{query.IntAttr(n, "axis", fallback)}, n.Inputs[0].Type.Rank())[0]))
 }
 
 // varyList adds n on x, with another list as an attribute or an operand, whichever its opset takes.
 func varyList(p *rewrite.Patch, n *graph.Node, x *graph.Value, name string, operand int, list []int) []*graph.Value {
-	inputs := withFirst(n, x)
+	inputs := query.WithFirst(n, x)
 	if _, isAttr := n.Attrs[name]; isAttr || operand >= len(inputs) {
-		return p.Vary(n, n.Opset, withAttr(n, name, rewrite.Int64s(list)), inputs...)
+		return p.Vary(n, n.Opset, query.WithAttr(n, name, rewrite.Int64s(list)), inputs...)
 	}
 	dtype := tensor.Int64
 	if name == "axes" && n.Kind() == "Slice" {
@@ -115,21 +109,21 @@ func (l *layout) sinkFirst(n *graph.Node) {
 	var results []*graph.Value
 	switch kind := n.Kind(); {
 	case kind == "Split":
-		results = p.Vary(n, n.Opset, movedAxis(n, 0), withFirst(n, x)...)
+		results = p.Vary(n, n.Opset, movedAxis(n, 0), query.WithFirst(n, x)...)
 	case kind == "Slice":
-		axes, known := intList(n, "axes", 3)
-		if starts, counted := intList(n, "starts", 1); axes == nil {
-			axes, known = sequence(0, len(starts)), known && counted
+		axes, known := query.IntList(n, "axes", 3)
+		if starts, counted := query.IntList(n, "starts", 1); axes == nil {
+			axes, known = query.Sequence(0, len(starts)), known && counted
 		}
 		if known {
 			results = varyList(p, n, x, "axes", 3, moved(axes, rank))
 		}
-	case isPerTensor(n):
-		results = p.Copy(n, withFirst(n, x)...)
+	case query.IsPerTensor(n):
+		results = p.Copy(n, query.WithFirst(n, x)...)
 		for i, old := range n.Outputs[1:] { // a scale and a zero point have no layout
 			p.Replace(old, results[1+i])
 		}
-		p.Replace(n.Outputs[0], transpose(p, results[0], ops.ToChannelsFirst(rank))).Apply()
+		p.Replace(n.Outputs[0], query.Transpose(p, results[0], ops.ToChannelsFirst(rank))).Apply()
 		return
 	case kind == "Pad":
 		results = sinkPad(p, n, x)
@@ -169,9 +163,9 @@ func perAxis(p *rewrite.Patch, v *graph.Value, rank, lists int) *graph.Value {
 }
 
 func sinkPad(p *rewrite.Patch, n *graph.Node, x *graph.Value) []*graph.Value {
-	rank, inputs := x.Type.Rank(), withFirst(n, x)
-	axes, axesKnown := intList(n, "axes", 3)
-	pads, _ := intList(n, "pads", 1)
+	rank, inputs := x.Type.Rank(), query.WithFirst(n, x)
+	axes, axesKnown := query.IntList(n, "axes", 3)
+	pads, _ := query.IntList(n, "pads", 1)
 	switch perm := ops.ToChannelsLast(rank); {
 	case !axesKnown:
 		return nil
@@ -188,12 +182,12 @@ func sinkPad(p *rewrite.Patch, n *graph.Node, x *graph.Value) []*graph.Value {
 }
 
 func sinkResize(p *rewrite.Patch, n *graph.Node, x *graph.Value) []*graph.Value {
-	op, rank, inputs := n.Op.(*ops.Resize), x.Type.Rank(), withFirst(n, x)
+	op, rank, inputs := n.Op.(*ops.Resize), x.Type.Rank(), query.WithFirst(n, x)
 	if len(op.Axes) > 0 {
-		return p.Vary(n, n.Opset, withAttr(n, "axes", rewrite.Int64s(moved(op.Axes, rank))), inputs...)
+		return p.Vary(n, n.Opset, query.WithAttr(n, "axes", rewrite.Int64s(moved(op.Axes, rank))), inputs...)
 	}
 	if scales, ok := n.Attrs["scales"].([]float32); ok {
-		return p.Vary(n, n.Opset, withAttr(n, "scales", ops.Permute(scales, ops.ToChannelsLast(rank))), inputs...)
+		return p.Vary(n, n.Opset, query.WithAttr(n, "scales", ops.Permute(scales, ops.ToChannelsLast(rank))), inputs...)
 	}
 	if op.Scales != nil {
 		return nil
@@ -203,7 +197,7 @@ func sinkResize(p *rewrite.Patch, n *graph.Node, x *graph.Value) []*graph.Value 
 			continue
 		}
 		switch length, known := inputs[at].Type.Shape.Size().Int(); {
-		case !known || !hasRank(inputs[at], 1) || length%rank != 0:
+		case !known || !query.HasRank(inputs[at], 1) || length%rank != 0:
 			return nil
 		case length > 0:
 			inputs[at] = perAxis(p, inputs[at], rank, length/rank)
@@ -216,18 +210,18 @@ func sinkResize(p *rewrite.Patch, n *graph.Node, x *graph.Value) []*graph.Value 
 func sinkShape(p *rewrite.Patch, n *graph.Node, x *graph.Value) {
 	rank := x.Type.Rank()
 	bound := func(name string, fallback int) int {
-		at := intAttr(n, name, fallback)
+		at := query.IntAttr(n, name, fallback)
 		if at < 0 {
 			at += rank
 		}
 		return min(max(at, 0), rank)
 	}
-	axes := moved(sequence(bound("start", 0), bound("end", rank)), rank)
+	axes := moved(query.Sequence(bound("start", 0), bound("end", rank)), rank)
 	p.Replace(n.Outputs[0], p.Op("Gather", nil, p.Op("Shape", nil, x), p.Ints(axes...))).Apply()
 }
 
 func (l *layout) sinkReduction(n *graph.Node, x *graph.Value) {
-	axes, known := reducedAxes(n)
+	axes, known := query.ReducedAxes(n)
 	if !known {
 		l.editor.Refuse(sinkRule, n, "it names no axes, or they are not known")
 		return
@@ -236,22 +230,22 @@ func (l *layout) sinkReduction(n *graph.Node, x *graph.Value) {
 	stored := moved(axes, rank)
 	y := varyList(p, n, x, "axes", 1, stored)[0]
 	perm := ops.ToChannelsFirst(rank)
-	if intAttr(n, "keepdims", 1) == 0 {
+	if query.IntAttr(n, "keepdims", 1) == 0 {
 		perm = slices.DeleteFunc(perm, func(axis int) bool { return slices.Contains(stored, axis) })
 		kept := slices.Sorted(slices.Values(perm))
 		for i, axis := range perm {
 			perm[i] = slices.Index(kept, axis)
 		}
 	}
-	p.Replace(n.Outputs[0], transpose(p, y, perm)).Apply()
+	p.Replace(n.Outputs[0], query.Transpose(p, y, perm)).Apply()
 }
 
 // sinkReshape drops a Transpose that moves no element. Otherwise it moves the Transpose past a
 // Reshape that keeps batch and channels, as when an image becomes a list of patches.
 func (l *layout) sinkReshape(n *graph.Node) {
 	in, out, x := n.Inputs[0], n.Outputs[0], storedLast(n.Inputs[0])
-	if isReshape(in.Producer) {
-		simplifyReshape(l.editor, n)
+	if query.IsReshape(in.Producer) {
+		passes.SimplifyReshape(l.editor, n)
 		return
 	}
 	if l.sinkShuffle(n) {
@@ -261,11 +255,11 @@ func (l *layout) sinkReshape(n *graph.Node) {
 	if rank < 3 || !out.Type.Shape[:2].Equal(in.Type.Shape[:2]) {
 		return
 	}
-	inferred := inferredAxis(n)
+	inferred := query.InferredAxis(n)
 	if inferred >= 0 {
 		inferred = moved([]int{inferred}, rank)[0]
 	}
-	if target, ok := constantTarget(x.Type, ops.Permute(out.Type.Shape, ops.ToChannelsLast(rank)), inferred); ok {
+	if target, ok := passes.ConstantTarget(x.Type, ops.Permute(out.Type.Shape, ops.ToChannelsLast(rank)), inferred); ok {
 		p := l.editor.Patch(sinkRule, n).Require(n)
 		finishSinking(p, n, []*graph.Value{p.Op("Reshape", nil, x, p.Ints(target...))})
 	}
@@ -274,11 +268,11 @@ func (l *layout) sinkReshape(n *graph.Node) {
 // sinkShuffle handles a Reshape that starts a shuffle of the channels: into groups, a swap of those
 // two axes, and back.
 func (l *layout) sinkShuffle(n *graph.Node) bool {
-	in, swap := n.Inputs[0].Type.Shape, soleReader(n.Outputs[0], "Transpose")
-	if !slices.Equal(permutation(swap), append([]int{0, 2, 1}, sequence(3, len(in)+1)...)) {
+	in, swap := n.Inputs[0].Type.Shape, query.SoleReader(n.Outputs[0], "Transpose")
+	if !slices.Equal(query.Permutation(swap), append([]int{0, 2, 1}, query.Sequence(3, len(in)+1)...)) {
 		return false
 	}
-	grouped, back := l.editor.ShapeOf(n), soleReader(swap.Outputs[0], "Reshape")
+	grouped, back := l.editor.ShapeOf(n), query.SoleReader(swap.Outputs[0], "Reshape")
 	groups, known := grouped[1:3].Ints()
 	if !known || slices.Contains(groups, 0) || !grouped[0].Equal(in[0]) || !grouped[3:].Equal(in[2:]) ||
 		!in[1].Is(groups[0]*groups[1]) || back == nil || !l.editor.ShapeOf(back).Equal(in) {
@@ -286,7 +280,7 @@ func (l *layout) sinkShuffle(n *graph.Node) bool {
 	}
 	p, copied := l.editor.Patch("shuffle-channels", back, swap, n).Require(n, back), make([]int, len(in)-1)
 	y := p.Op("Reshape", nil, storedLast(n.Inputs[0]), p.Ints(slices.Concat(copied, groups)...))
-	y = p.Op("Reshape", nil, transpose(p, y, swapLast(len(in)+1)), p.Ints(append(copied, groups[0]*groups[1])...))
+	y = p.Op("Reshape", nil, query.Transpose(p, y, query.SwapLast(len(in)+1)), p.Ints(append(copied, groups[0]*groups[1])...))
 	finishSinking(p, back, []*graph.Value{y})
 	return true
 }

@@ -1,4 +1,4 @@
-package passes
+package lower
 
 import (
 	"runtime"
@@ -11,6 +11,7 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/region"
+	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
@@ -53,10 +54,6 @@ type halfKey struct {
 	graph *graph.Graph
 }
 
-func isFloat32(v *graph.Value) bool {
-	return v != nil && v.Type.Kind == graph.TensorKind && v.Type.DType == tensor.Float32
-}
-
 // factors returns how many leading operands of n are those of a product, which share one type.
 func factors(n *graph.Node) int {
 	switch lowered := ops.AsLowered(n); lowered.Base.(type) {
@@ -90,12 +87,12 @@ func (h *halver) noteWanted(n *graph.Node) {
 		count = max(count, rearrangedOperands(n))
 	}
 	for _, v := range n.Inputs[:count] {
-		h.wanted[v] = isFloat32(v)
+		h.wanted[v] = query.IsFloat32(v)
 	}
 }
 
 // needsRange reports whether v must stay float32. Scores may have had a mask of the lowest float added.
-func needsRange(v *graph.Value) bool { return v.IsOutput() || isScores(v, maxChain) }
+func needsRange(v *graph.Value) bool { return v.IsOutput() || isScores(v, query.MaxChain) }
 
 // isScores reports whether a Softmax reads v, perhaps through some views.
 func isScores(v *graph.Value, depth int) bool {
@@ -133,7 +130,7 @@ func (h *halver) convert(n *graph.Node) {
 	_, readsShape := n.Op.(ops.ShapeReader)
 	switch program := ops.ProgramOf(n); {
 	case n.Graph == nil || len(n.Outputs) == 0 || n.Outputs[0] == nil:
-	case factors(n) > 0 && isFloat32(n.Inputs[0]):
+	case factors(n) > 0 && query.IsFloat32(n.Inputs[0]):
 		results = c.product()
 	case rearrangedOperands(n) > 0 && slices.ContainsFunc(n.Inputs[:rearrangedOperands(n)], h.isHalf):
 		results = c.mover()
@@ -153,7 +150,7 @@ func (h *halver) convert(n *graph.Node) {
 			continue
 		}
 		result := results[i]
-		if isFloat32(old) && result.Type.DType == tensor.Float16 {
+		if query.IsFloat32(old) && result.Type.DType == tensor.Float16 {
 			result = c.cast(result, tensor.Float32)
 			c.made[halfKey{value: result}] = results[i]
 		}
@@ -182,7 +179,7 @@ func (c *halving) cast(v *graph.Value, to tensor.DType) *graph.Value {
 // takeHalf makes the node read the operands in a range as float16. It fails for a constant that overflows.
 func (c *halving) takeHalf(from, to int) bool {
 	for i, v := range c.inputs[from:to] {
-		if !isFloat32(v) {
+		if !query.IsFloat32(v) {
 			continue
 		}
 		anywhere, here := halfKey{value: v}, halfKey{v, c.node.Graph}
@@ -239,7 +236,7 @@ func (c *halving) product() []*graph.Value {
 		lowered.Epilogue = ops.Must(b.Finish(b.Input(tensor.Float32)))
 	}
 	operands := append([]*graph.Value{c.inputs[0]}, c.inputs[lowered.BaseInputs:]...)
-	lowered.Epilogue = retyped(lowered.Epilogue, operands, []bool{isFloat32(out) && !needsRange(out)})
+	lowered.Epilogue = retyped(lowered.Epilogue, operands, []bool{query.IsFloat32(out) && !needsRange(out)})
 	return c.patch.Add(lowered.Node(c.node, c.inputs), 1)
 }
 

@@ -1,4 +1,4 @@
-package passes
+package lower
 
 import (
 	"slices"
@@ -7,6 +7,8 @@ import (
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/blockquant"
 	"github.com/kiln/kiln/ops/region"
+	"github.com/kiln/kiln/passes"
+	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 )
 
@@ -22,7 +24,7 @@ func Epilogues(accept func(*graph.Node) bool) rewrite.Pass {
 				if !slices.ContainsFunc(n.Inputs, takesEpilogue) {
 					continue
 				}
-				program := fusibleProgram(n)
+				program := passes.FusibleProgram(n)
 				for _, result := range n.Inputs {
 					if program != nil && takesEpilogue(result) && attachEpilogue(e, result, n, program, accept) {
 						break
@@ -56,20 +58,20 @@ func attachEpilogue(e *rewrite.Editor, result *graph.Value, n *graph.Node, progr
 	case len(n.Outputs) != 1:
 		e.Refuse(rule, n, "it has several outputs")
 		return false
-	case !sameShape(result.Type, n.Outputs[0].Type):
+	case !query.SameShape(result.Type, n.Outputs[0].Type):
 		e.Refuse(rule, n, "it may enlarge %s to %s", result.Type, n.Outputs[0].Type)
 		return false
 	}
-	var j joiner
-	j.operand(result)
-	j.add(n, program)
+	var j query.Joiner
+	j.Operand(result)
+	j.Add(n, program)
 	lowered := ops.AsLowered(base)
 	var err error
-	if lowered.Epilogue, err = j.finish(n.Outputs[0]); err != nil {
+	if lowered.Epilogue, err = j.Finish(n.Outputs[0]); err != nil {
 		e.Refuse(rule, n, "%v", err)
 		return false
 	}
 	p := e.Patch(rule, base, n)
-	candidate := lowered.Node(base, slices.Concat(base.Inputs, j.operands[1:]))
+	candidate := lowered.Node(base, slices.Concat(base.Inputs, j.Operands[1:]))
 	return p.Replace(n.Outputs[0], p.Add(candidate, 1)[0]).ApplyIf(accept, candidate)
 }
