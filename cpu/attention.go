@@ -6,11 +6,12 @@ import (
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	attentionops "github.com/kiln/kiln/ops/attention"
 )
 
 func init() { register(compileAttention) }
 
-func compileAttention(s *session, n *graph.Node, op *ops.FusedAttention) (*device.Kernel, error) {
+func compileAttention(s *session, n *graph.Node, op *attentionops.FusedAttention) (*device.Kernel, error) {
 	if err := needFloat32(n.Inputs...); err != nil {
 		return nil, err
 	}

@@ -8,6 +8,8 @@ import (
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/compound"
+	"github.com/kiln/kiln/ops/spatial"
 	"github.com/kiln/kiln/passes/rewrite"
 )
 
@@ -28,8 +30,8 @@ func (s *session) chainPass() rewrite.Pass {
 }
 
 // constantConv describes n if it is a convolution with constant weights that the tuned kernels take.
-func constantConv(n *graph.Node) (*ops.Conv, conv.Filter) {
-	op, isConv := ops.AsLowered(n).Base.(*ops.Conv)
+func constantConv(n *graph.Node) (*spatial.Conv, conv.Filter) {
+	op, isConv := compound.AsLowered(n).Base.(*spatial.Conv)
 	if !isConv || !rewrite.Understood(n) || n.Inputs[1].Const() == nil || checkImage(n) != nil {
 		return nil, conv.Filter{}
 	}
@@ -55,12 +57,12 @@ func (s *session) chain(e *rewrite.Editor, first, second *graph.Node) {
 	default:
 		p := e.Patch(rule, second, first)
 		attrs := maps.Clone(second.Attrs)
-		if program := ops.AsLowered(first).Epilogue; program != nil {
+		if program := compound.AsLowered(first).Epilogue; program != nil {
 			attrs["first_epilogue"] = program.String()
 		}
 		p.ReplaceAll(second, p.Add(&graph.Node{
 			Name: second.Name, Domain: ops.KilnDomain, OpType: "ChainedConv", Opset: second.Opset, Attrs: attrs,
-			Op:     &ops.ChainedConv{First: first.Op.(*ops.Lowered), Second: second.Op.(*ops.Lowered), FirstInputs: len(first.Inputs)},
+			Op:     &compound.ChainedConv{First: first.Op.(*compound.Lowered), Second: second.Op.(*compound.Lowered), FirstInputs: len(first.Inputs)},
 			Inputs: slices.Concat(first.Inputs, second.Inputs[1:]),
 		}, 1)).Apply()
 	}
@@ -72,20 +74,20 @@ func variesByPixel(v *graph.Value) bool {
 
 // layer is one half of an ops.ChainedConv.
 type layer struct {
-	*ops.Conv
+	*spatial.Conv
 	layout conv.Layout
 	packed []float32
 	tail   *epilogue
 }
 
-func (s *session) newLayer(op *ops.Lowered, inputs []*graph.Value) (l layer, err error) {
-	l.Conv = op.Base.(*ops.Conv)
+func (s *session) newLayer(op *compound.Lowered, inputs []*graph.Value) (l layer, err error) {
+	l.Conv = op.Base.(*spatial.Conv)
 	l.layout, l.packed = s.packFilter(inputs[1].Const(), l.Group, false)
 	l.tail, err = s.newEpilogue(&graph.Node{Op: op, Inputs: inputs}, 1)
 	return l, err
 }
 
-func compileChained(s *session, n *graph.Node, op *ops.ChainedConv) (*device.Kernel, error) {
+func compileChained(s *session, n *graph.Node, op *compound.ChainedConv) (*device.Kernel, error) {
 	pointwise, err := s.newLayer(op.First, n.Inputs[:op.FirstInputs])
 	if err != nil {
 		return nil, err

@@ -10,12 +10,15 @@ import (
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/compound"
+	"github.com/kiln/kiln/ops/quant"
+	"github.com/kiln/kiln/ops/spatial"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
 
 func init() {
-	registerLowered(func(_ *session, n *graph.Node, _ *ops.Conv) error { return checkImage(n) }, compileConv)
+	registerLowered(func(_ *session, n *graph.Node, _ *spatial.Conv) error { return checkImage(n) }, compileConv)
 	registerLowered(checkConvTranspose, compileConvTranspose)
 }
 
@@ -26,7 +29,7 @@ func checkWindows(n *graph.Node) error {
 	if x := n.Inputs[0].Type; !x.Ranked || x.Rank() < 3 || x.Rank() > 4 {
 		return device.Refuse("the tuned kernel takes one or two spatial axes")
 	}
-	if !ops.AsLowered(n).ChannelsLast {
+	if !compound.AsLowered(n).ChannelsLast {
 		return device.Refuse("the tuned kernel takes channels last")
 	}
 	return nil
@@ -39,7 +42,7 @@ func channelsFirst(args *device.Args) []int {
 }
 
 // windowShape returns a geometry of one or two axes as two.
-func windowShape(batch int, g ops.Geometry) conv.Shape {
+func windowShape(batch int, g spatial.Geometry) conv.Shape {
 	axes := []conv.Axis{conv.Flat}
 	for _, a := range g {
 		axes = append(axes, conv.Axis{In: a.In, Out: a.Out, Kernel: a.Kernel, Stride: a.Stride, Dilation: a.Dilation, Pad: a.PadBegin})
@@ -70,7 +73,7 @@ func launchWindows(args *device.Args, kernel conv.Kernel, tail *boundEpilogue, f
 	}
 }
 
-func compileConv(s *session, n *graph.Node, op *ops.Conv) (*device.Kernel, error) {
+func compileConv(s *session, n *graph.Node, op *spatial.Conv) (*device.Kernel, error) {
 	tail, err := s.newEpilogue(n, 1)
 	if err != nil {
 		return nil, err
@@ -131,10 +134,10 @@ func (s *session) winogradPass() rewrite.Pass {
 }
 
 func (s *session) suitsWinograd(n *graph.Node) bool {
-	if op, ok := ops.AsLowered(n).Base.(*ops.IntegerProduct); ok {
+	if op, ok := compound.AsLowered(n).Base.(*quant.IntegerProduct); ok {
 		return s.suitsIntegerWinograd(n, op)
 	}
-	op, isConv := ops.AsLowered(n).Base.(*ops.Conv)
+	op, isConv := compound.AsLowered(n).Base.(*spatial.Conv)
 	if !isConv || n.Inputs[1].Const() == nil || checkImage(n) != nil || isTinyImage(n) {
 		return false
 	}
@@ -154,7 +157,7 @@ func isTinyImage(n *graph.Node) bool {
 	return known && pixels < leastPixels
 }
 
-func checkConvTranspose(_ *session, n *graph.Node, op *ops.ConvTranspose) error {
+func checkConvTranspose(_ *session, n *graph.Node, op *spatial.ConvTranspose) error {
 	const mostPhases = 1 << 12
 	if err := checkImage(n); err != nil {
 		return err
@@ -168,7 +171,7 @@ func checkConvTranspose(_ *session, n *graph.Node, op *ops.ConvTranspose) error 
 	return nil
 }
 
-func compileConvTranspose(s *session, n *graph.Node, op *ops.ConvTranspose) (*device.Kernel, error) {
+func compileConvTranspose(s *session, n *graph.Node, op *spatial.ConvTranspose) (*device.Kernel, error) {
 	tail, err := s.newEpilogue(n, 1)
 	if err != nil {
 		return nil, err

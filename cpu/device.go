@@ -14,6 +14,7 @@ import (
 	"github.com/kiln/kiln/internal/host/isa"
 	"github.com/kiln/kiln/internal/host/pool"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/compound"
 	"github.com/kiln/kiln/passes"
 	"github.com/kiln/kiln/passes/lower"
 	"github.com/kiln/kiln/passes/rewrite"
@@ -111,7 +112,7 @@ func registerLowered[Op ops.Kernel](
 	check func(s *session, n *graph.Node, op Op) error,
 	compile func(s *session, n *graph.Node, op Op) (*device.Kernel, error),
 ) {
-	base := func(n *graph.Node) Op { return ops.AsLowered(n).Base.(Op) }
+	base := func(n *graph.Node) Op { return compound.AsLowered(n).Base.(Op) }
 	compilers[reflect.TypeFor[Op]()] = compiler{
 		check:   func(s *session, n *graph.Node) error { return check(s, n, base(n)) },
 		compile: func(s *session, n *graph.Node) (*device.Kernel, error) { return compile(s, n, base(n)) },
@@ -124,7 +125,7 @@ func (s *session) compilerOf(n *graph.Node) (compiler, error) {
 	if _, ok := op.(ops.Elementwise); ok {
 		return compiler{compile: compileElementwise}, nil
 	}
-	lowered, isLowered := op.(*ops.Lowered)
+	lowered, isLowered := op.(*compound.Lowered)
 	if isLowered {
 		op = lowered.Base
 	}

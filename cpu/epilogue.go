@@ -9,7 +9,7 @@ import (
 	"github.com/kiln/kiln/cpu/internal/gemm"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
-	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/compound"
 	"github.com/kiln/kiln/ops/region"
 	"github.com/kiln/kiln/tensor"
 )
@@ -34,7 +34,7 @@ type epilogueStep struct {
 
 // checkLowered refuses the element types that a product or its epilogue does not take.
 func checkLowered(n *graph.Node) error {
-	lowered := ops.AsLowered(n)
+	lowered := compound.AsLowered(n)
 	if err := needFloat32(n.Inputs[:lowered.BaseInputs]...); err != nil || lowered.Epilogue == nil {
 		return err
 	}
@@ -54,7 +54,7 @@ func (s *session) newEpilogue(n *graph.Node, beta float64) (*epilogue, error) {
 
 // epilogueAdding is newEpilogue for a node whose bias is any operand.
 func (s *session) epilogueAdding(n *graph.Node, bias int, beta float64) (*epilogue, error) {
-	e, lowered := &epilogue{session: s}, ops.AsLowered(n)
+	e, lowered := &epilogue{session: s}, compound.AsLowered(n)
 	var b region.Builder
 	result := b.Input(tensor.Float32)
 	if beta != 0 && n.Inputs[bias] != nil {

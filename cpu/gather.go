@@ -6,6 +6,8 @@ import (
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/indexing"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -14,7 +16,7 @@ func init() {
 	register(compileGatherND)
 }
 
-func compileGather(s *session, _ *graph.Node, op *ops.Gather) (*device.Kernel, error) {
+func compileGather(s *session, _ *graph.Node, op *indexing.Gather) (*device.Kernel, error) {
 	return s.kernel("gather", func(args *device.Args) (device.Launch, error) {
 		shape, count := args.In[0].Shape, args.In[1].Len()
 		axis := op.AxisIn(len(shape))
@@ -23,7 +25,7 @@ func compileGather(s *session, _ *graph.Node, op *ops.Gather) (*device.Kernel, e
 	}), nil
 }
 
-func compileGatherND(s *session, _ *graph.Node, op *ops.GatherND) (*device.Kernel, error) {
+func compileGatherND(s *session, _ *graph.Node, op *indexing.GatherND) (*device.Kernel, error) {
 	return s.kernel("gather", func(args *device.Args) (device.Launch, error) {
 		shape, indices := args.In[0].Shape, args.In[1].Shape
 		last := len(indices) - 1
@@ -75,7 +77,7 @@ func locateSlices[T int32 | int64](positions []int, indices *device.Buffer, by s
 				index := int64(coordinates[i*len(by.sizes)+axis])
 				at := int(index)
 				if index < 0 || index >= int64(size) {
-					if at, err = ops.Index(index, size); err != nil {
+					if at, err = opkit.Index(index, size); err != nil {
 						return err
 					}
 				}

@@ -6,6 +6,7 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 	attentionops "github.com/kiln/kiln/ops/attention"
+	"github.com/kiln/kiln/ops/rearrange"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -43,7 +44,7 @@ func growsInLength(v *graph.Value) bool {
 	switch op := v.Producer.Op.(type) {
 	case *attentionops.GroupQuery:
 		return true
-	case *ops.Concat:
+	case *rearrange.Concat:
 		return v.Type.Rank() == 4 && op.AxisIn(4) == cacheLengthAxis
 	default:
 		return false

@@ -12,20 +12,22 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/host/pool"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/compound"
+	"github.com/kiln/kiln/ops/quant"
 	"github.com/kiln/kiln/ops/region"
 	"github.com/kiln/kiln/tensor"
 )
 
 func init() { registerLowered(checkIntegerProduct, compileIntegerProduct) }
 
-func checkIntegerProduct(_ *session, n *graph.Node, op *ops.IntegerProduct) error {
-	lowered := ops.AsLowered(n)
+func checkIntegerProduct(_ *session, n *graph.Node, op *quant.IntegerProduct) error {
+	lowered := compound.AsLowered(n)
 	switch {
-	case !n.Inputs[ops.IntegerW].Type.Ranked:
+	case !n.Inputs[quant.IntegerW].Type.Ranked:
 		return device.Refuse("the tuned kernel takes weights of a known rank")
 	case lowered.Epilogue != nil && lowered.Epilogue.Inputs[0] != tensor.Float32:
 		return device.Refuse("only a float32 result takes an epilogue")
-	case lowered.Epilogue != nil && op.Conv == nil && n.Inputs[ops.IntegerW].Type.Rank() != 2:
+	case lowered.Epilogue != nil && op.Conv == nil && n.Inputs[quant.IntegerW].Type.Rank() != 2:
 		return device.Refuse("only a product by one matrix takes an epilogue")
 	case op.Conv != nil:
 		return checkWindows(n)
@@ -37,7 +39,7 @@ func checkIntegerProduct(_ *session, n *graph.Node, op *ops.IntegerProduct) erro
 
 type integerProduct struct {
 	*session
-	op       *ops.IntegerProduct
+	op       *quant.IntegerProduct
 	packed   *integer.Weights // nil if the weights are packed on each run
 	output   integer.Output
 	epilogue *epilogue // of a float32 result
@@ -49,11 +51,11 @@ type integerKey struct {
 	filter         integer.Filter
 }
 
-func compileIntegerProduct(s *session, n *graph.Node, op *ops.IntegerProduct) (kernel *device.Kernel, err error) {
+func compileIntegerProduct(s *session, n *graph.Node, op *quant.IntegerProduct) (kernel *device.Kernel, err error) {
 	p := &integerProduct{session: s, op: op}
-	if n.Inputs[ops.IntegerYZero] != nil {
+	if n.Inputs[quant.IntegerYZero] != nil {
 		p.output = integer.Bytes
-	} else if n.Inputs[ops.IntegerScale] != nil {
+	} else if n.Inputs[quant.IntegerScale] != nil {
 		p.output = integer.Floats
 		if p.epilogue, err = s.newEpilogue(n, 0); err != nil {
 			return nil, err
@@ -66,7 +68,7 @@ func compileIntegerProduct(s *session, n *graph.Node, op *ops.IntegerProduct) (k
 	if op.Conv != nil {
 		name = "int8-conv"
 	}
-	weights, zeros := n.Inputs[ops.IntegerW].Const(), n.Inputs[ops.IntegerWZero]
+	weights, zeros := n.Inputs[quant.IntegerW].Const(), n.Inputs[quant.IntegerWZero]
 	if weights == nil || zeros != nil && zeros.Const() == nil || op.Conv == nil && weights.Rank() > 2 {
 		return &device.Kernel{Name: fmt.Sprintf("%s/%s", name, integer.Best(s.level)), Bind: p.bind}, nil
 	}
@@ -82,12 +84,12 @@ func compileIntegerProduct(s *session, n *graph.Node, op *ops.IntegerProduct) (k
 	} else if p.packed.IsWinograd() {
 		name = "int8-winograd"
 	}
-	return &device.Kernel{Name: fmt.Sprintf("%s-packed/%s", name, p.packed.Kernels()), Bind: p.bind, Absorbed: []int{ops.IntegerW}}, nil
+	return &device.Kernel{Name: fmt.Sprintf("%s-packed/%s", name, p.packed.Kernels()), Bind: p.bind, Absorbed: []int{quant.IntegerW}}, nil
 }
 
 // suitsIntegerWinograd is suitsWinograd for an integer convolution.
-func (s *session) suitsIntegerWinograd(n *graph.Node, op *ops.IntegerProduct) bool {
-	weights, zeros := n.Inputs[ops.IntegerW].Const(), n.Inputs[ops.IntegerWZero]
+func (s *session) suitsIntegerWinograd(n *graph.Node, op *quant.IntegerProduct) bool {
+	weights, zeros := n.Inputs[quant.IntegerW].Const(), n.Inputs[quant.IntegerWZero]
 	if op.Conv == nil || weights == nil || zeros != nil && zeros.Const() == nil || checkWindows(n) != nil || isTinyImage(n) {
 		return false
 	}
@@ -115,12 +117,12 @@ func (p *integerProduct) filter(shape []int, dtype tensor.DType) integer.Filter 
 
 // windows returns the rows of one product, and the operands of each product in the batch.
 func (p *integerProduct) windows(args *device.Args) (conv.Shape, []gemm.Pair) {
-	w := shapeOf(args, ops.IntegerW)
+	w := shapeOf(args, quant.IntegerW)
 	if p.op.Conv != nil {
 		x := channelsFirst(args)
 		return windowShape(x[0], p.op.Conv.Geometry(x, w)), []gemm.Pair{{}}
 	}
-	rows, pairs := pair(shapeOf(args, ops.IntegerX), w)
+	rows, pairs := pair(shapeOf(args, quant.IntegerX), w)
 	return conv.Shape{Batch: rows, H: conv.Flat, W: conv.Flat}, pairs
 }
 
@@ -128,7 +130,7 @@ func (p *integerProduct) bind(args *device.Args) (device.Launch, error) {
 	in, weights := args.In, p.packed
 	var room *device.Buffer
 	if weights == nil {
-		weights = integer.Best(p.level).NewWeights(p.filter(in[ops.IntegerW].Shape, in[ops.IntegerW].DType))
+		weights = integer.Best(p.level).NewWeights(p.filter(in[quant.IntegerW].Shape, in[quant.IntegerW].DType))
 		room = args.Scratch(weights.Size())
 	}
 	shape, pairs := p.windows(args)
@@ -141,14 +143,14 @@ func (p *integerProduct) bind(args *device.Args) (device.Launch, error) {
 	return func(env *ops.Env) error {
 		o := p.operands(in, tail)
 		o.Stop = env.Context
-		x, y := device.Slice[byte](in[ops.IntegerX]), device.Slice[byte](args.Out[0])
+		x, y := device.Slice[byte](in[quant.IntegerX]), device.Slice[byte](args.Out[0])
 		if o.Scratch = device.Slice[byte](scratch); tail != nil {
 			y = device.Slice[byte](tail.product)
 		}
 		for i, pair := range pairs {
 			if room != nil && (i == 0 || pair.B != pairs[i-1].B) {
-				w := device.Slice[byte](in[ops.IntegerW])[pair.B*weights.In*cols:]
-				weights.Pack(device.Slice[byte](room), w, device.Slice[byte](in[ops.IntegerWZero]), p.threads)
+				w := device.Slice[byte](in[quant.IntegerW])[pair.B*weights.In*cols:]
+				weights.Pack(device.Slice[byte](room), w, device.Slice[byte](in[quant.IntegerWZero]), p.threads)
 			}
 			o.X, o.Y = x[pair.A*shape.Batch*weights.In:], y[i*(len(y)/len(pairs)):]
 			if plan.Run(o); pool.Stopped(o.Stop) {
@@ -162,13 +164,13 @@ func (p *integerProduct) bind(args *device.Args) (device.Launch, error) {
 // operands reads what all the products of a batch share.
 func (p *integerProduct) operands(in []*device.Buffer, tail *boundEpilogue) integer.Operands {
 	o := integer.Operands{
-		XZero: zeroPoint(in[ops.IntegerXZero], 0), XSigned: isSigned(in[ops.IntegerX]), Bias: device.Slice[int32](in[ops.IntegerBias]),
-		Output: p.output, XScale: 1, Scales: device.Slice[float32](in[ops.IntegerScale]),
+		XZero: zeroPoint(in[quant.IntegerXZero], 0), XSigned: isSigned(in[quant.IntegerX]), Bias: device.Slice[int32](in[quant.IntegerBias]),
+		Output: p.output, XScale: 1, Scales: device.Slice[float32](in[quant.IntegerScale]),
 	}
-	if scale := in[ops.IntegerXScale]; scale != nil {
+	if scale := in[quant.IntegerXScale]; scale != nil {
 		o.XScale = device.Slice[float32](scale)[0]
 	}
-	if zero := in[ops.IntegerYZero]; zero != nil {
+	if zero := in[quant.IntegerYZero]; zero != nil {
 		o.Narrowing = narrowing(zeroPoint(zero, 0), zero.DType, p.op.Limits)
 	}
 	if tail != nil {

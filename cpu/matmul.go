@@ -7,16 +7,18 @@ import (
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/compound"
+	"github.com/kiln/kiln/ops/linalg"
 	"github.com/kiln/kiln/tensor"
 )
 
 func init() {
-	registerLowered(checkProduct[*ops.MatMul], compileMatMul)
-	registerLowered(checkProduct[*ops.Gemm], compileGemm)
+	registerLowered(checkProduct[*linalg.MatMul], compileMatMul)
+	registerLowered(checkProduct[*linalg.Gemm], compileGemm)
 }
 
 func checkProduct[Op any](_ *session, n *graph.Node, _ Op) error {
-	if ops.AsLowered(n).ChannelsLast {
+	if compound.AsLowered(n).ChannelsLast {
 		return device.Refuse("a matrix product has no channel axis")
 	}
 	return checkLowered(n)
@@ -31,11 +33,11 @@ type product struct {
 	epilogue   *epilogue
 }
 
-func compileMatMul(s *session, n *graph.Node, _ *ops.MatMul) (*device.Kernel, error) {
+func compileMatMul(s *session, n *graph.Node, _ *linalg.MatMul) (*device.Kernel, error) {
 	return (&product{session: s, b: gemm.Stack{Scale: 1}}).compile(n, 0)
 }
 
-func compileGemm(s *session, n *graph.Node, op *ops.Gemm) (*device.Kernel, error) {
+func compileGemm(s *session, n *graph.Node, op *linalg.Gemm) (*device.Kernel, error) {
 	p := &product{session: s, transposeA: op.TransA, b: gemm.Stack{Transposed: op.TransB, Scale: float32(op.Alpha)}}
 	return p.compile(n, op.Beta)
 }
@@ -87,7 +89,7 @@ func pair(a, b []int) (rows int, pairs []gemm.Pair) {
 	if len(b) <= 2 || ops.Product(b[:len(b)-2]) == 1 {
 		return ops.Product(a[:len(a)-1]), []gemm.Pair{{}} // one B makes the whole batch one tall product
 	}
-	g := (&ops.MatMul{}).Geometry(a, b)
+	g := (&linalg.MatMul{}).Geometry(a, b)
 	pairs = make([]gemm.Pair, ops.Product(g.Batch))
 	for i, at := range ops.Positions(g.Batch) {
 		pairs[i] = gemm.Pair{A: ops.Offset(at, g.AStrides) / max(g.M*g.K, 1), B: ops.Offset(at, g.BStrides) / max(g.K*g.N, 1)}
@@ -97,12 +99,12 @@ func pair(a, b []int) (rows int, pairs []gemm.Pair) {
 
 func (p *product) bind(args *device.Args) (launch device.Launch, err error) {
 	a, bShape := args.In[0], shapeOf(args, 1)
-	aShape := ops.SwappedIf(p.transposeA, shapeOf(args, 0))
+	aShape := linalg.SwappedIf(p.transposeA, shapeOf(args, 0))
 	var transpose device.Launch
 	if p.transposeA && len(aShape) > 1 && a.Len() > 0 {
 		stored := a
 		a = floatTensor(args, aShape...)
-		if transpose, err = args.Stream.BindView(a, stored, ops.View{Strides: ops.SwappedIf(true, ops.DenseStrides(stored.Shape))}); err != nil {
+		if transpose, err = args.Stream.BindView(a, stored, ops.View{Strides: linalg.SwappedIf(true, ops.DenseStrides(stored.Shape))}); err != nil {
 			return nil, err
 		}
 	}

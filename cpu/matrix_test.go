@@ -14,6 +14,7 @@ import (
 	"github.com/kiln/kiln/internal/host/isa"
 	"github.com/kiln/kiln/internal/testkit/fenced"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/compound"
 	"github.com/kiln/kiln/ops/region"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
@@ -102,7 +103,7 @@ func (c *matrixCase) withEpilogue(base *graph.Node, channelsLast bool) *graph.Va
 	if err := ops.Resolve(base); err != nil {
 		c.t.Fatal(err)
 	}
-	l, inputs := ops.AsLowered(base), base.Inputs
+	l, inputs := compound.AsLowered(base), base.Inputs
 	l.ChannelsLast = channelsLast
 	types, err := l.Infer(base.InputTypes())
 	if err != nil {

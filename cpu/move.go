@@ -6,6 +6,10 @@ import (
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/constants"
+	"github.com/kiln/kiln/ops/rearrange"
+	"github.com/kiln/kiln/ops/sampling"
+	"github.com/kiln/kiln/ops/spatial"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -19,7 +23,7 @@ func init() {
 	register(compileDropout)
 }
 
-func compileConcat(s *session, n *graph.Node, op *ops.Concat) (*device.Kernel, error) {
+func compileConcat(s *session, n *graph.Node, op *rearrange.Concat) (*device.Kernel, error) {
 	kernel := s.kernel("concat", func(args *device.Args) (device.Launch, error) {
 		y := args.Out[0]
 		axis := op.AxisIn(len(y.Shape))
@@ -71,23 +75,23 @@ func appendParts(y *device.Buffer, parts []*device.Buffer, axis int) {
 	}
 }
 
-func compileTile(s *session, _ *graph.Node, op *ops.Tile) (*device.Kernel, error) {
+func compileTile(s *session, _ *graph.Node, op *rearrange.Tile) (*device.Kernel, error) {
 	return s.kernel("tile", func(args *device.Args) (device.Launch, error) {
 		view, shape := op.AsView(args.In[0].Shape, args.Out[0].Shape)
 		return launchOf(s.bindCopy(shape, whole(args.Out[0]), place{args.In[0], view})), nil
 	}, op.ValueInputs()...), nil
 }
 
-func compilePad(s *session, _ *graph.Node, op *ops.Pad) (*device.Kernel, error) {
+func compilePad(s *session, _ *graph.Node, op *rearrange.Pad) (*device.Kernel, error) {
 	return s.kernel("pad", func(args *device.Args) (device.Launch, error) {
 		x := args.In[0]
 		before, after, _ := op.Amounts(args.Types)
-		if op.Mode != ops.PadConstant {
-			var tables []ops.AxisSampling
+		if op.Mode != rearrange.PadConstant {
+			var tables []spatial.AxisSampling
 			for axis, size := range x.Shape {
 				if before[axis] != 0 || after[axis] != 0 {
 					sources := op.Sources(size, before[axis], after[axis])
-					tables = append(tables, ops.AxisSampling{Axis: axis, In: size, Out: len(sources), Taps: 1, Indices: sources})
+					tables = append(tables, spatial.AxisSampling{Axis: axis, In: size, Out: len(sources), Taps: 1, Indices: sources})
 				}
 			}
 			return s.bindSampling(args, tables), nil
@@ -118,7 +122,7 @@ func (s *session) bindBorders(x, y, fill *device.Buffer, before, after []int) de
 	return inOrder(append(stages, s.bindCopy(left, place{y, to}, place{x, from}))...)
 }
 
-func compileConstantOfShape(s *session, _ *graph.Node, op *ops.ConstantOfShape) (*device.Kernel, error) {
+func compileConstantOfShape(s *session, _ *graph.Node, op *constants.ConstantOfShape) (*device.Kernel, error) {
 	value := constantBuffer(op.Value)
 	return s.kernel("fill", func(args *device.Args) (device.Launch, error) {
 		return launchOf(s.bindFill(args.Out[0].Shape, whole(args.Out[0]), value)), nil
@@ -126,7 +130,7 @@ func compileConstantOfShape(s *session, _ *graph.Node, op *ops.ConstantOfShape) 
 }
 
 // compileRange computes the result when it binds, since every operand is known by then.
-func compileRange(s *session, _ *graph.Node, op *ops.RangeOp) (*device.Kernel, error) {
+func compileRange(s *session, _ *graph.Node, op *constants.RangeOp) (*device.Kernel, error) {
 	return s.kernel("range", func(args *device.Args) (device.Launch, error) {
 		values, err := ops.EvalFirst(&ops.Env{}, op, args.Types[0].Const, args.Types[1].Const, args.Types[2].Const)
 		if err != nil {
@@ -136,8 +140,8 @@ func compileRange(s *session, _ *graph.Node, op *ops.RangeOp) (*device.Kernel, e
 	}, op.ValueInputs()...), nil
 }
 
-func compileDropout(s *session, n *graph.Node, op *ops.Dropout) (*device.Kernel, error) {
-	if op.Mode(n.InputTypes()) != ops.DropoutEvaluation {
+func compileDropout(s *session, n *graph.Node, op *sampling.Dropout) (*device.Kernel, error) {
+	if op.Mode(n.InputTypes()) != sampling.DropoutEvaluation {
 		return nil, device.Refuse("a Dropout that may drop has no tuned kernel")
 	}
 	return s.kernel("copy", func(args *device.Args) (device.Launch, error) {

@@ -10,6 +10,7 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/blockquant"
+	"github.com/kiln/kiln/ops/compound"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -25,7 +26,7 @@ type nbitsKey struct {
 
 // checkPackable refuses a product by narrow weights of depth k, unless these operands can be packed.
 func checkPackable(n *graph.Node, op graph.Op, k int, constants ...int) error {
-	if ops.AsLowered(n).ChannelsLast {
+	if compound.AsLowered(n).ChannelsLast {
 		return device.Refuse("a matrix product has no channel axis")
 	}
 	if err := needConstants(n, constants...); err != nil {

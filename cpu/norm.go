@@ -8,24 +8,25 @@ import (
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/norm"
 )
 
 func init() {
 	register(compileLayerNorm)
-	register(func(s *session, n *graph.Node, op *ops.InstanceNorm) (*device.Kernel, error) {
-		return compileGroupNorm(s, n, &ops.GroupNorm{Epsilon: op.Epsilon})
+	register(func(s *session, n *graph.Node, op *norm.InstanceNorm) (*device.Kernel, error) {
+		return compileGroupNorm(s, n, &norm.GroupNorm{Epsilon: op.Epsilon})
 	})
 	register(compileGroupNorm)
 }
 
-func compileLayerNorm(s *session, n *graph.Node, op *ops.LayerNorm) (*device.Kernel, error) {
+func compileLayerNorm(s *session, n *graph.Node, op *norm.LayerNorm) (*device.Kernel, error) {
 	if err := cmp.Or(needFloat32(n.Inputs...), needFloat32(n.Outputs...)); err != nil {
 		return nil, err
 	}
 	return s.kernel("layernorm", func(args *device.Args) (device.Launch, error) { return s.bindLayerNorm(args, op), nil }), nil
 }
 
-func (s *session) bindLayerNorm(args *device.Args, op *ops.LayerNorm) device.Launch {
+func (s *session) bindLayerNorm(args *device.Args, op *norm.LayerNorm) device.Launch {
 	x, y, factors := args.In[0], args.Out[0], args.Out[len(args.Out)-1]
 	rows, size := op.Rows(x.Shape)
 	var stages []func()
@@ -57,7 +58,7 @@ func (s *session) bindLayerNorm(args *device.Args, op *ops.LayerNorm) device.Lau
 }
 
 // compileGroupNorm takes no Groups to mean one for each channel.
-func compileGroupNorm(s *session, n *graph.Node, op *ops.GroupNorm) (*device.Kernel, error) {
+func compileGroupNorm(s *session, n *graph.Node, op *norm.GroupNorm) (*device.Kernel, error) {
 	if err := needFloat32(n.Inputs...); err != nil {
 		return nil, err
 	}

@@ -5,18 +5,21 @@ import (
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/compound"
+	"github.com/kiln/kiln/ops/quant"
+	"github.com/kiln/kiln/ops/spatial"
 )
 
 func init() { registerLowered(checkPool, compilePool) }
 
-func checkPool(_ *session, n *graph.Node, op *ops.Pool) error {
-	if op.Kind == ops.LpPool {
+func checkPool(_ *session, n *graph.Node, op *spatial.Pool) error {
+	if op.Kind == spatial.LpPool {
 		return device.Refuse("%s has no tuned kernel", n.OpType)
 	}
 	if len(n.Outputs) > 1 && n.Outputs[1] != nil {
 		return device.Refuse("the tuned kernel gives no indices")
 	}
-	if ops.IsByte(n.Inputs[0].Type.DType) && ops.AsLowered(n).Epilogue == nil {
+	if quant.IsByte(n.Inputs[0].Type.DType) && compound.AsLowered(n).Epilogue == nil {
 		if ops.Product(op.Kernel) > mostByteTaps {
 			return device.Refuse("the tuned kernel takes windows of %d bytes at most", mostByteTaps)
 		}
@@ -25,8 +28,8 @@ func checkPool(_ *session, n *graph.Node, op *ops.Pool) error {
 	return checkImage(n)
 }
 
-func compilePool(s *session, n *graph.Node, op *ops.Pool) (*device.Kernel, error) {
-	if ops.IsByte(n.Inputs[0].Type.DType) {
+func compilePool(s *session, n *graph.Node, op *spatial.Pool) (*device.Kernel, error) {
+	if quant.IsByte(n.Inputs[0].Type.DType) {
 		return compileByteMaxPool(s, op), nil
 	}
 	tail, err := s.newEpilogue(n, 0)
@@ -39,7 +42,7 @@ func compilePool(s *session, n *graph.Node, op *ops.Pool) (*device.Kernel, error
 		g := op.Geometry(x)
 		shape, channels := windowShape(x[0], g), x[1]
 		var kernel conv.Kernel
-		if op.Kind == ops.MaxPool {
+		if op.Kind == spatial.MaxPool {
 			kernel = conv.NewMaxPool(s.level, shape, channels, s.threads)
 		} else {
 			kernel = conv.NewAveragePool(s.level, shape, channels, countedMargins(op, g), s.threads)
@@ -48,7 +51,7 @@ func compilePool(s *session, n *graph.Node, op *ops.Pool) (*device.Kernel, error
 	}), nil
 }
 
-func countedMargins(op *ops.Pool, g ops.Geometry) (m conv.Margins) {
+func countedMargins(op *spatial.Pool, g spatial.Geometry) (m conv.Margins) {
 	if op.CountIncludePad {
 		m.Left, m.Right = g[len(g)-1].PadBegin, g[len(g)-1].PadEnd
 		if len(g) == 2 {

@@ -10,6 +10,7 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/quant"
+	"github.com/kiln/kiln/ops/spatial"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -30,7 +31,7 @@ func zeroPoint(b *device.Buffer, i int) int32 {
 	return integer.Value(device.Slice[byte](b)[i], isSigned(b))
 }
 
-func narrowing(zero int32, dtype tensor.DType, limits ops.Limits) integer.Narrowing {
+func narrowing(zero int32, dtype tensor.DType, limits quant.Limits) integer.Narrowing {
 	limits = limits.Within(dtype)
 	return integer.Narrowing{Zero: zero, Low: int32(limits.Low), High: int32(limits.High)}
 }
@@ -62,7 +63,7 @@ func (s *session) scaleLoop(args *device.Args, axis int, visit func(c *integer.C
 }
 
 func compileQuantize(s *session, n *graph.Node, op *quant.Quantize) (*device.Kernel, error) {
-	if !ops.IsByte(n.Outputs[0].Type.DType) || op.Block > 0 || cmp.Or(op.Precision, tensor.Float32) != tensor.Float32 {
+	if !quant.IsByte(n.Outputs[0].Type.DType) || op.Block > 0 || cmp.Or(op.Precision, tensor.Float32) != tensor.Float32 {
 		return nil, device.Refuse("the tuned kernel gives int8 or uint8, without blocks, dividing in float32")
 	}
 	if err := needFloat32(n.Inputs[:2]...); err != nil {
@@ -79,7 +80,7 @@ func compileQuantize(s *session, n *graph.Node, op *quant.Quantize) (*device.Ker
 
 func compileDequantize(s *session, n *graph.Node, op *quant.Dequantize) (*device.Kernel, error) {
 	dtype := n.Inputs[0].Type.DType
-	if !ops.IsByte(dtype) && dtype != tensor.Int32 || op.Block > 0 {
+	if !quant.IsByte(dtype) && dtype != tensor.Int32 || op.Block > 0 {
 		return nil, device.Refuse("the tuned kernel takes int8, uint8 or int32, without blocks")
 	}
 	if err := needFloat32(n.Inputs[1], n.Outputs[0]); err != nil {
@@ -155,7 +156,7 @@ func compileDynamicQuantize(s *session, _ *graph.Node, _ quant.DynamicQuantize) 
 			measure.run()
 			low := slices.Min(lows)
 			scale = cmp.Or((slices.Max(highs)-low)/math.MaxUint8, 1)
-			zero = int32(ops.NoLimits.Within(tensor.Uint8).Round(-low/scale, 0))
+			zero = int32(quant.NoLimits.Within(tensor.Uint8).Round(-low/scale, 0))
 			convert.run()
 			if out[1] != nil {
 				device.Slice[float32](out[1])[0] = scale
@@ -167,7 +168,7 @@ func compileDynamicQuantize(s *session, _ *graph.Node, _ quant.DynamicQuantize) 
 	}), nil
 }
 
-func compileIntegerAdd(s *session, _ *graph.Node, op *ops.IntegerAdd) (*device.Kernel, error) {
+func compileIntegerAdd(s *session, _ *graph.Node, op *quant.IntegerAdd) (*device.Kernel, error) {
 	return s.kernel("int8-add", func(args *device.Args) (device.Launch, error) {
 		in, y, bytes := args.In, args.Out[0], device.Slice[byte]
 		return launchOf(s.spanLoop(y.Len(), func(c *integer.Converter, _, from, to int) {
@@ -182,7 +183,7 @@ func compileIntegerAdd(s *session, _ *graph.Node, op *ops.IntegerAdd) (*device.K
 const mostByteTaps = 1 << 16
 
 // compileByteMaxPool takes a MaxPool of int8 or uint8 with its channels last.
-func compileByteMaxPool(s *session, op *ops.Pool) *device.Kernel {
+func compileByteMaxPool(s *session, op *spatial.Pool) *device.Kernel {
 	return s.kernel("int8-pool", func(args *device.Args) (device.Launch, error) {
 		shape, bytes := channelsFirst(args), device.Slice[byte]
 		pool := integer.Best(s.level).NewMaxPool(windowShape(shape[0], op.Geometry(shape)), shape[1], isSigned(args.In[0]), s.threads)

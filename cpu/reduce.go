@@ -8,6 +8,7 @@ import (
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/reduction"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -16,11 +17,11 @@ func init() { register(compileReduce) }
 // leastColumns is the narrowest matrix that is reduced down its columns. Others are transposed first.
 const leastColumns = 8
 
-func compileReduce(s *session, n *graph.Node, op *ops.Reduce) (*device.Kernel, error) {
+func compileReduce(s *session, n *graph.Node, op *reduction.Reduce) (*device.Kernel, error) {
 	dtype := n.Inputs[0].Type.DType
-	onFloats := dtype == tensor.Float32 && op.Kind != ops.ReduceProd
+	onFloats := dtype == tensor.Float32 && op.Kind != reduction.ReduceProd
 	onIntegers := (dtype == tensor.Int32 || dtype == tensor.Int64) &&
-		slices.Contains([]ops.ReduceKind{ops.ReduceSum, ops.ReduceProd, ops.ReduceMax, ops.ReduceMin}, op.Kind)
+		slices.Contains([]reduction.ReduceKind{reduction.ReduceSum, reduction.ReduceProd, reduction.ReduceMax, reduction.ReduceMin}, op.Kind)
 	if !onFloats && !onIntegers {
 		return nil, device.Refuse("%s has no tuned kernel for %s", op.Kind, dtype)
 	}
@@ -30,7 +31,7 @@ func compileReduce(s *session, n *graph.Node, op *ops.Reduce) (*device.Kernel, e
 	}, ops.ValueInputs(op)...), nil
 }
 
-func (s *session) bindReduce(args *device.Args, kind ops.ReduceKind, axes []int) device.Launch {
+func (s *session) bindReduce(args *device.Args, kind reduction.ReduceKind, axes []int) device.Launch {
 	x, y := args.In[0], args.Out[0]
 	size := x.Len() / y.Len()
 	inner, isRun := innerOf(x.Shape, axes)
@@ -64,7 +65,7 @@ func innerOf(shape, axes []int) (inner int, isRun bool) {
 	return ops.Product(shape[last+1:]), ops.Product(shape[first:last+1]) == ops.Product(ops.Permute(shape, axes))
 }
 
-func (s *session) reduceRows(args *device.Args, kind ops.ReduceKind, x *device.Buffer, size int) *loop {
+func (s *session) reduceRows(args *device.Args, kind reduction.ReduceKind, x *device.Buffer, size int) *loop {
 	y := args.Out[0]
 	switch x.DType {
 	case tensor.Int32:
@@ -73,7 +74,7 @@ func (s *session) reduceRows(args *device.Args, kind ops.ReduceKind, x *device.B
 		return reduceIntegers[int64](s, kind, x, y, size, math.MaxInt64)
 	}
 	spare := x // which the other kinds do not touch
-	if kind == ops.ReduceL1 || kind == ops.ReduceLogSumExp {
+	if kind == reduction.ReduceL1 || kind == reduction.ReduceLogSumExp {
 		spare = args.Scratch(x.Size())
 	}
 	return s.rowLoop(args, y.Len(), size, func(w rowwise.Worker, row, rows int) {
@@ -82,14 +83,14 @@ func (s *session) reduceRows(args *device.Args, kind ops.ReduceKind, x *device.B
 	})
 }
 
-func reduceIntegers[T int32 | int64](s *session, kind ops.ReduceKind, x, y *device.Buffer, size int, highest T) *loop {
+func reduceIntegers[T int32 | int64](s *session, kind reduction.ReduceKind, x, y *device.Buffer, size int, highest T) *loop {
 	identity, combine := T(0), func(a, b T) T { return a + b }
 	switch kind {
-	case ops.ReduceProd:
+	case reduction.ReduceProd:
 		identity, combine = 1, func(a, b T) T { return a * b }
-	case ops.ReduceMax:
+	case reduction.ReduceMax:
 		identity, combine = ^highest, func(a, b T) T { return max(a, b) }
-	case ops.ReduceMin:
+	case reduction.ReduceMin:
 		identity, combine = highest, func(a, b T) T { return min(a, b) }
 	}
 	l := s.newLoop(y.Len(), size)

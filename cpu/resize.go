@@ -8,13 +8,15 @@ import (
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/compound"
+	"github.com/kiln/kiln/ops/spatial"
 )
 
 func init() { registerLowered(checkResize, compileResize) }
 
-func checkResize(_ *session, n *graph.Node, op *ops.Resize) error {
+func checkResize(_ *session, n *graph.Node, op *spatial.Resize) error {
 	switch {
-	case ops.AsLowered(n).Epilogue != nil:
+	case compound.AsLowered(n).Epilogue != nil:
 		return device.Refuse("Resize takes no epilogue")
 	case op.Coordinates == "tf_crop_and_resize":
 		return device.Refuse("%s has no tuned kernel", op.Coordinates)
@@ -25,8 +27,8 @@ func checkResize(_ *session, n *graph.Node, op *ops.Resize) error {
 	}
 }
 
-func compileResize(s *session, n *graph.Node, op *ops.Resize) (*device.Kernel, error) {
-	lowered := ops.AsLowered(n)
+func compileResize(s *session, n *graph.Node, op *spatial.Resize) (*device.Kernel, error) {
+	lowered := compound.AsLowered(n)
 	return s.kernel("resize", func(args *device.Args) (device.Launch, error) {
 		tables := op.Sampling(lowered.BaseTypes(args.Types))
 		for i := 0; lowered.ChannelsLast && i < len(tables); i++ {
@@ -37,20 +39,20 @@ func compileResize(s *session, n *graph.Node, op *ops.Resize) (*device.Kernel, e
 }
 
 // bindSampling resamples the first operand one axis at a time.
-func (s *session) bindSampling(args *device.Args, tables []ops.AxisSampling) device.Launch {
+func (s *session) bindSampling(args *device.Args, tables []spatial.AxisSampling) device.Launch {
 	x := args.In[0]
 	if len(tables) == 0 {
 		return launchOf(s.bindCopy(x.Shape, whole(args.Out[0]), whole(x)))
 	}
 	// Inner axes move the shortest runs, so each goes when the tensor is smallest: last of those
 	// that shrink, and first of those that grow.
-	turn := func(t ops.AxisSampling) int {
+	turn := func(t spatial.AxisSampling) int {
 		if t.Out < t.In {
 			return t.Axis - 2*len(x.Shape)
 		}
 		return -t.Axis
 	}
-	slices.SortFunc(tables, func(a, b ops.AxisSampling) int { return cmp.Compare(turn(a), turn(b)) })
+	slices.SortFunc(tables, func(a, b spatial.AxisSampling) int { return cmp.Compare(turn(a), turn(b)) })
 	stages := make([]func(), len(tables))
 	for i, table := range tables {
 		y := args.Out[0]
@@ -77,7 +79,7 @@ type tap struct {
 }
 
 // tapsOf returns the taps of each output position, without those of weight 0, which would make an infinity NaN.
-func tapsOf(table ops.AxisSampling) [][]tap {
+func tapsOf(table spatial.AxisSampling) [][]tap {
 	each, all := make([][]tap, table.Out), make([]tap, 0, len(table.Weights))
 	for i := range each {
 		for t := i * table.Taps; t < (i+1)*table.Taps; t++ {
@@ -90,7 +92,7 @@ func tapsOf(table ops.AxisSampling) [][]tap {
 	return each
 }
 
-func (s *session) blendLoop(y, x *device.Buffer, table ops.AxisSampling) *loop {
+func (s *session) blendLoop(y, x *device.Buffer, table spatial.AxisSampling) *loop {
 	outer, size, inner := ops.Around(x.Shape, table.Axis)
 	l, taps := s.newLoop(outer*table.Out, inner*table.Taps), tapsOf(table)
 	runners := s.runnersFor(l)

@@ -7,8 +7,8 @@ import (
 	"github.com/kiln/kiln/cpu/internal/vec"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
-	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/ordering"
+	"github.com/kiln/kiln/ops/reduction"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -41,8 +41,8 @@ func (s *session) bandLoop(l lines, visit func(worker, start, line, width int)) 
 	return loop
 }
 
-func compileArgReduce(s *session, n *graph.Node, op *ops.ArgReduce) (*device.Kernel, error) {
-	bind, found := map[tensor.DType]func(*session, *ops.ArgReduce, lines, *device.Args) *loop{
+func compileArgReduce(s *session, n *graph.Node, op *reduction.ArgReduce) (*device.Kernel, error) {
+	bind, found := map[tensor.DType]func(*session, *reduction.ArgReduce, lines, *device.Args) *loop{
 		tensor.Float32: bindArgFloats, tensor.Float64: bindArgReduce[float64],
 		tensor.Int32: bindArgReduce[int32], tensor.Int64: bindArgReduce[int64],
 	}[n.Inputs[0].Type.DType]
@@ -57,7 +57,7 @@ func compileArgReduce(s *session, n *graph.Node, op *ops.ArgReduce) (*device.Ker
 }
 
 // replaces reports whether a value takes the place of the extreme before it. NaN beats every number.
-func replaces[T scanned](op *ops.ArgReduce, value, extreme T) bool {
+func replaces[T scanned](op *reduction.ArgReduce, value, extreme T) bool {
 	if op.Min {
 		if value > extreme {
 			return false
@@ -71,7 +71,7 @@ func replaces[T scanned](op *ops.ArgReduce, value, extreme T) bool {
 	return op.SelectLast || value != extreme
 }
 
-func bindArgReduce[T scanned](s *session, op *ops.ArgReduce, l lines, args *device.Args) *loop {
+func bindArgReduce[T scanned](s *session, op *reduction.ArgReduce, l lines, args *device.Args) *loop {
 	return s.bandLoop(l, func(_, start, line, width int) {
 		x, best := device.Slice[T](args.In[0])[start:], device.Slice[int64](args.Out[0])[line:][:width]
 		for j := range best {
@@ -81,7 +81,7 @@ func bindArgReduce[T scanned](s *session, op *ops.ArgReduce, l lines, args *devi
 }
 
 // bindArgColumns keeps the extreme of each line of a band in a vector, and its position as a float.
-func bindArgColumns(s *session, op *ops.ArgReduce, l lines, args *device.Args) *loop {
+func bindArgColumns(s *session, op *reduction.ArgReduce, l lines, args *device.Args) *loop {
 	type memory struct {
 		extremes, positions [bandWidth]float32
 		position            float32
@@ -119,7 +119,7 @@ func bindArgColumns(s *session, op *ops.ArgReduce, l lines, args *device.Args) *
 }
 
 // bindArgFloats searches a long row by the extremes of its pieces, which vectors find.
-func bindArgFloats(s *session, op *ops.ArgReduce, l lines, args *device.Args) *loop {
+func bindArgFloats(s *session, op *reduction.ArgReduce, l lines, args *device.Args) *loop {
 	const piece, leastColumns, exactIntegers = 256, 8, 1 << 24
 	if l.inner >= leastColumns && l.size <= exactIntegers {
 		return bindArgColumns(s, op, l, args)
@@ -150,7 +150,7 @@ func bindArgFloats(s *session, op *ops.ArgReduce, l lines, args *device.Args) *l
 	return loop
 }
 
-func findExtreme[T scanned](op *ops.ArgReduce, x []T, count, stride int) (best int) {
+func findExtreme[T scanned](op *reduction.ArgReduce, x []T, count, stride int) (best int) {
 	extreme := x[0]
 	for i := 1; i < count; i++ {
 		if value := x[i*stride]; replaces(op, value, extreme) {

@@ -5,6 +5,8 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/indexing"
+	"github.com/kiln/kiln/ops/opkit"
+	"github.com/kiln/kiln/ops/rearrange"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -19,14 +21,14 @@ func init() {
 type locator func(positions []int) error
 
 // elementLocator is the locator of indices that each replace one coordinate of their own position.
-func elementLocator(args *device.Args, op *ops.GatherElements) locator {
+func elementLocator(args *device.Args, op *indexing.GatherElements) locator {
 	if args.In[1].DType == tensor.Int32 {
 		return locateElements[int32](args.In[0].Shape, args.In[1], op)
 	}
 	return locateElements[int64](args.In[0].Shape, args.In[1], op)
 }
 
-func locateElements[T int32 | int64](shape []int, indices *device.Buffer, op *ops.GatherElements) locator {
+func locateElements[T int32 | int64](shape []int, indices *device.Buffer, op *indexing.GatherElements) locator {
 	axis, last := op.AxisIn(len(shape)), len(shape)-1
 	strides := ops.DenseStrides(shape)
 	size, step, width := shape[axis], strides[axis], indices.Shape[last]
@@ -41,7 +43,7 @@ func locateElements[T int32 | int64](shape []int, indices *device.Buffer, op *op
 			for j, index := range values[first:][:width] {
 				at := int(index)
 				if index < 0 || int64(index) >= int64(size) {
-					if at, err = ops.Index(int64(index), size); err != nil {
+					if at, err = opkit.Index(int64(index), size); err != nil {
 						return err
 					}
 				}
@@ -52,7 +54,7 @@ func locateElements[T int32 | int64](shape []int, indices *device.Buffer, op *op
 	}
 }
 
-func compileGatherElements(s *session, _ *graph.Node, op *ops.GatherElements) (*device.Kernel, error) {
+func compileGatherElements(s *session, _ *graph.Node, op *indexing.GatherElements) (*device.Kernel, error) {
 	return s.kernel("gather", func(args *device.Args) (device.Launch, error) {
 		return s.bindTake(args, 1, args.In[0].Len(), 1, args.In[1].Len(), elementLocator(args, op)), nil
 	}), nil
@@ -98,7 +100,7 @@ func (s *session) scatterKernel(reduction indexing.Reduction, plan func(*device.
 	}), nil
 }
 
-func compileTrilu(s *session, _ *graph.Node, op *ops.Trilu) (*device.Kernel, error) {
+func compileTrilu(s *session, _ *graph.Node, op *rearrange.Trilu) (*device.Kernel, error) {
 	return s.kernel("trilu", func(args *device.Args) (device.Launch, error) {
 		x, k := args.In[0], op.Diagonal(args.Types)
 		rows, cols, size := x.Shape[len(x.Shape)-2], x.Shape[len(x.Shape)-1], x.DType.Size()

@@ -4,12 +4,12 @@ import (
 	"github.com/kiln/kiln/cpu/internal/rowwise"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
-	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/norm"
 )
 
 func init() { register(compileSoftmax) }
 
-func compileSoftmax(s *session, n *graph.Node, op *ops.Softmax) (*device.Kernel, error) {
+func compileSoftmax(s *session, n *graph.Node, op *norm.Softmax) (*device.Kernel, error) {
 	if err := needFloat32(n.Inputs...); err != nil {
 		return nil, err
 	}

@@ -17,6 +17,8 @@ import (
 	"github.com/kiln/kiln/internal/testkit/devicetest"
 	"github.com/kiln/kiln/internal/testkit/fenced"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/compound"
+	"github.com/kiln/kiln/ops/reduction"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -175,7 +177,7 @@ func (c *nodeCase) groupNorm() []*graph.Value {
 }
 
 func (c *nodeCase) reduce() []*graph.Value {
-	shape, kind := c.shape(0), ops.ReduceKind(c.Between(0, int(ops.ReduceLogSumExp)))
+	shape, kind := c.shape(0), reduction.ReduceKind(c.Between(0, int(reduction.ReduceLogSumExp)))
 	var axes []int64
 	for axis := range shape {
 		if c.Chance(2) {
@@ -184,9 +186,9 @@ func (c *nodeCase) reduce() []*graph.Value {
 	}
 	var x *graph.Value
 	switch {
-	case kind == ops.ReduceProd, kind <= ops.ReduceMin && kind != ops.ReduceMean && c.Chance(4):
+	case kind == reduction.ReduceProd, kind <= reduction.ReduceMin && kind != reduction.ReduceMean && c.Chance(4):
 		x = c.feed(c.Tensor(sample.Pick(c.Source, tensor.Int32, tensor.Int64), shape...))
-	case kind == ops.ReduceLogSum:
+	case kind == reduction.ReduceLogSum:
 		x = c.feed(c.Uniform(tensor.Float32, 0, 2, shape...))
 	default:
 		x = c.floats(shape...)
@@ -216,7 +218,7 @@ func (c *nodeCase) resize() []*graph.Value {
 	base := &graph.Node{OpType: "Resize", Opset: ops.MaxOpset, Attrs: attrs, Outputs: []*graph.Value{{}}}
 	base.Inputs = []*graph.Value{c.floats(shape...), nil, c.Const(ops.Make(tensor.Float32, scales, len(scales)))}
 	ops.Must0(ops.Resolve(base))
-	lowered := ops.AsLowered(base)
+	lowered := compound.AsLowered(base)
 	lowered.ChannelsLast = c.Chance(2)
 	return c.Add(lowered.Node(base, base.Inputs), 1)
 }

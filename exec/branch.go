@@ -3,6 +3,7 @@ package exec
 import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/control"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -12,7 +13,7 @@ func (p *Plan) branchesInPlace(n *graph.Node) bool {
 	if n == nil || p.remote() != nil {
 		return false
 	}
-	_, isIf := n.Op.(*ops.If)
+	_, isIf := n.Op.(*control.If)
 	return isIf
 }
 
@@ -22,7 +23,7 @@ func (w *workspace) takenBranch(c *call) *graph.Graph {
 	if !w.plan.branchesInPlace(c.node) || c.in[0].cell == none {
 		return nil
 	}
-	switch op, condition := c.node.Op.(*ops.If), &w.cells[c.in[0].cell]; {
+	switch op, condition := c.node.Op.(*control.If), &w.cells[c.in[0].cell]; {
 	case condition.dtype != tensor.Bool || condition.size() != 1:
 		return nil
 	case condition.hostBytes()[0] != 0:

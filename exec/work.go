@@ -3,6 +3,10 @@ package exec
 import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/compound"
+	"github.com/kiln/kiln/ops/linalg"
+	"github.com/kiln/kiln/ops/quant"
+	"github.com/kiln/kiln/ops/spatial"
 )
 
 // Operations returns the floating-point operations of a product, a convolution, an attention or a
@@ -22,19 +26,19 @@ func (e Event) Operations() float64 {
 		return float64(n)
 	}
 	a, b, result := in[0].Shape, in[1].Shape, size(out[0].Shape)
-	switch op := ops.AsLowered(node).Base.(type) {
-	case *ops.MatMul:
+	switch op := compound.AsLowered(node).Base.(type) {
+	case *linalg.MatMul:
 		return 2 * result * size(a[len(a)-1:])
-	case *ops.Gemm:
-		return 2 * size(a) * size(ops.SwappedIf(op.TransB, b)[1:])
-	case *ops.Conv:
+	case *linalg.Gemm:
+		return 2 * size(a) * size(linalg.SwappedIf(op.TransB, b)[1:])
+	case *spatial.Conv:
 		return 2 * result * size(b[1:])
-	case *ops.IntegerProduct:
+	case *quant.IntegerProduct:
 		if op.Conv != nil {
 			return 2 * result * size(b[1:])
 		}
 		return 2 * result * size(a[len(a)-1:])
-	case *ops.ConvTranspose:
+	case *spatial.ConvTranspose:
 		return 2 * size(a) * size(b[1:])
 	case interface{ MultiplyAdds(in []graph.Type) float64 }:
 		return 2 * op.MultiplyAdds(in)

@@ -49,7 +49,7 @@ func InferProgram(p *region.Program, in []graph.Type) ([]graph.Type, error) {
 	}
 	out := make([]graph.Type, len(p.Outputs))
 	for i := range out {
-		if out[i] = graph.TensorOf(p.OutputType(i), shape); slices.ContainsFunc(in, isUnranked) {
+		if out[i] = graph.TensorOf(p.OutputType(i), shape); slices.ContainsFunc(in, IsUnranked) {
 			out[i] = graph.Unranked(p.OutputType(i))
 		}
 	}

@@ -62,11 +62,11 @@ func Infer(n *graph.Node, in []graph.Type) (out []graph.Type, err error) {
 	_, dynamic := n.Op.(Dynamic)
 	_, anyRank := n.Op.(interface{ acceptsAnyRank() })
 	switch {
-	case n.Op == nil || slices.ContainsFunc(in, isOpaque) && n.Subgraphs() == nil:
+	case n.Op == nil || slices.ContainsFunc(in, IsOpaque) && n.Subgraphs() == nil:
 		return slices.Repeat([]graph.Type{{Kind: graph.Opaque}}, len(n.Outputs)), nil
-	case !dynamic && !allTensors(in):
+	case !dynamic && !AllTensors(in):
 		return nil, errors.New("the operands must be tensors")
-	case !anyRank && slices.ContainsFunc(in, isUnranked):
+	case !anyRank && slices.ContainsFunc(in, IsUnranked):
 		return slices.Repeat([]graph.Type{graph.Unranked(in[0].DType)}, len(n.Outputs)), nil
 	}
 	if out, err = n.Op.Infer(in); err != nil {
@@ -79,21 +79,21 @@ func Infer(n *graph.Node, in []graph.Type) (out []graph.Type, err error) {
 		if err := n.Limits().CheckRank(t.Rank()); err != nil {
 			return nil, err
 		}
-		if slices.ContainsFunc(t.Shape, isNegative) {
+		if slices.ContainsFunc(t.Shape, IsNegative) {
 			return nil, fmt.Errorf("output %d would have shape %s", i, t.Shape)
 		}
-		if err := checkSize(t.Shape); err != nil && i < len(n.Outputs) && n.Outputs[i] != nil {
+		if err := CheckSize(t.Shape); err != nil && i < len(n.Outputs) && n.Outputs[i] != nil {
 			return nil, err
 		}
 	}
 	return out, nil
 }
 
-func isOpaque(t graph.Type) bool { return t.Kind == graph.Opaque }
+func IsOpaque(t graph.Type) bool { return t.Kind == graph.Opaque }
 
-func isUnranked(t graph.Type) bool { return t.Kind == graph.TensorKind && !t.Ranked }
+func IsUnranked(t graph.Type) bool { return t.Kind == graph.TensorKind && !t.Ranked }
 
-func isNegative(d graph.Dim) bool {
+func IsNegative(d graph.Dim) bool {
 	n, known := d.Int()
 	return known && n < 0
 }

@@ -137,16 +137,16 @@ func newResults(env *Env, op graph.Op, in, outTypes []graph.Type, wanted func(in
 	return out, run, nil
 }
 
-// checkSize rejects a shape of more than maxExtent elements, so that no product of its dimensions overflows.
-func checkSize(shape graph.Shape) error {
+// CheckSize rejects a shape of more than maxExtent elements, so that no product of its dimensions overflows.
+func CheckSize(shape graph.Shape) error {
 	span := shape.Span()
-	if span <= maxExtent {
+	if span <= MaxExtent {
 		return nil
 	}
 	return fmt.Errorf("shape %s has too many elements: %w", shape,
 		cmp.Or((*limit.Limits)(nil).CheckMemory(span), errors.New("no tensor is so large")))
 }
 
-// maxExtent is more than any tensor's element count, so a bound beyond it stands for "no bound",
+// MaxExtent is more than any tensor's element count, so a bound beyond it stands for "no bound",
 // and sums of values within it do not overflow.
-const maxExtent = 1 << 44
+const MaxExtent = 1 << 44

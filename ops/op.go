@@ -148,7 +148,7 @@ func IsStatic(op graph.Op) bool {
 func ProgramOf(n *graph.Node) *region.Program {
 	op, ok := n.Op.(Elementwise)
 	in := n.InputTypes()
-	if !ok || !allTensors(in) {
+	if !ok || !AllTensors(in) {
 		return nil
 	}
 	program, _ := op.Program(in) // inference reports a type error where it counts
@@ -168,7 +168,7 @@ func MayDivideByZero(n *graph.Node) bool {
 	})
 }
 
-func allTensors(types []graph.Type) bool {
+func AllTensors(types []graph.Type) bool {
 	for _, t := range types {
 		if t.Present() && t.Kind != graph.TensorKind {
 			return false

@@ -17,7 +17,7 @@ func Run(env *Env, n *graph.Node, in []tensor.Value) (out []tensor.Value, err er
 	}
 	defer contain(n, types, &err)
 	env.Stream = n.Stream
-	if op, ok := n.Op.(Dynamic); ok && (!IsStatic(op) || !allTensors(types)) {
+	if op, ok := n.Op.(Dynamic); ok && (!IsStatic(op) || !AllTensors(types)) {
 		if out, err = op.Compute(env, in); err == nil && len(out) < len(n.Outputs) {
 			err = fmt.Errorf("has %d outputs, but computed %d", len(n.Outputs), len(out))
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/kiln/kiln/internal/sample"
 	"github.com/kiln/kiln/internal/testkit/optest"
 	"github.com/kiln/kiln/ops"
+	_ "github.com/kiln/kiln/ops/all"
 	"github.com/kiln/kiln/tensor"
 )
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/spatial"
 	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
@@ -145,7 +146,7 @@ func foldIntoConv(e *rewrite.Editor, n *graph.Node, a affine) bool {
 func scaledFilters(conv *graph.Node, scale []float64) *tensor.Tensor {
 	w := ops.Must(conv.Inputs[1].Const().Clone())
 	run, channel := ops.Product(w.Shape()[1:]), func(i int) int { return i }
-	if op, ok := conv.Op.(*ops.ConvTranspose); ok {
+	if op, ok := conv.Op.(*spatial.ConvTranspose); ok {
 		perGroup, depth := w.Dim(1), w.Dim(0)/op.Group
 		run, channel = ops.Product(w.Shape()[2:]), func(i int) int { return i/perGroup/depth*perGroup + i%perGroup }
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/kiln/kiln/internal/sample"
 	"github.com/kiln/kiln/internal/testkit/graphgen"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/compound"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
@@ -132,7 +133,7 @@ func operators(g *graph.Graph) string {
 		if ops.ChecksShapes(n) {
 			continue
 		}
-		if ops.AsLowered(n).Epilogue != nil {
+		if compound.AsLowered(n).Epilogue != nil {
 			types = append(types, n.OpType+"+")
 		} else {
 			types = append(types, n.OpType)

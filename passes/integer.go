@@ -6,6 +6,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/quant"
 	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
@@ -35,16 +36,16 @@ type integerProduct struct {
 	source   *graph.Node
 	isConv   bool
 	cols     int // 0 if not known
-	operands [ops.IntegerOperands]*graph.Value
-	limits   ops.Limits
+	operands [quant.IntegerOperands]*graph.Value
+	limits   quant.Limits
 	result   *graph.Value // that it replaces
 }
 
 // newIntegerProduct starts the rewrite of n, whose factors x and w have known ranks.
 func newIntegerProduct(e *rewrite.Editor, rule string, n *graph.Node, x, w *graph.Value) *integerProduct {
-	p := &integerProduct{Patch: e.Patch(rule, n), source: n, limits: ops.NoLimits, result: n.Outputs[0]}
+	p := &integerProduct{Patch: e.Patch(rule, n), source: n, limits: quant.NoLimits, result: n.Outputs[0]}
 	p.isConv = slices.Contains([]string{"Conv", "ConvInteger", "QLinearConv"}, n.Kind())
-	p.operands[ops.IntegerX], p.operands[ops.IntegerW] = x, w
+	p.operands[quant.IntegerX], p.operands[quant.IntegerW] = x, w
 	if shape := w.Type.Shape; p.isConv {
 		p.cols, _ = shape[0].Int()
 	} else if len(shape) > 1 {
@@ -71,8 +72,8 @@ func (p *integerProduct) add() *graph.Value {
 
 func (p *integerProduct) apply() { p.Replace(p.result, p.add()).Apply() }
 
-func limitAttrs(l ops.Limits) graph.Attrs {
-	if l == ops.NoLimits {
+func limitAttrs(l quant.Limits) graph.Attrs {
+	if l == quant.NoLimits {
 		return graph.Attrs{}
 	}
 	return graph.Attrs{"low": int64(l.Low), "high": int64(l.High)}
@@ -103,7 +104,7 @@ func (p *integerProduct) takesParameters(ofX, ofW *graph.Value) bool {
 
 // startProduct is newIntegerProduct for an operator that has its zero points as operands, or returns nil.
 func startProduct(e *rewrite.Editor, rule string, n *graph.Node, x, w, xZero, wZero *graph.Value) *integerProduct {
-	if !query.IsRanked(x) || !query.IsRanked(w) || !query.IsRanked(n.Outputs[0]) || !ops.IsByte(x.Type.DType) || !ops.IsByte(w.Type.DType) {
+	if !query.IsRanked(x) || !query.IsRanked(w) || !query.IsRanked(n.Outputs[0]) || !quant.IsByte(x.Type.DType) || !quant.IsByte(w.Type.DType) {
 		e.Refuse(rule, n, "the factors are not int8 or uint8 of a known rank")
 		return nil
 	}
@@ -112,7 +113,7 @@ func startProduct(e *rewrite.Editor, rule string, n *graph.Node, x, w, xZero, wZ
 		e.Refuse(rule, n, "the zero points may differ between rows or matrices")
 		return nil
 	}
-	p.operands[ops.IntegerXZero], p.operands[ops.IntegerWZero] = xZero, wZero
+	p.operands[quant.IntegerXZero], p.operands[quant.IntegerWZero] = xZero, wZero
 	return p
 }
 
@@ -132,7 +133,7 @@ func lowerIntegerSums(e *rewrite.Editor, n *graph.Node) {
 	}
 	if add := p.next("Add"); add != nil {
 		if bias := query.OtherOperand(add, p.result); p.broadcastsByColumn(bias) {
-			p.operands[ops.IntegerBias] = bias
+			p.operands[quant.IntegerBias] = bias
 			p.absorb(add)
 		}
 	}
@@ -141,7 +142,7 @@ func lowerIntegerSums(e *rewrite.Editor, n *graph.Node) {
 		p.absorbScale()
 		if n := p.next("QuantizeLinear"); n != nil {
 			if to, ok := gridOf(n); ok && to.scale == 1 {
-				p.operands[ops.IntegerYZero] = to.zeroPoint(p.Patch)
+				p.operands[quant.IntegerYZero] = to.zeroPoint(p.Patch)
 				p.absorb(n)
 			}
 		}
@@ -153,17 +154,17 @@ func (p *integerProduct) absorbScale() {
 	fits := func(v *graph.Value) bool { return query.HasOneElement(v) || p.broadcastsByColumn(v) }
 	mul := p.next("Mul")
 	if mul == nil || !fits(query.OtherOperand(mul, p.result)) {
-		p.operands[ops.IntegerScale] = p.Const(ops.Make(tensor.Float32, []float32{1}))
+		p.operands[quant.IntegerScale] = p.Const(ops.Make(tensor.Float32, []float32{1}))
 		return
 	}
 	scale := query.OtherOperand(mul, p.result)
 	if both := query.Producer(scale, "Mul"); both != nil && query.Broadcasts(both) {
 		if at := slices.IndexFunc(both.Inputs, query.HasOneElement); at >= 0 {
-			p.operands[ops.IntegerXScale], scale = both.Inputs[at], both.Inputs[1-at]
+			p.operands[quant.IntegerXScale], scale = both.Inputs[at], both.Inputs[1-at]
 			p.Also(both)
 		}
 	}
-	p.operands[ops.IntegerScale] = scale
+	p.operands[quant.IntegerScale] = scale
 	p.absorb(mul)
 }
 
@@ -175,15 +176,15 @@ func lowerQLinear(e *rewrite.Editor, n *graph.Node) {
 		return
 	}
 	xScale, wScale, yScale := in[1], in[4], in[6]
-	if !p.takesParameters(xScale, wScale) || !query.HasOneElement(yScale) || xScale.Type.DType != tensor.Float32 || !ops.IsByte(in[7].Type.DType) {
+	if !p.takesParameters(xScale, wScale) || !query.HasOneElement(yScale) || xScale.Type.DType != tensor.Float32 || !quant.IsByte(in[7].Type.DType) {
 		e.Refuse(rule, n, "the scales may differ between rows or matrices, or are not float32, or the result is not int8 or uint8")
 		return
 	}
-	if p.operands[ops.IntegerYZero] = in[7]; p.isConv {
-		p.operands[ops.IntegerBias] = in[8]
+	if p.operands[quant.IntegerYZero] = in[7]; p.isConv {
+		p.operands[quant.IntegerBias] = in[8]
 	}
 	if xScale.Const() == nil || wScale.Const() == nil || yScale.Const() == nil {
-		p.operands[ops.IntegerScale] = p.Op("Div", nil, p.Op("Mul", nil, xScale, wScale), yScale)
+		p.operands[quant.IntegerScale] = p.Op("Div", nil, p.Op("Mul", nil, xScale, wScale), yScale)
 	} else {
 		p.setScales(float32s(xScale)[0], float32s(wScale), float32s(yScale)[0])
 	}
@@ -196,7 +197,7 @@ func (p *integerProduct) setScales(x float32, w []float32, y float32) {
 	for i := range scales {
 		scales[i] = float32(x*w[i]) / y
 	}
-	p.operands[ops.IntegerScale] = p.Const(ops.Make(tensor.Float32, scales, len(scales)))
+	p.operands[quant.IntegerScale] = p.Const(ops.Make(tensor.Float32, scales, len(scales)))
 }
 
 // float32s returns the values of a float32 constant, which must not be changed.

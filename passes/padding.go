@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/graph"
-	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/spatial"
 	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 )
@@ -15,7 +15,7 @@ var Padding = rewrite.Pass{
 	Summary: "turns a Pad with zeros into the padding of the convolution that reads it",
 	Run: func(e *rewrite.Editor) error {
 		for n := range e.Nodes() {
-			if conv, ok := n.Op.(*ops.Conv); ok && query.Producer(n.Inputs[0], "Pad") != nil && query.IsRanked(n.Inputs[0]) {
+			if conv, ok := n.Op.(*spatial.Conv); ok && query.Producer(n.Inputs[0], "Pad") != nil && query.IsRanked(n.Inputs[0]) {
 				absorbPad(e, n, conv)
 			}
 		}
@@ -23,7 +23,7 @@ var Padding = rewrite.Pass{
 	},
 }
 
-func absorbPad(e *rewrite.Editor, n *graph.Node, conv *ops.Conv) {
+func absorbPad(e *rewrite.Editor, n *graph.Node, conv *spatial.Conv) {
 	const rule = "pad-into-convolution"
 	pad, rank := n.Inputs[0].Producer, n.Inputs[0].Type.Rank()
 	pads, _ := query.IntList(pad, "pads", 1)
@@ -33,7 +33,7 @@ func absorbPad(e *rewrite.Editor, n *graph.Node, conv *ops.Conv) {
 		e.Refuse(rule, n, "the Pad does not fill with zeros")
 	case len(pads) != 2*rank || axes != nil || !axesKnown || slices.Min(pads) < 0 || pads[0]+pads[1]+pads[rank]+pads[rank+1] > 0:
 		e.Refuse(rule, n, "the Pad is not known to do no more than widen the image")
-	case conv.AutoPad != ops.ExplicitPads:
+	case conv.AutoPad != spatial.ExplicitPads:
 		e.Refuse(rule, n, "the convolution's own padding depends on the size of the image")
 	default:
 		total := slices.Concat(pads[2:rank], pads[rank+2:])

@@ -5,6 +5,7 @@ package passes
 import (
 	"slices"
 
+	_ "github.com/kiln/kiln/ops/all" // every operator
 	"github.com/kiln/kiln/passes/rewrite"
 )
 

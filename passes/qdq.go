@@ -6,6 +6,8 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/linalg"
+	"github.com/kiln/kiln/ops/quant"
 	"github.com/kiln/kiln/ops/region"
 	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
@@ -51,7 +53,7 @@ type quantizedWeights struct {
 
 func quantizedWeightsOf(n *graph.Node) (w quantizedWeights) {
 	v := n.Inputs[1]
-	w.transposed = n.Kind() == "Gemm" && n.Op.(*ops.Gemm).TransB
+	w.transposed = n.Kind() == "Gemm" && n.Op.(*linalg.Gemm).TransB
 	if swap := query.Producer(v, "Transpose"); slices.Equal(query.Permutation(swap), []int{1, 0}) {
 		v, w.transposed = swap.Inputs[0], !w.transposed
 	}
@@ -69,7 +71,7 @@ func (w quantizedWeights) columnAxis(isConv bool) int {
 // suit reports whether the weights are 8-bit constants whose scale is the same over each sum.
 func (w quantizedWeights) suit(isConv bool) bool {
 	stored := w.node.Inputs[0].Const()
-	if stored == nil || !ops.IsByte(stored.DType()) || !hasConstantScales(w.node) || !isConv && stored.Rank() != 2 {
+	if stored == nil || !quant.IsByte(stored.DType()) || !hasConstantScales(w.node) || !isConv && stored.Rank() != 2 {
 		return false
 	}
 	axis, err := ops.Axis(query.IntAttr(w.node, "axis", 1), stored.Rank())
@@ -105,7 +107,7 @@ func lowerDequantizedProduct(e *rewrite.Editor, n *graph.Node) bool {
 	const rule = "integer-product"
 	w, isConv := quantizedWeightsOf(n), n.Kind() == "Conv"
 	x, from := dequantized(n.Inputs[0])
-	gemm, _ := n.Op.(*ops.Gemm)
+	gemm, _ := n.Op.(*linalg.Gemm)
 	bias := append(slices.Clip(n.Inputs), nil)[2]
 	reason := ""
 	switch {
@@ -135,7 +137,7 @@ func lowerDequantizedProduct(e *rewrite.Editor, n *graph.Node) bool {
 	}
 	p := newIntegerProduct(e, rule, n, x, weights)
 	p.Also(w.node)
-	p.operands[ops.IntegerXZero], p.operands[ops.IntegerWZero] = from.zeroPoint(p.Patch), w.node.Inputs[2]
+	p.operands[quant.IntegerXZero], p.operands[quant.IntegerWZero] = from.zeroPoint(p.Patch), w.node.Inputs[2]
 	if bias != nil && !p.absorbBias(bias, from.scale, scales, headroom) {
 		p.setScales(from.scale, scales, 1)
 		return p.Replace(p.result, p.OpAt(ops.MaxOpset, "Add", nil, p.add(), p.aligned(bias))).Apply()
@@ -163,7 +165,7 @@ func (p *integerProduct) absorbBias(bias *graph.Value, xScale float32, wScales [
 			return false
 		}
 	}
-	p.operands[ops.IntegerBias] = n.Inputs[0]
+	p.operands[quant.IntegerBias] = n.Inputs[0]
 	p.Also(n)
 	return true
 }
@@ -191,7 +193,7 @@ func (p *integerProduct) absorbQuantize() float32 {
 	if !ok {
 		return 1
 	}
-	p.operands[ops.IntegerYZero], p.limits = to.zeroPoint(p.Patch), within.on(to)
+	p.operands[quant.IntegerYZero], p.limits = to.zeroPoint(p.Patch), within.on(to)
 	p.Also(v.Producer)
 	p.absorb(n)
 	return to.scale

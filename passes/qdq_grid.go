@@ -6,6 +6,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/quant"
 	"github.com/kiln/kiln/ops/region"
 	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
@@ -49,7 +50,7 @@ func gridOf(n *graph.Node) (g grid, ok bool) {
 	if n.OpType == "QuantizeLinear" {
 		g.dtype = n.Outputs[0].Type.DType
 	}
-	if !ops.IsByte(g.dtype) || !isTame(g.scale) {
+	if !quant.IsByte(g.dtype) || !isTame(g.scale) {
 		return g, false
 	}
 	if zero := n.Inputs[2]; zero != nil {
@@ -82,12 +83,12 @@ type bounds struct{ low, high float32 }
 var unbounded = bounds{float32(math.Inf(-1)), float32(math.Inf(1))}
 
 // on returns the limits that do to quantised values what the bounds did before. Quantising keeps order.
-func (b bounds) on(g grid) ops.Limits {
-	whole := ops.NoLimits.Within(g.dtype)
-	if l := (ops.Limits{Low: whole.Round(b.low/g.scale, g.zero), High: whole.Round(b.high/g.scale, g.zero)}); l != whole {
+func (b bounds) on(g grid) quant.Limits {
+	whole := quant.NoLimits.Within(g.dtype)
+	if l := (quant.Limits{Low: whole.Round(b.low/g.scale, g.zero), High: whole.Round(b.high/g.scale, g.zero)}); l != whole {
 		return l
 	}
-	return ops.NoLimits
+	return quant.NoLimits
 }
 
 // clamped is an elementwise node as something that is then kept within bounds.

@@ -6,6 +6,8 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/linalg"
+	normops "github.com/kiln/kiln/ops/norm"
 	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 )
@@ -83,7 +85,7 @@ func (s *selection) rowOperands(n *graph.Node) (rows []int) {
 	}
 	operands, out := n.Inputs, n.Outputs[0]
 	switch op := n.Op.(type) {
-	case *ops.MatMul:
+	case *linalg.MatMul:
 		if s.axis != -2 || operands[0].Type.Rank() < 2 || operands[1].Type.Rank() < 2 {
 			return nil
 		}
@@ -91,7 +93,7 @@ func (s *selection) rowOperands(n *graph.Node) (rows []int) {
 			return nil
 		}
 		operands = operands[:1]
-	case *ops.LayerNorm:
+	case *normops.LayerNorm:
 		if rank := out.Type.Rank(); s.axis+rank >= (op.Axis+rank)%rank {
 			return nil
 		}

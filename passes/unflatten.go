@@ -5,6 +5,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/linalg"
 	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 )
@@ -37,7 +38,7 @@ func unflattenGemm(e *rewrite.Editor, n *graph.Node) bool {
 	const rule = "unflatten-gemm"
 	restoresRows := func(*graph.Value) bool {
 		gemm := n.Inputs[0].Producer
-		op, w, bias := gemm.Op.(*ops.Gemm), gemm.Inputs[1], gemm.Inputs[2]
+		op, w, bias := gemm.Op.(*linalg.Gemm), gemm.Inputs[1], gemm.Inputs[2]
 		flat, x, out := gemm.Inputs[0].Type, gemm.Inputs[0].Producer.Inputs[0].Type, e.ShapeOf(n)
 		last := x.Rank() - 1
 		return op.Alpha == 1 && op.Beta == 1 && !op.TransA && (!op.TransB || w.Const() != nil) &&
@@ -51,7 +52,7 @@ func unflattenGemm(e *rewrite.Editor, n *graph.Node) bool {
 	}
 	gemm := m.Node("product")
 	p, w := e.Patch(rule, gemm, m.Nodes...).Require(gemm.Inputs[0].Producer, n), gemm.Inputs[1]
-	if gemm.Op.(*ops.Gemm).TransB {
+	if gemm.Op.(*linalg.Gemm).TransB {
 		w = p.Const(ops.Transposed(w.Const(), []int{1, 0}))
 	}
 	y := p.Op("MatMul", nil, m.Value("x"), w)

@@ -20,6 +20,7 @@ import (
 	"github.com/kiln/kiln/internal/host/limit"
 	"github.com/kiln/kiln/internal/onnxpb"
 	"github.com/kiln/kiln/ops"
+	_ "github.com/kiln/kiln/ops/all" // every operator
 )
 
 // Options says what a model may refer to beyond its own file.

@@ -11,6 +11,7 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/onnxpb"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/compound"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -146,7 +147,7 @@ var identitySince = map[graph.Kind]int{graph.SequenceKind: 14, graph.OptionalKin
 
 func (w *writer) node(n *graph.Node) (*onnxpb.Node, error) {
 	def, known := ops.Lookup(n.Domain, n.OpType, n.Opset)
-	if _, lowered := n.Op.(*ops.Lowered); lowered {
+	if _, lowered := n.Op.(*compound.Lowered); lowered {
 		return nil, fmt.Errorf("%s is not an operator of ONNX", n.Kind())
 	}
 	if n.Kind() == "Identity" && n.Op == nil && n.Opset < identitySince[n.Inputs[0].Type.Kind] {

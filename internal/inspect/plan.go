@@ -10,7 +10,7 @@ import (
 	"github.com/kiln/kiln/exec"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/compound"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -52,7 +52,7 @@ func (r *Report) addSchedule(g *graph.Graph, nodes []*exec.Placement) {
 		step := Step{Placement: PlacementOf(node)}
 		n := left[step.Node][0]
 		left[step.Node], r.steps[r.history.idOf(n)] = left[step.Node][1:], i
-		if ops.AsLowered(n).ChannelsLast {
+		if compound.AsLowered(n).ChannelsLast {
 			step.Layout = "channels-last"
 		}
 		r.Placement = append(r.Placement, step)

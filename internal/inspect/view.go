@@ -9,6 +9,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/compound"
 	"github.com/kiln/kiln/ops/region"
 	"github.com/kiln/kiln/tensor"
 )
@@ -65,7 +66,7 @@ func (h *history) viewOf(n *graph.Node) view {
 			v.Attrs = append(v.Attrs, [2]string{name, spellAttribute(n.Attrs[name])})
 		}
 	}
-	if lowered := ops.AsLowered(n); lowered.Epilogue != nil {
+	if lowered := compound.AsLowered(n); lowered.Epilogue != nil {
 		v.FormulaFrom = lowered.BaseInputs
 	}
 	return v

@@ -7,6 +7,8 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/compound"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/ops/quant"
 	"github.com/kiln/kiln/tensor"
 )
@@ -76,7 +78,7 @@ type selfScaling interface {
 }
 
 func sharedScale(n *graph.Node, in []tensor.Value) int {
-	op, ok := ops.AsLowered(n).Base.(selfScaling)
+	op, ok := compound.AsLowered(n).Base.(selfScaling)
 	if !ok {
 		return 0
 	}
@@ -95,7 +97,7 @@ func typesOf(values []tensor.Value) []graph.Type {
 func quantizes(g *graph.Graph) bool {
 	for n := range g.AllNodes() {
 		switch n.Op.(type) {
-		case *quant.Quantize, selfScaling, *ops.Recipe:
+		case *quant.Quantize, selfScaling, *opkit.Recipe:
 			return true
 		}
 	}
@@ -108,7 +110,7 @@ func hasLevels(v *graph.Value) bool { return v != nil && quant.IsQuantized(v.Typ
 func insideRecipes(run ops.Runner) ops.Runner {
 	var deep ops.Runner
 	deep = func(env *ops.Env, n *graph.Node, in []tensor.Value) ([]tensor.Value, error) {
-		recipe, ok := n.Op.(*ops.Recipe)
+		recipe, ok := n.Op.(*opkit.Recipe)
 		if !ok {
 			return run(env, n, in)
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -63,7 +64,7 @@ func buildStandard(a *ops.Attrs) graph.Op {
 }
 
 func (op *standard) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.Keep(ops.SameFloat(in[0], in[1], in[4]))
 	c.Keep(ops.SameFloat(in[2], in[5]))
 	if like := graph.Unranked(in[0].DType); anyUnranked(in) {
@@ -78,7 +79,7 @@ func (op *standard) Infer(in []graph.Type) ([]graph.Type, error) {
 	scores := graph.Shape{q[0], q[1], q[2], keys[2]}
 	if mask := in[3]; mask.Present() {
 		if mask.DType != tensor.Bool {
-			c.Keep(ops.SameNumeric(mask))
+			c.Keep(opkit.SameNumeric(mask))
 		}
 		width := keys[2]
 		if op.padsMask && mask.Rank() > 0 {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -32,7 +33,7 @@ func listsOffsets(mask, query graph.Type) bool {
 }
 
 func (op *buffered) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	seen, past := slices.Clone(in[:mhaPastLength]), in[mhaPast:mhaPastLength]
 	if listsOffsets(in[mhaMask], in[0]) {
 		seen[mhaMask] = graph.TensorOf(in[mhaMask].DType, graph.UnknownShape(1))
@@ -43,7 +44,7 @@ func (op *buffered) Infer(in []graph.Type) ([]graph.Type, error) {
 		}
 		return op.inner.Infer(seen)
 	}
-	length, err := ops.IntOperand("past_sequence_length", in[mhaPastLength], 0)
+	length, err := opkit.IntOperand("past_sequence_length", in[mhaPastLength], 0)
 	buffer := c.Dims("past_key", past[0], 4)
 	c.Keep(err)
 	c.That(past[1].Present() && !c.Dims("past_value", past[1], 4)[2].Differs(buffer[2]), "past_value must be as long as past_key")
@@ -104,7 +105,7 @@ func (op *buffered) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 func followBeams(dst, buffer, indirection *tensor.Tensor) error {
 	sources, beams := ops.Ints(indirection), indirection.Dim(1)
 	count, length, capacity, size := dst.Dim(1), dst.Dim(2), buffer.Dim(2), dst.Dim(3)
-	move := ops.Copier(dst, buffer)
+	move := opkit.Copier(dst, buffer)
 	for row := range dst.Dim(0) * count * length {
 		b, h, t := row/length/count, row/length%count, row%length
 		beam := sources[b*capacity+t]

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -33,7 +34,7 @@ func buildCacheForm(a *ops.Attrs) CacheForm {
 }
 
 // checkStorage checks the operands of a quantised cache, and returns the shape in which keys are stored.
-func (f CacheForm) checkStorage(c *ops.OperandCheck, in []graph.Type, keys graph.Shape) graph.Shape {
+func (f CacheForm) checkStorage(c *opkit.OperandCheck, in []graph.Type, keys graph.Shape) graph.Shape {
 	scales := in[GQAKeyScale : GQAValueScale+1]
 	if f.Bits == 0 {
 		refuseOperands(c, "k_scale or v_scale without k_quant_type", scales...)

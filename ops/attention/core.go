@@ -9,6 +9,8 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/linalg"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -24,7 +26,7 @@ func newHeads(batch, count, length, size int) heads {
 
 // headsShape returns [B,H,S,D] for an operand of that shape, or of shape [B,S,H*D].
 // A count of 0 is one that the node does not give.
-func headsShape(c *ops.OperandCheck, name string, t graph.Type, count int) graph.Shape {
+func headsShape(c *opkit.OperandCheck, name string, t graph.Type, count int) graph.Shape {
 	if t.Rank() == 4 {
 		c.That(count == 0 || !t.Shape[1].Differs(graph.Known(count)), "%s must have %d heads", name, count)
 		return t.Shape
@@ -95,7 +97,7 @@ func (x heads) after(cache *tensor.Tensor) heads {
 
 // checkHeads checks queries, keys and values, and returns the shape of the result.
 // Consecutive query heads may share a head of keys and values.
-func checkHeads(c *ops.OperandCheck, q, k, v graph.Shape) graph.Shape {
+func checkHeads(c *opkit.OperandCheck, q, k, v graph.Shape) graph.Shape {
 	c.Divide("the number of query heads", q[1], k[1])
 	c.That(!k.Differs(graph.Shape{q[0], k[1], k[2], q[3]}), "keys %s do not suit queries %s", k, q)
 	c.That(!v[:3].Differs(k[:3]), "values %s do not suit keys %s", v, k)
@@ -103,7 +105,7 @@ func checkHeads(c *ops.OperandCheck, q, k, v graph.Shape) graph.Shape {
 }
 
 // checkCache checks an optional cache of keys and of values, and returns their shapes after k and v.
-func checkCache(c *ops.OperandCheck, pastKey, pastValue graph.Type, k, v graph.Shape) (keys, values graph.Shape) {
+func checkCache(c *opkit.OperandCheck, pastKey, pastValue graph.Type, k, v graph.Shape) (keys, values graph.Shape) {
 	c.That(pastKey.Present() == pastValue.Present(), "past_key and past_value must be given together")
 	if !pastKey.Present() {
 		return k, v
@@ -152,7 +154,7 @@ func (x heads) times(env *ops.Env, y heads) heads {
 	product := newHeads(x.batch, x.count, x.length, y.size)
 	for b := range x.batch {
 		for h := range x.count {
-			ops.MultiplyAdd(env, product.matrix(b, h), x.matrix(b, h), y.matrix(b, h/(x.count/y.count)), x.length, y.size, x.size)
+			linalg.MultiplyAdd(env, product.matrix(b, h), x.matrix(b, h), y.matrix(b, h/(x.count/y.count)), x.length, y.size, x.size)
 		}
 	}
 	return product
@@ -168,7 +170,7 @@ func (x heads) softcap(limit float64) {
 // addBias adds an optional tensor that broadcasts to the scores.
 func (x heads) addBias(bias *tensor.Tensor, dtype tensor.DType) {
 	if bias != nil {
-		ops.AddAttentionMask(x.data, ops.Floats(ops.BroadcastTo(bias, x.shape())), dtype)
+		AddAttentionMask(x.data, ops.Floats(ops.BroadcastTo(bias, x.shape())), dtype)
 	}
 }
 
@@ -201,7 +203,7 @@ func (x heads) softmax(sinks []float64) {
 			clear(row)
 			return
 		}
-		ops.AttentionSoftmax(scores, len(scores))
+		AttentionSoftmax(scores, len(scores))
 		copy(row, scores)
 	})
 }

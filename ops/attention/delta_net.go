@@ -9,6 +9,7 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/activation"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -42,13 +43,13 @@ type deltaNet struct {
 	normalises        bool
 	rate              activation.Function // of beta
 	sigmoid, softplus activation.Function
-	capture           ops.Capture
+	capture           opkit.Capture
 }
 
 func buildDeltaNet(a *ops.Attrs) graph.Op {
 	op := &deltaNet{
 		updateRule: buildUpdateRule(a), gate: a.Choice("gate_activation", "none", "softplus", "qwen", "sigmoid", "kda"),
-		lowerBound: a.Float("gate_lower_bound", -5), normalises: a.Bool("qk_l2_norm", false), capture: ops.BuildCapture(a),
+		lowerBound: a.Float("gate_lower_bound", -5), normalises: a.Bool("qk_l2_norm", false), capture: opkit.BuildCapture(a),
 		sigmoid: activation.Named(a, "sigmoid"), softplus: activation.Named(a, "softplus"),
 	}
 	if name, isAlias := map[string]string{"qwen": "softplus", "kda": "sigmoid"}[op.gate]; isAlias {
@@ -67,7 +68,7 @@ type deltaShape struct {
 	decayWidth                          graph.Dim // for each head: 1, or the depth
 }
 
-func deltaHeads(c *ops.OperandCheck, in []graph.Type) (s deltaShape) {
+func deltaHeads(c *opkit.OperandCheck, in []graph.Type) (s deltaShape) {
 	packed, axes := !in[1].Present(), in[0].Rank()-2
 	if packed {
 		axes++
@@ -95,7 +96,7 @@ func deltaHeads(c *ops.OperandCheck, in []graph.Type) (s deltaShape) {
 // each returns the shape that has these dimensions for each token.
 func (s deltaShape) each(dims ...graph.Dim) graph.Shape { return slices.Concat(s.tokens, dims) }
 
-func deltaShapeOf(c *ops.OperandCheck, in []graph.Type) deltaShape {
+func deltaShapeOf(c *opkit.OperandCheck, in []graph.Type) deltaShape {
 	s := deltaHeads(c, in)
 	switch {
 	case len(s.tokens) == 2:
@@ -117,7 +118,7 @@ func deltaShapeOf(c *ops.OperandCheck, in []graph.Type) deltaShape {
 }
 
 func (op *deltaNet) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.Keep(ops.SameFloat(in[:3]...))
 	for _, t := range in[deltaDecay:deltaCounts] {
 		c.That(!t.Present() || t.DType.IsFloat(), "the gates and the state must hold floats")
@@ -138,7 +139,7 @@ func (op *deltaNet) Infer(in []graph.Type) ([]graph.Type, error) {
 	}
 	op.capture.Check(&c, in[deltaCounts], s.batch)
 	c.Integer("state_update_active", in[deltaActive])
-	c.Keep(ops.CheckOneElement("state_update_active", in[deltaActive]))
+	c.Keep(opkit.CheckOneElement("state_update_active", in[deltaActive]))
 	update := s.heads.Mul(s.decayWidth.Add(s.size)).Add(s.keyHeads.Mul(s.depth)).Times(int(op.capture))
 	return c.Types(graph.TensorOf(in[0].DType, s.each(s.heads, s.size)), graph.TensorOf(tensor.Float32, state),
 		graph.TensorOf(tensor.Float32, graph.Shape{s.batch, update}))
@@ -188,7 +189,7 @@ func (op *deltaNet) prepare(in []*tensor.Tensor, tokens, keyHeads, count, depth,
 // sequenceStarts returns where each sequence starts, and then where the last one ends.
 func sequenceStarts(given *tensor.Tensor, batch, tokens int) ([]int64, error) {
 	if given != nil {
-		return ops.SequenceStarts("cu_seqlens", given, tokens)
+		return opkit.SequenceStarts("cu_seqlens", given, tokens)
 	}
 	starts := make([]int64, batch+1)
 	for b := range batch {
@@ -206,7 +207,7 @@ func swapped(state *tensor.Tensor) *tensor.Tensor {
 }
 
 func (op *deltaNet) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
-	s := deltaShapeOf(new(ops.OperandCheck), ops.TypesOfTensors(in))
+	s := deltaShapeOf(new(opkit.OperandCheck), ops.TypesOfTensors(in))
 	dims, _ := graph.Shape{s.batch, s.tokens.Size(), s.keyHeads, s.heads, s.depth, s.size, s.decayWidth}.Ints()
 	batch, tokens, count := dims[0], dims[1], dims[3]
 	starts, err := sequenceStarts(in[deltaStarts], batch, tokens)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -42,7 +43,7 @@ func (op *flex) types(in []graph.Type) (y, scores graph.Type, err error) {
 	if slices.ContainsFunc(in, func(t graph.Type) bool { return t.Kind == graph.Opaque }) {
 		return graph.Type{Kind: graph.Opaque}, graph.Type{Kind: graph.Opaque}, nil
 	}
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.Keep(ops.SameFloat(in...))
 	shapes := make([]graph.Shape, len(in))
 	for i, t := range in {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -79,7 +80,7 @@ func (op *GroupQuery) ScaleFor(size int) float64 { return scaleFor(op.scale, siz
 func (*GroupQuery) ValueInputs() []int { return []int{GQATotal} }
 
 // shapes returns the heads of the queries, and of the keys and values alike.
-func (op *GroupQuery) shapes(c *ops.OperandCheck, in []graph.Type) (q, k graph.Shape) {
+func (op *GroupQuery) shapes(c *opkit.OperandCheck, in []graph.Type) (q, k graph.Shape) {
 	x, count := c.Dims("query", in[GQAQuery], 3), op.QueryHeads
 	c.That(in[GQAKey].Present() == in[GQAValue].Present(), "key and value must be given together")
 	if !in[GQAKey].Present() {
@@ -102,7 +103,7 @@ func (op *GroupQuery) shapes(c *ops.OperandCheck, in []graph.Type) (q, k graph.S
 
 // Infer implements graph.Op.
 func (op *GroupQuery) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.Keep(ops.SameFloat(slices.Concat(in[:GQAPastKey], in[GQACos:GQAPositions], in[GQABias:GQAKeyScale])...))
 	cache := in[GQAQuery]
 	if cache.DType == tensor.Float32 && in[GQAPastKey].DType == tensor.Float16 || op.Bits > 0 { // the first as the widen pass leaves it

@@ -7,6 +7,8 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/linalg"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -44,7 +46,7 @@ type linear struct {
 }
 
 func (op *linear) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.Keep(ops.SameFloat(in[0], in[1], in[2], in[4], in[5]))
 	kept := cmp.Or(in[3].DType, in[0].DType)
 	if anyUnranked(in) {
@@ -90,15 +92,15 @@ func (op *linear) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 		}
 		if in[5] != nil {
 			clear(recalled)
-			ops.MultiplyAdd(env, recalled, key, state, 1, v.size, k.size)
+			linalg.MultiplyAdd(env, recalled, key, state, 1, v.size, k.size)
 			for i, r := range recalled {
 				value[i] -= r
 			}
 			scaleAll(value, beta.row(b, h%beta.count, t)[0])
 		}
-		ops.MultiplyAdd(env, state, key, value, k.size, v.size, 1)
+		linalg.MultiplyAdd(env, state, key, value, k.size, v.size, 1)
 		for reader := h * group; reader < (h+1)*group; reader++ {
-			ops.MultiplyAdd(env, y.row(b, reader, t), q.row(b, reader/(y.count/q.count), t), state, 1, v.size, k.size)
+			linalg.MultiplyAdd(env, y.row(b, reader, t), q.row(b, reader/(y.count/q.count), t), state, 1, v.size, k.size)
 		}
 		if out[2] != nil && len(state) > 0 {
 			ops.Store(ops.Must(out[2].Strided(((b*v.length+t)*v.count+h)*len(state), []int{len(state)}, []int{1})), state)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -39,7 +40,7 @@ type groupedLinear struct {
 }
 
 func (op *groupedLinear) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.Keep(ops.SameFloat(in...))
 	x, states, results := c.Dims("query", in[0], 3), graph.Known(op.states), graph.Known(max(op.queryHeads, op.states))
 	keys, values := c.Dims("key", in[1], 3)[2], c.Dims("value", in[2], 3)[2]

@@ -7,6 +7,8 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/linalg"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -40,7 +42,7 @@ func buildMultiHead(a *ops.Attrs) *multiHead {
 }
 
 // refuseOperands fails if a node has any of the operands that a feature needs.
-func refuseOperands(c *ops.OperandCheck, feature string, operands ...graph.Type) {
+func refuseOperands(c *opkit.OperandCheck, feature string, operands ...graph.Type) {
 	c.That(!slices.ContainsFunc(operands, graph.Type.Present), "%s is not supported", feature)
 }
 
@@ -65,7 +67,7 @@ func packing(i int, rankOf func(int) int) (operand, part, parts int) {
 }
 
 func (op *multiHead) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.Keep(ops.SameFloat(slices.Concat(in[:4], in[5:8])...))
 	var shapes [3]graph.Shape
 	for i, name := range []string{"query", "key", "value"} {
@@ -91,7 +93,7 @@ func (op *multiHead) Infer(in []graph.Type) ([]graph.Type, error) {
 
 // checkPadding checks a mask that is a length for each sequence, or ends and then starts, or a flag
 // for each key, or a flag for each query and key.
-func checkPadding(c *ops.OperandCheck, mask graph.Type, scores graph.Shape) {
+func checkPadding(c *opkit.OperandCheck, mask graph.Type, scores graph.Shape) {
 	c.Integer("the mask", mask)
 	switch mask.Rank() {
 	case 1:
@@ -188,7 +190,7 @@ type projecting struct {
 func buildProjecting(a *ops.Attrs) graph.Op {
 	refuseSwitches(a, "do_rotary", "past_present_share_buffer")
 	a.Ignore("rotary_embedding_dim")
-	op := &projecting{inner: buildMultiHead(a), widths: ops.BoundedInts(a, "qkv_hidden_sizes", 1)}
+	op := &projecting{inner: buildMultiHead(a), widths: opkit.BoundedInts(a, "qkv_hidden_sizes", 1)}
 	if len(op.widths) != 0 && len(op.widths) != 3 {
 		a.Failf("qkv_hidden_sizes must have three values")
 	}
@@ -201,7 +203,7 @@ func innerOperands[T any](in []T, projected [3]T, cache [2]T) []T {
 }
 
 func (op *projecting) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.Keep(ops.SameFloat(in[0], in[1], in[4]))
 	refuseOperands(&c, "a cache that shares its buffer", in[6])
 	x, total, dtype := c.Dims("input", in[0], 3), c.Dims("weights", in[1], 2)[1], in[0].DType
@@ -239,7 +241,7 @@ func halves(cache *tensor.Tensor) (pair [2]*tensor.Tensor) {
 }
 
 func (op *projecting) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
-	all, widths := ops.Must(ops.EvalFirst(env, new(ops.MatMul), in[:2]...)), op.widths
+	all, widths := ops.Must(ops.EvalFirst(env, new(linalg.MatMul), in[:2]...)), op.widths
 	if len(widths) == 0 {
 		widths = slices.Repeat([]int{all.Dim(2) / 3}, 3)
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -38,7 +39,7 @@ func buildRotary(a *ops.Attrs, cosAt, positionsAt int) *Rotary {
 }
 
 // checkAngles checks tables of cosines and sines for heads of a size, and returns how many pairs turn.
-func checkAngles(c *ops.OperandCheck, cos, sin graph.Type, rank int, size graph.Dim) graph.Dim {
+func checkAngles(c *opkit.OperandCheck, cos, sin graph.Type, rank int, size graph.Dim) graph.Dim {
 	table := c.Dims("cos_cache", cos, rank)
 	c.Shape("sin_cache", sin, table...)
 	spare, _ := size.Sub(table[rank-1].Times(2)).Int()
@@ -61,7 +62,7 @@ func (op *Rotary) headCountFor(in []graph.Type) (count int, known bool) {
 
 // Infer implements graph.Op.
 func (op *Rotary) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	cos, sin, positions := in[op.CosAt], in[op.CosAt+1], in[op.PositionsAt]
 	c.Keep(ops.SameFloat(in[0], cos, sin))
 	count, known := op.headCountFor(in)
@@ -107,7 +108,7 @@ type RotaryGeometry struct {
 // Geometry lays out operands, of known shapes, that Infer accepted.
 func (op *Rotary) Geometry(in []graph.Type) RotaryGeometry {
 	count, _ := op.headCountFor(in)
-	s, _ := headsShape(new(ops.OperandCheck), "", in[0], count).Ints()
+	s, _ := headsShape(new(opkit.OperandCheck), "", in[0], count).Ints()
 	g := RotaryGeometry{Batch: s[0], Heads: s[1], Length: s[2], Size: s[3], HeadStride: s[3], TokenStride: s[1] * s[3]}
 	if in[0].Rank() == 4 {
 		g.HeadStride, g.TokenStride = g.Length*g.Size, g.Size

@@ -5,6 +5,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -55,7 +56,7 @@ func oneStream(in []graph.Type) []graph.Type {
 }
 
 func (op *sectioned) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	positions := c.Dims("position_ids", in[1], 3)
 	c.Shape("position_ids", in[1], graph.Known(positionStreams), positions[1], positions[2])
 	pairs, listed := c.Dims("cos_cache", in[2], 2)[1], op.sections[0]+op.sections[1]+op.sections[2]

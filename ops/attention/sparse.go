@@ -8,6 +8,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -46,7 +47,7 @@ type blockSparse struct {
 }
 
 func (op *blockSparse) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.Keep(ops.SameFloat(slices.Concat(in[:sparseRows], in[sparseCos:])...))
 	c.That(!slices.ContainsFunc(in[GQAPastKey:sparseCos], func(t graph.Type) bool { return !t.Present() }), "the cache, the layout and the lengths must be given")
 	asGrouped := make([]graph.Type, gqaOperands)
@@ -58,7 +59,7 @@ func (op *blockSparse) Infer(in []graph.Type) ([]graph.Type, error) {
 	layouts := c.Dims("block_row_indices", in[sparseRows], 2)[0]
 	c.Divide("the number of query heads", q[1], layouts)
 	c.Shape("block_col_indices", in[sparseColumns], layouts, c.Dims("block_col_indices", in[sparseColumns], 2)[1])
-	c.Keep(ops.CheckOneElement("total_sequence_length", in[sparseTotal]))
+	c.Keep(opkit.CheckOneElement("total_sequence_length", in[sparseTotal]))
 	c.Shape("key_total_sequence_lengths", in[sparseLengths], q[0])
 	for _, t := range in[sparseRows:sparseCos] {
 		c.Integer("a layout or a length", t)

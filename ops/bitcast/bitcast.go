@@ -6,13 +6,14 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
 func init() {
 	ops.Register(ops.Def{Name: "BitCast", Since: 26, Inputs: ops.Range{Min: 1, Max: 1}, Build: func(a *ops.Attrs) graph.Op {
 		a.Require("to")
-		return &bitCast{to: ops.DTypeAttr(a, "to", 0)}
+		return &bitCast{to: opkit.DTypeAttr(a, "to", 0)}
 	}})
 }
 

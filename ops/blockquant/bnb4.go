@@ -9,6 +9,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -57,7 +58,7 @@ func buildBnb4(a *ops.Attrs) graph.Op {
 
 // Infer implements graph.Op.
 func (op *Bnb4) Infer(in []graph.Type) ([]graph.Type, error) {
-	var check ops.OperandCheck
+	var check opkit.OperandCheck
 	x, last := in[Activations], in[Activations].Rank()-1
 	if last < 0 {
 		return nil, errors.New("the activations must have rank 1 or more")

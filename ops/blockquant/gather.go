@@ -6,6 +6,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -46,10 +47,10 @@ func (op *Gather) Infer(in []graph.Type) ([]graph.Type, error) {
 	}
 	axis, axisErr := ops.Axis(op.Axis, data.Rank())
 	blockAxis, blockErr := ops.Axis(op.BlockAxis, data.Rank())
-	if err := errors.Join(axisErr, blockErr, ops.CheckIndexType(indices), ops.SameFloat(scales), ops.SameDType(data, zeros)); err != nil {
+	if err := errors.Join(axisErr, blockErr, opkit.CheckIndexType(indices), ops.SameFloat(scales), ops.SameDType(data, zeros)); err != nil {
 		return nil, err
 	}
-	var check ops.OperandCheck
+	var check opkit.OperandCheck
 	if data.DType.IsFloat() {
 		check.That(data.DType.Bits() <= 8, "data must be quantised, got %s", data.DType)
 		check.That(!zeros.Present(), "%s data takes no zero points", data.DType)
@@ -103,7 +104,7 @@ func (op *Gather) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 		unsetZero = float64(int(1) << (op.Bits - 1))
 	}
 	for i, index := range indices {
-		at, err := ops.Index(index, size)
+		at, err := opkit.Index(index, size)
 		if err != nil {
 			continue
 		}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -86,7 +87,7 @@ func (op *MatMul) SharesScale(in []graph.Type) int {
 // Infer implements graph.Op. Exporters flatten the quantised operands in several ways, so only
 // their sizes are checked.
 func (op *MatMul) Infer(in []graph.Type) ([]graph.Type, error) {
-	var check ops.OperandCheck
+	var check opkit.OperandCheck
 	x, zero := in[Activations], in[ZeroPoints]
 	if x.Rank() == 0 {
 		return nil, errors.New("the activations must have rank 1 or more")
@@ -113,7 +114,7 @@ func (op *MatMul) Infer(in []graph.Type) ([]graph.Type, error) {
 
 func mayBeZero(d graph.Dim) bool { return !d.Differs(graph.Known(0)) }
 
-func checkSize(check *ops.OperandCheck, name string, t graph.Type, sizes ...int) {
+func checkSize(check *opkit.OperandCheck, name string, t graph.Type, sizes ...int) {
 	if dims, known := t.Shape.Ints(); known && t.Present() {
 		check.That(slices.Contains(sizes, ops.Product(dims)), "%s has shape %s, want %d elements", name, t.Shape, sizes[0])
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/ops/sequence"
 	"github.com/kiln/kiln/tensor"
 )
@@ -78,12 +79,12 @@ func inferCarried(body *graph.Graph, inputs []graph.Input, next []graph.Output, 
 		settled = true
 		for i := 0; i < len(types) && round < rounds; i++ {
 			if following := next[i].Value.Type; !covers(types[i], following, initial[i]) {
-				types[i], settled = ops.Either(types[i], following), false
+				types[i], settled = opkit.Either(types[i], following), false
 			}
 		}
 	}
 	for i, t := range types {
-		types[i] = ops.Either(t, initial[i]) // the symbols of one iteration stay in the body
+		types[i] = opkit.Either(t, initial[i]) // the symbols of one iteration stay in the body
 	}
 	return types
 }

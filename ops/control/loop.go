@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -43,9 +44,9 @@ func (l loop) counterShape(input int) []int {
 func checkLoop(in []graph.Type) error {
 	var errTrips error
 	if in[0].Kind != graph.Opaque {
-		_, errTrips = ops.IntOperand("the trip count", in[0], 0)
+		_, errTrips = opkit.IntOperand("the trip count", in[0], 0)
 	}
-	return errors.Join(errTrips, ops.CheckCondition(in[1]), checkPresent(in[2:]))
+	return errors.Join(errTrips, CheckCondition(in[1]), checkPresent(in[2:]))
 }
 
 func (l loop) Infer(in []graph.Type) ([]graph.Type, error) {
@@ -68,7 +69,7 @@ func (l loop) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
 	if err := checkLoop(types); err != nil {
 		return nil, err
 	}
-	trips, _ := ops.Must(ops.IntOperand("the trip count", types[0], math.MaxInt)).Int()
+	trips, _ := ops.Must(opkit.IntOperand("the trip count", types[0], math.MaxInt)).Int()
 	// Exporters write `for ... break` with no condition operand, so the body's counts even then.
 	condition := in[1] == nil || isTrue(in[1])
 	carried, scanned := slices.Clone(in[2:]), newCollected(l.stacked)
@@ -81,7 +82,7 @@ func (l loop) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
 		if err != nil {
 			return nil, err
 		}
-		if err := errors.Join(ops.CheckCondition(graph.TypeOf(results[0])), checkCarried(carried, results[1:])); err != nil {
+		if err := errors.Join(CheckCondition(graph.TypeOf(results[0])), checkCarried(carried, results[1:])); err != nil {
 			return nil, err
 		}
 		condition = isTrue(results[0])

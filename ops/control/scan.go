@@ -8,6 +8,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/ops/sequence"
 	"github.com/kiln/kiln/tensor"
 )
@@ -84,7 +85,7 @@ func (s scan) bodyTypes(in []graph.Type) ([]graph.Type, graph.Dim, error) {
 		}
 		if t.Ranked {
 			var agree bool
-			if count, agree = ops.Agree(t.Shape[ops.Must(ops.Axis(s.inputAxes[i], t.Rank()))], count); !agree {
+			if count, agree = opkit.Agree(t.Shape[ops.Must(ops.Axis(s.inputAxes[i], t.Rank()))], count); !agree {
 				return nil, count, errors.New("the scanned operands differ in length")
 			}
 		}

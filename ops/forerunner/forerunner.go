@@ -8,8 +8,11 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/constants"
+	"github.com/kiln/kiln/ops/opkit"
 	_ "github.com/kiln/kiln/ops/ordering" // for Unique
-	_ "github.com/kiln/kiln/ops/spatial"  // for GridSample
+	"github.com/kiln/kiln/ops/rearrange"
+	_ "github.com/kiln/kiln/ops/spatial" // for GridSample
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -26,9 +29,9 @@ func init() {
 		define("Range", optionalThird, func(*ops.Attrs) graph.Op { return &steps{} }),
 		define("Pad", optionalThird, func(a *ops.Attrs) graph.Op {
 			mode := a.Choice("mode", "constant", "reflect", "edge")
-			return &pad{Pad: ops.Pad{Mode: ops.PadMode(mode)}}
+			return &pad{Pad: rearrange.Pad{Mode: rearrange.PadMode(mode)}}
 		}),
-		define("MatMulInteger16", two, func(*ops.Attrs) graph.Op { return &ops.Recipe{Steps: multiplyShorts} }),
+		define("MatMulInteger16", two, func(*ops.Attrs) graph.Op { return &opkit.Recipe{Steps: multiplyShorts} }),
 	)
 }
 
@@ -67,7 +70,7 @@ func (op *firstSeen) Infer(in []graph.Type) ([]graph.Type, error) {
 }
 
 func (op *firstSeen) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
-	if err := ops.Validate(op, in); err != nil {
+	if err := opkit.Validate(op, in); err != nil {
 		return nil, err
 	}
 	out, err := op.standard.Compute(env, in)
@@ -78,7 +81,7 @@ func (op *firstSeen) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, e
 }
 
 // steps is Range, whose delta may be omitted.
-type steps struct{ ops.RangeOp }
+type steps struct{ constants.RangeOp }
 
 func unit(dtype tensor.DType) *tensor.Tensor { return ops.Make(dtype, []int64{1}) }
 
@@ -106,7 +109,7 @@ func (*steps) Expand(x ops.Expansion, n *graph.Node) ([]*graph.Value, error) {
 }
 
 // pad is Pad, whose amounts may also be a matrix of one row.
-type pad struct{ ops.Pad }
+type pad struct{ rearrange.Pad }
 
 // ValueInputs implements ops.ValueReader.
 func (*pad) ValueInputs() []int { return []int{1} }

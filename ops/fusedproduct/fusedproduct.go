@@ -11,6 +11,9 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/activation"
+	"github.com/kiln/kiln/ops/linalg"
+	"github.com/kiln/kiln/ops/opkit"
+	"github.com/kiln/kiln/ops/spatial"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -38,7 +41,7 @@ func newActivated(a *ops.Attrs, base ops.Kernel) *activated {
 }
 
 func buildConv(a *ops.Attrs) graph.Op {
-	op := newActivated(a, ops.BuildConv(a))
+	op := newActivated(a, spatial.BuildConv(a))
 	params := a.Floats("activation_params")
 	if copy(op.function.Params, params) != len(op.function.Params) {
 		a.Failf("activation_params has %d values, want %d", len(params), len(op.function.Params))
@@ -47,7 +50,7 @@ func buildConv(a *ops.Attrs) graph.Op {
 }
 
 func buildGemm(a *ops.Attrs) graph.Op {
-	op := newActivated(a, ops.BuildGemm(a))
+	op := newActivated(a, linalg.BuildGemm(a))
 	names := []string{"activation_alpha", "activation_beta"}
 	if a.Has("activation_gamma") { // Selu's name for its second parameter
 		names[1] = "activation_gamma"
@@ -63,7 +66,7 @@ func (op *activated) Infer(in []graph.Type) ([]graph.Type, error) {
 	if err != nil {
 		return nil, err
 	}
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.Keep(ops.SameFloat(in...))
 	for _, addend := range in[3:] {
 		c.Shape("Z", addend, out[0].Shape...)
@@ -154,7 +157,7 @@ func (op *matMul) Infer(in []graph.Type) ([]graph.Type, error) {
 	for i, t := range in {
 		factors[i] = graph.TensorOf(t.DType, ops.Permute(t.Shape, op.perm(i, t.Rank())))
 	}
-	return new(ops.MatMul).Infer(factors)
+	return new(linalg.MatMul).Infer(factors)
 }
 
 func (op *matMul) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
@@ -162,7 +165,7 @@ func (op *matMul) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	for i, t := range in {
 		factors[i] = ops.Must(ops.Must(t.Transpose(op.perm(i, t.Rank())...)).Convert(tensor.Float64))
 	}
-	y := ops.Floats(ops.Must(ops.EvalFirst(env, new(ops.MatMul), factors...)))
+	y := ops.Floats(ops.Must(ops.EvalFirst(env, new(linalg.MatMul), factors...)))
 	for i := range y {
 		y[i] *= op.alpha
 	}

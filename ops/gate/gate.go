@@ -5,6 +5,7 @@ package gate
 import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -13,19 +14,19 @@ type value = *graph.Value
 func init() {
 	ops.Register(
 		ops.Def{Domain: ops.MicrosoftDomain, Name: "GatedAdd", Since: 1, Inputs: ops.Range{Min: 3, Max: 4},
-			Build: func(*ops.Attrs) graph.Op { return &ops.Recipe{Steps: gatedAdd} }},
+			Build: func(*ops.Attrs) graph.Op { return &opkit.Recipe{Steps: gatedAdd} }},
 		ops.Def{Domain: ops.MicrosoftDomain, Name: "GatedRMSNorm", Since: 1, Inputs: ops.Range{Min: 3, Max: 3},
 			Build: func(a *ops.Attrs) graph.Op {
 				norm := gatedNorm{float32(a.Float("epsilon", 1e-5)), a.Choice("activation", "silu", "swish", "sigmoid") != "sigmoid"}
-				return &ops.Recipe{Steps: norm.steps}
+				return &opkit.Recipe{Steps: norm.steps}
 			}},
 		ops.Def{Domain: ops.MicrosoftDomain, Name: "LinearAttentionGate", Since: 1, Inputs: ops.Range{Min: 3, Max: 4}, Outputs: ops.Range{Min: 1, Max: 2},
-			Build: func(*ops.Attrs) graph.Op { return &ops.Recipe{Steps: decayAndRate} }},
+			Build: func(*ops.Attrs) graph.Op { return &opkit.Recipe{Steps: decayAndRate} }},
 	)
 }
 
 // lastDim returns the size of the last axis, which an operand must have.
-func lastDim(c *ops.OperandCheck, name string, t graph.Type) graph.Dim {
+func lastDim(c *opkit.OperandCheck, name string, t graph.Type) graph.Dim {
 	if t.Rank() > 0 {
 		return t.Shape[t.Rank()-1]
 	}
@@ -42,7 +43,7 @@ func wide(x ops.Expansion, v value) value {
 }
 
 func gatedAdd(x ops.Expansion, in []value) ([]value, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.That(in[3] == nil, "gate_weight is not supported")
 	c.Keep(ops.SameFloat(in[0].Type, in[1].Type, in[2].Type))
 	return []value{x.Op("Add", nil, in[0], x.Op("Mul", nil, in[1], in[2]))}, c.Err()
@@ -55,7 +56,7 @@ type gatedNorm struct {
 }
 
 func (g gatedNorm) steps(x ops.Expansion, in []value) ([]value, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	t, scale := in[0].Type, in[1].Type
 	c.Keep(ops.SameFloat(t, scale, in[2].Type))
 	c.That(!scale.Ranked || scale.Rank() == 1, "scale must have rank 1")
@@ -79,7 +80,7 @@ func (g gatedNorm) steps(x ops.Expansion, in []value) ([]value, error) {
 
 // decayAndRate takes a, dt_bias, decay_scale and b.
 func decayAndRate(x ops.Expansion, in []value) ([]value, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	t := in[0].Type
 	c.Keep(ops.SameFloat(t))
 	c.That(in[1].Type.DType == tensor.Float32 && in[2].Type.DType == tensor.Float32, "dt_bias and decay_scale must hold float32")

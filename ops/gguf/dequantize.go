@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -49,9 +50,9 @@ func build(a *ops.Attrs) graph.Op {
 	names := slices.Sorted(maps.Keys(formats))
 	op := &dequantize{
 		format: formats[a.Choice("format", names[0], names[1:]...)],
-		shape:  a.Ints("shape"), to: ops.DTypeAttr(a, "output_dtype", tensor.Float32),
+		shape:  a.Ints("shape"), to: opkit.DTypeAttr(a, "output_dtype", tensor.Float32),
 	}
-	switch err := ops.CheckExtent(graph.KnownShape(op.shape...)); {
+	switch err := opkit.CheckExtent(graph.KnownShape(op.shape...)); {
 	case err != nil:
 		a.Failf("%w", err)
 	case len(op.shape) == 0 || op.shape[len(op.shape)-1]%max(op.elements, 1) != 0:
@@ -63,7 +64,7 @@ func build(a *ops.Attrs) graph.Op {
 }
 
 func (op *dequantize) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.That(in[0].DType == tensor.Uint8, "x must be uint8, got %s", in[0].DType)
 	if in[0].Ranked {
 		c.Shape("x", in[0], graph.Known(ops.Product(op.shape)/op.elements*op.bytes))

@@ -6,18 +6,19 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
 func init() {
 	ops.Register(ops.Def{Name: "TensorScatter", Since: 24, Inputs: ops.Range{Min: 2, Max: 3}, Build: func(a *ops.Attrs) graph.Op {
-		return tensorScatter{ops.OnAxis{Axis: a.Int("axis", -2)}, a.Choice("mode", "linear", "circular") == "circular"}
+		return tensorScatter{opkit.OnAxis{Axis: a.Int("axis", -2)}, a.Choice("mode", "linear", "circular") == "circular"}
 	}})
 }
 
 // tensorScatter writes an update into a cache, at a position along an axis for each item of the batch.
 type tensorScatter struct {
-	ops.OnAxis
+	opkit.OnAxis
 	circular bool
 }
 
@@ -30,7 +31,7 @@ func (s tensorScatter) Infer(in []graph.Type) ([]graph.Type, error) {
 	if axis == 0 {
 		return nil, errors.New("the axis cannot be that of the batch")
 	}
-	if update.Rank() != cache.Rank() || ops.WithDim(cache, axis, update.Shape[axis]).Shape.Differs(update.Shape) {
+	if update.Rank() != cache.Rank() || opkit.WithDim(cache, axis, update.Shape[axis]).Shape.Differs(update.Shape) {
 		return nil, fmt.Errorf("the update must have the cache's shape apart from axis %d", axis)
 	}
 	if room, _ := cache.Shape[axis].Sub(update.Shape[axis]).Int(); room < 0 {
@@ -48,7 +49,7 @@ func (s tensorScatter) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	}
 	axis := s.AxisIn(in[0].Rank())
 	outer, size, inner := ops.Around(in[0].Shape(), axis)
-	length, starts, move := in[1].Dim(axis), ops.Ints(in[2]), ops.Copier(out[0], in[1])
+	length, starts, move := in[1].Dim(axis), ops.Ints(in[2]), opkit.Copier(out[0], in[1])
 	for row := range outer {
 		start := 0
 		if starts != nil {

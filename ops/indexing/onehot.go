@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/ops/sequence"
 	"github.com/kiln/kiln/tensor"
 )
@@ -14,7 +15,7 @@ import (
 func init() {
 	ops.Register(
 		ops.Def{Name: "OneHot", Since: 9, Inputs: ops.Range{Min: 3, Max: 3}, Build: func(a *ops.Attrs) graph.Op {
-			return oneHot{OnAxis: ops.OnAxis{Axis: a.Int("axis", -1)}, fromEnd: a.Opset >= 11}
+			return oneHot{OnAxis: opkit.OnAxis{Axis: a.Int("axis", -1)}, fromEnd: a.Opset >= 11}
 		}},
 		ops.Def{Name: "EyeLike", Since: 9, Inputs: ops.Range{Min: 1, Max: 1}, Build: func(a *ops.Attrs) graph.Op {
 			return eyeLike{dtype: tensor.DType(a.Int("dtype", 0)), diagonal: a.Int("k", 0)}
@@ -26,7 +27,7 @@ func isNumber(dtype tensor.DType) bool { return dtype.IsFloat() || dtype.IsInteg
 
 type oneHot struct {
 	ops.AnyRank
-	ops.OnAxis
+	opkit.OnAxis
 	fromEnd bool // a negative index counts from the end
 }
 
@@ -40,7 +41,7 @@ func (o oneHot) Infer(in []graph.Type) ([]graph.Type, error) {
 	if values.Ranked && values.Shape.Differs(graph.KnownShape(2)) {
 		return nil, errors.New("values must list the off value and the on value")
 	}
-	if err := ops.CheckOneElement("depth", in[1]); err != nil {
+	if err := opkit.CheckOneElement("depth", in[1]); err != nil {
 		return nil, err
 	}
 	depth := graph.Unknown()
@@ -50,13 +51,13 @@ func (o oneHot) Infer(in []graph.Type) ([]graph.Type, error) {
 		depth = graph.Known(int(ops.Ints(in[1].Const)[0]))
 	}
 	out, err := sequence.WithAxis(indices.As(values.DType), o.Axis, depth)
-	return []graph.Type{out}, errors.Join(err, ops.CheckExtent(out.Shape))
+	return []graph.Type{out}, errors.Join(err, opkit.CheckExtent(out.Shape))
 }
 
 func (o oneHot) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
-	ops.FillWith(out[0], in[2])
+	opkit.FillWith(out[0], in[2])
 	_, depth, inner := ops.Around(out[0].Shape(), o.AxisIn(out[0].Rank()))
-	move := ops.Copier(out[0], in[2])
+	move := opkit.Copier(out[0], in[2])
 	for i, index := range ops.Ints(in[0]) {
 		if index < 0 && o.fromEnd && !in[0].DType().IsUnsigned() {
 			index += int64(depth)

@@ -7,13 +7,14 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
 func init() {
 	three := ops.Range{Min: 3, Max: 3}
 	elements := func(a *ops.Attrs) graph.Op {
-		return ScatterElements{&ops.GatherElements{OnAxis: ops.OnAxis{Axis: a.Int("axis", 0)}}, reductionOf(a)}
+		return ScatterElements{&GatherElements{OnAxis: opkit.OnAxis{Axis: a.Int("axis", 0)}}, reductionOf(a)}
 	}
 	ops.Register(
 		ops.Def{Name: "Scatter", Since: 9, Inputs: three, Build: elements},
@@ -63,7 +64,7 @@ func (r Reduction) scatter(out, data, updates *tensor.Tensor, each placement) er
 	switch dtype := out.DType(); {
 	case r == "none":
 		ops.Must0(out.CopyFrom(data))
-		move := ops.Copier(out, updates)
+		move := opkit.Copier(out, updates)
 		return each(func(update, element, n int) { move(element, update, n) })
 	case r == "mean":
 		return scatterMean(out, data, updates, each)
@@ -113,7 +114,7 @@ func reduce[T tensor.Element](combine func(a, b T) T, wide tensor.DType, out, da
 
 // ScatterElements writes each update where Gather would read it.
 type ScatterElements struct {
-	Gather    *ops.GatherElements
+	Gather    *GatherElements
 	Reduction Reduction
 }
 
@@ -134,12 +135,12 @@ type ScatterND struct{ Reduction Reduction }
 
 // Infer implements graph.Op.
 func (s ScatterND) Infer(in []graph.Type) ([]graph.Type, error) {
-	return s.Reduction.infer(&ops.GatherND{}, in)
+	return s.Reduction.infer(&GatherND{}, in)
 }
 
 // Eval implements ops.Kernel.
 func (s ScatterND) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	return s.Reduction.scatter(out[0], in[0], in[2], func(visit func(update, element, n int)) error {
-		return new(ops.GatherND).Each(in[0].Shape(), in[1], visit)
+		return new(GatherND).Each(in[0].Shape(), in[1], visit)
 	})
 }

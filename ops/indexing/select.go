@@ -5,6 +5,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -49,11 +50,11 @@ func (nonZero) Infer(in []graph.Type) ([]graph.Type, error) {
 	if in[0].Ranked {
 		shape[0] = graph.Known(in[0].Rank())
 	}
-	return []graph.Type{graph.TensorOf(tensor.Int64, shape)}, ops.RequireTensors(in...)
+	return []graph.Type{graph.TensorOf(tensor.Int64, shape)}, opkit.RequireTensors(in...)
 }
 
 func (op nonZero) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
-	if err := ops.Validate(op, in); err != nil {
+	if err := opkit.Validate(op, in); err != nil {
 		return nil, err
 	}
 	t := in[0].(*tensor.Tensor)
@@ -77,7 +78,7 @@ type compress struct {
 
 func (c compress) Infer(in []graph.Type) ([]graph.Type, error) {
 	data, condition := in[0], in[1]
-	switch err := ops.RequireTensors(in...); {
+	switch err := opkit.RequireTensors(in...); {
 	case err != nil:
 		return nil, err
 	case condition.DType != tensor.Bool || condition.Ranked && condition.Rank() != 1:
@@ -91,17 +92,17 @@ func (c compress) Infer(in []graph.Type) ([]graph.Type, error) {
 	if err != nil {
 		return nil, err
 	}
-	return ops.Types(ops.WithDim(data, axis, graph.Unknown()))
+	return ops.Types(opkit.WithDim(data, axis, graph.Unknown()))
 }
 
 func (c compress) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
-	if err := ops.Validate(c, in); err != nil {
+	if err := opkit.Validate(c, in); err != nil {
 		return nil, err
 	}
 	data, kept := in[0].(*tensor.Tensor), nonZeroPositions(in[1].(*tensor.Tensor))
 	if c.flatten {
 		data = ops.Must(data.Reshape(data.Len()))
 	}
-	out, err := ops.EvalFirst(env, &ops.Gather{OnAxis: ops.OnAxis{Axis: c.axis}}, data, ops.Make(tensor.Int64, kept, len(kept)))
+	out, err := ops.EvalFirst(env, &Gather{OnAxis: opkit.OnAxis{Axis: c.axis}}, data, ops.Make(tensor.Int64, kept, len(kept)))
 	return []tensor.Value{out}, err
 }

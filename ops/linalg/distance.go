@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -21,7 +22,7 @@ func init() {
 type distances struct{ root bool }
 
 func (distances) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.Keep(ops.SameFloat(in...))
 	a, b := c.Dims("A", in[0], 2), c.Dims("B", in[1], 2)
 	c.Shape("B", in[1], b[0], a[1])

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -120,7 +121,7 @@ func (x indexing) dims(labels []label) []int {
 
 func (op *einsum) Infer(in []graph.Type) ([]graph.Type, error) {
 	x, err := op.index(in)
-	if err = cmp.Or(err, ops.SameNumeric(in...)); err != nil {
+	if err = cmp.Or(err, opkit.SameNumeric(in...)); err != nil {
 		return nil, err
 	}
 	return ops.Types(graph.TensorOf(in[0].DType, x.shape(x.result)))
@@ -160,7 +161,7 @@ func (x indexing) contract(env *ops.Env, a, b factor, keep []label) factor {
 		arranged := x.arrange(f, slices.Concat(batch, down, across))
 		return ops.Must(arranged.Reshape(ops.Product(x.dims(batch)), ops.Product(x.dims(down)), ops.Product(x.dims(across))))
 	}
-	product := ops.Must(ops.EvalFirst(env, new(ops.MatMul), matrices(a, rows, inner), matrices(b, inner, columns)))
+	product := ops.Must(ops.EvalFirst(env, new(MatMul), matrices(a, rows, inner), matrices(b, inner, columns)))
 	labels := slices.Concat(batch, rows, columns)
 	return factor{ops.Must(product.Reshape(x.dims(labels)...)), labels}
 }

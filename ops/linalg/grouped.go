@@ -5,6 +5,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -19,10 +20,10 @@ func init() {
 type groupedMatMul struct{ transposed bool }
 
 func (op groupedMatMul) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.Keep(ops.SameFloat(in[0], in[1], in[3]))
 	c.Integer("group_indices", in[2])
-	x, w := c.Dims("input", in[0], 2), ops.SwappedIf(op.transposed, c.Dims("weights", in[1], 3))
+	x, w := c.Dims("input", in[0], 2), SwappedIf(op.transposed, c.Dims("weights", in[1], 3))
 	selections := c.Dims("group_indices", in[2], 2)[1]
 	c.Shape("input", in[0], x[0], w[1])
 	c.Shape("group_indices", in[2], x[0], selections)
@@ -40,14 +41,14 @@ func (op groupedMatMul) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 		chosen[int(group)] = append(chosen[int(group)], row)
 	}
 	x, bias, y := ops.Floats(in[0]), ops.Floats(in[3]), make([]float64, out[0].Len())
-	weights := ops.Must(in[1].Transpose(ops.SwappedIf(op.transposed, []int{0, 1, 2})...))
+	weights := ops.Must(in[1].Transpose(SwappedIf(op.transposed, []int{0, 1, 2})...))
 	for group, rows := range chosen {
 		w := ops.Floats(ops.Must(weights.Slice(0, group, group+1)))
 		for _, row := range rows {
 			if bias != nil {
 				copy(y[row*n:][:n], bias[group*n:])
 			}
-			ops.MultiplyAdd(env, y[row*n:], x[row/selections*k:], w, 1, n, k)
+			MultiplyAdd(env, y[row*n:], x[row/selections*k:], w, 1, n, k)
 		}
 	}
 	ops.Store(out[0], y)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/norm"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -56,7 +57,7 @@ func (op *classLoss) Infer(in []graph.Type) ([]graph.Type, error) {
 func (op *classLoss) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	scores := ops.Must(in[0].Convert(tensor.Float64))
 	if op.softmax {
-		scores = ops.Must(ops.EvalFirst(env, &ops.Softmax{Log: true, Axis: 1}, scores))
+		scores = ops.Must(ops.EvalFirst(env, &norm.Softmax{Log: true, Axis: 1}, scores))
 	}
 	logProbabilities, weights := ops.Must(tensor.Data[float64](scores)), ops.Floats(in[2])
 	_, classes, inner := ops.Around(scores.Shape(), 1)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -119,8 +120,8 @@ func newTable(a *ops.Attrs, keys, values *tensor.Tensor) table {
 		fallback = ops.Make(dtype, []int64{ops.Attr(a, "default_int64", int64(-1))})
 	}
 	t := table{newIndex(keys), ops.Must(tensor.New(values.DType(), values.Len()+1))}
-	ops.Copier(t.values, values)(0, 0, values.Len())
-	ops.Copier(t.values, fallback)(values.Len(), 0, 1)
+	opkit.Copier(t.values, values)(0, 0, values.Len())
+	opkit.Copier(t.values, fallback)(values.Len(), 0, 1)
 	return t
 }
 
@@ -176,11 +177,11 @@ type oneHotEncoder struct {
 }
 
 func (op *oneHotEncoder) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	if op.categories.dtype == tensor.String {
 		c.That(in[0].DType == tensor.String, "the categories are strings")
 	} else {
-		c.Keep(ops.SameNumeric(in[0]))
+		c.Keep(opkit.SameNumeric(in[0]))
 	}
 	y := in[0].As(tensor.Float32)
 	if y.Ranked {

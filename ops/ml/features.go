@@ -8,6 +8,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -26,7 +27,7 @@ func init() {
 			Build: func(*ops.Attrs) graph.Op { return extractor{} }},
 		ops.Def{Domain: domain, Name: "FeatureVectorizer", Since: 1, Inputs: ops.Range{Min: 1, Max: ops.Variadic},
 			Build: func(a *ops.Attrs) graph.Op {
-				op := &featureVectorizer{widths: ops.BoundedInts(a, "inputdimensions", 0)}
+				op := &featureVectorizer{widths: opkit.BoundedInts(a, "inputdimensions", 0)}
 				if len(op.widths) != a.Inputs {
 					a.Failf("inputdimensions has %d sizes for %d inputs", len(op.widths), a.Inputs)
 				}
@@ -36,7 +37,7 @@ func init() {
 }
 
 // checkPerFeature requires a list to have one value, or one for each position on the last axis.
-func checkPerFeature(c *ops.OperandCheck, name string, n int, x graph.Type) {
+func checkPerFeature(c *opkit.OperandCheck, name string, n int, x graph.Type) {
 	fits := !x.Ranked || x.Rank() > 0 && !x.Shape[x.Rank()-1].Differs(graph.Known(n))
 	c.That(n == 1 || n > 1 && fits, "%s has %d values, want 1 or one for each feature", name, n)
 }
@@ -47,8 +48,8 @@ type scaler struct {
 }
 
 func (op *scaler) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
-	c.Keep(ops.SameNumeric(in[0]))
+	var c opkit.OperandCheck
+	c.Keep(opkit.SameNumeric(in[0]))
 	checkPerFeature(&c, "offset", len(op.offsets), in[0])
 	checkPerFeature(&c, "scale", len(op.scales), in[0])
 	return c.Types(in[0].As(tensor.Float32))
@@ -74,7 +75,7 @@ type normalizer struct {
 }
 
 func (*normalizer) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	rowsOf(&c, in[0])
 	return c.Types(in[0].As(tensor.Float32))
 }
@@ -105,7 +106,7 @@ type binarizer struct {
 }
 
 func (*binarizer) Infer(in []graph.Type) ([]graph.Type, error) {
-	return []graph.Type{in[0].Bare()}, ops.SameNumeric(in[0])
+	return []graph.Type{in[0].Bare()}, opkit.SameNumeric(in[0])
 }
 
 func (op *binarizer) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
@@ -126,8 +127,8 @@ type imputer struct {
 }
 
 func (op *imputer) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
-	c.Keep(ops.SameNumeric(in[0]))
+	var c opkit.OperandCheck
+	c.Keep(opkit.SameNumeric(in[0]))
 	given := op.values.DType()
 	c.That(given != tensor.String && given.IsFloat() == in[0].DType.IsFloat(), "the imputed values are of type %s", given)
 	checkPerFeature(&c, "the imputed value", op.values.Len(), in[0])
@@ -156,7 +157,7 @@ func impute[T float64 | int64](x, values []T, missing T) []T {
 type extractor struct{}
 
 func (extractor) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.Integer("the indices", in[1])
 	c.That(in[0].Rank() > 0, "the input must have rank 1 or more")
 	shape := graph.KnownShape(1)
@@ -168,10 +169,10 @@ func (extractor) Infer(in []graph.Type) ([]graph.Type, error) {
 
 func (extractor) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	rows, size, _ := ops.Around(in[0].Shape(), in[0].Rank()-1)
-	indices, move := ops.Ints(in[1]), ops.Copier(out[0], in[0])
+	indices, move := ops.Ints(in[1]), opkit.Copier(out[0], in[0])
 	for i, index := range indices {
 		if index < 0 || index >= int64(size) {
-			return ops.IndexError(index, size)
+			return opkit.IndexError(index, size)
 		}
 		for row := range rows {
 			move(row*len(indices)+i, row*size+int(index), 1)
@@ -187,7 +188,7 @@ type featureVectorizer struct {
 }
 
 func (op *featureVectorizer) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	rows, width := graph.Dim{}, 0
 	for i, t := range in {
 		own, _ := rowsOf(&c, t)
@@ -195,7 +196,7 @@ func (op *featureVectorizer) Infer(in []graph.Type) ([]graph.Type, error) {
 			rows = own
 		}
 		var agree bool
-		rows, agree = ops.Agree(rows, own)
+		rows, agree = opkit.Agree(rows, own)
 		c.That(agree, "the inputs differ in their number of rows")
 		width += op.widths[i]
 	}

@@ -7,6 +7,8 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/elementwise"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -37,7 +39,7 @@ type zipMap struct {
 }
 
 func (op *zipMap) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.That(in[0].Kind == graph.TensorKind && in[0].DType == tensor.Float32, "the input must be a tensor of float32")
 	_, columns := rowsOf(&c, in[0])
 	c.That(!columns.Differs(graph.Known(op.keys.Len())), "there are %d labels for %s columns", op.keys.Len(), columns)
@@ -46,7 +48,7 @@ func (op *zipMap) Infer(in []graph.Type) ([]graph.Type, error) {
 }
 
 func (op *zipMap) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
-	if err := ops.Validate(op, in); err != nil {
+	if err := opkit.Validate(op, in); err != nil {
 		return nil, err
 	}
 	env.Need(ops.ValueOverhead, in[0].(*tensor.Tensor).Len()/op.keys.Len())
@@ -95,7 +97,7 @@ func (op *dictVectorizer) Compute(_ *ops.Env, in []tensor.Value) ([]tensor.Value
 	if err != nil {
 		return nil, err
 	}
-	move := ops.Copier(y, m.Values)
+	move := opkit.Copier(y, m.Values)
 	for i, position := range op.vocabulary.find(m.Keys) {
 		if position < y.Len() {
 			move(position, i, 1)
@@ -127,14 +129,14 @@ func (op *castMap) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, err
 	if err != nil {
 		return nil, err
 	}
-	values, err := ops.EvalFirst(env, &ops.Cast{To: op.to}, m.Values)
+	values, err := ops.EvalFirst(env, &elementwise.Cast{To: op.to}, m.Values)
 	if err != nil {
 		return nil, err
 	}
 	if op.to == tensor.String {
-		ops.FillWith(y, tensor.Scalar("0"))
+		opkit.FillWith(y, tensor.Scalar("0"))
 	}
-	keys, move := ops.Ints(m.Keys), ops.Copier(y, values)
+	keys, move := ops.Ints(m.Keys), opkit.Copier(y, values)
 	sorted := slices.Sorted(slices.Values(keys))
 	for i, key := range keys {
 		position, _ := slices.BinarySearch(sorted, key)

@@ -5,6 +5,7 @@ package ml
 import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -16,8 +17,8 @@ func define(name string, since int, build func(*ops.Attrs) graph.Op) ops.Def {
 }
 
 // rowsOf returns the dimensions of a batch [N,F], or of a single row [F].
-func rowsOf(c *ops.OperandCheck, t graph.Type) (rows, features graph.Dim) {
-	c.Keep(ops.SameNumeric(t))
+func rowsOf(c *opkit.OperandCheck, t graph.Type) (rows, features graph.Dim) {
+	c.Keep(opkit.SameNumeric(t))
 	switch {
 	case t.Ranked && t.Rank() == 1:
 		return graph.Known(1), t.Shape[0]

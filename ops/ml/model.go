@@ -9,6 +9,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -53,13 +54,13 @@ func readLabels(a *ops.Attrs, integers string) *tensor.Tensor {
 }
 
 func (m *model) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	rows, features := rowsOf(&c, in[0])
 	if n, known := features.Int(); known {
 		c.Keep(m.checkFeatures(n))
 	}
 	scores := graph.TensorOf(tensor.Float32, graph.Shape{rows, graph.Known(m.width)})
-	c.Keep(ops.CheckExtent(scores.Shape))
+	c.Keep(opkit.CheckExtent(scores.Shape))
 	if m.keepsType {
 		c.Keep(ops.SameFloat(in...))
 		scores.DType = in[0].DType
@@ -94,7 +95,7 @@ func (m *model) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 
 // pick sets each element of dst to the element of src at the same place in positions.
 func pick(dst, src *tensor.Tensor, positions []int) {
-	move := ops.Copier(dst, src)
+	move := opkit.Copier(dst, src)
 	for i, position := range positions {
 		move(i, position, 1)
 	}

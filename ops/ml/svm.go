@@ -8,6 +8,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 )
 
 func init() {
@@ -113,7 +114,7 @@ func buildSVMClassifier(a *ops.Attrs) graph.Op {
 	op := &svmClassifier{starts: []int{0}, rho: a.Floats("rho"), slopes: a.Floats("prob_a"), shifts: a.Floats("prob_b")}
 	op.kernel = readKernel(a)
 	total, classes := 0, m.labels.Len()
-	for _, count := range ops.BoundedInts(a, "vectors_per_class", 0) {
+	for _, count := range opkit.BoundedInts(a, "vectors_per_class", 0) {
 		total += count
 		op.starts = append(op.starts, total)
 	}

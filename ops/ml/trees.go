@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 )
 
 func init() {
@@ -72,7 +73,7 @@ func (f *forest) readIndexed(a *ops.Attrs, targets int) error {
 	no, noIsLeaf := a.Ints("nodes_falsenodeids"), a.Ints("nodes_falseleafs")
 	missing, members := readMissingGoesTrue(a, len(modes)), numbers(a, "membership_values")
 	weights, votedFor := numbers(a, "leaf_weights"), a.Ints("leaf_targetids")
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.Keep(sameLengths("nodes", len(modes), len(values), len(features), len(yes), len(yesIsLeaf), len(no), len(noIsLeaf), len(missing)))
 	if c.Keep(sameLengths("leaf", len(weights), len(votedFor))); c.Err() != nil {
 		return c.Err()
@@ -135,7 +136,7 @@ func (f *forest) readNamed(a *ops.Attrs, prefix string, targets int) error {
 	yes, no, missing := a.Ints("nodes_truenodeids"), a.Ints("nodes_falsenodeids"), readMissingGoesTrue(a, len(modes))
 	voteTrees, voteNodes := a.Ints(prefix+"_treeids"), a.Ints(prefix+"_nodeids")
 	votedFor, weights := a.Ints(prefix+"_ids"), reals(a, prefix+"_weights")
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.Keep(sameLengths("nodes", len(modes), len(values), len(trees), len(ids), len(features), len(yes), len(no), len(missing)))
 	if c.Keep(sameLengths(prefix, len(voteTrees), len(voteNodes), len(votedFor), len(weights))); c.Err() != nil {
 		return c.Err()

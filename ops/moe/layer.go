@@ -9,6 +9,7 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/blockquant"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -57,7 +58,7 @@ type Layer struct {
 	Weights, Scales, Bias, Zeros, Factors int
 }
 
-func (l Layer) checkTypes(c *ops.OperandCheck, name string, in []graph.Type) {
+func (l Layer) checkTypes(c *opkit.OperandCheck, name string, in []graph.Type) {
 	weights, scales, zeros, factors := in[l.Weights], Operand(in, l.Scales), Operand(in, l.Zeros), Operand(in, l.Factors)
 	c.That(weights.Present() && weights.Rank() == 3, "%s_experts_weights must be given, with rank 3", name)
 	c.Keep(ops.SameFloat(in[Tokens], in[l.Bias]))
@@ -74,7 +75,7 @@ func (l Layer) checkTypes(c *ops.OperandCheck, name string, in []graph.Type) {
 
 func (l Layer) bytes(numbers int) int { return (numbers*l.Bits + 7) / 8 }
 
-func (l Layer) checkShapes(c *ops.OperandCheck, name string, in []graph.Type, experts, n, k int) {
+func (l Layer) checkShapes(c *opkit.OperandCheck, name string, in []graph.Type, experts, n, k int) {
 	shape := func(operand string, at int, dims ...int) {
 		c.Shape(name+operand, Operand(in, at), graph.KnownShape(append([]int{experts}, dims...)...)...)
 	}

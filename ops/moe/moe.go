@@ -8,6 +8,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -127,7 +128,7 @@ func (op *Mixture) SizesFor(in []graph.Type, hidden int) (sizes Sizes, known boo
 
 // Infer implements graph.Op.
 func (op *Mixture) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	x, shares := in[Tokens], Operand(in, op.Shares)
 	c.That(x.Rank() == 2 || x.Rank() == 3, "the input must have rank 2 or 3")
 	c.Keep(ops.SameFloat(x, in[Logits], shares))

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -57,7 +58,7 @@ var embedOperands = [...]struct {
 // outputs are the number of ones in each row of the mask, and that sum.
 type embedNorm struct {
 	ops.AnyRank
-	norm ops.LayerNorm
+	norm LayerNorm
 }
 
 func (op *embedNorm) Infer(in []graph.Type) ([]graph.Type, error) {
@@ -87,7 +88,7 @@ func (op *embedNorm) Infer(in []graph.Type) ([]graph.Type, error) {
 		}
 	}
 	result := graph.TensorOf(in[wordTable].DType, graph.Shape{tokens[0], tokens[1], hidden})
-	err := cmp.Or(ops.SameFloat(in[wordTable:mask]...), ops.CheckFits("position_ids", shapes[positionIDs], tokens))
+	err := cmp.Or(ops.SameFloat(in[wordTable:mask]...), opkit.CheckFits("position_ids", shapes[positionIDs], tokens))
 	return []graph.Type{result, graph.TensorOf(tensor.Int32, tokens[:1]), result}, err
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/reduction"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -63,7 +64,7 @@ func (op *localResponse) Infer(in []graph.Type) ([]graph.Type, error) {
 
 func (op *localResponse) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	var original []float64
-	(&ops.Softmax{Axis: 1}).MapRows(in[0], out[0], func(row []float64) {
+	(&Softmax{Axis: 1}).MapRows(in[0], out[0], func(row []float64) {
 		original = append(original[:0], row...)
 		for c := range row {
 			env.Poll()
@@ -79,12 +80,12 @@ func (op *localResponse) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 
 // lp is LpNormalization.
 type lp struct {
-	rows ops.Softmax
+	rows Softmax
 	p    int
 }
 
 func buildLp(a *ops.Attrs) graph.Op {
-	op := &lp{ops.Softmax{Axis: a.Int("axis", -1)}, a.Int("p", 2)}
+	op := &lp{Softmax{Axis: a.Int("axis", -1)}, a.Int("p", 2)}
 	if op.p != 1 && op.p != 2 {
 		a.Failf("p is %d, want 1 or 2", op.p)
 	}
@@ -118,7 +119,7 @@ func (op *meanVariance) Infer(in []graph.Type) ([]graph.Type, error) {
 func (op *meanVariance) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	shape := in[0].Shape()
 	meanOf := func(values []float64) []float64 {
-		mean := &ops.Reduce{Kind: ops.ReduceMean, Axes: op.axes, KeepDims: true}
+		mean := &reduction.Reduce{Kind: reduction.ReduceMean, Axes: op.axes, KeepDims: true}
 		reduced := ops.Must(ops.EvalFirst(env, mean, ops.Must(tensor.FromSlice(values, shape...)), nil))
 		return ops.Floats(ops.BroadcastTo(reduced, shape))
 	}

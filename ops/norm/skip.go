@@ -9,6 +9,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -23,22 +24,22 @@ func init() {
 	ops.Register(def("SkipLayerNormalization", 5, false), def("SkipSimplifiedLayerNormalization", 4, true))
 }
 
-func lastAxisNorm(a *ops.Attrs, rms bool) ops.LayerNorm {
-	return ops.LayerNorm{RMS: rms, Axis: -1, Epsilon: a.Float("epsilon", 1e-12)}
+func lastAxisNorm(a *ops.Attrs, rms bool) LayerNorm {
+	return LayerNorm{RMS: rms, Axis: -1, Epsilon: a.Float("epsilon", 1e-12)}
 }
 
 // skipNorm normalises input + skip + bias. Its operands are input, skip, gamma, beta (unless RMS)
 // and bias; its outputs are the result, the mean, the inverse standard deviation and the sum.
 type skipNorm struct {
 	ops.AnyRank
-	norm ops.LayerNorm
+	norm LayerNorm
 }
 
 func (op *skipNorm) Infer(in []graph.Type) ([]graph.Type, error) {
 	x, last := in[0], len(in)-1
 	out, err := op.norm.Infer(slices.Concat(in[:1], in[2:last]))
 	if err = cmp.Or(ops.SameFloat(in...), err); err == nil && x.Ranked {
-		err = cmp.Or(ops.CheckFits("the skip", in[1].Shape, x.Shape), ops.CheckFits("the bias", in[last].Shape, x.Shape))
+		err = cmp.Or(opkit.CheckFits("the skip", in[1].Shape, x.Shape), opkit.CheckFits("the bias", in[last].Shape, x.Shape))
 	}
 	if err != nil {
 		return nil, err
@@ -69,7 +70,7 @@ func (op *skipNorm) Expand(x ops.Expansion, n *graph.Node) ([]*graph.Value, erro
 	return []*graph.Value{expandNorm(x, op.norm, sum, in[2:last]...), nil, nil, sum}, nil
 }
 
-func expandNorm(x ops.Expansion, norm ops.LayerNorm, v *graph.Value, parameters ...*graph.Value) *graph.Value {
+func expandNorm(x ops.Expansion, norm LayerNorm, v *graph.Value, parameters ...*graph.Value) *graph.Value {
 	name := "LayerNormalization"
 	if norm.RMS {
 		name = "RMSNormalization"

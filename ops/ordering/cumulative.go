@@ -7,6 +7,8 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/norm"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -36,7 +38,7 @@ func (Cumulative) Infer(in []graph.Type) ([]graph.Type, error) {
 	if !in[0].DType.IsFloat() && !in[0].DType.IsInteger() {
 		return nil, fmt.Errorf("needs numbers, got %s", in[0].DType)
 	}
-	given, err := ops.IntOperand("the axis", in[1], 0)
+	given, err := opkit.IntOperand("the axis", in[1], 0)
 	if axis, known := given.Int(); known && err == nil {
 		_, err = ops.Axis(axis, in[0].Rank())
 	}
@@ -94,7 +96,7 @@ func (op logCumSumExp) Infer(in []graph.Type) ([]graph.Type, error) {
 }
 
 func (op logCumSumExp) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
-	(&ops.Softmax{Axis: op.axis}).MapRows(in[0], out[0], func(row []float64) {
+	(&norm.Softmax{Axis: op.axis}).MapRows(in[0], out[0], func(row []float64) {
 		for i := 1; i < len(row); i++ {
 			high, low := max(row[i-1], row[i]), min(row[i-1], row[i])
 			if row[i] = high; !math.IsInf(high, 0) { // two infinities would subtract to NaN

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -17,10 +18,10 @@ func init() {
 	ops.Register(
 		ops.Def{Name: "TopK", Since: 1, Inputs: ops.Range{Min: 1, Max: 1}, Outputs: outputs, Build: func(a *ops.Attrs) graph.Op {
 			a.Require("k")
-			return topK{OnAxis: ops.OnAxis{Axis: a.Int("axis", -1)}, k: a.Int("k", 0)}
+			return topK{OnAxis: opkit.OnAxis{Axis: a.Int("axis", -1)}, k: a.Int("k", 0)}
 		}},
 		ops.Def{Name: "TopK", Since: 10, Inputs: two, Outputs: outputs, Build: func(a *ops.Attrs) graph.Op {
-			op := topK{OnAxis: ops.OnAxis{Axis: a.Int("axis", -1)}, valueInputs: []int{1}}
+			op := topK{OnAxis: opkit.OnAxis{Axis: a.Int("axis", -1)}, valueInputs: []int{1}}
 			if a.Opset >= 11 {
 				a.Ignore("sorted") // without it any order will do
 				op.smallest = !a.Bool("largest", true)
@@ -76,7 +77,7 @@ func sortPositions(positions []int, order func(i, j int) int) {
 
 type topK struct {
 	ops.AnyRank
-	ops.OnAxis
+	opkit.OnAxis
 	k           int // before opset 10
 	smallest    bool
 	valueInputs []int
@@ -88,7 +89,7 @@ func (t topK) Infer(in []graph.Type) ([]graph.Type, error) {
 	data, k := in[0], graph.Known(t.k)
 	var err error
 	if len(in) > 1 {
-		k, err = ops.IntOperand("k", in[1], 0)
+		k, err = opkit.IntOperand("k", in[1], 0)
 	}
 	switch {
 	case err != nil:
@@ -106,7 +107,7 @@ func (t topK) Infer(in []graph.Type) ([]graph.Type, error) {
 	if spare, _ := data.Shape[axis].Sub(k).Int(); asked < 0 || spare < 0 {
 		return nil, fmt.Errorf("k is %s, but the axis has %s elements", k, data.Shape[axis])
 	}
-	values := ops.WithDim(data, axis, k)
+	values := opkit.WithDim(data, axis, k)
 	return ops.Types(values, values.As(tensor.Int64))
 }
 
@@ -116,7 +117,7 @@ func (t topK) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	}
 	axis := t.AxisIn(in[0].Rank())
 	outer, size, inner := ops.Around(in[0].Shape(), axis)
-	k, order, move := out[0].Dim(axis), comparer(in[0]), ops.Copier(out[0], in[0])
+	k, order, move := out[0].Dim(axis), comparer(in[0]), opkit.Copier(out[0], in[0])
 	positions, indices := make([]int, size), make([]int64, out[0].Len())
 	for line := range outer * inner {
 		from, to := line/inner*size*inner+line%inner, line/inner*k*inner+line%inner

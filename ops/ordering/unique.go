@@ -5,6 +5,8 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/indexing"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -36,14 +38,14 @@ func (u unique) Infer(in []graph.Type) ([]graph.Type, error) {
 		if err != nil {
 			return nil, err
 		}
-		total, data = data.Shape[axis], ops.WithDim(data, axis, distinct)
+		total, data = data.Shape[axis], opkit.WithDim(data, axis, distinct)
 	}
 	list := func(length graph.Dim) graph.Type { return graph.TensorOf(tensor.Int64, graph.Shape{length}) }
-	return []graph.Type{data, list(distinct), list(total), list(distinct)}, ops.RequireTensors(in...)
+	return []graph.Type{data, list(distinct), list(total), list(distinct)}, opkit.RequireTensors(in...)
 }
 
 func (u unique) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
-	if err := ops.Validate(u, in); err != nil {
+	if err := opkit.Validate(u, in); err != nil {
 		return nil, err
 	}
 	data := in[0].(*tensor.Tensor)
@@ -65,7 +67,7 @@ func (u unique) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error)
 		}
 	}
 	list := func(values []int64) *tensor.Tensor { return ops.Must(tensor.FromSlice(values, len(values))) }
-	distinct, err := ops.EvalFirst(env, &ops.Gather{OnAxis: ops.OnAxis{Axis: axis}}, data, list(firsts))
+	distinct, err := ops.EvalFirst(env, &indexing.Gather{OnAxis: opkit.OnAxis{Axis: axis}}, data, list(firsts))
 	return []tensor.Value{distinct, list(firsts), list(inverse), list(counts)}, err
 }
 

@@ -8,13 +8,14 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
 func init() {
 	ops.Register(
 		ops.Def{Name: "Pack", Since: 29, Inputs: ops.Range{Min: 1, Max: 1}, Build: func(a *ops.Attrs) graph.Op {
-			op := &pack{readCoding(a), ops.DTypeAttr(a, "output_type", tensor.Uint8)}
+			op := &pack{readCoding(a), opkit.DTypeAttr(a, "output_type", tensor.Uint8)}
 			if !isWord(op.word) {
 				a.Failf("output_type is %s, want uint8 or uint32", op.word)
 			}
@@ -31,7 +32,7 @@ func isWord(dtype tensor.DType) bool { return dtype == tensor.Uint8 || dtype == 
 // coding takes each group of codes as the digits of a number, lowest first.
 type coding struct {
 	ops.AnyRank
-	ops.OnAxis
+	opkit.OnAxis
 	radix   int64
 	group   int
 	numbers int64 // how many a group can stand for
@@ -39,7 +40,7 @@ type coding struct {
 }
 
 func readCoding(a *ops.Attrs) coding {
-	c := coding{OnAxis: ops.OnAxis{Axis: a.Int("axis", -1)}, numbers: 1}
+	c := coding{OnAxis: opkit.OnAxis{Axis: a.Int("axis", -1)}, numbers: 1}
 	size, radix, group := a.Int("bits", 1), a.Int("radix", 2), a.Int("group_size", 1)
 	switch {
 	case a.Has("bits") == a.Has("radix") || a.Has("radix") != a.Has("group_size"):
@@ -115,7 +116,7 @@ func (op *pack) Infer(in []graph.Type) ([]graph.Type, error) {
 	if err != nil {
 		return nil, err
 	}
-	return ops.Types(ops.WithDim(x, axis, op.words(x.Shape[axis], op.word)).As(op.word))
+	return ops.Types(opkit.WithDim(x, axis, op.words(x.Shape[axis], op.word)).As(op.word))
 }
 
 func (op *pack) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
@@ -143,12 +144,12 @@ type unpack struct{ coding }
 func (*unpack) ValueInputs() []int { return []int{1} }
 
 func (op *unpack) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	x := in[0]
 	c.That(isWord(x.DType), "the words must be uint8 or uint32, got %s", x.DType)
-	count, err := ops.IntOperand("count", in[1], 0)
+	count, err := opkit.IntOperand("count", in[1], 0)
 	c.Keep(err)
-	c.Keep(ops.CheckExtent(graph.Shape{count}))
+	c.Keep(opkit.CheckExtent(graph.Shape{count}))
 	if !x.Ranked || c.Err() != nil {
 		return c.Types(graph.Unranked(tensor.Uint8))
 	}
@@ -158,7 +159,7 @@ func (op *unpack) Infer(in []graph.Type) ([]graph.Type, error) {
 	}
 	want := op.words(count, x.DType)
 	c.That(!want.Differs(x.Shape[axis]), "%s codes take %s words, but there are %s", count, want, x.Shape[axis])
-	return c.Types(ops.WithDim(x, axis, count).As(tensor.Uint8))
+	return c.Types(opkit.WithDim(x, axis, count).As(tensor.Uint8))
 }
 
 func (op *unpack) Eval(env *ops.Env, in, out []*tensor.Tensor) error {

@@ -9,6 +9,8 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/elementwise"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -29,7 +31,7 @@ func typeSince(a *ops.Attrs, opset int, name string) tensor.DType {
 	if a.Opset < opset || a.Int(name, 0) == 0 {
 		return 0
 	}
-	return ops.DTypeAttr(a, name, 0)
+	return opkit.DTypeAttr(a, name, 0)
 }
 
 // IsQuantized reports whether QuantizeLinear can give a type.
@@ -57,9 +59,9 @@ func readGranularity(a *ops.Attrs) granularity {
 }
 
 // mayBeSingle reports whether an operand may be a scalar or a list of one.
-func mayBeSingle(t graph.Type) bool { return t.Rank() <= 1 && ops.CheckOneElement("", t) == nil }
+func mayBeSingle(t graph.Type) bool { return t.Rank() <= 1 && opkit.CheckOneElement("", t) == nil }
 
-func (g *granularity) check(c *ops.OperandCheck, x, scale, zero graph.Type) {
+func (g *granularity) check(c *opkit.OperandCheck, x, scale, zero graph.Type) {
 	if zero.Ranked && scale.Ranked && (!mayBeSingle(zero) || !mayBeSingle(scale)) {
 		c.Shape("the zero point", zero, scale.Shape...)
 	}
@@ -130,13 +132,13 @@ func narrowing(dtype tensor.DType) func(x, zero float64) float64 {
 // Quantize divides by a scale, rounds and adds a zero point.
 type Quantize struct {
 	granularity
-	cast      ops.Cast // To is 0 if the zero point decides
+	cast      elementwise.Cast // To is 0 if the zero point decides
 	Precision tensor.DType
 }
 
 func buildQuantize(a *ops.Attrs) graph.Op {
 	op := &Quantize{granularity: readGranularity(a), Precision: typeSince(a, 23, "precision")}
-	op.cast = ops.Cast{To: typeSince(a, 21, "output_dtype"), Unsaturated: a.Opset >= 19 && !a.Bool("saturate", true)}
+	op.cast = elementwise.Cast{To: typeSince(a, 21, "output_dtype"), Unsaturated: a.Opset >= 19 && !a.Bool("saturate", true)}
 	if op.Precision != 0 && !isWideFloat(op.Precision) {
 		a.Failf("precision is %s, want a float of 16 bits or more", op.Precision)
 	}
@@ -145,7 +147,7 @@ func buildQuantize(a *ops.Attrs) graph.Op {
 
 // Infer implements graph.Op.
 func (op *Quantize) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	x, scale, to := in[0].DType, in[1].DType, cmp.Or(op.cast.To, in[2].DType, tensor.Uint8)
 	c.That(isWideFloat(x) || x == tensor.Int32, "cannot quantise %s", x)
 	c.That(isWideFloat(scale) || scale == tensor.Int32 || scale == tensor.Float8E8M0, "the scale cannot be of type %s", scale)
@@ -204,7 +206,7 @@ type Dequantize struct {
 
 // Infer implements graph.Op.
 func (op *Dequantize) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	to := cmp.Or(op.to, in[1].DType)
 	c.That(IsQuantized(in[0].DType) || in[0].DType == tensor.Int32, "cannot dequantise %s", in[0].DType)
 	c.Keep(ops.SameFloat(in[1]))

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/ops/recurrent"
 	"github.com/kiln/kiln/tensor"
 )
@@ -30,7 +31,7 @@ const lstmOperands = 8
 type dynamicLSTM struct{ layer *recurrent.Layer }
 
 func (op *dynamicLSTM) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.That(in[0].DType == tensor.Float32, "X must hold float32")
 	operands := slices.Clone(in[:lstmOperands])
 	for side, name := range []string{"W", "R"} {

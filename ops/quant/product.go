@@ -7,19 +7,22 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/linalg"
+	"github.com/kiln/kiln/ops/opkit"
+	"github.com/kiln/kiln/ops/spatial"
 	"github.com/kiln/kiln/tensor"
 )
 
 func init() {
 	ops.Register(
 		ops.Def{Name: "MatMulInteger", Since: 10, Inputs: ops.Range{Min: 2, Max: 4},
-			Build: func(*ops.Attrs) graph.Op { return &integerProduct{product: matMul{&ops.MatMul{}}} }},
+			Build: func(*ops.Attrs) graph.Op { return &integerProduct{product: matMul{&linalg.MatMul{}}} }},
 		ops.Def{Name: "ConvInteger", Since: 10, Inputs: ops.Range{Min: 2, Max: 4},
-			Build: func(a *ops.Attrs) graph.Op { return &integerProduct{product: conv{ops.BuildConv(a)}} }},
+			Build: func(a *ops.Attrs) graph.Op { return &integerProduct{product: conv{spatial.BuildConv(a)}} }},
 		ops.Def{Name: "QLinearMatMul", Since: 10, Inputs: ops.Range{Min: 8, Max: 8},
-			Build: func(*ops.Attrs) graph.Op { return &scaledProduct{product: matMul{&ops.MatMul{}}} }},
+			Build: func(*ops.Attrs) graph.Op { return &scaledProduct{product: matMul{&linalg.MatMul{}}} }},
 		ops.Def{Name: "QLinearConv", Since: 10, Inputs: ops.Range{Min: 8, Max: 9},
-			Build: func(a *ops.Attrs) graph.Op { return &scaledProduct{product: conv{ops.BuildConv(a)}} }},
+			Build: func(a *ops.Attrs) graph.Op { return &scaledProduct{product: conv{spatial.BuildConv(a)}} }},
 	)
 }
 
@@ -44,7 +47,7 @@ type product interface {
 	spread(scale *tensor.Tensor, factors [2]*tensor.Tensor, sums []int) []float64
 }
 
-type matMul struct{ *ops.MatMul }
+type matMul struct{ *linalg.MatMul }
 
 func (matMul) channels(side int, factor graph.Shape) (graph.Shape, int) {
 	if len(factor) == 1 {
@@ -60,7 +63,7 @@ func (m matMul) spread(scale *tensor.Tensor, factors [2]*tensor.Tensor, _ []int)
 	return ops.Floats(ops.BroadcastTo(scale, append(g.Batch, g.M, g.N)))
 }
 
-type conv struct{ *ops.Conv }
+type conv struct{ *spatial.Conv }
 
 func (conv) channels(side int, factor graph.Shape) (graph.Shape, int) {
 	shape := slices.Repeat(graph.KnownShape(1), len(factor))
@@ -71,7 +74,7 @@ func (conv) channels(side int, factor graph.Shape) (graph.Shape, int) {
 }
 
 func (conv) spread(scale *tensor.Tensor, _ [2]*tensor.Tensor, sums []int) []float64 {
-	return ops.BiasPlanes(scale, sums)
+	return spatial.BiasPlanes(scale, sums)
 }
 
 // aligned returns the shape in which a scale or zero point broadcasts against its factor.
@@ -92,7 +95,7 @@ func align(p product, side int, factor, parameter *tensor.Tensor) *tensor.Tensor
 }
 
 // inferSums checks the factors, each followed by its zero point and scale, and returns the type of the sums.
-func inferSums(c *ops.OperandCheck, p product, factors [2][3]graph.Type, bias graph.Type) graph.Type {
+func inferSums(c *opkit.OperandCheck, p product, factors [2][3]graph.Type, bias graph.Type) graph.Type {
 	for _, f := range factors {
 		c.Keep(ops.SameDType(f[0], f[1]))
 		c.That(IsQuantized(f[0].DType) && f[0].DType.Bits() == 8, "the factors must have 8 bits, got %s", f[0].DType)
@@ -143,7 +146,7 @@ type integerProduct struct {
 }
 
 func (op *integerProduct) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.That(in[0].DType.IsInteger() && in[1].DType.IsInteger(), "the factors must hold int8 or uint8")
 	sums := inferSums(&c, op.product, [2][3]graph.Type{{in[0], in[2]}, {in[1], in[3]}}, graph.Type{})
 	return c.Types(sums.As(tensor.Int32))
@@ -165,11 +168,11 @@ type scaledProduct struct {
 }
 
 func (op *scaledProduct) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	bias := append(slices.Clip(in), graph.Type{})[8]
 	c.Keep(ops.SameFloat(in[1], in[4], in[6]))
-	c.Keep(ops.CheckOneElement("y_scale", in[6]))
-	c.Keep(ops.CheckOneElement("y_zero_point", in[7]))
+	c.Keep(opkit.CheckOneElement("y_scale", in[6]))
+	c.Keep(opkit.CheckOneElement("y_zero_point", in[7]))
 	c.That(IsQuantized(in[7].DType), "cannot quantise to %s", in[7].DType)
 	c.That(!bias.Present() || bias.DType == tensor.Int32, "the bias must hold int32")
 	sums := inferSums(&c, op.product, [2][3]graph.Type{{in[0], in[2], in[1]}, {in[3], in[5], in[4]}}, bias)

@@ -3,6 +3,7 @@ package quant
 import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 )
 
 type value = *graph.Value
@@ -14,7 +15,7 @@ type steps func(x *writer, in []value) []value
 func microsoft(name string, inputs ops.Range, outputs int, build func(a *ops.Attrs) steps) ops.Def {
 	return ops.Def{
 		Domain: ops.MicrosoftDomain, Name: name, Since: 1, Inputs: inputs, Outputs: ops.Range{Min: 1, Max: outputs},
-		Build: func(a *ops.Attrs) graph.Op { return &ops.Recipe{Steps: build(a).write} },
+		Build: func(a *ops.Attrs) graph.Op { return &opkit.Recipe{Steps: build(a).write} },
 	}
 }
 
@@ -30,7 +31,7 @@ func (s steps) write(x ops.Expansion, in []value) ([]value, error) {
 // writer adds a recipe's nodes, and keeps the first fault in its operands.
 type writer struct {
 	ops.Expansion
-	ops.OperandCheck
+	opkit.OperandCheck
 }
 
 // present reports whether operands are all given, and is a fault if not.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -25,7 +26,7 @@ func init() {
 func blockSize(a *ops.Attrs) int {
 	a.Require("blocksize")
 	block := a.Int("blocksize", 1)
-	if block < 1 || ops.CheckExtent(graph.KnownShape(block, block)) != nil {
+	if block < 1 || opkit.CheckExtent(graph.KnownShape(block, block)) != nil {
 		a.Failf("attribute \"blocksize\" cannot be %d", block)
 	}
 	return block

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -24,7 +25,7 @@ func (centerCropPad) ValueInputs() []int { return []int{1} }
 
 func (c centerCropPad) Infer(in []graph.Type) ([]graph.Type, error) {
 	axes, errAxes := ops.Axes(c.axes, in[0].Rank())
-	sizes, errSizes := ops.ListOperand("the shape", in[1])
+	sizes, errSizes := opkit.ListOperand("the shape", in[1])
 	if err := errors.Join(errAxes, errSizes); err != nil {
 		return nil, err
 	}
@@ -41,7 +42,7 @@ func (c centerCropPad) Infer(in []graph.Type) ([]graph.Type, error) {
 	for i, axis := range axes {
 		shape[axis] = sizes.Dims[i]
 	}
-	return []graph.Type{graph.TensorOf(in[0].DType, shape)}, ops.CheckExtent(shape)
+	return []graph.Type{graph.TensorOf(in[0].DType, shape)}, opkit.CheckExtent(shape)
 }
 
 func (centerCropPad) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -34,7 +35,7 @@ func (r reverseSequence) Infer(in []graph.Type) ([]graph.Type, error) {
 
 func (r reverseSequence) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	strides, steps := ops.DenseStrides(in[0].Shape()), in[0].Dim(r.timeAxis)
-	move := ops.Copier(out[0], in[0])
+	move := opkit.Copier(out[0], in[0])
 	move(0, 0, in[0].Len())
 	for item, length := range ops.Ints(in[1]) {
 		if length < 0 || length > int64(steps) {

@@ -10,6 +10,7 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/activation"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -95,7 +96,7 @@ func padOperands[T any](in []T) []T { return slices.Concat(in, make([]T, operand
 // Infer implements graph.Op.
 func (op *Layer) Infer(in []graph.Type) ([]graph.Type, error) {
 	in = padOperands(in)
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.Keep(ops.SameFloat(slices.Concat(in[:inLengths], in[inHidden:])...))
 	x, hidden, directions := c.Dims("X", in[inX], 3), c.Dims("R", in[inR], 3)[2], graph.Known(len(op.reversed))
 	if op.hidden > 0 {

@@ -7,6 +7,8 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
+	"github.com/kiln/kiln/ops/rearrange"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -65,9 +67,9 @@ type split struct {
 
 func (s split) Infer(in []graph.Type) ([]graph.Type, error) {
 	data := in[0]
-	_, errSizes := ops.ListOperand("split", in[1])
+	_, errSizes := opkit.ListOperand("split", in[1])
 	part, err := WithoutAxis(data, s.axis)
-	if err = errors.Join(ops.RequireTensors(in...), errSizes, err); err != nil {
+	if err = errors.Join(opkit.RequireTensors(in...), errSizes, err); err != nil {
 		return nil, err
 	}
 	if in[1].Present() {
@@ -79,7 +81,7 @@ func (s split) Infer(in []graph.Type) ([]graph.Type, error) {
 }
 
 func (s split) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
-	if err := ops.Validate(s, in); err != nil {
+	if err := opkit.Validate(s, in); err != nil {
 		return nil, err
 	}
 	data := in[0].(*tensor.Tensor)
@@ -175,5 +177,5 @@ func (c concat) join(parts tensor.Sequence) (*tensor.Tensor, error) {
 		}
 		operands[i] = t
 	}
-	return ops.EvalFirst(nil, &ops.Concat{OnAxis: ops.OnAxis{Axis: c.axis}}, operands...)
+	return ops.EvalFirst(nil, &rearrange.Concat{OnAxis: opkit.OnAxis{Axis: c.axis}}, operands...)
 }

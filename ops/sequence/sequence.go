@@ -11,6 +11,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -79,26 +80,26 @@ func (construct) Infer(in []graph.Type) ([]graph.Type, error) {
 		if t.Kind != graph.TensorKind {
 			return nil, fmt.Errorf("an element must be a tensor, got %s", t)
 		}
-		elem = ops.Either(elem, t)
+		elem = opkit.Either(elem, t)
 	}
 	return []graph.Type{Of(elem)}, ops.SameDType(in...)
 }
 
 func (op construct) Compute(_ *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
-	return []tensor.Value{tensor.Sequence(slices.Clone(in))}, ops.Validate(op, in)
+	return []tensor.Value{tensor.Sequence(slices.Clone(in))}, opkit.Validate(op, in)
 }
 
 // positioned checks a sequence and a position in it, and returns the type of an element.
 func positioned(seq, position graph.Type) (graph.Type, error) {
 	elem, errElem := Element(seq)
-	_, err := ops.IntOperand("the position", position, 0)
+	_, err := opkit.IntOperand("the position", position, 0)
 	return elem, errors.Join(errElem, err)
 }
 
 // locate validates the operands of op, and returns the sequence, which is the first, and the position,
 // which is the last. The position may be at most last+spare, and that is its default.
 func locate(op graph.Op, in []tensor.Value, spare int) (tensor.Sequence, int, error) {
-	if err := ops.Validate(op, in); err != nil {
+	if err := opkit.Validate(op, in); err != nil {
 		return nil, 0, err
 	}
 	seq := in[0].(tensor.Sequence)
@@ -125,7 +126,7 @@ func (insert) Infer(in []graph.Type) ([]graph.Type, error) {
 	if in[1].Kind != graph.TensorKind || elem.Kind != graph.Opaque && elem.DType != in[1].DType {
 		return nil, fmt.Errorf("cannot insert %s into %s", in[1], in[0])
 	}
-	return ops.Types(Of(ops.Either(elem, in[1])))
+	return ops.Types(Of(opkit.Either(elem, in[1])))
 }
 
 func (op insert) Compute(_ *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
@@ -175,5 +176,5 @@ func (length) Infer(in []graph.Type) ([]graph.Type, error) {
 
 func (op length) Compute(_ *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
 	seq, _ := in[0].(tensor.Sequence)
-	return []tensor.Value{tensor.Scalar(int64(len(seq)))}, ops.Validate(op, in)
+	return []tensor.Value{tensor.Scalar(int64(len(seq)))}, opkit.Validate(op, in)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -33,16 +34,16 @@ func init() {
 }
 
 // positiveOperand reads an operand that is a length, or is omitted and stands for the fallback.
-func positiveOperand(c *ops.OperandCheck, name string, t graph.Type, fallback graph.Dim) graph.Dim {
+func positiveOperand(c *opkit.OperandCheck, name string, t graph.Type, fallback graph.Dim) graph.Dim {
 	length := fallback
 	if t.Present() {
 		var err error
-		length, err = ops.IntOperand(name, t, 0)
+		length, err = opkit.IntOperand(name, t, 0)
 		c.Keep(err)
 	}
 	if n, known := length.Int(); known {
 		c.That(n > 0, "%s is %d, want 1 or more", name, n)
-		c.Keep(ops.CheckExtent(graph.Shape{length}))
+		c.Keep(opkit.CheckExtent(graph.Shape{length}))
 	}
 	return length
 }
@@ -50,7 +51,7 @@ func positiveOperand(c *ops.OperandCheck, name string, t graph.Type, fallback gr
 // uniqueBins is how many frequencies determine the spectrum of a real signal.
 func uniqueBins(length graph.Dim) graph.Dim { return length.Div(graph.Known(2)).Plus(1) }
 
-func checkComponents(c *ops.OperandCheck, components graph.Dim) {
+func checkComponents(c *opkit.OperandCheck, components graph.Dim) {
 	n, known := components.Int()
 	c.That(!known || n == 1 || n == 2, "the last dimension is %d, want 1 for a real signal or 2 for a complex one", n)
 }
@@ -91,8 +92,8 @@ func buildDFT(a *ops.Attrs, axis int) graph.Op {
 func (*dft) ValueInputs() []int { return []int{1, 2} }
 
 // resolve returns the axis and the length of the transform, unless the axis is not yet known.
-func (op *dft) resolve(c *ops.OperandCheck, in []graph.Type) (axis int, length graph.Dim, known bool) {
-	given, err := ops.IntOperand("axis", append(slices.Clip(in), graph.Type{})[2], op.axis)
+func (op *dft) resolve(c *opkit.OperandCheck, in []graph.Type) (axis int, length graph.Dim, known bool) {
+	given, err := opkit.IntOperand("axis", append(slices.Clip(in), graph.Type{})[2], op.axis)
 	c.Keep(err)
 	if axis, known = given.Int(); !known {
 		return 0, length, false
@@ -112,7 +113,7 @@ func (op *dft) Infer(in []graph.Type) ([]graph.Type, error) {
 	if last < 1 {
 		return nil, errors.New("the input must have rank 2 or more")
 	}
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.Keep(ops.SameFloat(in[0]))
 	checkComponents(&c, in[0].Shape[last])
 	shape := graph.UnknownShape(last + 1)
@@ -136,7 +137,7 @@ func (op *dft) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	if out[0].Len() == 0 {
 		return nil
 	}
-	axis, length, _ := op.resolve(&ops.OperandCheck{}, ops.TypesOfTensors(in))
+	axis, length, _ := op.resolve(&opkit.OperandCheck{}, ops.TypesOfTensors(in))
 	n, _ := length.Int()
 	last := in[0].Rank() - 1
 	outer, size, inner := ops.Around(in[0].Shape()[:last], axis)
@@ -181,7 +182,7 @@ type stft struct{ oneSided bool }
 func (*stft) ValueInputs() []int { return []int{1, 3} }
 
 func (op *stft) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.Keep(ops.SameFloat(in[0], in[2]))
 	signal := in[0].Shape
 	if in[0].Rank() != 2 {

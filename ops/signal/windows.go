@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -30,7 +31,7 @@ func init() {
 }
 
 func readOutputType(a *ops.Attrs) tensor.DType {
-	dtype := ops.DTypeAttr(a, "output_datatype", tensor.Float32)
+	dtype := opkit.DTypeAttr(a, "output_datatype", tensor.Float32)
 	if !dtype.IsFloat() && !dtype.IsInteger() {
 		a.Failf("output_datatype is %s, want a type of numbers", dtype)
 	}
@@ -48,9 +49,9 @@ type window struct {
 func (*window) ValueInputs() []int { return []int{0} }
 
 func (op *window) Infer(in []graph.Type) ([]graph.Type, error) {
-	size, err := ops.IntOperand("size", in[0], 0)
+	size, err := opkit.IntOperand("size", in[0], 0)
 	shape := graph.Shape{size}
-	return []graph.Type{graph.TensorOf(op.dtype, shape)}, cmp.Or(err, ops.CheckExtent(shape))
+	return []graph.Type{graph.TensorOf(op.dtype, shape)}, cmp.Or(err, opkit.CheckExtent(shape))
 }
 
 func (op *window) Eval(_ *ops.Env, _, out []*tensor.Tensor) error {
@@ -75,15 +76,15 @@ type melWeights struct {
 func (*melWeights) ValueInputs() []int { return []int{0, 1} }
 
 func (op *melWeights) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
-	bands, err := ops.IntOperand("num_mel_bins", in[0], 0)
+	var c opkit.OperandCheck
+	bands, err := opkit.IntOperand("num_mel_bins", in[0], 0)
 	c.Keep(err)
 	shape := graph.Shape{uniqueBins(positiveOperand(&c, "dft_length", in[1], graph.Dim{})), bands}
 	positiveOperand(&c, "sample_rate", in[2], graph.Dim{})
 	c.Keep(ops.SameFloat(in[3:]...))
-	c.Keep(ops.CheckOneElement("lower_edge_hertz", in[3]))
-	c.Keep(ops.CheckOneElement("upper_edge_hertz", in[4]))
-	c.Keep(ops.CheckExtent(shape))
+	c.Keep(opkit.CheckOneElement("lower_edge_hertz", in[3]))
+	c.Keep(opkit.CheckOneElement("upper_edge_hertz", in[4]))
+	c.Keep(opkit.CheckExtent(shape))
 	return c.Types(graph.TensorOf(op.dtype, shape))
 }
 

@@ -6,6 +6,7 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/activation"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -51,11 +52,11 @@ func dilatedFilter(a *ops.Attrs) causalFilter {
 }
 
 // check returns how many earlier inputs the filter needs.
-func (f causalFilter) check(c *ops.OperandCheck, weight, bias graph.Type, channels graph.Dim) graph.Dim {
+func (f causalFilter) check(c *opkit.OperandCheck, weight, bias graph.Type, channels graph.Dim) graph.Dim {
 	taps := c.Dims("weight", weight, 3)[2]
 	c.That(!taps.Is(0), "the weight has no taps")
 	if n, _ := taps.Int(); n > 1 {
-		c.Keep(ops.CheckExtent(graph.KnownShape(n-1, f.dilation)))
+		c.Keep(opkit.CheckExtent(graph.KnownShape(n-1, f.dilation)))
 	}
 	c.Shape("weight", weight, channels, graph.Known(1), taps)
 	c.Shape("bias", bias, channels)
@@ -91,7 +92,7 @@ type causalConv struct {
 }
 
 func (op *causalConv) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.Keep(ops.SameFloat(in...))
 	x, time := in[0].Shape, 1
 	if !op.channelsLast || len(x) < 3 {

@@ -3,6 +3,7 @@ package spatial
 import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -11,7 +12,7 @@ func init() {
 		Domain: ops.MicrosoftDomain, Name: "VarlenCausalConvWithState", Since: 1, Inputs: ops.Range{Min: 3, Max: 8}, Outputs: ops.Range{Min: 1, Max: 3},
 		Build: func(a *ops.Attrs) graph.Op {
 			a.Ignore("delta_offset", "group_size") // they go with refused operands
-			return &packedConv{dilatedFilter(a), ops.BuildCapture(a)}
+			return &packedConv{dilatedFilter(a), opkit.BuildCapture(a)}
 		},
 	})
 }
@@ -20,11 +21,11 @@ func init() {
 // are input, weight, cumulative_sequence_length, bias, initial_state and capture_count.
 type packedConv struct {
 	causalFilter
-	capture ops.Capture
+	capture opkit.Capture
 }
 
 func (op *packedConv) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.Keep(ops.SameFloat(in[0], in[1], in[3], in[4]))
 	c.That(in[4].Present(), "initial_state must be given")
 	c.That(!in[6].Present() && !in[7].Present(), "kernel_delta and previous_mask are not supported")
@@ -36,7 +37,7 @@ func (op *packedConv) Infer(in []graph.Type) ([]graph.Type, error) {
 
 func (op *packedConv) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	tokens, channels, taps, kept := in[0].Dim(0), in[0].Dim(1), in[1].Dim(2), in[4].Dim(2)
-	starts, err := ops.SequenceStarts("cumulative_sequence_length", in[2], tokens)
+	starts, err := opkit.SequenceStarts("cumulative_sequence_length", in[2], tokens)
 	if err != nil {
 		return err
 	}

@@ -5,26 +5,27 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
 func init() {
 	ops.Register(ops.Def{Name: "Col2Im", Since: 18, Inputs: ops.Range{Min: 3, Max: 3}, Build: func(a *ops.Attrs) graph.Op {
-		return &col2im{ops.Window{
-			Strides: ops.BoundedInts(a, "strides", 1), Dilations: ops.BoundedInts(a, "dilations", 1), Pads: ops.BoundedInts(a, "pads", 0),
+		return &col2im{Window{
+			Strides: opkit.BoundedInts(a, "strides", 1), Dilations: opkit.BoundedInts(a, "dilations", 1), Pads: opkit.BoundedInts(a, "pads", 0),
 		}}
 	}})
 }
 
 // col2im adds blocks, one to a column, back into the image that they cover.
-type col2im struct{ ops.Window }
+type col2im struct{ Window }
 
 func (*col2im) ValueInputs() []int { return []int{1, 2} }
 
 func (op *col2im) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	if in[0].DType != tensor.Bool {
-		c.Keep(ops.SameNumeric(in[0]))
+		c.Keep(opkit.SameNumeric(in[0]))
 	}
 	x := c.Dims("input", in[0], 3)
 	axes, known := c.Dims("image_shape", in[1], 1)[0].Int()
@@ -53,7 +54,7 @@ func (op *col2im) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	return nil
 }
 
-func fold[T float64 | int64](env *ops.Env, g ops.Geometry, columns []T, planes int) []T {
+func fold[T float64 | int64](env *ops.Env, g Geometry, columns []T, planes int) []T {
 	pixels, windows, taps := g.Sizes()
 	y, runs := make([]T, planes*pixels), g.Runs(env)
 	for plane := range planes {

@@ -5,18 +5,20 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/linalg"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
 func init() {
 	ops.Register(ops.Def{Name: "DeformConv", Since: 19, Inputs: ops.Range{Min: 3, Max: 5}, Build: func(a *ops.Attrs) graph.Op {
-		return &deformConv{conv: ops.BuildConv(a), offsetGroups: a.Int("offset_group", 1)}
+		return &deformConv{conv: BuildConv(a), offsetGroups: a.Int("offset_group", 1)}
 	}})
 }
 
 // deformConv is a convolution whose every tap is moved by an offset and scaled by a mask.
 type deformConv struct {
-	conv         *ops.Conv
+	conv         *Conv
 	offsetGroups int
 }
 
@@ -25,7 +27,7 @@ func (op *deformConv) Infer(in []graph.Type) ([]graph.Type, error) {
 	if err != nil {
 		return nil, err
 	}
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.Keep(ops.SameFloat(in...))
 	c.Divide("the number of channels", in[0].Shape[1], graph.Known(op.offsetGroups))
 	y, taps := out[0].Shape, in[1].Shape[2:].Size().Times(op.offsetGroups)
@@ -64,10 +66,10 @@ func (op *deformConv) columns(env *ops.Env, in []*tensor.Tensor, windowShape []i
 
 func (op *deformConv) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	shape, groups := out[0].Shape(), op.conv.Group
-	columns, w, y := op.columns(env, in, shape[2:]), ops.Floats(in[1]), ops.BiasPlanes(in[3], shape)
+	columns, w, y := op.columns(env, in, shape[2:]), ops.Floats(in[1]), BiasPlanes(in[3], shape)
 	m, n, k := shape[1]/groups, ops.Product(shape[2:]), ops.Product(in[1].Shape()[1:])
 	for i := range shape[0] * groups {
-		ops.MultiplyAdd(env, y[i*m*n:], w[i%groups*m*k:], columns[i*k*n:], m, n, k)
+		linalg.MultiplyAdd(env, y[i*m*n:], w[i%groups*m*k:], columns[i*k*n:], m, n, k)
 	}
 	ops.Store(out[0], y)
 	return nil

@@ -8,6 +8,8 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/linalg"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -38,9 +40,9 @@ func (op *gridSample) Infer(in []graph.Type) ([]graph.Type, error) {
 	if axes < 1 {
 		return nil, errNoImage
 	}
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	if c.Keep(ops.SameFloat(in[1])); op.mode != "nearest" {
-		c.Keep(ops.SameNumeric(x))
+		c.Keep(opkit.SameNumeric(x))
 	}
 	points := c.Dims("grid", in[1], x.Rank())[1 : 1+axes]
 	c.Shape("grid", in[1], slices.Concat(x.Shape[:1], points, graph.KnownShape(axes))...)
@@ -107,7 +109,7 @@ type affineGrid struct{ alignCorners bool }
 func (*affineGrid) ValueInputs() []int { return []int{1} }
 
 func (*affineGrid) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.Keep(ops.SameFloat(in[0]))
 	rank, known := c.Dims("size", in[1], 1)[0].Int()
 	if !known {
@@ -133,7 +135,7 @@ func (op *affineGrid) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 				point[axes-1-axis] = (2*position+1)/float64(size) - 1
 			}
 		}
-		ops.MultiplyAdd(env, y[i*axes:], theta[at[0]*axes*(axes+1):], point, axes, 1, axes+1)
+		linalg.MultiplyAdd(env, y[i*axes:], theta[at[0]*axes*(axes+1):], point, axes, 1, axes+1)
 	}
 	ops.Store(out[0], y)
 	return nil

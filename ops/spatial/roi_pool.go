@@ -7,12 +7,13 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
 func init() {
 	ops.Register(ops.Def{Name: "MaxRoiPool", Since: 1, Inputs: ops.Range{Min: 2, Max: 2}, Build: func(a *ops.Attrs) graph.Op {
-		op := &maxRoiPool{bins: ops.BoundedInts(a, "pooled_shape", 1), scale: a.Float("spatial_scale", 1)}
+		op := &maxRoiPool{bins: opkit.BoundedInts(a, "pooled_shape", 1), scale: a.Float("spatial_scale", 1)}
 		if len(op.bins) != 2 {
 			a.Failf("pooled_shape must be a height and a width")
 		}
@@ -27,7 +28,7 @@ type maxRoiPool struct {
 }
 
 func (op *maxRoiPool) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.Keep(ops.SameFloat(in...))
 	x, count := c.Dims("X", in[0], 4), c.Dims("rois", in[1], 2)[0]
 	c.Shape("rois", in[1], count, graph.Known(5))

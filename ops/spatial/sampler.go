@@ -4,8 +4,6 @@ package spatial
 import (
 	"math"
 	"slices"
-
-	"github.com/kiln/kiln/ops"
 )
 
 // sampler interpolates an image of any rank at fractional coordinates.
@@ -54,7 +52,7 @@ func (s sampler) filter(x float64) (first int64, weights [4]float64, count int) 
 		return int64(floor), [4]float64{floor + 1 - x, x - floor}, 2
 	}
 	for i := range weights {
-		weights[i] = ops.CubicWeight(-0.75, math.Abs(floor-1+float64(i)-x))
+		weights[i] = CubicWeight(-0.75, math.Abs(floor-1+float64(i)-x))
 	}
 	return int64(floor) - 1, weights, 4
 }

@@ -6,20 +6,21 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
 func init() {
 	ops.Register(ops.Def{Name: "MaxUnpool", Since: 9, Inputs: ops.Range{Min: 2, Max: 3}, Build: func(a *ops.Attrs) graph.Op {
 		a.Require("kernel_shape")
-		return &maxUnpool{ops.ConvTranspose{Group: 1, Window: ops.Window{
-			Kernel: ops.BoundedInts(a, "kernel_shape", 1), Strides: ops.BoundedInts(a, "strides", 1), Pads: ops.BoundedInts(a, "pads", 0),
+		return &maxUnpool{ConvTranspose{Group: 1, Window: Window{
+			Kernel: opkit.BoundedInts(a, "kernel_shape", 1), Strides: opkit.BoundedInts(a, "strides", 1), Pads: opkit.BoundedInts(a, "pads", 0),
 		}}}
 	}})
 }
 
 // maxUnpool puts each value where its index says. Its windows lie as a transposed convolution's do.
-type maxUnpool struct{ windows ops.ConvTranspose }
+type maxUnpool struct{ windows ConvTranspose }
 
 func (*maxUnpool) ValueInputs() []int { return []int{2} }
 
@@ -41,7 +42,7 @@ func (op *maxUnpool) Infer(in []graph.Type) ([]graph.Type, error) {
 	if err != nil {
 		return nil, err
 	}
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.Integer("I", in[1])
 	c.Shape("I", in[1], in[0].Shape...)
 	if in[2].Present() {

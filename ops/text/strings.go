@@ -12,6 +12,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -82,7 +83,7 @@ func buildNormalizer(a *ops.Attrs) graph.Op {
 var dottedI = regexp.MustCompile(`^(tr|az)($|[-_.])`)
 
 func (*normalizer) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.Keep(checkStrings(in...))
 	shape := graph.Shape{graph.Unknown()}
 	if in[0].Rank() != 1 {
@@ -94,7 +95,7 @@ func (*normalizer) Infer(in []graph.Type) ([]graph.Type, error) {
 
 func (op *normalizer) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
 	ops.Must0(env.Room(2 * ops.ValueBytes(in[0])))
-	if err := ops.Validate(op, in); err != nil {
+	if err := opkit.Validate(op, in); err != nil {
 		return nil, err
 	}
 	var kept []string
@@ -186,7 +187,7 @@ func (op *split) cut(s string) []string {
 }
 
 func (op *split) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
-	if err := ops.Validate(op, in); err != nil {
+	if err := opkit.Validate(op, in); err != nil {
 		return nil, err
 	}
 	x := in[0].(*tensor.Tensor)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -40,7 +41,7 @@ func buildTfIdf(a *ops.Attrs) graph.Op {
 		shortest: a.Int("min_gram_length", 1), longest: a.Int("max_gram_length", 1), skips: a.Int("max_skip_count", 0),
 	}
 	pool, words := ops.Attr[[]int64](a, "pool_int64s", nil), ops.Attr[[]string](a, "pool_strings", nil)
-	columns, weights := ops.BoundedInts(a, "ngram_indexes", 0), a.Floats("weights")
+	columns, weights := opkit.BoundedInts(a, "ngram_indexes", 0), a.Floats("weights")
 	switch {
 	case op.shortest < 1 || op.longest < op.shortest || op.skips < 0:
 		a.Failf("n-grams of length %d to %d with %d skips are not possible", op.shortest, op.longest, op.skips)
@@ -56,7 +57,7 @@ func buildTfIdf(a *ops.Attrs) graph.Op {
 		pool = op.number(words)
 	}
 	op.width = slices.Max(append(columns, -1)) + 1
-	if err := op.addPool(pool, ops.BoundedInts(a, "ngram_counts", 0), columns); err != nil {
+	if err := op.addPool(pool, opkit.BoundedInts(a, "ngram_counts", 0), columns); err != nil {
 		a.Failf("%w", err)
 	}
 	if mode != "TF" && len(weights) == len(columns) {
@@ -103,7 +104,7 @@ func (op *tfIdf) addPool(pool []int64, starts, columns []int) error {
 }
 
 func (op *tfIdf) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	if op.words != nil {
 		c.Keep(checkStrings(in...))
 	} else {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -70,7 +71,7 @@ func (op *tokenizer) tokens(s string) []string {
 func (op *tokenizer) isShort(token string) bool { return utf8.RuneCountInString(token) < op.shortest }
 
 func (op *tokenizer) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
-	if err := ops.Validate(op, in); err != nil {
+	if err := opkit.Validate(op, in); err != nil {
 		return nil, err
 	}
 	x := in[0].(*tensor.Tensor)

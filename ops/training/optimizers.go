@@ -8,6 +8,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -80,11 +81,11 @@ func (op *optimizer) Infer(in []graph.Type) ([]graph.Type, error) {
 	if len(operands)%lists != 0 || slices.ContainsFunc(in, func(t graph.Type) bool { return !t.Present() }) {
 		return nil, fmt.Errorf("it needs R, T and %d operands for each tensor", lists)
 	}
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.Keep(ops.SameFloat(in[0]))
 	c.Integer("T", in[1])
-	c.Keep(ops.CheckOneElement("R", in[0]))
-	c.Keep(ops.CheckOneElement("T", in[1]))
+	c.Keep(opkit.CheckOneElement("R", in[0]))
+	c.Keep(opkit.CheckOneElement("T", in[1]))
 	tensors := len(operands) / lists
 	for i, t := range operands {
 		c.Keep(ops.SameFloat(operands[i%tensors], t))

@@ -15,6 +15,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -46,7 +47,7 @@ func (op *decoder) Infer(in []graph.Type) ([]graph.Type, error) {
 }
 
 func (op *decoder) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
-	if err := ops.Validate(op, in); err != nil {
+	if err := opkit.Validate(op, in); err != nil {
 		return nil, err
 	}
 	picture, err := decode(env, ops.Must(tensor.Data[uint8](in[0])))

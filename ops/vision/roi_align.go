@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -37,14 +38,14 @@ type roiAlign struct {
 }
 
 func (op *roiAlign) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
+	var c opkit.OperandCheck
 	c.Keep(ops.SameFloat(in[:2]...))
 	c.Integer("batch_indices", in[2])
 	x, count := c.Dims("X", in[0], 4), c.Dims("rois", in[1], 2)[0]
 	c.Shape("rois", in[1], count, graph.Known(4))
 	c.Shape("batch_indices", in[2], count)
 	shape := graph.Shape{count, x[1], graph.Known(op.height), graph.Known(op.width)}
-	c.Keep(ops.CheckExtent(shape))
+	c.Keep(opkit.CheckExtent(shape))
 	return c.Types(graph.TensorOf(in[0].DType, shape))
 }
 

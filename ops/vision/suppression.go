@@ -8,6 +8,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -24,13 +25,13 @@ type suppression struct {
 }
 
 func (*suppression) Infer(in []graph.Type) ([]graph.Type, error) {
-	var c ops.OperandCheck
-	c.Keep(ops.RequireTensors(in...))
+	var c opkit.OperandCheck
+	c.Keep(opkit.RequireTensors(in...))
 	c.Keep(ops.SameFloat(in[0], in[1], in[3], in[4]))
 	c.Integer("max_output_boxes_per_class", in[2])
 	for i, name := range []string{"max_output_boxes_per_class", "iou_threshold", "score_threshold"} {
 		if !in[2+i].Shape.Size().Is(0) {
-			c.Keep(ops.CheckOneElement(name, in[2+i]))
+			c.Keep(opkit.CheckOneElement(name, in[2+i]))
 		}
 	}
 	if in[0].Ranked && in[1].Ranked {
@@ -67,7 +68,7 @@ func (b *box) overlaps(c *box, threshold float32) bool {
 }
 
 func (op *suppression) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
-	if err := ops.Validate(op, in); err != nil {
+	if err := opkit.Validate(op, in); err != nil {
 		return nil, err
 	}
 	operands := make([]*tensor.Tensor, len(in))

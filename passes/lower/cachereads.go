@@ -5,6 +5,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/attention"
 	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
@@ -19,7 +20,7 @@ func CacheReads(accept func(*graph.Node) bool) rewrite.Pass {
 		Summary: "reads grouped heads and stacked caches of an attention in place",
 		Run: func(e *rewrite.Editor) error {
 			for n := range e.Nodes() {
-				if op, ok := n.Op.(*ops.FusedAttention); ok {
+				if op, ok := n.Op.(*attention.FusedAttention); ok {
 					readStored(e, n, op, accept)
 				}
 			}
@@ -28,13 +29,13 @@ func CacheReads(accept func(*graph.Node) bool) rewrite.Pass {
 	}
 }
 
-func readStored(e *rewrite.Editor, n *graph.Node, op *ops.FusedAttention, accept func(*graph.Node) bool) {
+func readStored(e *rewrite.Editor, n *graph.Node, op *attention.FusedAttention, accept func(*graph.Node) bool) {
 	if !query.HasRank(n.Inputs[0], 4) {
 		return
 	}
 	batch := n.Inputs[0].Type.Shape[op.Q.Perm[0]]
 	p, attrs, inputs := e.Patch("read-stored", n), attrsOf(n), slices.Clone(n.Inputs)
-	for i, operand := range []ops.AttentionOperand{op.Q, op.K, op.V} {
+	for i, operand := range []attention.AttentionOperand{op.Q, op.K, op.V} {
 		if i == 0 || !operand.IsPlain() || operand.Heads != nil || !query.HasRank(inputs[i], 4) {
 			continue
 		}

@@ -4,9 +4,12 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/graph"
-	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/blockquant"
+	"github.com/kiln/kiln/ops/compound"
+	"github.com/kiln/kiln/ops/linalg"
+	"github.com/kiln/kiln/ops/quant"
 	"github.com/kiln/kiln/ops/region"
+	"github.com/kiln/kiln/ops/spatial"
 	"github.com/kiln/kiln/passes"
 	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
@@ -40,8 +43,8 @@ func takesEpilogue(v *graph.Value) bool {
 	if v == nil || !rewrite.Understood(v.Producer) {
 		return false
 	}
-	switch lowered := ops.AsLowered(v.Producer); lowered.Base.(type) {
-	case *ops.Conv, *ops.ConvTranspose, *ops.MatMul, *ops.Gemm, *ops.IntegerProduct, *blockquant.MatMul, *blockquant.Bnb4:
+	switch lowered := compound.AsLowered(v.Producer); lowered.Base.(type) {
+	case *spatial.Conv, *spatial.ConvTranspose, *linalg.MatMul, *linalg.Gemm, *quant.IntegerProduct, *blockquant.MatMul, *blockquant.Bnb4:
 		return lowered.Epilogue == nil
 	default:
 		return false
@@ -65,7 +68,7 @@ func attachEpilogue(e *rewrite.Editor, result *graph.Value, n *graph.Node, progr
 	var j query.Joiner
 	j.Operand(result)
 	j.Add(n, program)
-	lowered := ops.AsLowered(base)
+	lowered := compound.AsLowered(base)
 	var err error
 	if lowered.Epilogue, err = j.Finish(n.Outputs[0]); err != nil {
 		e.Refuse(rule, n, "%v", err)

@@ -10,7 +10,14 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/attention"
+	"github.com/kiln/kiln/ops/compound"
+	"github.com/kiln/kiln/ops/indexing"
+	"github.com/kiln/kiln/ops/linalg"
+	"github.com/kiln/kiln/ops/norm"
+	"github.com/kiln/kiln/ops/rearrange"
 	"github.com/kiln/kiln/ops/region"
+	"github.com/kiln/kiln/ops/spatial"
 	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
@@ -56,10 +63,10 @@ type halfKey struct {
 
 // factors returns how many leading operands of n are those of a product, which share one type.
 func factors(n *graph.Node) int {
-	switch lowered := ops.AsLowered(n); lowered.Base.(type) {
-	case *ops.Conv, *ops.ConvTranspose, *ops.MatMul, *ops.Gemm:
+	switch lowered := compound.AsLowered(n); lowered.Base.(type) {
+	case *spatial.Conv, *spatial.ConvTranspose, *linalg.MatMul, *linalg.Gemm:
 		return lowered.BaseInputs
-	case *ops.FusedAttention:
+	case *attention.FusedAttention:
 		return 3
 	default:
 		return 0
@@ -71,10 +78,10 @@ func rearrangedOperands(n *graph.Node) int {
 	if _, ok := n.Op.(ops.Viewer); ok {
 		return 1
 	}
-	switch ops.AsLowered(n).Base.(type) {
-	case *ops.Pool, *ops.Resize, *ops.Gather:
+	switch compound.AsLowered(n).Base.(type) {
+	case *spatial.Pool, *spatial.Resize, *indexing.Gather:
 		return 1
-	case *ops.Concat:
+	case *rearrange.Concat:
 		return len(n.Inputs)
 	default:
 		return 0
@@ -98,7 +105,7 @@ func needsRange(v *graph.Value) bool { return v.IsOutput() || isScores(v, query.
 func isScores(v *graph.Value, depth int) bool {
 	return v != nil && slices.ContainsFunc(v.Uses(), func(use graph.Use) bool {
 		switch use.Node.Op.(type) {
-		case *ops.Softmax:
+		case *norm.Softmax:
 			return true
 		case ops.Viewer:
 			return depth > 0 && slices.ContainsFunc(use.Node.Outputs, func(view *graph.Value) bool { return isScores(view, depth-1) })
@@ -126,7 +133,7 @@ type halving struct {
 func (h *halver) convert(n *graph.Node) {
 	c := &halving{h, h.Patch("to-float16", n), n, slices.Clone(n.Inputs), map[halfKey]*graph.Value{}}
 	var results []*graph.Value
-	_, isNorm := n.Op.(*ops.LayerNorm)
+	_, isNorm := n.Op.(*norm.LayerNorm)
 	_, readsShape := n.Op.(ops.ShapeReader)
 	switch program := ops.ProgramOf(n); {
 	case n.Graph == nil || len(n.Outputs) == 0 || n.Outputs[0] == nil:
@@ -221,8 +228,8 @@ func (c *halving) product() []*graph.Value {
 	if !c.takeHalf(0, factors(c.node)) {
 		return nil
 	}
-	lowered, out := ops.AsLowered(c.node), c.node.Outputs[0]
-	if _, isAttention := lowered.Base.(*ops.FusedAttention); isAttention || lowered.Epilogue == nil && !needsRange(out) {
+	lowered, out := compound.AsLowered(c.node), c.node.Outputs[0]
+	if _, isAttention := lowered.Base.(*attention.FusedAttention); isAttention || lowered.Epilogue == nil && !needsRange(out) {
 		return c.patch.Copy(c.node, c.inputs...)
 	}
 	c.takeWhatIsHalf()

@@ -6,6 +6,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/attention"
 	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 )
@@ -18,14 +19,14 @@ type headRange struct {
 }
 
 // readInPlace makes an attention read the parts of a joint projection where they lie.
-func readInPlace(e *rewrite.Editor, n *graph.Node, op *ops.FusedAttention, accept func(*graph.Node) bool) bool {
+func readInPlace(e *rewrite.Editor, n *graph.Node, op *attention.FusedAttention, accept func(*graph.Node) bool) bool {
 	p, attrs, inputs := e.Patch("read-in-place", n), attrsOf(n), slices.Clone(n.Inputs)
 	type view struct {
 		whole *graph.Value
 		depth int
 	}
 	views := map[view]*graph.Value{}
-	for i, operand := range []ops.AttentionOperand{op.Q, op.K, op.V} {
+	for i, operand := range []attention.AttentionOperand{op.Q, op.K, op.V} {
 		r := splitColumns(inputs[i])
 		if r == nil {
 			r = unstacked(inputs[i])

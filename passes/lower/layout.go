@@ -1,3 +1,4 @@
+// Package lower has the passes that turn a graph into what a device's kernels take. Each asks the device.
 package lower
 
 import (
@@ -5,6 +6,9 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/compound"
+	"github.com/kiln/kiln/ops/quant"
+	"github.com/kiln/kiln/ops/spatial"
 	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 )
@@ -22,9 +26,9 @@ func ChannelsLast(accept func(*graph.Node) bool) rewrite.Pass {
 			lowered := false
 			for n := range e.Nodes() {
 				switch n.Op.(type) {
-				case *ops.Conv, *ops.ConvTranspose, *ops.Pool:
+				case *spatial.Conv, *spatial.ConvTranspose, *spatial.Pool:
 					lowered = l.lower(n) || lowered
-				case *ops.IntegerProduct:
+				case *quant.IntegerProduct:
 					lowered = n.OpType == "IntegerConv" && l.lower(n) || lowered
 				}
 			}
@@ -69,7 +73,7 @@ func (l *layout) lower(n *graph.Node) bool {
 
 // addLowered adds n in the form that takes x, its first operand with the channels last.
 func addLowered(p *rewrite.Patch, n *graph.Node, x *graph.Value) *graph.Value {
-	lowered := ops.AsLowered(n)
+	lowered := compound.AsLowered(n)
 	lowered.ChannelsLast = true
 	return p.Add(lowered.Node(n, query.WithFirst(n, x)), 1)[0]
 }

@@ -5,6 +5,8 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/attention"
+	"github.com/kiln/kiln/ops/rearrange"
 	"github.com/kiln/kiln/passes"
 	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
@@ -21,7 +23,7 @@ func MergeProjections(accept func(*graph.Node) bool) rewrite.Pass {
 		Summary: "computes the Q, K and V of an attention in one product",
 		Run: func(e *rewrite.Editor) error {
 			for n := range e.Nodes() {
-				if op, ok := n.Op.(*ops.FusedAttention); ok && !readInPlace(e, n, op, accept) {
+				if op, ok := n.Op.(*attention.FusedAttention); ok && !readInPlace(e, n, op, accept) {
 					mergeProjections(e, n, op, accept)
 				}
 			}
@@ -44,7 +46,7 @@ type projection struct {
 }
 
 // projectionOf returns the projection that makes an operand for the attention n alone, or nil.
-func projectionOf(n *graph.Node, v *graph.Value, operand ops.AttentionOperand) *projection {
+func projectionOf(n *graph.Node, v *graph.Value, operand attention.AttentionOperand) *projection {
 	reshape := query.Producer(v, "Reshape")
 	if len(query.TargetOf(reshape)) != 4 || len(v.Uses()) != 1 || rewrite.SoleReader(v) != n || operand.Heads != nil || operand.Perm[1] != 2 {
 		return nil
@@ -80,10 +82,10 @@ func (pr *projection) joins(other *projection) bool {
 		graph.Shape(query.TargetOf(pr.reshape)[:2]).Equal(query.TargetOf(other.reshape)[:2])
 }
 
-func mergeProjections(e *rewrite.Editor, n *graph.Node, op *ops.FusedAttention, accept func(*graph.Node) bool) {
+func mergeProjections(e *rewrite.Editor, n *graph.Node, op *attention.FusedAttention, accept func(*graph.Node) bool) {
 	const rule = "one-product"
 	var all [3]*projection
-	for i, operand := range []ops.AttentionOperand{op.Q, op.K, op.V} {
+	for i, operand := range []attention.AttentionOperand{op.Q, op.K, op.V} {
 		all[i] = projectionOf(n, n.Inputs[i], operand)
 	}
 	first := 0
@@ -121,7 +123,7 @@ func mergeProjections(e *rewrite.Editor, n *graph.Node, op *ops.FusedAttention, 
 // leaves their number to a -1, the product after the attention tells: it takes rows as wide as V's.
 // That holds only if nothing broadcasts V's heads, batch or rows, which could make up for too few.
 // The merged Reshape states the number, so it fails for just the inputs for which that product does.
-func keepsRows(pr, v *projection, n *graph.Node, op *ops.FusedAttention) bool {
+func keepsRows(pr, v *projection, n *graph.Node, op *attention.FusedAttention) bool {
 	if pr.reshape.Outputs[0].Type.Shape[2].Is(pr.heads) {
 		return true
 	}
@@ -137,7 +139,7 @@ func keepsRows(pr, v *projection, n *graph.Node, op *ops.FusedAttention) bool {
 
 // spreads reports whether the attention is known to have as many heads as a projection that leaves
 // their number to a -1, as it is from a bias for each. Then the -1 is that number, or 1.
-func spreads(pr *projection, n *graph.Node, op *ops.FusedAttention) bool {
+func spreads(pr *projection, n *graph.Node, op *attention.FusedAttention) bool {
 	return query.HasRank(pr.x, 3) && len(pr.reshape.Inputs) == 2 && query.InferredAxis(pr.reshape) == 2 &&
 		query.HasRank(n.Outputs[0], 4) && n.Outputs[0].Type.Shape[slices.Index(op.OutPerm, 1)].Is(pr.heads)
 }
@@ -162,7 +164,7 @@ func project(p *rewrite.Patch, merged []*projection, heads int, spread bool) *gr
 		y = p.Op("Add", nil, y, p.Const(bias))
 	}
 	if spread {
-		op := &ops.SpreadHeads{Reshape: first.reshape.Op.(*ops.Reshape), Parts: len(merged), Heads: first.heads, Depth: first.depth}
+		op := &rearrange.SpreadHeads{Reshape: first.reshape.Op.(*rearrange.Reshape), Parts: len(merged), Heads: first.heads, Depth: first.depth}
 		y = p.Add(&graph.Node{Domain: ops.KilnDomain, OpType: "SpreadHeads", Opset: 1, Op: op, Inputs: []*graph.Value{y, first.reshape.Inputs[1]}}, 1)[0]
 	}
 	var target *graph.Value

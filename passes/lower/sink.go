@@ -6,6 +6,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/spatial"
 	"github.com/kiln/kiln/passes"
 	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
@@ -182,7 +183,7 @@ func sinkPad(p *rewrite.Patch, n *graph.Node, x *graph.Value) []*graph.Value {
 }
 
 func sinkResize(p *rewrite.Patch, n *graph.Node, x *graph.Value) []*graph.Value {
-	op, rank, inputs := n.Op.(*ops.Resize), x.Type.Rank(), query.WithFirst(n, x)
+	op, rank, inputs := n.Op.(*spatial.Resize), x.Type.Rank(), query.WithFirst(n, x)
 	if len(op.Axes) > 0 {
 		return p.Vary(n, n.Opset, query.WithAttr(n, "axes", rewrite.Int64s(moved(op.Axes, rank))), inputs...)
 	}

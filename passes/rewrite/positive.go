@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/graph"
-	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/rearrange"
 )
 
 // positives has the dimensions that are never 0 in a run that succeeds, because some Reshape would
@@ -51,8 +51,8 @@ func (p *positives) learn(g *graph.Graph) {
 }
 
 // reshapeOf returns the operator and the target of n, if it is a Reshape of which those and the ranks are known.
-func reshapeOf(n *graph.Node) (*ops.Reshape, graph.Shape) {
-	op, ok := n.Op.(*ops.Reshape)
+func reshapeOf(n *graph.Node) (*rearrange.Reshape, graph.Shape) {
+	op, ok := n.Op.(*rearrange.Reshape)
 	if !ok || !Typed(n) || n.Outputs[0] == nil || !n.Inputs[0].Type.Ranked || !n.Outputs[0].Type.Ranked {
 		return nil, nil
 	}

@@ -4,32 +4,32 @@ import (
 	"math"
 
 	"github.com/kiln/kiln/cpu/internal/vec"
-	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/reduction"
 )
 
 // ReduceRows writes one value for each row to the start of Y. It takes every kind but ReduceProd.
 // ReduceL1 and ReduceLogSumExp need spare, which has room for the block.
-func (w Worker) ReduceRows(kind ops.ReduceKind, b Block, spare []float32) {
+func (w Worker) ReduceRows(kind reduction.ReduceKind, b Block, spare []float32) {
 	sums, x, none := w.sums[:b.Rows], b.x(), vec.Scalar(&zero)
 	w.Size(b.Rows, b.Cols)
 	switch kind {
-	case ops.ReduceMax:
+	case reduction.ReduceMax:
 		w.Fold(vec.RowMax, b.Y, none, x)
 		return
-	case ops.ReduceMin:
+	case reduction.ReduceMin:
 		w.Fold(vec.RowMin, b.Y, none, x)
 		return
-	case ops.ReduceSumSquare, ops.ReduceL2:
+	case reduction.ReduceSumSquare, reduction.ReduceL2:
 		w.sumRows(vec.RowSquares, sums, b.Cols, none, x, none)
 		for r, sum := range sums {
 			if !inRange(sum / float64(b.Cols)) {
 				sums[r] = squaresAbout(0, b.X[r*b.Stride:][:b.Cols])
 			}
 		}
-	case ops.ReduceLogSumExp:
+	case reduction.ReduceLogSumExp:
 		w.Fold(vec.RowMax, w.shifts[:], none, x)
 		w.sumRows(vec.ExpSum, sums, b.Cols, vec.Matrix(spare, b.Cols), x, vec.Column(w.shifts[:]))
-	case ops.ReduceL1:
+	case reduction.ReduceL1:
 		w.Map(vec.Abs, vec.Matrix(spare, b.Cols), x)
 		x = vec.Matrix(spare, b.Cols)
 		fallthrough
@@ -40,16 +40,16 @@ func (w Worker) ReduceRows(kind ops.ReduceKind, b Block, spare []float32) {
 }
 
 // TakesColumns reports whether ReduceColumns does a kind.
-func TakesColumns(kind ops.ReduceKind) bool {
-	return kind == ops.ReduceSum || kind == ops.ReduceMean || kind == ops.ReduceMax || kind == ops.ReduceMin
+func TakesColumns(kind reduction.ReduceKind) bool {
+	return kind == reduction.ReduceSum || kind == reduction.ReduceMean || kind == reduction.ReduceMax || kind == reduction.ReduceMin
 }
 
 // ReduceColumns writes one value for each column, which is not empty, to the start of Y.
-func (w Worker) ReduceColumns(kind ops.ReduceKind, b Block) {
+func (w Worker) ReduceColumns(kind reduction.ReduceKind, b Block) {
 	switch kind {
-	case ops.ReduceMax:
+	case reduction.ReduceMax:
 		w.foldColumns(vec.Max, b.Y, b.X, b.Rows, b.Cols, b.Stride)
-	case ops.ReduceMin:
+	case reduction.ReduceMin:
 		w.foldColumns(vec.Min, b.Y, b.X, b.Rows, b.Cols, b.Stride)
 	default:
 		w.finish(kind, b.Y, w.sumColumns(b.X, b.Rows, b.Cols, b.Stride), b.Rows)
@@ -57,16 +57,16 @@ func (w Worker) ReduceColumns(kind ops.ReduceKind, b Block) {
 }
 
 // finish turns sums of count values each into results.
-func (w Worker) finish(kind ops.ReduceKind, y []float32, sums []float64, count int) {
+func (w Worker) finish(kind reduction.ReduceKind, y []float32, sums []float64, count int) {
 	for i, sum := range sums {
 		switch kind {
-		case ops.ReduceMean:
+		case reduction.ReduceMean:
 			sum /= float64(max(count, 1)) // the mean of nothing is 0
-		case ops.ReduceL2:
+		case reduction.ReduceL2:
 			sum = math.Sqrt(sum)
-		case ops.ReduceLogSum:
+		case reduction.ReduceLogSum:
 			sum = math.Log(sum)
-		case ops.ReduceLogSumExp:
+		case reduction.ReduceLogSumExp:
 			if peak := float64(w.shifts[i]); math.IsInf(peak, 0) {
 				sum = peak
 			} else {

@@ -6,12 +6,12 @@ import (
 	"github.com/kiln/kiln/cuda/internal/gpu"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
-	"github.com/kiln/kiln/ops"
+	attentionops "github.com/kiln/kiln/ops/attention"
 	"github.com/kiln/kiln/tensor"
 )
 
 func init() {
-	register(func(_ *session, n *graph.Node, op *ops.FusedAttention) error {
+	register(func(_ *session, n *graph.Node, op *attentionops.FusedAttention) error {
 		if !op.Q.IsPlain() || !op.K.IsPlain() || !op.V.IsPlain() {
 			return device.Refuse("the kernel takes no grouped heads or stacked operands")
 		}
@@ -21,14 +21,14 @@ func init() {
 
 // attention is a FusedAttention of known shapes.
 type attention struct {
-	*ops.FusedAttention
-	ops.AttentionGeometry
+	*attentionops.FusedAttention
+	attentionops.AttentionGeometry
 	args *device.Args
 	card *gpu.Card
 	size int // of an element of Q, K and V
 }
 
-func compileAttention(s *session, n *graph.Node, op *ops.FusedAttention) (*device.Kernel, error) {
+func compileAttention(s *session, n *graph.Node, op *attentionops.FusedAttention) (*device.Kernel, error) {
 	dtype := n.Inputs[0].Type.DType
 	tensorCores := dtype.Size() == 2 && s.card.Capability >= 80 || dtype == tensor.Float32 && s.useTF32()
 	return &device.Kernel{Name: "attention", Bind: func(args *device.Args) (device.Launch, error) {
@@ -50,7 +50,7 @@ func (p *attention) call(kernel string, queries int) (c *gpu.Call, blocks int) {
 	g, tiles := &p.AttentionGeometry, ceilDiv(p.Sq, queries)
 	c = streamOf(p.args).call(kernel, "attention")
 	for i, name := range []string{"q", "k", "v", "mask", "seen"} {
-		layout := []ops.AttentionLayout{g.Q, g.K, g.V, g.Mask, g.Seen}[i]
+		layout := []attentionops.AttentionLayout{g.Q, g.K, g.V, g.Mask, g.Seen}[i]
 		c.In(name, p.args.In[i]).Int(name+"_first", layout.Offset).Ints(name+"_strides", layout.Strides[:])
 	}
 	c.Out("y", p.args.Out[0]).Ints("y_strides", g.Out.Strides[:]).
@@ -65,7 +65,7 @@ func (p *attention) call(kernel string, queries int) (c *gpu.Call, blocks int) {
 func (p *attention) blocks(queries int) int { return p.B * p.H * ceilDiv(p.Sq, queries) }
 
 // rowsMoveBy reports whether every row of an operand is made of aligned runs of so many elements.
-func rowsMoveBy(width int, l ops.AttentionLayout, columns int) bool {
+func rowsMoveBy(width int, l attentionops.AttentionLayout, columns int) bool {
 	return l.Strides[3] == 1 && vectorWidth(width, columns, l.Offset, l.Strides[0], l.Strides[1], l.Strides[2]) == width
 }
 
@@ -134,7 +134,7 @@ func (p *attention) exactly() device.Launch {
 	}
 	c, blocks := p.call("attention_exact", queries)
 	g := &p.AttentionGeometry
-	for i, l := range []ops.AttentionLayout{g.Q, g.K, g.V} {
+	for i, l := range []attentionops.AttentionLayout{g.Q, g.K, g.V} {
 		walk := "ALONG_ROWS"
 		if rowsMoveBy(4, l, []int{p.D, p.D, p.Dv}[i]) {
 			walk = "BY_VECTORS"

@@ -8,15 +8,17 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/num/nest"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/compound"
 	"github.com/kiln/kiln/ops/region"
+	"github.com/kiln/kiln/ops/spatial"
 	"github.com/kiln/kiln/tensor"
 )
 
 func init() {
-	registerLowered(checkConvolution[*ops.Conv], func(s *session, n *graph.Node, op *ops.Conv) (*device.Kernel, error) {
+	registerLowered(checkConvolution[*spatial.Conv], func(s *session, n *graph.Node, op *spatial.Conv) (*device.Kernel, error) {
 		return s.compileConvolution(n, op.Group, false, op.Geometry)
 	})
-	registerLowered(checkConvolution[*ops.ConvTranspose], func(s *session, n *graph.Node, op *ops.ConvTranspose) (*device.Kernel, error) {
+	registerLowered(checkConvolution[*spatial.ConvTranspose], func(s *session, n *graph.Node, op *spatial.ConvTranspose) (*device.Kernel, error) {
 		return s.compileConvolution(n, op.Group, true, op.Geometry)
 	})
 }
@@ -28,7 +30,7 @@ func checkConvolution[Op any](_ *session, n *graph.Node, _ Op) error {
 	if err := needFloats(n.Inputs[0]); err != nil {
 		return err
 	}
-	if !ops.AsLowered(n).ChannelsLast {
+	if !compound.AsLowered(n).ChannelsLast {
 		return device.Refuse("the kernel takes channels last")
 	}
 	return nil
@@ -79,7 +81,7 @@ func wholeVectors(n int, dtype tensor.DType) int {
 // convolution is one of known shapes, channels last: out = finish(x * w, operands...).
 type convolution struct {
 	batch                  int
-	axes                   [2]ops.WindowAxis
+	axes                   [2]spatial.WindowAxis
 	groups, filters, depth int // the last two in each group
 	transposed             bool
 	// stack makes a convolution of matrices with one group into a batch of products, each with
@@ -93,17 +95,17 @@ type convolution struct {
 }
 
 // plainAxis is an axis on which each output reads the input in the same place.
-func plainAxis(n int) ops.WindowAxis {
-	return ops.WindowAxis{In: n, Out: n, Kernel: 1, Stride: 1, Dilation: 1}
+func plainAxis(n int) spatial.WindowAxis {
+	return spatial.WindowAxis{In: n, Out: n, Kernel: 1, Stride: 1, Dilation: 1}
 }
 
 // matrixConvolution sees the rows of a matrix as pixels.
 func matrixConvolution(x *device.Buffer, rows, depth int) *convolution {
-	return &convolution{batch: rows, axes: [2]ops.WindowAxis{plainAxis(1), plainAxis(1)}, groups: 1, depth: depth, x: x}
+	return &convolution{batch: rows, axes: [2]spatial.WindowAxis{plainAxis(1), plainAxis(1)}, groups: 1, depth: depth, x: x}
 }
 
-func (s *session) compileConvolution(n *graph.Node, groups int, transposed bool, geometry func(x, w []int) ops.Geometry) (*device.Kernel, error) {
-	lowered, dtype := ops.AsLowered(n), n.Inputs[0].Type.DType
+func (s *session) compileConvolution(n *graph.Node, groups int, transposed bool, geometry func(x, w []int) spatial.Geometry) (*device.Kernel, error) {
+	lowered, dtype := compound.AsLowered(n), n.Inputs[0].Type.DType
 	finish, firstOperand := lowered.Epilogue, lowered.BaseInputs
 	if n.Inputs[2] != nil {
 		finish, firstOperand = addBeforeEpilogue(dtype, 1, finish), 2
@@ -121,9 +123,9 @@ func (s *session) compileConvolution(n *graph.Node, groups int, transposed bool,
 		x := args.In[0]
 		weightShape, _ := args.Types[1].Shape.Ints()
 		f := newFilterShape(weightShape, groups, transposed)
-		axes := append(ops.Geometry{plainAxis(1)}, geometry(ops.Permute(x.Shape, ops.ToChannelsFirst(len(x.Shape))), weightShape)...)
+		axes := append(spatial.Geometry{plainAxis(1)}, geometry(ops.Permute(x.Shape, ops.ToChannelsFirst(len(x.Shape))), weightShape)...)
 		c := &convolution{
-			batch: x.Shape[0], axes: [2]ops.WindowAxis(axes[len(axes)-2:]), groups: groups, filters: f.filters, depth: f.depth, transposed: transposed,
+			batch: x.Shape[0], axes: [2]spatial.WindowAxis(axes[len(axes)-2:]), groups: groups, filters: f.filters, depth: f.depth, transposed: transposed,
 			x: x, w: packed, out: args.Out[0], packed: packed != nil, finish: finish, operands: args.In[firstOperand:],
 		}
 		var launches []device.Launch
@@ -145,13 +147,13 @@ func (s *session) compileConvolution(n *graph.Node, groups int, transposed bool,
 }
 
 func (c *convolution) size() productSize {
-	_, pixels, taps := ops.Geometry(c.axes[:]).Sizes()
+	_, pixels, taps := spatial.Geometry(c.axes[:]).Sizes()
 	return productSize{c.x.DType, c.groups * stackSize(c.stack), c.batch * pixels, c.filters, taps * c.depth, c.packed}
 }
 
 // isPointwise reports whether each pixel of the output reads only the same pixel of the input.
 func (c *convolution) isPointwise() bool {
-	return !slices.ContainsFunc(c.axes[:], func(a ops.WindowAxis) bool {
+	return !slices.ContainsFunc(c.axes[:], func(a spatial.WindowAxis) bool {
 		return a.Kernel != 1 || a.Stride != 1 || a.PadBegin != 0 || a.In != a.Out
 	})
 }

@@ -6,6 +6,8 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/num/nest"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/indexing"
+	"github.com/kiln/kiln/ops/opkit"
 )
 
 func init() {
@@ -16,13 +18,13 @@ func init() {
 
 // indexingKernel is a kernel that can report an index out of range.
 func (s *session) indexingKernel(n *graph.Node, name string, bind func(*device.Args, *gpu.Call) device.Launch) *device.Kernel {
-	fault := s.fault(n, func(index, size int64) error { return ops.IndexError(index, int(size)) })
+	fault := s.fault(n, func(index, size int64) error { return opkit.IndexError(index, int(size)) })
 	return &device.Kernel{Name: name, Bind: func(args *device.Args) (device.Launch, error) {
 		return bind(args, streamOf(args).call(name, "index").Fault(fault).In("indices", args.In[1])), nil
 	}}
 }
 
-func compileGather(s *session, n *graph.Node, op *ops.Gather) (*device.Kernel, error) {
+func compileGather(s *session, n *graph.Node, op *indexing.Gather) (*device.Kernel, error) {
 	return s.indexingKernel(n, "gather", func(args *device.Args, c *gpu.Call) device.Launch {
 		shape := args.In[0].Shape
 		_, size, inner := ops.Around(shape, op.AxisIn(len(shape)))
@@ -30,7 +32,7 @@ func compileGather(s *session, n *graph.Node, op *ops.Gather) (*device.Kernel, e
 	}), nil
 }
 
-func compileGatherND(s *session, n *graph.Node, op *ops.GatherND) (*device.Kernel, error) {
+func compileGatherND(s *session, n *graph.Node, op *indexing.GatherND) (*device.Kernel, error) {
 	return s.indexingKernel(n, "gather", func(args *device.Args, c *gpu.Call) device.Launch {
 		shape, indices := args.In[0].Shape[op.BatchDims:], args.In[1].Shape[op.BatchDims:]
 		last := len(indices) - 1
@@ -48,7 +50,7 @@ func gatherSlices(args *device.Args, c *gpu.Call, perBatch int, sizes []int, run
 		Divisor("run", run/width).Divisor("per_batch", perBatch).Int("count", count).Over(count)
 }
 
-func compileGatherElements(s *session, n *graph.Node, op *ops.GatherElements) (*device.Kernel, error) {
+func compileGatherElements(s *session, n *graph.Node, op *indexing.GatherElements) (*device.Kernel, error) {
 	return s.indexingKernel(n, "gather_elements", func(args *device.Args, c *gpu.Call) device.Launch {
 		x, y := args.In[0], args.Out[0]
 		axis, strides := op.AxisIn(len(x.Shape)), ops.DenseStrides(x.Shape)

@@ -5,11 +5,12 @@ import (
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/constants"
 )
 
 func init() {
 	register(nil, compileConstantOfShape)
-	register(func(_ *session, n *graph.Node, _ *ops.RangeOp) error { return needArithmetic(n.Outputs[0]) }, compileRange)
+	register(func(_ *session, n *graph.Node, _ *constants.RangeOp) error { return needArithmetic(n.Outputs[0]) }, compileRange)
 }
 
 // needArithmetic refuses values of a type that kernels can only move. Omitted ones pass.
@@ -22,7 +23,7 @@ func needArithmetic(values ...*graph.Value) error {
 	return nil
 }
 
-func compileConstantOfShape(_ *session, _ *graph.Node, op *ops.ConstantOfShape) (*device.Kernel, error) {
+func compileConstantOfShape(_ *session, _ *graph.Node, op *constants.ConstantOfShape) (*device.Kernel, error) {
 	return plainKernel("fill", op.ValueInputs(), func(st stream, args *device.Args) device.Launch {
 		y := args.Out[0]
 		if gpu.Computes(y.DType) {
@@ -32,7 +33,7 @@ func compileConstantOfShape(_ *session, _ *graph.Node, op *ops.ConstantOfShape) 
 	})
 }
 
-func compileRange(_ *session, _ *graph.Node, op *ops.RangeOp) (*device.Kernel, error) {
+func compileRange(_ *session, _ *graph.Node, op *constants.RangeOp) (*device.Kernel, error) {
 	return plainKernel("range", op.ValueInputs(), func(st stream, args *device.Args) device.Launch {
 		y, start, delta := args.Out[0], args.Types[0].Const, args.Types[2].Const
 		c := st.call("range").Out("y", y).Int("count", y.Len())

@@ -13,6 +13,7 @@ import (
 	"github.com/kiln/kiln/internal/compare"
 	"github.com/kiln/kiln/internal/host/isa"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/spatial"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -72,10 +73,10 @@ var productModes = []struct {
 
 // raggedConvolution has ragged tiles and more steps than stages. It comes with its right result.
 func (r rig) raggedConvolution(dtype tensor.DType) (convolution, *tensor.Tensor) {
-	op := &ops.Conv{Group: 2, Window: ops.Window{Strides: []int{1, 2}, Dilations: []int{2, 1}, Pads: []int{2, 0, 1, 1}}}
+	op := &spatial.Conv{Group: 2, Window: spatial.Window{Strides: []int{1, 2}, Dilations: []int{2, 1}, Pads: []int{2, 0, 1, 1}}}
 	x, w, bias := uniform(1, 1, dtype, 2, 144, 10, 19), uniform(2, 0.04, dtype, 272, 72, 3, 3), uniform(3, 1, dtype, 272)
 	return convolution{
-		batch: 2, axes: [2]ops.WindowAxis(op.Geometry(x.Shape(), w.Shape())), groups: 2, filters: 136, depth: 72, packed: true,
+		batch: 2, axes: [2]spatial.WindowAxis(op.Geometry(x.Shape(), w.Shape())), groups: 2, filters: 136, depth: 72, packed: true,
 		x:      r.upload(ops.Transposed(x, ops.ToChannelsLast(4))),
 		w:      ops.Must(r.packFilter(w, r.layoutOf(newFilterShape(w.Shape(), 2, false), dtype))),
 		finish: addBeforeEpilogue(dtype, 1, nil), operands: []*device.Buffer{r.upload(bias)},

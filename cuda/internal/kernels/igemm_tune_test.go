@@ -17,6 +17,7 @@ import (
 	"github.com/kiln/kiln/internal/compare"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/region"
+	"github.com/kiln/kiln/ops/spatial"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -103,8 +104,8 @@ func (u *tuner) bind(l layer, batch int) (*trial, *device.Buffer) {
 	args, prepare := &device.Args{Stream: u.st}, inOrder()
 	c := matrixConvolution(u.buffer(u.inputs, batch*l.side, l.depth), batch*l.side, l.depth)
 	if l.kernel > 0 {
-		window := ops.Window{Strides: []int{l.stride, l.stride}, Pads: slices.Repeat([]int{l.kernel / 2 * (l.kernel % 2)}, 4)}
-		c.batch, c.axes = batch, [2]ops.WindowAxis(window.Slide([]int{l.side, l.side}, []int{l.kernel, l.kernel}))
+		window := spatial.Window{Strides: []int{l.stride, l.stride}, Pads: slices.Repeat([]int{l.kernel / 2 * (l.kernel % 2)}, 4)}
+		c.batch, c.axes = batch, [2]spatial.WindowAxis(window.Slide([]int{l.side, l.side}, []int{l.kernel, l.kernel}))
 		c.x.Shape = []int{batch, l.side, l.side, l.depth}
 	}
 	if c.filters = l.filters; l.depth != wholeVectors(l.depth, u.dtype) {

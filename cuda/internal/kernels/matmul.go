@@ -6,20 +6,22 @@ import (
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/compound"
+	"github.com/kiln/kiln/ops/linalg"
 	"github.com/kiln/kiln/ops/region"
 	"github.com/kiln/kiln/tensor"
 )
 
 func init() {
-	registerLowered(checkProduct[*ops.MatMul], compileMatMul)
-	registerLowered(checkProduct[*ops.Gemm], compileGemm)
+	registerLowered(checkProduct[*linalg.MatMul], compileMatMul)
+	registerLowered(checkProduct[*linalg.Gemm], compileGemm)
 }
 
 func checkProduct[Op any](_ *session, n *graph.Node, _ Op) error { return needFloats(n.Inputs[0]) }
 
 // product is a MatMul or a Gemm of known shapes: out = finish(alpha·a·b, operands...).
 type product struct {
-	ops.MatMulGeometry
+	linalg.MatMulGeometry
 	a, b     factor
 	out      *device.Buffer
 	alpha    float64
@@ -28,14 +30,14 @@ type product struct {
 	operands []*device.Buffer
 }
 
-func compileMatMul(s *session, n *graph.Node, op *ops.MatMul) (*device.Kernel, error) {
-	lowered := ops.AsLowered(n)
+func compileMatMul(s *session, n *graph.Node, op *linalg.MatMul) (*device.Kernel, error) {
+	lowered := compound.AsLowered(n)
 	p := product{b: factor{byColumns: true}, alpha: 1, finish: lowered.Epilogue, scaled: lowered.Epilogue}
 	return s.productKernel(n, p, lowered.BaseInputs, op.Geometry)
 }
 
-func compileGemm(s *session, n *graph.Node, op *ops.Gemm) (*device.Kernel, error) {
-	lowered, dtype := ops.AsLowered(n), n.Inputs[0].Type.DType
+func compileGemm(s *session, n *graph.Node, op *linalg.Gemm) (*device.Kernel, error) {
+	lowered, dtype := compound.AsLowered(n), n.Inputs[0].Type.DType
 	beta, firstOperand := 0.0, lowered.BaseInputs
 	if n.Inputs[2] != nil && op.Beta != 0 {
 		beta, firstOperand = op.Beta, 2
@@ -81,7 +83,7 @@ func addBeforeEpilogue(dtype tensor.DType, beta float64, epilogue *region.Progra
 }
 
 // productKernel compiles a product, of which form has what no shape decides.
-func (s *session) productKernel(n *graph.Node, form product, firstOperand int, geometry func(a, b []int) ops.MatMulGeometry) (*device.Kernel, error) {
+func (s *session) productKernel(n *graph.Node, form product, firstOperand int, geometry func(a, b []int) linalg.MatMulGeometry) (*device.Kernel, error) {
 	kernel := &device.Kernel{Name: "matmul"}
 	for i, f := range []*factor{&form.a, &form.b} {
 		weights := n.Inputs[i].Const()

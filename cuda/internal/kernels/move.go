@@ -8,6 +8,7 @@ import (
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/rearrange"
 )
 
 func init() {
@@ -24,7 +25,7 @@ func plainKernel(name string, absorbed []int, bind func(stream, *device.Args) de
 	}}, nil
 }
 
-func compileConcat(_ *session, _ *graph.Node, op *ops.Concat) (*device.Kernel, error) {
+func compileConcat(_ *session, _ *graph.Node, op *rearrange.Concat) (*device.Kernel, error) {
 	const partsPerLaunch = 32
 	return plainKernel("concat", nil, func(st stream, args *device.Args) device.Launch {
 		y := args.Out[0]
@@ -61,7 +62,7 @@ func (st stream) concat(y *device.Buffer, parts []*device.Buffer, rows, first in
 		Divisor("span", span).Int("first", first/width).Int("pitch", pitch/width).Int("count", rows*span).Over(rows * span)
 }
 
-func compilePad(_ *session, _ *graph.Node, op *ops.Pad) (*device.Kernel, error) {
+func compilePad(_ *session, _ *graph.Node, op *rearrange.Pad) (*device.Kernel, error) {
 	return plainKernel("pad", op.ValueInputs(), func(st stream, args *device.Args) device.Launch {
 		x, y := args.In[0], args.Out[0]
 		before, after, _ := op.Amounts(args.Types)
@@ -79,7 +80,7 @@ func compilePad(_ *session, _ *graph.Node, op *ops.Pad) (*device.Kernel, error) 
 		}
 		var fill *device.Buffer
 		switch {
-		case op.Mode != ops.PadConstant:
+		case op.Mode != rearrange.PadConstant:
 		case len(args.In) > 2 && args.In[2] != nil && args.In[2].Len() > 0:
 			fill = args.In[2]
 		default:
@@ -110,14 +111,14 @@ func paddedAxes(shape, before, after []int) []paddedAxis {
 	return axes
 }
 
-func compileTile(_ *session, _ *graph.Node, op *ops.Tile) (*device.Kernel, error) {
+func compileTile(_ *session, _ *graph.Node, op *rearrange.Tile) (*device.Kernel, error) {
 	return plainKernel("copy", op.ValueInputs(), func(st stream, args *device.Args) device.Launch {
 		view, shape := op.AsView(args.In[0].Shape, args.Out[0].Shape)
 		return st.copyShaped(args.Out[0], args.In[0], shape, view)
 	})
 }
 
-func compileTrilu(_ *session, _ *graph.Node, op *ops.Trilu) (*device.Kernel, error) {
+func compileTrilu(_ *session, _ *graph.Node, op *rearrange.Trilu) (*device.Kernel, error) {
 	return plainKernel("trilu", op.ValueInputs(), func(st stream, args *device.Args) device.Launch {
 		y := args.Out[0]
 		matrix, size := y.Shape[len(y.Shape)-2:], y.DType.Size()

@@ -18,6 +18,8 @@ import (
 	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/sample"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
+	"github.com/kiln/kiln/ops/sampling"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -238,13 +240,13 @@ func TestBadDataIsAnErrorAndTheNextRunWorks(t *testing.T) {
 		bad  *tensor.Tensor // in place of the last operand
 		want error
 	}{
-		{corner{opType: "Gather", in: indexed}, pairs(0, 1<<40, 1, 1), ops.IndexError(1<<40, 3)},
-		{corner{opType: "GatherElements", in: indexed}, pairs(0, 0, -4, 1), ops.IndexError(-4, 3)},
-		{corner{opType: "GatherND", in: indexed}, pairs(2, 1, 2, 2), ops.IndexError(2, 2)},
-		{corner{opType: "Multinomial", in: operandList(table)}, logits(0, 0, 1, math.NaN(), none, none), ops.MultinomialRowError(1)},
+		{corner{opType: "Gather", in: indexed}, pairs(0, 1<<40, 1, 1), opkit.IndexError(1<<40, 3)},
+		{corner{opType: "GatherElements", in: indexed}, pairs(0, 0, -4, 1), opkit.IndexError(-4, 3)},
+		{corner{opType: "GatherND", in: indexed}, pairs(2, 1, 2, 2), opkit.IndexError(2, 2)},
+		{corner{opType: "Multinomial", in: operandList(table)}, logits(0, 0, 1, math.NaN(), none, none), sampling.MultinomialRowError(1)},
 		{
 			corner{opType: "Multinomial", attrs: graph.Attrs{"replacement": int64(0)}, in: operandList(table)},
-			logits(0, 0, 1, none, none, none), ops.MultinomialRowError(2),
+			logits(0, 0, 1, none, none, none), sampling.MultinomialRowError(2),
 		},
 	} {
 		t.Run(c.String(), func(t *testing.T) {

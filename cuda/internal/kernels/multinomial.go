@@ -7,26 +7,26 @@ import (
 	"github.com/kiln/kiln/cuda/internal/gpu"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
-	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/ordering"
+	"github.com/kiln/kiln/ops/sampling"
 	"github.com/kiln/kiln/tensor"
 )
 
 func init() {
-	register(func(_ *session, n *graph.Node, _ *ops.Multinomial) error { return needFloats(n.Inputs[0]) }, compileMultinomial)
+	register(func(_ *session, n *graph.Node, _ *sampling.Multinomial) error { return needFloats(n.Inputs[0]) }, compileMultinomial)
 }
 
 // sampler binds a Multinomial, once the peak of each row is known.
 type sampler struct {
-	*ops.Multinomial
+	*sampling.Multinomial
 	stream
 	args          *device.Args
 	peaks         *device.Buffer
 	rows, classes int
 }
 
-func compileMultinomial(s *session, n *graph.Node, op *ops.Multinomial) (*device.Kernel, error) {
-	fault := s.fault(n, func(row, _ int64) error { return ops.MultinomialRowError(int(row)) })
+func compileMultinomial(s *session, n *graph.Node, op *sampling.Multinomial) (*device.Kernel, error) {
+	fault := s.fault(n, func(row, _ int64) error { return sampling.MultinomialRowError(int(row)) })
 	return plainKernel("multinomial", nil, func(st stream, args *device.Args) device.Launch {
 		x := args.In[0]
 		m := sampler{op, st, args, gpu.Scratch(args, tensor.Float64, x.Shape[0]), x.Shape[0], x.Shape[1]}

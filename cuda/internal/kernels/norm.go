@@ -9,17 +9,18 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/num/nest"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/norm"
 )
 
 func init() {
-	register(checkNorm[*ops.LayerNorm], compileLayerNorm)
-	register(checkNorm[*ops.GroupNorm], func(s *session, n *graph.Node, op *ops.GroupNorm) (*device.Kernel, error) {
+	register(checkNorm[*norm.LayerNorm], compileLayerNorm)
+	register(checkNorm[*norm.GroupNorm], func(s *session, n *graph.Node, op *norm.GroupNorm) (*device.Kernel, error) {
 		return s.groupNormKernel("group-norm", n, op.Groups, op.Epsilon), nil
 	})
-	register(checkNorm[*ops.InstanceNorm], func(s *session, n *graph.Node, op *ops.InstanceNorm) (*device.Kernel, error) {
+	register(checkNorm[*norm.InstanceNorm], func(s *session, n *graph.Node, op *norm.InstanceNorm) (*device.Kernel, error) {
 		return s.groupNormKernel("instance-norm", n, 0, op.Epsilon), nil
 	})
-	register(func(s *session, n *graph.Node, op *ops.BatchNorm) error {
+	register(func(s *session, n *graph.Node, op *norm.BatchNorm) error {
 		if op.Training {
 			return device.Refuse("the kernel does not train")
 		}
@@ -42,7 +43,7 @@ type standardization struct {
 	bias, mean, inverseRoot *device.Buffer // each may be nil
 }
 
-func compileLayerNorm(s *session, n *graph.Node, op *ops.LayerNorm) (*device.Kernel, error) {
+func compileLayerNorm(s *session, n *graph.Node, op *norm.LayerNorm) (*device.Kernel, error) {
 	constant := hasConstantParameters(n)
 	return &device.Kernel{Name: "layer-norm", Bind: func(args *device.Args) (device.Launch, error) {
 		p := standardization{
@@ -94,7 +95,7 @@ func (s *session) standardize(args *device.Args, p *standardization, constant bo
 	})
 }
 
-func compileBatchNorm(_ *session, _ *graph.Node, op *ops.BatchNorm) (*device.Kernel, error) {
+func compileBatchNorm(_ *session, _ *graph.Node, op *norm.BatchNorm) (*device.Kernel, error) {
 	return &device.Kernel{Name: "batch-norm", Bind: func(args *device.Args) (device.Launch, error) {
 		x, c := args.In[0], streamOf(args).call("batchnorm")
 		for i, name := range []string{"x", "scale", "bias", "mean", "variance"} {

@@ -10,12 +10,14 @@ import (
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/compound"
+	"github.com/kiln/kiln/ops/spatial"
 	"github.com/kiln/kiln/tensor"
 )
 
 func init() { registerLowered(checkPool, compilePool) }
 
-func checkPool(_ *session, n *graph.Node, _ *ops.Pool) error {
+func checkPool(_ *session, n *graph.Node, _ *spatial.Pool) error {
 	if len(n.Outputs) > 0 && n.Outputs[0] == nil {
 		return device.Refuse("the kernel does not give indices alone")
 	}
@@ -24,17 +26,17 @@ func checkPool(_ *session, n *graph.Node, _ *ops.Pool) error {
 
 // pooling is a pool of known shapes. Its image is [outer, spatial axes..., inner] in either layout.
 type pooling struct {
-	*ops.Pool
+	*spatial.Pool
 	stream
 	args         *device.Args
 	epilogue     *programCode
-	axes         ops.Geometry
+	axes         spatial.Geometry
 	outer, inner int
 	width        int // of a vector along inner
 }
 
-func compilePool(s *session, n *graph.Node, op *ops.Pool) (*device.Kernel, error) {
-	lowered, epilogue := ops.AsLowered(n), s.epilogueOf(n)
+func compilePool(s *session, n *graph.Node, op *spatial.Pool) (*device.Kernel, error) {
+	lowered, epilogue := compound.AsLowered(n), s.epilogueOf(n)
 	return plainKernel("pool", nil, func(st stream, args *device.Args) device.Launch {
 		x := args.In[0]
 		p := pooling{Pool: op, stream: st, args: args, epilogue: epilogue, outer: x.Shape[0] * x.Shape[1], inner: 1}
@@ -52,7 +54,7 @@ func compilePool(s *session, n *graph.Node, op *ops.Pool) (*device.Kernel, error
 }
 
 // slides reports whether an axis has anything but one window that covers it exactly.
-func slides(a ops.WindowAxis) bool {
+func slides(a spatial.WindowAxis) bool {
 	return a.Out != 1 || a.Kernel != a.In || a.PadBegin != 0 || a.Dilation != 1
 }
 
@@ -65,7 +67,7 @@ func (p *pooling) indices() *device.Buffer {
 
 // totalType is what windows are reduced in. Powers overflow float32 long before their root does.
 func (p *pooling) totalType() tensor.DType {
-	if p.Kind == ops.LpPool || p.args.In[0].DType == tensor.Float64 {
+	if p.Kind == spatial.LpPool || p.args.In[0].DType == tensor.Float64 {
 		return tensor.Float64
 	}
 	return tensor.Float32
@@ -74,7 +76,7 @@ func (p *pooling) totalType() tensor.DType {
 // start begins a launch that reads x, with all that pool.cuh needs.
 func (p *pooling) start(name string, x *device.Buffer) *gpu.Call {
 	return p.call(name, "pool").In("x", x).Define("WIDTH", p.width).Double("power", p.P).
-		Define("IS_MAX", p.Kind == ops.MaxPool).Define("IS_LP", p.Kind == ops.LpPool).
+		Define("IS_MAX", p.Kind == spatial.MaxPool).Define("IS_LP", p.Kind == spatial.LpPool).
 		Define("pixel_t", gpu.TypeName(p.args.In[0].DType)).Define("total_t", gpu.TypeName(p.totalType()))
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/num/nest"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/compound"
 	"github.com/kiln/kiln/ops/region"
 	"github.com/kiln/kiln/tensor"
 )
@@ -108,7 +109,7 @@ func expression(in *region.Instr, use resultUse) string {
 // epilogueOf returns the code that stores the result of a node that may be lowered: its epilogue,
 // or else a plain store. Its operands are the buffers of the node's inputs from BaseInputs on.
 func (s *session) epilogueOf(n *graph.Node) *programCode {
-	if epilogue := ops.AsLowered(n).Epilogue; epilogue != nil {
+	if epilogue := compound.AsLowered(n).Epilogue; epilogue != nil {
 		return newProgramCode(epilogue, s.resultUse())
 	}
 	return plainStore(n.Outputs[0].Type.DType)

@@ -4,32 +4,33 @@ import (
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/sampling"
 	"github.com/kiln/kiln/tensor"
 )
 
 func init() {
 	register(checkDropout, compileDropout)
 	register(nil, compileRandomFill)
-	register(func(_ *session, n *graph.Node, _ *ops.Bernoulli) error {
+	register(func(_ *session, n *graph.Node, _ *sampling.Bernoulli) error {
 		return needArithmetic(n.Inputs[0], n.Outputs[0])
 	}, compileBernoulli)
 }
 
-func checkDropout(_ *session, n *graph.Node, op *ops.Dropout) error {
-	if op.Mode(n.InputTypes()) == ops.DropoutEvaluation && !op.NumericMask {
+func checkDropout(_ *session, n *graph.Node, op *sampling.Dropout) error {
+	if op.Mode(n.InputTypes()) == sampling.DropoutEvaluation && !op.NumericMask {
 		return nil
 	}
 	return needArithmetic(n.Inputs[0])
 }
 
-func compileDropout(_ *session, n *graph.Node, op *ops.Dropout) (*device.Kernel, error) {
+func compileDropout(_ *session, n *graph.Node, op *sampling.Dropout) (*device.Kernel, error) {
 	name := "dropout"
-	if op.Mode(n.InputTypes()) == ops.DropoutEvaluation {
+	if op.Mode(n.InputTypes()) == sampling.DropoutEvaluation {
 		name = "copy"
 	}
 	return plainKernel(name, op.ValueInputs(), func(st stream, args *device.Args) device.Launch {
 		x, y, mask := args.In[0], args.Out[0], args.Out[1]
-		if op.Mode(args.Types) == ops.DropoutEvaluation {
+		if op.Mode(args.Types) == sampling.DropoutEvaluation {
 			identity := st.copyView(y, x, ops.View{})
 			if mask == nil {
 				return identity
@@ -42,7 +43,7 @@ func compileDropout(_ *session, n *graph.Node, op *ops.Dropout) (*device.Kernel,
 	})
 }
 
-func compileRandomFill(_ *session, _ *graph.Node, op *ops.RandomFill) (*device.Kernel, error) {
+func compileRandomFill(_ *session, _ *graph.Node, op *sampling.RandomFill) (*device.Kernel, error) {
 	return plainKernel("random_fill", []int{0}, func(st stream, args *device.Args) device.Launch {
 		y := args.Out[0]
 		return st.call("random_fill").Out("y", y).Random(op.Seed).Define("NORMAL", op.Normal).
@@ -51,7 +52,7 @@ func compileRandomFill(_ *session, _ *graph.Node, op *ops.RandomFill) (*device.K
 	})
 }
 
-func compileBernoulli(_ *session, _ *graph.Node, op *ops.Bernoulli) (*device.Kernel, error) {
+func compileBernoulli(_ *session, _ *graph.Node, op *sampling.Bernoulli) (*device.Kernel, error) {
 	return plainKernel("bernoulli", nil, func(st stream, args *device.Args) device.Launch {
 		y := args.Out[0]
 		return st.call("bernoulli").In("x", args.In[0]).Out("y", y).Random(op.Seed).Int("count", y.Len()).Over(y.Len())

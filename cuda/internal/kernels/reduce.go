@@ -9,12 +9,13 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/num/nest"
 	"github.com/kiln/kiln/ops"
+	reductionops "github.com/kiln/kiln/ops/reduction"
 	"github.com/kiln/kiln/tensor"
 )
 
 func init() {
-	register(checkReduction[*ops.Reduce], compileReduce)
-	register(checkReduction[*ops.ArgReduce], compileArgReduce)
+	register(checkReduction[*reductionops.Reduce], compileReduce)
+	register(checkReduction[*reductionops.ArgReduce], compileArgReduce)
 }
 
 func checkReduction[Op graph.Op](_ *session, n *graph.Node, _ Op) error {
@@ -45,15 +46,15 @@ func reductionType(dtype tensor.DType) tensor.DType {
 	}
 }
 
-func compileReduce(s *session, n *graph.Node, op *ops.Reduce) (*device.Kernel, error) {
+func compileReduce(s *session, n *graph.Node, op *reductionops.Reduce) (*device.Kernel, error) {
 	dtype := n.Inputs[0].Type.DType
 	r := reducer{kind: op.Kind.String(), state: "Fold", arithmetic: reductionType(dtype)}
-	if op.Kind == ops.ReduceLogSumExp {
+	if op.Kind == reductionops.ReduceLogSumExp {
 		r.state = "Exponentials"
 	}
-	fractional := op.Kind == ops.ReduceL2 || op.Kind == ops.ReduceLogSum || op.Kind == ops.ReduceLogSumExp
+	fractional := op.Kind == reductionops.ReduceL2 || op.Kind == reductionops.ReduceLogSum || op.Kind == reductionops.ReduceLogSumExp
 	// A part of a product can leave the range of float32 although the whole is within it.
-	if dtype.IsFloat() && op.Kind == ops.ReduceProd || !dtype.IsFloat() && fractional {
+	if dtype.IsFloat() && op.Kind == reductionops.ReduceProd || !dtype.IsFloat() && fractional {
 		r.arithmetic = tensor.Float64
 	}
 	return &device.Kernel{Name: "reduce", Absorbed: ops.ValueInputs(op), Bind: func(args *device.Args) (device.Launch, error) {
@@ -62,7 +63,7 @@ func compileReduce(s *session, n *graph.Node, op *ops.Reduce) (*device.Kernel, e
 	}}, nil
 }
 
-func compileArgReduce(s *session, n *graph.Node, op *ops.ArgReduce) (*device.Kernel, error) {
+func compileArgReduce(s *session, n *graph.Node, op *reductionops.ArgReduce) (*device.Kernel, error) {
 	r := reducer{kind: "ArgMax", state: "Extreme", arithmetic: reductionType(n.Inputs[0].Type.DType), selectLast: op.SelectLast}
 	if op.Min {
 		r.kind = "ArgMin"

@@ -8,19 +8,20 @@ import (
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/spatial"
 	"github.com/kiln/kiln/tensor"
 )
 
 func init() { register(checkResize, compileResize) }
 
-func checkResize(_ *session, n *graph.Node, op *ops.Resize) error {
+func checkResize(_ *session, n *graph.Node, op *spatial.Resize) error {
 	if op.Mode == "nearest" {
 		return nil
 	}
 	return needArithmetic(n.Inputs[0])
 }
 
-func compileResize(_ *session, _ *graph.Node, op *ops.Resize) (*device.Kernel, error) {
+func compileResize(_ *session, _ *graph.Node, op *spatial.Resize) (*device.Kernel, error) {
 	return plainKernel("resize", op.ValueInputs(), func(st stream, args *device.Args) device.Launch {
 		x, y, tables := args.In[0], args.Out[0], op.Sampling(args.Types)
 		if len(tables) == 0 {
@@ -33,7 +34,7 @@ func compileResize(_ *session, _ *graph.Node, op *ops.Resize) (*device.Kernel, e
 			declareBlend(c.In("x", x).Out("y", y), args, tables, op.Antialias)
 		}
 		var outside *device.Buffer
-		if slices.ContainsFunc(tables, func(t ops.AxisSampling) bool { return t.Outside != nil }) {
+		if slices.ContainsFunc(tables, func(t spatial.AxisSampling) bool { return t.Outside != nil }) {
 			value := ops.Must(tensor.New(y.DType))
 			ops.Must0(value.Fill(op.Extrapolation))
 			outside = args.Literal(value)
@@ -46,7 +47,7 @@ func compileResize(_ *session, _ *graph.Node, op *ops.Resize) (*device.Kernel, e
 
 // declareSampling lists the offset in x of every tap of every table, with -1 for those outside it.
 // The walk covers the other axes.
-func declareSampling(c *gpu.Call, args *device.Args, tables []ops.AxisSampling) *gpu.Call {
+func declareSampling(c *gpu.Call, args *device.Args, tables []spatial.AxisSampling) *gpu.Call {
 	shape, strides := args.Out[0].Shape, ops.DenseStrides(args.In[0].Shape)
 	var offsets []int64
 	var firsts, taps, below, sizes []int
@@ -67,7 +68,7 @@ func declareSampling(c *gpu.Call, args *device.Args, tables []ops.AxisSampling) 
 }
 
 // declareBlend lists the weight of every tap, in the type that sums are kept in.
-func declareBlend(c *gpu.Call, args *device.Args, tables []ops.AxisSampling, antialias bool) {
+func declareBlend(c *gpu.Call, args *device.Args, tables []spatial.AxisSampling, antialias bool) {
 	dtype, sums := args.Out[0].DType, tensor.Float32
 	if dtype == tensor.Float64 || dtype.IsInteger() {
 		sums = tensor.Float64

@@ -14,6 +14,7 @@ import (
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/compound"
 	"github.com/kiln/kiln/passes/lower"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
@@ -173,7 +174,7 @@ type compiler struct {
 var compilers = map[reflect.Type]compiler{}
 
 func baseOf(n *graph.Node) graph.Op {
-	if lowered, ok := n.Op.(*ops.Lowered); ok {
+	if lowered, ok := n.Op.(*compound.Lowered); ok {
 		return lowered.Base
 	}
 	return n.Op
@@ -213,7 +214,7 @@ func (s *session) compilerOf(n *graph.Node) (compiler, error) {
 		return compiler{compile: compileElementwise}, checkProgram(ops.ProgramOf(n))
 	}
 	c, found := compilers[reflect.TypeOf(baseOf(n))]
-	lowered, isLowered := n.Op.(*ops.Lowered)
+	lowered, isLowered := n.Op.(*compound.Lowered)
 	switch {
 	case !found:
 		return c, device.Refuse("%s has no kernel", n.OpType)

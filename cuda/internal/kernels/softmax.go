@@ -4,14 +4,14 @@ import (
 	"github.com/kiln/kiln/cuda/internal/gpu"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
-	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/norm"
 )
 
 func init() {
-	register(func(_ *session, n *graph.Node, _ *ops.Softmax) error { return needFloats(n.Inputs...) }, compileSoftmax)
+	register(func(_ *session, n *graph.Node, _ *norm.Softmax) error { return needFloats(n.Inputs...) }, compileSoftmax)
 }
 
-func compileSoftmax(s *session, _ *graph.Node, op *ops.Softmax) (*device.Kernel, error) {
+func compileSoftmax(s *session, _ *graph.Node, op *norm.Softmax) (*device.Kernel, error) {
 	return &device.Kernel{Name: "softmax", Bind: func(args *device.Args) (device.Launch, error) {
 		x := args.In[0]
 		outer, size, inner := op.Around(x.Shape)

@@ -164,3 +164,14 @@ func Iota(shape ...int) *tensor.Tensor {
 	}
 	return Shaped(Of(values), shape...)
 }
+
+// List returns its arguments.
+func List(values ...tensor.Value) Values { return values }
+
+// Row returns a tensor of rank 1.
+func Row[T tensor.Element](values ...T) *tensor.Tensor { return Of(values) }
+
+// Typed returns numbers as a tensor of rank 1 and of a type.
+func Typed(dtype tensor.DType, values ...float64) *tensor.Tensor {
+	return ops.Make(dtype, values, len(values))
+}

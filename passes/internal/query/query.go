@@ -1,3 +1,4 @@
+// Package query answers the questions about nodes and values that several passes ask.
 package query
 
 import (
