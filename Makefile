@@ -20,7 +20,7 @@ TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windo
 .NOTPARALLEL:
 
 build:
-	go build -trimpath -o bin/kiln ./cmd/run
+	go build -trimpath -o bin/kiln ./cmd/kiln
 
 test:
 	go test ./...
@@ -29,7 +29,7 @@ test:
 test-arm64:
 	aarch64-linux-gnu-objdump --version >/dev/null
 	go test -C tools ./asmgen/arm64
-	GOARCH=arm64 go test -tags nocuda -exec qemu-aarch64 -skip '/^generic$$' ./cpu/... ./cmd/run
+	GOARCH=arm64 go test -tags nocuda -exec qemu-aarch64 -skip '/^generic$$' ./cpu/... ./cmd/internal/command
 
 # docs/simulator.md describes these. They need micromamba, and test-driver a C compiler too.
 .PHONY: test-cuda test-cuda-long test-driver test-calibration
@@ -37,18 +37,18 @@ test-cuda test-cuda-long test-driver test-calibration: export KILN_CUDA_PATH := 
 test-cuda test-cuda-long test-driver test-calibration: export KILN_REQUIRE := nvrtc
 
 test-cuda: cuda-libraries
-	go build -tags cudasim -o bin/kiln-sim ./cmd/run
+	go build -tags cudasim -o bin/kiln-sim ./cmd/kiln
 	set -e; for card in $(CARDS); do export KILN_CUDA_SIM=$$card; \
 		go test -tags cudasim -skip Compile ./cuda ./cuda/internal/kernels; \
 		bin/kiln-sim test testdata/traps --device cuda; \
 	done
-	go test -tags cudasim ./cmd/run -run Precompile
+	go test -tags cudasim ./cmd/internal/command -run Precompile
 
 test-cuda-long: cuda-libraries python $(CASES)
 	$(PYTHON) -m models.zoo $(ZOO)
 	set -e; for card in $(CARDS); do export KILN_CUDA_SIM=$$card; \
 		KILN_TEST_SEEDS=40 go test -tags cudasim -timeout 0 ./cuda/internal/kernels -run KernelsMatch; \
-		go test -tags cudasim -timeout 0 ./cmd/run -run Conformance -onnx-tests $(CURDIR)/$(CASES) -device cuda; \
+		go test -tags cudasim -timeout 0 ./cmd/internal/command -run Conformance -onnx-tests $(CURDIR)/$(CASES) -device cuda; \
 		KILN_ZOO=$(CURDIR)/.cache/zoo go test -tags cudasim -timeout 0 -v ./cuda -run Zoo; \
 	done
 
@@ -83,7 +83,7 @@ test-serve: build .cache/tritonclient/installed
 
 # docs/conformance.md describes these. They need Python 3.11 or later, and conformance micromamba too.
 conformance: schemas $(CASES)
-	go test ./cmd/run -run Conformance -onnx-tests $(CURDIR)/$(CASES)
+	go test ./cmd/internal/command -run Conformance -onnx-tests $(CURDIR)/$(CASES)
 
 schemas: $(ONNX)/installed
 	$(ONNX)/bin/python -B -m models.conformance.schemas | go run ./internal/testkit/schemadiff
@@ -109,7 +109,7 @@ api:
 api-baseline:
 	go build -C tools -o ../bin/tools/ ./api
 	bin/tools/api -write
-	go test ./cmd/run -run Baseline -update-baseline
+	go test ./cmd/internal/command -run Baseline -update-baseline
 
 # Needs git.
 dist:
@@ -192,7 +192,7 @@ gpu-bench: gpu-bundle
 gpu-bundle:
 	rm -rf $(BUNDLE)
 	mkdir -p $(BUNDLE)/models $(BUNDLE)/bench/gpu
-	go build -ldflags=-s -o $(BUNDLE)/kiln ./cmd/run
+	go build -ldflags=-s -o $(BUNDLE)/kiln ./cmd/kiln
 	go build -ldflags=-s -o $(BUNDLE)/timer ./bench/gpu
 	go test -c -ldflags=-s -o $(BUNDLE)/ ./cuda ./cuda/internal/kernels
 	cp -r testdata/traps $(BUNDLE)/

@@ -171,7 +171,7 @@ func (p *integerProduct) operands(in []*device.Buffer, tail *boundEpilogue) inte
 		o.XScale = device.Slice[float32](scale)[0]
 	}
 	if zero := in[quant.IntegerYZero]; zero != nil {
-		o.Narrowing = narrowing(zeroPoint(zero, 0), zero.DType, p.op.Limits)
+		o.Narrowing = narrowing(zeroPoint(zero, 0), zero.DType, p.op.Clamp)
 	}
 	if tail != nil {
 		o.FloatBias, o.Residual, o.Finisher = device.Slice[float32](tail.bias), device.Slice[float32](tail.residual), tail.rest

@@ -31,7 +31,7 @@ func zeroPoint(b *device.Buffer, i int) int32 {
 	return integer.Value(device.Slice[byte](b)[i], isSigned(b))
 }
 
-func narrowing(zero int32, dtype tensor.DType, limits quant.Limits) integer.Narrowing {
+func narrowing(zero int32, dtype tensor.DType, limits quant.Clamp) integer.Narrowing {
 	limits = limits.Within(dtype)
 	return integer.Narrowing{Zero: zero, Low: int32(limits.Low), High: int32(limits.High)}
 }
@@ -156,7 +156,7 @@ func compileDynamicQuantize(s *session, _ *graph.Node, _ quant.DynamicQuantize) 
 			measure.run()
 			low := slices.Min(lows)
 			scale = cmp.Or((slices.Max(highs)-low)/math.MaxUint8, 1)
-			zero = int32(quant.NoLimits.Within(tensor.Uint8).Round(-low/scale, 0))
+			zero = int32(quant.NoClamp.Within(tensor.Uint8).Round(-low/scale, 0))
 			convert.run()
 			if out[1] != nil {
 				device.Slice[float32](out[1])[0] = scale
@@ -174,7 +174,7 @@ func compileIntegerAdd(s *session, _ *graph.Node, op *quant.IntegerAdd) (*device
 		return launchOf(s.spanLoop(y.Len(), func(c *integer.Converter, _, from, to int) {
 			grids := [2]integer.Grid{gridAt(in[0], in[2], in[3], 0), gridAt(in[1], in[4], in[5], 0)}
 			c.Add(bytes(y)[from:to], bytes(in[0])[from:to], bytes(in[1])[from:to], grids,
-				device.Slice[float32](in[6])[0], narrowing(zeroPoint(in[7], 0), y.DType, op.Limits))
+				device.Slice[float32](in[6])[0], narrowing(zeroPoint(in[7], 0), y.DType, op.Clamp))
 		}).run), nil
 	}), nil
 }

@@ -8,7 +8,7 @@ COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
 ARG TARGETARCH
-RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath -tags nocuda -ldflags=-s -o /kiln ./cmd/run
+RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath -tags nocuda -ldflags=-s -o /kiln ./cmd/kiln
 
 FROM scratch
 COPY --from=build /kiln /kiln

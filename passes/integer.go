@@ -37,13 +37,13 @@ type integerProduct struct {
 	isConv   bool
 	cols     int // 0 if not known
 	operands [quant.IntegerOperands]*graph.Value
-	limits   quant.Limits
+	limits   quant.Clamp
 	result   *graph.Value // that it replaces
 }
 
 // newIntegerProduct starts the rewrite of n, whose factors x and w have known ranks.
 func newIntegerProduct(e *rewrite.Editor, rule string, n *graph.Node, x, w *graph.Value) *integerProduct {
-	p := &integerProduct{Patch: e.Patch(rule, n), source: n, limits: quant.NoLimits, result: n.Outputs[0]}
+	p := &integerProduct{Patch: e.Patch(rule, n), source: n, limits: quant.NoClamp, result: n.Outputs[0]}
 	p.isConv = slices.Contains([]string{"Conv", "ConvInteger", "QLinearConv"}, n.Kind())
 	p.operands[quant.IntegerX], p.operands[quant.IntegerW] = x, w
 	if shape := w.Type.Shape; p.isConv {
@@ -72,8 +72,8 @@ func (p *integerProduct) add() *graph.Value {
 
 func (p *integerProduct) apply() { p.Replace(p.result, p.add()).Apply() }
 
-func limitAttrs(l quant.Limits) graph.Attrs {
-	if l == quant.NoLimits {
+func limitAttrs(l quant.Clamp) graph.Attrs {
+	if l == quant.NoClamp {
 		return graph.Attrs{}
 	}
 	return graph.Attrs{"low": int64(l.Low), "high": int64(l.High)}

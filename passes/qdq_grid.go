@@ -83,12 +83,12 @@ type bounds struct{ low, high float32 }
 var unbounded = bounds{float32(math.Inf(-1)), float32(math.Inf(1))}
 
 // on returns the limits that do to quantised values what the bounds did before. Quantising keeps order.
-func (b bounds) on(g grid) quant.Limits {
-	whole := quant.NoLimits.Within(g.dtype)
-	if l := (quant.Limits{Low: whole.Round(b.low/g.scale, g.zero), High: whole.Round(b.high/g.scale, g.zero)}); l != whole {
+func (b bounds) on(g grid) quant.Clamp {
+	whole := quant.NoClamp.Within(g.dtype)
+	if l := (quant.Clamp{Low: whole.Round(b.low/g.scale, g.zero), High: whole.Round(b.high/g.scale, g.zero)}); l != whole {
 		return l
 	}
-	return quant.NoLimits
+	return quant.NoClamp
 }
 
 // clamped is an elementwise node as something that is then kept within bounds.

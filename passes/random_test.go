@@ -45,11 +45,11 @@ func checkCase(c graphgen.Case, passes []rewrite.Pass, opts rewrite.Options, tol
 
 // firstWrongPatch finds the rewrite after which the graph of a seed first fails.
 func firstWrongPatch(seed uint64, opts rewrite.Options, patches int) string {
-	for opts.Limit = 1; opts.Limit <= patches; opts.Limit++ {
+	for opts.StopAfter = 1; opts.StopAfter <= patches; opts.StopAfter++ {
 		record, err := checkCase(graphgen.Generate(seed), allPasses(), opts, graphgen.Tolerance)
 		for _, pass := range record.Passes {
 			for _, r := range pass.Rewrites {
-				if err != nil && r.Number == opts.Limit {
+				if err != nil && r.Number == opts.StopAfter {
 					return fmt.Sprintf("%+v", r)
 				}
 			}

@@ -40,7 +40,7 @@ type Config struct {
 	Custom     []ops.Def
 	Limits     limit.Limits
 	Verify     bool // check the graph after every pass
-	Limit      int  // see rewrite.Options
+	StopAfter  int  // see rewrite.Options
 	NoPlan     bool // stop after the passes: the Engine has only its Model, with all weights, and its Record
 
 	Watcher rewrite.Watcher // follows the passes; may be nil
@@ -186,7 +186,7 @@ func Prepare(model *graph.Model, cfg Config) (*Engine, error) {
 	pipeline := Pipeline(primary.Session)
 	if err = CheckPassNames(cfg.Skip, pipeline); err == nil {
 		e.Record, err = rewrite.Run(g, pipeline,
-			rewrite.Options{Skip: cfg.Skip, RequiredOnly: cfg.NoOptimize, Verify: cfg.Verify, Limit: cfg.Limit, Watcher: cfg.Watcher})
+			rewrite.Options{Skip: cfg.Skip, RequiredOnly: cfg.NoOptimize, Verify: cfg.Verify, StopAfter: cfg.StopAfter, Watcher: cfg.Watcher})
 	}
 	if err != nil {
 		closeAll(host, remote)

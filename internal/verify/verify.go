@@ -39,7 +39,7 @@ func allowForNarrowFloats(tol compare.Tolerance, g *graph.Graph) compare.Toleran
 	return tol
 }
 
-// The values of engine.Config.Limit that mean something special.
+// The values of engine.Config.StopAfter that mean something special.
 const (
 	noRewrites  = -1
 	allRewrites = 0
@@ -143,7 +143,7 @@ func (s *search) follow(c choices) ([]tensor.Value, error) {
 // rewritten returns the model after some of the rewrites.
 func (s *search) rewritten(limit int) (*engine.Engine, error) {
 	cfg := s.Config
-	cfg.Limit, cfg.NoPlan = limit, true
+	cfg.StopAfter, cfg.NoPlan = limit, true
 	return engine.Load(s.Path, cfg)
 }
 

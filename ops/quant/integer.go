@@ -15,13 +15,13 @@ func init() {
 	operands := ops.Range{Min: 2, Max: IntegerOperands}
 	ops.Register(
 		ops.Def{Domain: ops.KilnDomain, Name: "IntegerMatMul", Since: 1, Inputs: operands, Build: func(a *ops.Attrs) graph.Op {
-			return &IntegerProduct{Limits: readLimits(a)}
+			return &IntegerProduct{Clamp: readClamp(a)}
 		}},
 		ops.Def{Domain: ops.KilnDomain, Name: "IntegerConv", Since: 1, Inputs: operands, Build: func(a *ops.Attrs) graph.Op {
-			return &IntegerProduct{Conv: spatial.BuildConv(a), Limits: readLimits(a)}
+			return &IntegerProduct{Conv: spatial.BuildConv(a), Clamp: readClamp(a)}
 		}},
 		ops.Def{Domain: ops.KilnDomain, Name: "IntegerAdd", Since: 1, Inputs: ops.Range{Min: 8, Max: 8}, Build: func(a *ops.Attrs) graph.Op {
-			return &IntegerAdd{readLimits(a)}
+			return &IntegerAdd{readClamp(a)}
 		}},
 	)
 }
@@ -29,14 +29,14 @@ func init() {
 // IsByte reports whether a type is int8 or uint8.
 func IsByte(dtype tensor.DType) bool { return dtype == tensor.Int8 || dtype == tensor.Uint8 }
 
-// Limits keep a quantised result within less than its type's range, as a Relu or a Clip would.
-type Limits struct{ Low, High int }
+// Clamp keep a quantised result within less than its type's range, as a Relu or a Clip would.
+type Clamp struct{ Low, High int }
 
-// NoLimits leave every int8 and uint8 as it is.
-var NoLimits = Limits{math.MinInt8, math.MaxUint8}
+// NoClamp leave every int8 and uint8 as it is.
+var NoClamp = Clamp{math.MinInt8, math.MaxUint8}
 
-func readLimits(a *ops.Attrs) Limits {
-	l := Limits{a.Int("low", NoLimits.Low), a.Int("high", NoLimits.High)}
+func readClamp(a *ops.Attrs) Clamp {
+	l := Clamp{a.Int("low", NoClamp.Low), a.Int("high", NoClamp.High)}
 	if l.Low > l.High {
 		a.Failf("low is %d, which is above high, %d", l.Low, l.High)
 	}
@@ -44,23 +44,23 @@ func readLimits(a *ops.Attrs) Limits {
 }
 
 // Within returns the limits, narrowed to the range of int8 or uint8.
-func (l Limits) Within(dtype tensor.DType) Limits {
+func (l Clamp) Within(dtype tensor.DType) Clamp {
 	low, high := 0, math.MaxUint8
 	if dtype == tensor.Int8 {
 		low, high = math.MinInt8, math.MaxInt8
 	}
-	return Limits{min(max(l.Low, low), high), min(max(l.High, low), high)}
+	return Clamp{min(max(l.Low, low), high), min(max(l.High, low), high)}
 }
 
 // Round rounds to even, adds a zero point and applies the limits. NaN becomes the lowest value.
-func (l Limits) Round(x float32, zero int) int {
+func (l Clamp) Round(x float32, zero int) int {
 	if math.IsNaN(float64(x)) {
 		return l.Low
 	}
 	return int(min(max(math.RoundToEven(float64(x))+float64(zero), float64(l.Low)), float64(l.High)))
 }
 
-func (l Limits) store(out *tensor.Tensor, values []float32, zero *tensor.Tensor) {
+func (l Clamp) store(out *tensor.Tensor, values []float32, zero *tensor.Tensor) {
 	l, offset, rounded := l.Within(out.DType()), int(ops.Ints(zero)[0]), make([]int64, len(values))
 	for i, v := range values {
 		rounded[i] = int64(l.Round(v, offset))
@@ -87,7 +87,7 @@ const (
 // XScale*Scale in float32, rounds to even and adds YZero.
 type IntegerProduct struct {
 	Conv *spatial.Conv // nil for a matrix product
-	Limits
+	Clamp
 }
 
 // base returns the operator that makes the sums, and how many operands it has.
@@ -191,7 +191,7 @@ func (op *IntegerProduct) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 
 // IntegerAdd dequantises two 8-bit tensors of one shape, adds them in float32, and quantises the sum.
 // Its operands are the two, and then a scale and a zero point for each of them and for the result.
-type IntegerAdd struct{ Limits }
+type IntegerAdd struct{ Clamp }
 
 // Infer implements graph.Op.
 func (*IntegerAdd) Infer(in []graph.Type) ([]graph.Type, error) {

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/internal/compare"
 	"github.com/kiln/kiln/internal/testkit/optest"
 	_ "github.com/kiln/kiln/ops/all"
 	"github.com/kiln/kiln/tensor"
@@ -25,7 +26,7 @@ func TestReduceOperators(t *testing.T) {
 		{Op: "ReduceL2", In: v(n(3, -4)), Want: v(n(5))},
 		{Op: "ReduceSumSquare", In: v(one(-3)), Want: v(one(9))},
 		{Op: "ReduceProd", In: v(f()), Want: v(f(1))},
-		{Op: "ReduceMax", In: v(f(1, nan32, 2)), Want: v(f(nan32))},
+		{Op: "ReduceMax", In: v(f(1, float32(math.NaN()), 2)), Want: v(f(float32(math.NaN())))},
 		{Op: "ReduceMax", Name: "of nothing", In: v(optest.Of([]int8{})), Want: v(optest.Of([]int8{-128}))},
 		{Op: "ReduceMin", Name: "of nothing", In: v(optest.Of([]bool{})), Want: v(optest.Row(true))},
 		{Op: "ReduceMin", In: v(optest.Of([]uint64{1 << 63, 4})), Want: v(optest.Of([]uint64{4}))},
@@ -33,8 +34,8 @@ func TestReduceOperators(t *testing.T) {
 		{Op: "ReduceLogSumExp", In: v(f(1000, 1000, -inf32)), Want: v(f(1000 + math.Ln2)), Tol: withinRounding},
 		{Op: "ReduceLogSumExp", Name: "masked", In: v(f(-inf32)), Want: v(f(-inf32))},
 		{Op: "ArgMax", In: v(n(1<<60, 1<<60+1, 1<<60+1)), Want: v(n(1))},
-		{Op: "ArgMax", Name: "NaN", In: v(f(1, nan32, 3, nan32)), Want: v(n(1))},
-		{Op: "ArgMin", Name: "NaN", In: v(f(1, nan32, 0)), Want: v(n(1))},
+		{Op: "ArgMax", Name: "NaN", In: v(f(1, float32(math.NaN()), 3, float32(math.NaN()))), Want: v(n(1))},
+		{Op: "ArgMin", Name: "NaN", In: v(f(1, float32(math.NaN()), 0)), Want: v(n(1))},
 		{Op: "ArgMin", Attrs: graph.Attrs{"select_last_index": int64(1)}, In: v(f(1, 1, 2)), Want: v(n(1))},
 		{Op: "ArgMin", Name: "of nothing", In: v(f()), Err: "empty"},
 	}...)
@@ -47,7 +48,7 @@ func TestSoftmaxOperators(t *testing.T) {
 	optest.Run(t, []optest.Case{
 		{Op: "Softmax", Attrs: middle, In: v(cube(9, 1000, 9, -inf32)), Want: v(cube(0.5, 1, 0.5, 0))},
 		{Op: "Softmax", Name: "flattens", Opset: 11, In: v(cube(9, 9, 9, 9)), Want: v(cube(0.25, 0.25, 0.25, 0.25))},
-		{Op: "Softmax", Name: "all masked", In: v(f(-inf32)), Want: v(f(nan32))},
+		{Op: "Softmax", Name: "all masked", In: v(f(-inf32)), Want: v(f(float32(math.NaN())))},
 		{Op: "Softmax", Name: "zero size", In: v(optest.Iota(2, 0)), Want: v(optest.Iota(2, 0))},
 		{Op: "Softmax", Name: "bad axis", Attrs: middle, In: v(f(1)), Err: "out of range"},
 		{Op: "LogSoftmax", In: v(f(0, -1000)), Want: v(f(0, -1000))},
@@ -89,3 +90,5 @@ func TestNormOperators(t *testing.T) {
 		{Op: "GroupNormalization", Name: "uneven", Attrs: exact("num_groups", 3), In: v(image(0, 0, 0, 0), f(1, 1), f(1, 1)), Err: "do not divide"},
 	}...)
 }
+
+var inf32, withinRounding = float32(math.Inf(1)), compare.Tolerance{Relative: 1e-5, Absolute: 1e-6}

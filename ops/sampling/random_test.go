@@ -125,7 +125,7 @@ func TestDropoutDrops(t *testing.T) {
 }
 
 func TestDropoutModes(t *testing.T) {
-	x, v := optest.Floats(nan32, 2), optest.List
+	x, v := optest.Floats(float32(math.NaN()), 2), optest.List
 	yes, all := tensor.Scalar(true), optest.Row(true, true)
 	optest.Run(t, []optest.Case{
 		{Op: "Dropout", Name: "evaluation ignores the ratio", In: v(x, tensor.Scalar(7.0), tensor.Scalar(false)), Want: v(x, all)},
@@ -189,7 +189,7 @@ func TestMultinomialErrors(t *testing.T) {
 	}
 	rows := func(values ...float32) *tensor.Tensor { return optest.Of(values, 3, 2) }
 	optest.Run(t,
-		failing(multinomialCase(1, 1, rows(0, 0, 0, nan32, -inf32, -inf32)), sampling.MultinomialRowError(1).Error()),
+		failing(multinomialCase(1, 1, rows(0, 0, 0, float32(math.NaN()), -inf32, -inf32)), sampling.MultinomialRowError(1).Error()),
 		failing(multinomialCase(1, 0, rows(0, 0, 0, 0, -inf32, -inf32)), sampling.MultinomialRowError(2).Error()),
 		failing(multinomialCase(1, 1, optest.Iota(1, 0)), sampling.MultinomialRowError(0).Error()),
 		failing(multinomialCase(3, 0, optest.Iota(1, 2)), "3 of 2 classes"),
@@ -197,3 +197,5 @@ func TestMultinomialErrors(t *testing.T) {
 		optest.Case{Op: "Multinomial", Name: "no rows", In: optest.List(optest.Iota(0, 2)), Want: optest.List(optest.Of([]int32{}, 0, 1))},
 	)
 }
+
+var inf32 = float32(math.Inf(1))

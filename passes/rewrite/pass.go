@@ -24,7 +24,7 @@ type Options struct {
 	Skip         []string // names of passes
 	RequiredOnly bool
 	Verify       bool // check the graph's structure and types after each pass
-	Limit        int  // stop after this many patches, even in a required pass; 0 for all, negative for none
+	StopAfter    int  // stop after this many patches, even in a required pass; 0 for all, negative for none
 	// Admit, if not nil, says why a new node may not enter the graph. Its patch is then refused.
 	Admit func(*graph.Node) error
 
@@ -35,7 +35,7 @@ type Options struct {
 // The record covers what was done even if there is an error.
 func Run(g *graph.Graph, passes []Pass, opts Options) (*Record, error) {
 	record := &Record{}
-	e := &Editor{Graph: g, limit: opts.Limit, admit: opts.Admit, watcher: opts.Watcher}
+	e := &Editor{Graph: g, limit: opts.StopAfter, admit: opts.Admit, watcher: opts.Watcher}
 	wellTyped := opts.Verify && ops.InferGraph(g) == nil
 	nodes := countNodes(g)
 	for _, pass := range passes {

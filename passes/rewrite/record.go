@@ -24,7 +24,7 @@ type PassRecord struct {
 
 // Rewrite is a patch that was applied.
 type Rewrite struct {
-	Number int // counts from 1 through all passes; Options.Limit stops after it
+	Number int // counts from 1 through all passes; Options.StopAfter stops after it
 	Pass   string
 	Rule   string
 	Before []NodeRecord // the nodes removed, with those that only they read

@@ -53,7 +53,7 @@ func TestPatchesAreAppliedAndRecorded(t *testing.T) {
 }
 
 func TestOptions(t *testing.T) {
-	for want, options := range [][]Options{{{Skip: []string{"subtract"}}, {RequiredOnly: true}}, {{Limit: 1}}, {{Limit: 2}, {}}} {
+	for want, options := range [][]Options{{{Skip: []string{"subtract"}}, {RequiredOnly: true}}, {{StopAfter: 1}}, {{StopAfter: 2}, {}}} {
 		for _, opts := range options {
 			g := twice()
 			if got := ops.Must(Run(g, []Pass{subtract}, opts)).Patches(); got != want || len(g.Nodes) != 4-want {

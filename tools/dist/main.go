@@ -16,7 +16,7 @@ import (
 	"strings"
 )
 
-const command = "./cmd/run"
+const command = "./cmd/kiln"
 
 // extras go beside the command, so that the README's first commands and its links to the manual work.
 var extras = []string{"README.md", "docs", "models/README.md", "models/digits.onnx", "models/digit.json"}

@@ -64,7 +64,7 @@ func (q *quantizer) floats(shape []int, size float64) *tensor.Tensor {
 
 // bytes lie within a distance of the middle of their type.
 func (q *quantizer) bytes(dtype tensor.DType, shape []int, spread int) *tensor.Tensor {
-	middle := quant.NoLimits.Within(dtype).Low + 128
+	middle := quant.NoClamp.Within(dtype).Low + 128
 	return q.filled(dtype, shape, func() float64 { return float64(middle - spread + q.IntN(2*spread)) })
 }
 
