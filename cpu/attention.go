@@ -9,7 +9,7 @@ import (
 	attentionops "github.com/kiln/kiln/ops/attention"
 )
 
-func init() { register(compileAttention) }
+func init() { device.Register(registry, nil, compileAttention) }
 
 func compileAttention(s *session, n *graph.Node, op *attentionops.FusedAttention) (*device.Kernel, error) {
 	if err := needFloat32(n.Inputs...); err != nil {

@@ -11,7 +11,7 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
-func init() { registerLowered(checkBnb4, compileBnb4) }
+func init() { device.RegisterLowered(registry, checkBnb4, compileBnb4) }
 
 func checkBnb4(_ *session, n *graph.Node, op *blockquant.Bnb4) error {
 	return checkPackable(n, op, op.K, blockquant.Weights, blockquant.Scales)

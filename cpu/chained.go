@@ -13,7 +13,7 @@ import (
 	"github.com/kiln/kiln/passes/rewrite"
 )
 
-func init() { register(compileChained) }
+func init() { device.Register(registry, nil, compileChained) }
 
 func (s *session) chainPass() rewrite.Pass {
 	return rewrite.Pass{

@@ -18,8 +18,8 @@ import (
 )
 
 func init() {
-	registerLowered(func(_ *session, n *graph.Node, _ *spatial.Conv) error { return checkImage(n) }, compileConv)
-	registerLowered(checkConvTranspose, compileConvTranspose)
+	device.RegisterLowered(registry, func(_ *session, n *graph.Node, _ *spatial.Conv) error { return checkImage(n) }, compileConv)
+	device.RegisterLowered(registry, checkConvTranspose, compileConvTranspose)
 }
 
 // checkImage refuses what no float32 kernel with sliding windows takes.

@@ -3,9 +3,7 @@
 package cpu
 
 import (
-	"cmp"
 	"fmt"
-	"reflect"
 
 	"github.com/kiln/kiln/cpu/internal/integer"
 	"github.com/kiln/kiln/cpu/internal/nbits"
@@ -13,8 +11,7 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/host/isa"
 	"github.com/kiln/kiln/internal/host/pool"
-	"github.com/kiln/kiln/ops"
-	"github.com/kiln/kiln/ops/compound"
+	"github.com/kiln/kiln/ops/quant"
 	"github.com/kiln/kiln/passes"
 	"github.com/kiln/kiln/passes/lower"
 	"github.com/kiln/kiln/passes/rewrite"
@@ -54,10 +51,7 @@ type session struct {
 }
 
 func (s *session) Passes() []rewrite.Pass {
-	accept := func(n *graph.Node) bool {
-		_, err := s.compilerOf(n)
-		return err == nil
-	}
+	accept := registry.Accepts(s)
 	return []rewrite.Pass{
 		passes.QDQ(), lower.ChannelsLast(accept), lower.MergeProjections(accept), lower.CacheReads(accept), lower.ShareWeights(),
 		lower.Epilogues(accept), s.chainPass(), s.winogradPass(), s.flushPass(),
@@ -90,66 +84,11 @@ func (s *session) Close() error {
 	return nil
 }
 
-// compiler makes the kernels of one operator.
-type compiler struct {
-	// check, if not nil, says that the operator can run as an ops.Lowered, and refuses the forms that cannot.
-	check   func(s *session, n *graph.Node) error
-	compile func(s *session, n *graph.Node) (*device.Kernel, error)
-}
+var registry = device.NewRegistry[*session](device.Kind{
+	Name: "cpu", Noun: "tuned kernel", CheckEpilogue: checkProgram, Rewrites: quant.IsProduct,
+})
 
-var compilers = map[reflect.Type]compiler{}
-
-// register adds the kernel of an operator that is never lowered.
-func register[Op graph.Op](compile func(s *session, n *graph.Node, op Op) (*device.Kernel, error)) {
-	compilers[reflect.TypeFor[Op]()] = compiler{
-		compile: func(s *session, n *graph.Node) (*device.Kernel, error) { return compile(s, n, n.Op.(Op)) },
-	}
-}
-
-// registerLowered adds the kernel of an operator that may be the Base of an ops.Lowered. The passes
-// ask check about many candidates, so it must be cheap; compile sees only nodes that check accepted.
-func registerLowered[Op ops.Kernel](
-	check func(s *session, n *graph.Node, op Op) error,
-	compile func(s *session, n *graph.Node, op Op) (*device.Kernel, error),
-) {
-	base := func(n *graph.Node) Op { return compound.AsLowered(n).Base.(Op) }
-	compilers[reflect.TypeFor[Op]()] = compiler{
-		check:   func(s *session, n *graph.Node) error { return check(s, n, base(n)) },
-		compile: func(s *session, n *graph.Node) (*device.Kernel, error) { return compile(s, n, base(n)) },
-	}
-}
-
-// compilerOf returns the compiler that takes n, or the reason why there is none.
-func (s *session) compilerOf(n *graph.Node) (compiler, error) {
-	op := n.Op
-	if _, ok := op.(ops.Elementwise); ok {
-		return compiler{compile: compileElementwise}, nil
-	}
-	lowered, isLowered := op.(*compound.Lowered)
-	if isLowered {
-		op = lowered.Base
-	}
-	c, found := compilers[reflect.TypeOf(op)]
-	switch {
-	case !found:
-		return c, device.Refuse("%s has no tuned kernel", n.OpType)
-	case c.check != nil && isLowered:
-		return c, cmp.Or(checkProgram(lowered.Epilogue), c.check(s, n))
-	case c.check != nil:
-		return c, c.check(s, n)
-	case isLowered:
-		return c, device.Refuse("the %s kernel takes no epilogue or other layout", n.OpType)
-	}
-	return c, nil
-}
-
-func (s *session) Compile(n *graph.Node) (*device.Kernel, error) {
-	c, err := s.compilerOf(n)
-	if err != nil {
-		return nil, err
-	}
-	return s.compileFlushing(c, n)
-}
+func (s *session) Compile(n *graph.Node) (*device.Kernel, error) { return s.compileFlushing(n) }
 
 // kernel returns a kernel whose name also tells the level.
 func (s *session) kernel(name string, bind func(*device.Args) (device.Launch, error), absorbed ...int) *device.Kernel {

@@ -10,18 +10,17 @@ import (
 	"github.com/kiln/kiln/ops/region"
 )
 
-// checkProgram refuses a program that has no kernel. It accepts nil.
+func init() { device.Register(registry, nil, compileElementwise) }
+
+// checkProgram refuses a program that has no kernel.
 func checkProgram(p *region.Program) error {
-	if p == nil {
-		return nil
-	}
 	if err := blockwise.Check(p); err != nil {
 		return device.Refuse("%v", err)
 	}
 	return nil
 }
 
-func compileElementwise(s *session, n *graph.Node) (*device.Kernel, error) {
+func compileElementwise(s *session, n *graph.Node, _ ops.Elementwise) (*device.Kernel, error) {
 	const mostOperands = 128 // compiling recurses once for each operand of a Sum
 	if len(n.Inputs) > mostOperands {
 		return nil, device.Refuse("it has more than %d operands", mostOperands)

@@ -32,16 +32,9 @@ type epilogueStep struct {
 	flushed  *device.Buffer // takes the operand's place as a bias, if not nil
 }
 
-// checkLowered refuses the element types that a product or its epilogue does not take.
+// checkLowered refuses the element types that a product does not take.
 func checkLowered(n *graph.Node) error {
-	lowered := compound.AsLowered(n)
-	if err := needFloat32(n.Inputs[:lowered.BaseInputs]...); err != nil || lowered.Epilogue == nil {
-		return err
-	}
-	if err := blockwise.Check(lowered.Epilogue); err != nil {
-		return device.Refuse("%v", err)
-	}
-	return nil
+	return needFloat32(n.Inputs[:compound.AsLowered(n).BaseInputs]...)
 }
 
 // addendOperand is where Gemm and the convolutions have their bias.
@@ -55,25 +48,18 @@ func (s *session) newEpilogue(n *graph.Node, beta float64) (*epilogue, error) {
 // epilogueAdding is newEpilogue for a node whose bias is any operand.
 func (s *session) epilogueAdding(n *graph.Node, bias int, beta float64) (*epilogue, error) {
 	e, lowered := &epilogue{session: s}, compound.AsLowered(n)
-	var b region.Builder
-	result := b.Input(tensor.Float32)
 	if beta != 0 && n.Inputs[bias] != nil {
-		addend := b.Input(tensor.Float32)
-		if beta != 1 {
-			addend = b.Apply(region.Mul, addend, b.Number(addend, beta))
-		}
-		result, e.operands = b.Apply(region.Add, result, addend), []int{bias}
+		e.operands = []int{bias}
+	} else {
+		beta = 0
 	}
-	if lowered.Epilogue != nil {
-		inputs := []region.Ref{result}
-		for i, dtype := range lowered.Epilogue.Inputs[1:] {
-			inputs, e.operands = append(inputs, b.Input(dtype)), append(e.operands, lowered.BaseInputs+i)
-		}
-		result = b.Inline(lowered.Epilogue, inputs...)[0]
+	for operand := lowered.BaseInputs; operand < len(n.Inputs); operand++ {
+		e.operands = append(e.operands, operand)
 	}
-	program, err := b.Finish(result)
+	program := device.FoldBias(tensor.Float32, 1, beta, lowered.Epilogue)
+	var err error
 	for err == nil {
-		if out := program.Instrs[program.Outputs[0]]; out.Func == region.Input && out.Index == 0 {
+		if program == nil || isProduct(program.Instrs[program.Outputs[0]]) {
 			e.rests = append(e.rests, nil)
 			return e, nil
 		}
@@ -91,18 +77,21 @@ func (s *session) epilogueAdding(n *graph.Node, bias int, beta float64) (*epilog
 	return nil, err
 }
 
+func isProduct(in region.Instr) bool { return in.Func == region.Input && in.Index == 0 }
+
 // firstStep returns the one instruction that reads the product, if it is a step.
 func (e *epilogue) firstStep(p *region.Program) (step epilogueStep, at int, found bool) {
 	const mostSteps = 4 // bias, residual and two bounds
-	isProduct := func(r region.Ref) bool { return p.Instrs[r].Func == region.Input && p.Instrs[r].Index == 0 }
-	reads := func(in region.Instr) bool { return slices.ContainsFunc(in.Operands(), isProduct) }
+	reads := func(in region.Instr) bool {
+		return slices.ContainsFunc(in.Operands(), func(r region.Ref) bool { return isProduct(p.Instrs[r]) })
+	}
 	at = slices.IndexFunc(p.Instrs, reads)
 	if len(e.steps) == mostSteps || at < 0 || slices.ContainsFunc(p.Instrs[at+1:], reads) {
 		return step, at, false
 	}
 	in := p.Instrs[at]
 	other := p.Instrs[in.Args[0]]
-	if isProduct(in.Args[0]) {
+	if isProduct(other) {
 		other = p.Instrs[in.Args[1]]
 	}
 	switch {

@@ -12,8 +12,8 @@ import (
 )
 
 func init() {
-	register(compileGather)
-	register(compileGatherND)
+	device.Register(registry, nil, compileGather)
+	device.Register(registry, nil, compileGatherND)
 }
 
 func compileGather(s *session, _ *graph.Node, op *indexing.Gather) (*device.Kernel, error) {

@@ -8,7 +8,7 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
-func init() { register(compileGatherBlocks) }
+func init() { device.Register(registry, nil, compileGatherBlocks) }
 
 func compileGatherBlocks(s *session, n *graph.Node, op *blockquant.Gather) (*device.Kernel, error) {
 	table := n.Inputs[0].Type

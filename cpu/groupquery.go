@@ -10,7 +10,7 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
-func init() { register(compileGroupQuery) }
+func init() { device.Register(registry, nil, compileGroupQuery) }
 
 const cacheLengthAxis = 2
 

@@ -18,7 +18,7 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
-func init() { registerLowered(checkIntegerProduct, compileIntegerProduct) }
+func init() { device.RegisterLowered(registry, checkIntegerProduct, compileIntegerProduct) }
 
 func checkIntegerProduct(_ *session, n *graph.Node, op *quant.IntegerProduct) error {
 	lowered := compound.AsLowered(n)

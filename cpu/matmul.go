@@ -13,8 +13,8 @@ import (
 )
 
 func init() {
-	registerLowered(checkProduct[*linalg.MatMul], compileMatMul)
-	registerLowered(checkProduct[*linalg.Gemm], compileGemm)
+	device.RegisterLowered(registry, checkProduct[*linalg.MatMul], compileMatMul)
+	device.RegisterLowered(registry, checkProduct[*linalg.Gemm], compileGemm)
 }
 
 func checkProduct[Op any](_ *session, n *graph.Node, _ Op) error {

@@ -12,7 +12,7 @@ import (
 	"github.com/kiln/kiln/ops/moe"
 )
 
-func init() { register(compileMixture) }
+func init() { device.Register(registry, nil, compileMixture) }
 
 // expertRows is the most tokens that an expert takes at once, which bounds the working memory.
 const expertRows = 288

@@ -15,12 +15,12 @@ import (
 
 // The operators here are a few strided copies each.
 func init() {
-	register(compileConcat)
-	register(compileTile)
-	register(compilePad)
-	register(compileConstantOfShape)
-	register(compileRange)
-	register(compileDropout)
+	device.Register(registry, nil, compileConcat)
+	device.Register(registry, nil, compileTile)
+	device.Register(registry, nil, compilePad)
+	device.Register(registry, nil, compileConstantOfShape)
+	device.Register(registry, nil, compileRange)
+	device.Register(registry, nil, compileDropout)
 }
 
 func compileConcat(s *session, n *graph.Node, op *rearrange.Concat) (*device.Kernel, error) {

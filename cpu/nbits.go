@@ -14,7 +14,7 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
-func init() { registerLowered(checkNBits, compileNBits) }
+func init() { device.RegisterLowered(registry, checkNBits, compileNBits) }
 
 var nbitsConstants = [...]int{blockquant.Weights, blockquant.Scales, blockquant.ZeroPoints, blockquant.Groups}
 

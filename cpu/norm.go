@@ -12,11 +12,11 @@ import (
 )
 
 func init() {
-	register(compileLayerNorm)
-	register(func(s *session, n *graph.Node, op *norm.InstanceNorm) (*device.Kernel, error) {
+	device.Register(registry, nil, compileLayerNorm)
+	device.Register(registry, nil, func(s *session, n *graph.Node, op *norm.InstanceNorm) (*device.Kernel, error) {
 		return compileGroupNorm(s, n, &norm.GroupNorm{Epsilon: op.Epsilon})
 	})
-	register(compileGroupNorm)
+	device.Register(registry, nil, compileGroupNorm)
 }
 
 func compileLayerNorm(s *session, n *graph.Node, op *norm.LayerNorm) (*device.Kernel, error) {

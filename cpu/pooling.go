@@ -10,7 +10,7 @@ import (
 	"github.com/kiln/kiln/ops/spatial"
 )
 
-func init() { registerLowered(checkPool, compilePool) }
+func init() { device.RegisterLowered(registry, checkPool, compilePool) }
 
 func checkPool(_ *session, n *graph.Node, op *spatial.Pool) error {
 	if op.Kind == spatial.LpPool {

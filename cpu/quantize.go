@@ -15,10 +15,10 @@ import (
 )
 
 func init() {
-	register(compileQuantize)
-	register(compileDequantize)
-	register(compileDynamicQuantize)
-	register(compileIntegerAdd)
+	device.Register(registry, nil, compileQuantize)
+	device.Register(registry, nil, compileDequantize)
+	device.Register(registry, nil, compileDynamicQuantize)
+	device.Register(registry, nil, compileIntegerAdd)
 }
 
 func isSigned(b *device.Buffer) bool { return b.DType == tensor.Int8 }

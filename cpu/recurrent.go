@@ -11,7 +11,7 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
-func init() { register(compileRecurrent) }
+func init() { device.Register(registry, nil, compileRecurrent) }
 
 // recurrentLayer is a compiled RNN, GRU or LSTM.
 type recurrentLayer struct {

@@ -12,7 +12,7 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
-func init() { register(compileReduce) }
+func init() { device.Register(registry, nil, compileReduce) }
 
 // leastColumns is the narrowest matrix that is reduced down its columns. Others are transposed first.
 const leastColumns = 8

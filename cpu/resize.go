@@ -12,7 +12,7 @@ import (
 	"github.com/kiln/kiln/ops/spatial"
 )
 
-func init() { registerLowered(checkResize, compileResize) }
+func init() { device.RegisterLowered(registry, checkResize, compileResize) }
 
 func checkResize(_ *session, n *graph.Node, op *spatial.Resize) error {
 	switch {

@@ -9,7 +9,7 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
-func init() { register(compileRotary) }
+func init() { device.Register(registry, nil, compileRotary) }
 
 func compileRotary(s *session, n *graph.Node, op *attentionops.Rotary) (*device.Kernel, error) {
 	if err := needFloat32(n.Inputs[0]); err != nil {

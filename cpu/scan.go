@@ -13,8 +13,8 @@ import (
 )
 
 func init() {
-	register(compileArgReduce)
-	register(compileCumulative)
+	device.Register(registry, nil, compileArgReduce)
+	device.Register(registry, nil, compileCumulative)
 }
 
 type scanned interface {

@@ -11,10 +11,10 @@ import (
 )
 
 func init() {
-	register(compileGatherElements)
-	register(compileScatterElements)
-	register(compileScatterND)
-	register(compileTrilu)
+	device.Register(registry, nil, compileGatherElements)
+	device.Register(registry, nil, compileScatterElements)
+	device.Register(registry, nil, compileScatterND)
+	device.Register(registry, nil, compileTrilu)
 }
 
 // locator numbers the slice of the data that each index names, or fails if one is out of range.

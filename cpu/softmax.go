@@ -7,7 +7,7 @@ import (
 	"github.com/kiln/kiln/ops/norm"
 )
 
-func init() { register(compileSoftmax) }
+func init() { device.Register(registry, nil, compileSoftmax) }
 
 func compileSoftmax(s *session, n *graph.Node, op *norm.Softmax) (*device.Kernel, error) {
 	if err := needFloat32(n.Inputs...); err != nil {

@@ -32,10 +32,10 @@ const largestHarmless = 0x1p40
 
 // compileFlushing compiles a node, and flushes its weights if any is subnormal. Such a node keeps the
 // originals, for the reference kernel to use on values so large that the difference could show.
-func (s *session) compileFlushing(c compiler, n *graph.Node) (*device.Kernel, error) {
+func (s *session) compileFlushing(n *graph.Node) (*device.Kernel, error) {
 	s.flushesNode = sync.OnceValue(func() bool { return s.flushes && slices.ContainsFunc(n.Inputs, s.hasSubnormals) })
 	defer func() { s.flushesNode = nil }()
-	kernel, err := c.compile(s, n)
+	kernel, err := registry.Compile(s, n)
 	if err != nil || len(kernel.Absorbed) == 0 || !s.flushesNode() {
 		return kernel, err
 	}

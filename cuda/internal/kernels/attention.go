@@ -11,7 +11,7 @@ import (
 )
 
 func init() {
-	register(func(_ *session, n *graph.Node, op *attentionops.FusedAttention) error {
+	device.Register(registry, func(_ *session, n *graph.Node, op *attentionops.FusedAttention) error {
 		if !op.Q.IsPlain() || !op.K.IsPlain() || !op.V.IsPlain() {
 			return device.Refuse("the kernel takes no grouped heads or stacked operands")
 		}

@@ -15,10 +15,10 @@ import (
 )
 
 func init() {
-	registerLowered(checkConvolution[*spatial.Conv], func(s *session, n *graph.Node, op *spatial.Conv) (*device.Kernel, error) {
+	device.RegisterLowered(registry, checkConvolution[*spatial.Conv], func(s *session, n *graph.Node, op *spatial.Conv) (*device.Kernel, error) {
 		return s.compileConvolution(n, op.Group, false, op.Geometry)
 	})
-	registerLowered(checkConvolution[*spatial.ConvTranspose], func(s *session, n *graph.Node, op *spatial.ConvTranspose) (*device.Kernel, error) {
+	device.RegisterLowered(registry, checkConvolution[*spatial.ConvTranspose], func(s *session, n *graph.Node, op *spatial.ConvTranspose) (*device.Kernel, error) {
 		return s.compileConvolution(n, op.Group, true, op.Geometry)
 	})
 }
@@ -108,7 +108,7 @@ func (s *session) compileConvolution(n *graph.Node, groups int, transposed bool,
 	lowered, dtype := compound.AsLowered(n), n.Inputs[0].Type.DType
 	finish, firstOperand := lowered.Epilogue, lowered.BaseInputs
 	if n.Inputs[2] != nil {
-		finish, firstOperand = addBeforeEpilogue(dtype, 1, finish), 2
+		finish, firstOperand = device.FoldBias(dtype, 1, 1, finish), 2
 	}
 	kernel := &device.Kernel{Name: "conv"}
 	var packed *device.Buffer

@@ -8,7 +8,7 @@ import (
 )
 
 func init() {
-	register(func(_ *session, n *graph.Node, _ ordering.Cumulative) error { return needArithmetic(n.Inputs[0]) }, compileCumulative)
+	device.Register(registry, func(_ *session, n *graph.Node, _ ordering.Cumulative) error { return needArithmetic(n.Inputs[0]) }, compileCumulative)
 }
 
 func compileCumulative(_ *session, _ *graph.Node, op ordering.Cumulative) (*device.Kernel, error) {

@@ -10,7 +10,13 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
-func compileElementwise(s *session, n *graph.Node) (*device.Kernel, error) {
+func init() { device.Register(registry, checkElementwise, compileElementwise) }
+
+func checkElementwise(_ *session, n *graph.Node, _ ops.Elementwise) error {
+	return checkProgram(ops.ProgramOf(n))
+}
+
+func compileElementwise(s *session, n *graph.Node, _ ops.Elementwise) (*device.Kernel, error) {
 	code := newProgramCode(ops.ProgramOf(n), noResult)
 	if ops.MayDivideByZero(n) {
 		code.checkDivisors(s.fault(n, func(int64, int64) error { return region.ErrDivisionByZero }))

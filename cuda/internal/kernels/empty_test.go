@@ -1,7 +1,6 @@
 package kernels_test
 
 import (
-	"maps"
 	"reflect"
 	"slices"
 	"testing"
@@ -11,6 +10,7 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/sample"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/compound"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -79,13 +79,17 @@ func degenerateCorners() (corners []corner) {
 
 func TestRankZeroAndZeroSizeInEveryKernel(t *testing.T) {
 	card, corners := gputest.Card(t), degenerateCorners()
-	untried := maps.Clone(kernels.Compilers)
+	untried := kernels.Registry.Operators()
 	for _, c := range corners {
 		for _, n := range c.prepare(t, card).Model.Graph.Nodes {
-			delete(untried, reflect.TypeOf(kernels.BaseOf(n)))
+			op := n.Op
+			if lowered, ok := op.(*compound.Lowered); ok {
+				op = lowered.Base
+			}
+			untried = slices.DeleteFunc(untried, reflect.TypeOf(op).AssignableTo)
 		}
 	}
-	for op := range untried {
+	for _, op := range untried {
 		t.Errorf("no case reaches the kernel of %v", op)
 	}
 	for _, c := range corners {

@@ -1,6 +1,3 @@
 package kernels
 
-var (
-	Compilers = compilers
-	BaseOf    = baseOf
-)
+var Registry = registry

@@ -11,9 +11,9 @@ import (
 )
 
 func init() {
-	register(nil, compileGather)
-	register(nil, compileGatherND)
-	register(nil, compileGatherElements)
+	device.Register(registry, nil, compileGather)
+	device.Register(registry, nil, compileGatherND)
+	device.Register(registry, nil, compileGatherElements)
 }
 
 // indexingKernel is a kernel that can report an index out of range.

@@ -9,8 +9,8 @@ import (
 )
 
 func init() {
-	register(nil, compileConstantOfShape)
-	register(func(_ *session, n *graph.Node, _ *constants.RangeOp) error { return needArithmetic(n.Outputs[0]) }, compileRange)
+	device.Register(registry, nil, compileConstantOfShape)
+	device.Register(registry, func(_ *session, n *graph.Node, _ *constants.RangeOp) error { return needArithmetic(n.Outputs[0]) }, compileRange)
 }
 
 // needArithmetic refuses values of a type that kernels can only move. Omitted ones pass.

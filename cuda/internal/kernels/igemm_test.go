@@ -79,7 +79,7 @@ func (r rig) raggedConvolution(dtype tensor.DType) (convolution, *tensor.Tensor)
 		batch: 2, axes: [2]spatial.WindowAxis(op.Geometry(x.Shape(), w.Shape())), groups: 2, filters: 136, depth: 72, packed: true,
 		x:      r.upload(ops.Transposed(x, ops.ToChannelsLast(4))),
 		w:      ops.Must(r.packFilter(w, r.layoutOf(newFilterShape(w.Shape(), 2, false), dtype))),
-		finish: addBeforeEpilogue(dtype, 1, nil), operands: []*device.Buffer{r.upload(bias)},
+		finish: device.FoldBias(dtype, 1, 1, nil), operands: []*device.Buffer{r.upload(bias)},
 	}, ops.Transposed(ops.Must(ops.EvalFirst(&ops.Env{}, op, x, w, bias)), ops.ToChannelsLast(4))
 }
 

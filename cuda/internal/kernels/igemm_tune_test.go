@@ -94,9 +94,9 @@ func (u *tuner) epilogue(kind string) *region.Program {
 		gate := b.Apply(region.Add, b.Apply(region.Erf, b.Apply(region.Mul, y, b.Number(y, math.Sqrt(0.5)))), b.Number(y, 1))
 		y = b.Apply(region.Mul, b.Apply(region.Mul, y, b.Number(y, 0.5)), gate)
 	default:
-		return addBeforeEpilogue(u.dtype, 1, nil)
+		return device.FoldBias(u.dtype, 1, 1, nil)
 	}
-	return addBeforeEpilogue(u.dtype, 1, ops.Must(b.Finish(b.Cast(y, u.dtype))))
+	return device.FoldBias(u.dtype, 1, 1, ops.Must(b.Finish(b.Cast(y, u.dtype))))
 }
 
 // bind starts to compile every way to run a layer. It returns the weights, for measure to move.

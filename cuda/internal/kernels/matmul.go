@@ -9,12 +9,11 @@ import (
 	"github.com/kiln/kiln/ops/compound"
 	"github.com/kiln/kiln/ops/linalg"
 	"github.com/kiln/kiln/ops/region"
-	"github.com/kiln/kiln/tensor"
 )
 
 func init() {
-	registerLowered(checkProduct[*linalg.MatMul], compileMatMul)
-	registerLowered(checkProduct[*linalg.Gemm], compileGemm)
+	device.RegisterLowered(registry, checkProduct[*linalg.MatMul], compileMatMul)
+	device.RegisterLowered(registry, checkProduct[*linalg.Gemm], compileGemm)
 }
 
 func checkProduct[Op any](_ *session, n *graph.Node, _ Op) error { return needFloats(n.Inputs[0]) }
@@ -44,42 +43,9 @@ func compileGemm(s *session, n *graph.Node, op *linalg.Gemm) (*device.Kernel, er
 	}
 	p := product{
 		a: factor{byColumns: op.TransA}, b: factor{byColumns: !op.TransB}, alpha: op.Alpha,
-		finish: beforeEpilogue(dtype, 1, beta, lowered.Epilogue), scaled: beforeEpilogue(dtype, op.Alpha, beta, lowered.Epilogue),
+		finish: device.FoldBias(dtype, 1, beta, lowered.Epilogue), scaled: device.FoldBias(dtype, op.Alpha, beta, lowered.Epilogue),
 	}
 	return s.productKernel(n, p, firstOperand, op.Geometry)
-}
-
-// beforeEpilogue returns the program that adds alpha times its input 0 and beta times its input 1,
-// which it lacks if beta is 0. It then applies an epilogue, which may be nil, with the inputs after those.
-func beforeEpilogue(dtype tensor.DType, alpha, beta float64, epilogue *region.Program) *region.Program {
-	if alpha == 1 && beta == 0 {
-		return epilogue
-	}
-	var b region.Builder
-	term := func(factor float64) region.Ref {
-		x := b.Widen(b.Input(dtype))
-		if factor == 1 {
-			return x
-		}
-		return b.Apply(region.Mul, x, b.Number(x, factor))
-	}
-	sum := term(alpha)
-	if beta != 0 {
-		sum = b.Apply(region.Add, sum, term(beta))
-	}
-	results := []region.Ref{b.Cast(sum, dtype)}
-	if epilogue != nil {
-		for _, operand := range epilogue.Inputs[1:] {
-			results = append(results, b.Input(operand))
-		}
-		results = b.Inline(epilogue, results...)
-	}
-	return ops.Must(b.Finish(results...))
-}
-
-// addBeforeEpilogue is beforeEpilogue for a result that needs no scaling.
-func addBeforeEpilogue(dtype tensor.DType, beta float64, epilogue *region.Program) *region.Program {
-	return beforeEpilogue(dtype, 1, beta, epilogue)
 }
 
 // productKernel compiles a product, of which form has what no shape decides.

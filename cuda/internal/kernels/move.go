@@ -12,10 +12,10 @@ import (
 )
 
 func init() {
-	register(nil, compileConcat)
-	register(nil, compilePad)
-	register(nil, compileTile)
-	register(nil, compileTrilu)
+	device.Register(registry, nil, compileConcat)
+	device.Register(registry, nil, compilePad)
+	device.Register(registry, nil, compileTile)
+	device.Register(registry, nil, compileTrilu)
 }
 
 // plainKernel is a kernel whose binding cannot fail.

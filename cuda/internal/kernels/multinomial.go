@@ -13,7 +13,7 @@ import (
 )
 
 func init() {
-	register(func(_ *session, n *graph.Node, _ *sampling.Multinomial) error { return needFloats(n.Inputs[0]) }, compileMultinomial)
+	device.Register(registry, func(_ *session, n *graph.Node, _ *sampling.Multinomial) error { return needFloats(n.Inputs[0]) }, compileMultinomial)
 }
 
 // sampler binds a Multinomial, once the peak of each row is known.

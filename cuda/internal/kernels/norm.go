@@ -13,14 +13,14 @@ import (
 )
 
 func init() {
-	register(checkNorm[*norm.LayerNorm], compileLayerNorm)
-	register(checkNorm[*norm.GroupNorm], func(s *session, n *graph.Node, op *norm.GroupNorm) (*device.Kernel, error) {
+	device.Register(registry, checkNorm[*norm.LayerNorm], compileLayerNorm)
+	device.Register(registry, checkNorm[*norm.GroupNorm], func(s *session, n *graph.Node, op *norm.GroupNorm) (*device.Kernel, error) {
 		return s.groupNormKernel("group-norm", n, op.Groups, op.Epsilon), nil
 	})
-	register(checkNorm[*norm.InstanceNorm], func(s *session, n *graph.Node, op *norm.InstanceNorm) (*device.Kernel, error) {
+	device.Register(registry, checkNorm[*norm.InstanceNorm], func(s *session, n *graph.Node, op *norm.InstanceNorm) (*device.Kernel, error) {
 		return s.groupNormKernel("instance-norm", n, 0, op.Epsilon), nil
 	})
-	register(func(s *session, n *graph.Node, op *norm.BatchNorm) error {
+	device.Register(registry, func(s *session, n *graph.Node, op *norm.BatchNorm) error {
 		if op.Training {
 			return device.Refuse("the kernel does not train")
 		}

@@ -15,7 +15,7 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
-func init() { registerLowered(checkPool, compilePool) }
+func init() { device.RegisterLowered(registry, checkPool, compilePool) }
 
 func checkPool(_ *session, n *graph.Node, _ *spatial.Pool) error {
 	if len(n.Outputs) > 0 && n.Outputs[0] == nil {

@@ -9,9 +9,9 @@ import (
 )
 
 func init() {
-	register(checkDropout, compileDropout)
-	register(nil, compileRandomFill)
-	register(func(_ *session, n *graph.Node, _ *sampling.Bernoulli) error {
+	device.Register(registry, checkDropout, compileDropout)
+	device.Register(registry, nil, compileRandomFill)
+	device.Register(registry, func(_ *session, n *graph.Node, _ *sampling.Bernoulli) error {
 		return needArithmetic(n.Inputs[0], n.Outputs[0])
 	}, compileBernoulli)
 }

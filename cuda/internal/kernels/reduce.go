@@ -14,8 +14,8 @@ import (
 )
 
 func init() {
-	register(checkReduction[*reductionops.Reduce], compileReduce)
-	register(checkReduction[*reductionops.ArgReduce], compileArgReduce)
+	device.Register(registry, checkReduction[*reductionops.Reduce], compileReduce)
+	device.Register(registry, checkReduction[*reductionops.ArgReduce], compileArgReduce)
 }
 
 func checkReduction[Op graph.Op](_ *session, n *graph.Node, _ Op) error {

@@ -12,7 +12,7 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
-func init() { register(checkResize, compileResize) }
+func init() { device.Register(registry, checkResize, compileResize) }
 
 func checkResize(_ *session, n *graph.Node, op *spatial.Resize) error {
 	if op.Mode == "nearest" {

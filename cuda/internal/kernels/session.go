@@ -5,7 +5,6 @@ package kernels
 import (
 	"embed"
 	"errors"
-	"reflect"
 	"slices"
 	"sync"
 	"weak"
@@ -14,7 +13,6 @@ import (
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
-	"github.com/kiln/kiln/ops/compound"
 	"github.com/kiln/kiln/passes/lower"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
@@ -49,10 +47,7 @@ type packedKey struct {
 }
 
 func (s *session) Passes() []rewrite.Pass {
-	accept := func(n *graph.Node) bool {
-		_, err := s.compilerOf(n)
-		return err == nil
-	}
+	accept := registry.Accepts(s)
 	lowering := []rewrite.Pass{lower.ChannelsLast(accept), lower.MergeProjections(accept), lower.Epilogues(accept)}
 	if s.precision == device.FP16 {
 		lowering = append(lowering, lower.HalfPrecision(accept))
@@ -163,77 +158,10 @@ func inOrder(launches ...device.Launch) device.Launch {
 	}
 }
 
-// compiler makes the kernels of one operator. check refuses the nodes that compile cannot take. The
-// passes ask it about many candidates, so it is cheap and uploads nothing.
-type compiler struct {
-	lowers  bool // the operator may be the Base of an ops.Lowered
-	check   func(s *session, n *graph.Node) error
-	compile func(s *session, n *graph.Node) (*device.Kernel, error)
-}
-
-var compilers = map[reflect.Type]compiler{}
-
-func baseOf(n *graph.Node) graph.Op {
-	if lowered, ok := n.Op.(*compound.Lowered); ok {
-		return lowered.Base
-	}
-	return n.Op
-}
-
-// register adds the kernel of an operator. A nil check accepts every node.
-func register[Op graph.Op](
-	check func(s *session, n *graph.Node, op Op) error,
-	compile func(s *session, n *graph.Node, op Op) (*device.Kernel, error),
-) {
-	compilers[reflect.TypeFor[Op]()] = compiler{
-		check: func(s *session, n *graph.Node) error {
-			if check == nil {
-				return nil
-			}
-			return check(s, n, baseOf(n).(Op))
-		},
-		compile: func(s *session, n *graph.Node) (*device.Kernel, error) { return compile(s, n, baseOf(n).(Op)) },
-	}
-}
-
-// registerLowered is register for an operator whose check and compile also see it as the Base of
-// an ops.Lowered, which they read with ops.AsLowered.
-func registerLowered[Op graph.Op](
-	check func(s *session, n *graph.Node, op Op) error,
-	compile func(s *session, n *graph.Node, op Op) (*device.Kernel, error),
-) {
-	register(check, compile)
-	c := compilers[reflect.TypeFor[Op]()]
-	c.lowers = true
-	compilers[reflect.TypeFor[Op]()] = c
-}
-
-// compilerOf returns the compiler that takes n, or the reason why there is none.
-func (s *session) compilerOf(n *graph.Node) (compiler, error) {
-	if _, ok := n.Op.(ops.Elementwise); ok {
-		return compiler{compile: compileElementwise}, checkProgram(ops.ProgramOf(n))
-	}
-	c, found := compilers[reflect.TypeOf(baseOf(n))]
-	lowered, isLowered := n.Op.(*compound.Lowered)
-	switch {
-	case !found:
-		return c, device.Refuse("%s has no kernel", n.OpType)
-	case isLowered && !c.lowers:
-		return c, device.Refuse("the %s kernel takes no epilogue or other layout", n.OpType)
-	case isLowered && lowered.Epilogue != nil:
-		if err := checkProgram(lowered.Epilogue); err != nil {
-			return c, err
-		}
-	}
-	return c, c.check(s, n)
-}
+var registry = device.NewRegistry[*session](device.Kind{Name: "cuda", Noun: "kernel", CheckEpilogue: checkProgram})
 
 func (s *session) Compile(n *graph.Node) (*device.Kernel, error) {
-	c, err := s.compilerOf(n)
-	if err != nil {
-		return nil, err
-	}
-	kernel, err := c.compile(s, n)
+	kernel, err := registry.Compile(s, n)
 	if err != nil {
 		return nil, err
 	}

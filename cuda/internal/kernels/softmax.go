@@ -8,7 +8,7 @@ import (
 )
 
 func init() {
-	register(func(_ *session, n *graph.Node, _ *norm.Softmax) error { return needFloats(n.Inputs...) }, compileSoftmax)
+	device.Register(registry, func(_ *session, n *graph.Node, _ *norm.Softmax) error { return needFloats(n.Inputs...) }, compileSoftmax)
 }
 
 func compileSoftmax(s *session, _ *graph.Node, op *norm.Softmax) (*device.Kernel, error) {
