@@ -1,12 +1,11 @@
 // Package cpu is the CPU device. Each kernel file registers the operators that it compiles; the
-// arithmetic itself is in the subpackages.
+// arithmetic and the formats of weights are in cpu/internal.
 package cpu
 
 import (
 	"fmt"
 
-	"github.com/kiln/kiln/cpu/internal/integer"
-	"github.com/kiln/kiln/cpu/internal/nbits"
+	"github.com/kiln/kiln/cpu/internal/weights"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/host/isa"
@@ -35,7 +34,7 @@ type processor struct{ level isa.Level }
 func (processor) Name() string { return "cpu" }
 
 func (p processor) Open(options device.Options) (device.Session, error) {
-	return &session{level: p.level, threads: pool.Threads(options.Threads), packedWeights: map[packedKey][]float32{}, packedIntegers: map[integerKey]*integer.Weights{}}, nil
+	return &session{level: p.level, threads: pool.Threads(options.Threads)}, nil
 }
 
 type session struct {
@@ -43,11 +42,7 @@ type session struct {
 	threads     int         // at least 1; worker numbers are below it
 	flushes     bool        // subnormal weights are packed as zeros
 	flushesNode func() bool // and the node that is being compiled has some
-
-	packedBytes    int
-	packedWeights  map[packedKey][]float32
-	packedIntegers map[integerKey]*integer.Weights
-	packedNBits    map[nbitsKey]*nbits.Weights
+	store       weights.Store
 }
 
 func (s *session) Passes() []rewrite.Pass {
@@ -65,22 +60,9 @@ func (s *session) EarlyPasses() []rewrite.Pass {
 
 func (s *session) NewStream() (device.Stream, error) { return stream{s}, nil }
 
-// PackedBytes implements device.Packer.
-func (s *session) PackedBytes() int { return s.packedBytes }
-
-// keep counts packed weights that a kernel holds on to, and flushes their subnormal values.
-func (s *session) keep(packed ...[]float32) {
-	for _, values := range packed {
-		s.packedBytes += 4 * len(values)
-	}
-	s.flush(packed...)
-}
-
 // Close lets go of the packed weights, since a closed model may stay reachable.
 func (s *session) Close() error {
-	clear(s.packedWeights)
-	clear(s.packedIntegers)
-	clear(s.packedNBits)
+	s.store.Forget()
 	return nil
 }
 

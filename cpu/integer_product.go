@@ -3,11 +3,11 @@ package cpu
 import (
 	"fmt"
 	"slices"
-	"weak"
 
 	"github.com/kiln/kiln/cpu/internal/conv"
 	"github.com/kiln/kiln/cpu/internal/gemm"
 	"github.com/kiln/kiln/cpu/internal/integer"
+	"github.com/kiln/kiln/cpu/internal/weights"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/host/pool"
@@ -45,12 +45,6 @@ type integerProduct struct {
 	epilogue *epilogue // of a float32 result
 }
 
-// integerKey identifies packed weights without keeping the originals alive.
-type integerKey struct {
-	weights, zeros weak.Pointer[tensor.Tensor]
-	filter         integer.Filter
-}
-
 func compileIntegerProduct(s *session, n *graph.Node, op *quant.IntegerProduct) (kernel *device.Kernel, err error) {
 	p := &integerProduct{session: s, op: op}
 	if n.Inputs[quant.IntegerYZero] != nil {
@@ -68,18 +62,17 @@ func compileIntegerProduct(s *session, n *graph.Node, op *quant.IntegerProduct) 
 	if op.Conv != nil {
 		name = "int8-conv"
 	}
-	weights, zeros := n.Inputs[quant.IntegerW].Const(), n.Inputs[quant.IntegerWZero]
-	if weights == nil || zeros != nil && zeros.Const() == nil || op.Conv == nil && weights.Rank() > 2 {
+	w, zeros := n.Inputs[quant.IntegerW].Const(), n.Inputs[quant.IntegerWZero]
+	if w == nil || zeros != nil && zeros.Const() == nil || op.Conv == nil && w.Rank() > 2 {
 		return &device.Kernel{Name: fmt.Sprintf("%s/%s", name, integer.Best(s.level)), Bind: p.bind}, nil
 	}
-	key := integerKey{weak.Make(weights), weak.Make(zeros.Const()), p.filter(weights.Shape(), weights.DType())}
-	key.filter.Winograd = op.Conv != nil && n.Attrs[winogradAttr] != nil
-	if p.packed = s.packedIntegers[key]; p.packed == nil {
-		p.packed = integer.Best(s.level).PackConstant(key.filter, bytesOf(weights), bytesOf(zeros.Const()), s.threads)
-		s.packedIntegers[key] = p.packed
-		s.packedBytes += p.packed.Held()
-	}
-	if key.filter.IsDepthwise() {
+	filter := p.filter(w.Shape(), w.DType())
+	filter.Winograd = op.Conv != nil && n.Attrs[winogradAttr] != nil
+	p.packed = weights.Once(&s.store, filter, []*tensor.Tensor{w, zeros.Const()}, func() (*integer.Weights, int) {
+		packed := integer.Best(s.level).PackConstant(filter, bytesOf(w), bytesOf(zeros.Const()), s.threads)
+		return packed, packed.Held()
+	})
+	if filter.IsDepthwise() {
 		name = "int8-depthwise"
 	} else if p.packed.IsWinograd() {
 		name = "int8-winograd"
@@ -89,12 +82,12 @@ func compileIntegerProduct(s *session, n *graph.Node, op *quant.IntegerProduct) 
 
 // suitsIntegerWinograd is suitsWinograd for an integer convolution.
 func (s *session) suitsIntegerWinograd(n *graph.Node, op *quant.IntegerProduct) bool {
-	weights, zeros := n.Inputs[quant.IntegerW].Const(), n.Inputs[quant.IntegerWZero]
-	if op.Conv == nil || weights == nil || zeros != nil && zeros.Const() == nil || checkWindows(n) != nil || isTinyImage(n) {
+	w, zeros := n.Inputs[quant.IntegerW].Const(), n.Inputs[quant.IntegerWZero]
+	if op.Conv == nil || w == nil || zeros != nil && zeros.Const() == nil || checkWindows(n) != nil || isTinyImage(n) {
 		return false
 	}
-	f := (&integerProduct{op: op}).filter(weights.Shape(), weights.DType())
-	f.Winograd = slices.Equal(weights.Shape()[2:], []int{3, 3}) && slices.Max(slices.Concat(op.Conv.Strides, op.Conv.Dilations, []int{1})) == 1
+	f := (&integerProduct{op: op}).filter(w.Shape(), w.DType())
+	f.Winograd = slices.Equal(w.Shape()[2:], []int{3, 3}) && slices.Max(slices.Concat(op.Conv.Strides, op.Conv.Dilations, []int{1})) == 1
 	return integer.Best(s.level).SuitsWinograd(f)
 }
 
@@ -127,14 +120,14 @@ func (p *integerProduct) windows(args *device.Args) (conv.Shape, []gemm.Pair) {
 }
 
 func (p *integerProduct) bind(args *device.Args) (device.Launch, error) {
-	in, weights := args.In, p.packed
+	in, packed := args.In, p.packed
 	var room *device.Buffer
-	if weights == nil {
-		weights = integer.Best(p.level).NewWeights(p.filter(in[quant.IntegerW].Shape, in[quant.IntegerW].DType))
-		room = args.Scratch(weights.Size())
+	if packed == nil {
+		packed = integer.Best(p.level).NewWeights(p.filter(in[quant.IntegerW].Shape, in[quant.IntegerW].DType))
+		room = args.Scratch(packed.Size())
 	}
 	shape, pairs := p.windows(args)
-	plan, cols := weights.Plan(shape, p.threads), weights.Groups*weights.Out
+	plan, cols := packed.Plan(shape, p.threads), packed.Groups*packed.Out
 	scratch := args.Scratch(plan.Scratch())
 	var tail *boundEpilogue
 	if p.epilogue != nil {
@@ -149,10 +142,10 @@ func (p *integerProduct) bind(args *device.Args) (device.Launch, error) {
 		}
 		for i, pair := range pairs {
 			if room != nil && (i == 0 || pair.B != pairs[i-1].B) {
-				w := device.Slice[byte](in[quant.IntegerW])[pair.B*weights.In*cols:]
-				weights.Pack(device.Slice[byte](room), w, device.Slice[byte](in[quant.IntegerWZero]), p.threads)
+				w := device.Slice[byte](in[quant.IntegerW])[pair.B*packed.In*cols:]
+				packed.Pack(device.Slice[byte](room), w, device.Slice[byte](in[quant.IntegerWZero]), p.threads)
 			}
-			o.X, o.Y = x[pair.A*shape.Batch*weights.In:], y[i*(len(y)/len(pairs)):]
+			o.X, o.Y = x[pair.A*shape.Batch*packed.In:], y[i*(len(y)/len(pairs)):]
 			if plan.Run(o); pool.Stopped(o.Stop) {
 				break
 			}

@@ -1,9 +1,8 @@
 package cpu
 
 import (
-	"weak"
-
 	"github.com/kiln/kiln/cpu/internal/gemm"
+	"github.com/kiln/kiln/cpu/internal/weights"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
@@ -28,8 +27,8 @@ func checkProduct[Op any](_ *session, n *graph.Node, _ Op) error {
 type product struct {
 	*session
 	transposeA bool
-	b          gemm.Stack // Count, K and N are set once B's shape is known
-	packed     []float32  // B, if it is constant
+	b          gemm.Stack      // Count, K and N are set once B's shape is known
+	packed     weights.Weights // B, if it is constant
 	epilogue   *epilogue
 }
 
@@ -42,32 +41,17 @@ func compileGemm(s *session, n *graph.Node, op *linalg.Gemm) (*device.Kernel, er
 	return p.compile(n, op.Beta)
 }
 
-// packedKey identifies a packed constant without keeping the original alive.
-type packedKey struct {
-	weights weak.Pointer[tensor.Tensor]
-	layout  gemm.Stack
-}
-
 func (p *product) compile(n *graph.Node, beta float64) (kernel *device.Kernel, err error) {
 	if p.epilogue, err = p.newEpilogue(n, beta); err != nil {
 		return nil, err
 	}
-	weights := n.Inputs[1].Const()
-	if weights == nil || weights.Len() == 0 {
+	b := n.Inputs[1].Const()
+	if b == nil || b.Len() == 0 {
 		return p.kernel("gemm", p.bind), nil
 	}
-	p.packed = p.packStack(weights, p.stack(weights.Shape()))
-	return p.kernel("gemm-packed", p.bind, 1), nil
-}
-
-// packStack packs a constant once, since the branches of an If, and the steps of an unrolled loop, share their weights.
-func (s *session) packStack(weights *tensor.Tensor, layout gemm.Stack) []float32 {
-	key := packedKey{weak.Make(weights), layout}
-	if s.packedWeights[key] == nil {
-		s.packedWeights[key] = layout.Pack(s.level, ops.Must(tensor.Data[float32](weights)), s.threads)
-		s.keep(s.packedWeights[key])
-	}
-	return s.packedWeights[key]
+	var absorbed []int
+	p.packed, absorbed = p.epilogue.packFor(n, weights.Float32{Operand: 1, Stack: p.stack(b.Shape())})
+	return p.kernel("gemm-packed", p.bind, absorbed...), nil
 }
 
 // stack returns the layout of a B of this shape.
@@ -97,10 +81,10 @@ func pair(a, b []int) (rows int, pairs []gemm.Pair) {
 	return g.M, pairs
 }
 
-func (p *product) bind(args *device.Args) (launch device.Launch, err error) {
+func (p *product) bind(args *device.Args) (_ device.Launch, err error) {
 	a, bShape := args.In[0], shapeOf(args, 1)
 	aShape := linalg.SwappedIf(p.transposeA, shapeOf(args, 0))
-	var transpose device.Launch
+	var transpose, launch device.Launch
 	if p.transposeA && len(aShape) > 1 && a.Len() > 0 {
 		stored := a
 		a = floatTensor(args, aShape...)
@@ -110,22 +94,21 @@ func (p *product) bind(args *device.Args) (launch device.Launch, err error) {
 	}
 	b := p.stack(bShape)
 	rows, pairs := pair(aShape, bShape)
-	batch := gemm.NewBatch(p.level, rows, b, p.packed != nil, pairs, p.threads)
-	scratch, tail := floatScratch(args, batch.Scratch()), p.epilogue.bind(args, b.N, true)
+	if p.packed == nil {
+		launch = p.epilogue.launchProduct(args, gemm.NewBatch(p.level, rows, b, false, pairs, p.threads), a, args.In[1], b.N)
+	} else {
+		batch := p.packed.NewProduct()
+		batch.Plan(rows, pairs)
+		launch = p.epilogue.launchProduct(args, batch, a, nil, b.N)
+	}
+	if transpose == nil {
+		return launch, nil
+	}
 	return func(env *ops.Env) error {
-		if transpose != nil {
-			if err := transpose(env); err != nil {
-				return err
-			}
+		if err := transpose(env); err != nil {
+			return err
 		}
-		o := batch.Next()
-		o.A, o.B, o.Scratch, o.Stop = device.Slice[float32](a), p.packed, device.Slice[float32](scratch), env.Context
-		if o.B == nil {
-			o.B = device.Slice[float32](args.In[1])
-		}
-		o.C, o.Finisher = tail.start(&o.Epilogue)
-		batch.RunNext()
-		return nil
+		return launch(env)
 	}, nil
 }
 

@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/kiln/kiln/cpu/internal/gemm"
 	"github.com/kiln/kiln/cpu/internal/vec"
+	"github.com/kiln/kiln/cpu/internal/weights"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/host/pool"
@@ -18,20 +20,22 @@ func init() { device.Register(registry, nil, compileMixture) }
 const expertRows = 288
 
 func compileMixture(s *session, n *graph.Node, op *moe.Mixture) (*device.Kernel, error) {
-	packed := slices.Concat(packedOperands(n, op.Layers[0]), packedOperands(n, op.Layers[1]))
+	packed := slices.Concat(weights.Experts{Layer: op.Layers[0]}.Operands(), weights.Experts{Layer: op.Layers[1]}.Operands())
 	if err := needFloat32(n.Inputs[moe.Tokens]); err != nil {
 		return nil, err
 	}
 	if err := needConstants(n, packed...); err != nil {
 		return nil, err
 	}
+	packed = slices.DeleteFunc(packed, func(at int) bool { return n.Inputs[at] == nil })
 	sizes, err := mixtureSizes(n, op)
 	if err != nil {
 		return nil, err
 	}
 	var layers [2]expertLayer
 	for i, size := range sizes {
-		layers[i] = s.packExperts(n, op.Layers[i], size.Experts, size.N, size.K)
+		layers[i] = expertLayer{Layer: op.Layers[i], n: size.N, k: size.K}
+		layers[i].packed, _ = s.pack(n, layers[i].format(size.Experts))
 	}
 	return s.kernel("experts", func(args *device.Args) (device.Launch, error) {
 		if width := args.Out[0].Shape[len(args.Out[0].Shape)-1]; width != layers[0].k {
@@ -39,6 +43,20 @@ func compileMixture(s *session, n *graph.Node, op *moe.Mixture) (*device.Kernel,
 		}
 		return s.bindMixture(args, op, &layers).run, nil
 	}, packed...), nil
+}
+
+// expertLayer is one layer of every expert.
+type expertLayer struct {
+	moe.Layer
+	n, k   int
+	packed weights.Weights
+}
+
+func (l *expertLayer) format(experts int) weights.Format {
+	if l.Bits == 0 {
+		return weights.Float32{Operand: l.Weights, Stack: gemm.Stack{Count: experts, K: l.k, N: l.n, Transposed: true, Scale: 1}}
+	}
+	return weights.Experts{Layer: l.Layer, Count: experts, N: l.n, K: l.k}
 }
 
 // mixtureSizes finds the sizes for which the weights are valid. Where the width of a token is not
@@ -68,12 +86,13 @@ func mixtureSizes(n *graph.Node, op *moe.Mixture) (moe.Sizes, error) {
 // mixture is a MoE or a QMoE of known shapes. Each expert multiplies all of its tokens together.
 type mixture struct {
 	*moe.Mixture
-	layers  *[2]expertLayer
-	in      []*device.Buffer
-	out     *device.Buffer
-	routes  *moe.Routes[float32]
-	product expertProduct
-	each    *vec.Runner
+	layers   *[2]expertLayer
+	in       []*device.Buffer
+	out      *device.Buffer
+	routes   *moe.Routes[float32]
+	products [2]weights.Product // by layer
+	expert   [1]gemm.Pair       // that they multiply by
+	each     *vec.Runner
 
 	rows, inner, gates, values, scratch *device.Buffer
 	share, alpha, linear, cubic, zero   float32 // here so that kernels can point at them
@@ -84,14 +103,22 @@ func (s *session) bindMixture(args *device.Args, op *moe.Mixture, layers *[2]exp
 	rows := min(tokens, expertRows)
 	m := &mixture{
 		Mixture: op, layers: layers, in: args.In, out: args.Out[0], routes: moe.NewRoutes[float32](op, tokens, experts),
-		product: expertProduct{session: s}, each: &vec.NewRunners(s.level, 1)[0],
+		each: &vec.NewRunners(s.level, 1)[0],
 		rows: floatScratch(args, rows*layers[0].k), inner: floatScratch(args, rows*layers[0].n),
 		alpha: float32(op.Alpha), linear: moe.GELULinear, cubic: moe.GELUCubic,
 	}
 	if op.Activation == moe.SwiGLU {
 		m.gates, m.values = floatScratch(args, rows*layers[1].k), floatScratch(args, rows*layers[1].k)
 	}
-	m.scratch = floatScratch(args, max(m.product.scratch(&layers[0], rows), m.product.scratch(&layers[1], rows)))
+	scratch := 0
+	for i, l := range layers {
+		m.products[i] = l.packed.NewProduct()
+		for count := 1; count <= rows; count++ { // fewer rows may take other kernels, which need more
+			m.products[i].Plan(count, m.expert[:])
+			scratch = max(scratch, m.products[i].Scratch())
+		}
+	}
+	m.scratch = floatScratch(args, scratch)
 	return m
 }
 
@@ -116,9 +143,9 @@ func (m *mixture) visit(env *ops.Env, expert int, visits []moe.Visit) {
 	for i, v := range visits {
 		copy(rows[i*hidden:][:hidden], x[v.Token*hidden:])
 	}
-	m.multiply(env, &m.layers[0], expert, len(visits), inner, rows)
+	m.multiply(env, 0, expert, len(visits), inner, rows)
 	m.activate(inner[:len(visits)*m.layers[0].n])
-	m.multiply(env, &m.layers[1], expert, len(visits), rows, inner)
+	m.multiply(env, 1, expert, len(visits), rows, inner)
 	m.each.Size(1, hidden)
 	for i, v := range visits {
 		sum := vec.Matrix(y[v.Token*hidden:], 0)
@@ -127,8 +154,13 @@ func (m *mixture) visit(env *ops.Env, expert int, visits []moe.Visit) {
 	}
 }
 
-func (m *mixture) multiply(env *ops.Env, l *expertLayer, expert, rows int, c, a []float32) {
-	m.product.run(env, l, expert, rows, c, a, device.Slice[float32](m.scratch))
+func (m *mixture) multiply(env *ops.Env, layer, expert, rows int, c, a []float32) {
+	l, product := &m.layers[layer], m.products[layer]
+	m.expert[0].B = expert
+	product.Plan(rows, m.expert[:])
+	o := product.Next()
+	o.A, o.C, o.Scratch, o.Stop = a, c, device.Slice[float32](m.scratch), env.Context
+	product.RunNext()
 	if bias := device.Slice[float32](m.in[l.Bias]); bias != nil {
 		m.each.Size(rows, l.n).Map(vec.Add, vec.Matrix(c, l.n), vec.Matrix(c, l.n), vec.Matrix(bias[expert*l.n:], 0))
 	}

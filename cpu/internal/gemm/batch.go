@@ -55,6 +55,8 @@ type Batch struct {
 	m         int
 	b         Stack
 	prepacked bool
+	packed    []float32 // takes the place of Operands.B, if not nil
+	threads   int
 	pairs     []Pair
 	grid      Grid
 	operands  Operands
@@ -71,7 +73,19 @@ type Operands struct {
 
 // NewBatch plans the products of m-row matrices with those of b. If prepacked, B is what Stack.Pack returned.
 func NewBatch(level isa.Level, m int, b Stack, prepacked bool, pairs []Pair, threads int) *Batch {
-	return &Batch{level: level, m: m, b: b, prepacked: prepacked, pairs: pairs, grid: NewGrid(level, len(pairs), m, b.N, b.K, threads)}
+	t := &Batch{level: level, b: b, prepacked: prepacked, threads: threads}
+	t.Plan(m, pairs)
+	return t
+}
+
+// Prepacked returns a Batch that has no plan yet, and that always multiplies by what Pack returned.
+func (s Stack) Prepacked(level isa.Level, packed []float32, threads int) *Batch {
+	return &Batch{level: level, b: s, prepacked: true, packed: packed, threads: threads}
+}
+
+// Plan turns t into the products of other rows or pairs. It allocates nothing.
+func (t *Batch) Plan(m int, pairs []Pair) {
+	t.m, t.pairs, t.grid = m, pairs, NewGrid(t.level, len(pairs), m, t.b.N, t.b.K, t.threads)
 }
 
 // Scratch is the number of values of working memory that Run needs.
@@ -94,6 +108,9 @@ func (t *Batch) Next() *Operands { return &t.operands }
 
 // RunNext is Run on the operands that Next returned.
 func (t *Batch) RunNext() {
+	if t.packed != nil {
+		t.operands.B = t.packed
+	}
 	pool.Until(t.operands.Stop, t.grid.Threads, len(t.pairs)*t.grid.Blocks(), t)
 	t.operands = Operands{} // a cached plan must not keep a run's memory from the collector
 }

@@ -3,6 +3,8 @@ package nbits
 import (
 	"encoding/binary"
 	"math"
+
+	"github.com/kiln/kiln/ops/blockquant"
 )
 
 func floatAt(data []byte, i int) float32 {
@@ -80,5 +82,30 @@ func (w *Weights) multiplyPortable(c, a []float32, panel int) {
 			}
 			c[col] += scale * (even + odd)
 		}
+	}
+}
+
+// Column fills dst with the K weights of one column, as floats.
+func (w *Weights) Column(dst []float32, n int) {
+	if l := w.loose; l != nil {
+		for k := range dst {
+			at := k*l.kStride + n*l.nStride
+			dst[k] = w.table[blockquant.Bnb4Code(w.data, at)&15] * l.scales[at>>l.blockShift]
+		}
+		return
+	}
+	v, col, perWord := w.values(), n%w.width, 32/w.bits
+	for place := range w.depth() {
+		k := place
+		if w.order != nil {
+			k = w.order[place]
+		}
+		if k < 0 || k >= w.k {
+			continue
+		}
+		block, i := w.blockAt(n/w.width, place/w.block), place%w.block
+		scale, zero := w.scaleAndZero(block, col)
+		word := block[w.headerBytes+4*(i/perWord*w.width+col):]
+		dst[k] = (v[blockquant.Field(word, i%perWord, w.bits)] - zero) * scale
 	}
 }
