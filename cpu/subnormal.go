@@ -46,7 +46,7 @@ func (s *session) compileFlushing(n *graph.Node) (*device.Kernel, error) {
 		return func(env *ops.Env) error {
 			defer runner.Forget()
 			for i, b := range args.In {
-				if b == nil || b.DType != tensor.Float32 || b.Len() == 0 || n.Inputs[i].Const() != nil {
+				if b == nil || b.DType != tensor.Float32 || b.Len() == 0 || i > 0 && n.Inputs[i].Const() != nil {
 					continue
 				}
 				runner.Size(1, b.Len()).Fold(vec.RowPeak, peak, vec.Operand{}, vec.Matrix(device.Slice[float32](b), 0))

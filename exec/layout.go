@@ -149,6 +149,8 @@ func (known cellTypes) call(c *call) error {
 	for i, from := range c.in {
 		if from.cell != none && known[from.cell].Present() {
 			in[i] = known[from.cell]
+		} else if in[i].Const.IsReleased() {
+			in[i] = in[i].Bare()
 		}
 	}
 	out, err := ops.Infer(c.node, in)

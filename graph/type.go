@@ -31,7 +31,8 @@ type Type struct {
 	Shape  Shape
 	Elem   *Type // of a sequence, an optional, or a map's values
 
-	// Const is the contents, if known. It is contiguous and must not be written.
+	// Const is the contents, if known. It is contiguous and must not be written. Once a model is
+	// compiled, the large constants of its graph are released: see [tensor.Tensor.Released].
 	Const *tensor.Tensor
 	// Tracked is the contents of a small integer or boolean tensor as far as they are known, or nil.
 	Tracked []Dim
@@ -104,7 +105,7 @@ func (t Type) Elements() ([]Dim, bool) {
 	if t.Tracked != nil {
 		return t.Tracked, true
 	}
-	if t.Const == nil || !t.DType.IsInteger() && t.DType != tensor.Bool {
+	if t.Const == nil || t.Const.IsReleased() || !t.DType.IsInteger() && t.DType != tensor.Bool {
 		return nil, false
 	}
 	wide := t.Const

@@ -13,6 +13,9 @@ func (t *Tensor) Clone() (*Tensor, error) { return t.Convert(t.dtype) }
 // Convert returns a contiguous copy of a host tensor with another element type.
 // The rules are those of [Tensor.CopyFrom].
 func (t *Tensor) Convert(dtype DType) (*Tensor, error) {
+	if err := t.checkHeld(); err != nil {
+		return nil, err
+	}
 	out, err := New(dtype, t.shape...)
 	if err != nil {
 		return nil, err

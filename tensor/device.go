@@ -54,5 +54,5 @@ func (t *Tensor) checkHost() error {
 	if t.device != nil {
 		return fmt.Errorf("%s is on %s: copy it to the host first", t, t.device.Device())
 	}
-	return nil
+	return t.checkHeld()
 }

@@ -17,10 +17,11 @@ import (
 // Tensor is a view of typed elements. Views of one storage share its elements.
 // A Tensor may be read from many goroutines at once, but not while it is written.
 type Tensor struct {
-	dtype   DType
-	shape   []int
-	strides []int // in elements
-	offset  int   // in elements
+	dtype    DType
+	released bool // it has no storage
+	shape    []int
+	strides  []int // in elements
+	offset   int   // in elements
 
 	// One of these is the storage.
 	bytes   []byte
@@ -214,7 +215,12 @@ func (t *Tensor) Len() int {
 }
 
 // String returns the type and shape, such as "float32[1,3]".
-func (t *Tensor) String() string { return t.dtype.String() + formatShape(t.shape) }
+func (t *Tensor) String() string {
+	if t.released {
+		return "released " + t.dtype.String() + formatShape(t.shape)
+	}
+	return t.dtype.String() + formatShape(t.shape)
+}
 
 func formatShape(shape []int) string {
 	parts := make([]string, len(shape))

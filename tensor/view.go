@@ -1,6 +1,7 @@
 package tensor
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 )
@@ -23,7 +24,7 @@ func (t *Tensor) IsContiguous() bool {
 // Reshape returns a view of a contiguous tensor with another shape.
 func (t *Tensor) Reshape(shape ...int) (*Tensor, error) {
 	n, err := countElements(shape)
-	if err != nil {
+	if err = cmp.Or(t.checkHeld(), err); err != nil {
 		return nil, err
 	}
 	if n != t.Len() {
@@ -66,7 +67,7 @@ func (t *Tensor) Transpose(perm ...int) (*Tensor, error) {
 // Strides may be zero or negative.
 func (t *Tensor) Strided(offset int, shape, strides []int) (*Tensor, error) {
 	n, err := countElements(shape)
-	if err != nil {
+	if err = cmp.Or(t.checkHeld(), err); err != nil {
 		return nil, err
 	}
 	if len(strides) != len(shape) {

@@ -167,6 +167,9 @@ func Prepare(model *graph.Model, cfg Config) (*Engine, error) {
 	if missing := onnx.Unsupported(g); len(missing) > 0 {
 		return nil, &UnsupportedError{missing}
 	}
+	if err := checkUnreleased(g); err != nil {
+		return nil, err
+	}
 	hideReplacements(g)
 	if err := ops.InferGraph(g); err != nil {
 		return nil, err

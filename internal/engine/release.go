@@ -1,13 +1,13 @@
 package engine
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/host/hostmem"
 	"github.com/kiln/kiln/ops"
-	"github.com/kiln/kiln/tensor"
 )
 
 // releasing is a session that lets go of each weight as soon as every node that reads it has
@@ -56,7 +56,7 @@ func (r *releasing) Compile(n *graph.Node) (*device.Kernel, error) {
 		if r.readers[v]--; r.readers[v] == 0 {
 			delete(r.readers, v)
 			size := v.Const().Len() * v.Type.DType.Size()
-			v.Type.Const = hollow(v.Const())
+			v.Type.Const = v.Const().Released()
 			r.recycler.Dropped(size)
 		}
 	}
@@ -71,24 +71,30 @@ func (r *releasing) PackedBytes() int {
 	return 0
 }
 
-// hollow returns a tensor of the same type that takes no memory. The planner sees from it that a
-// value is constant, and since it is not contiguous, no kernel can be given its bytes.
-func hollow(t *tensor.Tensor) *tensor.Tensor {
-	return ops.Must(ops.Must(tensor.New(t.DType())).Strided(0, t.Shape(), make([]int, t.Rank())))
-}
-
 func readsValue(n *graph.Node, operand int) bool {
 	return slices.Contains(ops.ValueInputs(n.Op), operand)
 }
 
 // releaseWeights lets the collector have the constants that kernels packed or uploaded.
-// The plan holds its own reference to each one that it still reads.
+// The plan holds its own reference to each one that it still reads, so the graph owns none afterwards.
 func releaseWeights(g *graph.Graph) {
 	for n := range g.AllNodes() {
 		for _, v := range n.Inputs {
 			if v.Const() != nil && !v.Type.IsSmall() {
-				v.Type = v.Type.Bare()
+				v.Type.Const = v.Const().Released()
 			}
 		}
 	}
+}
+
+// checkUnreleased refuses a graph that has been compiled already, and so has lost its weights.
+func checkUnreleased(g *graph.Graph) error {
+	for n := range g.AllNodes() {
+		for _, v := range n.Inputs {
+			if v.Const().IsReleased() {
+				return fmt.Errorf("the constant %q was released when this graph was compiled: read or build the model again", v.Name)
+			}
+		}
+	}
+	return nil
 }

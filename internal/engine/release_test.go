@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/kiln/kiln/graph"
@@ -30,5 +31,24 @@ func TestAPackedWeightStaysForItsOtherReaders(t *testing.T) {
 		if err := compare.Lists([]tensor.Value{got["y0"], got["y1"]}, want, compare.Tolerance{Relative: 1e-4, Absolute: 1e-4}); err != nil {
 			t.Errorf("%s: %v", name, err)
 		}
+	}
+}
+
+func TestACompiledGraphSaysThatItsWeightsAreReleased(t *testing.T) {
+	b, s := ops.NewBuilder(), sample.New(1)
+	packed, plain := b.Const(s.Tensor(tensor.Float32, 40, 40)), b.Const(s.Tensor(tensor.Float32, 2, 40))
+	given := packed.Const()
+	g := ops.Must(b.Finish(b.Op("Add", nil, b.Op("MatMul", nil, b.Input("x", tensor.Float32, 2, 40), packed), plain)))
+	defer ops.Must(Prepare(&graph.Model{Graph: g}, Config{})).Close()
+	for _, v := range []*graph.Value{packed, plain} {
+		if !v.Const().IsReleased() {
+			t.Errorf("%s is %v", v.Type, v.Const())
+		}
+	}
+	if _, err := Prepare(&graph.Model{Graph: g}, Config{}); err == nil || !strings.Contains(err.Error(), "was released") {
+		t.Errorf("compiling it again gave %v", err)
+	}
+	if _, err := given.Bytes(); err != nil {
+		t.Errorf("the caller's own tensor changed: %v", err)
 	}
 }

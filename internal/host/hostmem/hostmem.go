@@ -5,7 +5,6 @@ package hostmem
 import (
 	"runtime"
 	"runtime/metrics"
-	"strings"
 	"unsafe"
 )
 
@@ -29,12 +28,7 @@ func Dirty(size int) []byte {
 	if size < leastHuge {
 		return Bytes(size)
 	}
-	// A Builder is the standard library's only way to uncleared memory. Its string is never used as
-	// one, and a block of this size starts on a page.
-	var block strings.Builder
-	block.Grow(size)
-	block.WriteByte(0)
-	data := unsafe.Slice(unsafe.StringData(block.String()), size)
+	data := uncleared(size)
 	adviseHuge(data)
 	return data
 }
