@@ -5,6 +5,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/norm"
 	"github.com/kiln/kiln/passes/internal/query"
 	. "github.com/kiln/kiln/passes/rewrite" //nolint:staticcheck // so that patterns read like formulas
 	"github.com/kiln/kiln/tensor"
@@ -133,11 +134,7 @@ func checkAttention(m *Match) string {
 	if rank != 3 && rank != 4 || slices.ContainsFunc([]string{"q", "k", "v"}, func(name string) bool { return !query.HasRank(m.Value(name), rank) }) {
 		return "Q, K, V and the result do not all have rank 3, or all rank 4"
 	}
-	axis := query.IntAttr(softmax, "axis", -1)
-	if softmax.Opset < 13 {
-		axis = query.IntAttr(softmax, "axis", 1)
-	}
-	if axis != -1 && axis != rank-1 {
+	if !softmax.Op.(*norm.Softmax).OnLastAxis(rank) {
 		return "the Softmax is not over the last axis alone"
 	}
 	return ""

@@ -6,6 +6,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/norm"
 	"github.com/kiln/kiln/ops/spatial"
 	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
@@ -47,10 +48,9 @@ type affine struct {
 }
 
 func batchNormAffine(e *rewrite.Editor, n *graph.Node) (affine, bool) {
-	reason := ""
+	op, reason := n.Op.(*norm.BatchNorm), ""
 	switch x := n.Inputs[0].Type; {
-	case query.IntAttr(n, "training_mode", 0) != 0 || n.Opset < 7 && query.IntAttr(n, "is_test", 0) == 0 || n.Outputs[0] == nil ||
-		slices.ContainsFunc(n.Outputs[1:], func(v *graph.Value) bool { return v != nil }):
+	case op.Training || n.Outputs[0] == nil || slices.ContainsFunc(n.Outputs[1:], func(v *graph.Value) bool { return v != nil }):
 		reason = "it is in training mode"
 	case !x.Ranked || x.Rank() < 2:
 		reason = "the channel axis is not known"
@@ -67,12 +67,8 @@ func batchNormAffine(e *rewrite.Editor, n *graph.Node) (affine, bool) {
 		x: n.Inputs[0], scale: ops.Floats(n.Inputs[1].Const()),
 		shift: ops.Floats(n.Inputs[2].Const()), mean: ops.Floats(n.Inputs[3].Const()),
 	}
-	epsilon, given := n.Attrs["epsilon"].(float32)
-	if !given {
-		epsilon = 1e-5
-	}
 	for c, variance := range ops.Floats(n.Inputs[4].Const()) {
-		a.scale[c] /= math.Sqrt(variance + float64(epsilon))
+		a.scale[c] /= math.Sqrt(variance + op.Epsilon)
 	}
 	return a, true
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/host/limit"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/control"
 	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
@@ -67,19 +68,10 @@ func (f *folder) foldGraph(g *graph.Graph) {
 func (f *folder) apply(p *rewrite.Patch) { f.changed = p.Apply() || f.changed }
 
 func takenBranch(n *graph.Node) *graph.Graph {
-	if n.Kind() != "If" || n.Custom {
-		return nil
+	if op, ok := n.Op.(*control.If); ok {
+		return op.Taken(n.Inputs[0].Type)
 	}
-	condition, known := n.Inputs[0].Type.Ints()
-	if !known || len(condition) != 1 {
-		return nil
-	}
-	name := "then_branch"
-	if condition[0] == 0 {
-		name = "else_branch"
-	}
-	branch, _ := n.Attrs[name].(*graph.Graph)
-	return branch
+	return nil
 }
 
 func (f *folder) foldNode(n *graph.Node) {

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/ops/rearrange"
 	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 )
@@ -46,11 +47,10 @@ func unchangedOperand(n *graph.Node) *graph.Value {
 		perm := query.Permutation(n)
 		same = perm != nil && slices.IsSorted(perm)
 	case "Slice":
-		steps, known := query.IntList(n, "steps", 4)
-		same = known && query.SameShape(x.Type, y.Type) && !slices.ContainsFunc(steps, func(step int) bool { return step < 0 })
+		same = n.Op.(*rearrange.Slice).KeepsOrder(n.InputTypes()) && query.SameShape(x.Type, y.Type)
 	case "Pad":
-		pads, known := query.IntList(n, "pads", 1)
-		same = known && pads != nil && !slices.ContainsFunc(pads, func(pad int) bool { return pad != 0 })
+		before, after, known := n.Op.(*rearrange.Pad).Amounts(n.InputTypes())
+		same = known && x.Type.Rank() > 0 && !slices.ContainsFunc(slices.Concat(before, after), func(pad int) bool { return pad != 0 })
 	case "Mul", "Div":
 		// Adding 0 is not here, because it turns -0 into 0.
 		if n.Kind() == "Mul" && isOne(x) {

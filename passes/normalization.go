@@ -5,6 +5,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/reduction"
 	"github.com/kiln/kiln/passes/internal/query"
 	. "github.com/kiln/kiln/passes/rewrite" //nolint:staticcheck // so that patterns read like formulas
 	"github.com/kiln/kiln/tensor"
@@ -23,17 +24,17 @@ var Normalization = Pass{
 	},
 }
 
-// norm is an operator with the formula that it stands for, apart from scale and bias.
-type norm struct {
+// normalizer is an operator with the formula that it stands for, apart from scale and bias.
+type normalizer struct {
 	rule, opType string
 	opset        int
 	formula      Pattern
 }
 
 var (
-	layerNorm = norm{"layer-norm", "LayerNormalization", 17,
+	layerNorm = normalizer{"layer-norm", "LayerNormalization", 17,
 		overRootMeanSquare(Op("Sub", Any("x"), Op("ReduceMean", Any("x"))))}
-	rmsNorm = norm{"rms-norm", "RMSNormalization", 23, overRootMeanSquare(Any("x"))}
+	rmsNorm = normalizer{"rms-norm", "RMSNormalization", 23, overRootMeanSquare(Any("x"))}
 )
 
 func overRootMeanSquare(v Pattern) Pattern {
@@ -43,7 +44,7 @@ func overRootMeanSquare(v Pattern) Pattern {
 	return Either(Op("Div", v.As("v"), root), Op("Mul", v.As("v"), inverse))
 }
 
-func (k norm) recognise(e *Editor, n *graph.Node) bool {
+func (k normalizer) recognise(e *Editor, n *graph.Node) bool {
 	m := e.Match(k.rule, k.formula, n)
 	if m == nil {
 		return false
@@ -104,7 +105,7 @@ func normalizedAxis(m *Match) (axis int, refusal string) {
 		if shared == nil {
 			shared = query.Sequence(x.Rank()-len(axes), x.Rank())
 		}
-		if !known || !slices.Equal(axes, shared) || query.IntAttr(n, "keepdims", 1) == 0 {
+		if !known || !slices.Equal(axes, shared) || !n.Op.(*reduction.Reduce).KeepDims {
 			return 0, "the means are not all over the same last axes, with those kept"
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/ops/rearrange"
 	"github.com/kiln/kiln/ops/spatial"
 	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
@@ -26,12 +27,12 @@ var Padding = rewrite.Pass{
 func absorbPad(e *rewrite.Editor, n *graph.Node, conv *spatial.Conv) {
 	const rule = "pad-into-convolution"
 	pad, rank := n.Inputs[0].Producer, n.Inputs[0].Type.Rank()
-	pads, _ := query.IntList(pad, "pads", 1)
-	axes, axesKnown := query.IntList(pad, "axes", 3)
+	before, after, known := pad.Op.(*rearrange.Pad).Amounts(pad.InputTypes())
+	pads := slices.Concat(before, after)
 	switch {
 	case !padsWithZeros(pad):
 		e.Refuse(rule, n, "the Pad does not fill with zeros")
-	case len(pads) != 2*rank || axes != nil || !axesKnown || slices.Min(pads) < 0 || pads[0]+pads[1]+pads[rank]+pads[rank+1] > 0:
+	case !known || len(pads) != 2*rank || slices.Min(pads) < 0 || pads[0]+pads[1]+pads[rank]+pads[rank+1] > 0:
 		e.Refuse(rule, n, "the Pad is not known to do no more than widen the image")
 	case conv.AutoPad != spatial.ExplicitPads:
 		e.Refuse(rule, n, "the convolution's own padding depends on the size of the image")
@@ -48,7 +49,6 @@ func absorbPad(e *rewrite.Editor, n *graph.Node, conv *spatial.Conv) {
 }
 
 func padsWithZeros(pad *graph.Node) bool {
-	mode, given := pad.Attrs["mode"].(string)
-	value, _ := pad.Attrs["value"].(float32)
-	return (!given || mode == "constant") && value == 0 && (len(pad.Inputs) < 3 || pad.Inputs[2] == nil || query.IsZeros(pad.Inputs[2]))
+	op := pad.Op.(*rearrange.Pad)
+	return op.Mode == rearrange.PadConstant && op.Value == 0 && (len(pad.Inputs) < 3 || pad.Inputs[2] == nil || query.IsZeros(pad.Inputs[2]))
 }

@@ -74,7 +74,7 @@ func (w quantizedWeights) suit(isConv bool) bool {
 	if stored == nil || !quant.IsByte(stored.DType()) || !hasConstantScales(w.node) || !isConv && stored.Rank() != 2 {
 		return false
 	}
-	axis, err := ops.Axis(query.IntAttr(w.node, "axis", 1), stored.Rank())
+	axis, err := ops.Axis(w.node.Op.(*quant.Dequantize).Axis, stored.Rank())
 	return (query.IsSingle(w.node.Inputs[1]) || err == nil && axis == w.columnAxis(isConv)) &&
 		!slices.ContainsFunc(float32s(w.node.Inputs[1]), func(scale float32) bool { return !isTame(scale) })
 }
@@ -201,14 +201,10 @@ func (p *integerProduct) absorbQuantize() float32 {
 
 // movedOperands returns how many operands n only picks or moves the elements of.
 func movedOperands(n *graph.Node) int {
-	switch n.Kind() {
-	case "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Gather", "MaxPool", "GlobalMaxPool":
-		return 1
-	case "Concat":
-		return len(n.Inputs)
-	default:
-		return 0
+	if count, exactly := ops.Carries(n.Op, len(n.Inputs)); exactly {
+		return count
 	}
+	return 0
 }
 
 // moveBytes drops a QuantizeLinear that gives back the bytes that were dequantised, in some order.

@@ -30,16 +30,17 @@ func hasConstantScales(n *graph.Node) bool {
 	if n == nil || n.Outputs[0] == nil {
 		return false
 	}
-	float := n.Outputs[0]
-	if n.OpType == "QuantizeLinear" {
-		float = n.Inputs[0]
+	float, plain := n.Outputs[0], false
+	switch op := n.Op.(type) {
+	case *quant.Quantize:
+		float, plain = n.Inputs[0], op.Block == 0 && (op.Precision == 0 || op.Precision == tensor.Float32)
+	case *quant.Dequantize:
+		plain = op.Block == 0
 	}
 	scale, zero := n.Inputs[1], n.Inputs[2]
-	return float.Type.DType == tensor.Float32 && scale.Type.DType == tensor.Float32 && scale.Const() != nil &&
-		(zero == nil || zero.Const() != nil) && query.IntAttr(n, "block_size", 0) == 0 && query.IntAttr(n, "precision", 0) <= onnxFloat32
+	return plain && float.Type.DType == tensor.Float32 && scale.Type.DType == tensor.Float32 && scale.Const() != nil &&
+		(zero == nil || zero.Const() != nil)
 }
-
-const onnxFloat32 = 1
 
 // gridOf returns the grid of a QuantizeLinear or a DequantizeLinear, which may be nil, if it has one.
 func gridOf(n *graph.Node) (g grid, ok bool) {

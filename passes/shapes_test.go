@@ -12,19 +12,19 @@ import (
 	"github.com/kiln/kiln/internal/sample"
 	"github.com/kiln/kiln/internal/testkit/graphgen"
 	"github.com/kiln/kiln/ops"
-	passesops "github.com/kiln/kiln/passes"
+	"github.com/kiln/kiln/passes"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
 
 // sameOutcomes checks that the passes keep each data set's results, or its failure.
-func sameOutcomes(g *graph.Graph, sets [][]tensor.Value, passes []rewrite.Pass, opts rewrite.Options) (*rewrite.Record, error) {
-	ops.Must(rewrite.Run(g, []rewrite.Pass{passesops.DeadCode}, rewrite.Options{})) // no plan runs those nodes, but the interpreter would
+func sameOutcomes(g *graph.Graph, sets [][]tensor.Value, list []rewrite.Pass, opts rewrite.Options) (*rewrite.Record, error) {
+	ops.Must(rewrite.Run(g, []rewrite.Pass{passes.DeadCode}, rewrite.Options{})) // no plan runs those nodes, but the interpreter would
 	want, failures := make([][]tensor.Value, len(sets)), make([]error, len(sets))
 	for i, in := range sets {
 		want[i], failures[i] = ops.Interpret(testEnv, g, in)
 	}
-	record, err := rewrite.Run(g, passes, opts)
+	record, err := rewrite.Run(g, list, opts)
 	for i := 0; err == nil && i < len(sets); i++ {
 		got, failure := ops.Interpret(testEnv, g, sets[i])
 		if (failure == nil) != (failures[i] == nil) {
@@ -200,7 +200,7 @@ func TestASavedModelKeepsItsOutcomesWithoutChecks(t *testing.T) {
 	for _, c := range shapeCases {
 		m := newModel()
 		g := ops.Must(m.Finish(c.build(m)...))
-		_, err := sameOutcomes(g, m.everyShape(0, 1, 2), slices.Repeat(passesops.Standard(), 2), rewrite.Options{Admit: standard})
+		_, err := sameOutcomes(g, m.everyShape(0, 1, 2), slices.Repeat(passes.Standard(), 2), rewrite.Options{Admit: standard})
 		if err != nil || slices.ContainsFunc(g.Nodes, ops.ChecksShapes) {
 			t.Errorf("%s: %v\n%s", c.name, err, g)
 		}
@@ -245,7 +245,7 @@ func TestACheckFailsWithTheErrorOfTheFilesNode(t *testing.T) {
 	y := m.reshape(x, m.dim(x, 0), m.Ints(-1, 4))
 	g, in := ops.Must(m.Finish(y)), []tensor.Value{ops.Must(tensor.New(tensor.Float32, 0, 8))}
 	_, want := ops.Interpret(testEnv, g, in)
-	ops.Must(rewrite.Run(g, passesops.Portable(), rewrite.Options{}))
+	ops.Must(rewrite.Run(g, passes.Portable(), rewrite.Options{}))
 	if _, got := ops.Interpret(testEnv, g, in); got == nil || got.Error() != want.Error() || !strings.Contains(got.Error(), "Reshape_") {
 		t.Errorf("got %v, want %v", got, want)
 	}
@@ -254,7 +254,7 @@ func TestACheckFailsWithTheErrorOfTheFilesNode(t *testing.T) {
 func TestRandomGraphsKeepOutcomesOnOtherShapes(t *testing.T) {
 	for seed := range uint64(*graphs / 4) {
 		c := graphgen.Generate(seed)
-		ops.Must(rewrite.Run(c.Graph, []rewrite.Pass{passesops.ConstantFolding}, rewrite.Options{})) // it drops what only an untaken branch reads
+		ops.Must(rewrite.Run(c.Graph, []rewrite.Pass{passes.ConstantFolding}, rewrite.Options{})) // it drops what only an untaken branch reads
 		if _, err := sameOutcomes(c.Graph, misshapen(c.Graph, c.Inputs[0], sample.New(seed)), allPasses(), rewrite.Options{}); err != nil {
 			t.Errorf("seed %d: %v", seed, err)
 		}

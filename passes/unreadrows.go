@@ -6,8 +6,10 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/indexing"
 	"github.com/kiln/kiln/ops/linalg"
-	normops "github.com/kiln/kiln/ops/norm"
+	"github.com/kiln/kiln/ops/norm"
+	"github.com/kiln/kiln/ops/rearrange"
 	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 )
@@ -44,22 +46,23 @@ func selectionOf(n *graph.Node) *selection {
 		if !known || len(indices) != 1 || n.Inputs[1].Type.Rank() > 1 {
 			return nil
 		}
-		s.axis = query.IntAttr(n, "axis", 0)
+		s.axis = n.Op.(*indexing.Gather).Axis
 		s.pick = func(p *rewrite.Patch, v *graph.Value) *graph.Value {
 			return p.OpAt(ops.MaxOpset, "Gather", graph.Attrs{"axis": int64(s.axis)}, v, p.Ints(indices...))
 		}
 	} else {
-		starts, _ := query.IntList(n, "starts", 1)
-		ends, _ := query.IntList(n, "ends", 2)
-		axes, _ := query.IntList(n, "axes", 3)
-		steps, stepsKnown := query.IntList(n, "steps", 4)
-		if len(starts) != 1 || len(ends) != 1 || len(axes) != 1 || !stepsKnown || steps != nil && steps[0] != 1 ||
-			ends[0] != starts[0]+1 && (starts[0] != -1 || ends[0] < math.MaxInt32) {
+		cuts, _, _ := n.Op.(*rearrange.Slice).Cuts(n.InputTypes())
+		if len(cuts) != 1 || !cuts[0].Step.Is(1) {
 			return nil
 		}
-		s.axis = axes[0]
+		start, startKnown := cuts[0].Start.Int()
+		end, endKnown := cuts[0].End.Int()
+		if !startKnown || !endKnown || end != start+1 && (start != -1 || end < math.MaxInt32) {
+			return nil
+		}
+		s.axis = cuts[0].Axis
 		s.pick = func(p *rewrite.Patch, v *graph.Value) *graph.Value {
-			return p.OpAt(ops.MaxOpset, "Slice", nil, v, p.Ints(starts...), p.Ints(ends...), p.Ints(s.axis))
+			return p.OpAt(ops.MaxOpset, "Slice", nil, v, p.Ints(start), p.Ints(end), p.Ints(s.axis))
 		}
 	}
 	if s.axis >= 0 {
@@ -93,7 +96,7 @@ func (s *selection) rowOperands(n *graph.Node) (rows []int) {
 			return nil
 		}
 		operands = operands[:1]
-	case *normops.LayerNorm:
+	case *norm.LayerNorm:
 		if rank := out.Type.Rank(); s.axis+rank >= (op.Axis+rank)%rank {
 			return nil
 		}

@@ -166,6 +166,9 @@ func (op *standard) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	return nil
 }
 
+// MultiplyAdds implements ops.Multiplier.
+func (*standard) MultiplyAdds(_, out []graph.Type) float64 { return attentionCost(out) }
+
 func checkRange(name string, values []int64, low, high int) error {
 	for _, v := range values {
 		if v < int64(low) || v > int64(high) {
@@ -173,4 +176,9 @@ func checkRange(name string, values []int64, low, high int) error {
 		}
 	}
 	return nil
+}
+
+// attentionCost counts both products, from outputs that are the result, keys, values and scores.
+func attentionCost(out []graph.Type) float64 {
+	return opkit.Count(out[3].Shape) * (opkit.Count(out[1].Shape[3:]) + opkit.Count(out[2].Shape[3:]))
 }

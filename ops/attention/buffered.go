@@ -154,6 +154,9 @@ func (op *buffered) Expand(x ops.Expansion, n *graph.Node) ([]value, error) {
 	return []value{out[0], present[0], present[1]}, nil
 }
 
+// MultiplyAdds implements ops.Multiplier.
+func (*buffered) MultiplyAdds(_, out []graph.Type) float64 { return attentionCost(out) }
+
 // addBiases replaces the query, key and value with their sums with the bias, and omits that.
 func (op *multiHead) addBiases(x ops.Expansion, in []value) {
 	for i, start := 0, 0; in[mhaBias] != nil && i < 3; i++ {

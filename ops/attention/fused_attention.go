@@ -142,8 +142,8 @@ func (op *FusedAttention) Infer(in []graph.Type) ([]graph.Type, error) {
 	return ops.Types(graph.TensorOf(in[0].DType, ops.Permute(graph.Shape{s[0], s[1], s[2], s[5]}, op.OutPerm)))
 }
 
-// MultiplyAdds returns the work of both products, for operands of known shapes.
-func (op *FusedAttention) MultiplyAdds(in []graph.Type) float64 {
+// MultiplyAdds implements ops.Multiplier.
+func (op *FusedAttention) MultiplyAdds(in, _ []graph.Type) float64 {
 	s, _ := ops.Must(op.sizes(in)).Ints()
 	return float64(ops.Product(s[:3])) * float64(s[3]) * float64(s[4]+s[5])
 }
@@ -248,6 +248,9 @@ func (op *FusedAttention) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	}
 	return nil
 }
+
+// Factors implements ops.HalfProduct.
+func (*FusedAttention) Factors() int { return 3 }
 
 // AddAttentionMask adds a mask to scores, rounding the sums to float32 unless the type is float64.
 // Models rely on that: a mask of -1e9 swallows its score, so a row of them attends evenly.

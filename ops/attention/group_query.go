@@ -264,3 +264,17 @@ func (op *GroupQuery) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	s.times(env, v).store(out[0])
 	return nil
 }
+
+// KeepsNarrow implements ops.CacheKeeper.
+func (*GroupQuery) KeepsNarrow(operand int, t graph.Type) bool {
+	return (operand == GQAPastKey || operand == GQAPastValue) && t.DType == tensor.Float16
+}
+
+// MultiplyAdds implements ops.Multiplier. Spare room in the cache does not count.
+func (*GroupQuery) MultiplyAdds(in, out []graph.Type) float64 {
+	keys := opkit.Count(out[1].Shape[2:3])
+	if total, _ := in[GQATotal].Ints(); len(total) == 1 {
+		keys = min(keys, float64(total[0]))
+	}
+	return 2 * opkit.Count(out[0].Shape) * keys
+}

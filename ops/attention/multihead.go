@@ -180,6 +180,9 @@ func (op *multiHead) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	return nil
 }
 
+// MultiplyAdds implements ops.Multiplier.
+func (*multiHead) MultiplyAdds(_, out []graph.Type) float64 { return attentionCost(out) }
+
 // projecting is ONNX Runtime's Attention: a projection, and then a multiHead with keys and values
 // in one cache. Its operands are input, weights, bias, mask_index, past and attention_bias.
 type projecting struct {
@@ -251,6 +254,19 @@ func (op *projecting) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	}
 	operands := innerOperands(in, splitColumns(all, widths), halves(in[4]))
 	return op.inner.Eval(env, operands, []*tensor.Tensor{out[0], present[0], present[1], nil})
+}
+
+// MultiplyAdds implements ops.Multiplier.
+func (op *projecting) MultiplyAdds(in, _ []graph.Type) float64 {
+	x, total := in[0].Shape, opkit.Count(in[1].Shape[1:])
+	keys, keyWidth := opkit.Count(x[1:2]), total/3
+	if in[4].Present() {
+		keys += opkit.Count(in[4].Shape[3:4])
+	}
+	if len(op.widths) > 0 {
+		keyWidth = float64(op.widths[1])
+	}
+	return opkit.Count(x)*total + opkit.Count(x[:2])*keys*(total-keyWidth)
 }
 
 // splitColumns returns views of the queries, keys and values that lie side by side in [B,S,widths].

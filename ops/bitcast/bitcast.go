@@ -49,3 +49,6 @@ func (op *bitCast) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	}
 	return nil
 }
+
+// FloatRole implements ops.FloatUser.
+func (*bitCast) FloatRole([]graph.Type) ops.FloatRole { return ops.TypeBound }

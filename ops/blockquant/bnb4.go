@@ -100,3 +100,11 @@ func (op *Bnb4) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	ops.Store(out[0], y)
 	return nil
 }
+
+// MultiplyAdds implements ops.Multiplier.
+func (op *Bnb4) MultiplyAdds(_, out []graph.Type) float64 {
+	return opkit.Count(out[0].Shape) * float64(op.K)
+}
+
+// TakesEpilogue implements ops.EpilogueTaker.
+func (*Bnb4) TakesEpilogue() {}

@@ -192,6 +192,14 @@ func (op *MatMul) addProduct(env *ops.Env, y []float64, in []*tensor.Tensor) err
 	return nil
 }
 
+// MultiplyAdds implements ops.Multiplier.
+func (op *MatMul) MultiplyAdds(_, out []graph.Type) float64 {
+	return opkit.Count(out[0].Shape) * float64(op.K)
+}
+
+// TakesEpilogue implements ops.EpilogueTaker.
+func (*MatMul) TakesEpilogue() {}
+
 // leastPeak bounds the largest magnitude of a block of activations from below, so that 127 over it is finite.
 const leastPeak = 0x1p-100
 

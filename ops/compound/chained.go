@@ -5,7 +5,6 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
-	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -34,15 +33,13 @@ func (c *ChainedConv) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	return c.Second.Eval(env, append([]*tensor.Tensor{between}, in[c.FirstInputs:]...), out)
 }
 
-// MultiplyAdds counts the work of both, for known shapes that Infer accepted.
-func (c *ChainedConv) MultiplyAdds(in []graph.Type) float64 {
-	work := func(result, filter graph.Type) float64 {
-		return float64(ops.Product(opkit.KnownDims(result))) * float64(ops.Product(opkit.KnownDims(filter)[1:]))
-	}
-	return work(ops.Must(c.First.Infer(in[:c.FirstInputs]))[0], in[1]) + work(ops.Must(c.Infer(in))[0], in[c.FirstInputs])
+// MultiplyAdds implements ops.Multiplier.
+func (c *ChainedConv) MultiplyAdds(in, out []graph.Type) float64 {
+	between := ops.Must(c.First.Infer(in[:c.FirstInputs]))
+	return c.First.MultiplyAdds(in[:c.FirstInputs], between) + c.Second.MultiplyAdds(slices.Concat(between, in[c.FirstInputs:]), out)
 }
 
 // TableBytes implements ops.Tabulator.
-func (op *ChainedConv) TableBytes(in, out []graph.Type) (bytes float64) {
-	return ops.TableBytes(op.Second.Base, append(in[:1:1], in[op.FirstInputs:]...), out)
+func (c *ChainedConv) TableBytes(in, out []graph.Type) (bytes float64) {
+	return ops.TableBytes(c.Second.Base, append(in[:1:1], in[c.FirstInputs:]...), out)
 }

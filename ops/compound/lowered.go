@@ -114,3 +114,9 @@ func (l *Lowered) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 func (l *Lowered) TableBytes(in, out []graph.Type) (bytes float64) {
 	return ops.TableBytes(l.Base, in[:l.BaseInputs], out)
 }
+
+// MultiplyAdds implements ops.Multiplier.
+func (l *Lowered) MultiplyAdds(in, _ []graph.Type) float64 {
+	base := l.BaseTypes(in)
+	return ops.MultiplyAdds(l.Base, base, ops.Must(l.Base.Infer(base)))
+}

@@ -102,6 +102,9 @@ func (c *ConstantOfShape) Eval(_ *ops.Env, _, out []*tensor.Tensor) error {
 	return nil
 }
 
+// KeepsRowsApart implements ops.RowKeeper.
+func (*ConstantOfShape) KeepsRowsApart(r *ops.Rows) bool { return r.Of[0].Role == ops.Counted }
+
 // RangeOp is the operator Range: element i is start + i*delta, up to but excluding limit.
 type RangeOp struct{ ops.AnyRank }
 
@@ -172,6 +175,9 @@ func (*RangeOp) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	}
 	return nil
 }
+
+// FloatRole implements ops.FloatUser.
+func (*RangeOp) FloatRole([]graph.Type) ops.FloatRole { return ops.TypeBound }
 
 func progression[T float64 | int64](start, delta T, count int) []T {
 	values := make([]T, count)

@@ -25,8 +25,10 @@ func init() {
 		return e.ifNegative(x, e.times(e.Apply(region.Expm1, e.times(x, 1/alpha)), alpha))
 	})
 	// ThresholdedRelu was an experimental operator, with the same meaning, before opset 10.
-	registerWithAlpha("ThresholdedRelu", 1, 1, func(e expr, x ref, alpha float64) ref {
-		return e.where(e.less(e.Number(x, alpha), x), x, e.Number(x, 0))
+	registerElementwise("ThresholdedRelu", 1, ops.Range{Min: 1, Max: 1}, func(a *ops.Attrs) graph.Op {
+		return formulaWithAlpha(a.Float("alpha", 1), func(e expr, x ref, alpha float64) ref {
+			return e.where(e.less(e.Number(x, alpha), x), x, e.Number(x, 0))
+		}).as(ops.Decides)
 	})
 	registerElementwise("Selu", 1, ops.Range{Min: 1, Max: 1}, buildSelu)
 	registerElementwise("Shrink", 9, ops.Range{Min: 1, Max: 1}, buildShrink)
@@ -141,7 +143,7 @@ func buildShrink(a *ops.Attrs) graph.Op {
 		}
 		above := e.where(e.less(e.Number(wide, lambda), wide), shifted(-bias), e.Number(x, 0))
 		return e.where(e.less(wide, e.Number(wide, -lambda)), shifted(bias), above)
-	})
+	}).as(ops.Decides)
 }
 
 func buildPRelu(a *ops.Attrs) graph.Op {
@@ -154,7 +156,7 @@ func buildPRelu(a *ops.Attrs) graph.Op {
 		return op
 	}
 	// A list of slopes was one for each channel.
-	return &axisAligned{op: op, axis: func(x, slope graph.Shape) int {
+	return &AxisAligned{op: op, axis: func(x, slope graph.Shape) int {
 		if len(slope) == 1 && len(x) > 1 {
 			return 1
 		}

@@ -97,7 +97,7 @@ func init() {
 	})
 	registerElementwise("Clip", 1, ops.Range{Min: 1, Max: 1}, buildClipOfAttributes)
 	registerElementwise("Clip", 11, ops.Range{Min: 1, Max: 3}, func(*ops.Attrs) graph.Op {
-		return &formula{class: opkit.OnNumbers, body: clipBody, check: checkClipBounds}
+		return &formula{class: opkit.OnNumbers, body: clipBody, check: checkClipBounds, limits: true}
 	})
 }
 

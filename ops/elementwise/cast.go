@@ -126,6 +126,9 @@ func (op *Cast) Eval(_ *ops.Env, in, out []*tensor.Tensor) (err error) {
 	return nil
 }
 
+// FloatRole implements ops.FloatUser.
+func (*Cast) FloatRole([]graph.Type) ops.FloatRole { return ops.TypeBound }
+
 // parseNumbers returns int64 if whole, so that large integers are exact, and otherwise float64.
 func parseNumbers(t *tensor.Tensor, whole bool) (*tensor.Tensor, error) {
 	floats, ints := make([]float64, t.Len()), make([]int64, t.Len())
@@ -192,3 +195,6 @@ func (op *CastLike) Infer(in []graph.Type) ([]graph.Type, error) {
 func (op *CastLike) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	return op.Cast(in[1].DType()).Eval(env, in[:1], out)
 }
+
+// FloatRole implements ops.FloatUser.
+func (*CastLike) FloatRole([]graph.Type) ops.FloatRole { return ops.TypeBound }

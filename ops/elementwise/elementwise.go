@@ -50,6 +50,10 @@ type formula struct {
 	body  func(e expr, x []ref) ref
 	check func(in []graph.Type) error // of shapes, beyond broadcasting; may be nil
 
+	commutes bool
+	role     ops.FloatRole
+	limits   bool // an omitted operand stands for a limit of the type
+
 	last atomic.Pointer[region.Program] // kept because every bind asks again
 }
 
@@ -59,7 +63,29 @@ func unaryFormula(class opkit.ElementClass, body func(e expr, x ref) ref) *formu
 
 // primitiveFormula applies f to the operands, from the left if there are more than it takes.
 func primitiveFormula(class opkit.ElementClass, f region.Func) *formula {
-	return &formula{class: class, body: func(e expr, x []ref) ref { return e.fold(f, x) }}
+	op := &formula{class: class, body: func(e expr, x []ref) ref { return e.fold(f, x) }}
+	op.commutes = f.Commutes()
+	if f.Steps() {
+		op.role = ops.Decides
+	}
+	return op
+}
+
+// as states the role of f.
+func (f *formula) as(role ops.FloatRole) *formula {
+	f.role = role
+	return f
+}
+
+// Commutes implements ops.Commuter.
+func (f *formula) Commutes() bool { return f.commutes }
+
+// FloatRole implements ops.FloatUser.
+func (f *formula) FloatRole(in []graph.Type) ops.FloatRole {
+	if f.limits && slices.ContainsFunc(in, func(t graph.Type) bool { return !t.Present() }) {
+		return ops.TypeBound
+	}
+	return f.role
 }
 
 func (e expr) fold(f region.Func, x []ref) ref {
@@ -158,22 +184,22 @@ func registerBinary(name string, since int, build func() graph.Op) {
 		}
 		// Without an axis, the old rule is a special case of today's.
 		if broadcast, axis := a.Bool("broadcast", false), a.Int("axis", 0); broadcast && a.Has("axis") {
-			return &axisAligned{op: build(), axis: func(_, _ graph.Shape) int { return axis }}
+			return &AxisAligned{op: build(), axis: func(_, _ graph.Shape) int { return axis }}
 		}
 		return build()
 	})
 }
 
-// axisAligned is an elementwise operator whose second operand starts at some axis of the first,
+// AxisAligned is an elementwise operator whose second operand starts at some axis of the first,
 // as before opset 7. It is not Elementwise, since its operands do not broadcast as they stand.
-type axisAligned struct {
+type AxisAligned struct {
 	ops.AnyRank
 	op   graph.Op
 	axis func(first, second graph.Shape) int
 }
 
 // align returns the second shape with ones appended.
-func (op *axisAligned) align(first, second graph.Shape) (graph.Shape, error) {
+func (op *AxisAligned) align(first, second graph.Shape) (graph.Shape, error) {
 	if second.Size().Is(1) {
 		return nil, nil
 	}
@@ -188,7 +214,7 @@ func (op *axisAligned) align(first, second graph.Shape) (graph.Shape, error) {
 }
 
 // Infer implements graph.Op.
-func (op *axisAligned) Infer(in []graph.Type) ([]graph.Type, error) {
+func (op *AxisAligned) Infer(in []graph.Type) ([]graph.Type, error) {
 	second := in[1].Bare()
 	if _, known := second.Shape.Ints(); !known || !second.Ranked || !in[0].Ranked {
 		return op.op.Infer([]graph.Type{in[0].Bare(), graph.Unranked(second.DType)})
@@ -201,7 +227,7 @@ func (op *axisAligned) Infer(in []graph.Type) ([]graph.Type, error) {
 }
 
 // Eval implements Kernel.
-func (op *axisAligned) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
+func (op *AxisAligned) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	shape, _ := ops.Must(op.align(graph.TypeOf(in[0]).Shape, graph.TypeOf(in[1]).Shape)).Ints()
 	result, err := ops.EvalFirst(env, op.op, in[0], ops.Must(in[1].Reshape(shape...)))
 	if err != nil {

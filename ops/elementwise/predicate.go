@@ -14,7 +14,10 @@ func init() {
 	registerBinary("Equal", 1, func() graph.Op { return equalOp{primitiveFormula(opkit.OnReals, region.Equal)} })
 	registerBinary("Greater", 1, func() graph.Op { return reversedFormula(region.Less) })
 	registerBinary("GreaterOrEqual", 12, func() graph.Op { return reversedFormula(region.LessOrEqual) })
-	registerUnary("IsNaN", 9, opkit.OnFloats, func(e expr, x ref) ref { return e.Apply(region.Not, e.Apply(region.Equal, x, x)) })
+	registerElementwise("IsNaN", 9, ops.Range{Min: 1, Max: 1}, func(*ops.Attrs) graph.Op {
+		differs := func(e expr, x ref) ref { return e.Apply(region.Not, e.Apply(region.Equal, x, x)) }
+		return unaryFormula(opkit.OnFloats, differs).as(ops.Computes) // rounding cannot change it
+	})
 	registerElementwise("IsInf", 10, ops.Range{Min: 1, Max: 1}, buildIsInf)
 	registerElementwise("Where", 9, ops.Range{Min: 3, Max: 3}, func(*ops.Attrs) graph.Op { return whereOp{} })
 }

@@ -120,6 +120,11 @@ func (op *activated) Expand(x ops.Expansion, n *graph.Node) ([]*graph.Value, err
 	return []*graph.Value{y}, nil
 }
 
+// MultiplyAdds implements ops.Multiplier.
+func (op *activated) MultiplyAdds(in, out []graph.Type) float64 {
+	return ops.MultiplyAdds(op.base, in[:3], out)
+}
+
 // matMul is a scaled MatMul of operands that may be transposed.
 type matMul struct {
 	alpha             float64
@@ -185,4 +190,10 @@ func (op *matMul) Expand(x ops.Expansion, n *graph.Node) ([]*graph.Value, error)
 		}
 	}
 	return []*graph.Value{x.Op("Mul", nil, x.Op("MatMul", nil, factors...), x.Number(dtype, op.alpha))}, nil
+}
+
+// MultiplyAdds implements ops.Multiplier.
+func (op *matMul) MultiplyAdds(in, out []graph.Type) float64 {
+	a := ops.Permute(in[0].Shape, op.perm(0, in[0].Rank()))
+	return opkit.Count(out[0].Shape) * opkit.Count(a[len(a)-1:])
 }

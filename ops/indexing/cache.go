@@ -66,3 +66,6 @@ func (s tensorScatter) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	}
 	return nil
 }
+
+// FloatRole implements ops.FloatUser.
+func (tensorScatter) FloatRole([]graph.Type) ops.FloatRole { return ops.Moves }

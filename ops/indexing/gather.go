@@ -73,6 +73,17 @@ func (g *Gather) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	return g.each(in[0].Shape(), ops.Ints(in[1]), opkit.Copier(out[0], in[0]))
 }
 
+// Carries implements ops.Carrier.
+func (*Gather) Carries(int) (count int, exactly bool) { return 1, true }
+
+// FloatRole implements ops.FloatUser.
+func (*Gather) FloatRole([]graph.Type) ops.FloatRole { return ops.Selects }
+
+// KeepsRowsApart implements ops.RowKeeper.
+func (g *Gather) KeepsRowsApart(r *ops.Rows) bool {
+	return r.Only(1) || r.Only(0) && r.FromFront(g.Axis) != r.Of[0].Axis
+}
+
 // GatherElements takes one element for each index, which replaces its own coordinate on an axis.
 type GatherElements struct{ opkit.OnAxis }
 
@@ -111,6 +122,14 @@ func (g *GatherElements) Each(shape []int, indices *tensor.Tensor, visit func(in
 func (g *GatherElements) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	move := opkit.Copier(out[0], in[0])
 	return g.Each(in[0].Shape(), in[1], func(index, element int) { move(index, element, 1) })
+}
+
+// FloatRole implements ops.FloatUser.
+func (*GatherElements) FloatRole([]graph.Type) ops.FloatRole { return ops.Selects }
+
+// KeepsRowsApart implements ops.RowKeeper.
+func (g *GatherElements) KeepsRowsApart(r *ops.Rows) bool {
+	return r.AllPerRow() && r.FromFront(g.Axis) != r.Axis
 }
 
 // GatherND takes the slices whose leading coordinates, after BatchDims shared axes, lie along the
@@ -167,3 +186,6 @@ func (g *GatherND) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	}
 	return g.Each(in[0].Shape(), in[1], opkit.Copier(out[0], in[0]))
 }
+
+// FloatRole implements ops.FloatUser.
+func (*GatherND) FloatRole([]graph.Type) ops.FloatRole { return ops.Selects }

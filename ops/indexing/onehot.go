@@ -69,6 +69,9 @@ func (o oneHot) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	return nil
 }
 
+// FloatRole implements ops.FloatUser.
+func (oneHot) FloatRole([]graph.Type) ops.FloatRole { return ops.Decides }
+
 type eyeLike struct {
 	ops.AnyRank
 	dtype    tensor.DType // 0 for the operand's

@@ -144,3 +144,11 @@ func (s ScatterND) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 		return new(GatherND).Each(in[0].Shape(), in[1], visit)
 	})
 }
+
+// FloatRole implements ops.FloatUser.
+func (s ScatterND) FloatRole([]graph.Type) ops.FloatRole {
+	if s.Reduction == "none" {
+		return ops.Moves
+	}
+	return ops.ByResult
+}

@@ -178,3 +178,16 @@ func (op *einsum) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	}
 	return out[0].CopyFrom(x.arrange(product, x.result))
 }
+
+// MultiplyAdds implements ops.Multiplier. It takes the operands from the left, as Eval does.
+func (op *einsum) MultiplyAdds(in, _ []graph.Type) float64 {
+	x, total := ops.Must(op.index(in)), 0.0
+	labels := x.operands[0]
+	for i := 1; i < len(in); i++ {
+		needed := append(slices.Concat(x.operands[i:]...), x.result...)
+		labels = slices.DeleteFunc(slices.Concat(labels, x.operands[i]), func(l label) bool { return !slices.Contains(needed, l) })
+		labels = slices.Compact(slices.Sorted(slices.Values(labels)))
+		total += opkit.Count(x.shape(labels))
+	}
+	return total
+}

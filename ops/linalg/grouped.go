@@ -54,3 +54,8 @@ func (op groupedMatMul) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	ops.Store(out[0], y)
 	return nil
 }
+
+// MultiplyAdds implements ops.Multiplier.
+func (groupedMatMul) MultiplyAdds(in, out []graph.Type) float64 {
+	return opkit.Count(out[0].Shape) * opkit.Count(in[0].Shape[1:])
+}

@@ -184,6 +184,20 @@ func (op *Gemm) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	return nil
 }
 
+// MultiplyAdds implements ops.Multiplier.
+func (op *Gemm) MultiplyAdds(in, _ []graph.Type) float64 {
+	return opkit.Count(in[0].Shape) * opkit.Count(SwappedIf(op.TransB, in[1].Shape)[1:])
+}
+
+// Factors implements ops.HalfProduct.
+func (*Gemm) Factors() int { return 3 }
+
+// TakesEpilogue implements ops.EpilogueTaker.
+func (*Gemm) TakesEpilogue() {}
+
+// KeepsRowsApart implements ops.RowKeeper.
+func (*Gemm) KeepsRowsApart(r *ops.Rows) bool { return r.AreSamples() && r.LinesUp(2) }
+
 func scaleAndAdd[T float64 | int64](product []T, alpha T, addend []T, beta T) []T {
 	for i := range product {
 		product[i] *= alpha
@@ -197,4 +211,24 @@ func scaleAndAdd[T float64 | int64](product []T, alpha T, addend []T, beta T) []
 // TableBytes implements ops.Tabulator, for where each matrix starts.
 func (*MatMul) TableBytes(_, out []graph.Type) (bytes float64) {
 	return ops.OffsetBytes * out[0].Shape[:max(out[0].Rank()-2, 0)].Span()
+}
+
+// MultiplyAdds implements ops.Multiplier.
+func (*MatMul) MultiplyAdds(in, out []graph.Type) float64 {
+	return opkit.Count(out[0].Shape) * opkit.Count(in[0].Shape[in[0].Rank()-1:])
+}
+
+// Factors implements ops.HalfProduct.
+func (*MatMul) Factors() int { return 2 }
+
+// TakesEpilogue implements ops.EpilogueTaker.
+func (*MatMul) TakesEpilogue() {}
+
+// KeepsRowsApart implements ops.RowKeeper.
+func (*MatMul) KeepsRowsApart(r *ops.Rows) bool {
+	a, b := r.In[0].Rank(), r.In[1].Rank()
+	if at := r.Of[0].Axis; r.Only(0) && (at == a-2 || at < a-2 && b == 1) { // the rows of a matrix
+		return true
+	}
+	return min(a, b) >= 2 && r.Axis < r.Out.Rank()-2 && r.AllLineUp() // whole matrices
 }

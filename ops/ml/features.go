@@ -68,6 +68,9 @@ func (op *scaler) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	return nil
 }
 
+// KeepsRowsApart implements ops.RowKeeper.
+func (*scaler) KeepsRowsApart(r *ops.Rows) bool { return areSamples(r) }
+
 // normalizer divides each row by its norm, unless that is zero.
 type normalizer struct {
 	ops.AnyRank
@@ -100,6 +103,9 @@ func (op *normalizer) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	return nil
 }
 
+// KeepsRowsApart implements ops.RowKeeper.
+func (*normalizer) KeepsRowsApart(r *ops.Rows) bool { return areSamples(r) }
+
 type binarizer struct {
 	ops.AnyRank
 	threshold float64
@@ -117,6 +123,9 @@ func (op *binarizer) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	ops.Store(out[0], exceeds)
 	return nil
 }
+
+// KeepsRowsApart implements ops.RowKeeper.
+func (*binarizer) KeepsRowsApart(r *ops.Rows) bool { return areSamples(r) }
 
 // imputer replaces the value that marks a feature as missing.
 type imputer struct {
@@ -143,6 +152,9 @@ func (op *imputer) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	}
 	return nil
 }
+
+// KeepsRowsApart implements ops.RowKeeper.
+func (*imputer) KeepsRowsApart(r *ops.Rows) bool { return areSamples(r) }
 
 func impute[T float64 | int64](x, values []T, missing T) []T {
 	for i, v := range x {

@@ -93,6 +93,9 @@ func (m *model) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	return nil
 }
 
+// KeepsRowsApart implements ops.RowKeeper.
+func (*model) KeepsRowsApart(r *ops.Rows) bool { return areSamples(r) }
+
 // pick sets each element of dst to the element of src at the same place in positions.
 func pick(dst, src *tensor.Tensor, positions []int) {
 	move := opkit.Copier(dst, src)
@@ -172,3 +175,6 @@ func checkExactFeatures(got, want int) error {
 	}
 	return nil
 }
+
+// areSamples holds for the rows of a matrix. A vector is one sample.
+func areSamples(r *ops.Rows) bool { return r.AreSamples() && r.In[0].Rank() == 2 }

@@ -212,3 +212,11 @@ func (op *Mixture) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	ops.Store(out[0], y)
 	return nil
 }
+
+// MultiplyAdds implements ops.Multiplier. Only the chosen experts count.
+func (op *Mixture) MultiplyAdds(in, _ []graph.Type) float64 {
+	x := opkit.KnownDims(in[Tokens])
+	sizes, _ := op.SizesFor(in, x[len(x)-1])
+	each := float64(sizes[0].N)*float64(sizes[0].K) + float64(sizes[1].N)*float64(sizes[1].K)
+	return float64(ops.Product(x[:len(x)-1])) * float64(op.TopK) * each
+}

@@ -130,6 +130,11 @@ func (op *BatchNorm) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	return nil
 }
 
+// KeepsRowsApart implements ops.RowKeeper.
+func (op *BatchNorm) KeepsRowsApart(r *ops.Rows) bool {
+	return r.AreSamples() && r.Outputs == 1 && !op.Training
+}
+
 // InstanceNorm is InstanceNormalization: a GroupNorm with a group for each channel.
 type InstanceNorm struct{ Epsilon float64 }
 
@@ -145,6 +150,9 @@ func (*InstanceNorm) Infer(in []graph.Type) ([]graph.Type, error) {
 func (op *InstanceNorm) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	return (&GroupNorm{Groups: in[0].Dim(1), Epsilon: op.Epsilon}).Eval(env, in, out)
 }
+
+// KeepsRowsApart implements ops.RowKeeper.
+func (*InstanceNorm) KeepsRowsApart(r *ops.Rows) bool { return r.AreSamples() }
 
 // GroupNorm is GroupNormalization. Its operands are the data, scale and bias.
 type GroupNorm struct {
@@ -200,3 +208,6 @@ func (op *GroupNorm) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	ops.Store(out[0], values)
 	return nil
 }
+
+// KeepsRowsApart implements ops.RowKeeper.
+func (*GroupNorm) KeepsRowsApart(r *ops.Rows) bool { return r.AreSamples() }

@@ -110,6 +110,11 @@ func (op *LayerNorm) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	return nil
 }
 
+// KeepsRowsApart implements ops.RowKeeper.
+func (op *LayerNorm) KeepsRowsApart(r *ops.Rows) bool {
+	return r.Only(0) && r.FromFront(op.Axis) > r.Axis && r.AllLineUp()
+}
+
 // Standardize gives a row a mean square of one, after a mean of zero if centred. It returns the
 // mean that it took away and the factor that it applied.
 func Standardize(row []float64, epsilon float64, centred bool) (mean, inverse float64) {

@@ -78,6 +78,9 @@ func (op *localResponse) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	return nil
 }
 
+// KeepsRowsApart implements ops.RowKeeper.
+func (*localResponse) KeepsRowsApart(r *ops.Rows) bool { return r.AreSamples() }
+
 // lp is LpNormalization.
 type lp struct {
 	rows Softmax
@@ -103,6 +106,9 @@ func (op *lp) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	})
 	return nil
 }
+
+// KeepsRowsApart implements ops.RowKeeper.
+func (op *lp) KeepsRowsApart(r *ops.Rows) bool { return op.rows.KeepsRowsApart(r) }
 
 // meanVariance is MeanVarianceNormalization. An empty list of axes means all.
 type meanVariance struct {

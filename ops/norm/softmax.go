@@ -95,6 +95,12 @@ func (op *Softmax) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	return nil
 }
 
+// KeepsRowsApart implements ops.RowKeeper.
+func (op *Softmax) KeepsRowsApart(r *ops.Rows) bool {
+	axis := r.FromFront(op.Axis)
+	return r.Only(0) && (axis > r.Axis || axis < r.Axis && !op.Flatten)
+}
+
 type hardmax struct{ rows Softmax }
 
 // Infer implements graph.Op.
@@ -110,3 +116,9 @@ func (op *hardmax) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	})
 	return nil
 }
+
+// FloatRole implements ops.FloatUser.
+func (*hardmax) FloatRole([]graph.Type) ops.FloatRole { return ops.Decides }
+
+// KeepsRowsApart implements ops.RowKeeper.
+func (op *hardmax) KeepsRowsApart(r *ops.Rows) bool { return op.rows.KeepsRowsApart(r) }

@@ -199,3 +199,9 @@ func (l IntList) At(i, fallback int) graph.Dim {
 		return graph.Known(fallback)
 	}
 }
+
+// Count returns the number of elements of a known shape, as a float so that products of counts do not overflow.
+func Count(shape graph.Shape) float64 {
+	n, _ := shape.Size().Int()
+	return float64(n)
+}

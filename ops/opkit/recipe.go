@@ -3,6 +3,7 @@ package opkit
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
@@ -74,4 +75,15 @@ func (op *Recipe) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 // Expand implements Composite.
 func (op *Recipe) Expand(x ops.Expansion, n *graph.Node) ([]*graph.Value, error) {
 	return op.Steps(x, n.Inputs)
+}
+
+// MultiplyAdds implements ops.Multiplier.
+func (op *Recipe) MultiplyAdds(in, _ []graph.Type) float64 {
+	total := 0.0
+	for _, n := range ops.Must(op.Graph(in)).Nodes {
+		if step, ok := n.Op.(ops.Multiplier); ok && !slices.ContainsFunc(n.InputTypes(), ops.IsUnranked) {
+			total += step.MultiplyAdds(n.InputTypes(), ops.Must(ops.Infer(n, n.InputTypes())))
+		}
+	}
+	return total
 }

@@ -61,6 +61,12 @@ func (c Cumulative) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	return nil
 }
 
+// KeepsRowsApart implements ops.RowKeeper.
+func (Cumulative) KeepsRowsApart(r *ops.Rows) bool {
+	axis, _ := r.In[1].Ints()
+	return r.Only(0) && len(axis) == 1 && r.FromFront(axis[0]) != r.Axis
+}
+
 func accumulate[T float64 | int64](c Cumulative, values []T, size, inner int) []T {
 	for line := range len(values) / max(size, 1) {
 		at, step := line/inner*size*inner+line%inner, inner

@@ -135,3 +135,9 @@ func (t topK) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	ops.Store(out[1], indices)
 	return nil
 }
+
+// FloatRole implements ops.FloatUser.
+func (topK) FloatRole([]graph.Type) ops.FloatRole { return ops.Decides }
+
+// KeepsRowsApart implements ops.RowKeeper.
+func (t topK) KeepsRowsApart(r *ops.Rows) bool { return r.Only(0) && r.FromFront(t.Axis) != r.Axis }

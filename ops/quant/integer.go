@@ -222,7 +222,27 @@ func (op *IntegerAdd) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	return nil
 }
 
+// Layout implements ops.LayoutUser.
+func (*IntegerAdd) Layout([]graph.Type) ops.Layout { return ops.AnyShared }
+
 // TableBytes implements ops.Tabulator.
 func (*IntegerProduct) TableBytes(in, out []graph.Type) (bytes float64) {
 	return new(spatial.Conv).TableBytes(in, out)
+}
+
+// MultiplyAdds implements ops.Multiplier.
+func (op *IntegerProduct) MultiplyAdds(in, out []graph.Type) float64 {
+	base, _ := op.base()
+	return ops.MultiplyAdds(base, in, out)
+}
+
+// TakesEpilogue implements ops.EpilogueTaker.
+func (*IntegerProduct) TakesEpilogue() {}
+
+// Layout implements ops.LayoutUser.
+func (op *IntegerProduct) Layout([]graph.Type) ops.Layout {
+	if op.Conv != nil {
+		return ops.ChannelsLast
+	}
+	return ops.AsGiven
 }

@@ -106,6 +106,20 @@ func (g *granularity) update(values []float64, x *tensor.Tensor, scales []float6
 	}
 }
 
+// Layout implements ops.LayoutUser. One scale has no use for an axis.
+func (*granularity) Layout(in []graph.Type) ops.Layout {
+	if scale := in[1]; scale.Ranked && scale.Rank() <= 1 && scale.Shape.Size().Is(1) {
+		return ops.AnyOfFirst
+	}
+	return ops.AsGiven
+}
+
+// KeepsRowsApart implements ops.RowKeeper.
+func (g *granularity) KeepsRowsApart(r *ops.Rows) bool {
+	scale := r.In[1]
+	return r.Only(0) && (scale.Shape.Size().Is(1) || scale.Rank() == 1 && r.In[0].Rank() > 1 && r.FromFront(g.Axis) != r.Axis)
+}
+
 // rounded returns the values as a floating-point type holds them.
 func rounded(values []float64, dtype tensor.DType) []float64 {
 	return ops.Floats(ops.Make(dtype, values, len(values)))
@@ -198,6 +212,9 @@ func (op *Quantize) evalMoved(env *ops.Env, in, out []*tensor.Tensor, share floa
 	return cast.Eval(env, []*tensor.Tensor{ops.Must(tensor.FromSlice(values, in[0].Shape()...))}, out)
 }
 
+// FloatRole implements ops.FloatUser.
+func (*Quantize) FloatRole([]graph.Type) ops.FloatRole { return ops.TypeBound }
+
 // Dequantize subtracts a zero point and multiplies by a scale.
 type Dequantize struct {
 	granularity
@@ -257,3 +274,6 @@ func (DynamicQuantize) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	ops.Store(out[2], []float64{zero})
 	return nil
 }
+
+// Layout implements ops.LayoutUser.
+func (DynamicQuantize) Layout([]graph.Type) ops.Layout { return ops.AnyOfFirst }

@@ -65,6 +65,11 @@ func (op *dynamicLSTM) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	return op.layer.EvalLSTM(env, in[:lstmOperands], out, products[0], products[1])
 }
 
+// MultiplyAdds implements ops.Multiplier.
+func (op *dynamicLSTM) MultiplyAdds(in, out []graph.Type) float64 {
+	return op.layer.MultiplyAdds(in, out)
+}
+
 // dynamicProduct returns the function that quantises some rows together, and multiplies them by a
 // matrix that has one scale and zero point, or one for each column.
 func dynamicProduct(matrix []float64, columns int, scales, zeros []float64) recurrent.Product {

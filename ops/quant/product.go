@@ -160,6 +160,20 @@ func (op *integerProduct) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	return err
 }
 
+// MultiplyAdds implements ops.Multiplier.
+func (op *integerProduct) MultiplyAdds(in, out []graph.Type) float64 {
+	return ops.MultiplyAdds(op.product, in, out)
+}
+
+// KeepsRowsApart implements ops.RowKeeper.
+func (op *integerProduct) KeepsRowsApart(r *ops.Rows) bool {
+	if _, isConv := op.product.(conv); isConv {
+		return r.AreSamples()
+	}
+	at, down := r.Of[0].Axis, r.In[0].Rank()-2
+	return r.Only(0) && r.In[2].Shape.Size().Is(1) && (at == down || at < down && r.In[1].Rank() <= 2)
+}
+
 // scaledProduct quantises the sums. Its operands are each factor with its scale and zero point,
 // the scale and zero point of the result, and for a convolution a bias.
 type scaledProduct struct {
@@ -194,4 +208,18 @@ func (op *scaledProduct) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	}
 	ops.Store(out[0], y)
 	return nil
+}
+
+// MultiplyAdds implements ops.Multiplier.
+func (op *scaledProduct) MultiplyAdds(in, out []graph.Type) float64 {
+	return ops.MultiplyAdds(op.product, []graph.Type{in[0], in[3]}, out)
+}
+
+// FloatRole implements ops.FloatUser.
+func (*scaledProduct) FloatRole([]graph.Type) ops.FloatRole { return ops.TypeBound }
+
+// KeepsRowsApart implements ops.RowKeeper.
+func (op *scaledProduct) KeepsRowsApart(r *ops.Rows) bool {
+	_, isConv := op.product.(conv)
+	return isConv && r.AreSamples()
 }

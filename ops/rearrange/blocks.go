@@ -69,6 +69,9 @@ func (d depthToSpace) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	return shuffle(out[0], in[0], []int{n, b, b, c, h, w}, []int{0, 3, 4, 1, 5, 2})
 }
 
+// KeepsRowsApart implements ops.RowKeeper.
+func (depthToSpace) KeepsRowsApart(r *ops.Rows) bool { return r.AreSamples() }
+
 type spaceToDepth struct {
 	block        int
 	channelFirst bool
@@ -92,3 +95,6 @@ func (d spaceToDepth) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	}
 	return shuffle(out[0], in[0], []int{n, c, h, b, w, b}, []int{0, 3, 5, 1, 2, 4})
 }
+
+// KeepsRowsApart implements ops.RowKeeper.
+func (spaceToDepth) KeepsRowsApart(r *ops.Rows) bool { return r.AreSamples() }

@@ -122,6 +122,15 @@ func (c *Concat) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	return nil
 }
 
+// Carries implements ops.Carrier.
+func (*Concat) Carries(operands int) (count int, exactly bool) { return operands, true }
+
+// FloatRole implements ops.FloatUser.
+func (*Concat) FloatRole([]graph.Type) ops.FloatRole { return ops.Moves }
+
+// KeepsRowsApart implements ops.RowKeeper.
+func (*Concat) KeepsRowsApart(r *ops.Rows) bool { return r.AllPerRow() }
+
 // Tile repeats its first operand along each axis as often as its second says.
 type Tile struct{}
 
@@ -165,6 +174,9 @@ func (t *Tile) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	view, shape := t.AsView(in[0].Shape(), out[0].Shape())
 	return ops.Must(out[0].Reshape(shape...)).CopyFrom(view.Of(in[0], shape))
 }
+
+// KeepsRowsApart implements ops.RowKeeper.
+func (*Tile) KeepsRowsApart(r *ops.Rows) bool { return repeatsWithinRows(r) }
 
 // axisTile is Tile before opset 6. Its operands are the data, a count and the one axis to repeat.
 type axisTile struct{}

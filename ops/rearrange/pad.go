@@ -253,10 +253,19 @@ func (t *Trilu) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	return nil
 }
 
+// KeepsRowsApart implements ops.RowKeeper.
+func (*Trilu) KeepsRowsApart(r *ops.Rows) bool { return r.Only(0) && r.Axis < r.Out.Rank()-2 }
+
 // TableBytes implements ops.Tabulator.
 func (*Pad) TableBytes(_, out []graph.Type) (bytes float64) {
 	for axis := range out[0].Shape {
 		bytes += ops.OffsetBytes * out[0].Shape[axis:axis+1].Span()
 	}
 	return bytes
+}
+
+// KeepsRowsApart implements ops.RowKeeper. Cropping one end and padding the other would shift them.
+func (p *Pad) KeepsRowsApart(r *ops.Rows) bool {
+	before, after, known := p.Amounts(r.In)
+	return r.Only(0) && known && slices.Min(slices.Concat(before, after)) >= 0
 }

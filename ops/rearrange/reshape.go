@@ -67,6 +67,9 @@ func (*Identity) Compute(_ *ops.Env, in []tensor.Value) ([]tensor.Value, error) 
 	return []tensor.Value{in[0]}, nil
 }
 
+// KeepsRowsApart implements ops.RowKeeper.
+func (*Identity) KeepsRowsApart(r *ops.Rows) bool { return r.Only(0) }
+
 // Reshape gives its operand another shape, in which -1 stands for whatever is left over and 0 for
 // the operand's own dimension.
 type Reshape struct {
@@ -145,6 +148,9 @@ func (r *Reshape) entry(data graph.Type, axis int, d graph.Dim) graph.Dim {
 	}
 }
 
+// KeepsRowsApart implements ops.RowKeeper.
+func (*Reshape) KeepsRowsApart(r *ops.Rows) bool { return reshapesWithinRows(r) }
+
 // fitElements makes shape hold as many elements as data, by setting the dimension at rest, which is 1, if there is one.
 func fitElements(data graph.Type, shape graph.Shape, rest int) error {
 	size, others := data.Shape.Size(), shape.Size()
@@ -184,6 +190,9 @@ func (f *Flatten) Infer(in []graph.Type) ([]graph.Type, error) {
 	}
 	return opkit.TrackViews(f, in, graph.TensorOf(in[0].DType, graph.Shape{shape[:axis].Size(), shape[axis:].Size()}))
 }
+
+// KeepsRowsApart implements ops.RowKeeper.
+func (*Flatten) KeepsRowsApart(r *ops.Rows) bool { return reshapesWithinRows(r) }
 
 // Squeeze removes axes of size 1: those listed, or all of them if none is.
 type Squeeze struct {
@@ -230,6 +239,9 @@ func (s *Squeeze) Infer(in []graph.Type) ([]graph.Type, error) {
 	return opkit.TrackViews(s, in, graph.TensorOf(data.DType, shape))
 }
 
+// KeepsRowsApart implements ops.RowKeeper.
+func (*Squeeze) KeepsRowsApart(r *ops.Rows) bool { return r.Only(0) }
+
 // Unsqueeze inserts axes of size 1, at positions counted in the result.
 type Unsqueeze struct {
 	sameOrder
@@ -262,4 +274,15 @@ func (u *Unsqueeze) Infer(in []graph.Type) ([]graph.Type, error) {
 		shape = slices.Insert(shape, axis, graph.Known(1))
 	}
 	return opkit.TrackViews(u, in, graph.TensorOf(in[0].DType, shape))
+}
+
+// KeepsRowsApart implements ops.RowKeeper.
+func (*Unsqueeze) KeepsRowsApart(r *ops.Rows) bool { return r.Only(0) }
+
+// reshapesWithinRows holds if as many elements come before the batch axis as did in the operand.
+func reshapesWithinRows(r *ops.Rows) bool {
+	if r.Of[0].Role != ops.PerRow || len(r.Of) > 1 && r.Of[1].Role == ops.PerRow {
+		return false
+	}
+	return r.In[0].Shape[:r.Of[0].Axis].Size().Equal(r.Out.Shape[:r.Axis].Size())
 }

@@ -72,6 +72,13 @@ func (s *Slice) Cuts(in []graph.Type) (cuts []Cut, known bool, err error) {
 	return cuts, true, nil
 }
 
+// KeepsOrder reports whether the steps are known, and none of them reverses its axis.
+func (*Slice) KeepsOrder(in []graph.Type) bool {
+	list, err := opkit.ListAt("steps", nil, in, 4)
+	steps, known := list.Ints()
+	return err == nil && (!list.Given || known && !slices.ContainsFunc(steps, func(step int) bool { return step < 0 }))
+}
+
 func leadingAxes(count int) []int {
 	axes := make([]int, count)
 	for i := range axes {
@@ -168,3 +175,9 @@ func (s *Slice) Views(in, _ []graph.Type) []ops.View {
 	}
 	return []ops.View{view}
 }
+
+// FloatRole implements ops.FloatUser.
+func (*Slice) FloatRole([]graph.Type) ops.FloatRole { return ops.Selects }
+
+// KeepsRowsApart implements ops.RowKeeper.
+func (s *Slice) KeepsRowsApart(r *ops.Rows) bool { return r.Only(0) && s.KeepsOrder(r.In) }

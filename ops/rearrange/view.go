@@ -59,6 +59,9 @@ func (t *Transpose) Views(in, _ []graph.Type) []ops.View {
 	return []ops.View{{Strides: ops.Permute(ops.DenseStrides(opkit.KnownDims(in[0])), t.Permutation(in[0].Rank()))}}
 }
 
+// KeepsRowsApart implements ops.RowKeeper.
+func (*Transpose) KeepsRowsApart(r *ops.Rows) bool { return r.Only(0) }
+
 // Expand broadcasts its first operand with the shape that its second lists.
 type Expand struct{}
 
@@ -85,6 +88,9 @@ func (e *Expand) Infer(in []graph.Type) ([]graph.Type, error) {
 func (*Expand) Views(in, out []graph.Type) []ops.View {
 	return []ops.View{{Strides: ops.BroadcastStrides(opkit.KnownDims(in[0]), opkit.KnownDims(out[0]))}}
 }
+
+// KeepsRowsApart implements ops.RowKeeper.
+func (*Expand) KeepsRowsApart(r *ops.Rows) bool { return repeatsWithinRows(r) }
 
 // Split cuts its operand into consecutive parts along an axis.
 type Split struct {
@@ -188,4 +194,21 @@ func (s *Split) Views(in, out []graph.Type) []ops.View {
 		start += size
 	}
 	return views
+}
+
+// KeepsRowsApart implements ops.RowKeeper.
+func (*Split) KeepsRowsApart(r *ops.Rows) bool { return r.Only(0) }
+
+// repeatsWithinRows covers Expand and Tile, which may also give each row a copy of a shared operand.
+func repeatsWithinRows(r *ops.Rows) bool {
+	if r.Of[1].Role == ops.PerRow || !r.LinesUp(0) {
+		return false
+	}
+	sizes, known := r.In[1].Elements()
+	for i, d := range sizes {
+		if onBatchAxis := i-len(sizes) == r.Axis-r.Out.Rank(); onBatchAxis && !d.Is(1) && !d.Equal(r.Out.Shape[r.Axis]) || !onBatchAxis && r.Varies(d) {
+			return false
+		}
+	}
+	return known
 }

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/graph"
-	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -42,11 +42,7 @@ func Named[T any](in []T) Operands[T] {
 	return Operands[T]{in[inX], in[inW], in[inR], in[inBias], in[inLengths], in[inHidden], in[inCell], in[inPeepholes]}
 }
 
-// MultiplyAdds returns the work of the layer's products, for operands of known shapes.
-func (*Layer) MultiplyAdds(in []graph.Type) float64 {
-	size := func(shape graph.Shape) float64 {
-		dims, _ := shape.Ints()
-		return float64(ops.Product(dims))
-	}
-	return size(in[inX].Shape[:2]) * (size(in[inW].Shape) + size(in[inR].Shape))
+// MultiplyAdds implements ops.Multiplier.
+func (*Layer) MultiplyAdds(in, _ []graph.Type) float64 {
+	return opkit.Count(in[inX].Shape[:2]) * (opkit.Count(in[inW].Shape) + opkit.Count(in[inR].Shape))
 }

@@ -66,6 +66,9 @@ func (op *ArgReduce) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	return nil
 }
 
+// KeepsRowsApart implements ops.RowKeeper.
+func (*ArgReduce) KeepsRowsApart(r *ops.Rows) bool { return r.Only(0) }
+
 func ExtremeFinder[T float64 | int64 | uint64](op *ArgReduce) func(row []T) int64 {
 	return func(row []T) int64 {
 		best := 0

@@ -171,6 +171,9 @@ func (op *Reduce) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	return nil
 }
 
+// KeepsRowsApart implements ops.RowKeeper.
+func (*Reduce) KeepsRowsApart(r *ops.Rows) bool { return r.Only(0) }
+
 func unsignedInts(t *tensor.Tensor) []uint64 {
 	return ops.Must(tensor.Data[uint64](ops.Must(t.Convert(tensor.Uint64))))
 }

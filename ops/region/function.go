@@ -1,6 +1,9 @@
 package region
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
 // Func is a scalar function.
 type Func uint8
@@ -232,3 +235,9 @@ func power[T integer](base, exponent T) T {
 	}
 	return result
 }
+
+// Commutes reports whether the two operands of f may be swapped.
+func (f Func) Commutes() bool { return slices.Contains([]Func{Add, Mul, And, Or, Xor, Equal}, f) }
+
+// Steps reports whether f makes numbers that jump as its operands change.
+func (f Func) Steps() bool { return slices.Contains([]Func{Floor, Ceil, Round, Sign, Mod, Fmod}, f) }

@@ -129,6 +129,9 @@ func (op *Dropout) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	return nil
 }
 
+// KeepsRowsApart implements ops.RowKeeper.
+func (op *Dropout) KeepsRowsApart(r *ops.Rows) bool { return r.Only(0) && !op.IsRandom(r.In) }
+
 func scaleKept[T float32 | float64](values []T, kept []bool, scale T) []T {
 	for i, keep := range kept {
 		if keep {

@@ -124,3 +124,8 @@ func (op *causalConv) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	ops.Store(op.channelsFirst(out[1]), state)
 	return nil
 }
+
+// MultiplyAdds implements ops.Multiplier.
+func (*causalConv) MultiplyAdds(in, out []graph.Type) float64 {
+	return opkit.Count(out[0].Shape) * opkit.Count(in[1].Shape[1:])
+}

@@ -227,7 +227,41 @@ func (*Conv) TableBytes(in, out []graph.Type) (bytes float64) {
 	return ops.OffsetBytes * out[0].Shape.Span() / in[1].Shape[:min(1, in[1].Rank())].Span()
 }
 
+// MultiplyAdds implements ops.Multiplier.
+func (*Conv) MultiplyAdds(in, out []graph.Type) float64 {
+	return opkit.Count(out[0].Shape) * opkit.Count(in[1].Shape[1:])
+}
+
+// Factors implements ops.HalfProduct.
+func (*Conv) Factors() int { return 3 }
+
+// TakesEpilogue implements ops.EpilogueTaker.
+func (*Conv) TakesEpilogue() {}
+
+// Layout implements ops.LayoutUser.
+func (*Conv) Layout([]graph.Type) ops.Layout { return ops.ChannelsLast }
+
+// KeepsRowsApart implements ops.RowKeeper.
+func (*Conv) KeepsRowsApart(r *ops.Rows) bool { return r.AreSamples() }
+
 // TableBytes implements ops.Tabulator.
 func (*ConvTranspose) TableBytes(in, out []graph.Type) (bytes float64) {
 	return new(Conv).TableBytes(in, out)
 }
+
+// MultiplyAdds implements ops.Multiplier.
+func (*ConvTranspose) MultiplyAdds(in, _ []graph.Type) float64 {
+	return opkit.Count(in[0].Shape) * opkit.Count(in[1].Shape[1:])
+}
+
+// Factors implements ops.HalfProduct.
+func (*ConvTranspose) Factors() int { return 3 }
+
+// TakesEpilogue implements ops.EpilogueTaker.
+func (*ConvTranspose) TakesEpilogue() {}
+
+// Layout implements ops.LayoutUser.
+func (*ConvTranspose) Layout([]graph.Type) ops.Layout { return ops.ChannelsLast }
+
+// KeepsRowsApart implements ops.RowKeeper.
+func (*ConvTranspose) KeepsRowsApart(r *ops.Rows) bool { return r.AreSamples() }

@@ -74,3 +74,8 @@ func (op *deformConv) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	ops.Store(out[0], y)
 	return nil
 }
+
+// MultiplyAdds implements ops.Multiplier.
+func (*deformConv) MultiplyAdds(in, out []graph.Type) float64 {
+	return opkit.Count(out[0].Shape) * opkit.Count(in[1].Shape[1:])
+}

@@ -224,3 +224,12 @@ func saturateTo(dtype tensor.DType, values []float64) {
 func (op *Pool) TableBytes(_, _ []graph.Type) (bytes float64) {
 	return ops.TapBytes * limit.Product(op.Kernel...)
 }
+
+// Carries implements ops.Carrier.
+func (op *Pool) Carries(int) (count int, exactly bool) { return 1, op.Kind == MaxPool }
+
+// Layout implements ops.LayoutUser.
+func (*Pool) Layout([]graph.Type) ops.Layout { return ops.ChannelsLast }
+
+// KeepsRowsApart implements ops.RowKeeper. A MaxPool's indices count through the whole batch.
+func (*Pool) KeepsRowsApart(r *ops.Rows) bool { return r.AreSamples() && r.Outputs == 1 }

@@ -255,3 +255,17 @@ func (*Resize) TableBytes(in, out []graph.Type) (bytes float64) {
 	}
 	return bytes + between
 }
+
+// Carries implements ops.Carrier.
+func (*Resize) Carries(int) (count int, exactly bool) { return 1, false }
+
+// KeepsRowsApart implements ops.RowKeeper. The batch axis must keep its size, in a mode that then leaves it as it is.
+func (op *Resize) KeepsRowsApart(r *ops.Rows) bool {
+	for i, of := range r.Of[1:] {
+		if of.Role != ops.Shared && (of.Role != ops.Counted || i+1 != op.sizesAt) { // only the sizes may count rows
+			return false
+		}
+	}
+	return r.LinesUp(0) && r.Carries(0) && !op.crops() && op.Coordinates != "tf_half_pixel_for_nn" &&
+		(op.AspectPolicy == "" || op.AspectPolicy == "stretch")
+}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/quant"
 	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
@@ -29,11 +30,15 @@ var BlockWeights = rewrite.Pass{
 func packBlockWeights(e *rewrite.Editor, n *graph.Node, packed map[*graph.Node][]*graph.Value) {
 	const rule = "to-matmul-nbits"
 	source := query.Producer(n.Inputs[1], "DequantizeLinear")
-	if source == nil || query.IntAttr(source, "block_size", 0) == 0 {
+	if source == nil {
 		return
 	}
-	levels, scales, block := source.Inputs[0], source.Inputs[1], query.IntAttr(source, "block_size", 0)
-	axis, bits := query.IntAttr(source, "axis", 1), levels.Type.DType.Bits()
+	op := source.Op.(*quant.Dequantize)
+	if op.Block == 0 {
+		return
+	}
+	levels, scales, block := source.Inputs[0], source.Inputs[1], op.Block
+	axis, bits := op.Axis, levels.Type.DType.Bits()
 	switch {
 	case slices.ContainsFunc(source.Inputs, func(v *graph.Value) bool { return v != nil && (v.Const() == nil || v.Const().Len() == 0) }):
 		e.Refuse(rule, n, "the weights are empty or not constant")

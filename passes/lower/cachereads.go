@@ -6,6 +6,8 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/attention"
+	"github.com/kiln/kiln/ops/indexing"
+	"github.com/kiln/kiln/ops/rearrange"
 	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
@@ -103,7 +105,7 @@ func expandedHeads(e *rewrite.Editor, v *graph.Value, perm []int, batch graph.Di
 // headCount returns the size of an axis of v, or of the cache that v extends, or 0 if neither is known.
 func headCount(v *graph.Value, axis int) int {
 	count, _ := v.Type.Shape[axis].Int()
-	if n := query.Producer(v, "Concat"); count == 0 && n != nil && query.HasRank(n.Inputs[0], 4) && (query.IntAttr(n, "axis", 1)+4)%4 != axis {
+	if n := query.Producer(v, "Concat"); count == 0 && n != nil && query.HasRank(n.Inputs[0], 4) && (n.Op.(*rearrange.Concat).Axis+4)%4 != axis {
 		count, _ = n.Inputs[0].Type.Shape[axis].Int()
 	}
 	return count
@@ -112,7 +114,7 @@ func headCount(v *graph.Value, axis int) int {
 // constantGather returns the operand and the indices of the Gather along an axis that makes v, or nil.
 func constantGather(v *graph.Value, axis, indexRank int) (*graph.Value, []int) {
 	n := query.Producer(v, "Gather")
-	if n == nil || query.IntAttr(n, "axis", 0) != axis || !query.HasRank(n.Inputs[1], indexRank) || !query.IsRanked(n.Inputs[0]) {
+	if n == nil || n.Op.(*indexing.Gather).Axis != axis || !query.HasRank(n.Inputs[1], indexRank) || !query.IsRanked(n.Inputs[0]) {
 		return nil, nil
 	}
 	if indices, known := n.Inputs[1].Type.Ints(); known {

@@ -4,19 +4,16 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/graph"
-	"github.com/kiln/kiln/ops/blockquant"
+	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/compound"
-	"github.com/kiln/kiln/ops/linalg"
-	"github.com/kiln/kiln/ops/quant"
 	"github.com/kiln/kiln/ops/region"
-	"github.com/kiln/kiln/ops/spatial"
 	"github.com/kiln/kiln/passes"
 	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 )
 
 // Epilogues returns the pass that makes an elementwise node the epilogue of the product or
-// convolution that it reads. accept is asked about the node that would result, an [ops.Lowered]
+// convolution that it reads. accept is asked about the node that would result, a [compound.Lowered]
 // with typed operands and outputs that is not yet in the graph. Run it after [ChannelsLast].
 func Epilogues(accept func(*graph.Node) bool) rewrite.Pass {
 	return rewrite.Pass{
@@ -43,12 +40,9 @@ func takesEpilogue(v *graph.Value) bool {
 	if v == nil || !rewrite.Understood(v.Producer) {
 		return false
 	}
-	switch lowered := compound.AsLowered(v.Producer); lowered.Base.(type) {
-	case *spatial.Conv, *spatial.ConvTranspose, *linalg.MatMul, *linalg.Gemm, *quant.IntegerProduct, *blockquant.MatMul, *blockquant.Bnb4:
-		return lowered.Epilogue == nil
-	default:
-		return false
-	}
+	lowered := compound.AsLowered(v.Producer)
+	_, takes := lowered.Base.(ops.EpilogueTaker)
+	return takes && lowered.Epilogue == nil
 }
 
 func attachEpilogue(e *rewrite.Editor, result *graph.Value, n *graph.Node, program *region.Program, accept func(*graph.Node) bool) bool {

@@ -10,14 +10,9 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
-	"github.com/kiln/kiln/ops/attention"
 	"github.com/kiln/kiln/ops/compound"
-	"github.com/kiln/kiln/ops/indexing"
-	"github.com/kiln/kiln/ops/linalg"
 	"github.com/kiln/kiln/ops/norm"
-	"github.com/kiln/kiln/ops/rearrange"
 	"github.com/kiln/kiln/ops/region"
-	"github.com/kiln/kiln/ops/spatial"
 	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
@@ -63,29 +58,20 @@ type halfKey struct {
 
 // factors returns how many leading operands of n are those of a product, which share one type.
 func factors(n *graph.Node) int {
-	switch lowered := compound.AsLowered(n); lowered.Base.(type) {
-	case *spatial.Conv, *spatial.ConvTranspose, *linalg.MatMul, *linalg.Gemm:
-		return lowered.BaseInputs
-	case *attention.FusedAttention:
-		return 3
-	default:
-		return 0
+	if op, ok := compound.AsLowered(n).Base.(ops.HalfProduct); ok {
+		return op.Factors()
 	}
+	return 0
 }
 
 // rearrangedOperands returns how many leading operands n only rearranges or averages.
 func rearrangedOperands(n *graph.Node) int {
-	if _, ok := n.Op.(ops.Viewer); ok {
-		return 1
+	op := n.Op
+	if lowered, ok := op.(*compound.Lowered); ok {
+		op = lowered.Base
 	}
-	switch compound.AsLowered(n).Base.(type) {
-	case *spatial.Pool, *spatial.Resize, *indexing.Gather:
-		return 1
-	case *rearrange.Concat:
-		return len(n.Inputs)
-	default:
-		return 0
-	}
+	count, _ := ops.Carries(op, len(n.Inputs))
+	return count
 }
 
 func (h *halver) noteWanted(n *graph.Node) {
@@ -229,7 +215,7 @@ func (c *halving) product() []*graph.Value {
 		return nil
 	}
 	lowered, out := compound.AsLowered(c.node), c.node.Outputs[0]
-	if _, isAttention := lowered.Base.(*attention.FusedAttention); isAttention || lowered.Epilogue == nil && !needsRange(out) {
+	if _, takes := lowered.Base.(ops.EpilogueTaker); !takes || lowered.Epilogue == nil && !needsRange(out) {
 		return c.patch.Copy(c.node, c.inputs...)
 	}
 	c.takeWhatIsHalf()

@@ -7,6 +7,8 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/attention"
+	"github.com/kiln/kiln/ops/indexing"
+	"github.com/kiln/kiln/ops/rearrange"
 	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 )
@@ -65,7 +67,7 @@ func partOf(v *graph.Value, axis int) (whole *graph.Value, start int) {
 	if split == nil || !query.IsRanked(v) {
 		return nil, 0
 	}
-	if along, err := ops.Axis(query.IntAttr(split, "axis", 0), v.Type.Rank()); err != nil || along != axis {
+	if along, err := ops.Axis(split.Op.(*rearrange.Split).Axis, v.Type.Rank()); err != nil || along != axis {
 		return nil, 0
 	}
 	for _, earlier := range split.Outputs[:slices.Index(split.Outputs, v)] {
@@ -109,7 +111,7 @@ func unstacked(v *graph.Value) *headRange {
 	var index int
 	switch n := v.Producer; {
 	case !rewrite.Understood(n) || !query.HasRank(v, 4):
-	case n.Kind() == "Gather" && query.IntAttr(n, "axis", 0) == 0 && query.HasRank(n.Inputs[1], 0):
+	case n.Kind() == "Gather" && n.Op.(*indexing.Gather).Axis == 0 && query.HasRank(n.Inputs[1], 0):
 		if indices, known := n.Inputs[1].Type.Ints(); known {
 			stack, index = n.Inputs[0], indices[0]
 		}

@@ -7,14 +7,12 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/compound"
-	"github.com/kiln/kiln/ops/quant"
-	"github.com/kiln/kiln/ops/spatial"
 	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 )
 
 // ChannelsLast returns the pass that runs convolutions and pools with their channels last, and
-// keeps that layout for as long as it can. accept is asked about each [ops.Lowered] that would
+// keeps that layout for as long as it can. accept is asked about each [compound.Lowered] that would
 // result, which has typed operands and outputs but is not yet in the graph.
 func ChannelsLast(accept func(*graph.Node) bool) rewrite.Pass {
 	return rewrite.Pass{
@@ -25,11 +23,8 @@ func ChannelsLast(accept func(*graph.Node) bool) rewrite.Pass {
 			l := &layout{editor: e, accept: accept, copies: map[placement]*graph.Value{}}
 			lowered := false
 			for n := range e.Nodes() {
-				switch n.Op.(type) {
-				case *spatial.Conv, *spatial.ConvTranspose, *spatial.Pool:
+				if ops.LayoutOf(n) == ops.ChannelsLast {
 					lowered = l.lower(n) || lowered
-				case *quant.IntegerProduct:
-					lowered = n.OpType == "IntegerConv" && l.lower(n) || lowered
 				}
 			}
 			if err := e.Settle(); err != nil || !lowered {

@@ -78,7 +78,7 @@ func (pr *projection) joins(other *projection) bool {
 	if pr == nil || other == nil || pr.x != other.x || pr.depth != other.depth {
 		return false
 	}
-	return query.IntAttr(pr.reshape, "allowzero", 0) == query.IntAttr(other.reshape, "allowzero", 0) &&
+	return pr.reshape.Op.(*rearrange.Reshape).AllowZero == other.reshape.Op.(*rearrange.Reshape).AllowZero &&
 		graph.Shape(query.TargetOf(pr.reshape)[:2]).Equal(query.TargetOf(other.reshape)[:2])
 }
 

@@ -2,10 +2,11 @@ package lower
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/rearrange"
+	"github.com/kiln/kiln/ops/reduction"
 	"github.com/kiln/kiln/ops/spatial"
 	"github.com/kiln/kiln/passes"
 	"github.com/kiln/kiln/passes/internal/query"
@@ -24,7 +25,7 @@ func (l *layout) sink(n *graph.Node) {
 	switch kind := n.Kind(); {
 	case kind == "Transpose":
 		passes.MergeTransposes(l.editor, n)
-	case kind == "Concat" || n.OpType == "IntegerAdd" || query.Broadcasts(n):
+	case kind == "Concat" || ops.LayoutOf(n) == ops.AnyShared:
 		l.sinkOperands(n)
 	case storedLast(n.Inputs[0]) == nil:
 	case query.IsReshape(n):
@@ -53,13 +54,14 @@ func (l *layout) sinkOperands(n *graph.Node) {
 	}
 	p := l.editor.Patch(sinkRule, n)
 	inputs := slices.Clone(n.Inputs)
+	concat, joins := n.Op.(*rearrange.Concat)
 	for i, v := range inputs {
-		if v != nil && (n.Kind() == "Concat" || !v.Type.Shape.Size().Is(1)) {
+		if v != nil && (joins || !v.Type.Shape.Size().Is(1)) {
 			inputs[i] = l.last(p, n, v, rank)
 		}
 	}
-	if n.Kind() == "Concat" {
-		finishSinking(p, n, p.Vary(n, n.Opset, movedAxis(n, 1), inputs...))
+	if joins {
+		finishSinking(p, n, p.Vary(n, n.Opset, movedAxis(n, concat.Axis), inputs...))
 	} else {
 		finishSinking(p, n, p.Copy(n, inputs...))
 	}
@@ -85,58 +87,50 @@ func moved(axes []int, rank int) []int {
 	return list
 }
 
-func movedAxis(n *graph.Node, fallback int) graph.Attrs {
-	return query.WithAttr(n, "axis", int64(moved([]int{query.IntAttr(n, "axis", fallback)}, n.Inputs[0].Type.Rank())[0]))
+func movedAxis(n *graph.Node, axis int) graph.Attrs {
+	return query.WithAttr(n, "axis", int64(moved([]int{axis}, n.Inputs[0].Type.Rank())[0]))
 }
 
-// varyList adds n on x, with another list as an attribute or an operand, whichever its opset takes.
-func varyList(p *rewrite.Patch, n *graph.Node, x *graph.Value, name string, operand int, list []int) []*graph.Value {
+// withListAttr adds n on x, with another list as an attribute.
+func withListAttr(p *rewrite.Patch, n *graph.Node, x *graph.Value, name string, list []int) []*graph.Value {
+	return p.Vary(n, n.Opset, query.WithAttr(n, name, rewrite.Int64s(list)), query.WithFirst(n, x)...)
+}
+
+// withListOperand adds n on x, with another list as an operand.
+func withListOperand(p *rewrite.Patch, n *graph.Node, x *graph.Value, operand int, dtype tensor.DType, list []int) []*graph.Value {
 	inputs := query.WithFirst(n, x)
-	if _, isAttr := n.Attrs[name]; isAttr || operand >= len(inputs) {
-		return p.Vary(n, n.Opset, query.WithAttr(n, name, rewrite.Int64s(list)), inputs...)
-	}
-	dtype := tensor.Int64
-	if name == "axes" && n.Kind() == "Slice" {
-		dtype = inputs[1].Type.DType // its lists must have one type
-	}
 	inputs[operand] = p.Const(ops.Make(dtype, rewrite.Int64s(list), len(list)))
 	return p.Copy(n, inputs...)
 }
 
-// sinkFirst handles a node whose first operand alone has a layout.
+// sinkFirst handles a node whose first operand alone has a layout. One that names axes needs a rule to rename them.
 func (l *layout) sinkFirst(n *graph.Node) {
 	x := storedLast(n.Inputs[0])
-	p, rank := l.editor.Patch(sinkRule, n), x.Type.Rank()
+	p := l.editor.Patch(sinkRule, n)
 	var results []*graph.Value
-	switch kind := n.Kind(); {
-	case kind == "Split":
-		results = p.Vary(n, n.Opset, movedAxis(n, 0), query.WithFirst(n, x)...)
-	case kind == "Slice":
-		axes, known := query.IntList(n, "axes", 3)
-		if starts, counted := query.IntList(n, "starts", 1); axes == nil {
-			axes, known = query.Sequence(0, len(starts)), known && counted
-		}
-		if known {
-			results = varyList(p, n, x, "axes", 3, moved(axes, rank))
-		}
-	case query.IsPerTensor(n):
-		results = p.Copy(n, query.WithFirst(n, x)...)
-		for i, old := range n.Outputs[1:] { // a scale and a zero point have no layout
-			p.Replace(old, results[1+i])
-		}
-		p.Replace(n.Outputs[0], query.Transpose(p, results[0], ops.ToChannelsFirst(rank))).Apply()
+	switch op := n.Op.(type) {
+	case *rearrange.Split:
+		results = p.Vary(n, n.Opset, movedAxis(n, op.Axis), query.WithFirst(n, x)...)
+	case *rearrange.Slice:
+		results = sinkSlice(p, n, op, x)
+	case *rearrange.Pad:
+		results = sinkPad(p, n, op, x)
+	case *spatial.Resize:
+		results = sinkResize(p, n, op, x)
+	case *rearrange.Shape:
+		sinkShape(p, n, op, x)
 		return
-	case kind == "Pad":
-		results = sinkPad(p, n, x)
-	case kind == "Resize" || kind == "Upsample":
-		results = sinkResize(p, n, x)
-	case kind == "Shape":
-		sinkShape(p, n, x)
-		return
-	case strings.HasPrefix(kind, "Reduce"):
-		l.sinkReduction(n, x)
+	case *reduction.Reduce:
+		l.sinkReduction(n, op, x)
 		return
 	default:
+		if ops.LayoutOf(n) == ops.AnyOfFirst {
+			results = p.Copy(n, query.WithFirst(n, x)...)
+			for i, old := range n.Outputs[1:] {
+				p.Replace(old, results[1+i])
+			}
+			p.Replace(n.Outputs[0], query.Transpose(p, results[0], ops.ToChannelsFirst(x.Type.Rank()))).Apply()
+		}
 		return
 	}
 	if results == nil {
@@ -144,6 +138,21 @@ func (l *layout) sinkFirst(n *graph.Node) {
 		return
 	}
 	finishSinking(p, n, results)
+}
+
+func sinkSlice(p *rewrite.Patch, n *graph.Node, op *rearrange.Slice, x *graph.Value) []*graph.Value {
+	cuts, known, _ := op.Cuts(n.InputTypes())
+	if !known {
+		return nil
+	}
+	axes := make([]int, len(cuts))
+	for i, cut := range cuts {
+		axes[i] = cut.Axis
+	}
+	if axes = moved(axes, x.Type.Rank()); op.Starts != nil {
+		return withListAttr(p, n, x, "axes", axes)
+	}
+	return withListOperand(p, n, x, 3, n.Inputs[1].Type.DType, axes) // its lists must have one type
 }
 
 // perAxis reorders an operand that has one entry for each axis, or two lists of such.
@@ -163,32 +172,33 @@ func perAxis(p *rewrite.Patch, v *graph.Value, rank, lists int) *graph.Value {
 	return p.Op("Gather", nil, v, p.Ints(order...))
 }
 
-func sinkPad(p *rewrite.Patch, n *graph.Node, x *graph.Value) []*graph.Value {
+func sinkPad(p *rewrite.Patch, n *graph.Node, op *rearrange.Pad, x *graph.Value) []*graph.Value {
 	rank, inputs := x.Type.Rank(), query.WithFirst(n, x)
-	axes, axesKnown := query.IntList(n, "axes", 3)
-	pads, _ := query.IntList(n, "pads", 1)
 	switch perm := ops.ToChannelsLast(rank); {
-	case !axesKnown:
-		return nil
-	case axes != nil:
-		return varyList(p, n, x, "axes", 3, moved(axes, rank))
-	case len(pads) == 2*rank:
-		return varyList(p, n, x, "pads", 1, slices.Concat(ops.Permute(pads[:rank], perm), ops.Permute(pads[rank:], perm)))
+	case len(op.Pads) == 2*rank && n.Opset > 1: // the attribute had another name at first
+		return withListAttr(p, n, x, "pads", slices.Concat(ops.Permute(op.Pads[:rank], perm), ops.Permute(op.Pads[rank:], perm)))
+	case len(inputs) > 3 && inputs[3] != nil:
+		if axes, known := inputs[3].Type.Ints(); known {
+			return withListOperand(p, n, x, 3, tensor.Int64, moved(axes, rank))
+		}
 	case len(inputs) > 1 && inputs[1].Type.Shape.Equal(graph.KnownShape(2*rank)):
 		inputs[1] = perAxis(p, inputs[1], rank, 2)
 		return p.Copy(n, inputs...)
-	default:
-		return nil
 	}
+	return nil
 }
 
-func sinkResize(p *rewrite.Patch, n *graph.Node, x *graph.Value) []*graph.Value {
-	op, rank, inputs := n.Op.(*spatial.Resize), x.Type.Rank(), query.WithFirst(n, x)
+func sinkResize(p *rewrite.Patch, n *graph.Node, op *spatial.Resize, x *graph.Value) []*graph.Value {
+	rank, inputs := x.Type.Rank(), query.WithFirst(n, x)
 	if len(op.Axes) > 0 {
-		return p.Vary(n, n.Opset, query.WithAttr(n, "axes", rewrite.Int64s(moved(op.Axes, rank))), inputs...)
+		return withListAttr(p, n, x, "axes", moved(op.Axes, rank))
 	}
-	if scales, ok := n.Attrs["scales"].([]float32); ok {
-		return p.Vary(n, n.Opset, query.WithAttr(n, "scales", ops.Permute(scales, ops.ToChannelsLast(rank))), inputs...)
+	if len(op.Scales) == rank && n.Opset >= 7 { // before that, they named height and width
+		scales := make([]float32, rank)
+		for i, axis := range ops.ToChannelsLast(rank) {
+			scales[i] = float32(op.Scales[axis])
+		}
+		return p.Vary(n, n.Opset, query.WithAttr(n, "scales", scales), inputs...)
 	}
 	if op.Scales != nil {
 		return nil
@@ -208,20 +218,13 @@ func sinkResize(p *rewrite.Patch, n *graph.Node, x *graph.Value) []*graph.Value 
 }
 
 // sinkShape keeps a Transpose from being computed for its shape alone.
-func sinkShape(p *rewrite.Patch, n *graph.Node, x *graph.Value) {
+func sinkShape(p *rewrite.Patch, n *graph.Node, op *rearrange.Shape, x *graph.Value) {
 	rank := x.Type.Rank()
-	bound := func(name string, fallback int) int {
-		at := query.IntAttr(n, name, fallback)
-		if at < 0 {
-			at += rank
-		}
-		return min(max(at, 0), rank)
-	}
-	axes := moved(query.Sequence(bound("start", 0), bound("end", rank)), rank)
+	axes := moved(query.Sequence(op.Span(rank)), rank)
 	p.Replace(n.Outputs[0], p.Op("Gather", nil, p.Op("Shape", nil, x), p.Ints(axes...))).Apply()
 }
 
-func (l *layout) sinkReduction(n *graph.Node, x *graph.Value) {
+func (l *layout) sinkReduction(n *graph.Node, op *reduction.Reduce, x *graph.Value) {
 	axes, known := query.ReducedAxes(n)
 	if !known {
 		l.editor.Refuse(sinkRule, n, "it names no axes, or they are not known")
@@ -229,9 +232,14 @@ func (l *layout) sinkReduction(n *graph.Node, x *graph.Value) {
 	}
 	p, rank := l.editor.Patch(sinkRule, n), x.Type.Rank()
 	stored := moved(axes, rank)
-	y := varyList(p, n, x, "axes", 1, stored)[0]
+	var y *graph.Value
+	if op.Axes != nil {
+		y = withListAttr(p, n, x, "axes", stored)[0]
+	} else {
+		y = withListOperand(p, n, x, 1, tensor.Int64, stored)[0]
+	}
 	perm := ops.ToChannelsFirst(rank)
-	if query.IntAttr(n, "keepdims", 1) == 0 {
+	if !op.KeepDims {
 		perm = slices.DeleteFunc(perm, func(axis int) bool { return slices.Contains(stored, axis) })
 		kept := slices.Sorted(slices.Values(perm))
 		for i, axis := range perm {

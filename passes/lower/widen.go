@@ -12,7 +12,6 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
-	attentionops "github.com/kiln/kiln/ops/attention"
 	"github.com/kiln/kiln/passes/internal/query"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
@@ -49,56 +48,34 @@ type widener struct {
 	casts     map[halfKey]*graph.Value      // exact float32 copies
 }
 
-// role is how the results of a node depend on the width of its floats.
-type role int
-
-const (
-	typeBound role = iota // the type is part of its meaning
-	computes              // only by rounding
-	decides               // by steps, which the last bit of an operand can cross
-	moves                 // not at all
-	selects               // not at all, and it may read only a part of its operand
-)
-
-func roleOf(n *graph.Node) role {
-	isSequence := func(v *graph.Value) bool { return v != nil && v.Type.Kind != graph.TensorKind }
-	if !ops.IsStatic(n.Op) || ops.IsRandom(n) || slices.ContainsFunc(n.Inputs, isSequence) {
-		return typeBound
+// roleOf never returns ByResult.
+func roleOf(n *graph.Node) ops.FloatRole {
+	in, role := n.InputTypes(), ops.ByResult
+	if !ops.IsStatic(n.Op) || ops.IsRandom(n) || !ops.AllTensors(in) {
+		return ops.TypeBound
 	}
-	switch n.OpType {
-	case "Cast", "CastLike", "BitCast", "QuantizeLinear", "QLinearMatMul", "Range":
-		return typeBound
-	case "Clip": // a missing bound is the type's limit
-		if n.Opset >= 11 && slices.Contains(n.Inputs, nil) {
-			return typeBound
-		}
-	case "Floor", "Ceil", "Round", "Sign", "Mod", "Hardmax", "TopK", "OneHot", "Shrink", "ThresholdedRelu":
-		return decides
-	case "IsNaN": // rounding cannot change it
-		return computes
-	case "Gather", "GatherND", "GatherElements", "Slice":
-		return selects
-	case "Concat", "ScatterND", "TensorScatter":
-		if n.Attrs["reduction"] == nil {
-			return moves
-		}
-	}
-	switch n.Op.(type) {
+	switch op := n.Op.(type) {
+	case ops.FloatUser:
+		role = op.FloatRole(in)
 	case ops.Viewer:
-		return moves
+		role = ops.Moves
 	case ops.ShapeReader:
-		return selects
+		role = ops.Selects
 	}
-	if len(n.Outputs) == 0 || n.Outputs[0] != nil && !n.Outputs[0].Type.DType.IsFloat() {
-		return decides
+	switch {
+	case role != ops.ByResult:
+		return role
+	case len(n.Outputs) == 0 || n.Outputs[0] != nil && !n.Outputs[0].Type.DType.IsFloat():
+		return ops.Decides
+	default:
+		return ops.Computes
 	}
-	return computes
 }
 
 func (w *widener) isWanted(v *graph.Value) bool { return w.wanted[v] }
 
 func (w *widener) noteWanted(n *graph.Node) {
-	if r := roleOf(n); r == computes || r == moves && slices.ContainsFunc(n.Outputs, w.isWanted) {
+	if r := roleOf(n); r == ops.Computes || r == ops.Moves && slices.ContainsFunc(n.Outputs, w.isWanted) {
 		for _, v := range n.Inputs {
 			w.wanted[v] = query.IsNarrow(v)
 		}
@@ -116,21 +93,21 @@ func (w *widener) convert(n *graph.Node) {
 	}
 	followsWide := slices.ContainsFunc(n.Inputs, func(v *graph.Value) bool { return w.unrounded[v] != nil })
 	switch r := roleOf(n); r {
-	case computes:
+	case ops.Computes:
 		w.widen(n, false)
-	case decides:
+	case ops.Decides:
 		if ops.ProgramOf(n) == nil { // elementwise kernels take 16 bits
 			w.widen(n, true)
 		}
-	case moves:
+	case ops.Moves:
 		if !extendsState(n) && (followsWide || slices.ContainsFunc(n.Outputs, w.isWanted)) {
 			w.widen(n, false)
 		}
-	case selects: // so an embedding table stays as it is
+	case ops.Selects: // so an embedding table stays as it is
 		if followsWide {
 			w.widen(n, false)
 		}
-	case typeBound:
+	case ops.TypeBound, ops.ByResult:
 	}
 }
 
@@ -141,10 +118,9 @@ func extendsState(n *graph.Node) bool {
 	return len(n.Inputs) > 1 && query.IsNarrow(v) && v.Producer == nil && v.Const() == nil && n.Outputs[0] != nil && n.Outputs[0].IsOutput()
 }
 
-// isNarrowCache reports whether an operand is a cache that its operator extends in float16, whatever it computes in.
 func isNarrowCache(n *graph.Node, operand int) bool {
-	_, extends := n.Op.(*attentionops.GroupQuery)
-	return extends && (operand == attentionops.GQAPastKey || operand == attentionops.GQAPastValue) && n.Inputs[operand].Type.DType == tensor.Float16
+	op, ok := n.Op.(ops.CacheKeeper)
+	return ok && op.KeepsNarrow(operand, n.Inputs[operand].Type)
 }
 
 // convertCast keeps every Cast, but for one that narrows between a Softmax and a product. That

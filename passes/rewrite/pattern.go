@@ -5,6 +5,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/elementwise"
 )
 
 // Pattern describes how a value is computed. It calls rest for each way in which v fits, until
@@ -81,12 +82,9 @@ func ScalarOf(v *graph.Value) (float64, bool) {
 	return ops.Floats(t)[0], true
 }
 
-var commutative = []string{"Add", "Mul", "And", "Or", "Equal"}
-
 // Op matches the first output of a node of a kind, in the root's graph, whose first operands fit.
 // The operands of a commutative operator may come in either order.
 func Op(kind string, operands ...Pattern) Pattern {
-	commutes := len(operands) == 2 && slices.Contains(commutative, kind)
 	return func(m *Match, v *graph.Value, rest func() bool) bool {
 		if v == nil || v.Producer == nil {
 			return false
@@ -96,10 +94,11 @@ func Op(kind string, operands ...Pattern) Pattern {
 			len(m.Nodes) > 0 && n.Graph != m.Nodes[0].Graph {
 			return false
 		}
-		// Before opset 7 an attribute could align the operands in another way than NumPy does.
-		if _, aligned := n.Attrs["axis"]; aligned && n.Attrs["broadcast"] != nil {
+		if _, aligned := n.Op.(*elementwise.AxisAligned); aligned { // it does not broadcast as NumPy does
 			return false
 		}
+		op, ok := n.Op.(ops.Commuter)
+		commutes := ok && op.Commutes() && len(operands) == 2
 		m.Nodes = append(m.Nodes, n)
 		if each(m, operands, n.Inputs, rest) || commutes && each(m, operands, []*graph.Value{n.Inputs[1], n.Inputs[0]}, rest) {
 			return true

@@ -5,35 +5,41 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/constants"
+	"github.com/kiln/kiln/ops/indexing"
+	"github.com/kiln/kiln/ops/rearrange"
 	"github.com/kiln/kiln/tensor"
 )
 
 // followRowNumbers covers how exporters write mask[arange(rows), positions]. A row's number may
 // serve to look up that same row, and for nothing else.
 func (s *step) followRowNumbers() (fact, bool) {
-	switch s.Kind() {
-	case "Range":
+	r := s.placed()
+	switch op := s.Op.(type) {
+	case *constants.RangeOp:
 		return fact{role: numbered, stride: graph.Known(1)},
 			s.out.DType == tensor.Int64 && s.out.Shape[0].Equal(s.rows) && s.holds(0, 0) && s.holds(2, 1)
-	case "Concat":
-		return fact{role: addressed}, s.isRowNumber(0) && s.in[0].Shape[s.out.Rank()-1].Is(1) && s.axisOfFirst(0) == s.out.Rank()-1 &&
-			!slices.ContainsFunc(s.of[1:], func(f fact) bool { return f.role != rowwise }) && s.allLineUp()
-	case "GatherND":
+	case *rearrange.Concat:
+		return fact{role: addressed}, s.isRowNumber(0) && s.in[0].Shape[s.out.Rank()-1].Is(1) && r.FromFront(op.Axis) == s.out.Rank()-1 &&
+			!slices.ContainsFunc(s.of[1:], func(f fact) bool { return f.role != rowwise }) && r.AllLineUp()
+	case *indexing.GatherND:
 		return fact{role: rowwise}, s.of[0].role == rowwise && s.in[0].Shape[0].Equal(s.rows) &&
-			s.of[1].role == addressed && s.carries(1) && s.attribute("batch_dims", 0) == 0
-	case "Gather":
+			s.of[1].role == addressed && r.Carries(1) && op.BatchDims == 0
+	case *indexing.Gather:
 		// An offset of a whole stride would reach the next row. But it takes the last row out of
 		// range, so the run fails, in a batch as it does alone.
-		return fact{role: rowwise}, s.of[0].role == rowwise && s.of[1].role == numbered && s.carries(1) &&
-			s.in[0].Shape[s.axisOfFirst(0)].Equal(s.rows.Mul(s.of[1].stride)) && s.axisOfFirst(0) == s.of[0].axis
+		return fact{role: rowwise}, s.of[0].role == rowwise && s.of[1].role == numbered && r.Carries(1) &&
+			s.in[0].Shape[r.FromFront(op.Axis)].Equal(s.rows.Mul(s.of[1].stride)) && r.FromFront(op.Axis) == s.of[0].axis
 	}
 	if s.movesElements() {
 		return s.of[0], s.of[0].role == numbered && s.keepsRowsApart()
 	}
-	if _, ok := s.Op.(ops.Elementwise); !ok || !s.all(shared, numbered) || !s.broadcastsWithinRows() {
+	op, ok := s.Op.(ops.Elementwise)
+	if !ok || !s.all(shared, numbered) || !r.AllLineUp() {
 		return fact{}, false
 	}
-	return s.computeOnRowNumbers(), !slices.Contains([]string{"Div", "Mod", "Pow"}, s.Kind()) // which fail on some numbers
+	program, _ := op.Program(s.in)
+	return s.computeOnRowNumbers(), program != nil && program.Divisors() == nil // a division fails on some numbers
 }
 
 func (s *step) computeOnRowNumbers() fact {
@@ -88,6 +94,6 @@ func (s *step) isNaturalOperand(operand int) bool {
 }
 
 func (s *step) holds(operand, value int) bool {
-	values, _ := s.constant(operand)
+	values, _ := s.in[operand].Ints()
 	return len(values) == 1 && values[0] == value
 }

@@ -8,6 +8,8 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/rearrange"
+	"github.com/kiln/kiln/ops/reduction"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 )
@@ -79,39 +81,12 @@ func FitsIn(small, big graph.Shape) bool {
 	return err == nil && both.Equal(big)
 }
 
-// IntAttr returns an integer attribute.
-func IntAttr(n *graph.Node, name string, fallback int) int {
-	if value, ok := n.Attrs[name].(int64); ok {
-		return int(value)
-	}
-	return fallback
-}
-
-// IntList returns a list that is an attribute in old opsets and an operand in new ones, and whether
-// it is known. A list that is left out is known, and nil.
-func IntList(n *graph.Node, name string, operand int) ([]int, bool) {
-	if values, ok := n.Attrs[name].([]int64); ok {
-		list := make([]int, len(values))
-		for i, v := range values {
-			list[i] = int(v)
-		}
-		return list, true
-	}
-	if operand >= len(n.Inputs) || n.Inputs[operand] == nil {
-		return nil, true
-	}
-	return n.Inputs[operand].Type.Ints()
-}
-
 // ReducedAxes returns the axes that a reduction names, sorted, if it names any and they are known.
 func ReducedAxes(n *graph.Node) ([]int, bool) {
-	given, known := IntList(n, "axes", 1)
-	if !known || len(given) == 0 || !IsRanked(n.Inputs[0]) {
-		return nil, false
-	}
-	axes, err := ops.Axes(given, n.Inputs[0].Type.Rank())
-	slices.Sort(axes)
-	return axes, err == nil
+	op := n.Op.(*reduction.Reduce)
+	named := len(op.Axes) > 0 || n.Inputs[1] != nil && !n.Inputs[1].Type.Shape.Size().Is(0)
+	axes, known := op.ResolveAxes(n.InputTypes())
+	return axes, named && known
 }
 
 // Sequence returns the integers from start up to end.
@@ -210,13 +185,12 @@ func Permutation(n *graph.Node) []int {
 	if n == nil || !IsRanked(n.Inputs[0]) {
 		return nil
 	}
-	rank := n.Inputs[0].Type.Rank()
-	perm, _ := IntList(n, "perm", 1)
-	if len(perm) == 0 {
-		perm = Sequence(0, rank)
-		slices.Reverse(perm)
+	op, ok := n.Op.(*rearrange.Transpose)
+	if !ok {
+		return nil
 	}
-	perm, _ = ops.Axes(perm, rank)
+	rank := n.Inputs[0].Type.Rank()
+	perm, _ := ops.Axes(op.Permutation(rank), rank)
 	return perm
 }
 
@@ -251,13 +225,6 @@ func ProductAfter(v *graph.Value) *graph.Node {
 
 // MaxCompared is the most elements of a constant or an attribute that is compared by its contents.
 const MaxCompared = 4096
-
-// IsPerTensor reports whether n converts to or from integers with one scale, so has no use for a layout.
-func IsPerTensor(n *graph.Node) bool {
-	kind := n.Kind()
-	return kind == "DynamicQuantizeLinear" ||
-		(kind == "QuantizeLinear" || kind == "DequantizeLinear") && HasOneElement(n.Inputs[1]) && n.Inputs[1].Type.Rank() <= 1
-}
 
 // AskedShape returns the shape of the result of a Reshape, with the computed entries of its target
 // as they are. Where one is 0 at run time, the result has its operand's dimension instead.
