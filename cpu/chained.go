@@ -72,7 +72,7 @@ func variesByPixel(v *graph.Value) bool {
 	return v != nil && (!v.Type.Ranked || !v.Type.Shape[:max(v.Type.Rank()-1, 0)].Size().Is(1))
 }
 
-// layer is one half of an ops.ChainedConv.
+// layer is one half of a compound.ChainedConv.
 type layer struct {
 	*spatial.Conv
 	layout conv.Layout
