@@ -1,17 +1,17 @@
 package cpu
 
 import (
-	"github.com/kiln/kiln/cpu/internal/attention"
+	"github.com/kiln/kiln/cpu/internal/attend"
 	"github.com/kiln/kiln/cpu/internal/vec"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
-	attentionops "github.com/kiln/kiln/ops/attention"
+	"github.com/kiln/kiln/ops/attention"
 )
 
 func init() { device.Register(registry, nil, compileAttention) }
 
-func compileAttention(s *session, n *graph.Node, op *attentionops.FusedAttention) (*device.Kernel, error) {
+func compileAttention(s *session, n *graph.Node, op *attention.FusedAttention) (*device.Kernel, error) {
 	if err := needFloat32(n.Inputs...); err != nil {
 		return nil, err
 	}
@@ -20,18 +20,18 @@ func compileAttention(s *session, n *graph.Node, op *attentionops.FusedAttention
 	}
 	compiled := s.kernel("attention", func(args *device.Args) (device.Launch, error) {
 		g := op.Geometry(args.Types)
-		kernel := attention.New(s.level, attention.Shape{
+		kernel := attend.New(s.level, attend.Shape{
 			Batch: g.B, Heads: g.H, Queries: g.Sq, Keys: g.Sk, Depth: g.D, ValueDepth: g.Dv,
-			Q: attention.Layout(g.Q), K: attention.Layout(g.K), V: attention.Layout(g.V),
-			Mask: attention.Layout(g.Mask), Seen: attention.Layout(g.Seen), Out: attention.Layout(g.Out),
+			Q: attend.Layout(g.Q), K: attend.Layout(g.K), V: attend.Layout(g.V),
+			Mask: attend.Layout(g.Mask), Seen: attend.Layout(g.Seen), Out: attend.Layout(g.Out),
 			Scale: float32(op.Scale), Fill: float32(op.Fill), Round: vec.Rounder(s.level, op.ScoreType), ZeroMaskedRows: op.ZeroMaskedRows,
 			SpreadColumns: op.K.Perm[3] != 3 || op.V.Perm[3] != 3, // a later axis of size 1 may have a Room
 		}, s.threads)
 		in, out, scratch := args.In, args.Out[0], floatScratch(args, kernel.Scratch())
 		return func(env *ops.Env) error {
 			floats := device.Slice[float32]
-			kernel.K, kernel.V = attention.Layout(op.K.Layout(in[1].Shape, in[1].Stride)), attention.Layout(op.V.Layout(in[2].Shape, in[2].Stride))
-			kernel.Run(attention.Operands{
+			kernel.K, kernel.V = attend.Layout(op.K.Layout(in[1].Shape, in[1].Stride)), attend.Layout(op.V.Layout(in[2].Shape, in[2].Stride))
+			kernel.Run(attend.Operands{
 				Q: floats(in[0]), K: floats(in[1]), V: floats(in[2]), Mask: floats(in[3]), Seen: floats(in[4]), Out: floats(out),
 				Scratch: floats(scratch), Stop: env.Context,
 			})

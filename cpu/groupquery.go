@@ -1,11 +1,11 @@
 package cpu
 
 import (
-	"github.com/kiln/kiln/cpu/internal/attention"
+	"github.com/kiln/kiln/cpu/internal/attend"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
-	attentionops "github.com/kiln/kiln/ops/attention"
+	"github.com/kiln/kiln/ops/attention"
 	"github.com/kiln/kiln/ops/rearrange"
 	"github.com/kiln/kiln/tensor"
 )
@@ -14,20 +14,20 @@ func init() { device.Register(registry, nil, compileGroupQuery) }
 
 const cacheLengthAxis = 2
 
-func compileGroupQuery(s *session, n *graph.Node, op *attentionops.GroupQuery) (*device.Kernel, error) {
-	if err := needFloat32(n.Inputs[attentionops.GQAQuery]); err != nil {
+func compileGroupQuery(s *session, n *graph.Node, op *attention.GroupQuery) (*device.Kernel, error) {
+	if err := needFloat32(n.Inputs[attention.GQAQuery]); err != nil {
 		return nil, err
 	}
 	if len(n.Outputs) > 3 && n.Outputs[3] != nil {
 		return nil, device.Refuse("the tuned kernel does not keep the scores")
 	}
-	if op.Slides && n.Inputs[attentionops.GQABias] != nil {
+	if op.Slides && n.Inputs[attention.GQABias] != nil {
 		return nil, device.Refuse("the tuned kernel takes no bias with a sliding cache")
 	}
 	read := [2]bool{ops.IsRead(n, 1), ops.IsRead(n, 2)}
 	kernel := s.kernel("group-query", func(args *device.Args) (device.Launch, error) { return s.bindGroupQuery(args, op, read).run, nil })
 	for part := 0; part < 2 && !op.Slides; part++ {
-		past := attentionops.GQAPastKey + part
+		past := attention.GQAPastKey + part
 		kernel.Appends = append(kernel.Appends, device.Append{In: past, Out: 1 + part, Axis: cacheLengthAxis})
 		if growsInLength(n.Inputs[past]) {
 			kernel.Roomy = append(kernel.Roomy, past)
@@ -42,7 +42,7 @@ func growsInLength(v *graph.Value) bool {
 		return false
 	}
 	switch op := v.Producer.Op.(type) {
-	case *attentionops.GroupQuery:
+	case *attention.GroupQuery:
 		return true
 	case *rearrange.Concat:
 		return v.Type.Rank() == 4 && op.AxisIn(4) == cacheLengthAxis
@@ -53,8 +53,8 @@ func growsInLength(v *graph.Value) bool {
 
 // groupQuery is a GroupQueryAttention of known shapes.
 type groupQuery struct {
-	*attentionops.GroupQuery
-	attentionops.Step
+	*attention.GroupQuery
+	attention.Step
 	in                []*device.Buffer
 	out, scratch      *device.Buffer
 	present           [2]*device.Buffer // nil where nothing reads it
@@ -63,12 +63,12 @@ type groupQuery struct {
 	rotated           *device.Buffer
 	batch, keys, size int
 
-	kernel  *attention.Kernel
+	kernel  *attend.Kernel
 	rotor   *rotor
 	staged  *stagedCache // nil if the attention can read the cache as it is stored
-	extents []attentionops.Extent
-	seen    []attention.Extent // the same, counted in the attended rows
-	zeros   []float32          // the sinks of a smooth softmax
+	extents []attention.Extent
+	seen    []attend.Extent // the same, counted in the attended rows
+	zeros   []float32       // the sinks of a smooth softmax
 }
 
 // projected is a range of columns in a matrix that has a row for each token.
@@ -81,11 +81,11 @@ func (p projected) row(token int) []float32 {
 	return device.Slice[float32](p.buffer)[token*p.width+p.first:]
 }
 
-func (s *session) bindGroupQuery(args *device.Args, op *attentionops.GroupQuery, read [2]bool) *groupQuery {
+func (s *session) bindGroupQuery(args *device.Args, op *attention.GroupQuery, read [2]bool) *groupQuery {
 	in, out := args.In, args.Out[0]
 	g := &groupQuery{
 		GroupQuery: op, Step: op.StepFor(args.Types), in: in, out: out, batch: out.Shape[0], size: out.Shape[2] / op.QueryHeads,
-		extents: make([]attentionops.Extent, out.Shape[0]), seen: make([]attention.Extent, out.Shape[0]),
+		extents: make([]attention.Extent, out.Shape[0]), seen: make([]attend.Extent, out.Shape[0]),
 	}
 	if g.keys = g.Total; op.Slides || g.Borrows {
 		g.keys = min(g.Total, g.Held+g.Length)
@@ -95,7 +95,7 @@ func (s *session) bindGroupQuery(args *device.Args, op *attentionops.GroupQuery,
 			g.fresh[i] = projected{in[i], 0, in[i].Shape[2]}
 		}
 	}
-	if past := in[attentionops.GQAPastKey]; past != nil && (past.DType != tensor.Float32 || op.Slides) {
+	if past := in[attention.GQAPastKey]; past != nil && (past.DType != tensor.Float32 || op.Slides) {
 		g.staged = s.bindStagedCache(g)
 	}
 	for part := range g.present {
@@ -106,32 +106,32 @@ func (s *session) bindGroupQuery(args *device.Args, op *attentionops.GroupQuery,
 		case g.staged != nil || !g.Borrows && g.present[part] == nil:
 			g.attended[part] = floatTensor(args, g.batch, op.KeyHeads, g.keys, g.size)
 		case g.Borrows:
-			g.attended[part] = in[attentionops.GQAPastKey+part]
+			g.attended[part] = in[attention.GQAPastKey+part]
 		default:
 			g.attended[part] = g.present[part]
 		}
 	}
-	tokens := func(width int) attention.Layout {
-		return attention.Layout{Strides: [4]int{g.Length * width, g.size, width, 1}}
+	tokens := func(width int) attend.Layout {
+		return attend.Layout{Strides: [4]int{g.Length * width, g.size, width, 1}}
 	}
-	cache := attention.Layout{Strides: [4]int{3: 1}, Group: op.QueryHeads / op.KeyHeads}
-	shape := attention.Shape{
+	cache := attend.Layout{Strides: [4]int{3: 1}, Group: op.QueryHeads / op.KeyHeads}
+	shape := attend.Shape{
 		Batch: g.batch, Heads: op.QueryHeads, Queries: g.Length, Keys: g.keys, Depth: g.size, ValueDepth: g.size,
 		Q: tokens(g.fresh[0].width), K: cache, V: cache, Out: tokens(out.Shape[2]),
 		Scale: float32(op.ScaleFor(g.size)), Softcap: float32(op.Softcap), Causal: op.Causal, Window: op.Window, ZeroBlindRows: true,
 	}
 	if op.Rotary {
-		g.rotor = s.newRotor(in[attentionops.GQACos], in[attentionops.GQASin], g.size, op.Interleaved)
+		g.rotor = s.newRotor(in[attention.GQACos], in[attention.GQASin], g.size, op.Interleaved)
 		g.rotated, shape.Q = floatTensor(args, out.Shape...), shape.Out
 	}
-	if bias := in[attentionops.GQABias]; bias != nil {
+	if bias := in[attention.GQABias]; bias != nil {
 		shape.Mask.Strides = [4]int(ops.BroadcastStrides(bias.Shape, []int{g.batch, op.QueryHeads, g.Length, g.Total}))
 	}
 	if op.Smooth {
 		g.zeros = make([]float32, op.QueryHeads)
 	}
 	if out.Len() > 0 {
-		g.kernel = attention.New(s.level, shape, s.threads)
+		g.kernel = attend.New(s.level, shape, s.threads)
 		g.scratch = floatScratch(args, g.kernel.Scratch())
 	}
 	return g
@@ -149,7 +149,7 @@ func (g *groupQuery) run(env *ops.Env) error {
 			present = g.attended[part]
 		}
 		if !g.Slides {
-			g.carryOver(present, g.in[attentionops.GQAPastKey+part])
+			g.carryOver(present, g.in[attention.GQAPastKey+part])
 		}
 	}
 	if g.staged != nil {
@@ -167,9 +167,9 @@ func (g *groupQuery) run(env *ops.Env) error {
 		return nil
 	}
 	floats := device.Slice[float32]
-	o := attention.Operands{
+	o := attend.Operands{
 		Q: g.fresh[0].row(0), K: floats(g.attended[0]), V: floats(g.attended[1]), Out: floats(g.out), Scratch: floats(g.scratch),
-		Mask: floats(g.in[attentionops.GQABias]), Sinks: floats(g.in[attentionops.GQASinks]), Extents: g.seen, Stop: env.Context,
+		Mask: floats(g.in[attention.GQABias]), Sinks: floats(g.in[attention.GQASinks]), Extents: g.seen, Stop: env.Context,
 	}
 	if g.Rotary {
 		o.Q = floats(g.rotated)
@@ -187,14 +187,14 @@ func (g *groupQuery) run(env *ops.Env) error {
 func (g *groupQuery) measure() error {
 	for b := range g.extents {
 		var valid *int64
-		if lengths := g.in[attentionops.GQAQueryLengths]; lengths != nil {
+		if lengths := g.in[attention.GQAQueryLengths]; lengths != nil {
 			valid = new(integerAt(lengths, b))
 		}
-		e, err := g.Extent(b, integerAt(g.in[attentionops.GQALastKey], b), valid)
+		e, err := g.Extent(b, integerAt(g.in[attention.GQALastKey], b), valid)
 		if err != nil {
 			return err
 		}
-		g.extents[b], g.seen[b] = e, attention.Extent{Cached: e.Cached - e.First, End: e.End - e.First}
+		g.extents[b], g.seen[b] = e, attend.Extent{Cached: e.Cached - e.First, End: e.End - e.First}
 	}
 	return nil
 }
@@ -228,7 +228,7 @@ func (g *groupQuery) place(b, i int) error {
 	e, token := g.extents[b], b*g.Length+i
 	if g.Rotary {
 		position := e.Position(i)
-		if given := g.in[attentionops.GQAPositions]; given != nil {
+		if given := g.in[attention.GQAPositions]; given != nil {
 			position = integerAt(given, token)
 		}
 		if err := g.rotor.seek(position); err != nil {

@@ -5,13 +5,13 @@ import (
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
-	attentionops "github.com/kiln/kiln/ops/attention"
+	"github.com/kiln/kiln/ops/attention"
 	"github.com/kiln/kiln/tensor"
 )
 
 func init() { device.Register(registry, nil, compileRotary) }
 
-func compileRotary(s *session, n *graph.Node, op *attentionops.Rotary) (*device.Kernel, error) {
+func compileRotary(s *session, n *graph.Node, op *attention.Rotary) (*device.Kernel, error) {
 	if err := needFloat32(n.Inputs[0]); err != nil {
 		return nil, err
 	}
@@ -74,7 +74,7 @@ func (s *session) newRotor(cosines, sines *device.Buffer, size int, interleaved 
 
 // seek takes the angles of a position.
 func (r *rotor) seek(position int64) error {
-	if err := attentionops.CheckPosition(position, r.rows); err != nil || r.pairs == 0 {
+	if err := attention.CheckPosition(position, r.rows); err != nil || r.pairs == 0 {
 		return err
 	}
 	at := int(position) * r.pairs

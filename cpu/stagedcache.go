@@ -6,7 +6,7 @@ import (
 	"github.com/kiln/kiln/cpu/internal/vec"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/internal/host/isa"
-	attentionops "github.com/kiln/kiln/ops/attention"
+	"github.com/kiln/kiln/ops/attention"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -33,12 +33,12 @@ func (c *stagedCache) rows(part, head int) []float32 {
 	return device.Slice[float32](c.attended[part])[head*c.keys*c.size:][:c.keys*c.size]
 }
 
-func (c *stagedCache) quantiser(part, head int) attentionops.Quantiser {
-	return c.QuantiserFor(device.Slice[float32](c.in[attentionops.GQAKeyScale+part]), head%c.KeyHeads, c.size)
+func (c *stagedCache) quantiser(part, head int) attention.Quantiser {
+	return c.QuantiserFor(device.Slice[float32](c.in[attention.GQAKeyScale+part]), head%c.KeyHeads, c.size)
 }
 
 func (c *stagedCache) load(part, head int) {
-	rows, past, e := c.rows(part, head), c.in[attentionops.GQAPastKey+part], c.extents[head/c.KeyHeads]
+	rows, past, e := c.rows(part, head), c.in[attention.GQAPastKey+part], c.extents[head/c.KeyHeads]
 	clear(rows[(e.End-e.First)*c.size:])
 	switch kept, at := rows[:e.Kept*c.size], head*past.Stride(1); {
 	case len(kept) == 0:

@@ -89,10 +89,13 @@ func Infer(n *graph.Node, in []graph.Type) (out []graph.Type, err error) {
 	return out, nil
 }
 
+// IsOpaque reports whether nothing is known of a value, not even its kind.
 func IsOpaque(t graph.Type) bool { return t.Kind == graph.Opaque }
 
+// IsUnranked reports whether t is a tensor of unknown rank.
 func IsUnranked(t graph.Type) bool { return t.Kind == graph.TensorKind && !t.Ranked }
 
+// IsNegative reports whether d is a known number below 0.
 func IsNegative(d graph.Dim) bool {
 	n, known := d.Int()
 	return known && n < 0

@@ -101,7 +101,10 @@ type Tabulator interface {
 }
 
 // The bytes of a table for each place that it lists, and for each tap of a window.
-const OffsetBytes, TapBytes = 16, 64
+const (
+	OffsetBytes = 16
+	TapBytes    = 64
+)
 
 // TableBytes is that of a [Tabulator], and 0 for any other operator.
 func TableBytes(op graph.Op, in, out []graph.Type) float64 {

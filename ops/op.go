@@ -4,7 +4,9 @@
 //
 // An operator is a [graph.Op] that is also one of [Kernel], [Viewer], [Elementwise] or [Dynamic].
 // Its operand list always has the full length that its [Def] allows, with omitted operands as the
-// zero Type or a nil value. Operators that no pass or device looks into live in subpackages.
+// zero Type or a nil value.
+// It states what else passes may rely on through optional interfaces: [Multiplier], [Random],
+// [RowKeeper], [LayoutUser] and others. The operators live in subpackages, one for each family.
 package ops
 
 import (
@@ -168,6 +170,7 @@ func MayDivideByZero(n *graph.Node) bool {
 	})
 }
 
+// AllTensors reports whether the operands that are present are tensors.
 func AllTensors(types []graph.Type) bool {
 	for _, t := range types {
 		if t.Present() && t.Kind != graph.TensorKind {

@@ -84,14 +84,11 @@ func All() []Def {
 	return defs
 }
 
-// ErrUnsupported marks an operator that Kiln does not have.
-var ErrUnsupported = errors.New("unsupported operator")
-
 // Resolve sets the Op of a node that is not yet in a graph, and pads its operands to full length.
 func Resolve(n *graph.Node) error {
 	def, ok := Lookup(n.Domain, n.OpType, n.Opset)
 	if !ok {
-		return fmt.Errorf("%w %s at opset %d", ErrUnsupported, n.Kind(), n.Opset)
+		return fmt.Errorf("unsupported operator %s at opset %d", n.Kind(), n.Opset)
 	}
 	return def.Resolve(n)
 }

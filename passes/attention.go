@@ -11,6 +11,7 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
+// Attention is the pass that makes one node of the products and Softmax of an attention.
 var Attention = Pass{
 	Name:    "attention",
 	Summary: "recognises scaled dot-product attention, with the Transposes around it",

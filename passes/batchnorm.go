@@ -13,6 +13,7 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
+// BatchNorm is the pass that folds batch norm into convolution, or else spells it out.
 var BatchNorm = rewrite.Pass{
 	Name:    "batch-norm",
 	Summary: "folds batch norm, and scales and shifts by channel, into convolution; other batch norm becomes Mul and Add",

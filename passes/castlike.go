@@ -7,6 +7,7 @@ import (
 	"github.com/kiln/kiln/passes/rewrite"
 )
 
+// CastLike is the pass that turns CastLike into Cast.
 var CastLike = rewrite.Pass{
 	Name:    "cast-like",
 	Summary: "turns CastLike into Cast, which does not wait for a second operand",

@@ -16,6 +16,7 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
+// CommonSubexpressions is the pass that merges nodes that compute the same.
 var CommonSubexpressions = rewrite.Pass{
 	Name:    "common-subexpressions",
 	Summary: "merges nodes that apply one operator to the same operands, or compute the same dimensions",

@@ -2,6 +2,7 @@ package passes
 
 import "github.com/kiln/kiln/passes/rewrite"
 
+// DeadCode is the pass that removes nodes whose results nothing reads.
 // Every patch removes what it leaves unread, so only the file's own dead nodes are found here.
 var DeadCode = rewrite.Pass{
 	Name:    "dead-code",

@@ -9,6 +9,7 @@ import (
 	"github.com/kiln/kiln/passes/rewrite"
 )
 
+// Expand is the pass that replaces each [ops.Composite] by its expansion.
 var Expand = rewrite.Pass{
 	Name:    "expand",
 	Summary: "writes composite operators as those that have tuned kernels",

@@ -24,6 +24,7 @@ const (
 // What a kernel may allocate while it folds. A node that needs more is left to the run.
 const foldingRoom, roomPerOperandByte = 256 << 20, 32
 
+// ConstantFolding is the pass that computes what does not depend on the inputs.
 var ConstantFolding = rewrite.Pass{
 	Name:    "constant-folding",
 	Summary: "computes what does not depend on the inputs, and picks the branch of a constant If",

@@ -9,6 +9,7 @@ import (
 	"github.com/kiln/kiln/passes/rewrite"
 )
 
+// Identities is the pass that removes nodes that return an operand unchanged.
 var Identities = rewrite.Pass{
 	Name:    "identities",
 	Summary: "removes nodes that return an operand unchanged",

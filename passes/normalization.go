@@ -11,6 +11,7 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
+// Normalization is the pass that makes one node of a norm that is spelled out.
 var Normalization = Pass{
 	Name:    "normalization",
 	Summary: "recognises LayerNormalization and RMSNormalization written as arithmetic",

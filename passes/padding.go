@@ -10,6 +10,7 @@ import (
 	"github.com/kiln/kiln/passes/rewrite"
 )
 
+// Padding is the pass that moves a Pad into the convolution that reads it.
 // Pools are left out: their own padding never wins a maximum, and need not count in an average.
 var Padding = rewrite.Pass{
 	Name:    "padding",

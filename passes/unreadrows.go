@@ -14,6 +14,7 @@ import (
 	"github.com/kiln/kiln/passes/rewrite"
 )
 
+// UnreadRows is the pass that skips the rows that nothing reads.
 // A classifier reads one token of its last layer, and a generator only the last.
 var UnreadRows = rewrite.Pass{
 	Name:    "unread-rows",

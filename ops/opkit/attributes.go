@@ -17,6 +17,7 @@ func DTypeAttr(a *ops.Attrs, name string, fallback tensor.DType) tensor.DType {
 	return tensor.DType(code)
 }
 
+// IgnoreConsumedInputs accepts a hint about memory that operators had before opset 6.
 func IgnoreConsumedInputs(a *ops.Attrs) {
 	if a.Opset < 6 {
 		a.Ignore("consumed_inputs")
@@ -32,6 +33,7 @@ func BoundedInts(a *ops.Attrs, name string, low int) []int {
 	return values
 }
 
+// EntryOr returns an entry of a list, or the fallback if the list is empty.
 func EntryOr(list []int, i, fallback int) int {
 	if len(list) == 0 {
 		return fallback

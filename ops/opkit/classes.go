@@ -36,6 +36,7 @@ type ElementClass struct {
 	Has  func(tensor.DType) bool
 }
 
+// The classes that several operators take.
 var (
 	OnFloats   = ElementClass{"floating-point", tensor.DType.IsFloat}
 	OnIntegers = ElementClass{"integer", tensor.DType.IsInteger}
@@ -44,6 +45,7 @@ var (
 	OnReals    = ElementClass{"numeric or boolean", func(d tensor.DType) bool { return OnNumbers.Has(d) || d == tensor.Bool }}
 )
 
+// Check refuses a type outside the class.
 func (c ElementClass) Check(dtype tensor.DType) error {
 	if !c.Has(dtype) {
 		return fmt.Errorf("needs %s operands, got %s", c.Name, dtype)
@@ -92,6 +94,7 @@ func SameNumeric(in ...graph.Type) error {
 	return ops.SameDType(in...)
 }
 
+// CheckInner refuses the inner dimensions of a product if they are known to differ.
 func CheckInner(left, right graph.Dim) error {
 	if left.Differs(right) {
 		return fmt.Errorf("the inner dimensions %s and %s differ", left, right)

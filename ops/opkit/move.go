@@ -42,6 +42,7 @@ func Copier(dst, src *tensor.Tensor) func(to, from, n int) {
 	return RunCopier(ops.Must(dst.Bytes()), ops.Must(src.Bytes()), dst.DType().Size())
 }
 
+// RunCopier returns a function that copies runs of n elements, each of width values.
 func RunCopier[T any](dst, src []T, width int) func(to, from, n int) {
 	return func(to, from, n int) { copy(dst[to*width:(to+n)*width], src[from*width:(from+n)*width]) }
 }

@@ -69,6 +69,7 @@ func (op *ArgReduce) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 // KeepsRowsApart implements ops.RowKeeper.
 func (*ArgReduce) KeepsRowsApart(r *ops.Rows) bool { return r.Only(0) }
 
+// ExtremeFinder returns the function that finds the index that op picks in a row.
 func ExtremeFinder[T float64 | int64 | uint64](op *ArgReduce) func(row []T) int64 {
 	return func(row []T) int64 {
 		best := 0

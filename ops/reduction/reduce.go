@@ -188,6 +188,7 @@ func reduceRows[T any, R tensor.Element](out *tensor.Tensor, values []T, f func(
 	ops.Store(out, results)
 }
 
+// OnFloats reduces one row.
 func (k ReduceKind) OnFloats(row []float64) float64 {
 	switch k {
 	case ReduceL2:

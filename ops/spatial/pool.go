@@ -38,6 +38,7 @@ const (
 // Pool reduces each window of each channel of X [N,C,...]. A MaxPool's optional second output holds
 // the position in X of each maximum, the first if several tie.
 type Pool struct {
+	ops.AnyRank
 	Window
 	Kind            PoolKind
 	Global          bool    // one window covers the image, and Window is empty
@@ -77,8 +78,6 @@ func (op *Pool) Geometry(x []int) Geometry {
 	}
 	return op.Slide(x[2:], op.Kernel)
 }
-
-func (*Pool) acceptsAnyRank() {}
 
 // Infer implements graph.Op.
 func (op *Pool) Infer(in []graph.Type) ([]graph.Type, error) {

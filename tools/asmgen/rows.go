@@ -8,7 +8,7 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// The kernels that attention.rowArgs describes wait on memory, so AVX-512 has none of its own.
+// The kernels that attend.rowArgs describes wait on memory, so AVX-512 has none of its own.
 func init() {
 	families["rows"] = func(t target) {
 		if t == avx2 {

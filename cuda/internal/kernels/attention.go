@@ -6,12 +6,12 @@ import (
 	"github.com/kiln/kiln/cuda/internal/gpu"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
-	attentionops "github.com/kiln/kiln/ops/attention"
+	"github.com/kiln/kiln/ops/attention"
 	"github.com/kiln/kiln/tensor"
 )
 
 func init() {
-	device.Register(registry, func(_ *session, n *graph.Node, op *attentionops.FusedAttention) error {
+	device.Register(registry, func(_ *session, n *graph.Node, op *attention.FusedAttention) error {
 		if !op.Q.IsPlain() || !op.K.IsPlain() || !op.V.IsPlain() {
 			return device.Refuse("the kernel takes no grouped heads or stacked operands")
 		}
@@ -19,20 +19,20 @@ func init() {
 	}, compileAttention)
 }
 
-// attention is a FusedAttention of known shapes.
-type attention struct {
-	*attentionops.FusedAttention
-	attentionops.AttentionGeometry
+// attentionPlan is a FusedAttention of known shapes.
+type attentionPlan struct {
+	*attention.FusedAttention
+	attention.AttentionGeometry
 	args *device.Args
 	card *gpu.Card
 	size int // of an element of Q, K and V
 }
 
-func compileAttention(s *session, n *graph.Node, op *attentionops.FusedAttention) (*device.Kernel, error) {
+func compileAttention(s *session, n *graph.Node, op *attention.FusedAttention) (*device.Kernel, error) {
 	dtype := n.Inputs[0].Type.DType
 	tensorCores := dtype.Size() == 2 && s.card.Capability >= 80 || dtype == tensor.Float32 && s.useTF32()
 	return &device.Kernel{Name: "attention", Bind: func(args *device.Args) (device.Launch, error) {
-		p := attention{op, op.Geometry(args.Types), args, s.card, dtype.Size()}
+		p := attentionPlan{op, op.Geometry(args.Types), args, s.card, dtype.Size()}
 		if p.Sk == 0 {
 			return streamOf(args).fill(args.Out[0], tensor.Scalar(0.0)), nil
 		}
@@ -46,11 +46,11 @@ func compileAttention(s *session, n *graph.Node, op *attentionops.FusedAttention
 }
 
 // call declares what attention.cuh needs, for blocks that take so many queries of one head.
-func (p *attention) call(kernel string, queries int) (c *gpu.Call, blocks int) {
+func (p *attentionPlan) call(kernel string, queries int) (c *gpu.Call, blocks int) {
 	g, tiles := &p.AttentionGeometry, ceilDiv(p.Sq, queries)
 	c = streamOf(p.args).call(kernel, "attention")
 	for i, name := range []string{"q", "k", "v", "mask", "seen"} {
-		layout := []attentionops.AttentionLayout{g.Q, g.K, g.V, g.Mask, g.Seen}[i]
+		layout := []attention.AttentionLayout{g.Q, g.K, g.V, g.Mask, g.Seen}[i]
 		c.In(name, p.args.In[i]).Int(name+"_first", layout.Offset).Ints(name+"_strides", layout.Strides[:])
 	}
 	c.Out("y", p.args.Out[0]).Ints("y_strides", g.Out.Strides[:]).
@@ -62,14 +62,14 @@ func (p *attention) call(kernel string, queries int) (c *gpu.Call, blocks int) {
 	return c, p.blocks(queries)
 }
 
-func (p *attention) blocks(queries int) int { return p.B * p.H * ceilDiv(p.Sq, queries) }
+func (p *attentionPlan) blocks(queries int) int { return p.B * p.H * ceilDiv(p.Sq, queries) }
 
 // rowsMoveBy reports whether every row of an operand is made of aligned runs of so many elements.
-func rowsMoveBy(width int, l attentionops.AttentionLayout, columns int) bool {
+func rowsMoveBy(width int, l attention.AttentionLayout, columns int) bool {
 	return l.Strides[3] == 1 && vectorWidth(width, columns, l.Offset, l.Strides[0], l.Strides[1], l.Strides[2]) == width
 }
 
-func (p *attention) suitsTensorCores() bool {
+func (p *attentionPlan) suitsTensorCores() bool {
 	const deepest = 128
 	g, width := &p.AttentionGeometry, 16/p.size
 	return p.D > 0 && max(p.D, p.Dv) <= deepest && rowsMoveBy(width, g.Q, p.D) && rowsMoveBy(width, g.K, p.D) &&
@@ -80,7 +80,7 @@ func (p *attention) suitsTensorCores() bool {
 type attentionTile struct{ queryWarps, keyWarps, warpKeys int }
 
 // chooseTile splits the keys among warps while that gives idle multiprocessors something to do.
-func (p *attention) chooseTile() attentionTile {
+func (p *attentionPlan) chooseTile() attentionTile {
 	for _, tile := range []attentionTile{{1, 4, 32}, {2, 4, 32}, {4, 2, 32}} {
 		spreads := p.blocks(16*tile.queryWarps) <= p.card.Multiprocessors || p.Sq <= 16
 		if spreads && p.sharedBytes(tile) <= p.card.SharedPerBlock {
@@ -94,7 +94,7 @@ func (p *attention) chooseTile() attentionTile {
 }
 
 // sharedBytes follows the layout in attention_mma.cu.
-func (p *attention) sharedBytes(tile attentionTile) int {
+func (p *attentionPlan) sharedBytes(tile attentionTile) int {
 	padded := func(depth int) int { return ceilDiv(depth, 16) * 16 }
 	pitch := func(depth int) int { return padded(depth)*p.size + 16 }
 	queries, keys := 16*tile.queryWarps, tile.keyWarps*tile.warpKeys
@@ -102,7 +102,7 @@ func (p *attention) sharedBytes(tile attentionTile) int {
 	return max(queries*pitch(p.D)+stages*keys*(pitch(p.D)+pitch(p.Dv)), tile.keyWarps*queries*(padded(p.Dv)+8)*4)
 }
 
-func (p *attention) onTensorCores(tile attentionTile) device.Launch {
+func (p *attentionPlan) onTensorCores(tile attentionTile) device.Launch {
 	c, blocks := p.call("attention_mma", 16*tile.queryWarps)
 	maskWidth := 1
 	if rowsMoveBy(2, p.Mask, p.Sk) {
@@ -120,7 +120,7 @@ func (p *attention) onTensorCores(tile attentionTile) device.Launch {
 }
 
 // exactly launches attention_exact.cu, whose layout it follows.
-func (p *attention) exactly() device.Launch {
+func (p *attentionPlan) exactly() device.Launch {
 	const keys = 64
 	queries, chunk, columns, size := 16, 64, 64, max(p.size, 4)
 	if size == 4 && p.Sq > 32 && p.blocks(64) >= p.card.Multiprocessors {
@@ -134,7 +134,7 @@ func (p *attention) exactly() device.Launch {
 	}
 	c, blocks := p.call("attention_exact", queries)
 	g := &p.AttentionGeometry
-	for i, l := range []attentionops.AttentionLayout{g.Q, g.K, g.V} {
+	for i, l := range []attention.AttentionLayout{g.Q, g.K, g.V} {
 		walk := "ALONG_ROWS"
 		if rowsMoveBy(4, l, []int{p.D, p.D, p.Dv}[i]) {
 			walk = "BY_VECTORS"

@@ -9,13 +9,13 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/num/nest"
 	"github.com/kiln/kiln/ops"
-	reductionops "github.com/kiln/kiln/ops/reduction"
+	"github.com/kiln/kiln/ops/reduction"
 	"github.com/kiln/kiln/tensor"
 )
 
 func init() {
-	device.Register(registry, checkReduction[*reductionops.Reduce], compileReduce)
-	device.Register(registry, checkReduction[*reductionops.ArgReduce], compileArgReduce)
+	device.Register(registry, checkReduction[*reduction.Reduce], compileReduce)
+	device.Register(registry, checkReduction[*reduction.ArgReduce], compileArgReduce)
 }
 
 func checkReduction[Op graph.Op](_ *session, n *graph.Node, _ Op) error {
@@ -46,15 +46,15 @@ func reductionType(dtype tensor.DType) tensor.DType {
 	}
 }
 
-func compileReduce(s *session, n *graph.Node, op *reductionops.Reduce) (*device.Kernel, error) {
+func compileReduce(s *session, n *graph.Node, op *reduction.Reduce) (*device.Kernel, error) {
 	dtype := n.Inputs[0].Type.DType
 	r := reducer{kind: op.Kind.String(), state: "Fold", arithmetic: reductionType(dtype)}
-	if op.Kind == reductionops.ReduceLogSumExp {
+	if op.Kind == reduction.ReduceLogSumExp {
 		r.state = "Exponentials"
 	}
-	fractional := op.Kind == reductionops.ReduceL2 || op.Kind == reductionops.ReduceLogSum || op.Kind == reductionops.ReduceLogSumExp
+	fractional := op.Kind == reduction.ReduceL2 || op.Kind == reduction.ReduceLogSum || op.Kind == reduction.ReduceLogSumExp
 	// A part of a product can leave the range of float32 although the whole is within it.
-	if dtype.IsFloat() && op.Kind == reductionops.ReduceProd || !dtype.IsFloat() && fractional {
+	if dtype.IsFloat() && op.Kind == reduction.ReduceProd || !dtype.IsFloat() && fractional {
 		r.arithmetic = tensor.Float64
 	}
 	return &device.Kernel{Name: "reduce", Absorbed: ops.ValueInputs(op), Bind: func(args *device.Args) (device.Launch, error) {
@@ -63,7 +63,7 @@ func compileReduce(s *session, n *graph.Node, op *reductionops.Reduce) (*device.
 	}}, nil
 }
 
-func compileArgReduce(s *session, n *graph.Node, op *reductionops.ArgReduce) (*device.Kernel, error) {
+func compileArgReduce(s *session, n *graph.Node, op *reduction.ArgReduce) (*device.Kernel, error) {
 	r := reducer{kind: "ArgMax", state: "Extreme", arithmetic: reductionType(n.Inputs[0].Type.DType), selectLast: op.SelectLast}
 	if op.Min {
 		r.kind = "ArgMin"
@@ -73,8 +73,8 @@ func compileArgReduce(s *session, n *graph.Node, op *reductionops.ArgReduce) (*d
 	}}, nil
 }
 
-// reduction is one launch of reduce.cu. A row is what becomes one result.
-type reduction struct {
+// reducePlan is one launch of reduce.cu. A row is what becomes one result.
+type reducePlan struct {
 	x, y                 *device.Buffer
 	fromStates, toStates bool
 	kept, reduced        []nest.Axis
@@ -85,13 +85,13 @@ type reduction struct {
 }
 
 // planReduction splits rows into parts if they are too few to fill the card, or too long to add up accurately.
-func (s *session) planReduction(shape, axes []int, widest int) reduction {
+func (s *session) planReduction(shape, axes []int, widest int) reducePlan {
 	keptShape, reducedShape := slices.Clone(shape), slices.Repeat([]int{1}, len(shape))
 	for _, axis := range axes {
 		keptShape[axis], reducedShape[axis] = 1, shape[axis]
 	}
 	dense := ops.DenseStrides(shape)
-	p := reduction{kept: nest.Merge(keptShape, dense), reduced: nest.Merge(reducedShape, dense), width: 1, teamRows: 1}
+	p := reducePlan{kept: nest.Merge(keptShape, dense), reduced: nest.Merge(reducedShape, dense), width: 1, teamRows: 1}
 	rows, size, neighbours := ops.Product(keptShape), ops.Product(reducedShape), 1
 	if _, last := nest.Pop(p.kept, 1); last.Strides[0] == 1 && size > 0 {
 		p.width = vectorWidth(min(widest, 4, powerOfTwoFrom(last.Len)/2), last.Len)
@@ -120,7 +120,7 @@ func (s *session) reduce(args *device.Args, r reducer, axes []int) device.Launch
 		highest >>= 1
 		lowest = ^highest
 	}
-	launch := func(p reduction) device.Launch {
+	launch := func(p reducePlan) device.Launch {
 		keptShape, keptStrides := columns(p.kept, 1)
 		shape, strides := columns(p.reduced, 1)
 		c := streamOf(args).call("reduce", "team").In("x", p.x).Out("y", p.y).Code("typedef "+gpu.TypeName(r.arithmetic)+" R;").
@@ -137,7 +137,7 @@ func (s *session) reduce(args *device.Args, r reducer, axes []int) device.Launch
 		return launch(first)
 	}
 	first.y, first.toStates = gpu.Scratch(args, tensor.Uint64, y.Len(), first.parts, 2), true
-	second := reduction{
+	second := reducePlan{
 		x: first.y, y: y, fromStates: true, kept: []nest.Axis{{Len: y.Len(), Strides: []int{first.parts}}},
 		teams: newTeams(1, ceilDiv(first.parts, 4)), width: 1, teamRows: 1, vectors: first.parts, parts: 1,
 	}

@@ -28,6 +28,7 @@ func (j *Joiner) Operand(v *graph.Value) region.Ref {
 	return j.refs[v]
 }
 
+// Add appends the program of n, which reads the results of the nodes before it directly.
 func (j *Joiner) Add(n *graph.Node, program *region.Program) {
 	var args []region.Ref
 	for _, v := range n.Inputs {
@@ -46,6 +47,7 @@ func (j *Joiner) Add(n *graph.Node, program *region.Program) {
 	}
 }
 
+// Finish returns the simplified program that computes these values.
 func (j *Joiner) Finish(outputs ...*graph.Value) (*region.Program, error) {
 	refs := make([]region.Ref, len(outputs))
 	for i, v := range outputs {
@@ -58,6 +60,7 @@ func (j *Joiner) Finish(outputs ...*graph.Value) (*region.Program, error) {
 	return simplifyProgram(program)
 }
 
+// IsSingle reports whether v is a constant of one element.
 func IsSingle(v *graph.Value) bool { return v.Const() != nil && v.Const().Len() == 1 }
 
 // IsLiteral reports whether an operand of n is one constant number that has no say in the shape.

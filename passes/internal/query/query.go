@@ -44,10 +44,12 @@ func Broadcasts(n *graph.Node) bool {
 	return ok
 }
 
+// IsRanked reports whether v, which may be nil, is a tensor of known rank.
 func IsRanked(v *graph.Value) bool {
 	return v != nil && v.Type.Kind == graph.TensorKind && v.Type.Ranked
 }
 
+// HasRank reports whether v, which may be nil, is a tensor of this rank.
 func HasRank(v *graph.Value, rank int) bool { return IsRanked(v) && v.Type.Rank() == rank }
 
 // SameShape reports whether two tensors have one shape on every run.
@@ -135,10 +137,12 @@ func ProjectedWidth(v *graph.Value) (int, bool) {
 	return width, width > 0
 }
 
+// IsFloat32 reports whether v, which may be nil, is a tensor of float32.
 func IsFloat32(v *graph.Value) bool {
 	return v != nil && v.Type.Kind == graph.TensorKind && v.Type.DType == tensor.Float32
 }
 
+// WithFirst returns the operands of n, with x in place of the first.
 func WithFirst(n *graph.Node, x *graph.Value) []*graph.Value {
 	return append([]*graph.Value{x}, n.Inputs[1:]...)
 }
@@ -173,6 +177,7 @@ func InferredAxis(n *graph.Node) int {
 	return slices.IndexFunc(TargetOf(n), func(d graph.Dim) bool { return d.Is(-1) })
 }
 
+// WithAttr returns a copy of the attributes of n, with one of them set.
 func WithAttr(n *graph.Node, name string, value any) graph.Attrs {
 	attrs := graph.Attrs{}
 	maps.Copy(attrs, n.Attrs)
@@ -210,6 +215,7 @@ func keepsOrder(shape graph.Shape, perm []int) bool {
 // SwapLast returns the permutation that swaps the last two axes.
 func SwapLast(rank int) []int { return append(Sequence(0, rank-2), rank-1, rank-2) }
 
+// IsNarrow reports whether v, which may be nil, is a tensor of float16 or bfloat16.
 func IsNarrow(v *graph.Value) bool {
 	return v != nil && v.Type.Kind == graph.TensorKind && (v.Type.DType == tensor.Float16 || v.Type.DType == tensor.BFloat16)
 }
@@ -247,4 +253,5 @@ func Untransposed(v *graph.Value, perm []int) (*graph.Value, []int) {
 	return v, perm
 }
 
+// HasOneElement reports whether v is a tensor of one element on every run.
 func HasOneElement(v *graph.Value) bool { return IsRanked(v) && v.Type.Shape.Size().Is(1) }

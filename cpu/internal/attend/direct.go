@@ -1,6 +1,6 @@
-package attention
+package attend
 
-//go:generate go run -C ../../../tools ./asmgen rows attention
+//go:generate go run -C ../../../tools ./asmgen rows attend
 
 import (
 	"github.com/kiln/kiln/cpu/internal/vec"

@@ -1,4 +1,4 @@
-package attention
+package attend
 
 import (
 	"math"

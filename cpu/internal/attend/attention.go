@@ -1,7 +1,7 @@
-// Package attention computes softmax(scale·Q·Kᵀ + mask)·V in float32, a block
+// Package attend computes softmax(scale·Q·Kᵀ + mask)·V in float32, a block
 // of queries at a time, so that the scores never leave the cache. Many queries share
 // packed keys and values; a few read them where they lie.
-package attention
+package attend
 
 import (
 	"github.com/kiln/kiln/cpu/internal/gemm"

@@ -1,6 +1,6 @@
 //go:build !amd64 && !arm64
 
-package attention
+package attend
 
 const noAssembly = "attention: a kernel was chosen that exists only in assembly"
 

@@ -1,4 +1,4 @@
-package attention
+package attend
 
 func dotRows(args *rowArgs) { dotRowsNEON(args) }
 
