@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"path"
 
+	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/tensor"
 )
@@ -45,6 +46,12 @@ func LoadFS(files fs.FS, name string, options ...Option) (*Model, error) {
 	}
 	e, err := prepare(data, folder, options)
 	return newModel(e, engine.InFile(name, err))
+}
+
+// Compile is [Load] for a model that has been read or built. It takes the model over, and changes
+// its graph.
+func Compile(model *graph.Model, options ...Option) (*Model, error) {
+	return newModel(engine.Prepare(model, configure(options)))
 }
 
 func prepare(data []byte, files fs.FS, options []Option) (*engine.Engine, error) {

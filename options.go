@@ -1,6 +1,7 @@
 package kiln
 
 import (
+	"github.com/kiln/kiln/exec"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/internal/engine"
 )
@@ -72,6 +73,9 @@ func WithoutPass(name string) Option {
 type RunOption struct {
 	fixesNumber bool
 	number      uint64
+	observer    *exec.Observer // a pointer, so that options can be compared
+	rebind      bool
+	footprint   *int
 }
 
 // WithRunNumber makes a run draw the random numbers of the model's run with that number, counting
@@ -82,6 +86,12 @@ func runOptions(options []RunOption) (opts engine.RunOptions) {
 	for _, option := range options {
 		if option.fixesNumber {
 			opts.FixedNumber, opts.Number = true, option.number
+		}
+		if option.observer != nil {
+			opts.Observer, opts.Rebind = *option.observer, option.rebind
+		}
+		if option.footprint != nil {
+			opts.Footprint = option.footprint
 		}
 	}
 	return opts

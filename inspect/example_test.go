@@ -32,6 +32,33 @@ func Example() {
 	//   nothing runs for it
 }
 
+func ExampleReport() {
+	report, err := inspect.Load("../models/digits.onnx", map[string]int{"batch": 8})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println("unsupported:", report.Unsupported)
+	fmt.Printf("the file has %d nodes, and takes %.0f FLOPs and %d bytes\n", report.Before.Nodes, report.Before.FLOPs, report.Before.ArenaBytes)
+	for _, pass := range report.Passes {
+		for _, rewrite := range pass.Rewrites {
+			if pass.Name == "dropout" {
+				fmt.Println(rewrite.Rule, "took", rewrite.Before[0].Name)
+			}
+		}
+	}
+	for _, step := range report.Placement {
+		if step.Op == "Softmax" || step.Fallback != "" {
+			fmt.Printf("%s runs on %s, with fallback %q\n", step.Op, step.Device, step.Fallback) // step.Kernel depends on the machine
+		}
+	}
+	// Output:
+	// unsupported: []
+	// the file has 23 nodes, and takes 5266944 FLOPs and 163840 bytes
+	// dropout-to-identity took drop1
+	// dropout-to-identity took drop2
+	// Softmax runs on cpu, with fallback ""
+}
+
 func ExampleReport_MarshalJSON() {
 	report, err := inspect.Load("../models/digits.onnx", map[string]int{"batch": 8}, kiln.WithoutPass("dropout"))
 	if err != nil {

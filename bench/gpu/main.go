@@ -16,7 +16,7 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/cuda"
-	"github.com/kiln/kiln/internal/inspect"
+	"github.com/kiln/kiln/inspect"
 	"github.com/kiln/kiln/tensor"
 	"github.com/kiln/kiln/tensor/npy"
 )

@@ -127,3 +127,20 @@ func (e *Engine) checkStorage(t *tensor.Tensor, mayBeOnDevice bool) error {
 		return nil
 	}
 }
+
+// Accept checks inputs as Run does, and returns them in the graph's order, with defaults filled in.
+// They must be on the host.
+func (e *Engine) Accept(in map[string]tensor.Value) ([]tensor.Value, error) {
+	f := &frame{in: make([]tensor.Value, len(e.Model.Graph.Inputs))}
+	if err := e.bindInputs(f, in); err != nil {
+		return nil, err
+	}
+	for i, v := range f.in {
+		if t, ok := v.(*tensor.Tensor); ok {
+			if err := e.checkStorage(t, false); err != nil {
+				return nil, &ValueError{e.Model.Graph.Inputs[i].Value.Name, err, "input"}
+			}
+		}
+	}
+	return f.in, nil
+}

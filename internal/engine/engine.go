@@ -1,15 +1,12 @@
 // Package engine takes a model from its file to a plan, and checks what callers hand to a run.
-// Package kiln is its public face; the command also reads what it records on the way.
+// Package kiln is its public face; package inspect also stops it part of the way.
 package engine
 
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"math"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -99,33 +96,7 @@ func ReadFile(path string, cfg Config) (*graph.Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	return ReadFileWith(path, options)
-}
-
-// ReadFileWith is [ReadFile] for options other than the folder.
-func ReadFileWith(path string, options onnx.Options) (model *graph.Model, err error) {
-	folder := &onnx.Folder{Model: path}
-	options.Files = folder
-	defer func() {
-		if model != nil {
-			model.Sources = folder.Sources()
-		}
-	}()
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
-		model, err := onnx.ReadAt(file, info.Size(), options)
-		return model, InFile(path, err)
-	}
-	data, err := io.ReadAll(io.LimitReader(file, math.MaxInt32)) // a pipe may never end, and protobuf allows no more
-	if err != nil {
-		return nil, err
-	}
-	model, err = onnx.Read(data, options)
-	return model, InFile(path, err)
+	return onnx.ReadFile(path, options)
 }
 
 // Read decodes a model. files holds its external data, and may be nil.

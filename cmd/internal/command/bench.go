@@ -10,11 +10,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/exec"
 	"github.com/kiln/kiln/graph"
-	"github.com/kiln/kiln/internal/engine"
+	"github.com/kiln/kiln/inspect"
 	"github.com/kiln/kiln/internal/host/outfile"
-	"github.com/kiln/kiln/internal/inspect"
 	"github.com/kiln/kiln/internal/suite"
 	"github.com/kiln/kiln/tensor"
 )
@@ -64,28 +64,29 @@ func (f *benchFlags) run(cmd *cobra.Command, path string) error {
 		path = folder.Model()
 	}
 	start := time.Now()
-	model, err := f.load.open(path)
+	model, sources, err := f.load.open(path)
 	if err != nil {
 		return err
 	}
 	loadTime := time.Since(start)
 	defer model.Close()
-	sets, err := f.values(model.Model.Graph, folder)
+	sets, err := f.values(model.Graph(), folder)
 	if err != nil {
 		return err
 	}
 	var turns atomic.Uint64
-	run := func(observer exec.Observer, rebind bool) error {
+	run := func(options ...kiln.RunOption) error {
 		in := sets[(turns.Add(1)-1)%uint64(len(sets))]
-		return model.Run(cmd.Context(), in, map[string]tensor.Value{}, engine.RunOptions{Observer: observer, Rebind: rebind})
+		return model.RunInto(cmd.Context(), in, kiln.Values{}, options...)
 	}
-	result, err := inspect.MeasureConcurrently(func() error { return run(nil, false) }, f.runs, f.callers, loadTime)
+	observed := func(observer exec.Observer, rebind bool) error { return run(kiln.WithObserver(observer, rebind)) }
+	result, err := inspect.MeasureConcurrently(func() error { return run() }, f.runs, f.callers, loadTime)
 	if err == nil && f.profile {
-		err = result.AddProfile(model.Plan.Report().Nodes, run)
+		err = result.AddProfile(model.Plan().Report().Nodes, observed)
 	}
 	if err == nil && f.trace != "" {
-		sources := slices.Concat(f.inputs.sources(model.Model), folder.Files())
-		err = outfile.Write(f.trace, sources, func(w io.Writer) error { return inspect.WriteTrace(w, run) })
+		sources = slices.Concat(f.inputs.sources(sources), folder.Files())
+		err = outfile.Write(f.trace, sources, func(w io.Writer) error { return inspect.WriteTrace(w, observed) })
 	}
 	if err != nil {
 		return err

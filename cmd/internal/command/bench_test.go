@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/kiln/kiln/internal/inspect"
+	"github.com/kiln/kiln/inspect"
 	"github.com/kiln/kiln/ops"
 )
 

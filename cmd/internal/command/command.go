@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kiln/kiln/internal/inspect"
+	"github.com/kiln/kiln/inspect"
 )
 
 // The exit statuses.

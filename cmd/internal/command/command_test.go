@@ -15,7 +15,7 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/kiln/kiln/internal/inspect"
+	"github.com/kiln/kiln/inspect"
 	"github.com/kiln/kiln/internal/onnxpb"
 	"github.com/kiln/kiln/ops"
 )

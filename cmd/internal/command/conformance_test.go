@@ -11,9 +11,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/compare"
-	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/suite"
 	"github.com/kiln/kiln/internal/testkit/optest"
 	"github.com/kiln/kiln/ops"
@@ -155,8 +155,8 @@ func TestConformanceDisguised(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			failures := map[string]string{}
 			for _, c := range cases {
-				open := func(string) (*engine.Engine, error) { return openDisguised(c, apply, &load) }
-				if err := c.Run(t.Context(), open, compare.Tolerance{Relative: 1e-3, Absolute: 1e-5}); err != nil {
+				open := func(string) (*kiln.Model, error) { return openDisguised(c, apply, &load) }
+				if err := runCase(t.Context(), c, open, compare.Tolerance{Relative: 1e-3, Absolute: 1e-5}); err != nil {
 					failures[c.Name()] = err.Error()
 				}
 			}
@@ -166,8 +166,8 @@ func TestConformanceDisguised(t *testing.T) {
 }
 
 // openDisguised also checks that inference claims nothing that the reference kernels' results belie.
-func openDisguised(c suite.Case, apply disguise, load *loadFlags) (*engine.Engine, error) {
-	model, err := engine.ReadFile(c.Model(), engine.Config{})
+func openDisguised(c suite.Case, apply disguise, load *loadFlags) (*kiln.Model, error) {
+	model, err := load.read(c.Model())
 	if err != nil {
 		return nil, err
 	}
@@ -190,5 +190,5 @@ func openDisguised(c suite.Case, apply disguise, load *loadFlags) (*engine.Engin
 			return nil, fmt.Errorf("output %q is %v, but was inferred as %s", out.Name, results[i], out.Value.Type)
 		}
 	}
-	return load.prepare(model)
+	return load.compile(model)
 }

@@ -9,9 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/cmd/internal/render"
-	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/inspect"
+	"github.com/kiln/kiln/import/onnx"
+	"github.com/kiln/kiln/inspect"
 	"github.com/kiln/kiln/models"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
@@ -38,14 +39,14 @@ func runDemo(cmd *cobra.Command, _ []string) error {
 	var sample digit
 	ops.Must0(json.Unmarshal(ops.Must(models.Demo.ReadFile("digit.json")), &sample))
 	pixels := ops.Must(tensor.FromSlice(sample.Pixels, 1, 1, digitSide, digitSide))
-	file := ops.Must(engine.Read(ops.Must(models.Demo.ReadFile("digits.onnx")), nil, engine.Config{}))
+	file := ops.Must(onnx.Read(ops.Must(models.Demo.ReadFile("digits.onnx")), onnx.Options{}))
 
-	report, model, err := inspect.Load(file, engine.Config{}, inspect.Sizing{})
+	report, model, err := inspect.Compile(file, inspect.Sizing{})
 	if err != nil {
 		return err
 	}
 	defer model.Close()
-	outputs, err := runOnce(cmd, model, map[string]tensor.Value{"pixels": pixels})
+	outputs, err := runOnce(cmd, model, kiln.Values{"pixels": pixels})
 	if err != nil {
 		return err
 	}

@@ -16,7 +16,7 @@ import (
 
 	"github.com/kiln/kiln/cmd/internal/feed"
 	"github.com/kiln/kiln/graph"
-	"github.com/kiln/kiln/internal/inspect"
+	"github.com/kiln/kiln/inspect"
 )
 
 // parsed is a flag that a function reads, so that a bad value is an error of usage.
@@ -165,9 +165,9 @@ func printReport(cmd *cobra.Command, r report, asJSON bool) error {
 	return err
 }
 
-// sources returns every path that a model and the inputs may have been read from.
-func (f *inputFlags) sources(model *graph.Model) []string {
-	paths := slices.Clone(model.Sources)
+// sources returns every path that the inputs may have been read from, after those of a model.
+func (f *inputFlags) sources(ofModel []string) []string {
+	paths := slices.Clone(ofModel)
 	for _, arg := range f.args {
 		for found := true; found; _, arg, found = strings.Cut(arg, "=") {
 			paths = append(paths, arg)

@@ -12,15 +12,15 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/cmd/internal/batch"
 	"github.com/kiln/kiln/cmd/internal/feed"
 	"github.com/kiln/kiln/cmd/internal/render"
-	"github.com/kiln/kiln/internal/engine"
 )
 
 // folderRun runs a model on each file of a folder, and prints a line for each.
 type folderRun struct {
-	model          *engine.Engine
+	model          *kiln.Model
 	batchSize      int // 0 to go by footprint
 	footprint      int // the bytes that the last file alone took; 0 if the next has other shapes
 	last           batch.Values
@@ -36,7 +36,7 @@ type folderRun struct {
 }
 
 // runFolder takes the reason why the model cannot run in batches, or nil.
-func (f *runFlags) runFolder(cmd *cobra.Command, model *engine.Engine, unbatchable error, labels []string) error {
+func (f *runFlags) runFolder(cmd *cobra.Command, model *kiln.Model, unbatchable error, labels []string) error {
 	if f.archive != "" {
 		return errors.New("-o saves a single run: for a folder, redirect the JSON lines to a file")
 	}
@@ -48,7 +48,7 @@ func (f *runFlags) runFolder(cmd *cobra.Command, model *engine.Engine, unbatchab
 		rankings, err := f.rank(outputs, labels)
 		return render.RankingsLine(file, rankings), err
 	}
-	reader := f.inputs.reader(model.Model.Graph)
+	reader := f.inputs.reader(model.Graph())
 	reader.Note = func(message error) { r.notes[r.reading] = message.Error() }
 	r.bar = progressbar.DefaultSilent(0)
 	folder, err := reader.OpenFolder(f.inputs.args)
@@ -93,7 +93,7 @@ func (r *folderRun) runAll(ctx context.Context, folder *feed.Folder) error {
 		}
 		r.reading = file
 		in, unreadable := folder.Read(file)
-		if unreadable != nil || !batch.Joins(r.model.Model.Graph.Inputs, r.last, in) {
+		if unreadable != nil || !batch.Joins(r.model.Graph().Inputs, r.last, in) {
 			if err := r.runWaiting(ctx); err != nil {
 				return err
 			}
@@ -127,13 +127,12 @@ func (r *folderRun) runWaiting(ctx context.Context) error {
 	files, inputs := r.waiting, r.inputs
 	r.waiting, r.inputs = nil, nil
 	run := func(in batch.Values) (batch.Values, error) {
-		out := batch.Values{}
 		// Every file is run number 0, so its random numbers do not depend on its place in the folder.
-		opts := engine.RunOptions{FixedNumber: true}
+		options := []kiln.RunOption{kiln.WithRunNumber(0)}
 		if len(files) == 1 {
-			opts.Footprint = &r.footprint
+			options = append(options, kiln.WithFootprint(&r.footprint))
 		}
-		return out, r.model.Run(ctx, in, out, opts)
+		return r.model.Run(ctx, in, options...)
 	}
 	var together []batch.Values
 	if len(files) > 1 {
@@ -157,10 +156,10 @@ func (r *folderRun) runWaiting(ctx context.Context) error {
 func (r *folderRun) report(file string, out batch.Values, err error) error {
 	var line []byte
 	if err == nil {
-		line, err = r.describe(file, render.InOrder(out, r.model.Model.Graph.Outputs))
+		line, err = r.describe(file, render.InOrder(out, r.model.Graph().Outputs))
 	}
 	if err != nil {
-		return r.fail(file, engine.InFile(file, err))
+		return r.fail(file, inFile(file, err))
 	}
 	defer delete(r.notes, file)
 	return r.write(render.WithNote(line, r.notes[file]))

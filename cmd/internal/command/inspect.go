@@ -8,9 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/graph"
-	"github.com/kiln/kiln/internal/engine"
+	"github.com/kiln/kiln/inspect"
 	"github.com/kiln/kiln/internal/host/outfile"
-	"github.com/kiln/kiln/internal/inspect"
 )
 
 type inspectFlags struct {
@@ -66,7 +65,7 @@ func (f *inspectFlags) checkUsage(*cobra.Command, []string) error {
 }
 
 func (f *inspectFlags) run(cmd *cobra.Command, path string) error {
-	file, err := engine.ReadFile(path, f.load.config)
+	file, err := f.load.read(path)
 	if err != nil {
 		return err
 	}
@@ -77,15 +76,15 @@ func (f *inspectFlags) run(cmd *cobra.Command, path string) error {
 	if err != nil {
 		return err
 	}
-	report, model, err := inspect.Load(file, f.load.config, sizing)
-	switch err = engine.InFile(path, err); {
+	report, model, err := inspect.Compile(file, sizing, f.load.options()...)
+	switch err = inFile(path, err); {
 	case report == nil:
 		return err
 	case err == nil:
 		defer model.Close()
 		if f.profile {
 			if err := report.Profile(cmd.Context(), model, sizing.Values); err != nil {
-				return engine.InFile(path, err)
+				return inFile(path, err)
 			}
 		}
 	case len(report.Unsupported) > 0 && !f.profile:
@@ -94,7 +93,7 @@ func (f *inspectFlags) run(cmd *cobra.Command, path string) error {
 		err = nil
 	}
 	report.Title = path
-	return cmp.Or(err, f.write(cmd, report, f.inputs.sources(file)))
+	return cmp.Or(err, f.write(cmd, report, f.inputs.sources(file.Sources)))
 }
 
 func (f *inspectFlags) sizing(g *graph.Graph) (sizing inspect.Sizing, err error) {

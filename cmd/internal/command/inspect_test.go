@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kiln/kiln/internal/inspect"
+	"github.com/kiln/kiln/inspect"
 	"github.com/kiln/kiln/ops"
 )
 

@@ -9,24 +9,34 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
-	"github.com/kiln/kiln/internal/engine"
+	"github.com/kiln/kiln/import/onnx"
+	"github.com/kiln/kiln/inspect"
 	"github.com/kiln/kiln/internal/host/limit"
+	"github.com/kiln/kiln/internal/host/pool"
 )
 
 // loadFlags are the flags of every command that loads a model.
 type loadFlags struct {
-	device deviceFlag
-	config engine.Config
+	device     deviceFlag
+	opened     device.Device // nil until openDevice
+	threads    int
+	seed       *uint64
+	budget     *int
+	precision  kiln.Precision
+	noOptimize bool
+	skip       []string
+	limits     kiln.Limits
 }
 
-var precisions = map[string]device.Precision{"fp32": device.FP32, "tf32": device.TF32, "fp16": device.FP16}
+var precisions = map[string]kiln.Precision{"fp32": kiln.FP32, "tf32": kiln.TF32, "fp16": kiln.FP16}
 
 func (f *loadFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.Var(&f.device, "device", "where to run")
-	flags.Var(atLeast(0, &f.config.Options.Threads), "threads", "CPU threads (default: one for each core)")
+	flags.Var(atLeast(0, &f.threads), "threads", "CPU threads (default: one for each core)")
 	flags.Var(parsed{"N", f.setSeed}, "seed", "the seed of random operators (default: a new one)")
 	flags.Var(parsed{"SIZE", f.setBudget}, "memory-budget", "the most memory for a model's weights and all its runs together; runs wait for room (default: none)")
 	completeFlag(cmd, "device", words("cpu", "cuda"))
@@ -37,14 +47,14 @@ func (f *loadFlags) register(cmd *cobra.Command) {
 func (f *loadFlags) registerPlanning(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.Var(parsed{"NAME", f.setPrecision}, "precision", "the least exact arithmetic allowed: fp32 (default), tf32 or fp16")
-	flags.BoolVar(&f.config.NoOptimize, "no-optimize", false, "run the graph as the file has it")
-	flags.StringSliceVar(&f.config.Skip, "skip-pass", nil, "leave out the pass of this `NAME`; may be repeated")
-	registerLimits(cmd, &f.config.Limits)
+	flags.BoolVar(&f.noOptimize, "no-optimize", false, "run the graph as the file has it")
+	flags.StringSliceVar(&f.skip, "skip-pass", nil, "leave out the pass of this `NAME`; may be repeated")
+	registerLimits(cmd, &f.limits)
 	completeFlag(cmd, "precision", words(slices.Sorted(maps.Keys(precisions))...))
 	completeFlag(cmd, "skip-pass", listOf(f.passNames))
 }
 
-func registerLimits(cmd *cobra.Command, limits *limit.Limits) {
+func registerLimits(cmd *cobra.Command, limits *kiln.Limits) {
 	flags := cmd.Flags()
 	flags.Var(byteSize(&limits.Memory), "max-memory", "the most memory for the weights, and for a run, such as 2GiB (default: the machine's)")
 	flags.Var(atLeast(1, &limits.Rank), "max-rank", fmt.Sprintf("the most dimensions of a tensor (default %d)", limit.DefaultRank))
@@ -54,7 +64,7 @@ func registerLimits(cmd *cobra.Command, limits *limit.Limits) {
 
 func (f *loadFlags) setPrecision(name string) error {
 	var known bool
-	if f.config.Options.Precision, known = precisions[name]; !known {
+	if f.precision, known = precisions[name]; !known {
 		return errors.New("want fp32, tf32 or fp16")
 	}
 	return nil
@@ -62,7 +72,7 @@ func (f *loadFlags) setPrecision(name string) error {
 
 func (f *loadFlags) setSeed(text string) error {
 	seed, err := strconv.ParseUint(text, 10, 64)
-	if f.config.Seed = &seed; err != nil {
+	if f.seed = &seed; err != nil {
 		return errors.New("want a whole number of at least 0")
 	}
 	return nil
@@ -71,30 +81,66 @@ func (f *loadFlags) setSeed(text string) error {
 func (f *loadFlags) setBudget(text string) error {
 	var bytes int
 	err := byteSize(&bytes).Set(text)
-	f.config.Budget = &bytes
+	f.budget = &bytes
 	return err
 }
 
-// open loads the model in a file.
-func (f *loadFlags) open(path string) (*engine.Engine, error) {
-	if err := f.openDevice(); err != nil {
-		return nil, err
+// options returns what the flags ask for, with the device if it has been opened.
+func (f *loadFlags) options() []kiln.Option {
+	options := []kiln.Option{kiln.WithThreads(f.threads), kiln.WithPrecision(f.precision), kiln.WithLimits(f.limits)}
+	if f.opened != nil {
+		options = append(options, kiln.WithDevice(device.NewHandle(f.opened)))
 	}
-	return engine.Load(path, f.config)
+	if f.seed != nil {
+		options = append(options, kiln.WithSeed(*f.seed))
+	}
+	if f.budget != nil {
+		options = append(options, kiln.WithMemoryBudget(*f.budget))
+	}
+	if f.noOptimize {
+		options = append(options, kiln.WithoutOptimization())
+	}
+	for _, name := range f.skip {
+		options = append(options, kiln.WithoutPass(name))
+	}
+	return options
 }
 
-// prepare loads a model that has been read.
-func (f *loadFlags) prepare(file *graph.Model) (*engine.Engine, error) {
+// read reads the model in a file, within the limits.
+func (f *loadFlags) read(path string) (*graph.Model, error) {
+	limits := limit.Limits(f.limits)
+	if err := limits.Validate(); err != nil {
+		return nil, err
+	}
+	return onnx.ReadFile(path, onnx.Options{Threads: pool.Threads(f.threads), Limits: &limits})
+}
+
+// open loads the model in a file. It also returns the paths that the model was read from.
+func (f *loadFlags) open(path string) (model *kiln.Model, sources []string, err error) {
+	if err := f.openDevice(); err != nil {
+		return nil, nil, err
+	}
+	file, err := f.read(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	sources = file.Sources
+	model, err = f.compile(file)
+	return model, sources, inFile(path, err)
+}
+
+// compile loads a model that has been read.
+func (f *loadFlags) compile(file *graph.Model) (*kiln.Model, error) {
 	if err := f.openDevice(); err != nil {
 		return nil, err
 	}
-	return engine.Prepare(file, f.config)
+	return kiln.Compile(file, f.options()...)
 }
 
 // openDevice opens the device once, for all the models of a command.
 func (f *loadFlags) openDevice() (err error) {
-	if f.config.Device == nil {
-		f.config.Device, err = f.device.open()
+	if f.opened == nil {
+		f.opened, err = f.device.open()
 	}
 	return err
 }
@@ -104,10 +150,14 @@ func (f *loadFlags) passNames() []string {
 	if f.openDevice() != nil {
 		return nil
 	}
-	session, err := f.config.Device.Open(f.config.Options)
-	if err != nil {
+	names, _ := inspect.PassNames(f.options()...) // completion has nowhere to show an error
+	return names
+}
+
+// inFile adds a file's name to an error, which may be nil.
+func inFile(path string, err error) error {
+	if err == nil {
 		return nil
 	}
-	defer session.Close()
-	return engine.PassNames(engine.Pipeline(session))
+	return fmt.Errorf("%s: %w", path, err)
 }

@@ -1,15 +1,16 @@
 package command
 
 import (
+	"slices"
+
 	"github.com/spf13/cobra"
 
-	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/optimize"
+	"github.com/kiln/kiln/inspect"
 	"github.com/kiln/kiln/passes"
 )
 
 func optimizeCommand() *cobra.Command {
-	opts := optimize.Options{Dims: map[string]int{}}
+	opts := inspect.OptimizeOptions{Dims: map[string]int{}}
 	var target string
 	var asJSON bool
 	cmd := &cobra.Command{
@@ -18,7 +19,7 @@ func optimizeCommand() *cobra.Command {
 		Example: "  kiln optimize model.onnx -o small.onnx --dim batch=1",
 		Args:    takes("a model", 1, 1),
 		RunE: action(func(cmd *cobra.Command, args []string) error {
-			result, err := optimize.File(args[0], target, opts)
+			result, err := inspect.OptimizeWith(args[0], target, opts)
 			if err != nil {
 				return err
 			}
@@ -33,6 +34,15 @@ func optimizeCommand() *cobra.Command {
 	flags.StringSliceVar(&opts.Skip, "skip-pass", nil, "leave out the pass of this `NAME`; may be repeated")
 	flags.BoolVar(&asJSON, "json", false, "print JSON")
 	registerLimits(cmd, &opts.Limits)
-	completeFlag(cmd, "skip-pass", listOf(func() []string { return engine.PassNames(passes.Standard()) }))
+	completeFlag(cmd, "skip-pass", listOf(standardPassNames))
 	return cmd
+}
+
+func standardPassNames() (names []string) {
+	for _, pass := range passes.Standard() {
+		if !slices.Contains(names, pass.Name) {
+			names = append(names, pass.Name)
+		}
+	}
+	return names
 }

@@ -11,11 +11,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/exec"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
-	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/tensor"
 )
 
 // precompiler is the device of a cuda.Precompiler.
@@ -60,13 +59,13 @@ func (f *precompileFlags) run(cmd *cobra.Command, path string) error {
 		return err
 	}
 	defer target.Close() // Finish reports the same errors
-	f.load.config.Device = target.Blind()
-	model, err := f.load.open(path)
+	f.load.opened = target.Blind()
+	model, err := kiln.Load(path, f.load.options()...)
 	steered := err == nil && hostReadsResults(model)
 	if steered {
-		f.load.config.Device = target
+		f.load.opened = target
 		if err = model.Close(); err == nil {
-			model, err = f.load.open(path)
+			model, err = kiln.Load(path, f.load.options()...)
 		}
 	}
 	if err != nil {
@@ -86,8 +85,8 @@ func (f *precompileFlags) run(cmd *cobra.Command, path string) error {
 	return err
 }
 
-func (f *precompileFlags) runShapes(ctx context.Context, model *engine.Engine) error {
-	reader := f.inputs.reader(model.Model.Graph)
+func (f *precompileFlags) runShapes(ctx context.Context, model *kiln.Model) error {
+	reader := f.inputs.reader(model.Graph())
 	given, err := reader.Read(f.inputs.args)
 	if err != nil {
 		return err
@@ -97,7 +96,7 @@ func (f *precompileFlags) runShapes(ctx context.Context, model *engine.Engine) e
 		if err := reader.FillRandom(in, dims); err != nil {
 			return err
 		}
-		if err := model.Run(ctx, in, map[string]tensor.Value{}, engine.RunOptions{}); err != nil {
+		if _, err := model.Run(ctx, in); err != nil {
 			return err
 		}
 	}
@@ -105,8 +104,8 @@ func (f *precompileFlags) runShapes(ctx context.Context, model *engine.Engine) e
 }
 
 // hostReadsResults reports whether the host may do more with a value from the GPU than return it.
-func hostReadsResults(model *engine.Engine) bool {
-	report := model.Plan.Report()
+func hostReadsResults(model *kiln.Model) bool {
+	report := model.Plan().Report()
 	steers := func(v *graph.Value) func(graph.Use) bool {
 		return func(use graph.Use) bool {
 			return !v.Type.DType.IsFloat() || slices.ContainsFunc(report.Nodes, func(p *exec.Placement) bool {
@@ -115,7 +114,7 @@ func hostReadsResults(model *engine.Engine) bool {
 		}
 	}
 	returned := map[string]bool{}
-	for _, out := range model.Model.Graph.Outputs {
+	for _, out := range model.Graph().Outputs {
 		returned[out.Value.Name] = !slices.ContainsFunc(out.Value.Uses(), steers(out.Value))
 	}
 	for _, c := range report.Copies {

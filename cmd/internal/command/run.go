@@ -10,13 +10,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/cmd/internal/batch"
 	"github.com/kiln/kiln/cmd/internal/feed"
 	"github.com/kiln/kiln/cmd/internal/render"
 	"github.com/kiln/kiln/graph"
-	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/host/outfile"
-	"github.com/kiln/kiln/tensor"
 	"github.com/kiln/kiln/tensor/npy"
 )
 
@@ -79,15 +78,15 @@ func (f *runFlags) run(cmd *cobra.Command, path string) error {
 	if isFolder {
 		unbatchable = batch.Check(file.Graph) // before the passes change it
 	}
-	model, err := f.load.prepare(file)
+	model, err := f.load.compile(file)
 	if err != nil {
-		return engine.InFile(path, err)
+		return inFile(path, err)
 	}
 	defer model.Close()
 	if isFolder {
 		return f.runFolder(cmd, model, unbatchable, labels)
 	}
-	reader := f.inputs.reader(model.Model.Graph)
+	reader := f.inputs.reader(model.Graph())
 	reader.Note = func(message error) {
 		if f.json { // every key there is an output
 			warn(cmd.ErrOrStderr(), message)
@@ -104,7 +103,7 @@ func (f *runFlags) run(cmd *cobra.Command, path string) error {
 		return err
 	}
 	if f.archive != "" {
-		if err := save(f.archive, append(f.inputs.sources(file), f.labels), outputs); err != nil {
+		if err := save(f.archive, append(f.inputs.sources(file.Sources), f.labels), outputs); err != nil {
 			return err
 		}
 	}
@@ -114,11 +113,11 @@ func (f *runFlags) run(cmd *cobra.Command, path string) error {
 func warn(w io.Writer, message error) { fmt.Fprintf(w, "kiln: %s\n", printableLines(message)) }
 
 func (f *runFlags) read(path string) (*graph.Model, error) {
-	file, err := engine.ReadFile(path, f.load.config)
+	file, err := f.load.read(path)
 	if err != nil || f.values == nil {
 		return file, err
 	}
-	return file, engine.InFile(path, engine.Expose(file.Graph, f.values))
+	return file, inFile(path, expose(file.Graph, f.values))
 }
 
 func (f *runFlags) ranks() bool { return f.top > 0 || f.labels != "" }
@@ -127,10 +126,9 @@ func (f *runFlags) rank(outputs []render.Output, labels []string) ([]render.Rank
 	return render.Rank(outputs, cmp.Or(f.top, defaultTop), labels)
 }
 
-func runOnce(cmd *cobra.Command, model *engine.Engine, in map[string]tensor.Value) ([]render.Output, error) {
-	out := map[string]tensor.Value{}
-	err := model.Run(cmd.Context(), in, out, engine.RunOptions{})
-	return render.InOrder(out, model.Model.Graph.Outputs), err
+func runOnce(cmd *cobra.Command, model *kiln.Model, in kiln.Values) ([]render.Output, error) {
+	out, err := model.Run(cmd.Context(), in)
+	return render.InOrder(out, model.Graph().Outputs), err
 }
 
 func (f *runFlags) print(w io.Writer, outputs []render.Output, labels []string) error {

@@ -20,7 +20,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/cmd/internal/serve"
-	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/host/limit"
 )
 
@@ -135,7 +134,7 @@ func (f *serveFlags) divideMemory() {
 	c, eighth := &f.config, limit.Machine()/8
 	c.MaxBuffered = max(min(512<<20, eighth)/len(f.models), 2*c.MaxBody) // a body as sent, and decompressed
 	c.MaxResults = eighth / len(f.models)
-	if budget := f.load.config.Budget; budget != nil {
+	if budget := f.load.budget; budget != nil {
 		c.MaxResults = min(c.MaxResults, *budget)
 	}
 	if os.Getenv("GOMEMLIMIT") == "" { // Go knows nothing of the container, and lets garbage double the heap
@@ -148,12 +147,12 @@ func (f *serveFlags) loadInto(server *serve.Server, m namedModel) error {
 	if err != nil {
 		return err
 	}
-	file, err := engine.ReadFile(path, f.load.config)
+	file, err := f.load.read(path)
 	if err != nil {
 		return err
 	}
-	if err := server.Load(m.name, file, f.load.config); err != nil {
-		return engine.InFile(path, err)
+	if err := server.Load(m.name, file, f.load.options()...); err != nil {
+		return inFile(path, err)
 	}
 	f.config.Log.Printf("%s: loaded from %s", m.name, path)
 	return nil
@@ -177,7 +176,7 @@ func findModel(path string) (string, error) {
 	})
 	switch {
 	case err != nil:
-		return "", engine.InFile(path, err)
+		return "", inFile(path, err)
 	case len(found) != 1:
 		return "", fmt.Errorf("%s: want one .onnx file in the folder, found %d %q", path, len(found), found)
 	default:

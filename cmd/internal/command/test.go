@@ -1,6 +1,7 @@
 package command
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -8,8 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/compare"
 	"github.com/kiln/kiln/internal/suite"
+	"github.com/kiln/kiln/tensor"
 )
 
 func testCommand() *cobra.Command {
@@ -38,6 +41,7 @@ func runTests(cmd *cobra.Command, dirs []string, load *loadFlags, tol compare.To
 	if err := load.openDevice(); err != nil {
 		return err
 	}
+	open := func(path string) (*kiln.Model, error) { return kiln.Load(path, load.options()...) }
 	passed, failed := 0, 0
 	count := func(c suite.Case, err error) {
 		if err == nil {
@@ -53,7 +57,7 @@ func runTests(cmd *cobra.Command, dirs []string, load *loadFlags, tol compare.To
 			count(suite.Case(dir), err)
 		}
 		for _, c := range cases {
-			count(c, c.Run(cmd.Context(), load.open, tol))
+			count(c, runCase(cmd.Context(), c, open, tol))
 		}
 	}
 	fmt.Fprintf(cmd.OutOrStdout(), "%d passed, %d failed\n", passed, failed)
@@ -61,4 +65,15 @@ func runTests(cmd *cobra.Command, dirs []string, load *loadFlags, tol compare.To
 		return errReported
 	}
 	return nil
+}
+
+func runCase(ctx context.Context, c suite.Case, open func(path string) (*kiln.Model, error), tol compare.Tolerance) error {
+	return c.Check(func(path string) (suite.Model, error) {
+		model, err := open(path)
+		if err != nil {
+			return suite.Model{}, err
+		}
+		run := func(in, out map[string]tensor.Value) error { return model.RunInto(ctx, in, out) }
+		return suite.Model{Graph: model.Graph(), Run: run, Close: model.Close}, nil
+	}, tol)
 }

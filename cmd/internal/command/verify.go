@@ -8,10 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/inspect"
 	"github.com/kiln/kiln/internal/compare"
-	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/suite"
-	"github.com/kiln/kiln/internal/verify"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -50,7 +49,7 @@ func verifyCommand() *cobra.Command {
 }
 
 func (f *verifyFlags) settleTolerance(cmd *cobra.Command) error {
-	usual := verify.DefaultTolerance(f.load.config.Options.Precision)
+	usual := inspect.DefaultTolerance(f.load.precision)
 	if !cmd.Flags().Changed("rtol") {
 		f.tol.Relative = usual.Relative
 	}
@@ -65,7 +64,7 @@ func (f *verifyFlags) settleTolerance(cmd *cobra.Command) error {
 
 func (f *verifyFlags) run(cmd *cobra.Command, path string) (err error) {
 	if f.save != "" {
-		if err := verify.CheckFolder(f.save); err != nil {
+		if err := inspect.CheckFolder(f.save); err != nil {
 			return err
 		}
 	}
@@ -79,12 +78,12 @@ func (f *verifyFlags) run(cmd *cobra.Command, path string) (err error) {
 	if err = errors.Join(err, f.load.openDevice()); err != nil {
 		return err
 	}
-	file, err := engine.ReadFile(path, f.load.config)
+	file, err := f.load.read(path)
 	if err != nil {
 		return err
 	}
 	ports := &graph.Graph{Inputs: file.Graph.Inputs}
-	var report *verify.Report
+	var report *inspect.Verdict
 	for i, dataSet := range dataSets {
 		if report, err = f.check(cmd, path, ports, dataSet); report == nil {
 			return err
@@ -103,12 +102,12 @@ func (f *verifyFlags) run(cmd *cobra.Command, path string) (err error) {
 }
 
 // check returns a report even if saving its fault fails.
-func (f *verifyFlags) check(cmd *cobra.Command, path string, ports *graph.Graph, dataSet string) (*verify.Report, error) {
+func (f *verifyFlags) check(cmd *cobra.Command, path string, ports *graph.Graph, dataSet string) (*inspect.Verdict, error) {
 	in, err := f.values(ports, dataSet)
 	if err != nil {
 		return nil, err
 	}
-	check := verify.Check{Path: path, Config: f.load.config, Inputs: in, Tolerance: f.tol}
+	check := inspect.Check{Path: path, Options: f.load.options(), Inputs: in, Tolerance: f.tol}
 	check.Strict = cmd.Flags().Changed("rtol") || cmd.Flags().Changed("atol")
 	report, err := check.Run(cmd.Context())
 	if err != nil {

@@ -5,17 +5,16 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/kiln/kiln/internal/optimize"
-	"github.com/kiln/kiln/internal/verify"
+	"github.com/kiln/kiln/inspect"
 )
 
 func TestOptimizeThenVerify(t *testing.T) {
 	small := filepath.Join(t.TempDir(), "small.onnx")
-	result := invokeJSON[optimize.Result](t, "optimize", digitsModel, "-o", small, "--dim", "batch=2", "--external-data")
+	result := invokeJSON[inspect.Optimized](t, "optimize", digitsModel, "-o", small, "--dim", "batch=2", "--external-data")
 	if result.NodesAfter >= result.NodesBefore || !slices.Equal(result.Files, []string{small, small + ".data"}) {
 		t.Errorf("got %+v", result)
 	}
-	if report := invokeJSON[verify.Report](t, "verify", small); !report.Passed || len(report.Outputs) != 1 {
+	if report := invokeJSON[inspect.Verdict](t, "verify", small); !report.Passed || len(report.Outputs) != 1 {
 		t.Errorf("got %+v", report)
 	}
 	invoke(t, exitUsage, "optimize", digitsModel)

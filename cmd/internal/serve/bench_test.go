@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/cmd/internal/serve/wire"
-	"github.com/kiln/kiln/internal/engine"
+	"github.com/kiln/kiln/import/onnx"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
@@ -27,7 +27,7 @@ func BenchmarkServe(b *testing.B) {
 		config := testConfig()
 		config.Concurrency, config.Batch, config.BatchDelay = runtime.GOMAXPROCS(0), size, time.Millisecond
 		server, listener := New(config), listen()
-		ops.Must0(server.Load("m", ops.Must(engine.ReadFile(*benchModel, engine.Config{})), engine.Config{}))
+		ops.Must0(server.Load("m", ops.Must(onnx.ReadFile(*benchModel, onnx.Options{}))))
 		ctx, stop := context.WithCancel(b.Context())
 		served := make(chan error)
 		go func() { served <- server.Serve(ctx, listener) }()
@@ -53,7 +53,7 @@ func BenchmarkServe(b *testing.B) {
 // onesFor returns a request in JSON that asks for binary outputs.
 func onesFor(m *model, length int) string {
 	var message wire.Response // whose outputs are spelt like a request's inputs
-	for _, in := range m.engine.Model.Graph.Inputs {
+	for _, in := range m.compiled.Graph().Inputs {
 		shape := shapeOf(in.Declared)
 		for axis := range shape {
 			if shape[axis] < 0 {

@@ -9,10 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/cmd/internal/serve/wire"
-	"github.com/kiln/kiln/exec"
-	"github.com/kiln/kiln/internal/engine"
-	"github.com/kiln/kiln/internal/host/limit"
 	"github.com/kiln/kiln/ops"
 )
 
@@ -38,8 +36,8 @@ func statusOf(err error) int {
 		return http.StatusOK
 	case errors.Is(err, context.Canceled):
 		return statusClientLeft
-	case errors.As(err, new(*engine.ValueError)), errors.Is(err, wire.ErrNotText),
-		errors.As(err, new(*limit.Error)), errors.As(err, new(*exec.BudgetError)):
+	case errors.As(err, new(*kiln.ValueError)), errors.Is(err, wire.ErrNotText),
+		errors.As(err, new(*kiln.LimitError)), errors.As(err, new(*kiln.BudgetError)):
 		return http.StatusBadRequest
 	case errors.As(err, new(*ops.NodeError)) && !strings.Contains(err.Error(), "internal error: "):
 		return http.StatusBadRequest // the model loaded, so these inputs are what its node cannot take

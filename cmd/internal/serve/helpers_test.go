@@ -20,7 +20,7 @@ import (
 
 	"github.com/kiln/kiln/cmd/internal/batch"
 	"github.com/kiln/kiln/graph"
-	"github.com/kiln/kiln/internal/engine"
+	"github.com/kiln/kiln/import/onnx"
 	"github.com/kiln/kiln/internal/onnxpb"
 	"github.com/kiln/kiln/ops"
 )
@@ -72,7 +72,7 @@ func read(graph string) *graph.Model {
 	var file onnxpb.Model
 	text := `ir_version: 10 opsets {version: 21} opsets {domain: "ai.onnx.ml" version: 3} graph {` + graph + `}`
 	ops.Must0(prototext.Unmarshal([]byte(text), &file))
-	return ops.Must(engine.Read(ops.Must(proto.Marshal(&file)), nil, engine.Config{}))
+	return ops.Must(onnx.Read(ops.Must(proto.Marshal(&file)), onnx.Options{}))
 }
 
 // load returns a Server with a graph as its model "m".
@@ -80,7 +80,7 @@ func load(t *testing.T, config Config, graph string) (*Server, error) {
 	t.Helper()
 	s := New(config)
 	t.Cleanup(s.Close)
-	return s, s.Load("m", read(graph), engine.Config{})
+	return s, s.Load("m", read(graph))
 }
 
 func listen() *net.TCPListener {
@@ -120,7 +120,7 @@ func start(t *testing.T, graph string, change func(*Config), other ...string) *s
 		t.Fatal(err)
 	}
 	for _, graph := range other {
-		ops.Must0(server.Load("other", read(graph), engine.Config{}))
+		ops.Must0(server.Load("other", read(graph)))
 	}
 	listener := listen()
 	ctx, stop := context.WithCancel(context.Background())

@@ -69,7 +69,7 @@ func (m *model) respond(ctx, untilSent context.Context, request *wire.Request) (
 	if err != nil {
 		return nil, err
 	}
-	if _, err := m.engine.Accept(request.Inputs); err != nil { // before it waits, or joins a batch
+	if err := m.compiled.CheckInputs(request.Inputs); err != nil { // before it waits, or joins a batch
 		return nil, err
 	}
 	results, err := m.queue.run(ctx, untilSent, request.Inputs)

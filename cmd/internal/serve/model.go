@@ -7,17 +7,17 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/cmd/internal/batch"
 	"github.com/kiln/kiln/cmd/internal/feed"
 	"github.com/kiln/kiln/cmd/internal/serve/wire"
 	"github.com/kiln/kiln/graph"
-	"github.com/kiln/kiln/internal/engine"
 )
 
 // model is a loaded model under its name.
 type model struct {
 	name       string
-	engine     *engine.Engine
+	compiled   *kiln.Model
 	outputs    []string
 	parameters map[string]map[string]any // of the outputs that have any
 	metadata   modelMetadata
@@ -36,17 +36,17 @@ type modelMetadata struct {
 
 // Load adds a model that has been read, under a name that no other has. It refuses one that the
 // protocol cannot carry, and batches only one that is proved to keep rows apart.
-func (s *Server) Load(name string, file *graph.Model, config engine.Config) (err error) {
+func (s *Server) Load(name string, file *graph.Model, options ...kiln.Option) (err error) {
 	m, own := &model{name: name, parameters: unzipOutputs(file.Graph)}, s.config
 	var obstacle error
 	if own.Batch > 1 {
 		obstacle = batch.Check(file.Graph) // before the passes change the graph
 	}
-	if m.engine, err = engine.Prepare(file, config); err != nil {
+	if m.compiled, err = kiln.Compile(file, options...); err != nil {
 		return err
 	}
 	if err := m.describe(); err != nil {
-		return errors.Join(err, m.engine.Close())
+		return errors.Join(err, m.compiled.Close())
 	}
 	if obstacle != nil {
 		own.Batch = 1
@@ -55,18 +55,17 @@ func (s *Server) Load(name string, file *graph.Model, config engine.Config) (err
 		own.Log.Printf("%s: batches up to %d requests", name, own.Batch)
 	}
 	m.metrics = s.metrics.forModel(name)
-	m.queue = newQueue(own, m.engine.Model.Graph, m.run, m.metrics)
+	m.queue = newQueue(own, m.compiled.Graph(), m.run, m.metrics)
 	s.models[name] = m
 	return nil
 }
 
 func (m *model) run(ctx context.Context, in batch.Values) (batch.Values, error) {
-	out := batch.Values{}
-	return out, m.engine.Run(ctx, in, out, engine.RunOptions{})
+	return m.compiled.Run(ctx, in)
 }
 
 func (m *model) describe() error {
-	g := m.engine.Model.Graph
+	g := m.compiled.Graph()
 	m.metadata = modelMetadata{m.name, []string{onlyVersion}, "onnx_onnxv1", []wire.Metadata{}, []wire.Metadata{}}
 	for _, in := range g.Inputs {
 		t := withoutOptional(in.Declared)

@@ -53,7 +53,7 @@ func New(config Config) *Server {
 // Close frees the models.
 func (s *Server) Close() {
 	for _, m := range s.models {
-		if err := m.engine.Close(); err != nil {
+		if err := m.compiled.Close(); err != nil {
 			s.config.Log.Printf("%s: %v", m.name, err)
 		}
 	}

@@ -81,7 +81,7 @@ func TestStatusesAndTheirMetrics(t *testing.T) {
 func TestTheServersOwnFaultsAre500(t *testing.T) {
 	s := ops.Must(load(t, testConfig(), tens))
 	m := s.models["m"]
-	for _, fault := range []error{errors.New("device lost"), ops.Blame(m.engine.Model.Graph.Nodes[0], nil, ops.Recovered("a bug"))} {
+	for _, fault := range []error{errors.New("device lost"), ops.Blame(m.compiled.Graph().Nodes[0], nil, ops.Recovered("a bug"))} {
 		m.queue.model = func(context.Context, batch.Values) (batch.Values, error) { return nil, fault }
 		if _, err := m.respond(t.Context(), t.Context(), ops.Must(wire.Decode([]byte(indices(1)), ""))); statusOf(err) != 500 {
 			t.Errorf("%v has status %d", err, statusOf(err))

@@ -10,6 +10,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/sample"
@@ -19,9 +20,9 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
-func load(t *testing.T, model *graph.Model, cfg engine.Config, sizing Sizing) (*Report, *engine.Engine) {
+func load(t *testing.T, model *graph.Model, sizing Sizing, options ...kiln.Option) (*Report, *kiln.Model) {
 	t.Helper()
-	r, loaded, err := Load(model, cfg, sizing)
+	r, loaded, err := Compile(model, sizing, options...)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -29,8 +30,10 @@ func load(t *testing.T, model *graph.Model, cfg engine.Config, sizing Sizing) (*
 	return r, loaded
 }
 
+const digitsPath = "../models/digits.onnx"
+
 func digits() *graph.Model {
-	return ops.Must(engine.ReadFile("../../models/digits.onnx", engine.Config{}))
+	return ops.Must(engine.ReadFile(digitsPath, engine.Config{}))
 }
 
 func modelOf(build func(b *ops.Builder) *graph.Value) *graph.Model {
@@ -73,7 +76,7 @@ func wantInOrder(t *testing.T, text string, phrases ...string) {
 func TestSizeOfTheDemoModel(t *testing.T) {
 	const weights, norms, scalars = 16*9 + 32*16*9 + 512*48 + 48 + 48*10 + 10, 4 * (16 + 32), 6
 	const multiplyAdds = 64*16*9 + 64*32*16*9 + 512*48 + 48*10
-	r, _ := load(t, digits(), engine.Config{}, Sizing{Dims: map[string]int{"batch": 3}})
+	r, _ := load(t, digits(), Sizing{Dims: map[string]int{"batch": 3}})
 	if got := r.Before.Parameters; got.Count != weights+norms+scalars || got.Bytes != 4*got.Count {
 		t.Errorf("before, got %+v, want %d parameters", got, weights+norms+scalars)
 	}
@@ -87,7 +90,7 @@ func TestSizeOfTheDemoModel(t *testing.T) {
 }
 
 func TestWhy(t *testing.T) {
-	r, _ := load(t, digits(), engine.Config{}, Sizing{})
+	r, _ := load(t, digits(), Sizing{})
 	wantInOrder(t, why(r, "gelu_tanh"), "= Tanh(%angle)", "elementwise-fusion/join-region fused into gelu_gate/Fused",
 		"epilogues/attach-epilogue", "fused into hidden", "hidden (ai.kiln.Gemm) runs on cpu", "tanh(")
 	wantInOrder(t, why(r, "%d1"), "drop1 (Dropout)", "removed: its readers read %pooled instead", "nothing runs for it")
@@ -102,14 +105,14 @@ func TestWhy(t *testing.T) {
 		product := b.Op("MatMul", nil, b.Input("x", tensor.Float32, 4, 4), w)
 		named("unread", b.Op("Exp", nil, product))
 		return b.Op("Concat", graph.Attrs{"axis": int64(0)}, named("relu", b.Op("Relu", nil, product)), product)
-	}), engine.Config{Device: &mockdevice.Device{Lower: true, Refused: []string{"Relu"}}}, Sizing{})
+	}), Sizing{}, on(&mockdevice.Device{Lower: true, Refused: []string{"Relu"}})...)
 	wantInOrder(t, why(r, "folded"), "its result is the constant float32[4,4]")
 	wantInOrder(t, why(r, "unread"), "dead-code", "nothing reads it")
 	wantInOrder(t, why(r, "relu"), "declined:", "is also read elsewhere", "runs on cpu", "as a fallback: mock: Relu is refused")
 }
 
 func TestDiff(t *testing.T) {
-	r, _ := load(t, digits(), engine.Config{}, Sizing{})
+	r, _ := load(t, digits(), Sizing{})
 	text := diff(r, "elementwise-fusion")
 	wantInOrder(t, text, "--- before", "-%curve: float32[batch,48] = Tanh(%angle) # gelu_tanh", "+%activated", "{y0 = mul(")
 	if removed, added := strings.Count(text, "\n-%"), strings.Count(text, "\n+%"); removed != 9 || added != 1 {
@@ -126,7 +129,7 @@ func TestShapesThatDependOnDataNeedARun(t *testing.T) {
 	r, model := load(t, modelOf(func(b *ops.Builder) *graph.Value {
 		found := b.Op("Cast", graph.Attrs{"to": int64(1)}, b.Op("NonZero", nil, b.Input("x", tensor.Float32, 5)))
 		return b.Op("MatMul", nil, b.Op("Transpose", nil, found), found)
-	}), engine.Config{}, Sizing{})
+	}), Sizing{})
 	wantInOrder(t, written(r.WriteText), "FLOPs >= 0 >= 0", "only a run shows the shape of")
 	ops.Must0(r.Profile(t.Context(), model, map[string]tensor.Value{"x": x}))
 	if r.After.FLOPs != 2*3*3 || r.After.Incomplete != "" || r.After.ArenaBytes == 0 {
@@ -137,15 +140,16 @@ func TestShapesThatDependOnDataNeedARun(t *testing.T) {
 func TestRandomGraphs(t *testing.T) {
 	compared := 0
 	for seed := range uint64(150) {
-		c, cfg := graphgen.Generate(seed), engine.Config{}
+		c := graphgen.Generate(seed)
+		var options []kiln.Option
 		if seed%3 == 0 {
-			cfg.Device = &mockdevice.Device{Lower: true, Refused: []string{"Softmax"}}
+			options = on(&mockdevice.Device{Lower: true, Refused: []string{"Softmax"}})
 		}
 		inputs := map[string]tensor.Value{}
 		for i, in := range c.Graph.Inputs {
 			inputs[in.Value.Name] = c.Inputs[0][i]
 		}
-		r, model := load(t, &graph.Model{Graph: c.Graph}, cfg, Sizing{Values: inputs})
+		r, model := load(t, &graph.Model{Graph: c.Graph}, Sizing{Values: inputs}, options...)
 		checkHistory(t, seed, r)
 		if r.After.Incomplete != "" {
 			continue
@@ -219,7 +223,7 @@ func hostileModel() *graph.Model {
 }
 
 func TestNamesStayText(t *testing.T) {
-	r, _ := load(t, hostileModel(), engine.Config{}, Sizing{})
+	r, _ := load(t, hostileModel(), Sizing{})
 	encoded := PrintableJSON(string(ops.Must(json.Marshal(r))))
 	for form, text := range map[string]string{
 		"text": written(r.WriteText), "plan": written(r.WritePlan), "dot": written(r.WriteDOT), "json": encoded,

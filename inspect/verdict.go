@@ -1,4 +1,4 @@
-package verify
+package inspect
 
 import (
 	"fmt"
@@ -15,19 +15,19 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
-// Report is the result of a Check.
-type Report struct {
-	Passed       bool     `json:"passed"`
-	DataSet      string   `json:"data_set,omitempty"`
-	Error        string   `json:"error,omitempty"` // of the optimised run, which then has no outputs
-	Outputs      []Output `json:"outputs"`
-	ReferenceNaN *NaN     `json:"reference_nan,omitempty"`
-	Fault        *Fault   `json:"fault,omitempty"`
-	Saved        *Saved   `json:"saved,omitempty"`
+// Verdict is the result of a Check.
+type Verdict struct {
+	Passed       bool          `json:"passed"`
+	DataSet      string        `json:"data_set,omitempty"`
+	Error        string        `json:"error,omitempty"` // of the optimised run, which then has no outputs
+	Outputs      []OutputCheck `json:"outputs"`
+	ReferenceNaN *NaN          `json:"reference_nan,omitempty"`
+	Fault        *Fault        `json:"fault,omitempty"`
+	Saved        *Saved        `json:"saved,omitempty"`
 }
 
-// Output compares one output of the two runs.
-type Output struct {
+// OutputCheck compares one output of the two runs.
+type OutputCheck struct {
 	Name     string  `json:"name"`
 	MaxError float64 `json:"max_error"` // the largest finite difference between floats
 	Error    string  `json:"error,omitempty"`
@@ -100,8 +100,8 @@ func firstNaN(n *graph.Node, results, want []tensor.Value) *NaN {
 	return nil
 }
 
-func (r *Report) addOutput(name string, got, want tensor.Value, tol compare.Tolerance) {
-	out := Output{Name: name}
+func (r *Verdict) addOutput(name string, got, want tensor.Value, tol compare.Tolerance) {
+	out := OutputCheck{Name: name}
 	if err := compare.Values(got, want, tol); err != nil {
 		out.Error, r.Passed = err.Error(), false
 	}
@@ -150,8 +150,8 @@ func (l *lines) add(format string, args ...any) {
 	}, fmt.Sprintf(format, args...)) + "\n")
 }
 
-// WriteText prints the report for people.
-func (r *Report) WriteText(w io.Writer) error {
+// WriteText prints the verdict for people.
+func (r *Verdict) WriteText(w io.Writer) error {
 	var l lines
 	if r.DataSet != "" {
 		l.add("%s:", r.DataSet)

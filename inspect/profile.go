@@ -36,7 +36,7 @@ func (b *Benchmark) AddProfile(nodes []*exec.Placement, run Observed) error {
 		}
 	}
 	b.Profile = mapped(nodes, func(node *exec.Placement) NodeTime {
-		return NodeTime{PlacementOf(node), milliseconds(times[node]) / float64(runs), operations[node] / float64(max(times[node], 1))}
+		return NodeTime{placementOf(node), milliseconds(times[node]) / float64(runs), operations[node] / float64(max(times[node], 1))}
 	})
 	bindings := make([]time.Duration, min(runs, mostBindings))
 	for i := range bindings {

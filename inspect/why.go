@@ -10,6 +10,7 @@ import (
 
 // WriteWhy follows a node to its end: which rule removed it or fused it into what, which declined
 // and why, and where it runs. The name is a node's, or else that of a value that a node makes.
+// It fails if nothing has that name.
 func (r *Report) WriteWhy(w io.Writer, name string) error {
 	h := r.history
 	id, err := h.find(name)

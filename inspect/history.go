@@ -19,6 +19,7 @@ type history struct {
 
 	ids        map[any]int // of a *graph.Node, an input's *graph.Value or a *graph.Output
 	parameters Parameters  // at the latest stage
+	passes     []Pass
 	clock      int
 }
 
@@ -84,6 +85,7 @@ func (h *history) last() []int { return h.Stages[len(h.Stages)-1].Views }
 
 // Finished implements rewrite.Watcher.
 func (h *history) Finished(g *graph.Graph, pass *rewrite.PassRecord) {
+	h.passes = append(h.passes, passOf(*pass))
 	if len(pass.Rewrites) == 0 {
 		h.Stages = append(h.Stages, stage{pass.Name, h.last()})
 		return

@@ -7,21 +7,20 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/exec"
 	"github.com/kiln/kiln/graph"
-	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/ops/compound"
-	"github.com/kiln/kiln/tensor"
 )
 
 // Step is a node in the schedule. One whose shapes are not known has no segment and no buffers.
 type Step struct {
 	Placement
-	Layout  string   `json:"layout,omitempty"`
+	Layout  string   `json:"layout,omitempty"`  // "channels-last", or empty for the file's
 	Segment int      `json:"segment,omitempty"` // counts from 1
 	FLOPs   float64  `json:"flops,omitempty"`
-	Millis  float64  `json:"ms,omitempty"`
-	Buffers []Buffer `json:"buffers,omitempty"`
+	Millis  float64  `json:"ms,omitempty"`      // its mean time in a run, after a profile
+	Buffers []Buffer `json:"buffers,omitempty"` // its results, and any scratch memory
 }
 
 // Buffer is a result of a step, or its scratch memory.
@@ -49,7 +48,7 @@ func (r *Report) addSchedule(g *graph.Graph, nodes []*exec.Placement) {
 		left[key] = append(left[key], n)
 	}
 	for i, node := range nodes {
-		step := Step{Placement: PlacementOf(node)}
+		step := Step{Placement: placementOf(node)}
 		n := left[step.Node][0]
 		left[step.Node], r.steps[r.history.idOf(n)] = left[step.Node][1:], i
 		if compound.AsLowered(n).ChannelsLast {
@@ -79,13 +78,14 @@ func (r *Report) addLayouts(nodes []*exec.Placement, layouts []exec.Layout, inco
 
 // Profile runs the model that the report is of. It adds the time of each node, and replaces the
 // buffers and the cost with those of a real run, which knows the shapes that depend on data.
-func (r *Report) Profile(ctx context.Context, model *engine.Engine, inputs map[string]tensor.Value) error {
+// Nothing may read the report meanwhile.
+func (r *Report) Profile(ctx context.Context, model *kiln.Model, inputs kiln.Values) error {
 	return r.profile(ctx, model, inputs, 1000)
 }
 
-func (r *Report) profile(ctx context.Context, model *engine.Engine, inputs map[string]tensor.Value, mostRuns int) error {
+func (r *Report) profile(ctx context.Context, model *kiln.Model, inputs kiln.Values, mostRuns int) error {
 	run := func(observer exec.Observer, rebind bool) error {
-		return model.Run(ctx, inputs, map[string]tensor.Value{}, engine.RunOptions{Observer: observer, Rebind: rebind})
+		return model.RunInto(ctx, inputs, kiln.Values{}, kiln.WithObserver(observer, rebind))
 	}
 	var layouts []exec.Layout
 	operations := map[*exec.Placement]float64{}
@@ -102,7 +102,7 @@ func (r *Report) profile(ctx context.Context, model *engine.Engine, inputs map[s
 	if err != nil {
 		return err
 	}
-	nodes := model.Plan.Report().Nodes
+	nodes := model.Plan().Report().Nodes
 	r.addLayouts(nodes, layouts, nil)
 	r.After.FLOPs, r.profiled = 0, true
 	for i, node := range nodes { // a node in a loop counts once for each iteration

@@ -1,4 +1,4 @@
-package verify
+package inspect
 
 import (
 	"errors"
@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/import/onnx"
@@ -100,14 +101,9 @@ func checkOf(t *testing.T, d device.Device, build func(b *ops.Builder, x *graph.
 	path := filepath.Join(t.TempDir(), "model.onnx")
 	ops.Must(onnx.WriteFile(path, &graph.Model{Graph: g, IRVersion: 10, Opsets: map[string]int{"": b.Opset}}, onnx.WriteOptions{}))
 	return Check{
-		Path: path, Config: engine.Config{Device: d}, Tolerance: DefaultTolerance(device.FP32),
+		Path: path, Options: on(d), Tolerance: DefaultTolerance(kiln.FP32),
 		Inputs: map[string]tensor.Value{"x": sample.New(1).Uniform(tensor.Float32, -1, 1, 3, 4)},
 	}
-}
-
-func named(name string, v *graph.Value) *graph.Value {
-	v.Producer.Name = name
-	return v
 }
 
 // network has right rewrites and right kernels both before and after the node "middle".
@@ -122,18 +118,18 @@ func network(b *ops.Builder, x *graph.Value) *graph.Value {
 
 func failing(t *testing.T, c Check, kind string) *Fault {
 	t.Helper()
-	report := ops.Must(c.Run(t.Context()))
-	if report.Passed || report.Fault.Kind != kind {
-		t.Fatalf("got %+v with %+v, want a fault of kind %s", report, report.Fault, kind)
+	verdict := ops.Must(c.Run(t.Context()))
+	if verdict.Passed || verdict.Fault.Kind != kind {
+		t.Fatalf("got %+v with %+v, want a fault of kind %s", verdict, verdict.Fault, kind)
 	}
 	var text strings.Builder
-	ops.Must0(report.WriteText(&text))
-	for _, part := range []string{report.Fault.Node, report.Fault.Error, report.Fault.Rule, report.Fault.Kernel} {
+	ops.Must0(verdict.WriteText(&text))
+	for _, part := range []string{verdict.Fault.Node, verdict.Fault.Error, verdict.Fault.Rule, verdict.Fault.Kernel} {
 		if !strings.Contains(text.String(), part) {
 			t.Errorf("want %q in\n%s", part, &text)
 		}
 	}
-	return report.Fault
+	return verdict.Fault
 }
 
 // wantSaved checks that the saved folder passes on the CPU, and fails on the device.
@@ -146,7 +142,7 @@ func wantSaved(t *testing.T, c Check, fault *Fault, nodes int) {
 	run := func(cfg engine.Config) error {
 		return suite.Case(folder).Run(t.Context(), func(path string) (*engine.Engine, error) { return engine.Load(path, cfg) }, c.Tolerance)
 	}
-	if right, wrong := run(engine.Config{}), run(c.Config); right != nil || wrong == nil {
+	if right, wrong := run(engine.Config{}), run(engine.Configure(c.Options)); right != nil || wrong == nil {
 		t.Errorf("the folder gives %v on the CPU and %v on the device", right, wrong)
 	}
 	if _, err := c.Save(t.Context(), fault, folder); err == nil || !strings.Contains(err.Error(), "not empty") {
@@ -156,8 +152,8 @@ func wantSaved(t *testing.T, c Check, fault *Fault, nodes int) {
 
 func TestARightDevicePasses(t *testing.T) {
 	for _, d := range []device.Device{nil, &planted{}} {
-		if report := ops.Must(checkOf(t, d, network).Run(t.Context())); !report.Passed || len(report.Outputs) != 1 || report.Fault != nil {
-			t.Errorf("got %+v", report)
+		if verdict := ops.Must(checkOf(t, d, network).Run(t.Context())); !verdict.Passed || len(verdict.Outputs) != 1 || verdict.Fault != nil {
+			t.Errorf("got %+v", verdict)
 		}
 	}
 }
@@ -240,11 +236,11 @@ func TestFindsWhereSmallErrorsAddUp(t *testing.T) {
 }
 
 func TestReportsTheModelsOwnNaN(t *testing.T) {
-	report := ops.Must(checkOf(t, nil, func(b *ops.Builder, x *graph.Value) *graph.Value {
+	verdict := ops.Must(checkOf(t, nil, func(b *ops.Builder, x *graph.Value) *graph.Value {
 		return b.Op("Neg", nil, named("root", b.Op("Sqrt", nil, x)))
 	}).Run(t.Context()))
-	if !report.Passed || report.ReferenceNaN == nil || report.ReferenceNaN.Node != "root" {
-		t.Errorf("got %+v", report)
+	if !verdict.Passed || verdict.ReferenceNaN == nil || verdict.ReferenceNaN.Node != "root" {
+		t.Errorf("got %+v", verdict)
 	}
 }
 
@@ -258,20 +254,20 @@ func TestBadInputsAreAnErrorAndNotAFault(t *testing.T) {
 
 // The traps have control flow, random nodes, defaults and empty tensors.
 func TestNoRightKernelIsBlamed(t *testing.T) {
-	for _, trap := range ops.Must(suite.Find("../../testdata/traps")) {
+	for _, trap := range ops.Must(suite.Find("../testdata/traps")) {
 		inputs := ops.Must(engine.ReadFile(trap.Model(), engine.Config{})).Graph.Inputs
 		c := Check{
-			Path: trap.Model(), Tolerance: DefaultTolerance(device.FP32),
+			Path: trap.Model(), Tolerance: DefaultTolerance(kiln.FP32),
 			Inputs: ops.Must(suite.ReadInputs(ops.Must(trap.DataSets())[0], inputs)),
 		}
-		s, report, err := c.compare(t.Context())
-		if err != nil || !report.Passed {
-			t.Errorf("%s: %v, %+v", trap.Name(), err, report)
+		s, verdict, err := c.compare(t.Context())
+		if err != nil || !verdict.Passed {
+			t.Errorf("%s: %v, %+v", trap.Name(), err, verdict)
 			continue
 		}
-		report = &Report{}
-		if err := s.explain(report); err != nil || report.Fault.Kind != RunFault || !strings.HasPrefix(report.Fault.Error, "every value is right") {
-			t.Errorf("%s: %v, %+v", trap.Name(), err, report.Fault)
+		verdict = &Verdict{}
+		if err := s.explain(verdict); err != nil || verdict.Fault.Kind != RunFault || !strings.HasPrefix(verdict.Fault.Error, "every value is right") {
+			t.Errorf("%s: %v, %+v", trap.Name(), err, verdict.Fault)
 		}
 		// Whichever node is blamed, its folder must be a test that passes.
 		g := ops.Must(engine.ReadFile(trap.Model(), engine.Config{})).Graph
@@ -292,9 +288,16 @@ func TestAFloat16ModelIsAllowedItsRounding(t *testing.T) {
 		x = b.Op("Cast", graph.Attrs{"to": int64(tensor.Float16)}, x)
 		return b.Op("Sub", nil, b.Op("Add", nil, x, large), large)
 	})
-	if report := ops.Must(c.Run(t.Context())); !report.Passed {
-		t.Errorf("got %+v", report.Fault)
+	if verdict := ops.Must(c.Run(t.Context())); !verdict.Passed {
+		t.Errorf("got %+v", verdict.Fault)
 	}
 	c.Strict = true
 	failing(t, c, RewriteFault)
+}
+
+func on(d device.Device) []kiln.Option {
+	if d == nil {
+		return nil
+	}
+	return []kiln.Option{kiln.WithDevice(device.NewHandle(d))}
 }

@@ -1,14 +1,13 @@
-// Package verify compares a model's optimised run on a device with its file's graph on the
-// reference kernels, and finds the rewrite or the kernel that makes them differ.
-package verify
+package inspect
 
 import (
 	"context"
 	"errors"
 	"fmt"
 	"sort"
+	"strings"
 
-	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/compare"
 	"github.com/kiln/kiln/internal/engine"
@@ -17,9 +16,29 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
+// ErrMismatch is in the chain of the error that [Verify] returns when the two runs differ.
+var ErrMismatch = errors.New("the optimised run differs from the reference")
+
+// Verify runs the ONNX file at a path on host inputs, once as [kiln.Load] would with the same options
+// and once unchanged on the reference kernels, as `kiln verify` does. If they differ, the error
+// is an [ErrMismatch] whose text names the first wrong rewrite or kernel.
+func Verify(ctx context.Context, path string, inputs kiln.Values, options ...kiln.Option) error {
+	if ctx == nil {
+		return errors.New("verifying needs a context")
+	}
+	precision := kiln.Precision(engine.Configure(options).Options.Precision)
+	verdict, err := Check{Path: path, Options: options, Inputs: inputs, Tolerance: DefaultTolerance(precision)}.Run(ctx)
+	if err != nil || verdict.Passed {
+		return err
+	}
+	var text strings.Builder
+	err = verdict.WriteText(&text)
+	return errors.Join(ErrMismatch, errors.New(strings.TrimSpace(text.String())), err)
+}
+
 // DefaultTolerance allows for the rounding of a deep model at a precision.
-func DefaultTolerance(p device.Precision) compare.Tolerance {
-	if p == device.FP32 {
+func DefaultTolerance(p kiln.Precision) compare.Tolerance {
+	if p == kiln.FP32 {
 		return compare.Tolerance{Relative: 1e-3, Absolute: 1e-4}
 	}
 	return compare.Tolerance{Relative: 2e-2, Absolute: 2e-2}
@@ -45,11 +64,11 @@ const (
 	allRewrites = 0
 )
 
-// Check is one model with one set of inputs.
+// Check is [Verify] with more settings: one model with one set of inputs.
 type Check struct {
 	Path      string // read again for each trial, since passes change a graph for good
-	Config    engine.Config
-	Inputs    map[string]tensor.Value
+	Options   []kiln.Option
+	Inputs    kiln.Values
 	Tolerance compare.Tolerance
 	Strict    bool // keeps the tolerance as it is, even for a model that computes in 16 bits
 }
@@ -57,33 +76,40 @@ type Check struct {
 // search is a Check under way.
 type search struct {
 	Check
-	env  ops.Env
-	in   []tensor.Value
-	want []tensor.Value
+	config engine.Config
+	env    ops.Env
+	in     []tensor.Value
+	want   []tensor.Value
 
 	quantized *graph.Graph // the file's, if it has more than one right result
 	choices   choices      // the device's, once they are needed
 }
 
-// Run compares the two runs, and looks for the cause of any difference. An error means that there
-// is nothing to compare with: the model does not load, or the reference fails on these inputs.
-func (c Check) Run(ctx context.Context) (*Report, error) {
-	s, report, err := c.compare(ctx)
-	if err != nil || report.Passed {
-		return report, err
+// start fixes the seed, since all the trials must draw the same numbers.
+func (c Check) start(ctx context.Context) *search {
+	cfg := engine.Configure(c.Options)
+	if cfg.Seed == nil {
+		cfg.Seed = new(uint64)
 	}
-	if err := errors.Join(s.explain(report), ctx.Err()); err != nil {
-		return nil, err
-	}
-	return report, nil
+	return &search{Check: c, config: cfg, env: ops.Env{Context: ctx, Seed: *cfg.Seed}}
 }
 
-// compare makes the report without looking for a cause.
-func (c Check) compare(ctx context.Context) (*search, *Report, error) {
-	if c.Config.Seed == nil {
-		c.Config.Seed = new(uint64)
+// Run compares the two runs, and looks for the cause of any difference. An error means that there
+// is nothing to compare with: the model does not load, or the reference fails on these inputs.
+func (c Check) Run(ctx context.Context) (*Verdict, error) {
+	s, verdict, err := c.compare(ctx)
+	if err != nil || verdict.Passed {
+		return verdict, err
 	}
-	s := &search{Check: c, env: ops.Env{Context: ctx, Seed: *c.Config.Seed}}
+	if err := errors.Join(s.explain(verdict), ctx.Err()); err != nil {
+		return nil, err
+	}
+	return verdict, nil
+}
+
+// compare makes the verdict without looking for a cause.
+func (c Check) compare(ctx context.Context) (*search, *Verdict, error) {
+	s := c.start(ctx)
 	original, err := s.rewritten(noRewrites)
 	if err != nil {
 		return nil, nil, err
@@ -91,37 +117,37 @@ func (c Check) compare(ctx context.Context) (*search, *Report, error) {
 	if s.in, err = original.Accept(c.Inputs); err != nil {
 		return nil, nil, err
 	}
-	g, report := original.Model.Graph, &Report{Outputs: []Output{}}
+	g, verdict := original.Model.Graph, &Verdict{Outputs: []OutputCheck{}}
 	if !c.Strict {
 		s.Tolerance = allowForNarrowFloats(c.Tolerance, g)
 	}
 	if quantizes(g) && s.Tolerance.Relative > 0 {
 		s.quantized = g
 	}
-	if s.want, report.ReferenceNaN, err = s.interpret(g); err != nil {
+	if s.want, verdict.ReferenceNaN, err = s.interpret(g); err != nil {
 		return nil, nil, fmt.Errorf("on the reference kernels: %w", err)
 	}
-	model, err := engine.ReadFile(c.Path, c.Config)
+	model, err := engine.ReadFile(c.Path, s.config)
 	if err != nil {
 		return nil, nil, err
 	}
-	result := s.onDevice(model, c.Config, c.Inputs, 0)
+	result := s.onDevice(model, s.config, c.Inputs, 0)
 	if result.err != nil {
-		report.Error = result.err.Error()
-		return s, report, ctx.Err()
+		verdict.Error = result.err.Error()
+		return s, verdict, ctx.Err()
 	}
 	judgeBy := func(want []tensor.Value) {
-		report.Passed, report.Outputs = true, report.Outputs[:0]
+		verdict.Passed, verdict.Outputs = true, verdict.Outputs[:0]
 		for i, out := range g.Outputs {
-			report.addOutput(out.Name, result.values[out.Name], want[i], s.Tolerance)
+			verdict.addOutput(out.Name, result.values[out.Name], want[i], s.Tolerance)
 		}
 	}
-	if judgeBy(s.want); !report.Passed && s.quantized != nil {
+	if judgeBy(s.want); !verdict.Passed && s.quantized != nil {
 		if want, err := s.followDevice(); err == nil { // otherwise the search for a cause meets that error too
 			judgeBy(want)
 		}
 	}
-	return s, report, ctx.Err()
+	return s, verdict, ctx.Err()
 }
 
 // followDevice returns the results of the file's graph, with the device's choices of levels.
@@ -142,7 +168,7 @@ func (s *search) follow(c choices) ([]tensor.Value, error) {
 
 // rewritten returns the model after some of the rewrites.
 func (s *search) rewritten(limit int) (*engine.Engine, error) {
-	cfg := s.Config
+	cfg := s.config
 	cfg.StopAfter, cfg.NoPlan = limit, true
 	return engine.Load(s.Path, cfg)
 }
@@ -160,18 +186,18 @@ func (s *search) interpret(g *graph.Graph) (out []tensor.Value, first *NaN, err 
 
 // explain blames a rewrite if the optimised graph is wrong on the reference kernels too, and
 // otherwise the device.
-func (s *search) explain(report *Report) (err error) {
+func (s *search) explain(verdict *Verdict) (err error) {
 	whole, err := s.rewritten(allRewrites)
 	if err != nil {
-		report.Fault = &Fault{Kind: RewriteFault, Error: err.Error()} // it names the pass
+		verdict.Fault = &Fault{Kind: RewriteFault, Error: err.Error()} // it names the pass
 		return nil
 	}
 	if fault := s.judge(whole); fault != nil {
-		report.Fault = s.bisect(whole.Record, fault)
+		verdict.Fault = s.bisect(whole.Record, fault)
 		return nil
 	}
-	if report.Fault, err = s.firstWrongKernel(whole.Model); report.Fault == nil && err == nil {
-		report.Fault, err = s.firstDrift(whole.Model)
+	if verdict.Fault, err = s.firstWrongKernel(whole.Model); verdict.Fault == nil && err == nil {
+		verdict.Fault, err = s.firstDrift(whole.Model)
 	}
 	return err
 }

@@ -1,73 +1,96 @@
-// Package inspect reports what a model is, what the passes did to it, and where its nodes run.
 package inspect
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/json"
 	"maps"
 	"time"
 
 	"github.com/kiln/kiln/exec"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/import/onnx"
-	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/passes/rewrite"
-	"github.com/kiln/kiln/tensor"
 )
 
-// Report describes a model. Its JSON form is promised to users, and none of its lists is null.
+// Report describes a model. It holds no weights, and is safe to read from any number of goroutines.
+// None of its lists or maps is nil.
 type Report struct {
-	Title       string            `json:"-"` // of the HTML page
-	IRVersion   int               `json:"ir_version"`
-	Opsets      map[string]int    `json:"opsets"`
-	Producer    string            `json:"producer"`
-	Metadata    map[string]string `json:"metadata"`
-	Inputs      []Port            `json:"inputs"`
-	Outputs     []Port            `json:"outputs"`
-	Unsupported []string          `json:"unsupported"`
-	Dims        map[string]int    `json:"dims"` // the sizes that costs and buffers are for
-	Before      Census            `json:"before"`
-	After       Census            `json:"after"`
-	Passes      []Pass            `json:"passes"`
-	Placement   []Step            `json:"placement"`
-	Copies      []Copy            `json:"copies"`
+	// Title heads the HTML page. [Load] sets it to the path.
+	Title string `json:"-"`
+	// IRVersion is the version of the file format.
+	IRVersion int `json:"ir_version"`
+	// Opsets has the version of each operator domain, with "ai.onnx" for the standard one.
+	Opsets map[string]int `json:"opsets"`
+	// Producer is the name and version of the program that wrote the file.
+	Producer string `json:"producer"`
+	// Metadata has the file's own keys and values.
+	Metadata map[string]string `json:"metadata"`
+	// Inputs and Outputs are as the file declares them, in its order.
+	Inputs  []Port `json:"inputs"`
+	Outputs []Port `json:"outputs"`
+	// Unsupported lists the operators that Kiln does not have. If there are any, no pass has run
+	// and no node is placed.
+	Unsupported []string `json:"unsupported"`
+	// Dims has the size of each dynamic dimension that FLOPs, memory and buffers are for.
+	Dims map[string]int `json:"dims"`
+	// Before measures the file's graph, and After the graph as it runs.
+	Before Census `json:"before"`
+	After  Census `json:"after"`
+	// Passes says what each pass did, in the order that they ran. A pass may run more than once.
+	Passes []Pass `json:"passes"`
+	// Placement has each node that runs, in the order of the schedule.
+	Placement []Step `json:"placement"`
+	// Copies lists the values that move between devices.
+	Copies []Copy `json:"copies"`
 
 	history          *history
 	steps            map[int]int // the place in Placement of a node of the history
 	loaded, profiled bool
 }
 
+// MarshalJSON returns the object that `kiln inspect --json` prints.
+func (r *Report) MarshalJSON() ([]byte, error) {
+	type fields Report // without this method
+	var encoded bytes.Buffer
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false) // the caller's encoder does that, if it is set to
+	err := encoder.Encode((*fields)(r))
+	return bytes.TrimSpace(encoded.Bytes()), err
+}
+
 // Port is an input or an output.
 type Port struct {
 	Name       string `json:"name"`
-	Type       string `json:"type"`
-	HasDefault bool   `json:"has_default,omitempty"`
+	Type       string `json:"type"`                  // such as "float32[batch,3]"
+	HasDefault bool   `json:"has_default,omitempty"` // a run may leave this input out
 }
 
 // Census measures a graph and its subgraphs.
 type Census struct {
 	Nodes int            `json:"nodes"`
-	Ops   map[string]int `json:"ops"`
+	Ops   map[string]int `json:"ops"` // the number of nodes of each operator
 	Parameters
 	Cost
 }
 
 // Pass is one run of one pass.
 type Pass struct {
-	Name        string    `json:"name"`
-	Summary     string    `json:"summary"`
+	Name        string    `json:"name"`    // as kiln.WithoutPass takes it
+	Summary     string    `json:"summary"` // what the pass is for
 	NodesBefore int       `json:"nodes_before"`
 	NodesAfter  int       `json:"nodes_after"`
-	Millis      float64   `json:"ms"`
-	Rewrites    []Rewrite `json:"rewrites"`
-	Refusals    []Refusal `json:"refusals"`
+	Millis      float64   `json:"ms"`       // how long it took
+	Rewrites    []Rewrite `json:"rewrites"` // what it changed, in order
+	Refusals    []Refusal `json:"refusals"` // what it left alone, and why
 }
 
 // Rewrite is one change to the graph.
 type Rewrite struct {
 	Rule   string `json:"rule"`
-	Before []Node `json:"before"`
-	After  []Node `json:"after"`
+	Before []Node `json:"before"` // the nodes that it replaced
+	After  []Node `json:"after"`  // the nodes that it added
 }
 
 // Refusal is a rule that matched a node and declined.
@@ -80,55 +103,23 @@ type Refusal struct {
 // Node identifies a node.
 type Node struct {
 	Name string `json:"node"`
-	Op   string `json:"op"`
+	Op   string `json:"op"` // with its domain, unless that is ai.onnx
 }
 
 // Placement says where and how a node runs.
 type Placement struct {
 	Node
-	Origins  []string `json:"origins,omitempty"`
-	Device   string   `json:"device"`
-	Kernel   string   `json:"kernel"`
-	Fallback string   `json:"fallback,omitempty"`
+	Origins  []string `json:"origins,omitempty"`  // the file's nodes that passes made it of
+	Device   string   `json:"device"`             // such as "cpu"
+	Kernel   string   `json:"kernel"`             // the device's name for the code that runs it
+	Fallback string   `json:"fallback,omitempty"` // why it is not on the chosen device's tuned kernel; empty if it is
 }
 
 // Copy is a value that moves between devices on each run.
 type Copy struct {
 	Value string `json:"value"`
-	From  string `json:"from"`
-	To    string `json:"to"`
-}
-
-// Sizing says which inputs a report's costs and buffers are for.
-type Sizing struct {
-	Values map[string]tensor.Value
-	Dims   map[string]int // dynamic dimensions of the other inputs, which are otherwise 1
-}
-
-// Load prepares a model, which it takes over, and reports on it. The caller closes the engine.
-// If the model does not load, the report still covers the file, unless the sizing is at fault.
-func Load(model *graph.Model, cfg engine.Config, sizing Sizing) (*Report, *engine.Engine, error) {
-	g := model.Graph
-	inputs, dims, err := sizing.types(g)
-	if err != nil {
-		return nil, nil, err
-	}
-	r := describe(model, inputs, dims)
-	cfg.Watcher = r.history
-	loaded, err := engine.Prepare(model, cfg)
-	if err != nil {
-		r.history.keepFile()
-		return r, nil, err
-	}
-	plan := loaded.Plan.Report()
-	r.After = count(g, r.history.parameters)
-	r.Passes = mapped(loaded.Record.Passes, passOf)
-	r.Copies = mapped(plan.Copies, func(c exec.Copy) Copy { return Copy(c) })
-	r.addSchedule(g, plan.Nodes)
-	r.history.ids, r.loaded = nil, true // the report keeps no node, and so no weight
-	layouts, incomplete := loaded.Plan.Layouts(inputs)
-	r.addLayouts(plan.Nodes, layouts, incomplete)
-	return r, loaded, nil
+	From  string `json:"from"` // the device that has it
+	To    string `json:"to"`   // the device that needs it
 }
 
 // describe reports on a model that no pass has touched.
@@ -168,8 +159,8 @@ func (r *Report) placements() []Placement {
 	return mapped(r.Placement, func(s Step) Placement { return s.Placement })
 }
 
-// PlacementOf converts the executor's account of a node.
-func PlacementOf(p *exec.Placement) Placement {
+// placementOf converts the executor's account of a node.
+func placementOf(p *exec.Placement) Placement {
 	return Placement{Node{p.Node, p.Op}, p.Origins, p.Device, p.Kernel, p.Fallback}
 }
 

@@ -1,4 +1,4 @@
-package verify
+package inspect
 
 import (
 	"context"
@@ -42,10 +42,7 @@ func (c Check) Save(ctx context.Context, fault *Fault, folder string) (*Saved, e
 	if err := CheckFolder(folder); err != nil {
 		return nil, err
 	}
-	s := &search{Check: c, env: ops.Env{Context: ctx}}
-	if c.Config.Seed != nil {
-		s.env.Seed = *c.Config.Seed
-	}
+	s := c.start(ctx)
 	original, err := s.rewritten(noRewrites)
 	if err == nil {
 		s.in, err = original.Accept(c.Inputs)
@@ -178,7 +175,7 @@ func (s *search) saveCase(model *graph.Model, values map[*graph.Value]tensor.Val
 			return nil, err
 		}
 	}
-	reference, report, err := again.compare(s.env.Context)
+	reference, verdict, err := again.compare(s.env.Context)
 	if err != nil {
 		return nil, err
 	}
@@ -187,7 +184,7 @@ func (s *search) saveCase(model *graph.Model, values map[*graph.Value]tensor.Val
 			return nil, err
 		}
 	}
-	return &Saved{string(folder), len(model.Graph.Nodes), !report.Passed}, nil
+	return &Saved{string(folder), len(model.Graph.Nodes), !verdict.Passed}, nil
 }
 
 func saveValue(dataSet, role string, index int, name string, v tensor.Value) error {

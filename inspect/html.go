@@ -17,7 +17,7 @@ var pageScripts = []string{"model.js", "layout.js", "drawing.js", "panel.js", "m
 
 func pageFile(name string) string { return string(ops.Must(pageFiles.ReadFile("page/" + name))) }
 
-// WriteHTML writes one page that needs no other file and no network.
+// WriteHTML writes a page that draws the graph at every pass, and needs no other file or network.
 func (r *Report) WriteHTML(w io.Writer) error {
 	summary := *r
 	summary.Passes = mapped(r.Passes, func(pass Pass) Pass {

@@ -13,14 +13,13 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/graph"
-	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/sample"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
 
 func TestANameCannotEndTheDataOrAddATag(t *testing.T) {
-	r, _ := load(t, hostileModel(), engine.Config{}, Sizing{})
+	r, _ := load(t, hostileModel(), Sizing{})
 	r.Title = hostile
 	page := written(r.WriteHTML)
 	if strings.Count(page, "</script") != 2 || strings.Contains(page, "<img") || strings.Contains(page, "<!--") {
@@ -60,13 +59,13 @@ func browse(t *testing.T, r *Report, scenario string) {
 
 func TestPageOfTheDemoModel(t *testing.T) {
 	inputs := map[string]tensor.Value{"pixels": sample.New(1).Tensor(tensor.Float32, 64, 1, 8, 8)}
-	r, model := load(t, digits(), engine.Config{}, Sizing{Values: inputs})
+	r, model := load(t, digits(), Sizing{Values: inputs})
 	ops.Must0(r.profile(t.Context(), model, inputs, 3))
 	browse(t, r, "demo")
 }
 
 func TestPageWithHostileNames(t *testing.T) {
-	r, _ := load(t, hostileModel(), engine.Config{}, Sizing{})
+	r, _ := load(t, hostileModel(), Sizing{})
 	r.Title = hostile
 	browse(t, r, "hostile")
 }
@@ -74,7 +73,7 @@ func TestPageWithHostileNames(t *testing.T) {
 func TestPageOfAModelThatDoesNotLoad(t *testing.T) {
 	model := digits()
 	model.Graph.Nodes[1].Op, model.Graph.Nodes[1].OpType = nil, "constructor"
-	r, _, _ := Load(model, engine.Config{}, Sizing{})
+	r, _, _ := Compile(model, Sizing{})
 	wantInOrder(t, why(r, "conv1"), "Kiln does not have this operator")
 	browse(t, r, "unsupported")
 }
@@ -88,6 +87,6 @@ func TestPageOfADeepModel(t *testing.T) {
 			x = b.Op("Add", nil, x, b.Op("Relu", nil, named(fmt.Sprint("softmax", layer), b.Op("Softmax", nil, scores))))
 		}
 		return x
-	}), engine.Config{}, Sizing{})
+	}), Sizing{})
 	browse(t, r, "deep")
 }

@@ -9,7 +9,8 @@ import (
 	"github.com/pmezard/go-difflib/difflib"
 )
 
-// WriteDiff writes a unified diff of the graph's text for each run of a pass.
+// WriteDiff writes a unified diff of the graph's text for each run of a pass. It fails if no such
+// pass ran.
 func (r *Report) WriteDiff(w io.Writer, pass string) error {
 	h := r.history
 	var ran []string

@@ -1,15 +1,15 @@
-package verify
+package inspect
 
 import (
 	"math"
 	"path/filepath"
 	"testing"
 
+	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/import/onnx"
 	"github.com/kiln/kiln/internal/compare"
-	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/sample"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
@@ -94,7 +94,7 @@ func quantizedCheck(t *testing.T, d device.Device, form string, rows int, inBran
 	model := &graph.Model{Graph: ops.Must(outer.Finish(y)), IRVersion: 10, Opsets: map[string]int{"": b.Opset, ops.MicrosoftDomain: 1}}
 	ops.Must(onnx.WriteFile(path, model, onnx.WriteOptions{}))
 	return Check{
-		Path: path, Config: engine.Config{Device: d}, Tolerance: DefaultTolerance(device.FP32),
+		Path: path, Options: on(d), Tolerance: DefaultTolerance(kiln.FP32),
 		Inputs: map[string]tensor.Value{"x": b.random.Uniform(tensor.Float32, -1, 1, 1, width, rows, width)},
 	}
 }
@@ -109,9 +109,9 @@ func TestARightQuantisedModelPasses(t *testing.T) {
 		for name, d := range map[string]device.Device{"cpu": nil, "rounding": &planted{opType: "LayerNormalization", spoil: unevenly(2e-5)}} {
 			t.Run(form+"/"+name, func(t *testing.T) {
 				c := quantizedCheck(t, d, form, 16, form == "dynamic")
-				s, report, err := c.compare(t.Context())
-				if err != nil || !report.Passed {
-					t.Fatalf("got %+v, %v", report, err)
+				s, verdict, err := c.compare(t.Context())
+				if err != nil || !verdict.Passed {
+					t.Fatalf("got %+v, %v", verdict, err)
 				}
 				if d != nil && s.choices == nil {
 					t.Error("no value fell on another level, so this shows nothing")
@@ -157,8 +157,8 @@ func TestARewriteMayMoveOnlyValuesNearAHalf(t *testing.T) {
 			return b.Op("QuantizeLinear", nil, b.Op("Sub", nil, x, b.Const(tensor.Scalar(float32(offset)))), b.Const(tensor.Scalar[float32](1)))
 		})
 		c.Inputs["x"] = ops.Make(tensor.Float32, []float64{0.5005, 1, 2, 3}, 1, 4)
-		if report := ops.Must(c.Run(t.Context())); report.Passed != right {
-			t.Errorf("an error of %g levels gives %+v", offset, report)
+		if verdict := ops.Must(c.Run(t.Context())); verdict.Passed != right {
+			t.Errorf("an error of %g levels gives %+v", offset, verdict)
 		}
 		c.Tolerance = compare.Tolerance{}
 		failing(t, c, RewriteFault)

@@ -1,33 +1,15 @@
-package engine
+package command
 
 import (
 	"fmt"
 	"slices"
 
 	"github.com/kiln/kiln/graph"
-	"github.com/kiln/kiln/tensor"
 )
 
-// Accept checks inputs as Run does, and returns them in the graph's order, with defaults filled in.
-// They must be on the host.
-func (e *Engine) Accept(in map[string]tensor.Value) ([]tensor.Value, error) {
-	f := &frame{in: make([]tensor.Value, len(e.Model.Graph.Inputs))}
-	if err := e.bindInputs(f, in); err != nil {
-		return nil, err
-	}
-	for i, v := range f.in {
-		if t, ok := v.(*tensor.Tensor); ok {
-			if err := e.checkStorage(t, false); err != nil {
-				return nil, &ValueError{e.Model.Graph.Inputs[i].Value.Name, err, "input"}
-			}
-		}
-	}
-	return f.in, nil
-}
-
-// Expose makes the named values the only outputs of a sorted graph, and drops the nodes that they
+// expose makes the named values the only outputs of a sorted graph, and drops the nodes that they
 // do not need, supported or not. The name of a node stands for all of its results.
-func Expose(g *graph.Graph, names []string) error {
+func expose(g *graph.Graph, names []string) error {
 	var values []*graph.Value
 	for _, name := range names {
 		found := lookUp(g, name)

@@ -14,7 +14,7 @@ import (
 // Parameters counts a graph's constants and input defaults, apart from strings, and the booleans
 // and int64 that are masks, indices and shapes.
 type Parameters struct {
-	Count int64 `json:"parameters"`
+	Count int64 `json:"parameters"` // of elements
 	Bytes int64 `json:"parameter_bytes"`
 }
 
@@ -52,8 +52,8 @@ func countParameters(g *graph.Graph) (p Parameters) {
 
 // Cost is what one run takes, for inputs of some shapes.
 type Cost struct {
-	FLOPs      float64 `json:"flops"`
-	ArenaBytes int     `json:"arena_bytes"`
+	FLOPs      float64 `json:"flops"`       // floating-point operations
+	ArenaBytes int     `json:"arena_bytes"` // working memory, on all devices together
 	// Incomplete says why the two are only lower bounds, if they are.
 	Incomplete string `json:"incomplete,omitempty"`
 }

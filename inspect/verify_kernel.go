@@ -1,4 +1,4 @@
-package verify
+package inspect
 
 import (
 	"errors"
@@ -33,7 +33,7 @@ func (s *search) onDevice(model *graph.Model, cfg engine.Config, in map[string]t
 
 // asItIs is onDevice for a graph that has been through the passes.
 func (s *search) asItIs(model graph.Model, g *graph.Graph, in map[string]tensor.Value, number uint64) outcome {
-	cfg := s.Config
+	cfg := s.config
 	cfg.StopAfter, model.Graph = noRewrites, g
 	return s.onDevice(&model, cfg, in, number)
 }
