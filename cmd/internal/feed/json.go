@@ -34,7 +34,9 @@ func survey(file contents, lines bool, find func(key string) *graph.Input) (*doc
 	return doc, file.decode(func(d *jsontext.Decoder) (err error) {
 		isList := d.PeekKind() == '[' && !lines
 		if isList {
-			_, err = d.ReadToken()
+			if _, err := d.ReadToken(); err != nil {
+				return err
+			}
 		}
 		if d.PeekKind() != '{' {
 			if _, err = d.ReadToken(); errors.Is(err, io.EOF) {

@@ -141,7 +141,7 @@ func (t *table) dataColumns() (data, blank []int) {
 	}
 	for column := range t.width() {
 		switch {
-		case t.header == nil && !(hasData(0, column+1) && hasData(column, t.width())), t.header != nil && t.header[column] == "" && !hasData(column, column+1):
+		case t.header == nil && (!hasData(0, column+1) || !hasData(column, t.width())), t.header != nil && t.header[column] == "" && !hasData(column, column+1):
 			blank = append(blank, column)
 		case t.header != nil && (indexHeading.MatchString(t.header[column]) || column == 0 && t.header[0] == "" && t.width() > 1):
 		default:
