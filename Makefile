@@ -31,7 +31,7 @@ test-arm64:
 	go test -C tools ./asmgen/arm64
 	GOARCH=arm64 go test -tags nocuda -exec qemu-aarch64 -skip '/^generic$$' ./cpu/... ./cmd/internal/command
 
-# docs/simulator.md describes these. They need micromamba, and test-driver a C compiler too.
+# docs/internals/simulator.md describes these. They need micromamba, and test-driver a C compiler too.
 .PHONY: test-cuda test-cuda-long test-driver test-calibration
 test-cuda test-cuda-long test-driver test-calibration: export KILN_CUDA_PATH := $(CURDIR)/.cache/cuda13:$(CURDIR)/.cache/cuda12
 test-cuda test-cuda-long test-driver test-calibration: export KILN_REQUIRE := nvrtc
@@ -100,7 +100,7 @@ $(ONNX)/installed: models/conformance/requirements.txt
 generate:
 	go generate ./...
 
-# Fails if the exported Go API differs from api/. `make test` does the same for commands and flags.
+# Fails if a Go name of the manual differs from api/. `make test` does the same for commands and flags.
 api:
 	go test -C tools ./api
 	go build -C tools -o ../bin/tools/ ./api

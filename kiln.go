@@ -2,7 +2,7 @@
 //
 // [Load] reads a model, optimises it and plans how to run it. [Model.Run] then runs it, from any
 // number of goroutines. Package tensor has the values that go in and come out, and package cuda
-// has a [Device] for NVIDIA GPUs.
+// has a [Device] for NVIDIA GPUs. The names that the manual in docs/ shows are promised.
 package kiln
 
 import (
@@ -48,10 +48,10 @@ func LoadFS(files fs.FS, name string, options ...Option) (*Model, error) {
 	return newModel(e, engine.InFile(name, err))
 }
 
-// Compile is [Load] for a model that has been read or built. It takes the model over, and changes
-// its graph.
+// Compile is [Load] for a model that a program has read, edited or built. It takes the model over:
+// its graph changes, and its constants must not.
 func Compile(model *graph.Model, options ...Option) (*Model, error) {
-	return newModel(engine.Prepare(model, configure(options)))
+	return newModel(engine.Compile(model, configure(options)))
 }
 
 func prepare(data []byte, files fs.FS, options []Option) (*engine.Engine, error) {

@@ -6,13 +6,14 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/engine"
+	"github.com/kiln/kiln/ops/region"
 	"github.com/kiln/kiln/tensor"
 )
 
-// Operator is an operator written in Go. Its nodes run on the host, and are never folded, merged or
-// fused. An error or a panic in either function becomes a [NodeError].
+// Operator is an operator written in Go: either as Run, with Infer, or as Elementwise. An error or a
+// panic in any of these becomes a [NodeError].
 //
-// Both functions get the node's attributes, which they must not change. Each is an int64, a float32,
+// Each function gets the node's attributes, which it must not change. Each is an int64, a float32,
 // a string, a *tensor.Tensor, or a slice of one of those.
 type Operator struct {
 	// Domain and Name are those of the model's nodes, at any opset. The domain "" is ai.onnx.
@@ -28,13 +29,20 @@ type Operator struct {
 
 	// Run returns a value for each output, which may be an input or a view of one. An omitted
 	// input is nil, and tensors are contiguous. Run must not change or keep its inputs, and is
-	// called from as many goroutines as run the model.
+	// called from as many goroutines as run the model. Such nodes run on the host, and are never
+	// folded, merged or fused.
 	Run func(ctx context.Context, attributes map[string]any, inputs []tensor.Value) ([]tensor.Value, error)
+
+	// Elementwise writes the formula of each output, from one element of each input. The inputs
+	// broadcast together. Kiln folds and fuses such nodes as it does its own, and compiles them
+	// for any device. Floats narrower than float32 arrive as float32, and if no input is wider,
+	// float32 results are rounded back. It may be called several times for a node.
+	Elementwise func(b *region.Builder, attributes map[string]any, inputs []region.Ref) ([]region.Ref, error)
 }
 
 // WithOperator adds an operator to one model. It takes the place of any of Kiln's own with that name.
 func WithOperator(op Operator) Option {
-	custom := engine.Operator{Run: op.Run}
+	custom := engine.Operator{Run: op.Run, Formula: op.Elementwise}
 	if op.Infer != nil {
 		custom.Infer = op.inferTypes
 	}

@@ -4,6 +4,7 @@ import (
 	"github.com/kiln/kiln/exec"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/internal/engine"
+	"github.com/kiln/kiln/passes/rewrite"
 )
 
 // Option changes how a model is loaded.
@@ -67,6 +68,12 @@ func WithoutOptimization() Option {
 // WithoutPass leaves out one optimisation pass. `kiln inspect` lists their names.
 func WithoutPass(name string) Option {
 	return Option{func(cfg *engine.Config) { cfg.Skip = append(cfg.Skip, name) }}
+}
+
+// WithPass adds a pass. It runs on the simplified graph, before Kiln merges and fuses nodes, and
+// after the passes of earlier options.
+func WithPass(pass rewrite.Pass) Option {
+	return Option{func(cfg *engine.Config) { cfg.Passes = append(cfg.Passes, pass) }}
 }
 
 // RunOption changes one run.

@@ -86,7 +86,7 @@ func TestChainedConvolutionsMatchTheReference(t *testing.T) {
 		}
 		level := isa.Available()[seed/2%len(isa.Available())]
 		g, s := invertedResidual(sample.New(uint64(seed)), axes, channels, miss), ops.Must(At(level).Open(device.Options{Threads: threads}))
-		ops.Must(rewrite.Run(g, append(passes.Portable(), s.Passes()...), rewrite.Options{Verify: true}))
+		ops.Must(rewrite.Run(g, passes.With(s.Passes()...), rewrite.Options{Verify: true}))
 		text := g.String()
 		if strings.Contains(text, "ChainedConv") != (miss == "") {
 			t.Errorf("seed %d, near miss %q:\n%s", seed, miss, text)

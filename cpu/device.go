@@ -1,5 +1,6 @@
 // Package cpu is the CPU device. Each kernel file registers the operators that it compiles; the
 // arithmetic and the formats of weights are in cpu/internal.
+// None of its names is promised.
 package cpu
 
 import (
@@ -48,14 +49,10 @@ type session struct {
 func (s *session) Passes() []rewrite.Pass {
 	accept := registry.Accepts(s)
 	return []rewrite.Pass{
+		lower.BlockWeights, lower.Widen,
 		passes.QDQ(), lower.ChannelsLast(accept), lower.MergeProjections(accept), lower.CacheReads(accept), lower.ShareWeights(),
 		lower.Epilogues(accept), s.chainPass(), s.winogradPass(), s.flushPass(),
 	}
-}
-
-// EarlyPasses implements device.EarlyPasser.
-func (s *session) EarlyPasses() []rewrite.Pass {
-	return []rewrite.Pass{lower.BlockWeights, lower.Widen}
 }
 
 func (s *session) NewStream() (device.Stream, error) { return stream{s}, nil }

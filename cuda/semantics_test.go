@@ -6,6 +6,7 @@ import (
 	"math"
 	"testing"
 
+	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/cuda/internal/gputest"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
@@ -14,6 +15,7 @@ import (
 	"github.com/kiln/kiln/internal/sample"
 	"github.com/kiln/kiln/internal/testkit/graphgen"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/region"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -142,4 +144,23 @@ func TestARandomFillOfAViewChangesThatViewAlone(t *testing.T) {
 		}
 		ops.Must0(onGPU.Close())
 	}
+}
+
+func TestAUsersFormulaFusesOnTheGPU(t *testing.T) {
+	gpu := openGPU(t)
+	model := graph.NewModel(21)
+	b := ops.Edit(model)
+	b.Output("y", b.Op("Neg", nil, b.Op("com.example.Square", nil, b.Op("Relu", nil, b.Input("x", tensor.Float32, 3)))))
+	compiled := ops.Must(kiln.Compile(model, kiln.WithDevice(gpu), kiln.WithOperator(kiln.Operator{
+		Domain: "com.example", Name: "Square",
+		Elementwise: func(b *region.Builder, _ map[string]any, in []region.Ref) ([]region.Ref, error) {
+			return []region.Ref{b.Apply(region.Mul, in[0], in[0])}, nil
+		},
+	})))
+	defer compiled.Close()
+	if nodes := compiled.Plan().Report().Nodes; len(nodes) != 1 || nodes[0].Device != gpu.String() {
+		t.Errorf("this is not one kernel on the GPU:\n%s", compiled.Graph())
+	}
+	got := ops.Must(compiled.Run(t.Context(), kiln.Values{"x": ops.Make(tensor.Float32, []float32{-1, 2, 3}, 3)}))
+	expect(t, got, values{"y": ops.Make(tensor.Float32, []float32{0, -4, -9}, 3)}, compare.Tolerance{})
 }

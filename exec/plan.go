@@ -4,6 +4,7 @@
 // A plan is a list of stages. A segment is a run of nodes on one device whose shapes all follow
 // from the values that enter it; it is bound once for each set of those. A call is one node that
 // makes its own outputs, such as If or NonZero. Values pass between stages in cells.
+// None of its names is promised.
 package exec
 
 import (

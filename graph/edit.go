@@ -90,6 +90,17 @@ func (n *Node) SetInput(index int, v *Value) {
 	n.link(index)
 }
 
+// SetInputs replaces all the operands of n, which is in a graph.
+func (n *Node) SetInputs(inputs ...*Value) {
+	for i := range n.Inputs {
+		n.unlink(i)
+	}
+	n.Inputs, n.useAt = inputs, make([]int, len(inputs))
+	for i := range inputs {
+		n.link(i)
+	}
+}
+
 // AppendInput gives n, which is in a graph, one more operand.
 func (n *Node) AppendInput(v *Value) {
 	n.Inputs, n.useAt = append(n.Inputs, v), append(n.useAt, 0)

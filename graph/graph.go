@@ -1,8 +1,10 @@
 // Package graph is Kiln's intermediate representation: nodes, typed values with symbolic
 // dimensions, and subgraphs. It knows nothing of what operators mean.
+// Only the names that docs/graph.md shows are promised.
 package graph
 
 import (
+	"errors"
 	"fmt"
 	"iter"
 	"maps"
@@ -24,6 +26,21 @@ type Model struct {
 	Doc             string
 	Properties      map[string]string
 	Sources         []string // the paths that it was read from: its own, and then those of its external data
+	Notes           any      // what else the file says, which package onnx keeps in order to write it back
+}
+
+// ErrSpent refuses a Graph that is Spent.
+var ErrSpent = errors.New("the model has been compiled, which changed its graph and released its weights: read or build it again")
+
+// NewModel returns an empty model whose operators are those of an opset of ai.onnx.
+func NewModel(opset int) *Model { return &Model{Graph: &Graph{}, Opsets: map[string]int{"": opset}} }
+
+// CanonicalDomain returns the one spelling of a domain, which for ai.onnx is "".
+func CanonicalDomain(domain string) string {
+	if domain == "ai.onnx" {
+		return ""
+	}
+	return domain
 }
 
 // Graph is a list of nodes in an order that runs. A subgraph refers directly to the values of the
@@ -35,6 +52,7 @@ type Graph struct {
 	Nodes   []*Node       // removed nodes stay, and added ones are last, until Sort
 	Owner   *Node         // the node of which this is a subgraph, or nil
 	Limits  *limit.Limits // of its model; nil for the defaults
+	Spent   bool          // it has been compiled, which lowers it and releases its weights
 }
 
 // Input is a value that the caller supplies.
@@ -82,6 +100,34 @@ type Op interface {
 // Attrs holds a node's attributes. The values are int64, float32, string, *tensor.Tensor, *Graph
 // and Type, or slices of them; Kiln's own operators may also use any fmt.Stringer.
 type Attrs map[string]any
+
+// Normalize gives numbers written as Go's int, float64 and bool the types that ONNX has.
+func (attrs Attrs) Normalize() {
+	for name, value := range attrs {
+		switch value := value.(type) {
+		case int:
+			attrs[name] = int64(value)
+		case float64:
+			attrs[name] = float32(value)
+		case bool:
+			if attrs[name] = int64(0); value {
+				attrs[name] = int64(1)
+			}
+		case []int:
+			attrs[name] = convert[int64](value)
+		case []float64:
+			attrs[name] = convert[float32](value)
+		}
+	}
+}
+
+func convert[To int64 | float32, From int | float64](list []From) []To {
+	converted := make([]To, len(list))
+	for i, v := range list {
+		converted[i] = To(v)
+	}
+	return converted
+}
 
 // Node applies an operator.
 type Node struct {

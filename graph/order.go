@@ -72,8 +72,8 @@ func (g *Graph) verify(visible map[*Value]bool) error {
 		visible[v] = true
 		defined = append(defined, v)
 		for _, use := range v.uses {
-			if use.Node.Graph == nil || use.Node.Inputs[use.Index] != v {
-				return fmt.Errorf("value %q lists a stale use by node %s", v.Name, use.Node.Label())
+			if use.Node.Graph == nil || use.Index >= len(use.Node.Inputs) || use.Node.Inputs[use.Index] != v {
+				return fmt.Errorf("value %q lists a stale use by node %s: change operands with SetInput", v.Name, use.Node.Label())
 			}
 		}
 		return nil
@@ -88,12 +88,15 @@ func (g *Graph) verify(visible map[*Value]bool) error {
 		if n.Graph != g {
 			return fmt.Errorf("node %s was removed but is still listed", n.Label())
 		}
+		if len(n.useAt) != len(n.Inputs) {
+			return fmt.Errorf("the operands of node %s were changed without SetInputs", n.Label())
+		}
 		for i, v := range n.Inputs {
 			if v != nil && !inSight(v) {
 				return fmt.Errorf("node %s reads %q, which is not defined before it", n.Label(), v.Name)
 			}
 			if v != nil && (n.useAt[i] >= len(v.uses) || v.uses[n.useAt[i]] != Use{n, i}) {
-				return fmt.Errorf("value %q does not list its use by node %s", v.Name, n.Label())
+				return fmt.Errorf("value %q does not list its use by node %s: change operands with SetInput", v.Name, n.Label())
 			}
 		}
 		for _, sub := range n.Subgraphs() {

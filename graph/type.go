@@ -2,6 +2,7 @@ package graph
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/kiln/kiln/tensor"
 )
@@ -74,6 +75,32 @@ func TypeOf(v tensor.Value) Type {
 
 // Present reports whether the operand was given.
 func (t Type) Present() bool { return t.Kind != Absent }
+
+// Contradicts reports whether no value can have both types.
+func (t Type) Contradicts(other Type) bool {
+	switch {
+	case t.Kind <= Opaque || other.Kind <= Opaque:
+		return false
+	case t.Kind != other.Kind || t.DType != other.DType:
+		return true
+	case !t.Ranked || !other.Ranked:
+		return false
+	}
+	return !slices.EqualFunc(t.Shape, other.Shape, func(a, b Dim) bool {
+		x, knownX := a.Int()
+		y, knownY := b.Int()
+		return !knownX || !knownY || x == y
+	})
+}
+
+// Loosens reports whether t leaves open the rank, or a dimension, that another type fixes.
+func (t Type) Loosens(other Type) bool {
+	return other.Ranked && !(t.Ranked && slices.EqualFunc(t.Shape, other.Shape, func(a, b Dim) bool {
+		_, knownX := a.Int()
+		_, knownY := b.Int()
+		return knownX || !knownY
+	}))
+}
 
 // Rank returns the number of dimensions of a ranked tensor.
 func (t Type) Rank() int { return len(t.Shape) }

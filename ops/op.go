@@ -7,6 +7,8 @@
 // zero Type or a nil value.
 // It states what else passes may rely on through optional interfaces: [Multiplier], [Random],
 // [RowKeeper], [LayoutUser] and others. The operators live in subpackages, one for each family.
+//
+// Of all these, only [Edit] and the methods of [Builder] that docs/graph.md shows are promised.
 package ops
 
 import (

@@ -49,5 +49,5 @@ func TestBlockWeights(t *testing.T) {
 			}})
 		}
 	}
-	runExamples(t, passes.Portable(lower.BlockWeights), examples)
+	runExamples(t, passes.With(lower.BlockWeights), examples)
 }

@@ -213,7 +213,7 @@ func TestExpansionRefusals(t *testing.T) {
 			return m.multi("Attention", attrs, outputs, x, x, x)
 		}
 	}
-	runExamples(t, passes.Portable(), []example{
+	runExamples(t, passes.With(), []example{
 		{name: "plain", build: attend(nil, 1, 4), want: "FusedAttention"},
 		{name: "scores", build: attend(nil, 4, 4), want: "Attention", refusal: "scores"},
 		{name: "softcap", build: attend(graph.Attrs{"softcap": float32(1)}, 1, 4), want: "Attention", refusal: "softcap"},
@@ -225,7 +225,7 @@ func TestExpandedEmbeddingRejectsNegativeIDs(t *testing.T) {
 	c := &composite{model: newModel()}
 	ids := c.feed(ops.Make(tensor.Int32, []int64{0, -1}, 1, 2))
 	g := ops.Must(c.Finish(c.microsoft("EmbedLayerNormalization", nil, 1, ids, nil, c.w(5, 6), c.w(5, 6), nil, c.w(6), c.w(6))...))
-	ops.Must(rewrite.Run(g, passes.Portable(), rewrite.Options{}))
+	ops.Must(rewrite.Run(g, passes.With(), rewrite.Options{}))
 	if _, err := ops.Interpret(testEnv, g, c.data); err == nil {
 		t.Errorf("id -1 was looked up:\n%s", g)
 	}

@@ -12,7 +12,7 @@ import (
 )
 
 func TestElementwiseFusion(t *testing.T) {
-	runExamples(t, passes.Portable(), []example{
+	runExamples(t, passes.With(), []example{
 		{name: "twelve operators around a Dropout", want: "Fused", exact: true, dynamic: []int{3, 0}, build: func(m model) []value {
 			x, y := m.x(-1, 5), m.x(-1, 5)
 			for _, unary := range []string{"Relu", "Tanh", "Dropout", "Sigmoid", "Neg", "Exp"} {
@@ -68,7 +68,7 @@ func TestElementwiseFusion(t *testing.T) {
 func TestFusedProgramHoldsItsConstants(t *testing.T) {
 	m := newModel()
 	g := ops.Must(m.Finish(m.op("Add", m.op("Pow", m.x(3), m.Const(tensor.Scalar(int64(3)))), m.number(0.5, 1))))
-	ops.Must(rewrite.Run(g, passes.Portable(), rewrite.Options{}))
+	ops.Must(rewrite.Run(g, passes.With(), rewrite.Options{}))
 	if got, want := ops.ProgramOf(g.Nodes[0]).String(), "y0 = add(mul(mul(x0, x0), x0), 0.5)"; got != want || len(g.Nodes[0].Inputs) != 1 {
 		t.Errorf("got %s, want the program %s", g, want)
 	}

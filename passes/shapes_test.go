@@ -245,7 +245,7 @@ func TestACheckFailsWithTheErrorOfTheFilesNode(t *testing.T) {
 	y := m.reshape(x, m.dim(x, 0), m.Ints(-1, 4))
 	g, in := ops.Must(m.Finish(y)), []tensor.Value{ops.Must(tensor.New(tensor.Float32, 0, 8))}
 	_, want := ops.Interpret(testEnv, g, in)
-	ops.Must(rewrite.Run(g, passes.Portable(), rewrite.Options{}))
+	ops.Must(rewrite.Run(g, passes.With(), rewrite.Options{}))
 	if _, got := ops.Interpret(testEnv, g, in); got == nil || got.Error() != want.Error() || !strings.Contains(got.Error(), "Reshape_") {
 		t.Errorf("got %v, want %v", got, want)
 	}

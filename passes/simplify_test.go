@@ -14,7 +14,7 @@ func TestDropout(t *testing.T) {
 	drop := func(m model, x, training value) []value {
 		return m.multi("Dropout", nil, 2, x, m.number(0.5), training)
 	}
-	runExamples(t, passes.Portable(), []example{
+	runExamples(t, passes.With(), []example{
 		{name: "static mask", exact: true, build: func(m model) []value { return drop(m, m.x(2, 3), nil) }},
 		{name: "dynamic mask", exact: true, want: "ConstantOfShape Shape", dynamic: []int{2, 0},
 			build: func(m model) []value { return drop(m, m.x(-1, 3), nil) }},
@@ -107,14 +107,14 @@ func TestFoldingLeavesWhatIsHugeOrFails(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if _, err := rewrite.Run(g, passes.Portable(), rewrite.Options{}); err != nil || operators(g) != "Expand Gather" {
+	if _, err := rewrite.Run(g, passes.With(), rewrite.Options{}); err != nil || operators(g) != "Expand Gather" {
 		t.Errorf("error %v, graph %s", err, g)
 	}
 }
 
 func TestReshapes(t *testing.T) {
 	withZero := []int{3, 1, 0}
-	runExamples(t, passes.Portable(), []example{
+	runExamples(t, passes.With(), []example{
 		{name: "copied dimensions", want: "Reshape", dynamic: withZero, build: func(m model) []value {
 			x := m.x(-1, -1, 8)
 			return one(m.reshape(x, m.dim(x, 0), m.dim(x, 1), m.Ints(2, 4)))
@@ -182,7 +182,7 @@ func TestArithmeticOnShapesStillWraps(t *testing.T) {
 			return []value{scaled, m.cast(m.cast(scaled, tensor.Int32), tensor.Int64)}
 		}
 	}
-	runExamples(t, passes.Portable(), []example{
+	runExamples(t, passes.With(), []example{
 		{name: "a large multiple in int32", want: "Cast Cast Mul Shape", exact: true, build: narrowed(1e9)},
 		{name: "any integer in int32", want: "Cast Cast Mul Shape", exact: true, build: narrowed(1<<40 + 1)},
 		{name: "a small multiple fits", want: "Mul Shape", exact: true, build: narrowed(768)},

@@ -34,7 +34,7 @@ func TestWidenLeavesTablesAndCachesNarrow(t *testing.T) {
 		present := m.Op("Concat", graph.Attrs{"axis": int64(1)}, m.Input("past", dtype, 1, 4, 8), m.op("MatMul", x, weights(8, 8)))
 		scores := m.op("MatMul", m.op("Relu", m.op("MatMul", x, weights(8, 8))), m.transpose(present, 0, 2, 1))
 		y := m.op("MatMul", m.cast(m.op("Softmax", m.cast(scores, tensor.Float32)), dtype), present)
-		g := widened(t, m, []value{y, present}, compare.Tolerance{Relative: tol, Absolute: tol}, passes.Portable(lower.Widen)...)
+		g := widened(t, m, []value{y, present}, compare.Tolerance{Relative: tol, Absolute: tol}, passes.With(lower.Widen)...)
 		if !slices.ContainsFunc(g.Nodes, func(n *graph.Node) bool { return n.OpType == "FusedAttention" }) {
 			t.Errorf("the attention was not recognised:\n%s", g)
 		}
@@ -67,7 +67,7 @@ func TestWidenRoundsWhereTheModelCanTell(t *testing.T) {
 func TestWidenConvertsStoredWeightsOnce(t *testing.T) {
 	m := newModel()
 	y := m.op("MatMul", m.x(2, 4), m.cast(m.Const(m.random.Tensor(tensor.Float16, 4, 3)), tensor.Float32))
-	if g := widened(t, m, one(y), compare.Tolerance{}, passes.Portable(lower.Widen)...); operators(g) != "MatMul" {
+	if g := widened(t, m, one(y), compare.Tolerance{}, passes.With(lower.Widen)...); operators(g) != "MatMul" {
 		t.Errorf("want one product:\n%s", g)
 	}
 }

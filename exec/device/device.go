@@ -3,6 +3,7 @@
 // Work is done at three times. A [Session] compiles each node once, when a model loads. A [Kernel]
 // is bound once for each set of shapes in each workspace. The [Launch] that this gives runs many
 // times, on one goroutine at a time, and should neither allocate nor decide anything.
+// None of its names is promised.
 package device
 
 import (
@@ -41,7 +42,7 @@ type Device interface {
 // Session holds what one model keeps on a device. Compile and Passes are called while loading,
 // on one goroutine; NewStream is called from any.
 type Session interface {
-	// Passes returns the lowering passes, which run after the portable ones.
+	// Passes returns the device's passes. The table of package passes says when each runs.
 	Passes() []rewrite.Pass
 	// Compile prepares a static node whose operands and outputs are tensors of numbers. It returns
 	// an *Unsupported if the device has no kernel that is right for every shape the node can meet.
@@ -51,11 +52,6 @@ type Session interface {
 	NewStream() (Stream, error)
 	// Close frees everything. The streams are closed first.
 	Close() error
-}
-
-// EarlyPasser is a Session with passes whose results the portable ones should see.
-type EarlyPasser interface {
-	EarlyPasses() []rewrite.Pass
 }
 
 // Packer is a Session that knows how much memory its kernels keep for the operands that they

@@ -22,7 +22,7 @@ type call struct {
 func (r *reader) indexFunctions(functions []*onnxpb.Function) error {
 	r.functions = map[functionID]*onnxpb.Function{}
 	for _, f := range functions {
-		id := functionID{canonicalDomain(f.GetDomain()), f.GetName(), f.GetOverload()}
+		id := functionID{graph.CanonicalDomain(f.GetDomain()), f.GetName(), f.GetOverload()}
 		if r.functions[id] != nil {
 			return fmt.Errorf("function %q of domain %q is defined twice", id.name, id.domain)
 		}

@@ -165,7 +165,7 @@ func (r *reader) nodes(nodes []*onnxpb.Node, s *scope) error {
 }
 
 func (r *reader) node(file *onnxpb.Node, s *scope) error {
-	n := &graph.Node{Name: r.nodeName(file, s), Domain: canonicalDomain(file.GetDomain()), OpType: file.GetOpType()}
+	n := &graph.Node{Name: r.nodeName(file, s), Domain: graph.CanonicalDomain(file.GetDomain()), OpType: file.GetOpType()}
 	var err error
 	if n.Opset, err = r.opset(n.Domain, s); err != nil {
 		return ops.Blame(n, nil, err)
@@ -207,28 +207,17 @@ func (r *reader) add(n *graph.Node, attributes []*onnxpb.Attribute, s *scope) er
 		if err != nil {
 			return err
 		}
-		n.Custom = r.customDefinition(n) != nil
+		_, n.Custom = ops.Choose(r.Custom, n)
 	}
 	s.graph.Add(n)
 	return nil
 }
 
 func (r *reader) definition(n *graph.Node) (ops.Def, bool) {
-	if def := r.customDefinition(n); def != nil {
-		return *def, true
+	if def, own := ops.Choose(r.Custom, n); own {
+		return def, true
 	}
 	return ops.Lookup(n.Domain, n.OpType, n.Opset)
-}
-
-func (r *reader) customDefinition(n *graph.Node) *ops.Def {
-	var newest *ops.Def
-	for i, def := range r.Custom {
-		if canonicalDomain(def.Domain) == n.Domain && def.Name == n.OpType && def.Since <= n.Opset &&
-			(newest == nil || def.Since >= newest.Since) {
-			newest = &r.Custom[i]
-		}
-	}
-	return newest
 }
 
 func (r *reader) opset(domain string, s *scope) (int, error) {

@@ -1,4 +1,5 @@
-// Package onnx reads ONNX files into Kiln's graph, and writes them.
+// Package onnx reads ONNX files into Kiln's graph, and writes them. [Load] and [Save] are promised;
+// the other names may change.
 package onnx
 
 import (
@@ -179,17 +180,10 @@ func endsEarly(data []byte) bool {
 	return false
 }
 
-func canonicalDomain(domain string) string {
-	if domain == "ai.onnx" {
-		return ""
-	}
-	return domain
-}
-
 func opsetsOf(imports []*onnxpb.Opset) map[string]int {
 	opsets := map[string]int{}
 	for _, opset := range imports {
-		domain := canonicalDomain(opset.GetDomain())
+		domain := graph.CanonicalDomain(opset.GetDomain())
 		opsets[domain] = max(opsets[domain], int(opset.GetVersion()))
 	}
 	return opsets

@@ -84,7 +84,7 @@ func (s *survey) node(file *onnxpb.Node, in *scope) {
 	for _, output := range file.Outputs {
 		s.add("value", output, itemBytes)
 	}
-	n := graph.Node{Domain: canonicalDomain(file.GetDomain()), OpType: file.GetOpType()}
+	n := graph.Node{Domain: graph.CanonicalDomain(file.GetDomain()), OpType: file.GetOpType()}
 	n.Opset, _ = s.opset(n.Domain, in)
 	if f := s.callee(&n, file.GetOverload()); f != nil {
 		s.add("node", name, float64(itemBytes*(len(f.Inputs)+len(f.Defaults)+len(f.Opsets))))

@@ -188,7 +188,7 @@ func (w *writer) node(n *graph.Node) (*onnxpb.Node, error) {
 // keepDescriptions keeps what other runtimes may need for an operator that they do not know.
 func (w *writer) keepDescriptions(n *graph.Node, file *onnxpb.Node) {
 	if slices.ContainsFunc(w.notes.functions, func(f *onnxpb.Function) bool {
-		return f.GetName() == n.OpType && canonicalDomain(f.GetDomain()) == n.Domain
+		return f.GetName() == n.OpType && graph.CanonicalDomain(f.GetDomain()) == n.Domain
 	}) {
 		w.functions = w.notes.functions // it may call any of the others
 	}

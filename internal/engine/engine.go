@@ -33,7 +33,8 @@ type Config struct {
 	Seed       *uint64 // nil draws one
 	Budget     *int    // bytes; nil for no limit
 	NoOptimize bool
-	Skip       []string // passes to leave out
+	Skip       []string       // passes to leave out
+	Passes     []rewrite.Pass // the user's
 	Custom     []ops.Def
 	Limits     limit.Limits
 	Verify     bool // check the graph after every pass
@@ -132,14 +133,31 @@ func Load(path string, cfg Config) (*Engine, error) {
 	return e, InFile(path, err)
 }
 
+// Compile is Prepare for a model that a program may have edited.
+func Compile(model *graph.Model, cfg Config) (*Engine, error) {
+	if err := cfg.Limits.Validate(); err != nil {
+		return nil, err
+	}
+	if err := ops.Reconcile(model, cfg.Custom); err != nil {
+		return nil, err
+	}
+	model.Graph.Limits = &cfg.Limits
+	for n := range model.Graph.AllNodes() {
+		for _, sub := range n.Subgraphs() {
+			sub.Limits = &cfg.Limits
+		}
+	}
+	return Prepare(model, cfg)
+}
+
 // Prepare infers, optimises and plans a model. It takes the model over, and changes its graph.
 func Prepare(model *graph.Model, cfg Config) (*Engine, error) {
 	g := model.Graph
+	if g.Spent {
+		return nil, graph.ErrSpent
+	}
 	if missing := onnx.Unsupported(g); len(missing) > 0 {
 		return nil, &UnsupportedError{missing}
-	}
-	if err := checkUnreleased(g); err != nil {
-		return nil, err
 	}
 	hideReplacements(g)
 	if err := ops.InferGraph(g); err != nil {
@@ -157,8 +175,12 @@ func Prepare(model *graph.Model, cfg Config) (*Engine, error) {
 	if cfg.Seed != nil {
 		e.seed = *cfg.Seed
 	}
-	pipeline := Pipeline(primary.Session)
-	if err = CheckPassNames(cfg.Skip, pipeline); err == nil {
+	g.Spent, model.Notes = !cfg.NoPlan, nil
+	pipeline, err := passes.Pipeline(primary.Session.Passes(), cfg.Passes)
+	if err == nil {
+		err = CheckPassNames(cfg.Skip, pipeline)
+	}
+	if err == nil {
 		e.Record, err = rewrite.Run(g, pipeline,
 			rewrite.Options{Skip: cfg.Skip, RequiredOnly: cfg.NoOptimize, Verify: cfg.Verify, StopAfter: cfg.StopAfter, Watcher: cfg.Watcher})
 	}
@@ -189,15 +211,6 @@ func Prepare(model *graph.Model, cfg Config) (*Engine, error) {
 	e.notePromises()
 	e.indexNames()
 	return e, nil
-}
-
-// Pipeline returns the passes that a model goes through on its way to a device.
-func Pipeline(session device.Session) []rewrite.Pass {
-	var early []rewrite.Pass
-	if session, ok := session.(device.EarlyPasser); ok {
-		early = session.EarlyPasses()
-	}
-	return append(passes.Portable(early...), session.Passes()...)
 }
 
 // PassNames returns each name of a pipeline once, in order.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/region"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -16,6 +17,8 @@ import (
 type Operator struct {
 	Infer func(attributes map[string]any, in []graph.Type) ([]graph.Type, error) // may be nil
 	Run   func(ctx context.Context, attributes map[string]any, in []tensor.Value) ([]tensor.Value, error)
+
+	Formula func(b *region.Builder, attributes map[string]any, in []region.Ref) ([]region.Ref, error) // in place of both
 }
 
 // Def returns the definition for [Config.Custom], which holds at every opset.
@@ -23,8 +26,11 @@ func (o Operator) Def(domain, name string) ops.Def {
 	return ops.Def{
 		Domain: domain, Name: name, Inputs: ops.Range{Max: ops.Variadic}, Outputs: ops.Range{Min: 1, Max: ops.Variadic},
 		Build: func(a *ops.Attrs) graph.Op {
-			if o.Run == nil {
+			if o.Run == nil && o.Formula == nil {
 				a.Failf("the registered operator has no Run function")
+			}
+			if o.Formula != nil && (o.Run != nil || o.Infer != nil) {
+				a.Failf("the registered operator has Elementwise, so it takes neither Run nor Infer")
 			}
 			attributes := a.All()
 			for _, name := range slices.Sorted(maps.Keys(attributes)) {
@@ -32,6 +38,9 @@ func (o Operator) Def(domain, name string) ops.Def {
 				case *graph.Graph, graph.Type, []graph.Type:
 					a.Failf("attribute %q is a graph or a type, which a registered operator cannot take", name)
 				}
+			}
+			if o.Formula != nil {
+				return &userFormula{user: o, attributes: attributes}
 			}
 			return &userOp{user: o, attributes: attributes, promised: slices.Repeat([]graph.Type{opaque}, a.Outputs)}
 		},
@@ -91,13 +100,15 @@ func blameUser(err *error) {
 }
 
 // hideReplacements moves a user's version of one of Kiln's operators to another domain, since the
-// passes know operators by their names.
+// passes know operators by their names. After that, a formula is like any other to them.
 func hideReplacements(g *graph.Graph) {
 	for n := range g.AllNodes() {
-		if _, isUsers := n.Op.(*userOp); isUsers {
+		_, isFormula := n.Op.(*userFormula)
+		if _, isUsers := n.Op.(*userOp); isUsers || isFormula {
 			if _, known := ops.Lookup(n.Domain, n.OpType, ops.MaxOpset); known {
 				n.Domain = strings.TrimSuffix("registered."+n.Domain, ".")
 			}
+			n.Custom = isUsers
 		}
 	}
 }

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/kiln/kiln/exec/device"
@@ -85,16 +84,4 @@ func releaseWeights(g *graph.Graph) {
 			}
 		}
 	}
-}
-
-// checkUnreleased refuses a graph that has been compiled already, and so has lost its weights.
-func checkUnreleased(g *graph.Graph) error {
-	for n := range g.AllNodes() {
-		for _, v := range n.Inputs {
-			if v.Const().IsReleased() {
-				return fmt.Errorf("the constant %q was released when this graph was compiled: read or build the model again", v.Name)
-			}
-		}
-	}
-	return nil
 }

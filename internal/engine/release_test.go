@@ -45,7 +45,7 @@ func TestACompiledGraphSaysThatItsWeightsAreReleased(t *testing.T) {
 			t.Errorf("%s is %v", v.Type, v.Const())
 		}
 	}
-	if _, err := Prepare(&graph.Model{Graph: g}, Config{}); err == nil || !strings.Contains(err.Error(), "was released") {
+	if _, err := Prepare(&graph.Model{Graph: g}, Config{}); err == nil || !strings.Contains(err.Error(), "has been compiled") {
 		t.Errorf("compiling it again gave %v", err)
 	}
 	if _, err := given.Bytes(); err != nil {

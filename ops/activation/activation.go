@@ -1,4 +1,5 @@
 // Package activation has the functions that recurrent and fused operators name in an attribute.
+// None of its names is promised.
 package activation
 
 import (

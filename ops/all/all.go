@@ -1,4 +1,5 @@
 // Package all registers every operator.
+// None of its names is promised.
 package all
 
 import (

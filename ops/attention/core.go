@@ -1,5 +1,6 @@
 // Package attention has the attention operators of ONNX and of ONNX Runtime, and rotary embeddings.
 // All work on one form of operand, heads, and are made of the steps in this file.
+// None of its names is promised.
 package attention
 
 import (

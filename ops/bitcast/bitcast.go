@@ -1,4 +1,5 @@
 // Package bitcast defines BitCast, which reads the bits of elements as another type of their width.
+// None of its names is promised.
 package bitcast
 
 import (

@@ -1,4 +1,5 @@
 // Package blockquant has ONNX Runtime's operators on weights that are quantised in blocks.
+// None of its names is promised.
 package blockquant
 
 import (

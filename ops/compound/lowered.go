@@ -1,4 +1,5 @@
 // Package compound has the operators that lowering makes of others, as a device runs them.
+// None of its names is promised.
 package compound
 
 import (

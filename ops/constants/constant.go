@@ -1,4 +1,5 @@
 // Package constants has the operators that make a tensor from attributes and sizes.
+// None of its names is promised.
 package constants
 
 import (

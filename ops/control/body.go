@@ -1,4 +1,5 @@
 // Package control defines the operators that run a subgraph many times: Loop, Scan and SequenceMap.
+// None of its names is promised.
 package control
 
 import (

@@ -1,4 +1,5 @@
 // Package elementwise has the operators that apply one formula to each element, which fusion can join.
+// None of its names is promised.
 package elementwise
 
 import (

@@ -1,5 +1,6 @@
 // Package forerunner has the operators that com.microsoft had before ONNX made them standard.
 // Each is its successor, with at most its operands or results rearranged.
+// None of its names is promised.
 package forerunner
 
 import (

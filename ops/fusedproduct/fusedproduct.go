@@ -1,4 +1,5 @@
 // Package fusedproduct has the convolution and matrix products that ONNX Runtime's optimiser writes.
+// None of its names is promised.
 package fusedproduct
 
 import (

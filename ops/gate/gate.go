@@ -1,5 +1,6 @@
 // Package gate has the small gated operators that ONNX Runtime puts around linear attention and
 // shared experts. Each is a recipe, so it runs as fused elementwise kernels, and its operands may broadcast.
+// None of its names is promised.
 package gate
 
 import (

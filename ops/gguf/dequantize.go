@@ -1,4 +1,5 @@
 // Package gguf defines DequantizePacked, which decodes the block formats of GGUF files.
+// None of its names is promised.
 package gguf
 
 import (

@@ -1,4 +1,5 @@
 // Package indexing defines the operators that write or select elements at positions that come from data.
+// None of its names is promised.
 package indexing
 
 import (

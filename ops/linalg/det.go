@@ -1,4 +1,5 @@
 // Package linalg has Einsum, Det, GroupedMatMul, Inverse and CDist.
+// None of its names is promised.
 package linalg
 
 import (

@@ -1,4 +1,5 @@
 // Package loss defines NegativeLogLikelihoodLoss and SoftmaxCrossEntropyLoss.
+// None of its names is promised.
 package loss
 
 import (

@@ -1,5 +1,6 @@
 // Package ml has the operators of ai.onnx.ml: the models and feature transforms of classical
 // machine learning.
+// None of its names is promised.
 package ml
 
 import (

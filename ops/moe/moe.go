@@ -1,4 +1,5 @@
 // Package moe has ONNX Runtime's mixtures of experts, MoE and QMoE.
+// None of its names is promised.
 package moe
 
 import (

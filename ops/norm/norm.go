@@ -1,4 +1,5 @@
 // Package norm defines the normalising operators that no device looks into.
+// None of its names is promised.
 package norm
 
 import (

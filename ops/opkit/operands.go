@@ -1,4 +1,5 @@
 // Package opkit has what the families share for reading attributes, checking operands and moving elements.
+// None of its names is promised.
 package opkit
 
 import (

@@ -1,4 +1,5 @@
 // Package ordering defines the operators that sort elements or run along them in order.
+// None of its names is promised.
 package ordering
 
 import (

@@ -1,4 +1,5 @@
 // Package packing defines Pack and Unpack, which store small codes as a stream of bits along an axis.
+// None of its names is promised.
 package packing
 
 import (

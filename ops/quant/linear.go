@@ -1,4 +1,5 @@
 // Package quant has the operators that quantise, dequantise and multiply quantised tensors.
+// None of its names is promised.
 package quant
 
 import (

@@ -59,7 +59,7 @@ func TestMicrosoftOperatorsExpand(t *testing.T) {
 			}
 			n.Inputs[0] = b.Input("x", first.DType(), dims...)
 			g := ops.Must(b.Finish(b.Add(n, len(c.Want))...))
-			ops.Must(rewrite.Run(g, passes.Portable(), rewrite.Options{}))
+			ops.Must(rewrite.Run(g, passes.With(), rewrite.Options{}))
 			for n := range g.AllNodes() {
 				if _, left := n.Op.(ops.Composite); left {
 					t.Errorf("%s is not expanded", n.Label())

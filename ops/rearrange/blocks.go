@@ -1,4 +1,5 @@
 // Package rearrange defines the operators that move elements without computing.
+// None of its names is promised.
 package rearrange
 
 import (

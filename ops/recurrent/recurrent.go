@@ -1,4 +1,5 @@
 // Package recurrent has RNN, GRU and LSTM.
+// None of its names is promised.
 package recurrent
 
 import (

@@ -1,4 +1,5 @@
 // Package reduction has the operators that fold axes away.
+// None of its names is promised.
 package reduction
 
 import (

@@ -1,5 +1,6 @@
 // Package region defines the small program that an elementwise operator, or a fused group of
 // them, applies to each element. Devices interpret or compile it; Eval says what it means.
+// Only the names that docs/graph.md shows are promised.
 package region
 
 import (

@@ -1,4 +1,5 @@
 // Package sampling has the operators that draw random numbers.
+// None of its names is promised.
 package sampling
 
 import (

@@ -2,6 +2,7 @@
 //
 // In the element type of a sequence, a known dimension holds for every element, while a symbol
 // stands for any size: elements may differ there.
+// None of its names is promised.
 package sequence
 
 import (

@@ -1,4 +1,5 @@
 // Package signal has the Fourier transforms, their windows and the mel filter bank.
+// None of its names is promised.
 package signal
 
 import (

@@ -1,4 +1,5 @@
 // Package spatial has the operators that sample, fold and unpool images.
+// None of its names is promised.
 package spatial
 
 import (

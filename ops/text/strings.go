@@ -1,4 +1,5 @@
 // Package text has the operators on strings and tokens.
+// None of its names is promised.
 package text
 
 import (

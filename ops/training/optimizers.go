@@ -1,4 +1,5 @@
 // Package training has the optimiser steps of ai.onnx.preview.training.
+// None of its names is promised.
 package training
 
 import (

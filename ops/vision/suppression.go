@@ -1,4 +1,5 @@
 // Package vision has the operators of object detection, and the image decoder.
+// None of its names is promised.
 package vision
 
 import (

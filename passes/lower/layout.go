@@ -1,4 +1,5 @@
 // Package lower has the passes that turn a graph into what a device's kernels take. Each asks the device.
+// None of its names is promised.
 package lower
 
 import (

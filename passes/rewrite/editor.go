@@ -1,4 +1,5 @@
 // Package rewrite edits graphs, and records every edit.
+// Only the names that docs/graph.md shows are promised.
 package rewrite
 
 import (

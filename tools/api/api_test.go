@@ -1,6 +1,7 @@
 package main
 
 import (
+	"go/types"
 	"strings"
 	"testing"
 )
@@ -20,7 +21,10 @@ const (
 		type Model struct{ size int }
 		func (Model) isValue()
 		func (*Model) Run(name string) error
+		func (*Model) Hidden()
+		func Hidden()
 		func Load[T int | string](from T) *Model {}`
+	page = "Hidden is no code. `m.Load`, `Run`, `Name`, `LimitError`, `Max`, `First`, `Value`\n```go\nBox.Get().Item\n```"
 )
 
 // declare returns the declarations of package outer, after a replacement in its source and in inner's.
@@ -34,7 +38,7 @@ func declare(t *testing.T, from, to string) (map[string]string, error) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	text, err := declarations(pkg)
+	text, err := declarations(pkg, promised([]*types.Package{pkg}, []string{page, "`Hidden`, of another package"}))
 	return map[string]string{pkg.Name(): text}, err
 }
 
@@ -45,6 +49,9 @@ func TestChanges(t *testing.T) {
 	}
 	for _, c := range []struct{ from, to, want string }{
 		{"size int", "length int64", ""},
+		{"func Hidden()", "", ""},
+		{"func (*Model) Hidden()", "", ""},
+		{"size int", "size int; Extra int", ""},
 		{"size int", "size int; Name string", "m: compatible: Model.Name: added"},
 		{"Max int", "Most int", "m: INCOMPATIBLE: LimitError.Max: removed"},
 		{"Kind = 1", "Kind = 2", "m: INCOMPATIBLE: First: value changed"},
@@ -54,7 +61,7 @@ func TestChanges(t *testing.T) {
 		{"size int", "sizes []int", "m: INCOMPATIBLE: Model: old is comparable, new is not"},
 		{"func (Model) isValue()", "", "m: INCOMPATIBLE: Model: no longer implements Value"},
 		{`import "m"`, `import "m/v2"`, "m: INCOMPATIBLE: package moved"},
-		{"package m ", "package n ", "m: INCOMPATIBLE: package moved or removed\nn: compatible: package added"},
+		{"package m ", "package n ", "m: INCOMPATIBLE: package moved or removed"},
 	} {
 		current, err := declare(t, c.from, c.to)
 		got := strings.Join(compare(baseline, current, nil), "")

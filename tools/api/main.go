@@ -1,4 +1,4 @@
-// Command api holds the exported Go API to the baseline in api/, or with -write rewrites the baseline.
+// Command api holds the Go names that the manual shows to the baseline in api/, or with -write rewrites the baseline.
 // It runs at the repository's root.
 //
 // The baseline is Go declarations and not apidiff's own export data, so that a review shows what
@@ -40,14 +40,21 @@ func run(write bool) error {
 	if err != nil {
 		return err
 	}
-	current := map[string]string{}
-	for _, pkg := range public {
-		if current[pkg.Name()], err = declarations(pkg); err != nil {
-			return fmt.Errorf("%s: %w", pkg.Path(), err)
-		}
+	pages, err := readManual()
+	if err != nil {
+		return err
 	}
-	if len(current) < len(public) {
-		return errors.New("two public packages have the same name")
+	current, promise := map[string]string{}, promised(public, pages)
+	for _, pkg := range public {
+		switch text, err := declarations(pkg, promise); {
+		case err != nil:
+			return fmt.Errorf("%s: %w", pkg.Path(), err)
+		case text == "":
+		case current[pkg.Name()] != "":
+			return fmt.Errorf("two promised packages are named %s", pkg.Name())
+		default:
+			current[pkg.Name()] = text
+		}
 	}
 	baseline, err := readBaseline()
 	if err != nil {

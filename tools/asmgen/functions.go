@@ -7,7 +7,7 @@ import (
 )
 
 // The polynomials here are weighted minimax fits over the ranges that their comments give.
-// docs/cpu-vector.md lists the error of each function, and package vec tests it.
+// docs/internals/cpu-vector.md lists the error of each function, and package vec tests it.
 
 const (
 	// Adding rounder to a small number rounds it, and leaves it in the low bits as an exponent field.

@@ -19,7 +19,7 @@ var (
 
 func sigmoid(x float64) float64 { return 1 / (1 + math.Exp(-x)) }
 
-// bounds are those of docs/cpu-vector.md: an error is within ulps of the result, plus absolute.
+// bounds are those of docs/internals/cpu-vector.md: an error is within ulps of the result, plus absolute.
 var bounds = []struct {
 	name           string
 	f              vec.Func

@@ -1,5 +1,5 @@
 // Package sim is a CUDA card made of Go. It runs the PTX that NVRTC makes of Kiln's kernels, and is
-// stricter than a card: docs/simulator.md says what it checks. Only tests, and programs built with
+// stricter than a card: docs/internals/simulator.md says what it checks. Only tests, and programs built with
 // the tag cudasim, link it.
 package sim
 

@@ -7,7 +7,6 @@ import (
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
-	"github.com/kiln/kiln/passes/rewrite"
 )
 
 // Device returns a host device whose launches find each operand, result and scratch buffer against an
@@ -25,13 +24,6 @@ func (d fencedDevice) Open(options device.Options) (device.Session, error) {
 func Session(s device.Session) device.Session { return session{s} }
 
 type session struct{ device.Session }
-
-func (s session) EarlyPasses() []rewrite.Pass {
-	if inner, ok := s.Session.(device.EarlyPasser); ok {
-		return inner.EarlyPasses()
-	}
-	return nil
-}
 
 func (s session) Compile(n *graph.Node) (*device.Kernel, error) {
 	inner, err := s.Session.Compile(n)

@@ -72,7 +72,7 @@ func sources() map[string]*source {
 
 // importOrder returns the folders in the first column of the table of packages.
 func importOrder() (folders []string) {
-	_, section, _ := strings.Cut(string(must(fs.ReadFile(root, "docs/architecture.md"))), "\n## Packages")
+	_, section, _ := strings.Cut(string(must(fs.ReadFile(root, "docs/internals/architecture.md"))), "\n## Packages")
 	section, _, _ = strings.Cut(section, "\n## ")
 	for _, cell := range regexp.MustCompile(`(?m)^\|[^|]*`).FindAllString(section, -1) {
 		for _, name := range regexp.MustCompile("`([^`]+)`").FindAllStringSubmatch(cell, -1) {
@@ -97,18 +97,18 @@ func TestImportsPointUpTheTableOfPackages(t *testing.T) {
 		place := placeOf(order, folder)
 		taken[place] = true
 		if place < 0 {
-			t.Errorf("%s has no place in the table of packages in docs/architecture.md", folder)
+			t.Errorf("%s has no place in the table of packages in docs/internals/architecture.md", folder)
 			continue
 		}
 		for imported, file := range pkg.imports {
 			if placeOf(order, imported) > place {
-				t.Errorf("%s imports %s, which comes after %s in docs/architecture.md", file, imported, order[place])
+				t.Errorf("%s imports %s, which comes after %s in docs/internals/architecture.md", file, imported, order[place])
 			}
 		}
 	}
 	for place, folder := range order {
 		if !taken[place] {
-			t.Errorf("docs/architecture.md lists %s twice, or it has no package", folder)
+			t.Errorf("docs/internals/architecture.md lists %s twice, or it has no package", folder)
 		}
 	}
 }

@@ -1,5 +1,5 @@
 // Package simt executes PTX a warp at a time, and stops at the first thing that a card would not
-// be bound to get right. docs/simulator.md lists those.
+// be bound to get right. docs/internals/simulator.md lists those.
 package simt
 
 import (

@@ -16,7 +16,6 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/inspect"
 	"github.com/kiln/kiln/ops"
-	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 	"github.com/kiln/kiln/tensor/npy"
 )
@@ -29,5 +28,4 @@ var (
 	x, prompt, next, empty *tensor.Tensor
 	pixels                 []float32
 	pictures               [][]float32
-	e                      *rewrite.Editor
 )
