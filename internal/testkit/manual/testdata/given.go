@@ -16,6 +16,8 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/inspect"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/region"
+	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
 	"github.com/kiln/kiln/tensor/npy"
 )
