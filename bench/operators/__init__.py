@@ -1,0 +1,1 @@
+"""One-node models at the sizes that real networks use, timed beside ONNX Runtime."""
