@@ -18,6 +18,7 @@ BENCHMARK_TOKENS = 128
 IMAGE_BATCHES = (1, 2, 5)
 TEXT_SHAPES = ((1, BENCHMARK_TOKENS), (3, 21), (1, 7), (5, 40))
 PHOTOS = tuple(dict.fromkeys(itertools.chain(*samples.PHOTO_BATCHES)))
+BATCH_NORMS = (torch.nn.BatchNorm1d, torch.nn.BatchNorm2d, torch.nn.BatchNorm3d)
 
 
 def load(name: str, batch: int = 1) -> tuple[Network, tuple[Any, ...]]:
@@ -68,18 +69,22 @@ def _convolutional(architecture: str) -> Network:
     with torch.device("meta"):  # Skips the library's own initialisation.
         model = torchvision.models.get_model(architecture)
     model.to_empty(device="cpu")
-    _randomise(model)
+    randomise(model)
+    calibrate(model, torch.from_numpy(samples.pixels(PHOTOS)))
+    return Network(model, signatures.IMAGE_CLASSIFIER)
 
-    # Statistics that do not match the activations make the outputs vanish or explode with depth.
+
+def calibrate(model: Any, *inputs: Any) -> None:
+    """Give batch norms the statistics of some inputs, or outputs vanish or explode with depth."""
     model.eval()
     for layer in model.modules():
-        if isinstance(layer, torch.nn.BatchNorm2d):
+        if isinstance(layer, BATCH_NORMS):
             layer.reset_running_stats()
             layer.momentum = 1.0
             layer.train()
     with torch.no_grad():
-        model(torch.from_numpy(samples.pixels(PHOTOS)))
-    return Network(model, signatures.IMAGE_CLASSIFIER)
+        model(*inputs)
+    model.eval()
 
 
 def _transformer(architecture: str, **settings: int) -> Any:
@@ -89,11 +94,11 @@ def _transformer(architecture: str, **settings: int) -> Any:
     model_class = getattr(transformers, architecture)
     with no_init_weights():
         model = model_class(model_class.config_class(attn_implementation="eager", **settings))
-    _randomise(model)
+    randomise(model)
     return model
 
 
-def _randomise(model: Any) -> None:
+def randomise(model: Any) -> None:
     """Draw every parameter, so that a dropped bias or scale shows in the outputs."""
     generator = torch.Generator().manual_seed(SEED)
     for layer in model.modules():
@@ -103,7 +108,7 @@ def _randomise(model: Any) -> None:
                 low = -high
             elif name == "weight":
                 low, high = 0.5, 1.5
-            elif isinstance(layer, torch.nn.BatchNorm2d):
+            elif isinstance(layer, BATCH_NORMS):
                 # With half of all ReLUs off, a deep random network is chaotic: it magnifies
                 # rounding until two correct engines disagree.
                 low, high = 0.5, 1.5
