@@ -45,8 +45,12 @@ func (c Case) checkLocality(ctx context.Context, e *engine.Engine) error {
 		if x.DType() != tensor.Float32 || compare.Values(x, c.Inputs[1][i], compare.Tolerance{}) == nil {
 			continue // it is no data
 		}
-		for _, outlier := range []float64{1e7, -math.MaxFloat32, sample.Pick(s, math.Inf(1), math.NaN())} {
-			if math.IsNaN(outlier-outlier) && isFilter(c.Model().Graph.Inputs[i].Value) {
+		input, lowest := c.Model().Graph.Inputs[i].Value, -math.MaxFloat32
+		if reaches(input, isScored) {
+			lowest = -1e30 // a score that overflows is NaN under a mask of -Inf, by the formula itself
+		}
+		for _, outlier := range []float64{1e7, lowest, sample.Pick(s, math.Inf(1), math.NaN())} {
+			if math.IsNaN(outlier-outlier) && reaches(input, isFilter) {
 				continue // padding may be skipped or multiplied
 			}
 			at := s.IntN(x.Len())
@@ -67,14 +71,18 @@ func (c Case) checkLocality(ctx context.Context, e *engine.Engine) error {
 	return nil
 }
 
-func isFilter(v *graph.Value) bool {
+// reaches reports whether v, or a view of it, has such a use.
+func reaches(v *graph.Value, such func(graph.Use) bool) bool {
 	return slices.ContainsFunc(v.Uses(), func(use graph.Use) bool {
 		if _, isView := use.Node.Op.(ops.Viewer); isView {
-			return isFilter(use.Node.Outputs[0])
+			return reaches(use.Node.Outputs[0], such)
 		}
-		return strings.HasPrefix(use.Node.OpType, "Conv") && use.Node.Inputs[1] == v
+		return such(use)
 	})
 }
+
+func isFilter(use graph.Use) bool { return strings.HasPrefix(use.Node.OpType, "Conv") && use.Index == 1 }
+func isScored(use graph.Use) bool { return use.Node.OpType == "FusedAttention" && use.Index < 2 }
 
 func replaced(inputs []tensor.Value, input int, by float64, chosen func(int) bool) []tensor.Value {
 	x := inputs[input].(*tensor.Tensor)
