@@ -180,6 +180,7 @@ func (w *workspace) prepare(c *cell, e *export, where place, sl *slot) (err erro
 		if err == nil {
 			c.set(t)
 			c.owned = true
+			w.fresh += c.size()
 		}
 		return err
 	}

@@ -49,6 +49,9 @@ func (w *workspace) attempt(ctx context.Context, in, out []tensor.Value, opts *R
 	} else {
 		err = w.runRemotely(in, out, opts)
 	}
+	if w.plan.pool.budget == nil {
+		w.headroom.Cover(w.fresh)
+	}
 	if opts.Footprint != nil {
 		*opts.Footprint = max(int(w.charged), 1)
 	}
@@ -84,7 +87,7 @@ func (w *workspace) runMain(in, out []tensor.Value, opts *RunOptions) (err error
 			w.cells[from.cell].target = t
 		}
 	}
-	w.charged = 0
+	w.charged, w.fresh = 0, 0
 	w.setInputs(main, in)
 	w.resume(opts.Carries)
 	if err := w.runProgram(main); err != nil {
@@ -171,6 +174,7 @@ func (w *workspace) runCall(c *call) error {
 				return ops.Blame(c.node, nil, err)
 			}
 			w.cells[cell].set(out[i])
+			w.fresh += int(ops.ValueBytes(out[i]))
 			if err := w.countResult(&w.cells[cell]); err != nil {
 				return ops.Blame(c.node, c.node.InputTypes(), err)
 			}

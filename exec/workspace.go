@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/internal/host/hostmem"
 	"github.com/kiln/kiln/ops"
 )
 
@@ -29,11 +30,13 @@ type workspace struct {
 	stale         bool // not borrowed since the last sweep
 	account       account
 	spareBindings int // the bytes that the account has for cached bindings
+	headroom      hostmem.Headroom
 
 	env         ops.Env
 	observer    Observer
 	running     *launch
 	charged     float64 // see charge
+	fresh       int     // bytes of the new tensors that this run made
 	downloading bool
 	starved     bool // the device refused memory to this run
 }

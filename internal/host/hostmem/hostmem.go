@@ -25,11 +25,14 @@ func Bytes(size int) []byte {
 // Dirty is Bytes for a caller that writes every byte before any is read. It spares the pass that
 // clears reused memory, which one thread would make while the others wait.
 func Dirty(size int) []byte {
-	if size < leastHuge {
+	const largestSmallObject = 32 << 10
+	if size <= largestSmallObject {
 		return Bytes(size)
 	}
 	data := uncleared(size)
-	adviseHuge(data)
+	if size >= leastHuge {
+		adviseHuge(data)
+	}
 	return data
 }
 
