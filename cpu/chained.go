@@ -11,6 +11,7 @@ import (
 	"github.com/kiln/kiln/ops/compound"
 	"github.com/kiln/kiln/ops/spatial"
 	"github.com/kiln/kiln/passes/rewrite"
+	"github.com/kiln/kiln/tensor"
 )
 
 func init() { device.Register(registry, nil, compileChained) }
@@ -32,10 +33,10 @@ func (s *session) chainPass() rewrite.Pass {
 // constantConv describes n if it is a convolution with constant weights that the tuned kernels take.
 func constantConv(n *graph.Node) (*spatial.Conv, conv.Filter) {
 	op, isConv := compound.AsLowered(n).Base.(*spatial.Conv)
-	if !isConv || !rewrite.Understood(n) || n.Inputs[1].Const() == nil || checkImage(n) != nil {
+	if !isConv || !rewrite.Understood(n) || n.Inputs[1].Const() == nil || checkImage(n) != nil || checkAxes(n, 2) != nil {
 		return nil, conv.Filter{}
 	}
-	return op, filterOf(n.Inputs[1].Const().Shape(), op.Group)
+	return op, filterOf(n.Inputs[1].Const().Shape(), op.Group, &op.Window)
 }
 
 func (s *session) chain(e *rewrite.Editor, first, second *graph.Node) {
@@ -82,7 +83,8 @@ type layer struct {
 
 func (s *session) newLayer(op *compound.Lowered, inputs []*graph.Value) (l layer, err error) {
 	l.Conv = op.Base.(*spatial.Conv)
-	l.layout, l.packed = s.packFilter(inputs[1].Const(), l.Group, false)
+	weights := inputs[1].Const()
+	l.layout, l.packed = s.packFilter(filterOf(weights.Shape(), l.Group, &l.Window), ops.Must(tensor.Data[float32](weights)), false)
 	l.tail, err = s.newEpilogue(&graph.Node{Op: op, Inputs: inputs}, 1)
 	return l, err
 }

@@ -18,21 +18,43 @@ import (
 )
 
 func init() {
-	device.RegisterLowered(registry, func(_ *session, n *graph.Node, _ *spatial.Conv) error { return checkImage(n) }, compileConv)
+	device.RegisterLowered(registry, checkConv, compileConv)
 	device.RegisterLowered(registry, checkConvTranspose, compileConvTranspose)
 }
 
 // checkImage refuses what no float32 kernel with sliding windows takes.
-func checkImage(n *graph.Node) error { return cmp.Or(checkWindows(n), checkLowered(n)) }
+func checkImage(n *graph.Node) error {
+	return cmp.Or(checkAxes(n, 3), needChannelsLast(n), checkLowered(n))
+}
 
-func checkWindows(n *graph.Node) error {
-	if x := n.Inputs[0].Type; !x.Ranked || x.Rank() < 3 || x.Rank() > 4 {
-		return device.Refuse("the tuned kernel takes one or two spatial axes")
+// checkWindows is checkImage for the kernels on bytes.
+func checkWindows(n *graph.Node) error { return cmp.Or(checkAxes(n, 2), needChannelsLast(n)) }
+
+func checkAxes(n *graph.Node, most int) error {
+	if x := n.Inputs[0].Type; !x.Ranked || x.Rank() < 3 || x.Rank()-2 > most {
+		return device.Refuse("the tuned kernel takes 1 to %d spatial axes", most)
 	}
+	return nil
+}
+
+func needChannelsLast(n *graph.Node) error {
 	if !compound.AsLowered(n).ChannelsLast {
 		return device.Refuse("the tuned kernel takes channels last")
 	}
 	return nil
+}
+
+// isPlanar reports whether a node is as a file has it: with its channels first, and no epilogue.
+func isPlanar(n *graph.Node) bool {
+	lowered := compound.AsLowered(n)
+	return !lowered.ChannelsLast && lowered.Epilogue == nil
+}
+
+func checkConv(_ *session, n *graph.Node, _ *spatial.Conv) error {
+	if isPlanar(n) {
+		return cmp.Or(checkAxes(n, 3), checkLowered(n), needConstants(n, 1))
+	}
+	return checkImage(n)
 }
 
 // channelsFirst returns the shape of the image as the operator sees it.
@@ -41,22 +63,22 @@ func channelsFirst(args *device.Args) []int {
 	return ops.Permute(shape, ops.ToChannelsFirst(len(shape)))
 }
 
-// windowShape returns a geometry of one or two axes as two.
+// windowShape returns a geometry of up to three axes as three.
 func windowShape(batch int, g spatial.Geometry) conv.Shape {
-	axes := []conv.Axis{conv.Flat}
+	axes := []conv.Axis{conv.Flat, conv.Flat}
 	for _, a := range g {
 		axes = append(axes, conv.Axis{In: a.In, Out: a.Out, Kernel: a.Kernel, Stride: a.Stride, Dilation: a.Dilation, Pad: a.PadBegin})
 	}
-	return conv.Shape{Batch: batch, H: axes[len(axes)-2], W: axes[len(axes)-1]}
+	return conv.Shape{Batch: batch, D: axes[len(axes)-3], H: axes[len(axes)-2], W: axes[len(axes)-1]}
 }
 
 // filterOf describes weights of shape [groups*Out, In, ...].
-func filterOf(shape []int, groups int) conv.Filter {
-	f := conv.Filter{Groups: groups, Out: shape[0] / groups, In: shape[1], H: 1, W: shape[len(shape)-1]}
-	if len(shape) == 4 {
-		f.H = shape[2]
+func filterOf(shape []int, groups int, w *spatial.Window) conv.Filter {
+	s := windowShape(1, w.Slide(shape[2:], shape[2:])) // any image gives the strides and dilations
+	return conv.Filter{
+		Groups: groups, Out: shape[0] / groups, In: shape[1], D: s.D.Kernel, H: s.H.Kernel, W: s.W.Kernel,
+		Steady: s.W.Stride <= 2 && s.W.Dilation == 1,
 	}
-	return f
 }
 
 // launchWindows returns the launch of a convolution or a pool. filter may be nil.
@@ -74,6 +96,9 @@ func launchWindows(args *device.Args, kernel conv.Kernel, tail *boundEpilogue, f
 }
 
 func compileConv(s *session, n *graph.Node, op *spatial.Conv) (*device.Kernel, error) {
+	if isPlanar(n) {
+		return compilePlanarConv(s, n, op), nil
+	}
 	tail, err := s.newEpilogue(n, 1)
 	if err != nil {
 		return nil, err
@@ -86,7 +111,7 @@ func compileConv(s *session, n *graph.Node, op *spatial.Conv) (*device.Kernel, e
 	weights := n.Inputs[1].Const()
 	if weights == nil {
 		return s.kernel("conv", func(args *device.Args) (device.Launch, error) {
-			packer := &conv.Packer{Layout: conv.NewLayout(s.level, filterOf(shapeOf(args, 1), op.Group), false)}
+			packer := &conv.Packer{Layout: conv.NewLayout(s.level, filterOf(shapeOf(args, 1), op.Group, &op.Window), false)}
 			packed := floatScratch(args, packer.Size())
 			return launch(args, packer.Layout, func() []float32 {
 				packer.Pack(device.Slice[float32](packed), device.Slice[float32](args.In[1]), s.threads)
@@ -94,17 +119,17 @@ func compileConv(s *session, n *graph.Node, op *spatial.Conv) (*device.Kernel, e
 			}), nil
 		}), nil
 	}
-	layout, packed := s.packFilter(weights, op.Group, n.Attrs[winogradAttr] != nil)
+	layout, packed := s.packFilter(filterOf(weights.Shape(), op.Group, &op.Window), ops.Must(tensor.Data[float32](weights)), n.Attrs[winogradAttr] != nil)
 	return s.kernel("conv-"+layout.String(), func(args *device.Args) (device.Launch, error) {
 		return launch(args, layout, func() []float32 { return packed }), nil
 	}, 1), nil
 }
 
 // packFilter packs constant weights for the algorithm that suits them.
-func (s *session) packFilter(weights *tensor.Tensor, groups int, winograd bool) (conv.Layout, []float32) {
-	layout := conv.NewLayout(s.level, filterOf(weights.Shape(), groups), winograd)
+func (s *session) packFilter(f conv.Filter, weights []float32, winograd bool) (conv.Layout, []float32) {
+	layout := conv.NewLayout(s.level, f, winograd)
 	packed := gemm.Aligned(layout.Size())
-	(&conv.Packer{Layout: layout}).Pack(packed, ops.Must(tensor.Data[float32](weights)), s.threads)
+	(&conv.Packer{Layout: layout}).Pack(packed, weights, s.threads)
 	s.keep(packed)
 	return layout, packed
 }
@@ -142,7 +167,7 @@ func (s *session) suitsWinograd(n *graph.Node) bool {
 		return false
 	}
 	steps := slices.Concat(op.Strides, op.Dilations, []int{1})
-	return conv.NewLayout(s.level, filterOf(n.Inputs[1].Const().Shape(), op.Group), slices.Max(steps) == 1).IsWinograd() &&
+	return conv.NewLayout(s.level, filterOf(n.Inputs[1].Const().Shape(), op.Group, &op.Window), slices.Max(steps) == 1).IsWinograd() &&
 		conv.Transformable(s.level, ops.Must(tensor.Data[float32](n.Inputs[1].Const())))
 }
 
@@ -150,10 +175,10 @@ func (s *session) suitsWinograd(n *graph.Node) bool {
 func isTinyImage(n *graph.Node) bool {
 	const leastPixels = 40
 	y := n.Outputs[0].Type.Shape
-	if len(y) != 4 {
+	if len(y) < 4 {
 		return false
 	}
-	pixels, known := y[:3].Size().Int()
+	pixels, known := y[:len(y)-1].Size().Int()
 	return known && pixels < leastPixels
 }
 
@@ -178,10 +203,10 @@ func compileConvTranspose(s *session, n *graph.Node, op *spatial.ConvTranspose) 
 	}
 	weights := n.Inputs[1].Const()
 	w := weights.Shape()
-	f := filterOf(w, op.Group)
+	f := filterOf(w, op.Group, &op.Window)
 	f.In, f.Out = f.Out, f.In
 	steps := windowShape(1, op.Slide(w[2:], w[2:])) // any image gives the strides and dilations
-	packed := conv.NewTransposed(s.level, f, steps.H, steps.W, ops.Must(tensor.Data[float32](weights)), s.threads)
+	packed := conv.NewTransposed(s.level, f, steps, ops.Must(tensor.Data[float32](weights)), s.threads)
 	s.keep(packed.Weights()...)
 	return s.kernel("conv-transposed", func(args *device.Args) (device.Launch, error) {
 		x := channelsFirst(args)

@@ -51,7 +51,7 @@ func (s *session) Passes() []rewrite.Pass {
 	return []rewrite.Pass{
 		lower.BlockWeights, lower.Widen,
 		passes.QDQ(), lower.ChannelsLast(accept), lower.MergeProjections(accept), lower.CacheReads(accept), lower.ShareWeights(),
-		lower.Epilogues(accept), s.chainPass(), s.winogradPass(), s.flushPass(),
+		lower.Epilogues(accept), s.chainPass(), s.winogradPass(), lower.LoneWindows(accept), s.flushPass(),
 	}
 }
 

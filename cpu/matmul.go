@@ -12,13 +12,21 @@ import (
 )
 
 func init() {
-	device.RegisterLowered(registry, checkProduct[*linalg.MatMul], compileMatMul)
-	device.RegisterLowered(registry, checkProduct[*linalg.Gemm], compileGemm)
+	plain := &linalg.Gemm{Alpha: 1}
+	device.RegisterLowered(registry,
+		func(s *session, n *graph.Node, _ *linalg.MatMul) error { return checkProduct(s, n, plain) },
+		func(s *session, n *graph.Node, _ *linalg.MatMul) (*device.Kernel, error) {
+			return compileGemm(s, n, plain)
+		})
+	device.RegisterLowered(registry, checkProduct, compileGemm)
 }
 
-func checkProduct[Op any](_ *session, n *graph.Node, _ Op) error {
+func checkProduct(_ *session, n *graph.Node, op *linalg.Gemm) error {
 	if compound.AsLowered(n).ChannelsLast {
 		return device.Refuse("a matrix product has no channel axis")
+	}
+	if typedProducts[n.Inputs[0].Type.DType] != nil {
+		return checkTyped(n, op)
 	}
 	return checkLowered(n)
 }
@@ -32,11 +40,10 @@ type product struct {
 	epilogue   *epilogue
 }
 
-func compileMatMul(s *session, n *graph.Node, _ *linalg.MatMul) (*device.Kernel, error) {
-	return (&product{session: s, b: gemm.Stack{Scale: 1}}).compile(n, 0)
-}
-
 func compileGemm(s *session, n *graph.Node, op *linalg.Gemm) (*device.Kernel, error) {
+	if compile := typedProducts[n.Inputs[0].Type.DType]; compile != nil {
+		return compile(s, n, op), nil
+	}
 	p := &product{session: s, transposeA: op.TransA, b: gemm.Stack{Transposed: op.TransB, Scale: float32(op.Alpha)}}
 	return p.compile(n, op.Beta)
 }
@@ -46,7 +53,7 @@ func (p *product) compile(n *graph.Node, beta float64) (kernel *device.Kernel, e
 		return nil, err
 	}
 	b := n.Inputs[1].Const()
-	if b == nil || b.Len() == 0 {
+	if b == nil || b.Len() == 0 || p.stack(b.Shape()).N == 1 { // a column is best read as it lies
 		return p.kernel("gemm", p.bind), nil
 	}
 	var absorbed []int

@@ -148,7 +148,7 @@ func checkMatrixKernel(t *testing.T, kernel string, trials int, build func(*matr
 			for done := 0; done < trials; {
 				c := &matrixCase{Rand: r, Builder: ops.NewBuilder(), t: t}
 				if y := build(c); y != nil {
-					c.check(ops.Must(At(level).Open(device.Options{Threads: 1 + done%3})), kernel, ops.Must(c.Finish(y)))
+					c.check(ops.Must(At(level).Open(device.Options{Threads: 1 + done%3})), kernel, ops.Must(c.Finish(y.Producer.Outputs...)))
 					done++
 				}
 			}
@@ -171,7 +171,7 @@ func (c *matrixCase) check(s device.Session, kernel string, g *graph.Graph) {
 	if placed := plan.Report().Nodes[0]; !strings.HasPrefix(placed.Kernel, kernel) {
 		t.Fatalf("%s\nruns on %s: %s", text, placed.Kernel, placed.Fallback)
 	}
-	got := make([]tensor.Value, 1)
+	got := make([]tensor.Value, len(want))
 	run := func() {
 		if err := plan.Run(t.Context(), c.in, got, exec.RunOptions{}); err != nil {
 			t.Fatalf("%s\n%v", text, err)
@@ -180,7 +180,7 @@ func (c *matrixCase) check(s device.Session, kernel string, g *graph.Graph) {
 	if allocations := fenced.Allocations(run); allocations > 0 {
 		t.Errorf("%s\na warm run allocates %v times", text, allocations)
 	}
-	plan, got[0] = ops.Must(exec.New(g, exec.Target{Name: "cpu", Session: fenced.Session(s)}, exec.Target{})), nil
+	plan, got = ops.Must(exec.New(g, exec.Target{Name: "cpu", Session: fenced.Session(s)}, exec.Target{})), make([]tensor.Value, len(want))
 	defer plan.Close()
 	run() // counting allocations allows one thread only
 	run() // with the fences on the other side
@@ -194,6 +194,10 @@ func TestMatMulMatchesTheReference(t *testing.T) {
 		batch, m, n, k := []int{c.size(3), c.size(3)}, c.size(15), c.size(80), c.size(20)
 		if c.IntN(25) == 0 {
 			batch, m, n, k = []int{2}, 150, 300, 9
+		} else if c.IntN(25) == 0 {
+			batch, m, n, k = []int{3, 40}, c.size(4), c.size(4), c.size(4)
+		} else if c.IntN(25) == 0 {
+			batch, m, n, k = nil, c.size(8), 70+c.size(80), 60+c.size(80)
 		}
 		a, b := append(c.within(batch), m, k), append(c.within(batch), k, n)
 		if c.IntN(6) == 0 {
@@ -224,9 +228,9 @@ func TestGemmMatchesTheReference(t *testing.T) {
 	})
 }
 
-// window returns random attributes of one or two spatial axes, with the kernel's shape and the image's.
+// window returns random attributes of up to three spatial axes, with the kernel's shape and the image's.
 func (c *matrixCase) window() (attrs graph.Attrs, kernel, image []int) {
-	axes := 1 + c.IntN(2)
+	axes := 1 + c.IntN(5)/2
 	sizes := c.ints(axes, 1, 3)
 	attrs = graph.Attrs{"kernel_shape": sizes, "strides": c.ints(axes, 1, 1+c.IntN(3)), "dilations": c.ints(axes, 1, 1+c.IntN(2))}
 	if c.IntN(4) == 0 {
@@ -235,7 +239,7 @@ func (c *matrixCase) window() (attrs graph.Attrs, kernel, image []int) {
 		attrs["pads"] = c.ints(2*axes, 0, c.IntN(4))
 	}
 	for _, size := range sizes {
-		kernel, image = append(kernel, int(size)), append(image, c.size(9))
+		kernel, image = append(kernel, int(size)), append(image, c.size(9-axes/3*4))
 	}
 	return attrs, kernel, image
 }

@@ -1,6 +1,8 @@
 package cpu
 
 import (
+	"cmp"
+
 	"github.com/kiln/kiln/cpu/internal/conv"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
@@ -13,11 +15,13 @@ import (
 func init() { device.RegisterLowered(registry, checkPool, compilePool) }
 
 func checkPool(_ *session, n *graph.Node, op *spatial.Pool) error {
-	if op.Kind == spatial.LpPool {
-		return device.Refuse("%s has no tuned kernel", n.OpType)
-	}
-	if len(n.Outputs) > 1 && n.Outputs[1] != nil {
-		return device.Refuse("the tuned kernel gives no indices")
+	switch {
+	case isPlanar(n) && (op.Global || goesByRuns(n, op)):
+		return checkLowered(n)
+	case isPlanar(n):
+		return cmp.Or(checkAxes(n, 3), checkLowered(n))
+	case goesByRuns(n, op):
+		return device.Refuse("the tuned kernel takes channels first")
 	}
 	if quant.IsByte(n.Inputs[0].Type.DType) && compound.AsLowered(n).Epilogue == nil {
 		if ops.Product(op.Kernel) > mostByteTaps {
@@ -29,8 +33,11 @@ func checkPool(_ *session, n *graph.Node, op *spatial.Pool) error {
 }
 
 func compilePool(s *session, n *graph.Node, op *spatial.Pool) (*device.Kernel, error) {
-	if quant.IsByte(n.Inputs[0].Type.DType) {
+	switch {
+	case quant.IsByte(n.Inputs[0].Type.DType):
 		return compileByteMaxPool(s, op), nil
+	case isPlanar(n):
+		return compilePlanarPool(s, n, op), nil
 	}
 	tail, err := s.newEpilogue(n, 0)
 	if err != nil {
@@ -40,23 +47,22 @@ func compilePool(s *session, n *graph.Node, op *spatial.Pool) (*device.Kernel, e
 	return s.kernel("pool", func(args *device.Args) (device.Launch, error) {
 		x := channelsFirst(args)
 		g := op.Geometry(x)
-		shape, channels := windowShape(x[0], g), x[1]
-		var kernel conv.Kernel
-		if op.Kind == spatial.MaxPool {
-			kernel = conv.NewMaxPool(s.level, shape, channels, s.threads)
-		} else {
-			kernel = conv.NewAveragePool(s.level, shape, channels, countedMargins(op, g), s.threads)
-		}
-		return launchWindows(args, kernel, tail.bind(args, channels, false), nil), nil
+		kernel := s.planPool(op, g)(windowShape(x[0], g), x[1], s.threads)
+		return launchWindows(args, kernel, tail.bind(args, x[1], false), nil), nil
 	}), nil
 }
 
-func countedMargins(op *spatial.Pool, g spatial.Geometry) (m conv.Margins) {
+// planPool returns what plans a max or an average pool over an image, or over a piece of it.
+func (s *session) planPool(op *spatial.Pool, g spatial.Geometry) func(shape conv.Shape, channels, threads int) conv.Kernel {
+	var m conv.Margins
 	if op.CountIncludePad {
-		m.Left, m.Right = g[len(g)-1].PadBegin, g[len(g)-1].PadEnd
-		if len(g) == 2 {
-			m.Top, m.Bottom = g[0].PadBegin, g[0].PadEnd
-		}
+		g = append(make(spatial.Geometry, 3-len(g)), g...)
+		m = conv.Margins{Front: g[0].PadBegin, Top: g[1].PadBegin, Left: g[2].PadBegin, Back: g[0].PadEnd, Bottom: g[1].PadEnd, Right: g[2].PadEnd}
 	}
-	return m
+	return func(shape conv.Shape, channels, threads int) conv.Kernel {
+		if op.Kind == spatial.MaxPool {
+			return conv.NewMaxPool(s.level, shape, channels, threads)
+		}
+		return conv.NewAveragePool(s.level, shape, channels, m, threads)
+	}
 }

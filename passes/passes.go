@@ -61,6 +61,7 @@ var table = []step{
 	devices("epilogues", "elementwise-fusion", "channels-last"), // a Transpose would stand between
 	devices("chain-depthwise", "epilogues"),                     // it takes both epilogues along
 	devices("winograd", "chain-depthwise"),
+	devices("lone-windows", "winograd"), // which, like those before it, knows only channels last
 	devices("half-precision", "epilogues"),
 	devices("flush-subnormals", "share-weights", "winograd"), // it reads the final weights
 }

@@ -14,6 +14,9 @@ def matrices() -> Cases:
     yield Case("MatMul by a vector", normal(4096, 768), normal(768))
     yield Case("MatMul of an input row", normal(1, 2048), normal(2048, 1024))
     yield Case("MatMul to one column", normal(10_000, 64), weights(64, 1))
+    yield Case("MatMul of dot products", normal(4096, 1, 128), normal(4096, 128, 1))
+    yield Case("MatMul of outer products", normal(8, 512, 1), normal(8, 1, 256))
+    yield Case("MatMul of points", normal(100_000, 3), weights(3, 3))
     for size, count in ((3, 20_000), (4, 20_000), (16, 2048)):
         yield Case(f"MatMul of many {size}x{size}", *[normal(count, size, size)] * 2)
     yield Case(

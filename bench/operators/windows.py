@@ -40,6 +40,19 @@ def convolutions() -> Cases:
     yield Case("Conv 3-D", normal(1, 64, 8, 28, 28), weights(64, 64, 3, 3, 3), pads=[1] * 6)
     yield Case("Conv 3-D over time", normal(*CLIP), weights(64, 32, 3, 1, 1), pads=[1, 0, 0] * 2)
     yield Case("Conv 3-D depthwise", normal(*CLIP), weights(32, 1, 3, 3, 3), pads=[1] * 6, group=32)
+    yield Case(
+        "Conv 3-D stem",
+        normal(1, 3, 8, 112, 112),
+        weights(64, 3, 3, 7, 7),
+        pads=[1, 3, 3] * 2,
+        strides=[1, 2, 2],
+    )
+    yield Case(
+        "Conv 3-D strided", normal(*CLIP), weights(64, 32, 3, 3, 3), pads=[1] * 6, strides=[2] * 3
+    )
+    yield Case("Conv in groups of 8", x, weights(128, 8, 3, 3), pads=[1] * 4, group=16)
+    yield Case("Conv to one channel", normal(*IMAGE), weights(1, 64, 3, 3), pads=[1] * 4)
+    yield Case("Conv of one channel", normal(1, 1, 512, 512), weights(1, 1, 5, 5), pads=[2] * 4)
     yield Case("ConvTranspose", x, weights(128, 64, 4, 4), pads=[1] * 4, strides=[2, 2])
     yield Case(
         "ConvTranspose 1-D", normal(1, 256, 200), weights(256, 128, 16), pads=[4, 4], strides=[8]
@@ -59,6 +72,9 @@ def pools() -> Cases:
     for op in ("MaxPool", "AveragePool"):
         yield Case(f"{op} 1-D", normal(1, 128, 4000), kernel_shape=[4], strides=[4])
         yield Case(f"{op} 3-D", normal(*CLIP), kernel_shape=[2] * 3, strides=[2] * 3)
+    yield Case(
+        "AveragePool of a picture", normal(1, 3, 512, 512), kernel_shape=[2, 2], strides=[2, 2]
+    )
     yield Case("MaxPool 13x13", normal(1, 512, 20, 20), kernel_shape=[13, 13], pads=[6] * 4)
     yield Case(
         "MaxPool with indices", normal(*IMAGE), kernel_shape=[2, 2], strides=[2, 2], outputs=2

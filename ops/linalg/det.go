@@ -15,12 +15,14 @@ import (
 )
 
 func init() {
-	ops.Register(ops.Def{Name: "Det", Since: 11, Inputs: ops.Range{Min: 1, Max: 1}, Build: func(*ops.Attrs) graph.Op { return det{} }})
+	ops.Register(ops.Def{Name: "Det", Since: 11, Inputs: ops.Range{Min: 1, Max: 1}, Build: func(*ops.Attrs) graph.Op { return Det{} }})
 }
 
-type det struct{}
+// Det is the determinant of each matrix.
+type Det struct{}
 
-func (det) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (Det) Infer(in []graph.Type) ([]graph.Type, error) {
 	shape, batch := in[0].Shape, in[0].Rank()-2
 	if batch < 0 || shape[batch].Differs(shape[batch+1]) {
 		return nil, errors.New("the last two axes must form square matrices")
@@ -31,7 +33,8 @@ func (det) Infer(in []graph.Type) ([]graph.Type, error) {
 	return ops.Types(graph.TensorOf(in[0].DType, slices.Clone(shape[:batch])))
 }
 
-func (det) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
+// Eval implements Kernel.
+func (Det) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	n := in[0].Dim(in[0].Rank() - 1)
 	x, y, pivots := ops.Floats(in[0]), make([]float64, out[0].Len()), make([]int, n)
 	for i := range y {

@@ -13,15 +13,16 @@ import (
 
 func init() {
 	ops.Register(ops.Def{Domain: ops.MicrosoftDomain, Name: "CDist", Since: 1, Inputs: ops.Range{Min: 2, Max: 2}, Build: func(a *ops.Attrs) graph.Op {
-		return distances{root: a.Choice("metric", "sqeuclidean", "euclidean") == "euclidean"}
+		return Distances{Root: a.Choice("metric", "sqeuclidean", "euclidean") == "euclidean"}
 	}})
 }
 
-// distances measures from each row of one matrix to each row of another. It subtracts before it
+// Distances measures from each row of one matrix to each row of another. It subtracts before it
 // squares, so that points which are close together keep their digits.
-type distances struct{ root bool }
+type Distances struct{ Root bool }
 
-func (distances) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (Distances) Infer(in []graph.Type) ([]graph.Type, error) {
 	var c opkit.OperandCheck
 	c.Keep(ops.SameFloat(in...))
 	a, b := c.Dims("A", in[0], 2), c.Dims("B", in[1], 2)
@@ -29,7 +30,8 @@ func (distances) Infer(in []graph.Type) ([]graph.Type, error) {
 	return c.Types(graph.TensorOf(in[0].DType, graph.Shape{a[0], b[0]}))
 }
 
-func (op distances) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
+// Eval implements Kernel.
+func (op Distances) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	if out[0].Len() == 0 {
 		return nil
 	}
@@ -40,7 +42,7 @@ func (op distances) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 		for j := range count {
 			floats.SubTo(difference, a[i*width:][:width], b[j*width:][:width])
 			sum := floats.Dot(difference, difference)
-			if op.root {
+			if op.Root {
 				sum = math.Sqrt(sum)
 			}
 			y[i*count+j] = sum

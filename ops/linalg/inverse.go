@@ -21,7 +21,7 @@ func init() {
 type inverse struct{}
 
 func (inverse) Infer(in []graph.Type) ([]graph.Type, error) {
-	_, err := det{}.Infer(in)
+	_, err := Det{}.Infer(in)
 	return []graph.Type{in[0].Bare()}, err
 }
 

@@ -11,18 +11,20 @@ import (
 
 func init() {
 	ops.Register(ops.Def{Name: "Col2Im", Since: 18, Inputs: ops.Range{Min: 3, Max: 3}, Build: func(a *ops.Attrs) graph.Op {
-		return &col2im{Window{
+		return &Col2Im{Window{
 			Strides: opkit.BoundedInts(a, "strides", 1), Dilations: opkit.BoundedInts(a, "dilations", 1), Pads: opkit.BoundedInts(a, "pads", 0),
 		}}
 	}})
 }
 
-// col2im adds blocks, one to a column, back into the image that they cover.
-type col2im struct{ Window }
+// Col2Im adds blocks, one to a column, back into the image that they cover.
+type Col2Im struct{ Window }
 
-func (*col2im) ValueInputs() []int { return []int{1, 2} }
+// ValueInputs implements ops.ValueReader.
+func (*Col2Im) ValueInputs() []int { return []int{1, 2} }
 
-func (op *col2im) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (op *Col2Im) Infer(in []graph.Type) ([]graph.Type, error) {
 	var c opkit.OperandCheck
 	if in[0].DType != tensor.Bool {
 		c.Keep(opkit.SameNumeric(in[0]))
@@ -43,7 +45,8 @@ func (op *col2im) Infer(in []graph.Type) ([]graph.Type, error) {
 	return c.Types(graph.TensorOf(in[0].DType, append(graph.Shape{x[0], channels}, image...)))
 }
 
-func (op *col2im) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
+// Eval implements Kernel.
+func (op *Col2Im) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	block, _ := graph.TypeOf(in[2]).Ints()
 	g, planes := op.Slide(out[0].Shape()[2:], block), out[0].Dim(0)*out[0].Dim(1)
 	if in[0].DType().IsFloat() {

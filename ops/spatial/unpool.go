@@ -13,19 +13,20 @@ import (
 func init() {
 	ops.Register(ops.Def{Name: "MaxUnpool", Since: 9, Inputs: ops.Range{Min: 2, Max: 3}, Build: func(a *ops.Attrs) graph.Op {
 		a.Require("kernel_shape")
-		return &maxUnpool{ConvTranspose{Group: 1, Window: Window{
+		return &MaxUnpool{ConvTranspose{Group: 1, Window: Window{
 			Kernel: opkit.BoundedInts(a, "kernel_shape", 1), Strides: opkit.BoundedInts(a, "strides", 1), Pads: opkit.BoundedInts(a, "pads", 0),
 		}}}
 	}})
 }
 
-// maxUnpool puts each value where its index says. Its windows lie as a transposed convolution's do.
-type maxUnpool struct{ windows ConvTranspose }
+// MaxUnpool puts each value where its index says. Its windows lie as a transposed convolution's do.
+type MaxUnpool struct{ windows ConvTranspose }
 
-func (*maxUnpool) ValueInputs() []int { return []int{2} }
+// ValueInputs implements ops.ValueReader.
+func (*MaxUnpool) ValueInputs() []int { return []int{2} }
 
 // natural returns the shape of the result when output_shape is not given.
-func (op *maxUnpool) natural(x graph.Type) (graph.Shape, error) {
+func (op *MaxUnpool) natural(x graph.Type) (graph.Shape, error) {
 	if x.Rank() < 3 || x.Rank() != len(op.windows.Kernel)+2 {
 		return nil, fmt.Errorf("kernel_shape %v does not suit the input's rank", op.windows.Kernel)
 	}
@@ -37,7 +38,8 @@ func (op *maxUnpool) natural(x graph.Type) (graph.Shape, error) {
 	return out[0].Shape, nil
 }
 
-func (op *maxUnpool) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (op *MaxUnpool) Infer(in []graph.Type) ([]graph.Type, error) {
 	shape, err := op.natural(in[0])
 	if err != nil {
 		return nil, err
@@ -51,12 +53,17 @@ func (op *maxUnpool) Infer(in []graph.Type) ([]graph.Type, error) {
 	return c.Types(graph.TensorOf(in[0].DType, shape))
 }
 
+// Geometry resolves the windows for a shape of X that Infer accepted. Out is the natural size.
+func (op *MaxUnpool) Geometry(x []int) Geometry {
+	return op.windows.Geometry(x, append([]int{1, 1}, op.windows.Kernel...))
+}
+
 // explains reports whether pooling a tensor of this shape could have given the indices.
-func (op *maxUnpool) explains(shape, pooled []int, indices []int64) bool {
+func (op *MaxUnpool) explains(shape, pooled []int, indices []int64) bool {
 	if ops.Product(shape) == 0 {
 		return false
 	}
-	g, strides := op.windows.Geometry(pooled, append([]int{1, 1}, op.windows.Kernel...)), ops.DenseStrides(shape)
+	g, strides := op.Geometry(pooled), ops.DenseStrides(shape)
 	for i, at := range ops.Positions(pooled) {
 		if indices[i]/int64(strides[1]) != int64(at[0]*shape[1]+at[1]) {
 			return false
@@ -73,7 +80,7 @@ func (op *maxUnpool) explains(shape, pooled []int, indices []int64) bool {
 
 // Eval counts indices in the output, as MaxPool and ONNX Runtime do. ONNX's reference counts them in
 // the natural shape and pads that to output_shape, so indices that only fit that way are read that way.
-func (op *maxUnpool) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+func (op *MaxUnpool) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	indices, target := ops.Ints(in[1]), out[0]
 	natural, _ := ops.Must(op.natural(graph.TypeOf(in[0]))).Ints()
 	fits := slices.EqualFunc(natural, target.Shape(), func(n, size int) bool { return n >= 0 && n <= size })

@@ -49,19 +49,23 @@ func multiplyTiles(t target, rows, vectors int) {
 	skipIfZero(k.field("residual"), "start", func() { k.prefetchRows("residual") })
 	k.start()
 	k.multiply(k.rowPointers())
+	k.finishEither()
+	t.ret()
+}
 
-	CMPQ(k.field("lastLanes"), U8(t.lanes))
+// finishEither stores a tile, whole or at an edge, and goes back to the label "tile" if there are more.
+func (k tile) finishEither() {
+	CMPQ(k.field("lastLanes"), U8(k.lanes))
 	JNE(LabelRef("edge"))
 	k.finish("whole", nil)
 	JMP(LabelRef("next"))
 	Label("edge")
-	k.finish("edge", t.firstLanes(loadField(k.field("lastLanes"))))
+	k.finish("edge", k.firstLanes(loadField(k.field("lastLanes"))))
 
 	Label("next")
-	ADDQ(U8(rows), k.field("row"))
+	ADDQ(U8(len(k.sums)), k.field("row"))
 	DECQ(k.field("tiles"))
 	JNZ(LabelRef("tile"))
-	t.ret()
 }
 
 // chooseTile emits a jump to the kernel of a given size. Calling through a

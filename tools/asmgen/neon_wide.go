@@ -7,6 +7,7 @@ func init() {
 		for _, filter := range wideFilters {
 			filter.emitNEON()
 		}
+		neonChoose("wide", "wideArgs", wideNames())
 	}
 }
 
@@ -15,6 +16,10 @@ func (f wideFilter) emitNEON() {
 	args := neonFunction(f.name(), "wideArgs")
 	srcStep, tapStep, dstStep := args.word("srcStep"), args.word("tapStep"), args.word("dstStep")
 	inside, pixels := args.word("inside"), args.word("pixels")
+	var picks arm64.X
+	if f.mixed {
+		picks = args.word("picks")
+	}
 	args.eachVector(func(channel arm64.X) {
 		at := func(name string) arm64.X { return arm.Sum(args.word(name), channel) }
 		sums, bias := make([]arm64.V, widePixels), arm.LoadVector(arm64.At(at("bias"), 0))
@@ -37,24 +42,40 @@ func (f wideFilter) emitNEON() {
 			}
 		}
 		start := func(name string) arm64.X {
+			if f.mixed && name == "src" {
+				return arm.Sum(args.word(name), arm.Load(neonVector(picks, 1)))
+			}
 			if !f.grouped {
 				return at(name)
 			}
 			return arm.Indexed(args.word(name), arm.Shifted(channel, -4), args.word(name+"GroupStep"))
 		}
 		src, filter := start("src"), start("weights")
-		arm.Consume(args.word("rows"), 1, func() {
-			if f.grouped {
+		row := func() {
+			switch {
+			case f.mixed:
+				lanes, back := arm.LoadVector(neonVector(picks, 0)), neonBits(1<<32-0x04040404)
+				arm.Repeat(args.word("inputs"), func() {
+					addRow(src, filter, func(at arm64.Mem) arm64.V { return arm.Vector(arm64.PickBytes, arm.LoadVector(at), lanes) })
+					arm.Into(arm64.SubIntegers, lanes, lanes, back)
+					arm.Advance(filter, dstStep)
+				})
+			case f.grouped:
 				arm.Repeat(args.word("inputs"), func() {
 					addRow(src, filter, arm.Broadcast)
 					arm.Advance(src, 4)
 					arm.Advance(filter, neon.bytes())
 				})
-			} else {
+			default:
 				addRow(src, filter, arm.LoadVector)
 			}
 			arm.Advance(src, args.word("srcRowSkip"))
 			arm.Advance(filter, args.word("weightRowSkip"))
+		}
+		arm.Consume(args.word("planes"), 1, func() {
+			arm.Repeat(args.word("rows"), row)
+			arm.Advance(src, args.word("srcPlaneSkip"))
+			arm.Advance(filter, args.word("weightPlaneSkip"))
 		})
 		eachPixel := func(image string, visit func(sum arm64.V, at arm64.Mem)) {
 			address, done := at(image), arm.NewLabel()
@@ -67,7 +88,10 @@ func (f wideFilter) emitNEON() {
 			}
 			arm.Place(done)
 		}
-		if f.grouped {
+		if f.mixed {
+			arm.Advance(picks, neon.bytes()+8)
+		}
+		if f.grouped || f.mixed {
 			args.ifSet("residual", func() {
 				eachPixel("residual", func(sum arm64.V, at arm64.Mem) { neonAdd(sum, arm.LoadVector(at)) })
 			})

@@ -77,7 +77,7 @@ func (k neonWindows) block(pixels, vectors int, lanes arm64.X) {
 			}
 		}
 	}
-	k.ifSet("rows", func() { k.reduce(results, lanes) })
+	k.ifSet("planes", func() { k.reduce(results, lanes) })
 	switch k.kind {
 	case "average":
 		divisor := arm.Broadcast(k.field("divisor"))
@@ -102,11 +102,11 @@ func (k neonWindows) block(pixels, vectors int, lanes arm64.X) {
 	each("dst", func(result arm64.V, at arm64.Mem) { arm.StoreLanes(result, at, lanes) })
 }
 
-// reduce loops over the window's rows and columns.
+// reduce loops over the window's planes, rows and columns.
 func (k neonWindows) reduce(results [][]arm64.V, lanes arm64.X) {
 	step, colStep := k.word("srcStep"), k.word("srcColStep")
 	src, weights, weightStep := k.address("src", step), arm.Sum(k.word("weights"), k.channel), k.word("weightColStep")
-	arm.Repeat(k.word("rows"), func() {
+	row := func() {
 		into := results
 		if k.kind == "average" { // summing each row apart keeps a large window accurate
 			into = neonFilled(1, len(results[0]), 0)
@@ -123,6 +123,11 @@ func (k neonWindows) reduce(results [][]arm64.V, lanes arm64.X) {
 		}
 		arm.Advance(src, k.word("srcRowSkip"))
 		arm.Advance(weights, k.word("weightRowSkip"))
+	}
+	arm.Repeat(k.word("planes"), func() {
+		arm.Repeat(k.word("rows"), row)
+		arm.Advance(src, k.word("srcPlaneSkip"))
+		arm.Advance(weights, k.word("weightPlaneSkip"))
 	})
 }
 

@@ -14,6 +14,7 @@ func init() {
 		for _, filter := range wideFilters {
 			filter.emit(t)
 		}
+		t.choose("wide", "wideArgs", wideNames())
 	}
 }
 
@@ -26,15 +27,31 @@ type wideFilter struct {
 	taps, stride int
 	// grouped makes a vector one group's outputs, which all read each of its inputs. Otherwise the filter is depthwise.
 	grouped bool
+	// mixed makes it the outputs of several groups, whose inputs are picked from one vector.
+	mixed bool
 }
 
-var wideFilters = []wideFilter{{5, 1, false}, {5, 2, false}, {7, 1, false}, {7, 2, false}, {3, 1, true}, {3, 2, true}}
+// wideFilters is in the order that conv.wideKernel counts in.
+var wideFilters = []wideFilter{
+	{taps: 3, stride: 1}, {taps: 3, stride: 2}, {taps: 5, stride: 1}, {taps: 5, stride: 2}, {taps: 7, stride: 1}, {taps: 7, stride: 2},
+	{taps: 3, stride: 1, grouped: true}, {taps: 3, stride: 2, grouped: true}, {taps: 3, stride: 1, mixed: true}, {taps: 3, stride: 2, mixed: true},
+}
+
+func wideNames() (names []string) {
+	for _, filter := range wideFilters {
+		names = append(names, filter.name())
+	}
+	return names
+}
 
 func (f wideFilter) name() string {
+	kind := "wide"
 	if f.grouped {
-		return fmt.Sprintf("grouped%dStride%d", f.taps, f.stride)
+		kind = "grouped"
+	} else if f.mixed {
+		kind = "mixed"
 	}
-	return fmt.Sprintf("wide%dStride%d", f.taps, f.stride)
+	return fmt.Sprintf("%s%dStride%d", kind, f.taps, f.stride)
 }
 
 func (f wideFilter) columns() int { return (widePixels-1)*f.stride + f.taps }
@@ -55,6 +72,11 @@ func (f wideFilter) emit(t target) {
 	inside := loadField(field("inside"))
 	XORQ(channel, channel)
 	at := func(name string) reg.GPVirtual { return loadOffset(field(name), channel) }
+
+	var picks reg.GPVirtual
+	if f.mixed {
+		picks = loadField(field("picks"))
+	}
 
 	Label("channels")
 	sums, bias := t.vecs(widePixels), at("bias")
@@ -79,8 +101,11 @@ func (f wideFilter) emit(t target) {
 			Label(skip)
 		}
 	}
-	skipIfZero(field("rows"), "summed", func() {
+	skipIfZero(field("planes"), "summed", func() {
 		start := func(name string) reg.GPVirtual {
+			if f.mixed && name == "src" {
+				return loadOffset(field(name), loadField(Mem{Base: picks, Disp: t.bytes()}))
+			}
 			if !f.grouped {
 				return at(name)
 			}
@@ -91,9 +116,24 @@ func (f wideFilter) emit(t target) {
 			ADDQ(field(name), address)
 			return address
 		}
-		src, filter, rows := start("src"), start("weights"), loadField(field("rows"))
+		src, filter, planes, rows := start("src"), start("weights"), loadField(field("planes")), GP64()
+		Label("plane")
+		MOVQ(field("rows"), rows)
 		Label("row")
-		if f.grouped {
+		switch {
+		case f.mixed:
+			inputs, lanes, one := loadField(field("inputs")), t.load(Mem{Base: picks}), t.broadcast(scalarBits(1))
+			Label("input")
+			addRow(src, filter, func(at Mem) reg.VecVirtual {
+				x := t.vec()
+				VPERMPS(at, lanes, x)
+				return x
+			})
+			VPADDD(one, lanes, lanes)
+			ADDQ(field("dstStep"), filter)
+			DECQ(inputs)
+			JNZ(LabelRef("input"))
+		case f.grouped:
 			inputs := loadField(field("inputs"))
 			Label("input")
 			addRow(src, filter, func(at Mem) reg.VecVirtual { return t.broadcast(at) })
@@ -101,13 +141,17 @@ func (f wideFilter) emit(t target) {
 			ADDQ(U8(t.bytes()), filter)
 			DECQ(inputs)
 			JNZ(LabelRef("input"))
-		} else {
+		default:
 			addRow(src, filter, t.load)
 		}
 		ADDQ(field("srcRowSkip"), src)
 		ADDQ(field("weightRowSkip"), filter)
 		DECQ(rows)
 		JNZ(LabelRef("row"))
+		ADDQ(field("srcPlaneSkip"), src)
+		ADDQ(field("weightPlaneSkip"), filter)
+		DECQ(planes)
+		JNZ(LabelRef("plane"))
 	})
 	eachPixel := func(image string, visit func(sum reg.VecVirtual, at Mem)) {
 		address, pixels := at(image), loadField(field("pixels"))
@@ -121,7 +165,10 @@ func (f wideFilter) emit(t target) {
 		}
 		Label(image + "Done")
 	}
-	if f.grouped {
+	if f.mixed {
+		ADDQ(U8(t.bytes()+8), picks)
+	}
+	if f.grouped || f.mixed {
 		skipIfZero(field("residual"), "added", func() {
 			eachPixel("residual", func(sum reg.VecVirtual, at Mem) { VADDPS(at, sum, sum) })
 		})

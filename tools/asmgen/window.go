@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
@@ -30,7 +31,9 @@ type windows struct {
 func slideWindows(t target, kind string) {
 	k := windows{target: t, kind: kind, field: t.structFunction(kind, "windowArgs"), pixel: GP64(), channel: GP64()}
 	XORQ(k.pixel, k.pixel)
-	if kind != "average" { // whose row sums take the registers that more pixels would need
+	if kind == "average" { // whose row sums take as many registers again
+		k.sweep(3, 2)
+	} else {
 		k.sweep(4, 2)
 	}
 	k.sweep(1, 4)
@@ -100,11 +103,11 @@ func (k windows) block(label string, pixels, vectors int, mask reg.Register) {
 			}
 		}
 	}
-	skipIfZero(k.field("rows"), label+"Reduced", func() { k.reduce(label, results, mask) })
+	skipIfZero(k.field("planes"), label+"Reduced", func() { k.reduce(label, results, mask) })
 	switch k.kind {
 	case "average":
 		divisor := k.broadcast(k.field("divisor"))
-		for _, result := range results[0] {
+		for _, result := range slices.Concat(results...) {
 			VDIVPS(divisor, result, result)
 		}
 	case "depthwise":
@@ -125,20 +128,24 @@ func (k windows) block(label string, pixels, vectors int, mask reg.Register) {
 	each(k.address("dst", "dstStep"), func(result reg.VecVirtual, at Mem) { k.storeMasked(result, at, mask) })
 }
 
-// reduce loops over the window's rows and columns.
+// reduce loops over the window's planes, rows and columns.
 func (k windows) reduce(label string, results [][]reg.VecVirtual, mask reg.Register) {
-	src, rows, cols := k.address("src", "srcStep"), loadField(k.field("rows")), GP64()
+	src, planes, rows, cols := k.address("src", "srcStep"), loadField(k.field("planes")), GP64(), GP64()
 	step, step3, weights := loadField(k.field("srcStep")), GP64(), loadField(k.field("weights"))
 	LEAQ(Mem{Base: step, Index: step, Scale: 2}, step3)
 	ADDQ(k.channel, weights)
 	pixels := []Mem{{Base: src}, {Base: src, Index: step, Scale: 1}, {Base: src, Index: step, Scale: 2}, {Base: src, Index: step3, Scale: 1}}
 
+	Label(label + "Plane")
+	MOVQ(k.field("rows"), rows)
 	Label(label + "Row")
 	into := results
 	if k.kind == "average" { // summing each row apart keeps a large window accurate
-		into = [][]reg.VecVirtual{nil}
-		for range results[0] {
-			into[0] = append(into[0], k.zero())
+		into = make([][]reg.VecVirtual, len(results))
+		for p := range into {
+			for range results[p] {
+				into[p] = append(into[p], k.zero())
+			}
 		}
 	}
 	MOVQ(k.field("cols"), cols)
@@ -164,14 +171,19 @@ func (k windows) reduce(label string, results [][]reg.VecVirtual, mask reg.Regis
 	DECQ(cols)
 	JNZ(LabelRef(label + "Col"))
 	if k.kind == "average" {
-		for v, sum := range into[0] {
-			VADDPS(sum, results[0][v], results[0][v])
+		totals := slices.Concat(results...)
+		for i, sum := range slices.Concat(into...) {
+			VADDPS(sum, totals[i], totals[i])
 		}
 	}
 	ADDQ(k.field("srcRowSkip"), src)
 	ADDQ(k.field("weightRowSkip"), weights)
 	DECQ(rows)
 	JNZ(LabelRef(label + "Row"))
+	ADDQ(k.field("srcPlaneSkip"), src)
+	ADDQ(k.field("weightPlaneSkip"), weights)
+	DECQ(planes)
+	JNZ(LabelRef(label + "Plane"))
 }
 
 // keepLarger sets best to the larger of best and x, or to NaN if either is.

@@ -30,8 +30,9 @@ type band struct {
 	from, to int
 }
 
-// NewBanded plans the pair, for a pointwise layout of one group. Its image is not empty.
+// NewBanded plans the pair, for a pointwise layout of one group. It takes images, not volumes, and none that is empty.
 func NewBanded(pointwise Layout, s Shape, threads int) *Banded {
+	s = s.solid()
 	span := (s.H.Kernel-1)*s.H.Dilation + 1
 	room := bandValues / (s.W.In * pointwise.Out)
 	k := &Banded{pointwise: pointwise, shape: s}

@@ -31,19 +31,32 @@ func randomAxis(r *rand.Rand, kernel, stride, dilation int) (Axis, int) {
 	return a, after
 }
 
+// randomDepth is mostly that of an image.
+func randomDepth(r *rand.Rand) Axis {
+	if r.IntN(4) > 0 {
+		return Flat
+	}
+	return Axis{In: 1 + r.IntN(3), Out: 1 + r.IntN(2), Kernel: 1 + r.IntN(3), Stride: 1 + r.IntN(2), Dilation: 1 + r.IntN(2), Pad: r.IntN(2)}
+}
+
 func randomShape(r *rand.Rand) (s Shape, pads Margins) {
-	s.Batch = []int{0, 1, 1, 1, 1, 2, 3}[r.IntN(7)]
+	s.D, s.Batch = Flat, []int{0, 1, 1, 1, 1, 2, 3}[r.IntN(7)]
 	s.H, pads.Bottom = randomAxis(r, 1+r.IntN(3), 1+r.IntN(2), 1+r.IntN(2))
 	s.W, pads.Right = randomAxis(r, 1+r.IntN(4), 1+r.IntN(3), 1+r.IntN(2))
 	pads.Top, pads.Left = s.H.Pad, s.W.Pad
 	return s, pads
 }
 
-// eachTap visits a window's taps with their positions, padding included.
+// eachTap visits a window's taps with their positions, padding included. It leaves out slices of padding.
 func eachTap(s Shape, pixel int, visit func(tap, image, y, x int)) {
-	for tap := range s.H.Kernel * s.W.Kernel {
-		visit(tap, pixel/s.W.Out/s.H.Out,
-			pixel/s.W.Out%s.H.Out*s.H.Stride-s.H.Pad+tap/s.W.Kernel*s.H.Dilation,
+	for tap := range s.D.Kernel * s.H.Kernel * s.W.Kernel {
+		image := pixel / s.W.Out / s.H.Out
+		z := image%s.D.Out*s.D.Stride - s.D.Pad + tap/s.W.Kernel/s.H.Kernel*s.D.Dilation
+		if z < 0 || z >= s.D.In {
+			continue
+		}
+		visit(tap, image/s.D.Out*s.D.In+z,
+			pixel/s.W.Out%s.H.Out*s.H.Stride-s.H.Pad+tap/s.W.Kernel%s.H.Kernel*s.H.Dilation,
 			pixel%s.W.Out*s.W.Stride-s.W.Pad+tap%s.W.Kernel*s.W.Dilation)
 	}
 }
@@ -74,7 +87,7 @@ func checkConv(t *testing.T, r *rand.Rand, l Layout, s Shape, tolerance float64)
 	weights := fenced.Integers(t, r, out*l.In*l.taps())
 	kernel := l.Plan(s, 1+r.IntN(4))
 	o := Operands{
-		X: fenced.Integers(t, r, s.Batch*s.H.In*s.W.In*in), Y: dirty(t, s.outPixels()*out),
+		X: fenced.Integers(t, r, s.inPixels()*in), Y: dirty(t, s.outPixels()*out),
 		Filter: dirty(t, l.Size()), Scratch: dirty(t, kernel.Scratch()),
 	}
 	(&Packer{Layout: l}).Pack(o.Filter, weights, 2)
@@ -119,14 +132,27 @@ func TestDirectConvolutionIsExact(t *testing.T) {
 			{Groups: 2 + r.IntN(40), In: 1, Out: 2 + r.IntN(3)},
 			{Groups: 1, In: 16 + r.IntN(20), Out: 1 + r.IntN(4)},
 		}[r.IntN(6)]
-		f.H, f.W = s.H.Kernel, s.W.Kernel
+		s.D = randomDepth(r)
+		f.D, f.H, f.W = s.D.Kernel, s.H.Kernel, s.W.Kernel
+		checkConv(t, r, NewLayout(level, f, false), s, 0)
+	})
+}
+
+func TestWindowsThatAreMostlyPaddingAreExact(t *testing.T) {
+	eachLevel(t, 25, func(t *testing.T, r *rand.Rand, level isa.Level) {
+		axis := func() Axis {
+			size, rate := 6+r.IntN(8), 3+r.IntN(12)
+			return Axis{In: size, Out: size + r.IntN(3), Kernel: 3, Stride: 1 + r.IntN(4)/3, Dilation: rate, Pad: rate + r.IntN(2)}
+		}
+		s := Shape{Batch: 1 + r.IntN(2), D: randomDepth(r), H: axis(), W: axis()}
+		f := Filter{Groups: 1 + r.IntN(2), In: 16 + r.IntN(4), Out: 5 + r.IntN(20), D: s.D.Kernel, H: 3, W: 3}
 		checkConv(t, r, NewLayout(level, f, false), s, 0)
 	})
 }
 
 func TestThreeByThreeDepthwiseIsExact(t *testing.T) {
 	eachLevel(t, 150, func(t *testing.T, r *rand.Rand, level isa.Level) {
-		s := Shape{Batch: 1 + r.IntN(2)}
+		s := Shape{Batch: 1 + r.IntN(2), D: Flat}
 		s.H, _ = randomAxis(r, 3, 1+r.IntN(2), 1+r.IntN(2))
 		s.W, _ = randomAxis(r, 3, 1+r.IntN(2), 1)
 		if r.IntN(8) == 0 {
@@ -138,16 +164,19 @@ func TestThreeByThreeDepthwiseIsExact(t *testing.T) {
 
 func TestWideKernelsAreExact(t *testing.T) {
 	eachLevel(t, 200, func(t *testing.T, r *rand.Rand, level isa.Level) {
-		s := Shape{Batch: 1 + r.IntN(2)}
+		s := Shape{Batch: 1 + r.IntN(2), D: randomDepth(r)}
 		s.H, _ = randomAxis(r, 1+r.IntN(7), 1+r.IntN(2), 1+r.IntN(2))
 		// Any padding at all, so that some windows, and some whole calls, miss the image.
 		s.W = Axis{In: 1 + r.IntN(30), Out: 1 + r.IntN(20), Kernel: 3 + 2*r.IntN(3), Stride: 1 + r.IntN(2), Dilation: 1, Pad: r.IntN(4)}
 		if r.IntN(4) == 0 {
 			s.W.Pad = r.IntN(30) - 5
 		}
-		f := Filter{Groups: 6 + r.IntN(40), In: 1, Out: 1, H: s.H.Kernel, W: s.W.Kernel}
-		if f.W == 3 {
+		f := Filter{Groups: 6 + r.IntN(40), In: 1, Out: 1, D: s.D.Kernel, H: s.H.Kernel, W: s.W.Kernel, Steady: true}
+		if f.W == 3 && r.IntN(3) == 0 {
 			f.Groups, f.In, f.Out = 2+r.IntN(3), 1+r.IntN(9), gemm.Lanes(level)
+		} else if f.W == 3 {
+			f.Out = 1 + r.IntN(8)>>r.IntN(3)
+			f.Groups, f.In = 2+r.IntN(20), 1+r.IntN(f.Out)
 		}
 		checkConv(t, r, NewLayout(level, f, false), s, 0)
 	})
@@ -155,13 +184,13 @@ func TestWideKernelsAreExact(t *testing.T) {
 
 func TestWinogradStaysWithinItsErrorBound(t *testing.T) {
 	eachLevel(t, 40, func(t *testing.T, r *rand.Rand, level isa.Level) {
-		s := Shape{Batch: r.IntN(4)}
+		s := Shape{Batch: r.IntN(4), D: randomDepth(r)}
 		s.H, _ = randomAxis(r, 3, 1, 1)
 		s.W, _ = randomAxis(r, 3, 1, 1)
 		if r.IntN(4) == 0 { // some windows hold only padding
 			s.H.Pad, s.W.Pad, s.H.Out, s.W.Out = r.IntN(9), r.IntN(9), s.H.Out+r.IntN(12), s.W.Out+r.IntN(12)
 		}
-		l := NewLayout(level, Filter{Groups: 1, In: 32 + 16*r.IntN(3), Out: 32 + 16*r.IntN(5), H: 3, W: 3}, true)
+		l := NewLayout(level, Filter{Groups: 1, In: 32 + 16*r.IntN(3), Out: 32 + 16*r.IntN(5), D: s.D.Kernel, H: 3, W: 3}, true)
 		if (l.side > 0) != (level != isa.Generic) {
 			t.Fatalf("%+v runs as %v", l.Filter, l)
 		}
@@ -180,6 +209,9 @@ func TestPoolingIsExact(t *testing.T) {
 		case 0:
 			global := Axis{In: 19, Out: 1, Kernel: 19, Stride: 1, Dilation: 1}
 			s.H, s.W, channels = global, global, 5*channels
+		case 4:
+			s.H, _ = randomAxis(r, 7, 1, 1)
+			s.W, counted = Axis{In: 9, Out: 9, Kernel: 9, Stride: 1, Dilation: 1, Pad: 4}, Margins{}
 		case 1, 2, 3:
 			counted = Margins{}
 		}
@@ -188,7 +220,8 @@ func TestPoolingIsExact(t *testing.T) {
 			x[r.IntN(len(x))] = float32(math.NaN())
 		}
 		largest, mean := fenced.Floats(t, s.outPixels()*channels), fenced.Floats(t, s.outPixels()*channels)
-		NewMaxPool(level, s, channels, threads).Run(Operands{X: x, Y: largest})
+		pool := NewMaxPool(level, s, channels, threads)
+		pool.Run(Operands{X: x, Y: largest, Scratch: dirty(t, pool.Scratch())})
 		NewAveragePool(level, s, channels, counted, threads).Run(Operands{X: x, Y: mean})
 		for i := range mean {
 			var sum, count float32
@@ -223,10 +256,10 @@ func BenchmarkConv(b *testing.B) {
 		{56, 96, 1, 1, 7, 1}, {28, 192, 1, 1, 7, 1}, {14, 384, 1, 1, 7, 1}, {7, 768, 1, 1, 7, 1}, {14, 512, 1, 1, 7, 1},
 		{112, 6, 8, 8, 3, 2}, {28, 13, 8, 8, 3, 1}, {14, 26, 8, 8, 3, 1}, {7, 55, 8, 8, 3, 1}, {28, 32, 8, 8, 3, 1}, {56, 32, 8, 8, 3, 2}, {28, 2, 64, 8, 3, 1},
 	} {
-		l := NewLayout(level, Filter{c.groups, c.out, c.in, c.kernel, c.kernel}, c.stride == 1)
+		l := NewLayout(level, Filter{c.groups, c.out, c.in, 1, c.kernel, c.kernel, true}, c.stride == 1)
 		b.Run(fmt.Sprint(l, c), func(b *testing.B) {
 			axis := Axis{In: c.size, Out: c.size / c.stride, Kernel: c.kernel, Stride: c.stride, Dilation: 1, Pad: c.kernel / 2}
-			s := Shape{1, axis, axis}
+			s := Shape{1, Flat, axis, axis}
 			kernel := l.Plan(s, 1)
 			o := Operands{
 				X: gemm.Aligned(c.size * c.size * c.groups * c.in), Y: gemm.Aligned(s.outPixels() * c.groups * c.out),

@@ -32,32 +32,11 @@ func rollRow(level isa.Level, stride int, args *rollingArgs) {
 	}
 }
 
-func widePart(level isa.Level, a Axis, args *wideArgs) {
-	switch wide := level == isa.AVX512; {
-	case a.Kernel == 3 && a.Stride == 1 && wide:
-		grouped3Stride1AVX512(args)
-	case a.Kernel == 3 && a.Stride == 1:
-		grouped3Stride1AVX2(args)
-	case a.Kernel == 3 && wide:
-		grouped3Stride2AVX512(args)
-	case a.Kernel == 3:
-		grouped3Stride2AVX2(args)
-	case a.Kernel == 5 && a.Stride == 1 && wide:
-		wide5Stride1AVX512(args)
-	case a.Kernel == 5 && a.Stride == 1:
-		wide5Stride1AVX2(args)
-	case a.Kernel == 5 && wide:
-		wide5Stride2AVX512(args)
-	case a.Kernel == 5:
-		wide5Stride2AVX2(args)
-	case a.Stride == 1 && wide:
-		wide7Stride1AVX512(args)
-	case a.Stride == 1:
-		wide7Stride1AVX2(args)
-	case wide:
-		wide7Stride2AVX512(args)
-	default:
-		wide7Stride2AVX2(args)
+func widePart(level isa.Level, kind reduction, a Axis, args *wideArgs) {
+	if level == isa.AVX512 {
+		wideAVX512(args, wideKernel(kind, a))
+	} else {
+		wideAVX2(args, wideKernel(kind, a))
 	}
 }
 

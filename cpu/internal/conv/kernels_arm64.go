@@ -21,21 +21,8 @@ func rollRow(_ isa.Level, stride int, args *rollingArgs) {
 	}
 }
 
-func widePart(_ isa.Level, a Axis, args *wideArgs) {
-	switch {
-	case a.Kernel == 3 && a.Stride == 1:
-		grouped3Stride1NEON(args)
-	case a.Kernel == 3:
-		grouped3Stride2NEON(args)
-	case a.Kernel == 5 && a.Stride == 1:
-		wide5Stride1NEON(args)
-	case a.Kernel == 5:
-		wide5Stride2NEON(args)
-	case a.Stride == 1:
-		wide7Stride1NEON(args)
-	default:
-		wide7Stride2NEON(args)
-	}
+func widePart(_ isa.Level, kind reduction, a Axis, args *wideArgs) {
+	wideNEON(args, wideKernel(kind, a))
 }
 
 func spread(_ isa.Level, side int, args *transformArgs) {

@@ -7,9 +7,15 @@ import (
 )
 
 // Filter is the shape of a convolution's weights. In and Out count the channels of one group.
-type Filter struct{ Groups, Out, In, H, W int }
+type Filter struct {
+	Groups, Out, In int
+	D, H, W         int  // D may be zero for images
+	Steady          bool // along a row, taps are neighbours and the stride is 1 or 2
+}
 
-func (f Filter) taps() int { return f.H * f.W }
+func (f Filter) slices() int { return max(f.D, 1) }
+
+func (f Filter) taps() int { return f.slices() * f.H * f.W }
 
 func (f Filter) depthwise() bool { return f.In == 1 && f.Out == 1 }
 
@@ -17,6 +23,8 @@ func (f Filter) depthwise() bool { return f.In == 1 && f.Out == 1 }
 type Layout struct {
 	Filter
 	level  isa.Level
+	dense  bool          // each group is a matrix, however small
+	picks  []int32       // of the mixed kernel, or nil
 	side   int           // of a Winograd tile, or zero
 	direct *directFilter // of Winograd's method, whose Layout therefore serves one filter
 }
@@ -24,11 +32,16 @@ type Layout struct {
 // NewLayout chooses the algorithm for a filter. Set winograd only when every
 // stride and dilation is 1 and the filter is packed once for many runs.
 func NewLayout(level isa.Level, f Filter, winograd bool) Layout {
-	l := Layout{Filter: f, level: level}
+	l := Layout{Filter: f, level: level, picks: mixedPicks(level, f)}
 	if winograd {
 		l.side, l.direct = winogradSide(level, f), new(directFilter)
 	}
 	return l
+}
+
+// DenseLayout packs each group as a matrix with a row per tap and input channel.
+func DenseLayout(level isa.Level, f Filter) Layout {
+	return Layout{Filter: f, level: level, dense: true}
 }
 
 // IsWinograd reports whether the algorithm is Winograd's.
@@ -39,6 +52,8 @@ func (l Layout) String() string {
 	switch {
 	case l.depthwise() || l.repeats():
 		return "depthwise"
+	case l.picks != nil:
+		return "mixed"
 	case l.splitsTaps():
 		return "tap-sums"
 	case l.side == 2:
@@ -52,15 +67,20 @@ func (l Layout) String() string {
 	}
 }
 
+// acrossChannels reports whether the weights have a row of all output channels for each tap and input.
+func (l Layout) acrossChannels() bool {
+	return !l.dense && (l.depthwise() || l.repeats() || l.picks != nil)
+}
+
 // Size is the number of values in the packed filter.
 func (l Layout) Size() int {
 	switch {
-	case l.depthwise() || l.repeats():
-		return l.Groups * l.Out * l.taps()
+	case l.acrossChannels():
+		return l.Groups * l.Out * l.In * l.taps()
 	case l.splitsTaps():
 		return gemm.PackedSize(l.level, l.In, l.Out*l.taps())
 	case l.side > 0:
-		return (l.planes() + 1) * l.In * l.Out // and the signs
+		return (l.planes() + 1) * l.slices() * l.In * l.Out // and the signs
 	default:
 		return l.Groups * gemm.PackedSize(l.level, l.In*l.taps(), l.Out)
 	}
@@ -68,9 +88,11 @@ func (l Layout) Size() int {
 
 // Plan returns the kernel for one shape.
 func (l Layout) Plan(s Shape, threads int) Kernel {
-	switch {
+	switch s = s.solid(); {
 	case l.depthwise():
 		return newWindows(l.level, depthwise, s, l.Groups, threads)
+	case l.picks != nil:
+		return newGrouped(l, mixed, s, threads)
 	case l.repeats():
 		return newRepeated(l, s, threads)
 	case l.splitsTaps():
@@ -78,7 +100,7 @@ func (l Layout) Plan(s Shape, threads int) Kernel {
 	case l.side > 0:
 		return newWinograd(l, s, threads)
 	case l.suitsGrouped(s.W):
-		return newGrouped(l, s, threads)
+		return newGrouped(l, grouped, s, threads)
 	default:
 		return newIndirect(l, s, threads)
 	}
@@ -96,17 +118,19 @@ type Packer struct {
 	dst, weights []float32
 }
 
-// Pack writes weights, which are in ONNX's order (output, input, height, width), to dst.
+// Pack writes weights, which are in ONNX's order (output, input, taps), to dst.
 // It allocates only for Winograd.
 func (p *Packer) Pack(dst, weights []float32, threads int) {
 	switch {
-	case p.depthwise() || p.repeats():
-		channels := p.Groups * p.Out
-		for channel := range channels {
-			for tap, w := range weights[channel*p.taps():][:p.taps()] {
-				dst[tap*channels+channel] = w
+	case p.acrossChannels():
+		channels, taps := p.Groups*p.Out, p.taps()
+		for pair := range channels * p.In {
+			for tap, w := range weights[pair*taps:][:taps] {
+				dst[(tap*p.In+pair%p.In)*channels+pair/p.In] = w
 			}
 		}
+	case p.side > 0 && p.D > 1:
+		(&Packer{Layout: p.stacked()}).Pack(dst, p.stack(weights), threads)
 	case p.splitsTaps():
 		p.packTaps(dst, weights)
 	case len(weights) > 0:

@@ -2,10 +2,37 @@ package conv
 
 import (
 	"github.com/kiln/kiln/cpu/internal/gemm"
+	"github.com/kiln/kiln/internal/host/isa"
 	"github.com/kiln/kiln/internal/host/pool"
 )
 
 // This file has the convolutions whose groups have too few output channels to fill a vector.
+
+// mixedPicks returns the table of the mixed kernel, or nil if that does not suit the filter. The kernel
+// loads a vector of a pixel's inputs, and moves to each lane one of its group's. For each vector of
+// outputs, the table has the lane of each one's first input, and then a word for the byte to load from.
+func mixedPicks(level isa.Level, f Filter) (picks []int32) {
+	lanes, inputs, outputs := gemm.Lanes(level), f.Groups*f.In, f.Groups*f.Out
+	if level == isa.Generic || f.W != 3 || !f.Steady || f.depthwise() || f.Out >= lanes || min(inputs, outputs) < lanes {
+		return nil
+	}
+	for vector := range gemm.CeilDiv(outputs, lanes) {
+		first := min(vector*lanes, outputs-lanes)
+		start := min(first/f.Out*f.In, inputs-lanes)
+		for lane := range lanes {
+			pick := int32((first+lane)/f.Out*f.In - start)
+			if int(pick)+f.In > lanes {
+				return nil
+			}
+			if level == isa.NEON { // which picks bytes
+				pick = pick*0x04040404 + 0x03020100
+			}
+			picks = append(picks, pick)
+		}
+		picks = append(picks, int32(4*start), 0)
+	}
+	return picks
+}
 
 // repeats reports whether each group turns one channel into a few.
 func (l Layout) repeats() bool {
@@ -23,7 +50,7 @@ func newRepeated(l Layout, s Shape, threads int) *repeated {
 	channels := l.Groups * l.Out
 	return &repeated{
 		Kernel: newWindows(l.level, depthwise, s, channels, threads),
-		times:  l.Out, size: s.Batch * s.H.In * s.W.In * channels, threads: threads,
+		times:  l.Out, size: s.inPixels() * channels, threads: threads,
 	}
 }
 
@@ -50,7 +77,7 @@ func (k *repeated) Chunk(_, chunk int) {
 // splitsTaps reports whether the filter makes a few channels of many, as a last layer does.
 func (l Layout) splitsTaps() bool {
 	const leastInputs, mostColumns = 16, 64
-	return l.Groups == 1 && l.In >= leastInputs && l.taps() > 1 && 4*l.Out <= gemm.Lanes(l.level) && l.taps()*l.Out <= mostColumns
+	return !l.dense && l.Groups == 1 && l.In >= leastInputs && l.taps() > 1 && 4*l.Out <= gemm.Lanes(l.level) && l.taps()*l.Out <= mostColumns
 }
 
 // tapStack describes the weights as a matrix with a column for each tap of each output channel.
@@ -79,7 +106,7 @@ type tapSums struct {
 const sumPixels = 512
 
 func newTapSums(l Layout, s Shape, threads int) *tapSums {
-	pixels, b := s.Batch*s.H.In*s.W.In, l.tapStack()
+	pixels, b := s.inPixels(), l.tapStack()
 	return &tapSums{Layout: l, shape: s, product: gemm.NewBatch(l.level, pixels, b, true, []gemm.Pair{{}}, threads), threads: threads, size: pixels * b.N}
 }
 
@@ -96,19 +123,20 @@ func (k *tapSums) Chunk(worker, chunk int) {
 	h, w, taps, parts := &k.shape.H, &k.shape.W, k.taps(), k.Operands.Scratch
 	block := gemm.Block{Row: chunk * sumPixels, Rows: min(sumPixels, k.shape.outPixels()-chunk*sumPixels), Cols: k.Out}
 	width := k.Out * taps
+	inward := k.shape.D.Dilation*h.In*w.In*width + h.Kernel*w.Kernel
 	down, across := h.Dilation*w.In*width+w.Kernel, w.Dilation*width+1
 	for pixel, end := block.Row, block.Row+block.Rows; pixel < end; {
-		line := pixel / w.Out
-		top, rows := h.taps(line%h.Out, 0, h.In)
-		inLine := line/h.Out*h.In + line%h.Out*h.Stride - h.Pad
+		t := k.shape.lineTaps(pixel / w.Out)
 		for x := pixel % w.Out; x < w.Out && pixel < end; x, pixel = x+1, pixel+1 {
 			left, cols := w.taps(x, 0, w.In)
-			first, y := (inLine*w.In+x*w.Stride-w.Pad)*width+top*down+left*across, k.Y[pixel*k.Out:][:k.Out]
+			first, y := (t.line*w.In+x*w.Stride-w.Pad)*width+t.row*w.Kernel+left*across, k.Y[pixel*k.Out:][:k.Out]
 			for channel := range y {
 				var sum float32
-				for row := range rows {
-					for col, at := 0, first+channel*taps+row*down; col < cols; col, at = col+1, at+across {
-						sum += parts[at]
+				for plane := range t.planes {
+					for row := range t.rows {
+						for col, at := 0, first+channel*taps+plane*inward+row*down; col < cols; col, at = col+1, at+across {
+							sum += parts[at]
+						}
 					}
 				}
 				y[channel] = sum

@@ -20,8 +20,8 @@ type Transposed struct {
 
 type phase struct {
 	Layout
-	h, w   phaseAxis
-	packed []float32
+	d, h, w phaseAxis
+	packed  []float32
 }
 
 // phaseAxis is the outputs of one axis whose position, padding included, leaves a given remainder.
@@ -56,13 +56,14 @@ func (p phaseAxis) windows(a Axis) (axis Axis, first int) {
 	return axis, first
 }
 
-// NewTransposed packs weights that are in ONNX's order (input, output, height,
-// width). It reads only the kernel sizes, strides and dilations of h and w.
-func NewTransposed(level isa.Level, f Filter, h, w Axis, weights []float32, threads int) *Transposed {
+// NewTransposed packs weights that are in ONNX's order (input, output, taps).
+// It reads only the kernel sizes, strides and dilations of s.
+func NewTransposed(level isa.Level, f Filter, s Shape, weights []float32, threads int) *Transposed {
 	t := &Transposed{Filter: f}
-	for y := range h.Stride {
+	d, h, w := s.solid().D, s.H, s.W
+	for line := range d.Stride * h.Stride {
 		for x := 0; x < w.Stride; {
-			p := phase{h: newPhaseAxis(h, y), w: newPhaseAxis(w, x)}
+			p := phase{d: newPhaseAxis(d, line/h.Stride), h: newPhaseAxis(h, line%h.Stride), w: newPhaseAxis(w, x)}
 			neighbours := [][]int{p.w.taps}
 			for x++; x < w.Stride && f.Groups == 1 && p.w.count*f.Out < phaseChannels; x++ {
 				next := newPhaseAxis(w, x)
@@ -71,14 +72,14 @@ func NewTransposed(level isa.Level, f Filter, h, w Axis, weights []float32, thre
 				}
 				p.w.count, neighbours = p.w.count+1, append(neighbours, next.taps)
 			}
-			part := Filter{Groups: f.Groups, Out: p.w.count * f.Out, In: f.In, H: len(p.h.taps), W: len(p.w.taps)}
-			if part.taps() == 0 { // a sum of nothing, which leaves the bias
+			part := Filter{Groups: f.Groups, Out: p.w.count * f.Out, In: f.In, D: len(p.d.taps), H: len(p.h.taps), W: len(p.w.taps)}
+			if part.D*part.H*part.W == 0 { // a sum of nothing, which leaves the bias
 				part = Filter{Groups: 1, Out: f.Groups * part.Out, H: 1, W: 1}
-				p.h.taps, p.w.taps = nil, nil
+				p.d.taps, p.h.taps, p.w.taps = nil, nil, nil
 			}
 			picked := make([]float32, 0, part.Groups*part.Out*part.In*part.taps())
 			for _, across := range neighbours {
-				picked = t.appendTaps(picked, weights, p.h.taps, across)
+				picked = t.appendTaps(picked, weights, p.d.taps, p.h.taps, across)
 			}
 			p.Layout = NewLayout(level, part, false)
 			p.packed = gemm.Aligned(p.Size())
@@ -93,13 +94,15 @@ func NewTransposed(level isa.Level, f Filter, h, w Axis, weights []float32, thre
 const phaseChannels = 64
 
 // appendTaps adds some taps of the weights to a filter, in the order of a convolution's.
-func (t *Transposed) appendTaps(filter, weights []float32, down, across []int) []float32 {
+func (t *Transposed) appendTaps(filter, weights []float32, inward, down, across []int) []float32 {
 	for out := range t.Groups * t.Out {
 		for in := range t.In {
 			taps := weights[((out/t.Out*t.In+in)*t.Out+out%t.Out)*t.taps():]
-			for _, y := range down {
-				for _, x := range across {
-					filter = append(filter, taps[y*t.W+x])
+			for _, z := range inward {
+				for _, y := range down {
+					for _, x := range across {
+						filter = append(filter, taps[(z*t.H+y)*t.W+x])
+					}
 				}
 			}
 		}
@@ -118,9 +121,11 @@ func (t *Transposed) Weights() (parts [][]float32) {
 // Plan returns the kernel for one shape, in which Pad is what is cut from the
 // start of the output. The kernel takes neither a Filter nor a Residual.
 func (t *Transposed) Plan(s Shape, threads int) Kernel {
+	s = s.solid()
 	k := &transposed{shape: s, channels: t.Groups * t.Out, threads: threads}
 	for _, p := range t.phases {
 		part := &phaseRun{transposed: k, packed: p.packed, width: p.w.count * k.channels, Shape: Shape{Batch: s.Batch}}
+		part.D, part.front = p.d.windows(s.D)
 		part.H, part.top = p.h.windows(s.H)
 		part.W, part.left = p.w.windows(s.W)
 		if part.outPixels() > 0 {
@@ -146,10 +151,10 @@ type transposed struct {
 type phaseRun struct {
 	*transposed
 	Shape
-	kernel    Kernel
-	packed    []float32
-	top, left int
-	width     int // the channels of all its remainders
+	kernel           Kernel
+	packed           []float32
+	front, top, left int
+	width            int // the channels of all its remainders
 }
 
 func (k *transposed) Scratch() int { return k.phaseSize + k.innerScratch + k.biasSize }
@@ -182,10 +187,12 @@ func (k *transposed) Chunk(worker, chunk int) {
 }
 
 func (p *phaseRun) Finish(_ int, b gemm.Block) {
-	h, w := p.shape.H, p.shape.W
+	d, h, w := p.shape.D, p.shape.H, p.shape.W
 	for pixel, end := b.Row, b.Row+b.Rows; pixel < end; {
 		line, x := pixel/p.W.Out, pixel%p.W.Out
-		row := p.operands.Y[(line/p.H.Out*h.Out+p.top+line%p.H.Out*h.Stride)*w.Out*p.channels:][:w.Out*p.channels]
+		image := line / p.H.Out
+		image = image/p.D.Out*d.Out + p.front + image%p.D.Out*d.Stride
+		row := p.operands.Y[(image*h.Out+p.top+line%p.H.Out*h.Stride)*w.Out*p.channels:][:w.Out*p.channels]
 		for ; x < p.W.Out && pixel < end; x, pixel = x+1, pixel+1 {
 			at := (p.left+x*w.Stride)*p.channels + b.Col
 			if from, to := max(at, 0), min(at+b.Cols, len(row)); from < to {

@@ -16,7 +16,7 @@ func randomTransposedAxis(r *rand.Rand) Axis {
 
 func TestTransposedConvolutionIsExact(t *testing.T) {
 	eachLevel(t, 200, func(t *testing.T, r *rand.Rand, level isa.Level) {
-		s := Shape{Batch: 1 + r.IntN(2), H: randomTransposedAxis(r), W: randomTransposedAxis(r)}
+		s := Shape{Batch: 1 + r.IntN(2), D: Flat, H: randomTransposedAxis(r), W: randomTransposedAxis(r)}
 		f := Filter{Groups: 1 + r.IntN(3), In: 1 + r.IntN(3), Out: 1 + r.IntN(2)*r.IntN(20), H: s.H.Kernel, W: s.W.Kernel}
 		if r.IntN(3) == 0 { // a long stride into few channels, as in a synthesis filter
 			s.H, s.W.Stride, s.W.Kernel = Flat, 2+r.IntN(80), 1+r.IntN(200)
@@ -25,7 +25,7 @@ func TestTransposedConvolutionIsExact(t *testing.T) {
 		}
 		in, out := f.Groups*f.In, f.Groups*f.Out
 		weights := fenced.Integers(t, r, in*f.Out*f.taps())
-		kernel := NewTransposed(level, f, s.H, s.W, weights, 1).Plan(s, 2)
+		kernel := NewTransposed(level, f, s, weights, 1).Plan(s, 2)
 		o := Operands{X: fenced.Integers(t, r, s.Batch*s.H.In*s.W.In*in), Y: dirty(t, s.outPixels()*out), Scratch: dirty(t, kernel.Scratch())}
 		o.Bias, o.Finisher = fenced.Integers(t, r, out), negation{o.Y, out}
 		kernel.Run(o)

@@ -8,16 +8,16 @@ import (
 )
 
 // windowArgs tells a window kernel to compute a strip. Steps are in bytes; a
-// skip leads from the end of one row of taps to the start of the next.
+// skip leads from the end of one row or plane of taps to the start of the next.
 type windowArgs struct {
-	src, dst, weights, bias, residual *float32
-	pixels, channelBytes              int
-	srcStep, dstStep                  int // from one output pixel to the next
-	rows, cols                        int // of taps; rows is zero for an empty window
-	srcColStep, srcRowSkip            int
-	weightColStep, weightRowSkip      int
-	hasLow, hasHigh                   int
-	low, high, divisor                float32
+	src, dst, weights, bias, residual             *float32
+	pixels, channelBytes                          int
+	srcStep, dstStep                              int // from one output pixel to the next
+	planes, rows, cols                            int // of taps; planes is zero for an empty window
+	srcColStep, srcRowSkip, srcPlaneSkip          int
+	weightColStep, weightRowSkip, weightPlaneSkip int
+	hasLow, hasHigh                               int
+	low, high, divisor                            float32
 }
 
 func (k *windows) slide(s *strip) {
@@ -26,14 +26,14 @@ func (k *windows) slide(s *strip) {
 		return
 	}
 	pixel, at := 4*k.channels, s.Row*k.channels+s.Col
-	args := windowArgs{
-		dst: &k.Y[at], pixels: s.Rows, channelBytes: 4 * s.Cols, srcStep: k.W.Stride * pixel, dstStep: pixel,
-		rows: s.tapRows, cols: s.tapCols, divisor: s.divisor,
-		srcColStep: k.W.Dilation * pixel, srcRowSkip: (k.H.Dilation*k.W.In - s.tapCols*k.W.Dilation) * pixel,
-		weightColStep: pixel, weightRowSkip: (k.W.Kernel - s.tapCols) * pixel,
-		hasLow: gemm.Flag(k.Clamp.HasLow), hasHigh: gemm.Flag(k.Clamp.HasHigh), low: k.Clamp.Low, high: k.Clamp.High,
-	}
-	if s.tapRows > 0 {
+	var args windowArgs // a literal would be built elsewhere, and copied
+	args.dst, args.pixels, args.channelBytes, args.srcStep, args.dstStep = &k.Y[at], s.Rows, 4*s.Cols, k.W.Stride*pixel, pixel
+	args.planes, args.rows, args.cols, args.divisor = s.planes, s.rows, s.cols, s.divisor
+	args.srcColStep, args.srcRowSkip = k.W.Dilation*pixel, (k.H.Dilation*k.W.In-s.cols*k.W.Dilation)*pixel
+	args.weightColStep, args.weightRowSkip = pixel, (k.W.Kernel-s.cols)*pixel
+	args.srcPlaneSkip, args.weightPlaneSkip = k.planeSkip(s.lineTaps)*k.W.In*pixel, (k.H.Kernel-s.rows)*k.W.Kernel*pixel
+	args.hasLow, args.hasHigh, args.low, args.high = gemm.Flag(k.Clamp.HasLow), gemm.Flag(k.Clamp.HasHigh), k.Clamp.Low, k.Clamp.High
+	if s.planes > 0 {
 		if args.src = &k.X[s.src]; k.kind == depthwise {
 			args.weights = &k.Filter[s.weight]
 		}

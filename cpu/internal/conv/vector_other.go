@@ -10,7 +10,7 @@ const noAssembly = "conv: a kernel was chosen that exists only in assembly"
 
 func (k *windows) roll(_, _, _, _ int) { panic(noAssembly) }
 
-func (k *windows) sweepWide(_, _, _, _ int) { panic(noAssembly) }
+func (k *windows) sweepWide(_, _, _ int) { panic(noAssembly) }
 
 func spread(isa.Level, int, *transformArgs) { panic(noAssembly) }
 

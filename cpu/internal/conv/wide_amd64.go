@@ -3,6 +3,12 @@
 package conv
 
 //go:noescape
+func wide3Stride1AVX2(args *wideArgs)
+
+//go:noescape
+func wide3Stride2AVX2(args *wideArgs)
+
+//go:noescape
 func wide5Stride1AVX2(args *wideArgs)
 
 //go:noescape
@@ -21,6 +27,21 @@ func grouped3Stride1AVX2(args *wideArgs)
 func grouped3Stride2AVX2(args *wideArgs)
 
 //go:noescape
+func mixed3Stride1AVX2(args *wideArgs)
+
+//go:noescape
+func mixed3Stride2AVX2(args *wideArgs)
+
+//go:noescape
+func wideAVX2(args *wideArgs, kernel int)
+
+//go:noescape
+func wide3Stride1AVX512(args *wideArgs)
+
+//go:noescape
+func wide3Stride2AVX512(args *wideArgs)
+
+//go:noescape
 func wide5Stride1AVX512(args *wideArgs)
 
 //go:noescape
@@ -37,3 +58,12 @@ func grouped3Stride1AVX512(args *wideArgs)
 
 //go:noescape
 func grouped3Stride2AVX512(args *wideArgs)
+
+//go:noescape
+func mixed3Stride1AVX512(args *wideArgs)
+
+//go:noescape
+func mixed3Stride2AVX512(args *wideArgs)
+
+//go:noescape
+func wideAVX512(args *wideArgs, kernel int)

@@ -3,6 +3,458 @@
 #include "go_asm.h"
 #include "textflag.h"
 
+// func wide3Stride1AVX2(args *wideArgs)
+// Requires: AVX, CMOV, FMA3
+TEXT ·wide3Stride1AVX2(SB), NOSPLIT, $0-8
+	MOVQ args+0(FP), AX
+	MOVQ wideArgs_srcStep+0(AX), DX
+	MOVQ wideArgs_tapStep+0(AX), BX
+	MOVQ wideArgs_inside+0(AX), SI
+	XORQ CX, CX
+
+channels:
+	MOVQ    wideArgs_bias+0(AX), DI
+	ADDQ    CX, DI
+	VMOVUPS (DI), Y0
+	VMOVUPS (DI), Y1
+	VMOVUPS (DI), Y2
+	VMOVUPS (DI), Y3
+	VMOVUPS (DI), Y4
+	VMOVUPS (DI), Y5
+	VMOVUPS (DI), Y6
+	VMOVUPS (DI), Y7
+	CMPQ    wideArgs_planes+0(AX), $0x00
+	JE      summed
+	MOVQ    wideArgs_src+0(AX), DI
+	ADDQ    CX, DI
+	MOVQ    wideArgs_weights+0(AX), R8
+	ADDQ    CX, R8
+	MOVQ    wideArgs_planes+0(AX), R9
+
+plane:
+	MOVQ wideArgs_rows+0(AX), R10
+
+row:
+	MOVQ        R8, R11
+	VMOVUPS     (R11), Y8
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Y9
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Y10
+	ADDQ        BX, R11
+	MOVQ        DI, R11
+	TESTL       $0x00000001, SI
+	JZ          after0
+	VMOVUPS     (R11), Y11
+	ADDQ        DX, R11
+	VFMADD231PS Y8, Y11, Y0
+
+after0:
+	TESTL       $0x00000002, SI
+	JZ          after1
+	VMOVUPS     (R11), Y11
+	ADDQ        DX, R11
+	VFMADD231PS Y9, Y11, Y0
+	VFMADD231PS Y8, Y11, Y1
+
+after1:
+	TESTL       $0x00000004, SI
+	JZ          after2
+	VMOVUPS     (R11), Y11
+	ADDQ        DX, R11
+	VFMADD231PS Y10, Y11, Y0
+	VFMADD231PS Y9, Y11, Y1
+	VFMADD231PS Y8, Y11, Y2
+
+after2:
+	TESTL       $0x00000008, SI
+	JZ          after3
+	VMOVUPS     (R11), Y11
+	ADDQ        DX, R11
+	VFMADD231PS Y10, Y11, Y1
+	VFMADD231PS Y9, Y11, Y2
+	VFMADD231PS Y8, Y11, Y3
+
+after3:
+	TESTL       $0x00000010, SI
+	JZ          after4
+	VMOVUPS     (R11), Y11
+	ADDQ        DX, R11
+	VFMADD231PS Y10, Y11, Y2
+	VFMADD231PS Y9, Y11, Y3
+	VFMADD231PS Y8, Y11, Y4
+
+after4:
+	TESTL       $0x00000020, SI
+	JZ          after5
+	VMOVUPS     (R11), Y11
+	ADDQ        DX, R11
+	VFMADD231PS Y10, Y11, Y3
+	VFMADD231PS Y9, Y11, Y4
+	VFMADD231PS Y8, Y11, Y5
+
+after5:
+	TESTL       $0x00000040, SI
+	JZ          after6
+	VMOVUPS     (R11), Y11
+	ADDQ        DX, R11
+	VFMADD231PS Y10, Y11, Y4
+	VFMADD231PS Y9, Y11, Y5
+	VFMADD231PS Y8, Y11, Y6
+
+after6:
+	TESTL       $0x00000080, SI
+	JZ          after7
+	VMOVUPS     (R11), Y11
+	ADDQ        DX, R11
+	VFMADD231PS Y10, Y11, Y5
+	VFMADD231PS Y9, Y11, Y6
+	VFMADD231PS Y8, Y11, Y7
+
+after7:
+	TESTL       $0x00000100, SI
+	JZ          after8
+	VMOVUPS     (R11), Y8
+	ADDQ        DX, R11
+	VFMADD231PS Y10, Y8, Y6
+	VFMADD231PS Y9, Y8, Y7
+
+after8:
+	TESTL       $0x00000200, SI
+	JZ          after9
+	VMOVUPS     (R11), Y8
+	ADDQ        DX, R11
+	VFMADD231PS Y10, Y8, Y7
+
+after9:
+	ADDQ wideArgs_srcRowSkip+0(AX), DI
+	ADDQ wideArgs_weightRowSkip+0(AX), R8
+	DECQ R10
+	JNZ  row
+	ADDQ wideArgs_srcPlaneSkip+0(AX), DI
+	ADDQ wideArgs_weightPlaneSkip+0(AX), R8
+	DECQ R9
+	JNZ  plane
+
+summed:
+	CMPQ         wideArgs_hasLow+0(AX), $0x00
+	JE           clamphasLow
+	VBROADCASTSS wideArgs_low+0(AX), Y8
+	VMAXPS       Y0, Y8, Y0
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+
+clamphasLow:
+	CMPQ         wideArgs_hasHigh+0(AX), $0x00
+	JE           clamphasHigh
+	VBROADCASTSS wideArgs_high+0(AX), Y8
+	VMINPS       Y0, Y8, Y0
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+
+clamphasHigh:
+	MOVQ    wideArgs_dst+0(AX), DI
+	ADDQ    CX, DI
+	MOVQ    wideArgs_pixels+0(AX), R8
+	VMOVUPS Y0, (DI)
+	CMPQ    R8, $0x01
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Y1, (DI)
+	CMPQ    R8, $0x02
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Y2, (DI)
+	CMPQ    R8, $0x03
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Y3, (DI)
+	CMPQ    R8, $0x04
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Y4, (DI)
+	CMPQ    R8, $0x05
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Y5, (DI)
+	CMPQ    R8, $0x06
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Y6, (DI)
+	CMPQ    R8, $0x07
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Y7, (DI)
+
+dstDone:
+	CMPQ    CX, wideArgs_lastVector+0(AX)
+	JE      done
+	ADDQ    $0x20, CX
+	CMPQ    CX, wideArgs_lastVector+0(AX)
+	CMOVQGT wideArgs_lastVector+0(AX), CX
+	JMP     channels
+
+done:
+	VZEROUPPER
+	RET
+
+// func wide3Stride2AVX2(args *wideArgs)
+// Requires: AVX, CMOV, FMA3
+TEXT ·wide3Stride2AVX2(SB), NOSPLIT, $0-8
+	MOVQ args+0(FP), AX
+	MOVQ wideArgs_srcStep+0(AX), DX
+	MOVQ wideArgs_tapStep+0(AX), BX
+	MOVQ wideArgs_inside+0(AX), SI
+	XORQ CX, CX
+
+channels:
+	MOVQ    wideArgs_bias+0(AX), DI
+	ADDQ    CX, DI
+	VMOVUPS (DI), Y0
+	VMOVUPS (DI), Y1
+	VMOVUPS (DI), Y2
+	VMOVUPS (DI), Y3
+	VMOVUPS (DI), Y4
+	VMOVUPS (DI), Y5
+	VMOVUPS (DI), Y6
+	VMOVUPS (DI), Y7
+	CMPQ    wideArgs_planes+0(AX), $0x00
+	JE      summed
+	MOVQ    wideArgs_src+0(AX), DI
+	ADDQ    CX, DI
+	MOVQ    wideArgs_weights+0(AX), R8
+	ADDQ    CX, R8
+	MOVQ    wideArgs_planes+0(AX), R9
+
+plane:
+	MOVQ wideArgs_rows+0(AX), R10
+
+row:
+	MOVQ        R8, R11
+	VMOVUPS     (R11), Y8
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Y9
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Y10
+	ADDQ        BX, R11
+	MOVQ        DI, R11
+	TESTL       $0x00000001, SI
+	JZ          after0
+	VMOVUPS     (R11), Y11
+	ADDQ        DX, R11
+	VFMADD231PS Y8, Y11, Y0
+
+after0:
+	TESTL       $0x00000002, SI
+	JZ          after1
+	VMOVUPS     (R11), Y11
+	ADDQ        DX, R11
+	VFMADD231PS Y9, Y11, Y0
+
+after1:
+	TESTL       $0x00000004, SI
+	JZ          after2
+	VMOVUPS     (R11), Y11
+	ADDQ        DX, R11
+	VFMADD231PS Y10, Y11, Y0
+	VFMADD231PS Y8, Y11, Y1
+
+after2:
+	TESTL       $0x00000008, SI
+	JZ          after3
+	VMOVUPS     (R11), Y11
+	ADDQ        DX, R11
+	VFMADD231PS Y9, Y11, Y1
+
+after3:
+	TESTL       $0x00000010, SI
+	JZ          after4
+	VMOVUPS     (R11), Y11
+	ADDQ        DX, R11
+	VFMADD231PS Y10, Y11, Y1
+	VFMADD231PS Y8, Y11, Y2
+
+after4:
+	TESTL       $0x00000020, SI
+	JZ          after5
+	VMOVUPS     (R11), Y11
+	ADDQ        DX, R11
+	VFMADD231PS Y9, Y11, Y2
+
+after5:
+	TESTL       $0x00000040, SI
+	JZ          after6
+	VMOVUPS     (R11), Y11
+	ADDQ        DX, R11
+	VFMADD231PS Y10, Y11, Y2
+	VFMADD231PS Y8, Y11, Y3
+
+after6:
+	TESTL       $0x00000080, SI
+	JZ          after7
+	VMOVUPS     (R11), Y11
+	ADDQ        DX, R11
+	VFMADD231PS Y9, Y11, Y3
+
+after7:
+	TESTL       $0x00000100, SI
+	JZ          after8
+	VMOVUPS     (R11), Y11
+	ADDQ        DX, R11
+	VFMADD231PS Y10, Y11, Y3
+	VFMADD231PS Y8, Y11, Y4
+
+after8:
+	TESTL       $0x00000200, SI
+	JZ          after9
+	VMOVUPS     (R11), Y11
+	ADDQ        DX, R11
+	VFMADD231PS Y9, Y11, Y4
+
+after9:
+	TESTL       $0x00000400, SI
+	JZ          after10
+	VMOVUPS     (R11), Y11
+	ADDQ        DX, R11
+	VFMADD231PS Y10, Y11, Y4
+	VFMADD231PS Y8, Y11, Y5
+
+after10:
+	TESTL       $0x00000800, SI
+	JZ          after11
+	VMOVUPS     (R11), Y11
+	ADDQ        DX, R11
+	VFMADD231PS Y9, Y11, Y5
+
+after11:
+	TESTL       $0x00001000, SI
+	JZ          after12
+	VMOVUPS     (R11), Y11
+	ADDQ        DX, R11
+	VFMADD231PS Y10, Y11, Y5
+	VFMADD231PS Y8, Y11, Y6
+
+after12:
+	TESTL       $0x00002000, SI
+	JZ          after13
+	VMOVUPS     (R11), Y11
+	ADDQ        DX, R11
+	VFMADD231PS Y9, Y11, Y6
+
+after13:
+	TESTL       $0x00004000, SI
+	JZ          after14
+	VMOVUPS     (R11), Y11
+	ADDQ        DX, R11
+	VFMADD231PS Y10, Y11, Y6
+	VFMADD231PS Y8, Y11, Y7
+
+after14:
+	TESTL       $0x00008000, SI
+	JZ          after15
+	VMOVUPS     (R11), Y8
+	ADDQ        DX, R11
+	VFMADD231PS Y9, Y8, Y7
+
+after15:
+	TESTL       $0x00010000, SI
+	JZ          after16
+	VMOVUPS     (R11), Y8
+	ADDQ        DX, R11
+	VFMADD231PS Y10, Y8, Y7
+
+after16:
+	ADDQ wideArgs_srcRowSkip+0(AX), DI
+	ADDQ wideArgs_weightRowSkip+0(AX), R8
+	DECQ R10
+	JNZ  row
+	ADDQ wideArgs_srcPlaneSkip+0(AX), DI
+	ADDQ wideArgs_weightPlaneSkip+0(AX), R8
+	DECQ R9
+	JNZ  plane
+
+summed:
+	CMPQ         wideArgs_hasLow+0(AX), $0x00
+	JE           clamphasLow
+	VBROADCASTSS wideArgs_low+0(AX), Y8
+	VMAXPS       Y0, Y8, Y0
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+
+clamphasLow:
+	CMPQ         wideArgs_hasHigh+0(AX), $0x00
+	JE           clamphasHigh
+	VBROADCASTSS wideArgs_high+0(AX), Y8
+	VMINPS       Y0, Y8, Y0
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+
+clamphasHigh:
+	MOVQ    wideArgs_dst+0(AX), DI
+	ADDQ    CX, DI
+	MOVQ    wideArgs_pixels+0(AX), R8
+	VMOVUPS Y0, (DI)
+	CMPQ    R8, $0x01
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Y1, (DI)
+	CMPQ    R8, $0x02
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Y2, (DI)
+	CMPQ    R8, $0x03
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Y3, (DI)
+	CMPQ    R8, $0x04
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Y4, (DI)
+	CMPQ    R8, $0x05
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Y5, (DI)
+	CMPQ    R8, $0x06
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Y6, (DI)
+	CMPQ    R8, $0x07
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Y7, (DI)
+
+dstDone:
+	CMPQ    CX, wideArgs_lastVector+0(AX)
+	JE      done
+	ADDQ    $0x20, CX
+	CMPQ    CX, wideArgs_lastVector+0(AX)
+	CMOVQGT wideArgs_lastVector+0(AX), CX
+	JMP     channels
+
+done:
+	VZEROUPPER
+	RET
+
 // func wide5Stride1AVX2(args *wideArgs)
 // Requires: AVX, CMOV, FMA3
 TEXT ·wide5Stride1AVX2(SB), NOSPLIT, $0-8
@@ -23,46 +475,49 @@ channels:
 	VMOVUPS (DI), Y5
 	VMOVUPS (DI), Y6
 	VMOVUPS (DI), Y7
-	CMPQ    wideArgs_rows+0(AX), $0x00
+	CMPQ    wideArgs_planes+0(AX), $0x00
 	JE      summed
 	MOVQ    wideArgs_src+0(AX), DI
 	ADDQ    CX, DI
 	MOVQ    wideArgs_weights+0(AX), R8
 	ADDQ    CX, R8
-	MOVQ    wideArgs_rows+0(AX), R9
+	MOVQ    wideArgs_planes+0(AX), R9
+
+plane:
+	MOVQ wideArgs_rows+0(AX), R10
 
 row:
-	MOVQ        R8, R10
-	VMOVUPS     (R10), Y8
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Y9
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Y10
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Y11
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Y12
-	ADDQ        BX, R10
-	MOVQ        DI, R10
+	MOVQ        R8, R11
+	VMOVUPS     (R11), Y8
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Y9
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Y10
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Y11
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Y12
+	ADDQ        BX, R11
+	MOVQ        DI, R11
 	TESTL       $0x00000001, SI
 	JZ          after0
-	VMOVUPS     (R10), Y13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y13
+	ADDQ        DX, R11
 	VFMADD231PS Y8, Y13, Y0
 
 after0:
 	TESTL       $0x00000002, SI
 	JZ          after1
-	VMOVUPS     (R10), Y13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y13
+	ADDQ        DX, R11
 	VFMADD231PS Y9, Y13, Y0
 	VFMADD231PS Y8, Y13, Y1
 
 after1:
 	TESTL       $0x00000004, SI
 	JZ          after2
-	VMOVUPS     (R10), Y13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y13
+	ADDQ        DX, R11
 	VFMADD231PS Y10, Y13, Y0
 	VFMADD231PS Y9, Y13, Y1
 	VFMADD231PS Y8, Y13, Y2
@@ -70,8 +525,8 @@ after1:
 after2:
 	TESTL       $0x00000008, SI
 	JZ          after3
-	VMOVUPS     (R10), Y13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y13
+	ADDQ        DX, R11
 	VFMADD231PS Y11, Y13, Y0
 	VFMADD231PS Y10, Y13, Y1
 	VFMADD231PS Y9, Y13, Y2
@@ -80,8 +535,8 @@ after2:
 after3:
 	TESTL       $0x00000010, SI
 	JZ          after4
-	VMOVUPS     (R10), Y13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y13
+	ADDQ        DX, R11
 	VFMADD231PS Y12, Y13, Y0
 	VFMADD231PS Y11, Y13, Y1
 	VFMADD231PS Y10, Y13, Y2
@@ -91,8 +546,8 @@ after3:
 after4:
 	TESTL       $0x00000020, SI
 	JZ          after5
-	VMOVUPS     (R10), Y13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y13
+	ADDQ        DX, R11
 	VFMADD231PS Y12, Y13, Y1
 	VFMADD231PS Y11, Y13, Y2
 	VFMADD231PS Y10, Y13, Y3
@@ -102,8 +557,8 @@ after4:
 after5:
 	TESTL       $0x00000040, SI
 	JZ          after6
-	VMOVUPS     (R10), Y13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y13
+	ADDQ        DX, R11
 	VFMADD231PS Y12, Y13, Y2
 	VFMADD231PS Y11, Y13, Y3
 	VFMADD231PS Y10, Y13, Y4
@@ -113,8 +568,8 @@ after5:
 after6:
 	TESTL       $0x00000080, SI
 	JZ          after7
-	VMOVUPS     (R10), Y13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y13
+	ADDQ        DX, R11
 	VFMADD231PS Y12, Y13, Y3
 	VFMADD231PS Y11, Y13, Y4
 	VFMADD231PS Y10, Y13, Y5
@@ -124,8 +579,8 @@ after6:
 after7:
 	TESTL       $0x00000100, SI
 	JZ          after8
-	VMOVUPS     (R10), Y8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y8
+	ADDQ        DX, R11
 	VFMADD231PS Y12, Y8, Y4
 	VFMADD231PS Y11, Y8, Y5
 	VFMADD231PS Y10, Y8, Y6
@@ -134,8 +589,8 @@ after7:
 after8:
 	TESTL       $0x00000200, SI
 	JZ          after9
-	VMOVUPS     (R10), Y8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y8
+	ADDQ        DX, R11
 	VFMADD231PS Y12, Y8, Y5
 	VFMADD231PS Y11, Y8, Y6
 	VFMADD231PS Y10, Y8, Y7
@@ -143,23 +598,27 @@ after8:
 after9:
 	TESTL       $0x00000400, SI
 	JZ          after10
-	VMOVUPS     (R10), Y8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y8
+	ADDQ        DX, R11
 	VFMADD231PS Y12, Y8, Y6
 	VFMADD231PS Y11, Y8, Y7
 
 after10:
 	TESTL       $0x00000800, SI
 	JZ          after11
-	VMOVUPS     (R10), Y8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y8
+	ADDQ        DX, R11
 	VFMADD231PS Y12, Y8, Y7
 
 after11:
 	ADDQ wideArgs_srcRowSkip+0(AX), DI
 	ADDQ wideArgs_weightRowSkip+0(AX), R8
-	DECQ R9
+	DECQ R10
 	JNZ  row
+	ADDQ wideArgs_srcPlaneSkip+0(AX), DI
+	ADDQ wideArgs_weightPlaneSkip+0(AX), R8
+	DECQ R9
+	JNZ  plane
 
 summed:
 	CMPQ         wideArgs_hasLow+0(AX), $0x00
@@ -253,61 +712,64 @@ channels:
 	VMOVUPS (DI), Y5
 	VMOVUPS (DI), Y6
 	VMOVUPS (DI), Y7
-	CMPQ    wideArgs_rows+0(AX), $0x00
+	CMPQ    wideArgs_planes+0(AX), $0x00
 	JE      summed
 	MOVQ    wideArgs_src+0(AX), DI
 	ADDQ    CX, DI
 	MOVQ    wideArgs_weights+0(AX), R8
 	ADDQ    CX, R8
-	MOVQ    wideArgs_rows+0(AX), R9
+	MOVQ    wideArgs_planes+0(AX), R9
+
+plane:
+	MOVQ wideArgs_rows+0(AX), R10
 
 row:
-	MOVQ        R8, R10
-	VMOVUPS     (R10), Y8
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Y9
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Y10
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Y11
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Y12
-	ADDQ        BX, R10
-	MOVQ        DI, R10
+	MOVQ        R8, R11
+	VMOVUPS     (R11), Y8
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Y9
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Y10
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Y11
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Y12
+	ADDQ        BX, R11
+	MOVQ        DI, R11
 	TESTL       $0x00000001, SI
 	JZ          after0
-	VMOVUPS     (R10), Y13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y13
+	ADDQ        DX, R11
 	VFMADD231PS Y8, Y13, Y0
 
 after0:
 	TESTL       $0x00000002, SI
 	JZ          after1
-	VMOVUPS     (R10), Y13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y13
+	ADDQ        DX, R11
 	VFMADD231PS Y9, Y13, Y0
 
 after1:
 	TESTL       $0x00000004, SI
 	JZ          after2
-	VMOVUPS     (R10), Y13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y13
+	ADDQ        DX, R11
 	VFMADD231PS Y10, Y13, Y0
 	VFMADD231PS Y8, Y13, Y1
 
 after2:
 	TESTL       $0x00000008, SI
 	JZ          after3
-	VMOVUPS     (R10), Y13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y13
+	ADDQ        DX, R11
 	VFMADD231PS Y11, Y13, Y0
 	VFMADD231PS Y9, Y13, Y1
 
 after3:
 	TESTL       $0x00000010, SI
 	JZ          after4
-	VMOVUPS     (R10), Y13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y13
+	ADDQ        DX, R11
 	VFMADD231PS Y12, Y13, Y0
 	VFMADD231PS Y10, Y13, Y1
 	VFMADD231PS Y8, Y13, Y2
@@ -315,16 +777,16 @@ after3:
 after4:
 	TESTL       $0x00000020, SI
 	JZ          after5
-	VMOVUPS     (R10), Y13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y13
+	ADDQ        DX, R11
 	VFMADD231PS Y11, Y13, Y1
 	VFMADD231PS Y9, Y13, Y2
 
 after5:
 	TESTL       $0x00000040, SI
 	JZ          after6
-	VMOVUPS     (R10), Y13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y13
+	ADDQ        DX, R11
 	VFMADD231PS Y12, Y13, Y1
 	VFMADD231PS Y10, Y13, Y2
 	VFMADD231PS Y8, Y13, Y3
@@ -332,16 +794,16 @@ after5:
 after6:
 	TESTL       $0x00000080, SI
 	JZ          after7
-	VMOVUPS     (R10), Y13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y13
+	ADDQ        DX, R11
 	VFMADD231PS Y11, Y13, Y2
 	VFMADD231PS Y9, Y13, Y3
 
 after7:
 	TESTL       $0x00000100, SI
 	JZ          after8
-	VMOVUPS     (R10), Y13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y13
+	ADDQ        DX, R11
 	VFMADD231PS Y12, Y13, Y2
 	VFMADD231PS Y10, Y13, Y3
 	VFMADD231PS Y8, Y13, Y4
@@ -349,16 +811,16 @@ after7:
 after8:
 	TESTL       $0x00000200, SI
 	JZ          after9
-	VMOVUPS     (R10), Y13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y13
+	ADDQ        DX, R11
 	VFMADD231PS Y11, Y13, Y3
 	VFMADD231PS Y9, Y13, Y4
 
 after9:
 	TESTL       $0x00000400, SI
 	JZ          after10
-	VMOVUPS     (R10), Y13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y13
+	ADDQ        DX, R11
 	VFMADD231PS Y12, Y13, Y3
 	VFMADD231PS Y10, Y13, Y4
 	VFMADD231PS Y8, Y13, Y5
@@ -366,16 +828,16 @@ after9:
 after10:
 	TESTL       $0x00000800, SI
 	JZ          after11
-	VMOVUPS     (R10), Y13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y13
+	ADDQ        DX, R11
 	VFMADD231PS Y11, Y13, Y4
 	VFMADD231PS Y9, Y13, Y5
 
 after11:
 	TESTL       $0x00001000, SI
 	JZ          after12
-	VMOVUPS     (R10), Y13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y13
+	ADDQ        DX, R11
 	VFMADD231PS Y12, Y13, Y4
 	VFMADD231PS Y10, Y13, Y5
 	VFMADD231PS Y8, Y13, Y6
@@ -383,16 +845,16 @@ after11:
 after12:
 	TESTL       $0x00002000, SI
 	JZ          after13
-	VMOVUPS     (R10), Y13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y13
+	ADDQ        DX, R11
 	VFMADD231PS Y11, Y13, Y5
 	VFMADD231PS Y9, Y13, Y6
 
 after13:
 	TESTL       $0x00004000, SI
 	JZ          after14
-	VMOVUPS     (R10), Y13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y13
+	ADDQ        DX, R11
 	VFMADD231PS Y12, Y13, Y5
 	VFMADD231PS Y10, Y13, Y6
 	VFMADD231PS Y8, Y13, Y7
@@ -400,38 +862,42 @@ after13:
 after14:
 	TESTL       $0x00008000, SI
 	JZ          after15
-	VMOVUPS     (R10), Y8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y8
+	ADDQ        DX, R11
 	VFMADD231PS Y11, Y8, Y6
 	VFMADD231PS Y9, Y8, Y7
 
 after15:
 	TESTL       $0x00010000, SI
 	JZ          after16
-	VMOVUPS     (R10), Y8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y8
+	ADDQ        DX, R11
 	VFMADD231PS Y12, Y8, Y6
 	VFMADD231PS Y10, Y8, Y7
 
 after16:
 	TESTL       $0x00020000, SI
 	JZ          after17
-	VMOVUPS     (R10), Y8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y8
+	ADDQ        DX, R11
 	VFMADD231PS Y11, Y8, Y7
 
 after17:
 	TESTL       $0x00040000, SI
 	JZ          after18
-	VMOVUPS     (R10), Y8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y8
+	ADDQ        DX, R11
 	VFMADD231PS Y12, Y8, Y7
 
 after18:
 	ADDQ wideArgs_srcRowSkip+0(AX), DI
 	ADDQ wideArgs_weightRowSkip+0(AX), R8
-	DECQ R9
+	DECQ R10
 	JNZ  row
+	ADDQ wideArgs_srcPlaneSkip+0(AX), DI
+	ADDQ wideArgs_weightPlaneSkip+0(AX), R8
+	DECQ R9
+	JNZ  plane
 
 summed:
 	CMPQ         wideArgs_hasLow+0(AX), $0x00
@@ -525,50 +991,53 @@ channels:
 	VMOVUPS (DI), Y5
 	VMOVUPS (DI), Y6
 	VMOVUPS (DI), Y7
-	CMPQ    wideArgs_rows+0(AX), $0x00
+	CMPQ    wideArgs_planes+0(AX), $0x00
 	JE      summed
 	MOVQ    wideArgs_src+0(AX), DI
 	ADDQ    CX, DI
 	MOVQ    wideArgs_weights+0(AX), R8
 	ADDQ    CX, R8
-	MOVQ    wideArgs_rows+0(AX), R9
+	MOVQ    wideArgs_planes+0(AX), R9
+
+plane:
+	MOVQ wideArgs_rows+0(AX), R10
 
 row:
-	MOVQ        R8, R10
-	VMOVUPS     (R10), Y8
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Y9
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Y10
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Y11
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Y12
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Y13
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Y14
-	ADDQ        BX, R10
-	MOVQ        DI, R10
+	MOVQ        R8, R11
+	VMOVUPS     (R11), Y8
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Y9
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Y10
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Y11
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Y12
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Y13
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Y14
+	ADDQ        BX, R11
+	MOVQ        DI, R11
 	TESTL       $0x00000001, SI
 	JZ          after0
-	VMOVUPS     (R10), Y15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y15
+	ADDQ        DX, R11
 	VFMADD231PS Y8, Y15, Y0
 
 after0:
 	TESTL       $0x00000002, SI
 	JZ          after1
-	VMOVUPS     (R10), Y15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y15
+	ADDQ        DX, R11
 	VFMADD231PS Y9, Y15, Y0
 	VFMADD231PS Y8, Y15, Y1
 
 after1:
 	TESTL       $0x00000004, SI
 	JZ          after2
-	VMOVUPS     (R10), Y15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y15
+	ADDQ        DX, R11
 	VFMADD231PS Y10, Y15, Y0
 	VFMADD231PS Y9, Y15, Y1
 	VFMADD231PS Y8, Y15, Y2
@@ -576,8 +1045,8 @@ after1:
 after2:
 	TESTL       $0x00000008, SI
 	JZ          after3
-	VMOVUPS     (R10), Y15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y15
+	ADDQ        DX, R11
 	VFMADD231PS Y11, Y15, Y0
 	VFMADD231PS Y10, Y15, Y1
 	VFMADD231PS Y9, Y15, Y2
@@ -586,8 +1055,8 @@ after2:
 after3:
 	TESTL       $0x00000010, SI
 	JZ          after4
-	VMOVUPS     (R10), Y15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y15
+	ADDQ        DX, R11
 	VFMADD231PS Y12, Y15, Y0
 	VFMADD231PS Y11, Y15, Y1
 	VFMADD231PS Y10, Y15, Y2
@@ -597,8 +1066,8 @@ after3:
 after4:
 	TESTL       $0x00000020, SI
 	JZ          after5
-	VMOVUPS     (R10), Y15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y15
+	ADDQ        DX, R11
 	VFMADD231PS Y13, Y15, Y0
 	VFMADD231PS Y12, Y15, Y1
 	VFMADD231PS Y11, Y15, Y2
@@ -609,8 +1078,8 @@ after4:
 after5:
 	TESTL       $0x00000040, SI
 	JZ          after6
-	VMOVUPS     (R10), Y15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y15
+	ADDQ        DX, R11
 	VFMADD231PS Y14, Y15, Y0
 	VFMADD231PS Y13, Y15, Y1
 	VFMADD231PS Y12, Y15, Y2
@@ -622,8 +1091,8 @@ after5:
 after6:
 	TESTL       $0x00000080, SI
 	JZ          after7
-	VMOVUPS     (R10), Y15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y15
+	ADDQ        DX, R11
 	VFMADD231PS Y14, Y15, Y1
 	VFMADD231PS Y13, Y15, Y2
 	VFMADD231PS Y12, Y15, Y3
@@ -635,8 +1104,8 @@ after6:
 after7:
 	TESTL       $0x00000100, SI
 	JZ          after8
-	VMOVUPS     (R10), Y8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y8
+	ADDQ        DX, R11
 	VFMADD231PS Y14, Y8, Y2
 	VFMADD231PS Y13, Y8, Y3
 	VFMADD231PS Y12, Y8, Y4
@@ -647,8 +1116,8 @@ after7:
 after8:
 	TESTL       $0x00000200, SI
 	JZ          after9
-	VMOVUPS     (R10), Y8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y8
+	ADDQ        DX, R11
 	VFMADD231PS Y14, Y8, Y3
 	VFMADD231PS Y13, Y8, Y4
 	VFMADD231PS Y12, Y8, Y5
@@ -658,8 +1127,8 @@ after8:
 after9:
 	TESTL       $0x00000400, SI
 	JZ          after10
-	VMOVUPS     (R10), Y8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y8
+	ADDQ        DX, R11
 	VFMADD231PS Y14, Y8, Y4
 	VFMADD231PS Y13, Y8, Y5
 	VFMADD231PS Y12, Y8, Y6
@@ -668,8 +1137,8 @@ after9:
 after10:
 	TESTL       $0x00000800, SI
 	JZ          after11
-	VMOVUPS     (R10), Y8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y8
+	ADDQ        DX, R11
 	VFMADD231PS Y14, Y8, Y5
 	VFMADD231PS Y13, Y8, Y6
 	VFMADD231PS Y12, Y8, Y7
@@ -677,23 +1146,27 @@ after10:
 after11:
 	TESTL       $0x00001000, SI
 	JZ          after12
-	VMOVUPS     (R10), Y8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y8
+	ADDQ        DX, R11
 	VFMADD231PS Y14, Y8, Y6
 	VFMADD231PS Y13, Y8, Y7
 
 after12:
 	TESTL       $0x00002000, SI
 	JZ          after13
-	VMOVUPS     (R10), Y8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y8
+	ADDQ        DX, R11
 	VFMADD231PS Y14, Y8, Y7
 
 after13:
 	ADDQ wideArgs_srcRowSkip+0(AX), DI
 	ADDQ wideArgs_weightRowSkip+0(AX), R8
-	DECQ R9
+	DECQ R10
 	JNZ  row
+	ADDQ wideArgs_srcPlaneSkip+0(AX), DI
+	ADDQ wideArgs_weightPlaneSkip+0(AX), R8
+	DECQ R9
+	JNZ  plane
 
 summed:
 	CMPQ         wideArgs_hasLow+0(AX), $0x00
@@ -787,65 +1260,68 @@ channels:
 	VMOVUPS (DI), Y5
 	VMOVUPS (DI), Y6
 	VMOVUPS (DI), Y7
-	CMPQ    wideArgs_rows+0(AX), $0x00
+	CMPQ    wideArgs_planes+0(AX), $0x00
 	JE      summed
 	MOVQ    wideArgs_src+0(AX), DI
 	ADDQ    CX, DI
 	MOVQ    wideArgs_weights+0(AX), R8
 	ADDQ    CX, R8
-	MOVQ    wideArgs_rows+0(AX), R9
+	MOVQ    wideArgs_planes+0(AX), R9
+
+plane:
+	MOVQ wideArgs_rows+0(AX), R10
 
 row:
-	MOVQ        R8, R10
-	VMOVUPS     (R10), Y8
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Y9
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Y10
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Y11
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Y12
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Y13
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Y14
-	ADDQ        BX, R10
-	MOVQ        DI, R10
+	MOVQ        R8, R11
+	VMOVUPS     (R11), Y8
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Y9
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Y10
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Y11
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Y12
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Y13
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Y14
+	ADDQ        BX, R11
+	MOVQ        DI, R11
 	TESTL       $0x00000001, SI
 	JZ          after0
-	VMOVUPS     (R10), Y15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y15
+	ADDQ        DX, R11
 	VFMADD231PS Y8, Y15, Y0
 
 after0:
 	TESTL       $0x00000002, SI
 	JZ          after1
-	VMOVUPS     (R10), Y15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y15
+	ADDQ        DX, R11
 	VFMADD231PS Y9, Y15, Y0
 
 after1:
 	TESTL       $0x00000004, SI
 	JZ          after2
-	VMOVUPS     (R10), Y15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y15
+	ADDQ        DX, R11
 	VFMADD231PS Y10, Y15, Y0
 	VFMADD231PS Y8, Y15, Y1
 
 after2:
 	TESTL       $0x00000008, SI
 	JZ          after3
-	VMOVUPS     (R10), Y15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y15
+	ADDQ        DX, R11
 	VFMADD231PS Y11, Y15, Y0
 	VFMADD231PS Y9, Y15, Y1
 
 after3:
 	TESTL       $0x00000010, SI
 	JZ          after4
-	VMOVUPS     (R10), Y15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y15
+	ADDQ        DX, R11
 	VFMADD231PS Y12, Y15, Y0
 	VFMADD231PS Y10, Y15, Y1
 	VFMADD231PS Y8, Y15, Y2
@@ -853,8 +1329,8 @@ after3:
 after4:
 	TESTL       $0x00000020, SI
 	JZ          after5
-	VMOVUPS     (R10), Y15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y15
+	ADDQ        DX, R11
 	VFMADD231PS Y13, Y15, Y0
 	VFMADD231PS Y11, Y15, Y1
 	VFMADD231PS Y9, Y15, Y2
@@ -862,8 +1338,8 @@ after4:
 after5:
 	TESTL       $0x00000040, SI
 	JZ          after6
-	VMOVUPS     (R10), Y15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y15
+	ADDQ        DX, R11
 	VFMADD231PS Y14, Y15, Y0
 	VFMADD231PS Y12, Y15, Y1
 	VFMADD231PS Y10, Y15, Y2
@@ -872,8 +1348,8 @@ after5:
 after6:
 	TESTL       $0x00000080, SI
 	JZ          after7
-	VMOVUPS     (R10), Y15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y15
+	ADDQ        DX, R11
 	VFMADD231PS Y13, Y15, Y1
 	VFMADD231PS Y11, Y15, Y2
 	VFMADD231PS Y9, Y15, Y3
@@ -881,8 +1357,8 @@ after6:
 after7:
 	TESTL       $0x00000100, SI
 	JZ          after8
-	VMOVUPS     (R10), Y15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y15
+	ADDQ        DX, R11
 	VFMADD231PS Y14, Y15, Y1
 	VFMADD231PS Y12, Y15, Y2
 	VFMADD231PS Y10, Y15, Y3
@@ -891,8 +1367,8 @@ after7:
 after8:
 	TESTL       $0x00000200, SI
 	JZ          after9
-	VMOVUPS     (R10), Y15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y15
+	ADDQ        DX, R11
 	VFMADD231PS Y13, Y15, Y2
 	VFMADD231PS Y11, Y15, Y3
 	VFMADD231PS Y9, Y15, Y4
@@ -900,8 +1376,8 @@ after8:
 after9:
 	TESTL       $0x00000400, SI
 	JZ          after10
-	VMOVUPS     (R10), Y15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y15
+	ADDQ        DX, R11
 	VFMADD231PS Y14, Y15, Y2
 	VFMADD231PS Y12, Y15, Y3
 	VFMADD231PS Y10, Y15, Y4
@@ -910,8 +1386,8 @@ after9:
 after10:
 	TESTL       $0x00000800, SI
 	JZ          after11
-	VMOVUPS     (R10), Y15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y15
+	ADDQ        DX, R11
 	VFMADD231PS Y13, Y15, Y3
 	VFMADD231PS Y11, Y15, Y4
 	VFMADD231PS Y9, Y15, Y5
@@ -919,8 +1395,8 @@ after10:
 after11:
 	TESTL       $0x00001000, SI
 	JZ          after12
-	VMOVUPS     (R10), Y15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y15
+	ADDQ        DX, R11
 	VFMADD231PS Y14, Y15, Y3
 	VFMADD231PS Y12, Y15, Y4
 	VFMADD231PS Y10, Y15, Y5
@@ -929,8 +1405,8 @@ after11:
 after12:
 	TESTL       $0x00002000, SI
 	JZ          after13
-	VMOVUPS     (R10), Y15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y15
+	ADDQ        DX, R11
 	VFMADD231PS Y13, Y15, Y4
 	VFMADD231PS Y11, Y15, Y5
 	VFMADD231PS Y9, Y15, Y6
@@ -938,8 +1414,8 @@ after12:
 after13:
 	TESTL       $0x00004000, SI
 	JZ          after14
-	VMOVUPS     (R10), Y15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y15
+	ADDQ        DX, R11
 	VFMADD231PS Y14, Y15, Y4
 	VFMADD231PS Y12, Y15, Y5
 	VFMADD231PS Y10, Y15, Y6
@@ -948,8 +1424,8 @@ after13:
 after14:
 	TESTL       $0x00008000, SI
 	JZ          after15
-	VMOVUPS     (R10), Y8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y8
+	ADDQ        DX, R11
 	VFMADD231PS Y13, Y8, Y5
 	VFMADD231PS Y11, Y8, Y6
 	VFMADD231PS Y9, Y8, Y7
@@ -957,8 +1433,8 @@ after14:
 after15:
 	TESTL       $0x00010000, SI
 	JZ          after16
-	VMOVUPS     (R10), Y8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y8
+	ADDQ        DX, R11
 	VFMADD231PS Y14, Y8, Y5
 	VFMADD231PS Y12, Y8, Y6
 	VFMADD231PS Y10, Y8, Y7
@@ -966,38 +1442,42 @@ after15:
 after16:
 	TESTL       $0x00020000, SI
 	JZ          after17
-	VMOVUPS     (R10), Y8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y8
+	ADDQ        DX, R11
 	VFMADD231PS Y13, Y8, Y6
 	VFMADD231PS Y11, Y8, Y7
 
 after17:
 	TESTL       $0x00040000, SI
 	JZ          after18
-	VMOVUPS     (R10), Y8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y8
+	ADDQ        DX, R11
 	VFMADD231PS Y14, Y8, Y6
 	VFMADD231PS Y12, Y8, Y7
 
 after18:
 	TESTL       $0x00080000, SI
 	JZ          after19
-	VMOVUPS     (R10), Y8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y8
+	ADDQ        DX, R11
 	VFMADD231PS Y13, Y8, Y7
 
 after19:
 	TESTL       $0x00100000, SI
 	JZ          after20
-	VMOVUPS     (R10), Y8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Y8
+	ADDQ        DX, R11
 	VFMADD231PS Y14, Y8, Y7
 
 after20:
 	ADDQ wideArgs_srcRowSkip+0(AX), DI
 	ADDQ wideArgs_weightRowSkip+0(AX), R8
-	DECQ R9
+	DECQ R10
 	JNZ  row
+	ADDQ wideArgs_srcPlaneSkip+0(AX), DI
+	ADDQ wideArgs_weightPlaneSkip+0(AX), R8
+	DECQ R9
+	JNZ  plane
 
 summed:
 	CMPQ         wideArgs_hasLow+0(AX), $0x00
@@ -1091,7 +1571,7 @@ channels:
 	VMOVUPS (DI), Y5
 	VMOVUPS (DI), Y6
 	VMOVUPS (DI), Y7
-	CMPQ    wideArgs_rows+0(AX), $0x00
+	CMPQ    wideArgs_planes+0(AX), $0x00
 	JE      summed
 	MOVQ    CX, DI
 	SHRQ    $0x05, DI
@@ -1101,39 +1581,42 @@ channels:
 	SHRQ    $0x05, R8
 	IMULQ   wideArgs_weightsGroupStep+0(AX), R8
 	ADDQ    wideArgs_weights+0(AX), R8
-	MOVQ    wideArgs_rows+0(AX), R9
+	MOVQ    wideArgs_planes+0(AX), R9
+
+plane:
+	MOVQ wideArgs_rows+0(AX), R10
 
 row:
-	MOVQ wideArgs_inputs+0(AX), R10
+	MOVQ wideArgs_inputs+0(AX), R11
 
 input:
-	MOVQ         R8, R11
-	VMOVUPS      (R11), Y8
-	ADDQ         BX, R11
-	VMOVUPS      (R11), Y9
-	ADDQ         BX, R11
-	VMOVUPS      (R11), Y10
-	ADDQ         BX, R11
-	MOVQ         DI, R11
+	MOVQ         R8, R12
+	VMOVUPS      (R12), Y8
+	ADDQ         BX, R12
+	VMOVUPS      (R12), Y9
+	ADDQ         BX, R12
+	VMOVUPS      (R12), Y10
+	ADDQ         BX, R12
+	MOVQ         DI, R12
 	TESTL        $0x00000001, SI
 	JZ           after0
-	VBROADCASTSS (R11), Y11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Y11
+	ADDQ         DX, R12
 	VFMADD231PS  Y8, Y11, Y0
 
 after0:
 	TESTL        $0x00000002, SI
 	JZ           after1
-	VBROADCASTSS (R11), Y11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Y11
+	ADDQ         DX, R12
 	VFMADD231PS  Y9, Y11, Y0
 	VFMADD231PS  Y8, Y11, Y1
 
 after1:
 	TESTL        $0x00000004, SI
 	JZ           after2
-	VBROADCASTSS (R11), Y11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Y11
+	ADDQ         DX, R12
 	VFMADD231PS  Y10, Y11, Y0
 	VFMADD231PS  Y9, Y11, Y1
 	VFMADD231PS  Y8, Y11, Y2
@@ -1141,8 +1624,8 @@ after1:
 after2:
 	TESTL        $0x00000008, SI
 	JZ           after3
-	VBROADCASTSS (R11), Y11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Y11
+	ADDQ         DX, R12
 	VFMADD231PS  Y10, Y11, Y1
 	VFMADD231PS  Y9, Y11, Y2
 	VFMADD231PS  Y8, Y11, Y3
@@ -1150,8 +1633,8 @@ after2:
 after3:
 	TESTL        $0x00000010, SI
 	JZ           after4
-	VBROADCASTSS (R11), Y11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Y11
+	ADDQ         DX, R12
 	VFMADD231PS  Y10, Y11, Y2
 	VFMADD231PS  Y9, Y11, Y3
 	VFMADD231PS  Y8, Y11, Y4
@@ -1159,8 +1642,8 @@ after3:
 after4:
 	TESTL        $0x00000020, SI
 	JZ           after5
-	VBROADCASTSS (R11), Y11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Y11
+	ADDQ         DX, R12
 	VFMADD231PS  Y10, Y11, Y3
 	VFMADD231PS  Y9, Y11, Y4
 	VFMADD231PS  Y8, Y11, Y5
@@ -1168,8 +1651,8 @@ after4:
 after5:
 	TESTL        $0x00000040, SI
 	JZ           after6
-	VBROADCASTSS (R11), Y11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Y11
+	ADDQ         DX, R12
 	VFMADD231PS  Y10, Y11, Y4
 	VFMADD231PS  Y9, Y11, Y5
 	VFMADD231PS  Y8, Y11, Y6
@@ -1177,8 +1660,8 @@ after5:
 after6:
 	TESTL        $0x00000080, SI
 	JZ           after7
-	VBROADCASTSS (R11), Y11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Y11
+	ADDQ         DX, R12
 	VFMADD231PS  Y10, Y11, Y5
 	VFMADD231PS  Y9, Y11, Y6
 	VFMADD231PS  Y8, Y11, Y7
@@ -1186,27 +1669,31 @@ after6:
 after7:
 	TESTL        $0x00000100, SI
 	JZ           after8
-	VBROADCASTSS (R11), Y8
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Y8
+	ADDQ         DX, R12
 	VFMADD231PS  Y10, Y8, Y6
 	VFMADD231PS  Y9, Y8, Y7
 
 after8:
 	TESTL        $0x00000200, SI
 	JZ           after9
-	VBROADCASTSS (R11), Y8
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Y8
+	ADDQ         DX, R12
 	VFMADD231PS  Y10, Y8, Y7
 
 after9:
 	ADDQ $0x04, DI
 	ADDQ $0x20, R8
-	DECQ R10
+	DECQ R11
 	JNZ  input
 	ADDQ wideArgs_srcRowSkip+0(AX), DI
 	ADDQ wideArgs_weightRowSkip+0(AX), R8
-	DECQ R9
+	DECQ R10
 	JNZ  row
+	ADDQ wideArgs_srcPlaneSkip+0(AX), DI
+	ADDQ wideArgs_weightPlaneSkip+0(AX), R8
+	DECQ R9
+	JNZ  plane
 
 summed:
 	CMPQ   wideArgs_residual+0(AX), $0x00
@@ -1337,7 +1824,7 @@ channels:
 	VMOVUPS (DI), Y5
 	VMOVUPS (DI), Y6
 	VMOVUPS (DI), Y7
-	CMPQ    wideArgs_rows+0(AX), $0x00
+	CMPQ    wideArgs_planes+0(AX), $0x00
 	JE      summed
 	MOVQ    CX, DI
 	SHRQ    $0x05, DI
@@ -1347,154 +1834,161 @@ channels:
 	SHRQ    $0x05, R8
 	IMULQ   wideArgs_weightsGroupStep+0(AX), R8
 	ADDQ    wideArgs_weights+0(AX), R8
-	MOVQ    wideArgs_rows+0(AX), R9
+	MOVQ    wideArgs_planes+0(AX), R9
+
+plane:
+	MOVQ wideArgs_rows+0(AX), R10
 
 row:
-	MOVQ wideArgs_inputs+0(AX), R10
+	MOVQ wideArgs_inputs+0(AX), R11
 
 input:
-	MOVQ         R8, R11
-	VMOVUPS      (R11), Y8
-	ADDQ         BX, R11
-	VMOVUPS      (R11), Y9
-	ADDQ         BX, R11
-	VMOVUPS      (R11), Y10
-	ADDQ         BX, R11
-	MOVQ         DI, R11
+	MOVQ         R8, R12
+	VMOVUPS      (R12), Y8
+	ADDQ         BX, R12
+	VMOVUPS      (R12), Y9
+	ADDQ         BX, R12
+	VMOVUPS      (R12), Y10
+	ADDQ         BX, R12
+	MOVQ         DI, R12
 	TESTL        $0x00000001, SI
 	JZ           after0
-	VBROADCASTSS (R11), Y11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Y11
+	ADDQ         DX, R12
 	VFMADD231PS  Y8, Y11, Y0
 
 after0:
 	TESTL        $0x00000002, SI
 	JZ           after1
-	VBROADCASTSS (R11), Y11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Y11
+	ADDQ         DX, R12
 	VFMADD231PS  Y9, Y11, Y0
 
 after1:
 	TESTL        $0x00000004, SI
 	JZ           after2
-	VBROADCASTSS (R11), Y11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Y11
+	ADDQ         DX, R12
 	VFMADD231PS  Y10, Y11, Y0
 	VFMADD231PS  Y8, Y11, Y1
 
 after2:
 	TESTL        $0x00000008, SI
 	JZ           after3
-	VBROADCASTSS (R11), Y11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Y11
+	ADDQ         DX, R12
 	VFMADD231PS  Y9, Y11, Y1
 
 after3:
 	TESTL        $0x00000010, SI
 	JZ           after4
-	VBROADCASTSS (R11), Y11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Y11
+	ADDQ         DX, R12
 	VFMADD231PS  Y10, Y11, Y1
 	VFMADD231PS  Y8, Y11, Y2
 
 after4:
 	TESTL        $0x00000020, SI
 	JZ           after5
-	VBROADCASTSS (R11), Y11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Y11
+	ADDQ         DX, R12
 	VFMADD231PS  Y9, Y11, Y2
 
 after5:
 	TESTL        $0x00000040, SI
 	JZ           after6
-	VBROADCASTSS (R11), Y11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Y11
+	ADDQ         DX, R12
 	VFMADD231PS  Y10, Y11, Y2
 	VFMADD231PS  Y8, Y11, Y3
 
 after6:
 	TESTL        $0x00000080, SI
 	JZ           after7
-	VBROADCASTSS (R11), Y11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Y11
+	ADDQ         DX, R12
 	VFMADD231PS  Y9, Y11, Y3
 
 after7:
 	TESTL        $0x00000100, SI
 	JZ           after8
-	VBROADCASTSS (R11), Y11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Y11
+	ADDQ         DX, R12
 	VFMADD231PS  Y10, Y11, Y3
 	VFMADD231PS  Y8, Y11, Y4
 
 after8:
 	TESTL        $0x00000200, SI
 	JZ           after9
-	VBROADCASTSS (R11), Y11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Y11
+	ADDQ         DX, R12
 	VFMADD231PS  Y9, Y11, Y4
 
 after9:
 	TESTL        $0x00000400, SI
 	JZ           after10
-	VBROADCASTSS (R11), Y11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Y11
+	ADDQ         DX, R12
 	VFMADD231PS  Y10, Y11, Y4
 	VFMADD231PS  Y8, Y11, Y5
 
 after10:
 	TESTL        $0x00000800, SI
 	JZ           after11
-	VBROADCASTSS (R11), Y11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Y11
+	ADDQ         DX, R12
 	VFMADD231PS  Y9, Y11, Y5
 
 after11:
 	TESTL        $0x00001000, SI
 	JZ           after12
-	VBROADCASTSS (R11), Y11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Y11
+	ADDQ         DX, R12
 	VFMADD231PS  Y10, Y11, Y5
 	VFMADD231PS  Y8, Y11, Y6
 
 after12:
 	TESTL        $0x00002000, SI
 	JZ           after13
-	VBROADCASTSS (R11), Y11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Y11
+	ADDQ         DX, R12
 	VFMADD231PS  Y9, Y11, Y6
 
 after13:
 	TESTL        $0x00004000, SI
 	JZ           after14
-	VBROADCASTSS (R11), Y11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Y11
+	ADDQ         DX, R12
 	VFMADD231PS  Y10, Y11, Y6
 	VFMADD231PS  Y8, Y11, Y7
 
 after14:
 	TESTL        $0x00008000, SI
 	JZ           after15
-	VBROADCASTSS (R11), Y8
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Y8
+	ADDQ         DX, R12
 	VFMADD231PS  Y9, Y8, Y7
 
 after15:
 	TESTL        $0x00010000, SI
 	JZ           after16
-	VBROADCASTSS (R11), Y8
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Y8
+	ADDQ         DX, R12
 	VFMADD231PS  Y10, Y8, Y7
 
 after16:
 	ADDQ $0x04, DI
 	ADDQ $0x20, R8
-	DECQ R10
+	DECQ R11
 	JNZ  input
 	ADDQ wideArgs_srcRowSkip+0(AX), DI
 	ADDQ wideArgs_weightRowSkip+0(AX), R8
-	DECQ R9
+	DECQ R10
 	JNZ  row
+	ADDQ wideArgs_srcPlaneSkip+0(AX), DI
+	ADDQ wideArgs_weightPlaneSkip+0(AX), R8
+	DECQ R9
+	JNZ  plane
 
 summed:
 	CMPQ   wideArgs_residual+0(AX), $0x00
@@ -1605,6 +2099,1066 @@ done:
 	VZEROUPPER
 	RET
 
+// func mixed3Stride1AVX2(args *wideArgs)
+// Requires: AVX, AVX2, CMOV, FMA3
+TEXT ·mixed3Stride1AVX2(SB), NOSPLIT, $0-8
+	MOVQ args+0(FP), AX
+	MOVQ wideArgs_srcStep+0(AX), DX
+	MOVQ wideArgs_tapStep+0(AX), BX
+	MOVQ wideArgs_inside+0(AX), SI
+	XORQ CX, CX
+	MOVQ wideArgs_picks+0(AX), DI
+
+channels:
+	MOVQ    wideArgs_bias+0(AX), R8
+	ADDQ    CX, R8
+	VMOVUPS (R8), Y0
+	VMOVUPS (R8), Y1
+	VMOVUPS (R8), Y2
+	VMOVUPS (R8), Y3
+	VMOVUPS (R8), Y4
+	VMOVUPS (R8), Y5
+	VMOVUPS (R8), Y6
+	VMOVUPS (R8), Y7
+	CMPQ    wideArgs_planes+0(AX), $0x00
+	JE      summed
+	MOVQ    32(DI), R8
+	MOVQ    wideArgs_src+0(AX), R9
+	ADDQ    R8, R9
+	MOVQ    wideArgs_weights+0(AX), R8
+	ADDQ    CX, R8
+	MOVQ    wideArgs_planes+0(AX), R10
+
+plane:
+	MOVQ wideArgs_rows+0(AX), R11
+
+row:
+	MOVQ         wideArgs_inputs+0(AX), R12
+	VMOVUPS      (DI), Y8
+	VBROADCASTSS bits00000001<>+0(SB), Y9
+
+input:
+	MOVQ        R8, R13
+	VMOVUPS     (R13), Y10
+	ADDQ        BX, R13
+	VMOVUPS     (R13), Y11
+	ADDQ        BX, R13
+	VMOVUPS     (R13), Y12
+	ADDQ        BX, R13
+	MOVQ        R9, R13
+	TESTL       $0x00000001, SI
+	JZ          after0
+	VPERMPS     (R13), Y8, Y13
+	ADDQ        DX, R13
+	VFMADD231PS Y10, Y13, Y0
+
+after0:
+	TESTL       $0x00000002, SI
+	JZ          after1
+	VPERMPS     (R13), Y8, Y13
+	ADDQ        DX, R13
+	VFMADD231PS Y11, Y13, Y0
+	VFMADD231PS Y10, Y13, Y1
+
+after1:
+	TESTL       $0x00000004, SI
+	JZ          after2
+	VPERMPS     (R13), Y8, Y13
+	ADDQ        DX, R13
+	VFMADD231PS Y12, Y13, Y0
+	VFMADD231PS Y11, Y13, Y1
+	VFMADD231PS Y10, Y13, Y2
+
+after2:
+	TESTL       $0x00000008, SI
+	JZ          after3
+	VPERMPS     (R13), Y8, Y13
+	ADDQ        DX, R13
+	VFMADD231PS Y12, Y13, Y1
+	VFMADD231PS Y11, Y13, Y2
+	VFMADD231PS Y10, Y13, Y3
+
+after3:
+	TESTL       $0x00000010, SI
+	JZ          after4
+	VPERMPS     (R13), Y8, Y13
+	ADDQ        DX, R13
+	VFMADD231PS Y12, Y13, Y2
+	VFMADD231PS Y11, Y13, Y3
+	VFMADD231PS Y10, Y13, Y4
+
+after4:
+	TESTL       $0x00000020, SI
+	JZ          after5
+	VPERMPS     (R13), Y8, Y13
+	ADDQ        DX, R13
+	VFMADD231PS Y12, Y13, Y3
+	VFMADD231PS Y11, Y13, Y4
+	VFMADD231PS Y10, Y13, Y5
+
+after5:
+	TESTL       $0x00000040, SI
+	JZ          after6
+	VPERMPS     (R13), Y8, Y13
+	ADDQ        DX, R13
+	VFMADD231PS Y12, Y13, Y4
+	VFMADD231PS Y11, Y13, Y5
+	VFMADD231PS Y10, Y13, Y6
+
+after6:
+	TESTL       $0x00000080, SI
+	JZ          after7
+	VPERMPS     (R13), Y8, Y13
+	ADDQ        DX, R13
+	VFMADD231PS Y12, Y13, Y5
+	VFMADD231PS Y11, Y13, Y6
+	VFMADD231PS Y10, Y13, Y7
+
+after7:
+	TESTL       $0x00000100, SI
+	JZ          after8
+	VPERMPS     (R13), Y8, Y10
+	ADDQ        DX, R13
+	VFMADD231PS Y12, Y10, Y6
+	VFMADD231PS Y11, Y10, Y7
+
+after8:
+	TESTL       $0x00000200, SI
+	JZ          after9
+	VPERMPS     (R13), Y8, Y10
+	ADDQ        DX, R13
+	VFMADD231PS Y12, Y10, Y7
+
+after9:
+	VPADDD Y9, Y8, Y8
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	DECQ   R12
+	JNZ    input
+	ADDQ   wideArgs_srcRowSkip+0(AX), R9
+	ADDQ   wideArgs_weightRowSkip+0(AX), R8
+	DECQ   R11
+	JNZ    row
+	ADDQ   wideArgs_srcPlaneSkip+0(AX), R9
+	ADDQ   wideArgs_weightPlaneSkip+0(AX), R8
+	DECQ   R10
+	JNZ    plane
+
+summed:
+	ADDQ   $0x28, DI
+	CMPQ   wideArgs_residual+0(AX), $0x00
+	JE     added
+	MOVQ   wideArgs_residual+0(AX), R8
+	ADDQ   CX, R8
+	MOVQ   wideArgs_pixels+0(AX), R9
+	VADDPS (R8), Y0, Y0
+	CMPQ   R9, $0x01
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	VADDPS (R8), Y1, Y1
+	CMPQ   R9, $0x02
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	VADDPS (R8), Y2, Y2
+	CMPQ   R9, $0x03
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	VADDPS (R8), Y3, Y3
+	CMPQ   R9, $0x04
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	VADDPS (R8), Y4, Y4
+	CMPQ   R9, $0x05
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	VADDPS (R8), Y5, Y5
+	CMPQ   R9, $0x06
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	VADDPS (R8), Y6, Y6
+	CMPQ   R9, $0x07
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	VADDPS (R8), Y7, Y7
+
+residualDone:
+added:
+	CMPQ         wideArgs_hasLow+0(AX), $0x00
+	JE           clamphasLow
+	VBROADCASTSS wideArgs_low+0(AX), Y8
+	VMAXPS       Y0, Y8, Y0
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+
+clamphasLow:
+	CMPQ         wideArgs_hasHigh+0(AX), $0x00
+	JE           clamphasHigh
+	VBROADCASTSS wideArgs_high+0(AX), Y8
+	VMINPS       Y0, Y8, Y0
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+
+clamphasHigh:
+	MOVQ    wideArgs_dst+0(AX), R8
+	ADDQ    CX, R8
+	MOVQ    wideArgs_pixels+0(AX), R9
+	VMOVUPS Y0, (R8)
+	CMPQ    R9, $0x01
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), R8
+	VMOVUPS Y1, (R8)
+	CMPQ    R9, $0x02
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), R8
+	VMOVUPS Y2, (R8)
+	CMPQ    R9, $0x03
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), R8
+	VMOVUPS Y3, (R8)
+	CMPQ    R9, $0x04
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), R8
+	VMOVUPS Y4, (R8)
+	CMPQ    R9, $0x05
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), R8
+	VMOVUPS Y5, (R8)
+	CMPQ    R9, $0x06
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), R8
+	VMOVUPS Y6, (R8)
+	CMPQ    R9, $0x07
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), R8
+	VMOVUPS Y7, (R8)
+
+dstDone:
+	CMPQ    CX, wideArgs_lastVector+0(AX)
+	JE      done
+	ADDQ    $0x20, CX
+	CMPQ    CX, wideArgs_lastVector+0(AX)
+	CMOVQGT wideArgs_lastVector+0(AX), CX
+	JMP     channels
+
+done:
+	VZEROUPPER
+	RET
+
+DATA bits00000001<>+0(SB)/4, $0x00000001
+GLOBL bits00000001<>(SB), RODATA|NOPTR, $4
+
+// func mixed3Stride2AVX2(args *wideArgs)
+// Requires: AVX, AVX2, CMOV, FMA3
+TEXT ·mixed3Stride2AVX2(SB), NOSPLIT, $0-8
+	MOVQ args+0(FP), AX
+	MOVQ wideArgs_srcStep+0(AX), DX
+	MOVQ wideArgs_tapStep+0(AX), BX
+	MOVQ wideArgs_inside+0(AX), SI
+	XORQ CX, CX
+	MOVQ wideArgs_picks+0(AX), DI
+
+channels:
+	MOVQ    wideArgs_bias+0(AX), R8
+	ADDQ    CX, R8
+	VMOVUPS (R8), Y0
+	VMOVUPS (R8), Y1
+	VMOVUPS (R8), Y2
+	VMOVUPS (R8), Y3
+	VMOVUPS (R8), Y4
+	VMOVUPS (R8), Y5
+	VMOVUPS (R8), Y6
+	VMOVUPS (R8), Y7
+	CMPQ    wideArgs_planes+0(AX), $0x00
+	JE      summed
+	MOVQ    32(DI), R8
+	MOVQ    wideArgs_src+0(AX), R9
+	ADDQ    R8, R9
+	MOVQ    wideArgs_weights+0(AX), R8
+	ADDQ    CX, R8
+	MOVQ    wideArgs_planes+0(AX), R10
+
+plane:
+	MOVQ wideArgs_rows+0(AX), R11
+
+row:
+	MOVQ         wideArgs_inputs+0(AX), R12
+	VMOVUPS      (DI), Y8
+	VBROADCASTSS bits00000001<>+0(SB), Y9
+
+input:
+	MOVQ        R8, R13
+	VMOVUPS     (R13), Y10
+	ADDQ        BX, R13
+	VMOVUPS     (R13), Y11
+	ADDQ        BX, R13
+	VMOVUPS     (R13), Y12
+	ADDQ        BX, R13
+	MOVQ        R9, R13
+	TESTL       $0x00000001, SI
+	JZ          after0
+	VPERMPS     (R13), Y8, Y13
+	ADDQ        DX, R13
+	VFMADD231PS Y10, Y13, Y0
+
+after0:
+	TESTL       $0x00000002, SI
+	JZ          after1
+	VPERMPS     (R13), Y8, Y13
+	ADDQ        DX, R13
+	VFMADD231PS Y11, Y13, Y0
+
+after1:
+	TESTL       $0x00000004, SI
+	JZ          after2
+	VPERMPS     (R13), Y8, Y13
+	ADDQ        DX, R13
+	VFMADD231PS Y12, Y13, Y0
+	VFMADD231PS Y10, Y13, Y1
+
+after2:
+	TESTL       $0x00000008, SI
+	JZ          after3
+	VPERMPS     (R13), Y8, Y13
+	ADDQ        DX, R13
+	VFMADD231PS Y11, Y13, Y1
+
+after3:
+	TESTL       $0x00000010, SI
+	JZ          after4
+	VPERMPS     (R13), Y8, Y13
+	ADDQ        DX, R13
+	VFMADD231PS Y12, Y13, Y1
+	VFMADD231PS Y10, Y13, Y2
+
+after4:
+	TESTL       $0x00000020, SI
+	JZ          after5
+	VPERMPS     (R13), Y8, Y13
+	ADDQ        DX, R13
+	VFMADD231PS Y11, Y13, Y2
+
+after5:
+	TESTL       $0x00000040, SI
+	JZ          after6
+	VPERMPS     (R13), Y8, Y13
+	ADDQ        DX, R13
+	VFMADD231PS Y12, Y13, Y2
+	VFMADD231PS Y10, Y13, Y3
+
+after6:
+	TESTL       $0x00000080, SI
+	JZ          after7
+	VPERMPS     (R13), Y8, Y13
+	ADDQ        DX, R13
+	VFMADD231PS Y11, Y13, Y3
+
+after7:
+	TESTL       $0x00000100, SI
+	JZ          after8
+	VPERMPS     (R13), Y8, Y13
+	ADDQ        DX, R13
+	VFMADD231PS Y12, Y13, Y3
+	VFMADD231PS Y10, Y13, Y4
+
+after8:
+	TESTL       $0x00000200, SI
+	JZ          after9
+	VPERMPS     (R13), Y8, Y13
+	ADDQ        DX, R13
+	VFMADD231PS Y11, Y13, Y4
+
+after9:
+	TESTL       $0x00000400, SI
+	JZ          after10
+	VPERMPS     (R13), Y8, Y13
+	ADDQ        DX, R13
+	VFMADD231PS Y12, Y13, Y4
+	VFMADD231PS Y10, Y13, Y5
+
+after10:
+	TESTL       $0x00000800, SI
+	JZ          after11
+	VPERMPS     (R13), Y8, Y13
+	ADDQ        DX, R13
+	VFMADD231PS Y11, Y13, Y5
+
+after11:
+	TESTL       $0x00001000, SI
+	JZ          after12
+	VPERMPS     (R13), Y8, Y13
+	ADDQ        DX, R13
+	VFMADD231PS Y12, Y13, Y5
+	VFMADD231PS Y10, Y13, Y6
+
+after12:
+	TESTL       $0x00002000, SI
+	JZ          after13
+	VPERMPS     (R13), Y8, Y13
+	ADDQ        DX, R13
+	VFMADD231PS Y11, Y13, Y6
+
+after13:
+	TESTL       $0x00004000, SI
+	JZ          after14
+	VPERMPS     (R13), Y8, Y13
+	ADDQ        DX, R13
+	VFMADD231PS Y12, Y13, Y6
+	VFMADD231PS Y10, Y13, Y7
+
+after14:
+	TESTL       $0x00008000, SI
+	JZ          after15
+	VPERMPS     (R13), Y8, Y10
+	ADDQ        DX, R13
+	VFMADD231PS Y11, Y10, Y7
+
+after15:
+	TESTL       $0x00010000, SI
+	JZ          after16
+	VPERMPS     (R13), Y8, Y10
+	ADDQ        DX, R13
+	VFMADD231PS Y12, Y10, Y7
+
+after16:
+	VPADDD Y9, Y8, Y8
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	DECQ   R12
+	JNZ    input
+	ADDQ   wideArgs_srcRowSkip+0(AX), R9
+	ADDQ   wideArgs_weightRowSkip+0(AX), R8
+	DECQ   R11
+	JNZ    row
+	ADDQ   wideArgs_srcPlaneSkip+0(AX), R9
+	ADDQ   wideArgs_weightPlaneSkip+0(AX), R8
+	DECQ   R10
+	JNZ    plane
+
+summed:
+	ADDQ   $0x28, DI
+	CMPQ   wideArgs_residual+0(AX), $0x00
+	JE     added
+	MOVQ   wideArgs_residual+0(AX), R8
+	ADDQ   CX, R8
+	MOVQ   wideArgs_pixels+0(AX), R9
+	VADDPS (R8), Y0, Y0
+	CMPQ   R9, $0x01
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	VADDPS (R8), Y1, Y1
+	CMPQ   R9, $0x02
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	VADDPS (R8), Y2, Y2
+	CMPQ   R9, $0x03
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	VADDPS (R8), Y3, Y3
+	CMPQ   R9, $0x04
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	VADDPS (R8), Y4, Y4
+	CMPQ   R9, $0x05
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	VADDPS (R8), Y5, Y5
+	CMPQ   R9, $0x06
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	VADDPS (R8), Y6, Y6
+	CMPQ   R9, $0x07
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	VADDPS (R8), Y7, Y7
+
+residualDone:
+added:
+	CMPQ         wideArgs_hasLow+0(AX), $0x00
+	JE           clamphasLow
+	VBROADCASTSS wideArgs_low+0(AX), Y8
+	VMAXPS       Y0, Y8, Y0
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+
+clamphasLow:
+	CMPQ         wideArgs_hasHigh+0(AX), $0x00
+	JE           clamphasHigh
+	VBROADCASTSS wideArgs_high+0(AX), Y8
+	VMINPS       Y0, Y8, Y0
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+
+clamphasHigh:
+	MOVQ    wideArgs_dst+0(AX), R8
+	ADDQ    CX, R8
+	MOVQ    wideArgs_pixels+0(AX), R9
+	VMOVUPS Y0, (R8)
+	CMPQ    R9, $0x01
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), R8
+	VMOVUPS Y1, (R8)
+	CMPQ    R9, $0x02
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), R8
+	VMOVUPS Y2, (R8)
+	CMPQ    R9, $0x03
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), R8
+	VMOVUPS Y3, (R8)
+	CMPQ    R9, $0x04
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), R8
+	VMOVUPS Y4, (R8)
+	CMPQ    R9, $0x05
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), R8
+	VMOVUPS Y5, (R8)
+	CMPQ    R9, $0x06
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), R8
+	VMOVUPS Y6, (R8)
+	CMPQ    R9, $0x07
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), R8
+	VMOVUPS Y7, (R8)
+
+dstDone:
+	CMPQ    CX, wideArgs_lastVector+0(AX)
+	JE      done
+	ADDQ    $0x20, CX
+	CMPQ    CX, wideArgs_lastVector+0(AX)
+	CMOVQGT wideArgs_lastVector+0(AX), CX
+	JMP     channels
+
+done:
+	VZEROUPPER
+	RET
+
+// func wideAVX2(args *wideArgs, kernel int)
+TEXT ·wideAVX2(SB), NOSPLIT, $0-16
+	MOVQ kernel+8(FP), AX
+	CMPQ AX, $0x00
+	JNE  not0
+	JMP  ·wide3Stride1AVX2+0(SB)
+
+not0:
+	CMPQ AX, $0x01
+	JNE  not1
+	JMP  ·wide3Stride2AVX2+0(SB)
+
+not1:
+	CMPQ AX, $0x02
+	JNE  not2
+	JMP  ·wide5Stride1AVX2+0(SB)
+
+not2:
+	CMPQ AX, $0x03
+	JNE  not3
+	JMP  ·wide5Stride2AVX2+0(SB)
+
+not3:
+	CMPQ AX, $0x04
+	JNE  not4
+	JMP  ·wide7Stride1AVX2+0(SB)
+
+not4:
+	CMPQ AX, $0x05
+	JNE  not5
+	JMP  ·wide7Stride2AVX2+0(SB)
+
+not5:
+	CMPQ AX, $0x06
+	JNE  not6
+	JMP  ·grouped3Stride1AVX2+0(SB)
+
+not6:
+	CMPQ AX, $0x07
+	JNE  not7
+	JMP  ·grouped3Stride2AVX2+0(SB)
+
+not7:
+	CMPQ AX, $0x08
+	JNE  not8
+	JMP  ·mixed3Stride1AVX2+0(SB)
+
+not8:
+	CMPQ AX, $0x09
+	JNE  not9
+	JMP  ·mixed3Stride2AVX2+0(SB)
+
+not9:
+	RET
+
+// func wide3Stride1AVX512(args *wideArgs)
+// Requires: AVX, AVX512F, CMOV
+TEXT ·wide3Stride1AVX512(SB), NOSPLIT, $0-8
+	MOVQ args+0(FP), AX
+	MOVQ wideArgs_srcStep+0(AX), DX
+	MOVQ wideArgs_tapStep+0(AX), BX
+	MOVQ wideArgs_inside+0(AX), SI
+	XORQ CX, CX
+
+channels:
+	MOVQ    wideArgs_bias+0(AX), DI
+	ADDQ    CX, DI
+	VMOVUPS (DI), Z0
+	VMOVUPS (DI), Z1
+	VMOVUPS (DI), Z2
+	VMOVUPS (DI), Z3
+	VMOVUPS (DI), Z4
+	VMOVUPS (DI), Z5
+	VMOVUPS (DI), Z6
+	VMOVUPS (DI), Z7
+	CMPQ    wideArgs_planes+0(AX), $0x00
+	JE      summed
+	MOVQ    wideArgs_src+0(AX), DI
+	ADDQ    CX, DI
+	MOVQ    wideArgs_weights+0(AX), R8
+	ADDQ    CX, R8
+	MOVQ    wideArgs_planes+0(AX), R9
+
+plane:
+	MOVQ wideArgs_rows+0(AX), R10
+
+row:
+	MOVQ        R8, R11
+	VMOVUPS     (R11), Z8
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Z9
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Z10
+	ADDQ        BX, R11
+	MOVQ        DI, R11
+	TESTL       $0x00000001, SI
+	JZ          after0
+	VMOVUPS     (R11), Z11
+	ADDQ        DX, R11
+	VFMADD231PS Z8, Z11, Z0
+
+after0:
+	TESTL       $0x00000002, SI
+	JZ          after1
+	VMOVUPS     (R11), Z11
+	ADDQ        DX, R11
+	VFMADD231PS Z9, Z11, Z0
+	VFMADD231PS Z8, Z11, Z1
+
+after1:
+	TESTL       $0x00000004, SI
+	JZ          after2
+	VMOVUPS     (R11), Z11
+	ADDQ        DX, R11
+	VFMADD231PS Z10, Z11, Z0
+	VFMADD231PS Z9, Z11, Z1
+	VFMADD231PS Z8, Z11, Z2
+
+after2:
+	TESTL       $0x00000008, SI
+	JZ          after3
+	VMOVUPS     (R11), Z11
+	ADDQ        DX, R11
+	VFMADD231PS Z10, Z11, Z1
+	VFMADD231PS Z9, Z11, Z2
+	VFMADD231PS Z8, Z11, Z3
+
+after3:
+	TESTL       $0x00000010, SI
+	JZ          after4
+	VMOVUPS     (R11), Z11
+	ADDQ        DX, R11
+	VFMADD231PS Z10, Z11, Z2
+	VFMADD231PS Z9, Z11, Z3
+	VFMADD231PS Z8, Z11, Z4
+
+after4:
+	TESTL       $0x00000020, SI
+	JZ          after5
+	VMOVUPS     (R11), Z11
+	ADDQ        DX, R11
+	VFMADD231PS Z10, Z11, Z3
+	VFMADD231PS Z9, Z11, Z4
+	VFMADD231PS Z8, Z11, Z5
+
+after5:
+	TESTL       $0x00000040, SI
+	JZ          after6
+	VMOVUPS     (R11), Z11
+	ADDQ        DX, R11
+	VFMADD231PS Z10, Z11, Z4
+	VFMADD231PS Z9, Z11, Z5
+	VFMADD231PS Z8, Z11, Z6
+
+after6:
+	TESTL       $0x00000080, SI
+	JZ          after7
+	VMOVUPS     (R11), Z11
+	ADDQ        DX, R11
+	VFMADD231PS Z10, Z11, Z5
+	VFMADD231PS Z9, Z11, Z6
+	VFMADD231PS Z8, Z11, Z7
+
+after7:
+	TESTL       $0x00000100, SI
+	JZ          after8
+	VMOVUPS     (R11), Z8
+	ADDQ        DX, R11
+	VFMADD231PS Z10, Z8, Z6
+	VFMADD231PS Z9, Z8, Z7
+
+after8:
+	TESTL       $0x00000200, SI
+	JZ          after9
+	VMOVUPS     (R11), Z8
+	ADDQ        DX, R11
+	VFMADD231PS Z10, Z8, Z7
+
+after9:
+	ADDQ wideArgs_srcRowSkip+0(AX), DI
+	ADDQ wideArgs_weightRowSkip+0(AX), R8
+	DECQ R10
+	JNZ  row
+	ADDQ wideArgs_srcPlaneSkip+0(AX), DI
+	ADDQ wideArgs_weightPlaneSkip+0(AX), R8
+	DECQ R9
+	JNZ  plane
+
+summed:
+	CMPQ         wideArgs_hasLow+0(AX), $0x00
+	JE           clamphasLow
+	VBROADCASTSS wideArgs_low+0(AX), Z8
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+
+clamphasLow:
+	CMPQ         wideArgs_hasHigh+0(AX), $0x00
+	JE           clamphasHigh
+	VBROADCASTSS wideArgs_high+0(AX), Z8
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
+
+clamphasHigh:
+	MOVQ    wideArgs_dst+0(AX), DI
+	ADDQ    CX, DI
+	MOVQ    wideArgs_pixels+0(AX), R8
+	VMOVUPS Z0, (DI)
+	CMPQ    R8, $0x01
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Z1, (DI)
+	CMPQ    R8, $0x02
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Z2, (DI)
+	CMPQ    R8, $0x03
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Z3, (DI)
+	CMPQ    R8, $0x04
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Z4, (DI)
+	CMPQ    R8, $0x05
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Z5, (DI)
+	CMPQ    R8, $0x06
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Z6, (DI)
+	CMPQ    R8, $0x07
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Z7, (DI)
+
+dstDone:
+	CMPQ    CX, wideArgs_lastVector+0(AX)
+	JE      done
+	ADDQ    $0x40, CX
+	CMPQ    CX, wideArgs_lastVector+0(AX)
+	CMOVQGT wideArgs_lastVector+0(AX), CX
+	JMP     channels
+
+done:
+	VZEROUPPER
+	RET
+
+// func wide3Stride2AVX512(args *wideArgs)
+// Requires: AVX, AVX512F, CMOV
+TEXT ·wide3Stride2AVX512(SB), NOSPLIT, $0-8
+	MOVQ args+0(FP), AX
+	MOVQ wideArgs_srcStep+0(AX), DX
+	MOVQ wideArgs_tapStep+0(AX), BX
+	MOVQ wideArgs_inside+0(AX), SI
+	XORQ CX, CX
+
+channels:
+	MOVQ    wideArgs_bias+0(AX), DI
+	ADDQ    CX, DI
+	VMOVUPS (DI), Z0
+	VMOVUPS (DI), Z1
+	VMOVUPS (DI), Z2
+	VMOVUPS (DI), Z3
+	VMOVUPS (DI), Z4
+	VMOVUPS (DI), Z5
+	VMOVUPS (DI), Z6
+	VMOVUPS (DI), Z7
+	CMPQ    wideArgs_planes+0(AX), $0x00
+	JE      summed
+	MOVQ    wideArgs_src+0(AX), DI
+	ADDQ    CX, DI
+	MOVQ    wideArgs_weights+0(AX), R8
+	ADDQ    CX, R8
+	MOVQ    wideArgs_planes+0(AX), R9
+
+plane:
+	MOVQ wideArgs_rows+0(AX), R10
+
+row:
+	MOVQ        R8, R11
+	VMOVUPS     (R11), Z8
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Z9
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Z10
+	ADDQ        BX, R11
+	MOVQ        DI, R11
+	TESTL       $0x00000001, SI
+	JZ          after0
+	VMOVUPS     (R11), Z11
+	ADDQ        DX, R11
+	VFMADD231PS Z8, Z11, Z0
+
+after0:
+	TESTL       $0x00000002, SI
+	JZ          after1
+	VMOVUPS     (R11), Z11
+	ADDQ        DX, R11
+	VFMADD231PS Z9, Z11, Z0
+
+after1:
+	TESTL       $0x00000004, SI
+	JZ          after2
+	VMOVUPS     (R11), Z11
+	ADDQ        DX, R11
+	VFMADD231PS Z10, Z11, Z0
+	VFMADD231PS Z8, Z11, Z1
+
+after2:
+	TESTL       $0x00000008, SI
+	JZ          after3
+	VMOVUPS     (R11), Z11
+	ADDQ        DX, R11
+	VFMADD231PS Z9, Z11, Z1
+
+after3:
+	TESTL       $0x00000010, SI
+	JZ          after4
+	VMOVUPS     (R11), Z11
+	ADDQ        DX, R11
+	VFMADD231PS Z10, Z11, Z1
+	VFMADD231PS Z8, Z11, Z2
+
+after4:
+	TESTL       $0x00000020, SI
+	JZ          after5
+	VMOVUPS     (R11), Z11
+	ADDQ        DX, R11
+	VFMADD231PS Z9, Z11, Z2
+
+after5:
+	TESTL       $0x00000040, SI
+	JZ          after6
+	VMOVUPS     (R11), Z11
+	ADDQ        DX, R11
+	VFMADD231PS Z10, Z11, Z2
+	VFMADD231PS Z8, Z11, Z3
+
+after6:
+	TESTL       $0x00000080, SI
+	JZ          after7
+	VMOVUPS     (R11), Z11
+	ADDQ        DX, R11
+	VFMADD231PS Z9, Z11, Z3
+
+after7:
+	TESTL       $0x00000100, SI
+	JZ          after8
+	VMOVUPS     (R11), Z11
+	ADDQ        DX, R11
+	VFMADD231PS Z10, Z11, Z3
+	VFMADD231PS Z8, Z11, Z4
+
+after8:
+	TESTL       $0x00000200, SI
+	JZ          after9
+	VMOVUPS     (R11), Z11
+	ADDQ        DX, R11
+	VFMADD231PS Z9, Z11, Z4
+
+after9:
+	TESTL       $0x00000400, SI
+	JZ          after10
+	VMOVUPS     (R11), Z11
+	ADDQ        DX, R11
+	VFMADD231PS Z10, Z11, Z4
+	VFMADD231PS Z8, Z11, Z5
+
+after10:
+	TESTL       $0x00000800, SI
+	JZ          after11
+	VMOVUPS     (R11), Z11
+	ADDQ        DX, R11
+	VFMADD231PS Z9, Z11, Z5
+
+after11:
+	TESTL       $0x00001000, SI
+	JZ          after12
+	VMOVUPS     (R11), Z11
+	ADDQ        DX, R11
+	VFMADD231PS Z10, Z11, Z5
+	VFMADD231PS Z8, Z11, Z6
+
+after12:
+	TESTL       $0x00002000, SI
+	JZ          after13
+	VMOVUPS     (R11), Z11
+	ADDQ        DX, R11
+	VFMADD231PS Z9, Z11, Z6
+
+after13:
+	TESTL       $0x00004000, SI
+	JZ          after14
+	VMOVUPS     (R11), Z11
+	ADDQ        DX, R11
+	VFMADD231PS Z10, Z11, Z6
+	VFMADD231PS Z8, Z11, Z7
+
+after14:
+	TESTL       $0x00008000, SI
+	JZ          after15
+	VMOVUPS     (R11), Z8
+	ADDQ        DX, R11
+	VFMADD231PS Z9, Z8, Z7
+
+after15:
+	TESTL       $0x00010000, SI
+	JZ          after16
+	VMOVUPS     (R11), Z8
+	ADDQ        DX, R11
+	VFMADD231PS Z10, Z8, Z7
+
+after16:
+	ADDQ wideArgs_srcRowSkip+0(AX), DI
+	ADDQ wideArgs_weightRowSkip+0(AX), R8
+	DECQ R10
+	JNZ  row
+	ADDQ wideArgs_srcPlaneSkip+0(AX), DI
+	ADDQ wideArgs_weightPlaneSkip+0(AX), R8
+	DECQ R9
+	JNZ  plane
+
+summed:
+	CMPQ         wideArgs_hasLow+0(AX), $0x00
+	JE           clamphasLow
+	VBROADCASTSS wideArgs_low+0(AX), Z8
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+
+clamphasLow:
+	CMPQ         wideArgs_hasHigh+0(AX), $0x00
+	JE           clamphasHigh
+	VBROADCASTSS wideArgs_high+0(AX), Z8
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
+
+clamphasHigh:
+	MOVQ    wideArgs_dst+0(AX), DI
+	ADDQ    CX, DI
+	MOVQ    wideArgs_pixels+0(AX), R8
+	VMOVUPS Z0, (DI)
+	CMPQ    R8, $0x01
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Z1, (DI)
+	CMPQ    R8, $0x02
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Z2, (DI)
+	CMPQ    R8, $0x03
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Z3, (DI)
+	CMPQ    R8, $0x04
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Z4, (DI)
+	CMPQ    R8, $0x05
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Z5, (DI)
+	CMPQ    R8, $0x06
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Z6, (DI)
+	CMPQ    R8, $0x07
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), DI
+	VMOVUPS Z7, (DI)
+
+dstDone:
+	CMPQ    CX, wideArgs_lastVector+0(AX)
+	JE      done
+	ADDQ    $0x40, CX
+	CMPQ    CX, wideArgs_lastVector+0(AX)
+	CMOVQGT wideArgs_lastVector+0(AX), CX
+	JMP     channels
+
+done:
+	VZEROUPPER
+	RET
+
 // func wide5Stride1AVX512(args *wideArgs)
 // Requires: AVX, AVX512F, CMOV
 TEXT ·wide5Stride1AVX512(SB), NOSPLIT, $0-8
@@ -1625,46 +3179,49 @@ channels:
 	VMOVUPS (DI), Z5
 	VMOVUPS (DI), Z6
 	VMOVUPS (DI), Z7
-	CMPQ    wideArgs_rows+0(AX), $0x00
+	CMPQ    wideArgs_planes+0(AX), $0x00
 	JE      summed
 	MOVQ    wideArgs_src+0(AX), DI
 	ADDQ    CX, DI
 	MOVQ    wideArgs_weights+0(AX), R8
 	ADDQ    CX, R8
-	MOVQ    wideArgs_rows+0(AX), R9
+	MOVQ    wideArgs_planes+0(AX), R9
+
+plane:
+	MOVQ wideArgs_rows+0(AX), R10
 
 row:
-	MOVQ        R8, R10
-	VMOVUPS     (R10), Z8
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Z9
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Z10
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Z11
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Z12
-	ADDQ        BX, R10
-	MOVQ        DI, R10
+	MOVQ        R8, R11
+	VMOVUPS     (R11), Z8
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Z9
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Z10
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Z11
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Z12
+	ADDQ        BX, R11
+	MOVQ        DI, R11
 	TESTL       $0x00000001, SI
 	JZ          after0
-	VMOVUPS     (R10), Z13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z13
+	ADDQ        DX, R11
 	VFMADD231PS Z8, Z13, Z0
 
 after0:
 	TESTL       $0x00000002, SI
 	JZ          after1
-	VMOVUPS     (R10), Z13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z13
+	ADDQ        DX, R11
 	VFMADD231PS Z9, Z13, Z0
 	VFMADD231PS Z8, Z13, Z1
 
 after1:
 	TESTL       $0x00000004, SI
 	JZ          after2
-	VMOVUPS     (R10), Z13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z13
+	ADDQ        DX, R11
 	VFMADD231PS Z10, Z13, Z0
 	VFMADD231PS Z9, Z13, Z1
 	VFMADD231PS Z8, Z13, Z2
@@ -1672,8 +3229,8 @@ after1:
 after2:
 	TESTL       $0x00000008, SI
 	JZ          after3
-	VMOVUPS     (R10), Z13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z13
+	ADDQ        DX, R11
 	VFMADD231PS Z11, Z13, Z0
 	VFMADD231PS Z10, Z13, Z1
 	VFMADD231PS Z9, Z13, Z2
@@ -1682,8 +3239,8 @@ after2:
 after3:
 	TESTL       $0x00000010, SI
 	JZ          after4
-	VMOVUPS     (R10), Z13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z13
+	ADDQ        DX, R11
 	VFMADD231PS Z12, Z13, Z0
 	VFMADD231PS Z11, Z13, Z1
 	VFMADD231PS Z10, Z13, Z2
@@ -1693,8 +3250,8 @@ after3:
 after4:
 	TESTL       $0x00000020, SI
 	JZ          after5
-	VMOVUPS     (R10), Z13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z13
+	ADDQ        DX, R11
 	VFMADD231PS Z12, Z13, Z1
 	VFMADD231PS Z11, Z13, Z2
 	VFMADD231PS Z10, Z13, Z3
@@ -1704,8 +3261,8 @@ after4:
 after5:
 	TESTL       $0x00000040, SI
 	JZ          after6
-	VMOVUPS     (R10), Z13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z13
+	ADDQ        DX, R11
 	VFMADD231PS Z12, Z13, Z2
 	VFMADD231PS Z11, Z13, Z3
 	VFMADD231PS Z10, Z13, Z4
@@ -1715,8 +3272,8 @@ after5:
 after6:
 	TESTL       $0x00000080, SI
 	JZ          after7
-	VMOVUPS     (R10), Z13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z13
+	ADDQ        DX, R11
 	VFMADD231PS Z12, Z13, Z3
 	VFMADD231PS Z11, Z13, Z4
 	VFMADD231PS Z10, Z13, Z5
@@ -1726,8 +3283,8 @@ after6:
 after7:
 	TESTL       $0x00000100, SI
 	JZ          after8
-	VMOVUPS     (R10), Z8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z8
+	ADDQ        DX, R11
 	VFMADD231PS Z12, Z8, Z4
 	VFMADD231PS Z11, Z8, Z5
 	VFMADD231PS Z10, Z8, Z6
@@ -1736,8 +3293,8 @@ after7:
 after8:
 	TESTL       $0x00000200, SI
 	JZ          after9
-	VMOVUPS     (R10), Z8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z8
+	ADDQ        DX, R11
 	VFMADD231PS Z12, Z8, Z5
 	VFMADD231PS Z11, Z8, Z6
 	VFMADD231PS Z10, Z8, Z7
@@ -1745,23 +3302,27 @@ after8:
 after9:
 	TESTL       $0x00000400, SI
 	JZ          after10
-	VMOVUPS     (R10), Z8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z8
+	ADDQ        DX, R11
 	VFMADD231PS Z12, Z8, Z6
 	VFMADD231PS Z11, Z8, Z7
 
 after10:
 	TESTL       $0x00000800, SI
 	JZ          after11
-	VMOVUPS     (R10), Z8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z8
+	ADDQ        DX, R11
 	VFMADD231PS Z12, Z8, Z7
 
 after11:
 	ADDQ wideArgs_srcRowSkip+0(AX), DI
 	ADDQ wideArgs_weightRowSkip+0(AX), R8
-	DECQ R9
+	DECQ R10
 	JNZ  row
+	ADDQ wideArgs_srcPlaneSkip+0(AX), DI
+	ADDQ wideArgs_weightPlaneSkip+0(AX), R8
+	DECQ R9
+	JNZ  plane
 
 summed:
 	CMPQ         wideArgs_hasLow+0(AX), $0x00
@@ -1855,61 +3416,64 @@ channels:
 	VMOVUPS (DI), Z5
 	VMOVUPS (DI), Z6
 	VMOVUPS (DI), Z7
-	CMPQ    wideArgs_rows+0(AX), $0x00
+	CMPQ    wideArgs_planes+0(AX), $0x00
 	JE      summed
 	MOVQ    wideArgs_src+0(AX), DI
 	ADDQ    CX, DI
 	MOVQ    wideArgs_weights+0(AX), R8
 	ADDQ    CX, R8
-	MOVQ    wideArgs_rows+0(AX), R9
+	MOVQ    wideArgs_planes+0(AX), R9
+
+plane:
+	MOVQ wideArgs_rows+0(AX), R10
 
 row:
-	MOVQ        R8, R10
-	VMOVUPS     (R10), Z8
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Z9
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Z10
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Z11
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Z12
-	ADDQ        BX, R10
-	MOVQ        DI, R10
+	MOVQ        R8, R11
+	VMOVUPS     (R11), Z8
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Z9
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Z10
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Z11
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Z12
+	ADDQ        BX, R11
+	MOVQ        DI, R11
 	TESTL       $0x00000001, SI
 	JZ          after0
-	VMOVUPS     (R10), Z13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z13
+	ADDQ        DX, R11
 	VFMADD231PS Z8, Z13, Z0
 
 after0:
 	TESTL       $0x00000002, SI
 	JZ          after1
-	VMOVUPS     (R10), Z13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z13
+	ADDQ        DX, R11
 	VFMADD231PS Z9, Z13, Z0
 
 after1:
 	TESTL       $0x00000004, SI
 	JZ          after2
-	VMOVUPS     (R10), Z13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z13
+	ADDQ        DX, R11
 	VFMADD231PS Z10, Z13, Z0
 	VFMADD231PS Z8, Z13, Z1
 
 after2:
 	TESTL       $0x00000008, SI
 	JZ          after3
-	VMOVUPS     (R10), Z13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z13
+	ADDQ        DX, R11
 	VFMADD231PS Z11, Z13, Z0
 	VFMADD231PS Z9, Z13, Z1
 
 after3:
 	TESTL       $0x00000010, SI
 	JZ          after4
-	VMOVUPS     (R10), Z13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z13
+	ADDQ        DX, R11
 	VFMADD231PS Z12, Z13, Z0
 	VFMADD231PS Z10, Z13, Z1
 	VFMADD231PS Z8, Z13, Z2
@@ -1917,16 +3481,16 @@ after3:
 after4:
 	TESTL       $0x00000020, SI
 	JZ          after5
-	VMOVUPS     (R10), Z13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z13
+	ADDQ        DX, R11
 	VFMADD231PS Z11, Z13, Z1
 	VFMADD231PS Z9, Z13, Z2
 
 after5:
 	TESTL       $0x00000040, SI
 	JZ          after6
-	VMOVUPS     (R10), Z13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z13
+	ADDQ        DX, R11
 	VFMADD231PS Z12, Z13, Z1
 	VFMADD231PS Z10, Z13, Z2
 	VFMADD231PS Z8, Z13, Z3
@@ -1934,16 +3498,16 @@ after5:
 after6:
 	TESTL       $0x00000080, SI
 	JZ          after7
-	VMOVUPS     (R10), Z13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z13
+	ADDQ        DX, R11
 	VFMADD231PS Z11, Z13, Z2
 	VFMADD231PS Z9, Z13, Z3
 
 after7:
 	TESTL       $0x00000100, SI
 	JZ          after8
-	VMOVUPS     (R10), Z13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z13
+	ADDQ        DX, R11
 	VFMADD231PS Z12, Z13, Z2
 	VFMADD231PS Z10, Z13, Z3
 	VFMADD231PS Z8, Z13, Z4
@@ -1951,16 +3515,16 @@ after7:
 after8:
 	TESTL       $0x00000200, SI
 	JZ          after9
-	VMOVUPS     (R10), Z13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z13
+	ADDQ        DX, R11
 	VFMADD231PS Z11, Z13, Z3
 	VFMADD231PS Z9, Z13, Z4
 
 after9:
 	TESTL       $0x00000400, SI
 	JZ          after10
-	VMOVUPS     (R10), Z13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z13
+	ADDQ        DX, R11
 	VFMADD231PS Z12, Z13, Z3
 	VFMADD231PS Z10, Z13, Z4
 	VFMADD231PS Z8, Z13, Z5
@@ -1968,16 +3532,16 @@ after9:
 after10:
 	TESTL       $0x00000800, SI
 	JZ          after11
-	VMOVUPS     (R10), Z13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z13
+	ADDQ        DX, R11
 	VFMADD231PS Z11, Z13, Z4
 	VFMADD231PS Z9, Z13, Z5
 
 after11:
 	TESTL       $0x00001000, SI
 	JZ          after12
-	VMOVUPS     (R10), Z13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z13
+	ADDQ        DX, R11
 	VFMADD231PS Z12, Z13, Z4
 	VFMADD231PS Z10, Z13, Z5
 	VFMADD231PS Z8, Z13, Z6
@@ -1985,16 +3549,16 @@ after11:
 after12:
 	TESTL       $0x00002000, SI
 	JZ          after13
-	VMOVUPS     (R10), Z13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z13
+	ADDQ        DX, R11
 	VFMADD231PS Z11, Z13, Z5
 	VFMADD231PS Z9, Z13, Z6
 
 after13:
 	TESTL       $0x00004000, SI
 	JZ          after14
-	VMOVUPS     (R10), Z13
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z13
+	ADDQ        DX, R11
 	VFMADD231PS Z12, Z13, Z5
 	VFMADD231PS Z10, Z13, Z6
 	VFMADD231PS Z8, Z13, Z7
@@ -2002,38 +3566,42 @@ after13:
 after14:
 	TESTL       $0x00008000, SI
 	JZ          after15
-	VMOVUPS     (R10), Z8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z8
+	ADDQ        DX, R11
 	VFMADD231PS Z11, Z8, Z6
 	VFMADD231PS Z9, Z8, Z7
 
 after15:
 	TESTL       $0x00010000, SI
 	JZ          after16
-	VMOVUPS     (R10), Z8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z8
+	ADDQ        DX, R11
 	VFMADD231PS Z12, Z8, Z6
 	VFMADD231PS Z10, Z8, Z7
 
 after16:
 	TESTL       $0x00020000, SI
 	JZ          after17
-	VMOVUPS     (R10), Z8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z8
+	ADDQ        DX, R11
 	VFMADD231PS Z11, Z8, Z7
 
 after17:
 	TESTL       $0x00040000, SI
 	JZ          after18
-	VMOVUPS     (R10), Z8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z8
+	ADDQ        DX, R11
 	VFMADD231PS Z12, Z8, Z7
 
 after18:
 	ADDQ wideArgs_srcRowSkip+0(AX), DI
 	ADDQ wideArgs_weightRowSkip+0(AX), R8
-	DECQ R9
+	DECQ R10
 	JNZ  row
+	ADDQ wideArgs_srcPlaneSkip+0(AX), DI
+	ADDQ wideArgs_weightPlaneSkip+0(AX), R8
+	DECQ R9
+	JNZ  plane
 
 summed:
 	CMPQ         wideArgs_hasLow+0(AX), $0x00
@@ -2127,50 +3695,53 @@ channels:
 	VMOVUPS (DI), Z5
 	VMOVUPS (DI), Z6
 	VMOVUPS (DI), Z7
-	CMPQ    wideArgs_rows+0(AX), $0x00
+	CMPQ    wideArgs_planes+0(AX), $0x00
 	JE      summed
 	MOVQ    wideArgs_src+0(AX), DI
 	ADDQ    CX, DI
 	MOVQ    wideArgs_weights+0(AX), R8
 	ADDQ    CX, R8
-	MOVQ    wideArgs_rows+0(AX), R9
+	MOVQ    wideArgs_planes+0(AX), R9
+
+plane:
+	MOVQ wideArgs_rows+0(AX), R10
 
 row:
-	MOVQ        R8, R10
-	VMOVUPS     (R10), Z8
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Z9
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Z10
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Z11
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Z12
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Z13
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Z14
-	ADDQ        BX, R10
-	MOVQ        DI, R10
+	MOVQ        R8, R11
+	VMOVUPS     (R11), Z8
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Z9
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Z10
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Z11
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Z12
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Z13
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Z14
+	ADDQ        BX, R11
+	MOVQ        DI, R11
 	TESTL       $0x00000001, SI
 	JZ          after0
-	VMOVUPS     (R10), Z15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z15
+	ADDQ        DX, R11
 	VFMADD231PS Z8, Z15, Z0
 
 after0:
 	TESTL       $0x00000002, SI
 	JZ          after1
-	VMOVUPS     (R10), Z15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z15
+	ADDQ        DX, R11
 	VFMADD231PS Z9, Z15, Z0
 	VFMADD231PS Z8, Z15, Z1
 
 after1:
 	TESTL       $0x00000004, SI
 	JZ          after2
-	VMOVUPS     (R10), Z15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z15
+	ADDQ        DX, R11
 	VFMADD231PS Z10, Z15, Z0
 	VFMADD231PS Z9, Z15, Z1
 	VFMADD231PS Z8, Z15, Z2
@@ -2178,8 +3749,8 @@ after1:
 after2:
 	TESTL       $0x00000008, SI
 	JZ          after3
-	VMOVUPS     (R10), Z15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z15
+	ADDQ        DX, R11
 	VFMADD231PS Z11, Z15, Z0
 	VFMADD231PS Z10, Z15, Z1
 	VFMADD231PS Z9, Z15, Z2
@@ -2188,8 +3759,8 @@ after2:
 after3:
 	TESTL       $0x00000010, SI
 	JZ          after4
-	VMOVUPS     (R10), Z15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z15
+	ADDQ        DX, R11
 	VFMADD231PS Z12, Z15, Z0
 	VFMADD231PS Z11, Z15, Z1
 	VFMADD231PS Z10, Z15, Z2
@@ -2199,8 +3770,8 @@ after3:
 after4:
 	TESTL       $0x00000020, SI
 	JZ          after5
-	VMOVUPS     (R10), Z15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z15
+	ADDQ        DX, R11
 	VFMADD231PS Z13, Z15, Z0
 	VFMADD231PS Z12, Z15, Z1
 	VFMADD231PS Z11, Z15, Z2
@@ -2211,8 +3782,8 @@ after4:
 after5:
 	TESTL       $0x00000040, SI
 	JZ          after6
-	VMOVUPS     (R10), Z15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z15
+	ADDQ        DX, R11
 	VFMADD231PS Z14, Z15, Z0
 	VFMADD231PS Z13, Z15, Z1
 	VFMADD231PS Z12, Z15, Z2
@@ -2224,8 +3795,8 @@ after5:
 after6:
 	TESTL       $0x00000080, SI
 	JZ          after7
-	VMOVUPS     (R10), Z15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z15
+	ADDQ        DX, R11
 	VFMADD231PS Z14, Z15, Z1
 	VFMADD231PS Z13, Z15, Z2
 	VFMADD231PS Z12, Z15, Z3
@@ -2237,8 +3808,8 @@ after6:
 after7:
 	TESTL       $0x00000100, SI
 	JZ          after8
-	VMOVUPS     (R10), Z8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z8
+	ADDQ        DX, R11
 	VFMADD231PS Z14, Z8, Z2
 	VFMADD231PS Z13, Z8, Z3
 	VFMADD231PS Z12, Z8, Z4
@@ -2249,8 +3820,8 @@ after7:
 after8:
 	TESTL       $0x00000200, SI
 	JZ          after9
-	VMOVUPS     (R10), Z8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z8
+	ADDQ        DX, R11
 	VFMADD231PS Z14, Z8, Z3
 	VFMADD231PS Z13, Z8, Z4
 	VFMADD231PS Z12, Z8, Z5
@@ -2260,8 +3831,8 @@ after8:
 after9:
 	TESTL       $0x00000400, SI
 	JZ          after10
-	VMOVUPS     (R10), Z8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z8
+	ADDQ        DX, R11
 	VFMADD231PS Z14, Z8, Z4
 	VFMADD231PS Z13, Z8, Z5
 	VFMADD231PS Z12, Z8, Z6
@@ -2270,8 +3841,8 @@ after9:
 after10:
 	TESTL       $0x00000800, SI
 	JZ          after11
-	VMOVUPS     (R10), Z8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z8
+	ADDQ        DX, R11
 	VFMADD231PS Z14, Z8, Z5
 	VFMADD231PS Z13, Z8, Z6
 	VFMADD231PS Z12, Z8, Z7
@@ -2279,23 +3850,27 @@ after10:
 after11:
 	TESTL       $0x00001000, SI
 	JZ          after12
-	VMOVUPS     (R10), Z8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z8
+	ADDQ        DX, R11
 	VFMADD231PS Z14, Z8, Z6
 	VFMADD231PS Z13, Z8, Z7
 
 after12:
 	TESTL       $0x00002000, SI
 	JZ          after13
-	VMOVUPS     (R10), Z8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z8
+	ADDQ        DX, R11
 	VFMADD231PS Z14, Z8, Z7
 
 after13:
 	ADDQ wideArgs_srcRowSkip+0(AX), DI
 	ADDQ wideArgs_weightRowSkip+0(AX), R8
-	DECQ R9
+	DECQ R10
 	JNZ  row
+	ADDQ wideArgs_srcPlaneSkip+0(AX), DI
+	ADDQ wideArgs_weightPlaneSkip+0(AX), R8
+	DECQ R9
+	JNZ  plane
 
 summed:
 	CMPQ         wideArgs_hasLow+0(AX), $0x00
@@ -2389,65 +3964,68 @@ channels:
 	VMOVUPS (DI), Z5
 	VMOVUPS (DI), Z6
 	VMOVUPS (DI), Z7
-	CMPQ    wideArgs_rows+0(AX), $0x00
+	CMPQ    wideArgs_planes+0(AX), $0x00
 	JE      summed
 	MOVQ    wideArgs_src+0(AX), DI
 	ADDQ    CX, DI
 	MOVQ    wideArgs_weights+0(AX), R8
 	ADDQ    CX, R8
-	MOVQ    wideArgs_rows+0(AX), R9
+	MOVQ    wideArgs_planes+0(AX), R9
+
+plane:
+	MOVQ wideArgs_rows+0(AX), R10
 
 row:
-	MOVQ        R8, R10
-	VMOVUPS     (R10), Z8
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Z9
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Z10
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Z11
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Z12
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Z13
-	ADDQ        BX, R10
-	VMOVUPS     (R10), Z14
-	ADDQ        BX, R10
-	MOVQ        DI, R10
+	MOVQ        R8, R11
+	VMOVUPS     (R11), Z8
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Z9
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Z10
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Z11
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Z12
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Z13
+	ADDQ        BX, R11
+	VMOVUPS     (R11), Z14
+	ADDQ        BX, R11
+	MOVQ        DI, R11
 	TESTL       $0x00000001, SI
 	JZ          after0
-	VMOVUPS     (R10), Z15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z15
+	ADDQ        DX, R11
 	VFMADD231PS Z8, Z15, Z0
 
 after0:
 	TESTL       $0x00000002, SI
 	JZ          after1
-	VMOVUPS     (R10), Z15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z15
+	ADDQ        DX, R11
 	VFMADD231PS Z9, Z15, Z0
 
 after1:
 	TESTL       $0x00000004, SI
 	JZ          after2
-	VMOVUPS     (R10), Z15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z15
+	ADDQ        DX, R11
 	VFMADD231PS Z10, Z15, Z0
 	VFMADD231PS Z8, Z15, Z1
 
 after2:
 	TESTL       $0x00000008, SI
 	JZ          after3
-	VMOVUPS     (R10), Z15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z15
+	ADDQ        DX, R11
 	VFMADD231PS Z11, Z15, Z0
 	VFMADD231PS Z9, Z15, Z1
 
 after3:
 	TESTL       $0x00000010, SI
 	JZ          after4
-	VMOVUPS     (R10), Z15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z15
+	ADDQ        DX, R11
 	VFMADD231PS Z12, Z15, Z0
 	VFMADD231PS Z10, Z15, Z1
 	VFMADD231PS Z8, Z15, Z2
@@ -2455,8 +4033,8 @@ after3:
 after4:
 	TESTL       $0x00000020, SI
 	JZ          after5
-	VMOVUPS     (R10), Z15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z15
+	ADDQ        DX, R11
 	VFMADD231PS Z13, Z15, Z0
 	VFMADD231PS Z11, Z15, Z1
 	VFMADD231PS Z9, Z15, Z2
@@ -2464,8 +4042,8 @@ after4:
 after5:
 	TESTL       $0x00000040, SI
 	JZ          after6
-	VMOVUPS     (R10), Z15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z15
+	ADDQ        DX, R11
 	VFMADD231PS Z14, Z15, Z0
 	VFMADD231PS Z12, Z15, Z1
 	VFMADD231PS Z10, Z15, Z2
@@ -2474,8 +4052,8 @@ after5:
 after6:
 	TESTL       $0x00000080, SI
 	JZ          after7
-	VMOVUPS     (R10), Z15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z15
+	ADDQ        DX, R11
 	VFMADD231PS Z13, Z15, Z1
 	VFMADD231PS Z11, Z15, Z2
 	VFMADD231PS Z9, Z15, Z3
@@ -2483,8 +4061,8 @@ after6:
 after7:
 	TESTL       $0x00000100, SI
 	JZ          after8
-	VMOVUPS     (R10), Z15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z15
+	ADDQ        DX, R11
 	VFMADD231PS Z14, Z15, Z1
 	VFMADD231PS Z12, Z15, Z2
 	VFMADD231PS Z10, Z15, Z3
@@ -2493,8 +4071,8 @@ after7:
 after8:
 	TESTL       $0x00000200, SI
 	JZ          after9
-	VMOVUPS     (R10), Z15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z15
+	ADDQ        DX, R11
 	VFMADD231PS Z13, Z15, Z2
 	VFMADD231PS Z11, Z15, Z3
 	VFMADD231PS Z9, Z15, Z4
@@ -2502,8 +4080,8 @@ after8:
 after9:
 	TESTL       $0x00000400, SI
 	JZ          after10
-	VMOVUPS     (R10), Z15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z15
+	ADDQ        DX, R11
 	VFMADD231PS Z14, Z15, Z2
 	VFMADD231PS Z12, Z15, Z3
 	VFMADD231PS Z10, Z15, Z4
@@ -2512,8 +4090,8 @@ after9:
 after10:
 	TESTL       $0x00000800, SI
 	JZ          after11
-	VMOVUPS     (R10), Z15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z15
+	ADDQ        DX, R11
 	VFMADD231PS Z13, Z15, Z3
 	VFMADD231PS Z11, Z15, Z4
 	VFMADD231PS Z9, Z15, Z5
@@ -2521,8 +4099,8 @@ after10:
 after11:
 	TESTL       $0x00001000, SI
 	JZ          after12
-	VMOVUPS     (R10), Z15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z15
+	ADDQ        DX, R11
 	VFMADD231PS Z14, Z15, Z3
 	VFMADD231PS Z12, Z15, Z4
 	VFMADD231PS Z10, Z15, Z5
@@ -2531,8 +4109,8 @@ after11:
 after12:
 	TESTL       $0x00002000, SI
 	JZ          after13
-	VMOVUPS     (R10), Z15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z15
+	ADDQ        DX, R11
 	VFMADD231PS Z13, Z15, Z4
 	VFMADD231PS Z11, Z15, Z5
 	VFMADD231PS Z9, Z15, Z6
@@ -2540,8 +4118,8 @@ after12:
 after13:
 	TESTL       $0x00004000, SI
 	JZ          after14
-	VMOVUPS     (R10), Z15
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z15
+	ADDQ        DX, R11
 	VFMADD231PS Z14, Z15, Z4
 	VFMADD231PS Z12, Z15, Z5
 	VFMADD231PS Z10, Z15, Z6
@@ -2550,8 +4128,8 @@ after13:
 after14:
 	TESTL       $0x00008000, SI
 	JZ          after15
-	VMOVUPS     (R10), Z8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z8
+	ADDQ        DX, R11
 	VFMADD231PS Z13, Z8, Z5
 	VFMADD231PS Z11, Z8, Z6
 	VFMADD231PS Z9, Z8, Z7
@@ -2559,8 +4137,8 @@ after14:
 after15:
 	TESTL       $0x00010000, SI
 	JZ          after16
-	VMOVUPS     (R10), Z8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z8
+	ADDQ        DX, R11
 	VFMADD231PS Z14, Z8, Z5
 	VFMADD231PS Z12, Z8, Z6
 	VFMADD231PS Z10, Z8, Z7
@@ -2568,38 +4146,42 @@ after15:
 after16:
 	TESTL       $0x00020000, SI
 	JZ          after17
-	VMOVUPS     (R10), Z8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z8
+	ADDQ        DX, R11
 	VFMADD231PS Z13, Z8, Z6
 	VFMADD231PS Z11, Z8, Z7
 
 after17:
 	TESTL       $0x00040000, SI
 	JZ          after18
-	VMOVUPS     (R10), Z8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z8
+	ADDQ        DX, R11
 	VFMADD231PS Z14, Z8, Z6
 	VFMADD231PS Z12, Z8, Z7
 
 after18:
 	TESTL       $0x00080000, SI
 	JZ          after19
-	VMOVUPS     (R10), Z8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z8
+	ADDQ        DX, R11
 	VFMADD231PS Z13, Z8, Z7
 
 after19:
 	TESTL       $0x00100000, SI
 	JZ          after20
-	VMOVUPS     (R10), Z8
-	ADDQ        DX, R10
+	VMOVUPS     (R11), Z8
+	ADDQ        DX, R11
 	VFMADD231PS Z14, Z8, Z7
 
 after20:
 	ADDQ wideArgs_srcRowSkip+0(AX), DI
 	ADDQ wideArgs_weightRowSkip+0(AX), R8
-	DECQ R9
+	DECQ R10
 	JNZ  row
+	ADDQ wideArgs_srcPlaneSkip+0(AX), DI
+	ADDQ wideArgs_weightPlaneSkip+0(AX), R8
+	DECQ R9
+	JNZ  plane
 
 summed:
 	CMPQ         wideArgs_hasLow+0(AX), $0x00
@@ -2693,7 +4275,7 @@ channels:
 	VMOVUPS (DI), Z5
 	VMOVUPS (DI), Z6
 	VMOVUPS (DI), Z7
-	CMPQ    wideArgs_rows+0(AX), $0x00
+	CMPQ    wideArgs_planes+0(AX), $0x00
 	JE      summed
 	MOVQ    CX, DI
 	SHRQ    $0x06, DI
@@ -2703,39 +4285,42 @@ channels:
 	SHRQ    $0x06, R8
 	IMULQ   wideArgs_weightsGroupStep+0(AX), R8
 	ADDQ    wideArgs_weights+0(AX), R8
-	MOVQ    wideArgs_rows+0(AX), R9
+	MOVQ    wideArgs_planes+0(AX), R9
+
+plane:
+	MOVQ wideArgs_rows+0(AX), R10
 
 row:
-	MOVQ wideArgs_inputs+0(AX), R10
+	MOVQ wideArgs_inputs+0(AX), R11
 
 input:
-	MOVQ         R8, R11
-	VMOVUPS      (R11), Z8
-	ADDQ         BX, R11
-	VMOVUPS      (R11), Z9
-	ADDQ         BX, R11
-	VMOVUPS      (R11), Z10
-	ADDQ         BX, R11
-	MOVQ         DI, R11
+	MOVQ         R8, R12
+	VMOVUPS      (R12), Z8
+	ADDQ         BX, R12
+	VMOVUPS      (R12), Z9
+	ADDQ         BX, R12
+	VMOVUPS      (R12), Z10
+	ADDQ         BX, R12
+	MOVQ         DI, R12
 	TESTL        $0x00000001, SI
 	JZ           after0
-	VBROADCASTSS (R11), Z11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Z11
+	ADDQ         DX, R12
 	VFMADD231PS  Z8, Z11, Z0
 
 after0:
 	TESTL        $0x00000002, SI
 	JZ           after1
-	VBROADCASTSS (R11), Z11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Z11
+	ADDQ         DX, R12
 	VFMADD231PS  Z9, Z11, Z0
 	VFMADD231PS  Z8, Z11, Z1
 
 after1:
 	TESTL        $0x00000004, SI
 	JZ           after2
-	VBROADCASTSS (R11), Z11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Z11
+	ADDQ         DX, R12
 	VFMADD231PS  Z10, Z11, Z0
 	VFMADD231PS  Z9, Z11, Z1
 	VFMADD231PS  Z8, Z11, Z2
@@ -2743,8 +4328,8 @@ after1:
 after2:
 	TESTL        $0x00000008, SI
 	JZ           after3
-	VBROADCASTSS (R11), Z11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Z11
+	ADDQ         DX, R12
 	VFMADD231PS  Z10, Z11, Z1
 	VFMADD231PS  Z9, Z11, Z2
 	VFMADD231PS  Z8, Z11, Z3
@@ -2752,8 +4337,8 @@ after2:
 after3:
 	TESTL        $0x00000010, SI
 	JZ           after4
-	VBROADCASTSS (R11), Z11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Z11
+	ADDQ         DX, R12
 	VFMADD231PS  Z10, Z11, Z2
 	VFMADD231PS  Z9, Z11, Z3
 	VFMADD231PS  Z8, Z11, Z4
@@ -2761,8 +4346,8 @@ after3:
 after4:
 	TESTL        $0x00000020, SI
 	JZ           after5
-	VBROADCASTSS (R11), Z11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Z11
+	ADDQ         DX, R12
 	VFMADD231PS  Z10, Z11, Z3
 	VFMADD231PS  Z9, Z11, Z4
 	VFMADD231PS  Z8, Z11, Z5
@@ -2770,8 +4355,8 @@ after4:
 after5:
 	TESTL        $0x00000040, SI
 	JZ           after6
-	VBROADCASTSS (R11), Z11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Z11
+	ADDQ         DX, R12
 	VFMADD231PS  Z10, Z11, Z4
 	VFMADD231PS  Z9, Z11, Z5
 	VFMADD231PS  Z8, Z11, Z6
@@ -2779,8 +4364,8 @@ after5:
 after6:
 	TESTL        $0x00000080, SI
 	JZ           after7
-	VBROADCASTSS (R11), Z11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Z11
+	ADDQ         DX, R12
 	VFMADD231PS  Z10, Z11, Z5
 	VFMADD231PS  Z9, Z11, Z6
 	VFMADD231PS  Z8, Z11, Z7
@@ -2788,27 +4373,31 @@ after6:
 after7:
 	TESTL        $0x00000100, SI
 	JZ           after8
-	VBROADCASTSS (R11), Z8
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Z8
+	ADDQ         DX, R12
 	VFMADD231PS  Z10, Z8, Z6
 	VFMADD231PS  Z9, Z8, Z7
 
 after8:
 	TESTL        $0x00000200, SI
 	JZ           after9
-	VBROADCASTSS (R11), Z8
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Z8
+	ADDQ         DX, R12
 	VFMADD231PS  Z10, Z8, Z7
 
 after9:
 	ADDQ $0x04, DI
 	ADDQ $0x40, R8
-	DECQ R10
+	DECQ R11
 	JNZ  input
 	ADDQ wideArgs_srcRowSkip+0(AX), DI
 	ADDQ wideArgs_weightRowSkip+0(AX), R8
-	DECQ R9
+	DECQ R10
 	JNZ  row
+	ADDQ wideArgs_srcPlaneSkip+0(AX), DI
+	ADDQ wideArgs_weightPlaneSkip+0(AX), R8
+	DECQ R9
+	JNZ  plane
 
 summed:
 	CMPQ   wideArgs_residual+0(AX), $0x00
@@ -2939,7 +4528,7 @@ channels:
 	VMOVUPS (DI), Z5
 	VMOVUPS (DI), Z6
 	VMOVUPS (DI), Z7
-	CMPQ    wideArgs_rows+0(AX), $0x00
+	CMPQ    wideArgs_planes+0(AX), $0x00
 	JE      summed
 	MOVQ    CX, DI
 	SHRQ    $0x06, DI
@@ -2949,154 +4538,161 @@ channels:
 	SHRQ    $0x06, R8
 	IMULQ   wideArgs_weightsGroupStep+0(AX), R8
 	ADDQ    wideArgs_weights+0(AX), R8
-	MOVQ    wideArgs_rows+0(AX), R9
+	MOVQ    wideArgs_planes+0(AX), R9
+
+plane:
+	MOVQ wideArgs_rows+0(AX), R10
 
 row:
-	MOVQ wideArgs_inputs+0(AX), R10
+	MOVQ wideArgs_inputs+0(AX), R11
 
 input:
-	MOVQ         R8, R11
-	VMOVUPS      (R11), Z8
-	ADDQ         BX, R11
-	VMOVUPS      (R11), Z9
-	ADDQ         BX, R11
-	VMOVUPS      (R11), Z10
-	ADDQ         BX, R11
-	MOVQ         DI, R11
+	MOVQ         R8, R12
+	VMOVUPS      (R12), Z8
+	ADDQ         BX, R12
+	VMOVUPS      (R12), Z9
+	ADDQ         BX, R12
+	VMOVUPS      (R12), Z10
+	ADDQ         BX, R12
+	MOVQ         DI, R12
 	TESTL        $0x00000001, SI
 	JZ           after0
-	VBROADCASTSS (R11), Z11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Z11
+	ADDQ         DX, R12
 	VFMADD231PS  Z8, Z11, Z0
 
 after0:
 	TESTL        $0x00000002, SI
 	JZ           after1
-	VBROADCASTSS (R11), Z11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Z11
+	ADDQ         DX, R12
 	VFMADD231PS  Z9, Z11, Z0
 
 after1:
 	TESTL        $0x00000004, SI
 	JZ           after2
-	VBROADCASTSS (R11), Z11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Z11
+	ADDQ         DX, R12
 	VFMADD231PS  Z10, Z11, Z0
 	VFMADD231PS  Z8, Z11, Z1
 
 after2:
 	TESTL        $0x00000008, SI
 	JZ           after3
-	VBROADCASTSS (R11), Z11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Z11
+	ADDQ         DX, R12
 	VFMADD231PS  Z9, Z11, Z1
 
 after3:
 	TESTL        $0x00000010, SI
 	JZ           after4
-	VBROADCASTSS (R11), Z11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Z11
+	ADDQ         DX, R12
 	VFMADD231PS  Z10, Z11, Z1
 	VFMADD231PS  Z8, Z11, Z2
 
 after4:
 	TESTL        $0x00000020, SI
 	JZ           after5
-	VBROADCASTSS (R11), Z11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Z11
+	ADDQ         DX, R12
 	VFMADD231PS  Z9, Z11, Z2
 
 after5:
 	TESTL        $0x00000040, SI
 	JZ           after6
-	VBROADCASTSS (R11), Z11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Z11
+	ADDQ         DX, R12
 	VFMADD231PS  Z10, Z11, Z2
 	VFMADD231PS  Z8, Z11, Z3
 
 after6:
 	TESTL        $0x00000080, SI
 	JZ           after7
-	VBROADCASTSS (R11), Z11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Z11
+	ADDQ         DX, R12
 	VFMADD231PS  Z9, Z11, Z3
 
 after7:
 	TESTL        $0x00000100, SI
 	JZ           after8
-	VBROADCASTSS (R11), Z11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Z11
+	ADDQ         DX, R12
 	VFMADD231PS  Z10, Z11, Z3
 	VFMADD231PS  Z8, Z11, Z4
 
 after8:
 	TESTL        $0x00000200, SI
 	JZ           after9
-	VBROADCASTSS (R11), Z11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Z11
+	ADDQ         DX, R12
 	VFMADD231PS  Z9, Z11, Z4
 
 after9:
 	TESTL        $0x00000400, SI
 	JZ           after10
-	VBROADCASTSS (R11), Z11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Z11
+	ADDQ         DX, R12
 	VFMADD231PS  Z10, Z11, Z4
 	VFMADD231PS  Z8, Z11, Z5
 
 after10:
 	TESTL        $0x00000800, SI
 	JZ           after11
-	VBROADCASTSS (R11), Z11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Z11
+	ADDQ         DX, R12
 	VFMADD231PS  Z9, Z11, Z5
 
 after11:
 	TESTL        $0x00001000, SI
 	JZ           after12
-	VBROADCASTSS (R11), Z11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Z11
+	ADDQ         DX, R12
 	VFMADD231PS  Z10, Z11, Z5
 	VFMADD231PS  Z8, Z11, Z6
 
 after12:
 	TESTL        $0x00002000, SI
 	JZ           after13
-	VBROADCASTSS (R11), Z11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Z11
+	ADDQ         DX, R12
 	VFMADD231PS  Z9, Z11, Z6
 
 after13:
 	TESTL        $0x00004000, SI
 	JZ           after14
-	VBROADCASTSS (R11), Z11
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Z11
+	ADDQ         DX, R12
 	VFMADD231PS  Z10, Z11, Z6
 	VFMADD231PS  Z8, Z11, Z7
 
 after14:
 	TESTL        $0x00008000, SI
 	JZ           after15
-	VBROADCASTSS (R11), Z8
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Z8
+	ADDQ         DX, R12
 	VFMADD231PS  Z9, Z8, Z7
 
 after15:
 	TESTL        $0x00010000, SI
 	JZ           after16
-	VBROADCASTSS (R11), Z8
-	ADDQ         DX, R11
+	VBROADCASTSS (R12), Z8
+	ADDQ         DX, R12
 	VFMADD231PS  Z10, Z8, Z7
 
 after16:
 	ADDQ $0x04, DI
 	ADDQ $0x40, R8
-	DECQ R10
+	DECQ R11
 	JNZ  input
 	ADDQ wideArgs_srcRowSkip+0(AX), DI
 	ADDQ wideArgs_weightRowSkip+0(AX), R8
-	DECQ R9
+	DECQ R10
 	JNZ  row
+	ADDQ wideArgs_srcPlaneSkip+0(AX), DI
+	ADDQ wideArgs_weightPlaneSkip+0(AX), R8
+	DECQ R9
+	JNZ  plane
 
 summed:
 	CMPQ   wideArgs_residual+0(AX), $0x00
@@ -3205,4 +4801,609 @@ dstDone:
 
 done:
 	VZEROUPPER
+	RET
+
+// func mixed3Stride1AVX512(args *wideArgs)
+// Requires: AVX, AVX512F, CMOV
+TEXT ·mixed3Stride1AVX512(SB), NOSPLIT, $0-8
+	MOVQ args+0(FP), AX
+	MOVQ wideArgs_srcStep+0(AX), DX
+	MOVQ wideArgs_tapStep+0(AX), BX
+	MOVQ wideArgs_inside+0(AX), SI
+	XORQ CX, CX
+	MOVQ wideArgs_picks+0(AX), DI
+
+channels:
+	MOVQ    wideArgs_bias+0(AX), R8
+	ADDQ    CX, R8
+	VMOVUPS (R8), Z0
+	VMOVUPS (R8), Z1
+	VMOVUPS (R8), Z2
+	VMOVUPS (R8), Z3
+	VMOVUPS (R8), Z4
+	VMOVUPS (R8), Z5
+	VMOVUPS (R8), Z6
+	VMOVUPS (R8), Z7
+	CMPQ    wideArgs_planes+0(AX), $0x00
+	JE      summed
+	MOVQ    64(DI), R8
+	MOVQ    wideArgs_src+0(AX), R9
+	ADDQ    R8, R9
+	MOVQ    wideArgs_weights+0(AX), R8
+	ADDQ    CX, R8
+	MOVQ    wideArgs_planes+0(AX), R10
+
+plane:
+	MOVQ wideArgs_rows+0(AX), R11
+
+row:
+	MOVQ         wideArgs_inputs+0(AX), R12
+	VMOVUPS      (DI), Z8
+	VBROADCASTSS bits00000001<>+0(SB), Z9
+
+input:
+	MOVQ        R8, R13
+	VMOVUPS     (R13), Z10
+	ADDQ        BX, R13
+	VMOVUPS     (R13), Z11
+	ADDQ        BX, R13
+	VMOVUPS     (R13), Z12
+	ADDQ        BX, R13
+	MOVQ        R9, R13
+	TESTL       $0x00000001, SI
+	JZ          after0
+	VPERMPS     (R13), Z8, Z13
+	ADDQ        DX, R13
+	VFMADD231PS Z10, Z13, Z0
+
+after0:
+	TESTL       $0x00000002, SI
+	JZ          after1
+	VPERMPS     (R13), Z8, Z13
+	ADDQ        DX, R13
+	VFMADD231PS Z11, Z13, Z0
+	VFMADD231PS Z10, Z13, Z1
+
+after1:
+	TESTL       $0x00000004, SI
+	JZ          after2
+	VPERMPS     (R13), Z8, Z13
+	ADDQ        DX, R13
+	VFMADD231PS Z12, Z13, Z0
+	VFMADD231PS Z11, Z13, Z1
+	VFMADD231PS Z10, Z13, Z2
+
+after2:
+	TESTL       $0x00000008, SI
+	JZ          after3
+	VPERMPS     (R13), Z8, Z13
+	ADDQ        DX, R13
+	VFMADD231PS Z12, Z13, Z1
+	VFMADD231PS Z11, Z13, Z2
+	VFMADD231PS Z10, Z13, Z3
+
+after3:
+	TESTL       $0x00000010, SI
+	JZ          after4
+	VPERMPS     (R13), Z8, Z13
+	ADDQ        DX, R13
+	VFMADD231PS Z12, Z13, Z2
+	VFMADD231PS Z11, Z13, Z3
+	VFMADD231PS Z10, Z13, Z4
+
+after4:
+	TESTL       $0x00000020, SI
+	JZ          after5
+	VPERMPS     (R13), Z8, Z13
+	ADDQ        DX, R13
+	VFMADD231PS Z12, Z13, Z3
+	VFMADD231PS Z11, Z13, Z4
+	VFMADD231PS Z10, Z13, Z5
+
+after5:
+	TESTL       $0x00000040, SI
+	JZ          after6
+	VPERMPS     (R13), Z8, Z13
+	ADDQ        DX, R13
+	VFMADD231PS Z12, Z13, Z4
+	VFMADD231PS Z11, Z13, Z5
+	VFMADD231PS Z10, Z13, Z6
+
+after6:
+	TESTL       $0x00000080, SI
+	JZ          after7
+	VPERMPS     (R13), Z8, Z13
+	ADDQ        DX, R13
+	VFMADD231PS Z12, Z13, Z5
+	VFMADD231PS Z11, Z13, Z6
+	VFMADD231PS Z10, Z13, Z7
+
+after7:
+	TESTL       $0x00000100, SI
+	JZ          after8
+	VPERMPS     (R13), Z8, Z10
+	ADDQ        DX, R13
+	VFMADD231PS Z12, Z10, Z6
+	VFMADD231PS Z11, Z10, Z7
+
+after8:
+	TESTL       $0x00000200, SI
+	JZ          after9
+	VPERMPS     (R13), Z8, Z10
+	ADDQ        DX, R13
+	VFMADD231PS Z12, Z10, Z7
+
+after9:
+	VPADDD Z9, Z8, Z8
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	DECQ   R12
+	JNZ    input
+	ADDQ   wideArgs_srcRowSkip+0(AX), R9
+	ADDQ   wideArgs_weightRowSkip+0(AX), R8
+	DECQ   R11
+	JNZ    row
+	ADDQ   wideArgs_srcPlaneSkip+0(AX), R9
+	ADDQ   wideArgs_weightPlaneSkip+0(AX), R8
+	DECQ   R10
+	JNZ    plane
+
+summed:
+	ADDQ   $0x48, DI
+	CMPQ   wideArgs_residual+0(AX), $0x00
+	JE     added
+	MOVQ   wideArgs_residual+0(AX), R8
+	ADDQ   CX, R8
+	MOVQ   wideArgs_pixels+0(AX), R9
+	VADDPS (R8), Z0, Z0
+	CMPQ   R9, $0x01
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	VADDPS (R8), Z1, Z1
+	CMPQ   R9, $0x02
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	VADDPS (R8), Z2, Z2
+	CMPQ   R9, $0x03
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	VADDPS (R8), Z3, Z3
+	CMPQ   R9, $0x04
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	VADDPS (R8), Z4, Z4
+	CMPQ   R9, $0x05
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	VADDPS (R8), Z5, Z5
+	CMPQ   R9, $0x06
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	VADDPS (R8), Z6, Z6
+	CMPQ   R9, $0x07
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	VADDPS (R8), Z7, Z7
+
+residualDone:
+added:
+	CMPQ         wideArgs_hasLow+0(AX), $0x00
+	JE           clamphasLow
+	VBROADCASTSS wideArgs_low+0(AX), Z8
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+
+clamphasLow:
+	CMPQ         wideArgs_hasHigh+0(AX), $0x00
+	JE           clamphasHigh
+	VBROADCASTSS wideArgs_high+0(AX), Z8
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
+
+clamphasHigh:
+	MOVQ    wideArgs_dst+0(AX), R8
+	ADDQ    CX, R8
+	MOVQ    wideArgs_pixels+0(AX), R9
+	VMOVUPS Z0, (R8)
+	CMPQ    R9, $0x01
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), R8
+	VMOVUPS Z1, (R8)
+	CMPQ    R9, $0x02
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), R8
+	VMOVUPS Z2, (R8)
+	CMPQ    R9, $0x03
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), R8
+	VMOVUPS Z3, (R8)
+	CMPQ    R9, $0x04
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), R8
+	VMOVUPS Z4, (R8)
+	CMPQ    R9, $0x05
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), R8
+	VMOVUPS Z5, (R8)
+	CMPQ    R9, $0x06
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), R8
+	VMOVUPS Z6, (R8)
+	CMPQ    R9, $0x07
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), R8
+	VMOVUPS Z7, (R8)
+
+dstDone:
+	CMPQ    CX, wideArgs_lastVector+0(AX)
+	JE      done
+	ADDQ    $0x40, CX
+	CMPQ    CX, wideArgs_lastVector+0(AX)
+	CMOVQGT wideArgs_lastVector+0(AX), CX
+	JMP     channels
+
+done:
+	VZEROUPPER
+	RET
+
+// func mixed3Stride2AVX512(args *wideArgs)
+// Requires: AVX, AVX512F, CMOV
+TEXT ·mixed3Stride2AVX512(SB), NOSPLIT, $0-8
+	MOVQ args+0(FP), AX
+	MOVQ wideArgs_srcStep+0(AX), DX
+	MOVQ wideArgs_tapStep+0(AX), BX
+	MOVQ wideArgs_inside+0(AX), SI
+	XORQ CX, CX
+	MOVQ wideArgs_picks+0(AX), DI
+
+channels:
+	MOVQ    wideArgs_bias+0(AX), R8
+	ADDQ    CX, R8
+	VMOVUPS (R8), Z0
+	VMOVUPS (R8), Z1
+	VMOVUPS (R8), Z2
+	VMOVUPS (R8), Z3
+	VMOVUPS (R8), Z4
+	VMOVUPS (R8), Z5
+	VMOVUPS (R8), Z6
+	VMOVUPS (R8), Z7
+	CMPQ    wideArgs_planes+0(AX), $0x00
+	JE      summed
+	MOVQ    64(DI), R8
+	MOVQ    wideArgs_src+0(AX), R9
+	ADDQ    R8, R9
+	MOVQ    wideArgs_weights+0(AX), R8
+	ADDQ    CX, R8
+	MOVQ    wideArgs_planes+0(AX), R10
+
+plane:
+	MOVQ wideArgs_rows+0(AX), R11
+
+row:
+	MOVQ         wideArgs_inputs+0(AX), R12
+	VMOVUPS      (DI), Z8
+	VBROADCASTSS bits00000001<>+0(SB), Z9
+
+input:
+	MOVQ        R8, R13
+	VMOVUPS     (R13), Z10
+	ADDQ        BX, R13
+	VMOVUPS     (R13), Z11
+	ADDQ        BX, R13
+	VMOVUPS     (R13), Z12
+	ADDQ        BX, R13
+	MOVQ        R9, R13
+	TESTL       $0x00000001, SI
+	JZ          after0
+	VPERMPS     (R13), Z8, Z13
+	ADDQ        DX, R13
+	VFMADD231PS Z10, Z13, Z0
+
+after0:
+	TESTL       $0x00000002, SI
+	JZ          after1
+	VPERMPS     (R13), Z8, Z13
+	ADDQ        DX, R13
+	VFMADD231PS Z11, Z13, Z0
+
+after1:
+	TESTL       $0x00000004, SI
+	JZ          after2
+	VPERMPS     (R13), Z8, Z13
+	ADDQ        DX, R13
+	VFMADD231PS Z12, Z13, Z0
+	VFMADD231PS Z10, Z13, Z1
+
+after2:
+	TESTL       $0x00000008, SI
+	JZ          after3
+	VPERMPS     (R13), Z8, Z13
+	ADDQ        DX, R13
+	VFMADD231PS Z11, Z13, Z1
+
+after3:
+	TESTL       $0x00000010, SI
+	JZ          after4
+	VPERMPS     (R13), Z8, Z13
+	ADDQ        DX, R13
+	VFMADD231PS Z12, Z13, Z1
+	VFMADD231PS Z10, Z13, Z2
+
+after4:
+	TESTL       $0x00000020, SI
+	JZ          after5
+	VPERMPS     (R13), Z8, Z13
+	ADDQ        DX, R13
+	VFMADD231PS Z11, Z13, Z2
+
+after5:
+	TESTL       $0x00000040, SI
+	JZ          after6
+	VPERMPS     (R13), Z8, Z13
+	ADDQ        DX, R13
+	VFMADD231PS Z12, Z13, Z2
+	VFMADD231PS Z10, Z13, Z3
+
+after6:
+	TESTL       $0x00000080, SI
+	JZ          after7
+	VPERMPS     (R13), Z8, Z13
+	ADDQ        DX, R13
+	VFMADD231PS Z11, Z13, Z3
+
+after7:
+	TESTL       $0x00000100, SI
+	JZ          after8
+	VPERMPS     (R13), Z8, Z13
+	ADDQ        DX, R13
+	VFMADD231PS Z12, Z13, Z3
+	VFMADD231PS Z10, Z13, Z4
+
+after8:
+	TESTL       $0x00000200, SI
+	JZ          after9
+	VPERMPS     (R13), Z8, Z13
+	ADDQ        DX, R13
+	VFMADD231PS Z11, Z13, Z4
+
+after9:
+	TESTL       $0x00000400, SI
+	JZ          after10
+	VPERMPS     (R13), Z8, Z13
+	ADDQ        DX, R13
+	VFMADD231PS Z12, Z13, Z4
+	VFMADD231PS Z10, Z13, Z5
+
+after10:
+	TESTL       $0x00000800, SI
+	JZ          after11
+	VPERMPS     (R13), Z8, Z13
+	ADDQ        DX, R13
+	VFMADD231PS Z11, Z13, Z5
+
+after11:
+	TESTL       $0x00001000, SI
+	JZ          after12
+	VPERMPS     (R13), Z8, Z13
+	ADDQ        DX, R13
+	VFMADD231PS Z12, Z13, Z5
+	VFMADD231PS Z10, Z13, Z6
+
+after12:
+	TESTL       $0x00002000, SI
+	JZ          after13
+	VPERMPS     (R13), Z8, Z13
+	ADDQ        DX, R13
+	VFMADD231PS Z11, Z13, Z6
+
+after13:
+	TESTL       $0x00004000, SI
+	JZ          after14
+	VPERMPS     (R13), Z8, Z13
+	ADDQ        DX, R13
+	VFMADD231PS Z12, Z13, Z6
+	VFMADD231PS Z10, Z13, Z7
+
+after14:
+	TESTL       $0x00008000, SI
+	JZ          after15
+	VPERMPS     (R13), Z8, Z10
+	ADDQ        DX, R13
+	VFMADD231PS Z11, Z10, Z7
+
+after15:
+	TESTL       $0x00010000, SI
+	JZ          after16
+	VPERMPS     (R13), Z8, Z10
+	ADDQ        DX, R13
+	VFMADD231PS Z12, Z10, Z7
+
+after16:
+	VPADDD Z9, Z8, Z8
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	DECQ   R12
+	JNZ    input
+	ADDQ   wideArgs_srcRowSkip+0(AX), R9
+	ADDQ   wideArgs_weightRowSkip+0(AX), R8
+	DECQ   R11
+	JNZ    row
+	ADDQ   wideArgs_srcPlaneSkip+0(AX), R9
+	ADDQ   wideArgs_weightPlaneSkip+0(AX), R8
+	DECQ   R10
+	JNZ    plane
+
+summed:
+	ADDQ   $0x48, DI
+	CMPQ   wideArgs_residual+0(AX), $0x00
+	JE     added
+	MOVQ   wideArgs_residual+0(AX), R8
+	ADDQ   CX, R8
+	MOVQ   wideArgs_pixels+0(AX), R9
+	VADDPS (R8), Z0, Z0
+	CMPQ   R9, $0x01
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	VADDPS (R8), Z1, Z1
+	CMPQ   R9, $0x02
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	VADDPS (R8), Z2, Z2
+	CMPQ   R9, $0x03
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	VADDPS (R8), Z3, Z3
+	CMPQ   R9, $0x04
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	VADDPS (R8), Z4, Z4
+	CMPQ   R9, $0x05
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	VADDPS (R8), Z5, Z5
+	CMPQ   R9, $0x06
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	VADDPS (R8), Z6, Z6
+	CMPQ   R9, $0x07
+	JE     residualDone
+	ADDQ   wideArgs_dstStep+0(AX), R8
+	VADDPS (R8), Z7, Z7
+
+residualDone:
+added:
+	CMPQ         wideArgs_hasLow+0(AX), $0x00
+	JE           clamphasLow
+	VBROADCASTSS wideArgs_low+0(AX), Z8
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+
+clamphasLow:
+	CMPQ         wideArgs_hasHigh+0(AX), $0x00
+	JE           clamphasHigh
+	VBROADCASTSS wideArgs_high+0(AX), Z8
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
+
+clamphasHigh:
+	MOVQ    wideArgs_dst+0(AX), R8
+	ADDQ    CX, R8
+	MOVQ    wideArgs_pixels+0(AX), R9
+	VMOVUPS Z0, (R8)
+	CMPQ    R9, $0x01
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), R8
+	VMOVUPS Z1, (R8)
+	CMPQ    R9, $0x02
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), R8
+	VMOVUPS Z2, (R8)
+	CMPQ    R9, $0x03
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), R8
+	VMOVUPS Z3, (R8)
+	CMPQ    R9, $0x04
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), R8
+	VMOVUPS Z4, (R8)
+	CMPQ    R9, $0x05
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), R8
+	VMOVUPS Z5, (R8)
+	CMPQ    R9, $0x06
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), R8
+	VMOVUPS Z6, (R8)
+	CMPQ    R9, $0x07
+	JE      dstDone
+	ADDQ    wideArgs_dstStep+0(AX), R8
+	VMOVUPS Z7, (R8)
+
+dstDone:
+	CMPQ    CX, wideArgs_lastVector+0(AX)
+	JE      done
+	ADDQ    $0x40, CX
+	CMPQ    CX, wideArgs_lastVector+0(AX)
+	CMOVQGT wideArgs_lastVector+0(AX), CX
+	JMP     channels
+
+done:
+	VZEROUPPER
+	RET
+
+// func wideAVX512(args *wideArgs, kernel int)
+TEXT ·wideAVX512(SB), NOSPLIT, $0-16
+	MOVQ kernel+8(FP), AX
+	CMPQ AX, $0x00
+	JNE  not0
+	JMP  ·wide3Stride1AVX512+0(SB)
+
+not0:
+	CMPQ AX, $0x01
+	JNE  not1
+	JMP  ·wide3Stride2AVX512+0(SB)
+
+not1:
+	CMPQ AX, $0x02
+	JNE  not2
+	JMP  ·wide5Stride1AVX512+0(SB)
+
+not2:
+	CMPQ AX, $0x03
+	JNE  not3
+	JMP  ·wide5Stride2AVX512+0(SB)
+
+not3:
+	CMPQ AX, $0x04
+	JNE  not4
+	JMP  ·wide7Stride1AVX512+0(SB)
+
+not4:
+	CMPQ AX, $0x05
+	JNE  not5
+	JMP  ·wide7Stride2AVX512+0(SB)
+
+not5:
+	CMPQ AX, $0x06
+	JNE  not6
+	JMP  ·grouped3Stride1AVX512+0(SB)
+
+not6:
+	CMPQ AX, $0x07
+	JNE  not7
+	JMP  ·grouped3Stride2AVX512+0(SB)
+
+not7:
+	CMPQ AX, $0x08
+	JNE  not8
+	JMP  ·mixed3Stride1AVX512+0(SB)
+
+not8:
+	CMPQ AX, $0x09
+	JNE  not9
+	JMP  ·mixed3Stride2AVX512+0(SB)
+
+not9:
 	RET

@@ -3,6 +3,12 @@
 package conv
 
 //go:noescape
+func wide3Stride1NEON(args *wideArgs)
+
+//go:noescape
+func wide3Stride2NEON(args *wideArgs)
+
+//go:noescape
 func wide5Stride1NEON(args *wideArgs)
 
 //go:noescape
@@ -19,3 +25,12 @@ func grouped3Stride1NEON(args *wideArgs)
 
 //go:noescape
 func grouped3Stride2NEON(args *wideArgs)
+
+//go:noescape
+func mixed3Stride1NEON(args *wideArgs)
+
+//go:noescape
+func mixed3Stride2NEON(args *wideArgs)
+
+//go:noescape
+func wideNEON(args *wideArgs, kernel int)

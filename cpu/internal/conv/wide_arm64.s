@@ -3,6 +3,438 @@
 #include "go_asm.h"
 #include "textflag.h"
 
+DATA constants<>+0(SB)/8, $0xfbfbfbfcfbfbfbfc
+DATA constants<>+8(SB)/8, $0xfbfbfbfcfbfbfbfc
+GLOBL constants<>(SB), RODATA|NOPTR, $16
+
+// func wide3Stride1NEON(args *wideArgs)
+TEXT ·wide3Stride1NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD wideArgs_srcStep(R0), R1
+	MOVD wideArgs_tapStep(R0), R2
+	MOVD wideArgs_dstStep(R0), R3
+	MOVD wideArgs_inside(R0), R4
+	MOVD wideArgs_pixels(R0), R5
+	MOVD $0, R6
+	MOVD wideArgs_lastVector(R0), R7
+l1:
+	MOVD wideArgs_bias(R0), R8
+	ADD R6, R8, R8
+	FMOVQ (R8), F0
+	VMOV V0.B16, V1.B16
+	VMOV V0.B16, V2.B16
+	VMOV V0.B16, V3.B16
+	VMOV V0.B16, V4.B16
+	VMOV V0.B16, V5.B16
+	VMOV V0.B16, V6.B16
+	VMOV V0.B16, V7.B16
+	MOVD wideArgs_src(R0), R8
+	ADD R6, R8, R8
+	MOVD wideArgs_weights(R0), R9
+	ADD R6, R9, R9
+	MOVD wideArgs_planes(R0), R10
+	SUBS $1, R10, R10
+	BLT l3
+l2:
+	MOVD wideArgs_rows(R0), R11
+l4:
+	MOVD R8, R12
+	MOVD R9, R13
+	FMOVQ (R13), F8
+	ADD R2, R13, R13
+	FMOVQ (R13), F9
+	ADD R2, R13, R13
+	FMOVQ (R13), F10
+	ADD R2, R13, R13
+	TBZ $0, R4, l5
+	FMOVQ (R12), F11
+	ADD R1, R12, R12
+	WORD $0x4e28cd61 // fmla v1.4s, v11.4s, v8.4s
+l5:
+	TBZ $1, R4, l6
+	FMOVQ (R12), F11
+	ADD R1, R12, R12
+	WORD $0x4e29cd61 // fmla v1.4s, v11.4s, v9.4s
+	WORD $0x4e28cd62 // fmla v2.4s, v11.4s, v8.4s
+l6:
+	TBZ $2, R4, l7
+	FMOVQ (R12), F11
+	ADD R1, R12, R12
+	WORD $0x4e2acd61 // fmla v1.4s, v11.4s, v10.4s
+	WORD $0x4e29cd62 // fmla v2.4s, v11.4s, v9.4s
+	WORD $0x4e28cd63 // fmla v3.4s, v11.4s, v8.4s
+l7:
+	TBZ $3, R4, l8
+	FMOVQ (R12), F11
+	ADD R1, R12, R12
+	WORD $0x4e2acd62 // fmla v2.4s, v11.4s, v10.4s
+	WORD $0x4e29cd63 // fmla v3.4s, v11.4s, v9.4s
+	WORD $0x4e28cd64 // fmla v4.4s, v11.4s, v8.4s
+l8:
+	TBZ $4, R4, l9
+	FMOVQ (R12), F11
+	ADD R1, R12, R12
+	WORD $0x4e2acd63 // fmla v3.4s, v11.4s, v10.4s
+	WORD $0x4e29cd64 // fmla v4.4s, v11.4s, v9.4s
+	WORD $0x4e28cd65 // fmla v5.4s, v11.4s, v8.4s
+l9:
+	TBZ $5, R4, l10
+	FMOVQ (R12), F11
+	ADD R1, R12, R12
+	WORD $0x4e2acd64 // fmla v4.4s, v11.4s, v10.4s
+	WORD $0x4e29cd65 // fmla v5.4s, v11.4s, v9.4s
+	WORD $0x4e28cd66 // fmla v6.4s, v11.4s, v8.4s
+l10:
+	TBZ $6, R4, l11
+	FMOVQ (R12), F11
+	ADD R1, R12, R12
+	WORD $0x4e2acd65 // fmla v5.4s, v11.4s, v10.4s
+	WORD $0x4e29cd66 // fmla v6.4s, v11.4s, v9.4s
+	WORD $0x4e28cd67 // fmla v7.4s, v11.4s, v8.4s
+l11:
+	TBZ $7, R4, l12
+	FMOVQ (R12), F11
+	ADD R1, R12, R12
+	WORD $0x4e2acd66 // fmla v6.4s, v11.4s, v10.4s
+	WORD $0x4e29cd67 // fmla v7.4s, v11.4s, v9.4s
+	WORD $0x4e28cd60 // fmla v0.4s, v11.4s, v8.4s
+l12:
+	TBZ $8, R4, l13
+	FMOVQ (R12), F8
+	ADD R1, R12, R12
+	WORD $0x4e2acd07 // fmla v7.4s, v8.4s, v10.4s
+	WORD $0x4e29cd00 // fmla v0.4s, v8.4s, v9.4s
+l13:
+	TBZ $9, R4, l14
+	FMOVQ (R12), F8
+	ADD R1, R12, R12
+	WORD $0x4e2acd00 // fmla v0.4s, v8.4s, v10.4s
+l14:
+	MOVD wideArgs_srcRowSkip(R0), R12
+	ADD R12, R8, R8
+	MOVD wideArgs_weightRowSkip(R0), R12
+	ADD R12, R9, R9
+	SUBS $1, R11, R11
+	BNE l4
+	MOVD wideArgs_srcPlaneSkip(R0), R11
+	ADD R11, R8, R8
+	MOVD wideArgs_weightPlaneSkip(R0), R11
+	ADD R11, R9, R9
+	SUBS $1, R10, R10
+	BGE l2
+l3:
+	ADD $1, R10, R10
+	MOVD wideArgs_hasLow(R0), R8
+	CBZ R8, l15
+	FMOVS wideArgs_low(R0), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4e28f421 // fmax v1.4s, v1.4s, v8.4s
+	WORD $0x4e28f442 // fmax v2.4s, v2.4s, v8.4s
+	WORD $0x4e28f463 // fmax v3.4s, v3.4s, v8.4s
+	WORD $0x4e28f484 // fmax v4.4s, v4.4s, v8.4s
+	WORD $0x4e28f4a5 // fmax v5.4s, v5.4s, v8.4s
+	WORD $0x4e28f4c6 // fmax v6.4s, v6.4s, v8.4s
+	WORD $0x4e28f4e7 // fmax v7.4s, v7.4s, v8.4s
+	WORD $0x4e28f400 // fmax v0.4s, v0.4s, v8.4s
+l15:
+	MOVD wideArgs_hasHigh(R0), R8
+	CBZ R8, l16
+	FMOVS wideArgs_high(R0), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4ea8f421 // fmin v1.4s, v1.4s, v8.4s
+	WORD $0x4ea8f442 // fmin v2.4s, v2.4s, v8.4s
+	WORD $0x4ea8f463 // fmin v3.4s, v3.4s, v8.4s
+	WORD $0x4ea8f484 // fmin v4.4s, v4.4s, v8.4s
+	WORD $0x4ea8f4a5 // fmin v5.4s, v5.4s, v8.4s
+	WORD $0x4ea8f4c6 // fmin v6.4s, v6.4s, v8.4s
+	WORD $0x4ea8f4e7 // fmin v7.4s, v7.4s, v8.4s
+	WORD $0x4ea8f400 // fmin v0.4s, v0.4s, v8.4s
+l16:
+	MOVD wideArgs_dst(R0), R8
+	ADD R6, R8, R8
+	FMOVQ F1, (R8)
+	CMP $1, R5
+	BNE l18
+	B l17
+l18:
+	ADD R3, R8, R8
+	FMOVQ F2, (R8)
+	CMP $2, R5
+	BNE l19
+	B l17
+l19:
+	ADD R3, R8, R8
+	FMOVQ F3, (R8)
+	CMP $3, R5
+	BNE l20
+	B l17
+l20:
+	ADD R3, R8, R8
+	FMOVQ F4, (R8)
+	CMP $4, R5
+	BNE l21
+	B l17
+l21:
+	ADD R3, R8, R8
+	FMOVQ F5, (R8)
+	CMP $5, R5
+	BNE l22
+	B l17
+l22:
+	ADD R3, R8, R8
+	FMOVQ F6, (R8)
+	CMP $6, R5
+	BNE l23
+	B l17
+l23:
+	ADD R3, R8, R8
+	FMOVQ F7, (R8)
+	CMP $7, R5
+	BNE l24
+	B l17
+l24:
+	ADD R3, R8, R8
+	FMOVQ F0, (R8)
+l17:
+	CMP R7, R6
+	BGE l25
+	ADD $16, R6, R6
+	CMP R6, R7
+	BGE l26
+	MOVD R7, R6
+l26:
+	B l1
+l25:
+	RET
+
+// func wide3Stride2NEON(args *wideArgs)
+TEXT ·wide3Stride2NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD wideArgs_srcStep(R0), R1
+	MOVD wideArgs_tapStep(R0), R2
+	MOVD wideArgs_dstStep(R0), R3
+	MOVD wideArgs_inside(R0), R4
+	MOVD wideArgs_pixels(R0), R5
+	MOVD $0, R6
+	MOVD wideArgs_lastVector(R0), R7
+l1:
+	MOVD wideArgs_bias(R0), R8
+	ADD R6, R8, R8
+	FMOVQ (R8), F0
+	VMOV V0.B16, V1.B16
+	VMOV V0.B16, V2.B16
+	VMOV V0.B16, V3.B16
+	VMOV V0.B16, V4.B16
+	VMOV V0.B16, V5.B16
+	VMOV V0.B16, V6.B16
+	VMOV V0.B16, V7.B16
+	MOVD wideArgs_src(R0), R8
+	ADD R6, R8, R8
+	MOVD wideArgs_weights(R0), R9
+	ADD R6, R9, R9
+	MOVD wideArgs_planes(R0), R10
+	SUBS $1, R10, R10
+	BLT l3
+l2:
+	MOVD wideArgs_rows(R0), R11
+l4:
+	MOVD R8, R12
+	MOVD R9, R13
+	FMOVQ (R13), F8
+	ADD R2, R13, R13
+	FMOVQ (R13), F9
+	ADD R2, R13, R13
+	FMOVQ (R13), F10
+	ADD R2, R13, R13
+	TBZ $0, R4, l5
+	FMOVQ (R12), F11
+	ADD R1, R12, R12
+	WORD $0x4e28cd61 // fmla v1.4s, v11.4s, v8.4s
+l5:
+	TBZ $1, R4, l6
+	FMOVQ (R12), F11
+	ADD R1, R12, R12
+	WORD $0x4e29cd61 // fmla v1.4s, v11.4s, v9.4s
+l6:
+	TBZ $2, R4, l7
+	FMOVQ (R12), F11
+	ADD R1, R12, R12
+	WORD $0x4e2acd61 // fmla v1.4s, v11.4s, v10.4s
+	WORD $0x4e28cd62 // fmla v2.4s, v11.4s, v8.4s
+l7:
+	TBZ $3, R4, l8
+	FMOVQ (R12), F11
+	ADD R1, R12, R12
+	WORD $0x4e29cd62 // fmla v2.4s, v11.4s, v9.4s
+l8:
+	TBZ $4, R4, l9
+	FMOVQ (R12), F11
+	ADD R1, R12, R12
+	WORD $0x4e2acd62 // fmla v2.4s, v11.4s, v10.4s
+	WORD $0x4e28cd63 // fmla v3.4s, v11.4s, v8.4s
+l9:
+	TBZ $5, R4, l10
+	FMOVQ (R12), F11
+	ADD R1, R12, R12
+	WORD $0x4e29cd63 // fmla v3.4s, v11.4s, v9.4s
+l10:
+	TBZ $6, R4, l11
+	FMOVQ (R12), F11
+	ADD R1, R12, R12
+	WORD $0x4e2acd63 // fmla v3.4s, v11.4s, v10.4s
+	WORD $0x4e28cd64 // fmla v4.4s, v11.4s, v8.4s
+l11:
+	TBZ $7, R4, l12
+	FMOVQ (R12), F11
+	ADD R1, R12, R12
+	WORD $0x4e29cd64 // fmla v4.4s, v11.4s, v9.4s
+l12:
+	TBZ $8, R4, l13
+	FMOVQ (R12), F11
+	ADD R1, R12, R12
+	WORD $0x4e2acd64 // fmla v4.4s, v11.4s, v10.4s
+	WORD $0x4e28cd65 // fmla v5.4s, v11.4s, v8.4s
+l13:
+	TBZ $9, R4, l14
+	FMOVQ (R12), F11
+	ADD R1, R12, R12
+	WORD $0x4e29cd65 // fmla v5.4s, v11.4s, v9.4s
+l14:
+	TBZ $10, R4, l15
+	FMOVQ (R12), F11
+	ADD R1, R12, R12
+	WORD $0x4e2acd65 // fmla v5.4s, v11.4s, v10.4s
+	WORD $0x4e28cd66 // fmla v6.4s, v11.4s, v8.4s
+l15:
+	TBZ $11, R4, l16
+	FMOVQ (R12), F11
+	ADD R1, R12, R12
+	WORD $0x4e29cd66 // fmla v6.4s, v11.4s, v9.4s
+l16:
+	TBZ $12, R4, l17
+	FMOVQ (R12), F11
+	ADD R1, R12, R12
+	WORD $0x4e2acd66 // fmla v6.4s, v11.4s, v10.4s
+	WORD $0x4e28cd67 // fmla v7.4s, v11.4s, v8.4s
+l17:
+	TBZ $13, R4, l18
+	FMOVQ (R12), F11
+	ADD R1, R12, R12
+	WORD $0x4e29cd67 // fmla v7.4s, v11.4s, v9.4s
+l18:
+	TBZ $14, R4, l19
+	FMOVQ (R12), F11
+	ADD R1, R12, R12
+	WORD $0x4e2acd67 // fmla v7.4s, v11.4s, v10.4s
+	WORD $0x4e28cd60 // fmla v0.4s, v11.4s, v8.4s
+l19:
+	TBZ $15, R4, l20
+	FMOVQ (R12), F8
+	ADD R1, R12, R12
+	WORD $0x4e29cd00 // fmla v0.4s, v8.4s, v9.4s
+l20:
+	TBZ $16, R4, l21
+	FMOVQ (R12), F8
+	ADD R1, R12, R12
+	WORD $0x4e2acd00 // fmla v0.4s, v8.4s, v10.4s
+l21:
+	MOVD wideArgs_srcRowSkip(R0), R12
+	ADD R12, R8, R8
+	MOVD wideArgs_weightRowSkip(R0), R12
+	ADD R12, R9, R9
+	SUBS $1, R11, R11
+	BNE l4
+	MOVD wideArgs_srcPlaneSkip(R0), R11
+	ADD R11, R8, R8
+	MOVD wideArgs_weightPlaneSkip(R0), R11
+	ADD R11, R9, R9
+	SUBS $1, R10, R10
+	BGE l2
+l3:
+	ADD $1, R10, R10
+	MOVD wideArgs_hasLow(R0), R8
+	CBZ R8, l22
+	FMOVS wideArgs_low(R0), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4e28f421 // fmax v1.4s, v1.4s, v8.4s
+	WORD $0x4e28f442 // fmax v2.4s, v2.4s, v8.4s
+	WORD $0x4e28f463 // fmax v3.4s, v3.4s, v8.4s
+	WORD $0x4e28f484 // fmax v4.4s, v4.4s, v8.4s
+	WORD $0x4e28f4a5 // fmax v5.4s, v5.4s, v8.4s
+	WORD $0x4e28f4c6 // fmax v6.4s, v6.4s, v8.4s
+	WORD $0x4e28f4e7 // fmax v7.4s, v7.4s, v8.4s
+	WORD $0x4e28f400 // fmax v0.4s, v0.4s, v8.4s
+l22:
+	MOVD wideArgs_hasHigh(R0), R8
+	CBZ R8, l23
+	FMOVS wideArgs_high(R0), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4ea8f421 // fmin v1.4s, v1.4s, v8.4s
+	WORD $0x4ea8f442 // fmin v2.4s, v2.4s, v8.4s
+	WORD $0x4ea8f463 // fmin v3.4s, v3.4s, v8.4s
+	WORD $0x4ea8f484 // fmin v4.4s, v4.4s, v8.4s
+	WORD $0x4ea8f4a5 // fmin v5.4s, v5.4s, v8.4s
+	WORD $0x4ea8f4c6 // fmin v6.4s, v6.4s, v8.4s
+	WORD $0x4ea8f4e7 // fmin v7.4s, v7.4s, v8.4s
+	WORD $0x4ea8f400 // fmin v0.4s, v0.4s, v8.4s
+l23:
+	MOVD wideArgs_dst(R0), R8
+	ADD R6, R8, R8
+	FMOVQ F1, (R8)
+	CMP $1, R5
+	BNE l25
+	B l24
+l25:
+	ADD R3, R8, R8
+	FMOVQ F2, (R8)
+	CMP $2, R5
+	BNE l26
+	B l24
+l26:
+	ADD R3, R8, R8
+	FMOVQ F3, (R8)
+	CMP $3, R5
+	BNE l27
+	B l24
+l27:
+	ADD R3, R8, R8
+	FMOVQ F4, (R8)
+	CMP $4, R5
+	BNE l28
+	B l24
+l28:
+	ADD R3, R8, R8
+	FMOVQ F5, (R8)
+	CMP $5, R5
+	BNE l29
+	B l24
+l29:
+	ADD R3, R8, R8
+	FMOVQ F6, (R8)
+	CMP $6, R5
+	BNE l30
+	B l24
+l30:
+	ADD R3, R8, R8
+	FMOVQ F7, (R8)
+	CMP $7, R5
+	BNE l31
+	B l24
+l31:
+	ADD R3, R8, R8
+	FMOVQ F0, (R8)
+l24:
+	CMP R7, R6
+	BGE l32
+	ADD $16, R6, R6
+	CMP R6, R7
+	BGE l33
+	MOVD R7, R6
+l33:
+	B l1
+l32:
+	RET
+
 // func wide5Stride1NEON(args *wideArgs)
 TEXT ·wide5Stride1NEON(SB), NOSPLIT, $0-8
 	MOVD args+0(FP), R0
@@ -28,120 +460,128 @@ l1:
 	ADD R6, R8, R8
 	MOVD wideArgs_weights(R0), R9
 	ADD R6, R9, R9
-	MOVD wideArgs_rows(R0), R10
+	MOVD wideArgs_planes(R0), R10
 	SUBS $1, R10, R10
 	BLT l3
 l2:
-	MOVD R8, R11
-	MOVD R9, R12
-	FMOVQ (R12), F8
-	ADD R2, R12, R12
-	FMOVQ (R12), F9
-	ADD R2, R12, R12
-	FMOVQ (R12), F10
-	ADD R2, R12, R12
-	FMOVQ (R12), F11
-	ADD R2, R12, R12
-	FMOVQ (R12), F12
-	ADD R2, R12, R12
-	TBZ $0, R4, l4
-	FMOVQ (R11), F13
-	ADD R1, R11, R11
-	WORD $0x4e28cda1 // fmla v1.4s, v13.4s, v8.4s
+	MOVD wideArgs_rows(R0), R11
 l4:
-	TBZ $1, R4, l5
-	FMOVQ (R11), F13
-	ADD R1, R11, R11
+	MOVD R8, R12
+	MOVD R9, R13
+	FMOVQ (R13), F8
+	ADD R2, R13, R13
+	FMOVQ (R13), F9
+	ADD R2, R13, R13
+	FMOVQ (R13), F10
+	ADD R2, R13, R13
+	FMOVQ (R13), F11
+	ADD R2, R13, R13
+	FMOVQ (R13), F12
+	ADD R2, R13, R13
+	TBZ $0, R4, l5
+	FMOVQ (R12), F13
+	ADD R1, R12, R12
+	WORD $0x4e28cda1 // fmla v1.4s, v13.4s, v8.4s
+l5:
+	TBZ $1, R4, l6
+	FMOVQ (R12), F13
+	ADD R1, R12, R12
 	WORD $0x4e29cda1 // fmla v1.4s, v13.4s, v9.4s
 	WORD $0x4e28cda2 // fmla v2.4s, v13.4s, v8.4s
-l5:
-	TBZ $2, R4, l6
-	FMOVQ (R11), F13
-	ADD R1, R11, R11
+l6:
+	TBZ $2, R4, l7
+	FMOVQ (R12), F13
+	ADD R1, R12, R12
 	WORD $0x4e2acda1 // fmla v1.4s, v13.4s, v10.4s
 	WORD $0x4e29cda2 // fmla v2.4s, v13.4s, v9.4s
 	WORD $0x4e28cda3 // fmla v3.4s, v13.4s, v8.4s
-l6:
-	TBZ $3, R4, l7
-	FMOVQ (R11), F13
-	ADD R1, R11, R11
+l7:
+	TBZ $3, R4, l8
+	FMOVQ (R12), F13
+	ADD R1, R12, R12
 	WORD $0x4e2bcda1 // fmla v1.4s, v13.4s, v11.4s
 	WORD $0x4e2acda2 // fmla v2.4s, v13.4s, v10.4s
 	WORD $0x4e29cda3 // fmla v3.4s, v13.4s, v9.4s
 	WORD $0x4e28cda4 // fmla v4.4s, v13.4s, v8.4s
-l7:
-	TBZ $4, R4, l8
-	FMOVQ (R11), F13
-	ADD R1, R11, R11
+l8:
+	TBZ $4, R4, l9
+	FMOVQ (R12), F13
+	ADD R1, R12, R12
 	WORD $0x4e2ccda1 // fmla v1.4s, v13.4s, v12.4s
 	WORD $0x4e2bcda2 // fmla v2.4s, v13.4s, v11.4s
 	WORD $0x4e2acda3 // fmla v3.4s, v13.4s, v10.4s
 	WORD $0x4e29cda4 // fmla v4.4s, v13.4s, v9.4s
 	WORD $0x4e28cda5 // fmla v5.4s, v13.4s, v8.4s
-l8:
-	TBZ $5, R4, l9
-	FMOVQ (R11), F13
-	ADD R1, R11, R11
+l9:
+	TBZ $5, R4, l10
+	FMOVQ (R12), F13
+	ADD R1, R12, R12
 	WORD $0x4e2ccda2 // fmla v2.4s, v13.4s, v12.4s
 	WORD $0x4e2bcda3 // fmla v3.4s, v13.4s, v11.4s
 	WORD $0x4e2acda4 // fmla v4.4s, v13.4s, v10.4s
 	WORD $0x4e29cda5 // fmla v5.4s, v13.4s, v9.4s
 	WORD $0x4e28cda6 // fmla v6.4s, v13.4s, v8.4s
-l9:
-	TBZ $6, R4, l10
-	FMOVQ (R11), F13
-	ADD R1, R11, R11
+l10:
+	TBZ $6, R4, l11
+	FMOVQ (R12), F13
+	ADD R1, R12, R12
 	WORD $0x4e2ccda3 // fmla v3.4s, v13.4s, v12.4s
 	WORD $0x4e2bcda4 // fmla v4.4s, v13.4s, v11.4s
 	WORD $0x4e2acda5 // fmla v5.4s, v13.4s, v10.4s
 	WORD $0x4e29cda6 // fmla v6.4s, v13.4s, v9.4s
 	WORD $0x4e28cda7 // fmla v7.4s, v13.4s, v8.4s
-l10:
-	TBZ $7, R4, l11
-	FMOVQ (R11), F13
-	ADD R1, R11, R11
+l11:
+	TBZ $7, R4, l12
+	FMOVQ (R12), F13
+	ADD R1, R12, R12
 	WORD $0x4e2ccda4 // fmla v4.4s, v13.4s, v12.4s
 	WORD $0x4e2bcda5 // fmla v5.4s, v13.4s, v11.4s
 	WORD $0x4e2acda6 // fmla v6.4s, v13.4s, v10.4s
 	WORD $0x4e29cda7 // fmla v7.4s, v13.4s, v9.4s
 	WORD $0x4e28cda0 // fmla v0.4s, v13.4s, v8.4s
-l11:
-	TBZ $8, R4, l12
-	FMOVQ (R11), F8
-	ADD R1, R11, R11
+l12:
+	TBZ $8, R4, l13
+	FMOVQ (R12), F8
+	ADD R1, R12, R12
 	WORD $0x4e2ccd05 // fmla v5.4s, v8.4s, v12.4s
 	WORD $0x4e2bcd06 // fmla v6.4s, v8.4s, v11.4s
 	WORD $0x4e2acd07 // fmla v7.4s, v8.4s, v10.4s
 	WORD $0x4e29cd00 // fmla v0.4s, v8.4s, v9.4s
-l12:
-	TBZ $9, R4, l13
-	FMOVQ (R11), F8
-	ADD R1, R11, R11
+l13:
+	TBZ $9, R4, l14
+	FMOVQ (R12), F8
+	ADD R1, R12, R12
 	WORD $0x4e2ccd06 // fmla v6.4s, v8.4s, v12.4s
 	WORD $0x4e2bcd07 // fmla v7.4s, v8.4s, v11.4s
 	WORD $0x4e2acd00 // fmla v0.4s, v8.4s, v10.4s
-l13:
-	TBZ $10, R4, l14
-	FMOVQ (R11), F8
-	ADD R1, R11, R11
+l14:
+	TBZ $10, R4, l15
+	FMOVQ (R12), F8
+	ADD R1, R12, R12
 	WORD $0x4e2ccd07 // fmla v7.4s, v8.4s, v12.4s
 	WORD $0x4e2bcd00 // fmla v0.4s, v8.4s, v11.4s
-l14:
-	TBZ $11, R4, l15
-	FMOVQ (R11), F8
-	ADD R1, R11, R11
-	WORD $0x4e2ccd00 // fmla v0.4s, v8.4s, v12.4s
 l15:
-	MOVD wideArgs_srcRowSkip(R0), R11
+	TBZ $11, R4, l16
+	FMOVQ (R12), F8
+	ADD R1, R12, R12
+	WORD $0x4e2ccd00 // fmla v0.4s, v8.4s, v12.4s
+l16:
+	MOVD wideArgs_srcRowSkip(R0), R12
+	ADD R12, R8, R8
+	MOVD wideArgs_weightRowSkip(R0), R12
+	ADD R12, R9, R9
+	SUBS $1, R11, R11
+	BNE l4
+	MOVD wideArgs_srcPlaneSkip(R0), R11
 	ADD R11, R8, R8
-	MOVD wideArgs_weightRowSkip(R0), R11
+	MOVD wideArgs_weightPlaneSkip(R0), R11
 	ADD R11, R9, R9
 	SUBS $1, R10, R10
 	BGE l2
 l3:
 	ADD $1, R10, R10
 	MOVD wideArgs_hasLow(R0), R8
-	CBZ R8, l16
+	CBZ R8, l17
 	FMOVS wideArgs_low(R0), F8
 	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4e28f421 // fmax v1.4s, v1.4s, v8.4s
@@ -152,9 +592,9 @@ l3:
 	WORD $0x4e28f4c6 // fmax v6.4s, v6.4s, v8.4s
 	WORD $0x4e28f4e7 // fmax v7.4s, v7.4s, v8.4s
 	WORD $0x4e28f400 // fmax v0.4s, v0.4s, v8.4s
-l16:
+l17:
 	MOVD wideArgs_hasHigh(R0), R8
-	CBZ R8, l17
+	CBZ R8, l18
 	FMOVS wideArgs_high(R0), F8
 	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4ea8f421 // fmin v1.4s, v1.4s, v8.4s
@@ -165,62 +605,62 @@ l16:
 	WORD $0x4ea8f4c6 // fmin v6.4s, v6.4s, v8.4s
 	WORD $0x4ea8f4e7 // fmin v7.4s, v7.4s, v8.4s
 	WORD $0x4ea8f400 // fmin v0.4s, v0.4s, v8.4s
-l17:
+l18:
 	MOVD wideArgs_dst(R0), R8
 	ADD R6, R8, R8
 	FMOVQ F1, (R8)
 	CMP $1, R5
-	BNE l19
-	B l18
-l19:
+	BNE l20
+	B l19
+l20:
 	ADD R3, R8, R8
 	FMOVQ F2, (R8)
 	CMP $2, R5
-	BNE l20
-	B l18
-l20:
+	BNE l21
+	B l19
+l21:
 	ADD R3, R8, R8
 	FMOVQ F3, (R8)
 	CMP $3, R5
-	BNE l21
-	B l18
-l21:
+	BNE l22
+	B l19
+l22:
 	ADD R3, R8, R8
 	FMOVQ F4, (R8)
 	CMP $4, R5
-	BNE l22
-	B l18
-l22:
+	BNE l23
+	B l19
+l23:
 	ADD R3, R8, R8
 	FMOVQ F5, (R8)
 	CMP $5, R5
-	BNE l23
-	B l18
-l23:
+	BNE l24
+	B l19
+l24:
 	ADD R3, R8, R8
 	FMOVQ F6, (R8)
 	CMP $6, R5
-	BNE l24
-	B l18
-l24:
+	BNE l25
+	B l19
+l25:
 	ADD R3, R8, R8
 	FMOVQ F7, (R8)
 	CMP $7, R5
-	BNE l25
-	B l18
-l25:
+	BNE l26
+	B l19
+l26:
 	ADD R3, R8, R8
 	FMOVQ F0, (R8)
-l18:
+l19:
 	CMP R7, R6
-	BGE l26
+	BGE l27
 	ADD $16, R6, R6
 	CMP R6, R7
-	BGE l27
+	BGE l28
 	MOVD R7, R6
-l27:
+l28:
 	B l1
-l26:
+l27:
 	RET
 
 // func wide5Stride2NEON(args *wideArgs)
@@ -248,148 +688,156 @@ l1:
 	ADD R6, R8, R8
 	MOVD wideArgs_weights(R0), R9
 	ADD R6, R9, R9
-	MOVD wideArgs_rows(R0), R10
+	MOVD wideArgs_planes(R0), R10
 	SUBS $1, R10, R10
 	BLT l3
 l2:
-	MOVD R8, R11
-	MOVD R9, R12
-	FMOVQ (R12), F8
-	ADD R2, R12, R12
-	FMOVQ (R12), F9
-	ADD R2, R12, R12
-	FMOVQ (R12), F10
-	ADD R2, R12, R12
-	FMOVQ (R12), F11
-	ADD R2, R12, R12
-	FMOVQ (R12), F12
-	ADD R2, R12, R12
-	TBZ $0, R4, l4
-	FMOVQ (R11), F13
-	ADD R1, R11, R11
-	WORD $0x4e28cda1 // fmla v1.4s, v13.4s, v8.4s
+	MOVD wideArgs_rows(R0), R11
 l4:
-	TBZ $1, R4, l5
-	FMOVQ (R11), F13
-	ADD R1, R11, R11
-	WORD $0x4e29cda1 // fmla v1.4s, v13.4s, v9.4s
+	MOVD R8, R12
+	MOVD R9, R13
+	FMOVQ (R13), F8
+	ADD R2, R13, R13
+	FMOVQ (R13), F9
+	ADD R2, R13, R13
+	FMOVQ (R13), F10
+	ADD R2, R13, R13
+	FMOVQ (R13), F11
+	ADD R2, R13, R13
+	FMOVQ (R13), F12
+	ADD R2, R13, R13
+	TBZ $0, R4, l5
+	FMOVQ (R12), F13
+	ADD R1, R12, R12
+	WORD $0x4e28cda1 // fmla v1.4s, v13.4s, v8.4s
 l5:
-	TBZ $2, R4, l6
-	FMOVQ (R11), F13
-	ADD R1, R11, R11
+	TBZ $1, R4, l6
+	FMOVQ (R12), F13
+	ADD R1, R12, R12
+	WORD $0x4e29cda1 // fmla v1.4s, v13.4s, v9.4s
+l6:
+	TBZ $2, R4, l7
+	FMOVQ (R12), F13
+	ADD R1, R12, R12
 	WORD $0x4e2acda1 // fmla v1.4s, v13.4s, v10.4s
 	WORD $0x4e28cda2 // fmla v2.4s, v13.4s, v8.4s
-l6:
-	TBZ $3, R4, l7
-	FMOVQ (R11), F13
-	ADD R1, R11, R11
+l7:
+	TBZ $3, R4, l8
+	FMOVQ (R12), F13
+	ADD R1, R12, R12
 	WORD $0x4e2bcda1 // fmla v1.4s, v13.4s, v11.4s
 	WORD $0x4e29cda2 // fmla v2.4s, v13.4s, v9.4s
-l7:
-	TBZ $4, R4, l8
-	FMOVQ (R11), F13
-	ADD R1, R11, R11
+l8:
+	TBZ $4, R4, l9
+	FMOVQ (R12), F13
+	ADD R1, R12, R12
 	WORD $0x4e2ccda1 // fmla v1.4s, v13.4s, v12.4s
 	WORD $0x4e2acda2 // fmla v2.4s, v13.4s, v10.4s
 	WORD $0x4e28cda3 // fmla v3.4s, v13.4s, v8.4s
-l8:
-	TBZ $5, R4, l9
-	FMOVQ (R11), F13
-	ADD R1, R11, R11
+l9:
+	TBZ $5, R4, l10
+	FMOVQ (R12), F13
+	ADD R1, R12, R12
 	WORD $0x4e2bcda2 // fmla v2.4s, v13.4s, v11.4s
 	WORD $0x4e29cda3 // fmla v3.4s, v13.4s, v9.4s
-l9:
-	TBZ $6, R4, l10
-	FMOVQ (R11), F13
-	ADD R1, R11, R11
+l10:
+	TBZ $6, R4, l11
+	FMOVQ (R12), F13
+	ADD R1, R12, R12
 	WORD $0x4e2ccda2 // fmla v2.4s, v13.4s, v12.4s
 	WORD $0x4e2acda3 // fmla v3.4s, v13.4s, v10.4s
 	WORD $0x4e28cda4 // fmla v4.4s, v13.4s, v8.4s
-l10:
-	TBZ $7, R4, l11
-	FMOVQ (R11), F13
-	ADD R1, R11, R11
+l11:
+	TBZ $7, R4, l12
+	FMOVQ (R12), F13
+	ADD R1, R12, R12
 	WORD $0x4e2bcda3 // fmla v3.4s, v13.4s, v11.4s
 	WORD $0x4e29cda4 // fmla v4.4s, v13.4s, v9.4s
-l11:
-	TBZ $8, R4, l12
-	FMOVQ (R11), F13
-	ADD R1, R11, R11
+l12:
+	TBZ $8, R4, l13
+	FMOVQ (R12), F13
+	ADD R1, R12, R12
 	WORD $0x4e2ccda3 // fmla v3.4s, v13.4s, v12.4s
 	WORD $0x4e2acda4 // fmla v4.4s, v13.4s, v10.4s
 	WORD $0x4e28cda5 // fmla v5.4s, v13.4s, v8.4s
-l12:
-	TBZ $9, R4, l13
-	FMOVQ (R11), F13
-	ADD R1, R11, R11
+l13:
+	TBZ $9, R4, l14
+	FMOVQ (R12), F13
+	ADD R1, R12, R12
 	WORD $0x4e2bcda4 // fmla v4.4s, v13.4s, v11.4s
 	WORD $0x4e29cda5 // fmla v5.4s, v13.4s, v9.4s
-l13:
-	TBZ $10, R4, l14
-	FMOVQ (R11), F13
-	ADD R1, R11, R11
+l14:
+	TBZ $10, R4, l15
+	FMOVQ (R12), F13
+	ADD R1, R12, R12
 	WORD $0x4e2ccda4 // fmla v4.4s, v13.4s, v12.4s
 	WORD $0x4e2acda5 // fmla v5.4s, v13.4s, v10.4s
 	WORD $0x4e28cda6 // fmla v6.4s, v13.4s, v8.4s
-l14:
-	TBZ $11, R4, l15
-	FMOVQ (R11), F13
-	ADD R1, R11, R11
+l15:
+	TBZ $11, R4, l16
+	FMOVQ (R12), F13
+	ADD R1, R12, R12
 	WORD $0x4e2bcda5 // fmla v5.4s, v13.4s, v11.4s
 	WORD $0x4e29cda6 // fmla v6.4s, v13.4s, v9.4s
-l15:
-	TBZ $12, R4, l16
-	FMOVQ (R11), F13
-	ADD R1, R11, R11
+l16:
+	TBZ $12, R4, l17
+	FMOVQ (R12), F13
+	ADD R1, R12, R12
 	WORD $0x4e2ccda5 // fmla v5.4s, v13.4s, v12.4s
 	WORD $0x4e2acda6 // fmla v6.4s, v13.4s, v10.4s
 	WORD $0x4e28cda7 // fmla v7.4s, v13.4s, v8.4s
-l16:
-	TBZ $13, R4, l17
-	FMOVQ (R11), F13
-	ADD R1, R11, R11
+l17:
+	TBZ $13, R4, l18
+	FMOVQ (R12), F13
+	ADD R1, R12, R12
 	WORD $0x4e2bcda6 // fmla v6.4s, v13.4s, v11.4s
 	WORD $0x4e29cda7 // fmla v7.4s, v13.4s, v9.4s
-l17:
-	TBZ $14, R4, l18
-	FMOVQ (R11), F13
-	ADD R1, R11, R11
+l18:
+	TBZ $14, R4, l19
+	FMOVQ (R12), F13
+	ADD R1, R12, R12
 	WORD $0x4e2ccda6 // fmla v6.4s, v13.4s, v12.4s
 	WORD $0x4e2acda7 // fmla v7.4s, v13.4s, v10.4s
 	WORD $0x4e28cda0 // fmla v0.4s, v13.4s, v8.4s
-l18:
-	TBZ $15, R4, l19
-	FMOVQ (R11), F8
-	ADD R1, R11, R11
+l19:
+	TBZ $15, R4, l20
+	FMOVQ (R12), F8
+	ADD R1, R12, R12
 	WORD $0x4e2bcd07 // fmla v7.4s, v8.4s, v11.4s
 	WORD $0x4e29cd00 // fmla v0.4s, v8.4s, v9.4s
-l19:
-	TBZ $16, R4, l20
-	FMOVQ (R11), F8
-	ADD R1, R11, R11
+l20:
+	TBZ $16, R4, l21
+	FMOVQ (R12), F8
+	ADD R1, R12, R12
 	WORD $0x4e2ccd07 // fmla v7.4s, v8.4s, v12.4s
 	WORD $0x4e2acd00 // fmla v0.4s, v8.4s, v10.4s
-l20:
-	TBZ $17, R4, l21
-	FMOVQ (R11), F8
-	ADD R1, R11, R11
-	WORD $0x4e2bcd00 // fmla v0.4s, v8.4s, v11.4s
 l21:
-	TBZ $18, R4, l22
-	FMOVQ (R11), F8
-	ADD R1, R11, R11
-	WORD $0x4e2ccd00 // fmla v0.4s, v8.4s, v12.4s
+	TBZ $17, R4, l22
+	FMOVQ (R12), F8
+	ADD R1, R12, R12
+	WORD $0x4e2bcd00 // fmla v0.4s, v8.4s, v11.4s
 l22:
-	MOVD wideArgs_srcRowSkip(R0), R11
+	TBZ $18, R4, l23
+	FMOVQ (R12), F8
+	ADD R1, R12, R12
+	WORD $0x4e2ccd00 // fmla v0.4s, v8.4s, v12.4s
+l23:
+	MOVD wideArgs_srcRowSkip(R0), R12
+	ADD R12, R8, R8
+	MOVD wideArgs_weightRowSkip(R0), R12
+	ADD R12, R9, R9
+	SUBS $1, R11, R11
+	BNE l4
+	MOVD wideArgs_srcPlaneSkip(R0), R11
 	ADD R11, R8, R8
-	MOVD wideArgs_weightRowSkip(R0), R11
+	MOVD wideArgs_weightPlaneSkip(R0), R11
 	ADD R11, R9, R9
 	SUBS $1, R10, R10
 	BGE l2
 l3:
 	ADD $1, R10, R10
 	MOVD wideArgs_hasLow(R0), R8
-	CBZ R8, l23
+	CBZ R8, l24
 	FMOVS wideArgs_low(R0), F8
 	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4e28f421 // fmax v1.4s, v1.4s, v8.4s
@@ -400,9 +848,9 @@ l3:
 	WORD $0x4e28f4c6 // fmax v6.4s, v6.4s, v8.4s
 	WORD $0x4e28f4e7 // fmax v7.4s, v7.4s, v8.4s
 	WORD $0x4e28f400 // fmax v0.4s, v0.4s, v8.4s
-l23:
+l24:
 	MOVD wideArgs_hasHigh(R0), R8
-	CBZ R8, l24
+	CBZ R8, l25
 	FMOVS wideArgs_high(R0), F8
 	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4ea8f421 // fmin v1.4s, v1.4s, v8.4s
@@ -413,62 +861,62 @@ l23:
 	WORD $0x4ea8f4c6 // fmin v6.4s, v6.4s, v8.4s
 	WORD $0x4ea8f4e7 // fmin v7.4s, v7.4s, v8.4s
 	WORD $0x4ea8f400 // fmin v0.4s, v0.4s, v8.4s
-l24:
+l25:
 	MOVD wideArgs_dst(R0), R8
 	ADD R6, R8, R8
 	FMOVQ F1, (R8)
 	CMP $1, R5
-	BNE l26
-	B l25
-l26:
+	BNE l27
+	B l26
+l27:
 	ADD R3, R8, R8
 	FMOVQ F2, (R8)
 	CMP $2, R5
-	BNE l27
-	B l25
-l27:
+	BNE l28
+	B l26
+l28:
 	ADD R3, R8, R8
 	FMOVQ F3, (R8)
 	CMP $3, R5
-	BNE l28
-	B l25
-l28:
+	BNE l29
+	B l26
+l29:
 	ADD R3, R8, R8
 	FMOVQ F4, (R8)
 	CMP $4, R5
-	BNE l29
-	B l25
-l29:
+	BNE l30
+	B l26
+l30:
 	ADD R3, R8, R8
 	FMOVQ F5, (R8)
 	CMP $5, R5
-	BNE l30
-	B l25
-l30:
+	BNE l31
+	B l26
+l31:
 	ADD R3, R8, R8
 	FMOVQ F6, (R8)
 	CMP $6, R5
-	BNE l31
-	B l25
-l31:
+	BNE l32
+	B l26
+l32:
 	ADD R3, R8, R8
 	FMOVQ F7, (R8)
 	CMP $7, R5
-	BNE l32
-	B l25
-l32:
+	BNE l33
+	B l26
+l33:
 	ADD R3, R8, R8
 	FMOVQ F0, (R8)
-l25:
+l26:
 	CMP R7, R6
-	BGE l33
+	BGE l34
 	ADD $16, R6, R6
 	CMP R6, R7
-	BGE l34
+	BGE l35
 	MOVD R7, R6
-l34:
+l35:
 	B l1
-l33:
+l34:
 	RET
 
 // func wide7Stride1NEON(args *wideArgs)
@@ -496,74 +944,76 @@ l1:
 	ADD R6, R8, R8
 	MOVD wideArgs_weights(R0), R9
 	ADD R6, R9, R9
-	MOVD wideArgs_rows(R0), R10
+	MOVD wideArgs_planes(R0), R10
 	SUBS $1, R10, R10
 	BLT l3
 l2:
-	MOVD R8, R11
-	MOVD R9, R12
-	FMOVQ (R12), F8
-	ADD R2, R12, R12
-	FMOVQ (R12), F9
-	ADD R2, R12, R12
-	FMOVQ (R12), F10
-	ADD R2, R12, R12
-	FMOVQ (R12), F11
-	ADD R2, R12, R12
-	FMOVQ (R12), F12
-	ADD R2, R12, R12
-	FMOVQ (R12), F13
-	ADD R2, R12, R12
-	FMOVQ (R12), F14
-	ADD R2, R12, R12
-	TBZ $0, R4, l4
-	FMOVQ (R11), F15
-	ADD R1, R11, R11
-	WORD $0x4e28cde1 // fmla v1.4s, v15.4s, v8.4s
+	MOVD wideArgs_rows(R0), R11
 l4:
-	TBZ $1, R4, l5
-	FMOVQ (R11), F15
-	ADD R1, R11, R11
+	MOVD R8, R12
+	MOVD R9, R13
+	FMOVQ (R13), F8
+	ADD R2, R13, R13
+	FMOVQ (R13), F9
+	ADD R2, R13, R13
+	FMOVQ (R13), F10
+	ADD R2, R13, R13
+	FMOVQ (R13), F11
+	ADD R2, R13, R13
+	FMOVQ (R13), F12
+	ADD R2, R13, R13
+	FMOVQ (R13), F13
+	ADD R2, R13, R13
+	FMOVQ (R13), F14
+	ADD R2, R13, R13
+	TBZ $0, R4, l5
+	FMOVQ (R12), F15
+	ADD R1, R12, R12
+	WORD $0x4e28cde1 // fmla v1.4s, v15.4s, v8.4s
+l5:
+	TBZ $1, R4, l6
+	FMOVQ (R12), F15
+	ADD R1, R12, R12
 	WORD $0x4e29cde1 // fmla v1.4s, v15.4s, v9.4s
 	WORD $0x4e28cde2 // fmla v2.4s, v15.4s, v8.4s
-l5:
-	TBZ $2, R4, l6
-	FMOVQ (R11), F15
-	ADD R1, R11, R11
+l6:
+	TBZ $2, R4, l7
+	FMOVQ (R12), F15
+	ADD R1, R12, R12
 	WORD $0x4e2acde1 // fmla v1.4s, v15.4s, v10.4s
 	WORD $0x4e29cde2 // fmla v2.4s, v15.4s, v9.4s
 	WORD $0x4e28cde3 // fmla v3.4s, v15.4s, v8.4s
-l6:
-	TBZ $3, R4, l7
-	FMOVQ (R11), F15
-	ADD R1, R11, R11
+l7:
+	TBZ $3, R4, l8
+	FMOVQ (R12), F15
+	ADD R1, R12, R12
 	WORD $0x4e2bcde1 // fmla v1.4s, v15.4s, v11.4s
 	WORD $0x4e2acde2 // fmla v2.4s, v15.4s, v10.4s
 	WORD $0x4e29cde3 // fmla v3.4s, v15.4s, v9.4s
 	WORD $0x4e28cde4 // fmla v4.4s, v15.4s, v8.4s
-l7:
-	TBZ $4, R4, l8
-	FMOVQ (R11), F15
-	ADD R1, R11, R11
+l8:
+	TBZ $4, R4, l9
+	FMOVQ (R12), F15
+	ADD R1, R12, R12
 	WORD $0x4e2ccde1 // fmla v1.4s, v15.4s, v12.4s
 	WORD $0x4e2bcde2 // fmla v2.4s, v15.4s, v11.4s
 	WORD $0x4e2acde3 // fmla v3.4s, v15.4s, v10.4s
 	WORD $0x4e29cde4 // fmla v4.4s, v15.4s, v9.4s
 	WORD $0x4e28cde5 // fmla v5.4s, v15.4s, v8.4s
-l8:
-	TBZ $5, R4, l9
-	FMOVQ (R11), F15
-	ADD R1, R11, R11
+l9:
+	TBZ $5, R4, l10
+	FMOVQ (R12), F15
+	ADD R1, R12, R12
 	WORD $0x4e2dcde1 // fmla v1.4s, v15.4s, v13.4s
 	WORD $0x4e2ccde2 // fmla v2.4s, v15.4s, v12.4s
 	WORD $0x4e2bcde3 // fmla v3.4s, v15.4s, v11.4s
 	WORD $0x4e2acde4 // fmla v4.4s, v15.4s, v10.4s
 	WORD $0x4e29cde5 // fmla v5.4s, v15.4s, v9.4s
 	WORD $0x4e28cde6 // fmla v6.4s, v15.4s, v8.4s
-l9:
-	TBZ $6, R4, l10
-	FMOVQ (R11), F15
-	ADD R1, R11, R11
+l10:
+	TBZ $6, R4, l11
+	FMOVQ (R12), F15
+	ADD R1, R12, R12
 	WORD $0x4e2ecde1 // fmla v1.4s, v15.4s, v14.4s
 	WORD $0x4e2dcde2 // fmla v2.4s, v15.4s, v13.4s
 	WORD $0x4e2ccde3 // fmla v3.4s, v15.4s, v12.4s
@@ -571,10 +1021,10 @@ l9:
 	WORD $0x4e2acde5 // fmla v5.4s, v15.4s, v10.4s
 	WORD $0x4e29cde6 // fmla v6.4s, v15.4s, v9.4s
 	WORD $0x4e28cde7 // fmla v7.4s, v15.4s, v8.4s
-l10:
-	TBZ $7, R4, l11
-	FMOVQ (R11), F15
-	ADD R1, R11, R11
+l11:
+	TBZ $7, R4, l12
+	FMOVQ (R12), F15
+	ADD R1, R12, R12
 	WORD $0x4e2ecde2 // fmla v2.4s, v15.4s, v14.4s
 	WORD $0x4e2dcde3 // fmla v3.4s, v15.4s, v13.4s
 	WORD $0x4e2ccde4 // fmla v4.4s, v15.4s, v12.4s
@@ -582,62 +1032,68 @@ l10:
 	WORD $0x4e2acde6 // fmla v6.4s, v15.4s, v10.4s
 	WORD $0x4e29cde7 // fmla v7.4s, v15.4s, v9.4s
 	WORD $0x4e28cde0 // fmla v0.4s, v15.4s, v8.4s
-l11:
-	TBZ $8, R4, l12
-	FMOVQ (R11), F8
-	ADD R1, R11, R11
+l12:
+	TBZ $8, R4, l13
+	FMOVQ (R12), F8
+	ADD R1, R12, R12
 	WORD $0x4e2ecd03 // fmla v3.4s, v8.4s, v14.4s
 	WORD $0x4e2dcd04 // fmla v4.4s, v8.4s, v13.4s
 	WORD $0x4e2ccd05 // fmla v5.4s, v8.4s, v12.4s
 	WORD $0x4e2bcd06 // fmla v6.4s, v8.4s, v11.4s
 	WORD $0x4e2acd07 // fmla v7.4s, v8.4s, v10.4s
 	WORD $0x4e29cd00 // fmla v0.4s, v8.4s, v9.4s
-l12:
-	TBZ $9, R4, l13
-	FMOVQ (R11), F8
-	ADD R1, R11, R11
+l13:
+	TBZ $9, R4, l14
+	FMOVQ (R12), F8
+	ADD R1, R12, R12
 	WORD $0x4e2ecd04 // fmla v4.4s, v8.4s, v14.4s
 	WORD $0x4e2dcd05 // fmla v5.4s, v8.4s, v13.4s
 	WORD $0x4e2ccd06 // fmla v6.4s, v8.4s, v12.4s
 	WORD $0x4e2bcd07 // fmla v7.4s, v8.4s, v11.4s
 	WORD $0x4e2acd00 // fmla v0.4s, v8.4s, v10.4s
-l13:
-	TBZ $10, R4, l14
-	FMOVQ (R11), F8
-	ADD R1, R11, R11
+l14:
+	TBZ $10, R4, l15
+	FMOVQ (R12), F8
+	ADD R1, R12, R12
 	WORD $0x4e2ecd05 // fmla v5.4s, v8.4s, v14.4s
 	WORD $0x4e2dcd06 // fmla v6.4s, v8.4s, v13.4s
 	WORD $0x4e2ccd07 // fmla v7.4s, v8.4s, v12.4s
 	WORD $0x4e2bcd00 // fmla v0.4s, v8.4s, v11.4s
-l14:
-	TBZ $11, R4, l15
-	FMOVQ (R11), F8
-	ADD R1, R11, R11
+l15:
+	TBZ $11, R4, l16
+	FMOVQ (R12), F8
+	ADD R1, R12, R12
 	WORD $0x4e2ecd06 // fmla v6.4s, v8.4s, v14.4s
 	WORD $0x4e2dcd07 // fmla v7.4s, v8.4s, v13.4s
 	WORD $0x4e2ccd00 // fmla v0.4s, v8.4s, v12.4s
-l15:
-	TBZ $12, R4, l16
-	FMOVQ (R11), F8
-	ADD R1, R11, R11
+l16:
+	TBZ $12, R4, l17
+	FMOVQ (R12), F8
+	ADD R1, R12, R12
 	WORD $0x4e2ecd07 // fmla v7.4s, v8.4s, v14.4s
 	WORD $0x4e2dcd00 // fmla v0.4s, v8.4s, v13.4s
-l16:
-	TBZ $13, R4, l17
-	FMOVQ (R11), F8
-	ADD R1, R11, R11
-	WORD $0x4e2ecd00 // fmla v0.4s, v8.4s, v14.4s
 l17:
-	MOVD wideArgs_srcRowSkip(R0), R11
+	TBZ $13, R4, l18
+	FMOVQ (R12), F8
+	ADD R1, R12, R12
+	WORD $0x4e2ecd00 // fmla v0.4s, v8.4s, v14.4s
+l18:
+	MOVD wideArgs_srcRowSkip(R0), R12
+	ADD R12, R8, R8
+	MOVD wideArgs_weightRowSkip(R0), R12
+	ADD R12, R9, R9
+	SUBS $1, R11, R11
+	BNE l4
+	MOVD wideArgs_srcPlaneSkip(R0), R11
 	ADD R11, R8, R8
-	MOVD wideArgs_weightRowSkip(R0), R11
+	MOVD wideArgs_weightPlaneSkip(R0), R11
 	ADD R11, R9, R9
 	SUBS $1, R10, R10
 	BGE l2
 l3:
 	ADD $1, R10, R10
 	MOVD wideArgs_hasLow(R0), R8
-	CBZ R8, l18
+	CBZ R8, l19
 	FMOVS wideArgs_low(R0), F8
 	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4e28f421 // fmax v1.4s, v1.4s, v8.4s
@@ -648,9 +1104,9 @@ l3:
 	WORD $0x4e28f4c6 // fmax v6.4s, v6.4s, v8.4s
 	WORD $0x4e28f4e7 // fmax v7.4s, v7.4s, v8.4s
 	WORD $0x4e28f400 // fmax v0.4s, v0.4s, v8.4s
-l18:
+l19:
 	MOVD wideArgs_hasHigh(R0), R8
-	CBZ R8, l19
+	CBZ R8, l20
 	FMOVS wideArgs_high(R0), F8
 	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4ea8f421 // fmin v1.4s, v1.4s, v8.4s
@@ -661,62 +1117,62 @@ l18:
 	WORD $0x4ea8f4c6 // fmin v6.4s, v6.4s, v8.4s
 	WORD $0x4ea8f4e7 // fmin v7.4s, v7.4s, v8.4s
 	WORD $0x4ea8f400 // fmin v0.4s, v0.4s, v8.4s
-l19:
+l20:
 	MOVD wideArgs_dst(R0), R8
 	ADD R6, R8, R8
 	FMOVQ F1, (R8)
 	CMP $1, R5
-	BNE l21
-	B l20
-l21:
+	BNE l22
+	B l21
+l22:
 	ADD R3, R8, R8
 	FMOVQ F2, (R8)
 	CMP $2, R5
-	BNE l22
-	B l20
-l22:
+	BNE l23
+	B l21
+l23:
 	ADD R3, R8, R8
 	FMOVQ F3, (R8)
 	CMP $3, R5
-	BNE l23
-	B l20
-l23:
+	BNE l24
+	B l21
+l24:
 	ADD R3, R8, R8
 	FMOVQ F4, (R8)
 	CMP $4, R5
-	BNE l24
-	B l20
-l24:
+	BNE l25
+	B l21
+l25:
 	ADD R3, R8, R8
 	FMOVQ F5, (R8)
 	CMP $5, R5
-	BNE l25
-	B l20
-l25:
+	BNE l26
+	B l21
+l26:
 	ADD R3, R8, R8
 	FMOVQ F6, (R8)
 	CMP $6, R5
-	BNE l26
-	B l20
-l26:
+	BNE l27
+	B l21
+l27:
 	ADD R3, R8, R8
 	FMOVQ F7, (R8)
 	CMP $7, R5
-	BNE l27
-	B l20
-l27:
+	BNE l28
+	B l21
+l28:
 	ADD R3, R8, R8
 	FMOVQ F0, (R8)
-l20:
+l21:
 	CMP R7, R6
-	BGE l28
+	BGE l29
 	ADD $16, R6, R6
 	CMP R6, R7
-	BGE l29
+	BGE l30
 	MOVD R7, R6
-l29:
+l30:
 	B l1
-l28:
+l29:
 	RET
 
 // func wide7Stride2NEON(args *wideArgs)
@@ -744,174 +1200,459 @@ l1:
 	ADD R6, R8, R8
 	MOVD wideArgs_weights(R0), R9
 	ADD R6, R9, R9
-	MOVD wideArgs_rows(R0), R10
+	MOVD wideArgs_planes(R0), R10
 	SUBS $1, R10, R10
 	BLT l3
 l2:
-	MOVD R8, R11
-	MOVD R9, R12
-	FMOVQ (R12), F8
-	ADD R2, R12, R12
-	FMOVQ (R12), F9
-	ADD R2, R12, R12
-	FMOVQ (R12), F10
-	ADD R2, R12, R12
-	FMOVQ (R12), F11
-	ADD R2, R12, R12
-	FMOVQ (R12), F12
-	ADD R2, R12, R12
-	FMOVQ (R12), F13
-	ADD R2, R12, R12
-	FMOVQ (R12), F14
-	ADD R2, R12, R12
-	TBZ $0, R4, l4
-	FMOVQ (R11), F15
-	ADD R1, R11, R11
-	WORD $0x4e28cde1 // fmla v1.4s, v15.4s, v8.4s
+	MOVD wideArgs_rows(R0), R11
 l4:
-	TBZ $1, R4, l5
-	FMOVQ (R11), F15
-	ADD R1, R11, R11
-	WORD $0x4e29cde1 // fmla v1.4s, v15.4s, v9.4s
+	MOVD R8, R12
+	MOVD R9, R13
+	FMOVQ (R13), F8
+	ADD R2, R13, R13
+	FMOVQ (R13), F9
+	ADD R2, R13, R13
+	FMOVQ (R13), F10
+	ADD R2, R13, R13
+	FMOVQ (R13), F11
+	ADD R2, R13, R13
+	FMOVQ (R13), F12
+	ADD R2, R13, R13
+	FMOVQ (R13), F13
+	ADD R2, R13, R13
+	FMOVQ (R13), F14
+	ADD R2, R13, R13
+	TBZ $0, R4, l5
+	FMOVQ (R12), F15
+	ADD R1, R12, R12
+	WORD $0x4e28cde1 // fmla v1.4s, v15.4s, v8.4s
 l5:
-	TBZ $2, R4, l6
-	FMOVQ (R11), F15
-	ADD R1, R11, R11
+	TBZ $1, R4, l6
+	FMOVQ (R12), F15
+	ADD R1, R12, R12
+	WORD $0x4e29cde1 // fmla v1.4s, v15.4s, v9.4s
+l6:
+	TBZ $2, R4, l7
+	FMOVQ (R12), F15
+	ADD R1, R12, R12
 	WORD $0x4e2acde1 // fmla v1.4s, v15.4s, v10.4s
 	WORD $0x4e28cde2 // fmla v2.4s, v15.4s, v8.4s
-l6:
-	TBZ $3, R4, l7
-	FMOVQ (R11), F15
-	ADD R1, R11, R11
+l7:
+	TBZ $3, R4, l8
+	FMOVQ (R12), F15
+	ADD R1, R12, R12
 	WORD $0x4e2bcde1 // fmla v1.4s, v15.4s, v11.4s
 	WORD $0x4e29cde2 // fmla v2.4s, v15.4s, v9.4s
-l7:
-	TBZ $4, R4, l8
-	FMOVQ (R11), F15
-	ADD R1, R11, R11
+l8:
+	TBZ $4, R4, l9
+	FMOVQ (R12), F15
+	ADD R1, R12, R12
 	WORD $0x4e2ccde1 // fmla v1.4s, v15.4s, v12.4s
 	WORD $0x4e2acde2 // fmla v2.4s, v15.4s, v10.4s
 	WORD $0x4e28cde3 // fmla v3.4s, v15.4s, v8.4s
-l8:
-	TBZ $5, R4, l9
-	FMOVQ (R11), F15
-	ADD R1, R11, R11
+l9:
+	TBZ $5, R4, l10
+	FMOVQ (R12), F15
+	ADD R1, R12, R12
 	WORD $0x4e2dcde1 // fmla v1.4s, v15.4s, v13.4s
 	WORD $0x4e2bcde2 // fmla v2.4s, v15.4s, v11.4s
 	WORD $0x4e29cde3 // fmla v3.4s, v15.4s, v9.4s
-l9:
-	TBZ $6, R4, l10
-	FMOVQ (R11), F15
-	ADD R1, R11, R11
+l10:
+	TBZ $6, R4, l11
+	FMOVQ (R12), F15
+	ADD R1, R12, R12
 	WORD $0x4e2ecde1 // fmla v1.4s, v15.4s, v14.4s
 	WORD $0x4e2ccde2 // fmla v2.4s, v15.4s, v12.4s
 	WORD $0x4e2acde3 // fmla v3.4s, v15.4s, v10.4s
 	WORD $0x4e28cde4 // fmla v4.4s, v15.4s, v8.4s
-l10:
-	TBZ $7, R4, l11
-	FMOVQ (R11), F15
-	ADD R1, R11, R11
+l11:
+	TBZ $7, R4, l12
+	FMOVQ (R12), F15
+	ADD R1, R12, R12
 	WORD $0x4e2dcde2 // fmla v2.4s, v15.4s, v13.4s
 	WORD $0x4e2bcde3 // fmla v3.4s, v15.4s, v11.4s
 	WORD $0x4e29cde4 // fmla v4.4s, v15.4s, v9.4s
-l11:
-	TBZ $8, R4, l12
-	FMOVQ (R11), F15
-	ADD R1, R11, R11
+l12:
+	TBZ $8, R4, l13
+	FMOVQ (R12), F15
+	ADD R1, R12, R12
 	WORD $0x4e2ecde2 // fmla v2.4s, v15.4s, v14.4s
 	WORD $0x4e2ccde3 // fmla v3.4s, v15.4s, v12.4s
 	WORD $0x4e2acde4 // fmla v4.4s, v15.4s, v10.4s
 	WORD $0x4e28cde5 // fmla v5.4s, v15.4s, v8.4s
-l12:
-	TBZ $9, R4, l13
-	FMOVQ (R11), F15
-	ADD R1, R11, R11
+l13:
+	TBZ $9, R4, l14
+	FMOVQ (R12), F15
+	ADD R1, R12, R12
 	WORD $0x4e2dcde3 // fmla v3.4s, v15.4s, v13.4s
 	WORD $0x4e2bcde4 // fmla v4.4s, v15.4s, v11.4s
 	WORD $0x4e29cde5 // fmla v5.4s, v15.4s, v9.4s
-l13:
-	TBZ $10, R4, l14
-	FMOVQ (R11), F15
-	ADD R1, R11, R11
+l14:
+	TBZ $10, R4, l15
+	FMOVQ (R12), F15
+	ADD R1, R12, R12
 	WORD $0x4e2ecde3 // fmla v3.4s, v15.4s, v14.4s
 	WORD $0x4e2ccde4 // fmla v4.4s, v15.4s, v12.4s
 	WORD $0x4e2acde5 // fmla v5.4s, v15.4s, v10.4s
 	WORD $0x4e28cde6 // fmla v6.4s, v15.4s, v8.4s
-l14:
-	TBZ $11, R4, l15
-	FMOVQ (R11), F15
-	ADD R1, R11, R11
+l15:
+	TBZ $11, R4, l16
+	FMOVQ (R12), F15
+	ADD R1, R12, R12
 	WORD $0x4e2dcde4 // fmla v4.4s, v15.4s, v13.4s
 	WORD $0x4e2bcde5 // fmla v5.4s, v15.4s, v11.4s
 	WORD $0x4e29cde6 // fmla v6.4s, v15.4s, v9.4s
-l15:
-	TBZ $12, R4, l16
-	FMOVQ (R11), F15
-	ADD R1, R11, R11
+l16:
+	TBZ $12, R4, l17
+	FMOVQ (R12), F15
+	ADD R1, R12, R12
 	WORD $0x4e2ecde4 // fmla v4.4s, v15.4s, v14.4s
 	WORD $0x4e2ccde5 // fmla v5.4s, v15.4s, v12.4s
 	WORD $0x4e2acde6 // fmla v6.4s, v15.4s, v10.4s
 	WORD $0x4e28cde7 // fmla v7.4s, v15.4s, v8.4s
-l16:
-	TBZ $13, R4, l17
-	FMOVQ (R11), F15
-	ADD R1, R11, R11
+l17:
+	TBZ $13, R4, l18
+	FMOVQ (R12), F15
+	ADD R1, R12, R12
 	WORD $0x4e2dcde5 // fmla v5.4s, v15.4s, v13.4s
 	WORD $0x4e2bcde6 // fmla v6.4s, v15.4s, v11.4s
 	WORD $0x4e29cde7 // fmla v7.4s, v15.4s, v9.4s
-l17:
-	TBZ $14, R4, l18
-	FMOVQ (R11), F15
-	ADD R1, R11, R11
+l18:
+	TBZ $14, R4, l19
+	FMOVQ (R12), F15
+	ADD R1, R12, R12
 	WORD $0x4e2ecde5 // fmla v5.4s, v15.4s, v14.4s
 	WORD $0x4e2ccde6 // fmla v6.4s, v15.4s, v12.4s
 	WORD $0x4e2acde7 // fmla v7.4s, v15.4s, v10.4s
 	WORD $0x4e28cde0 // fmla v0.4s, v15.4s, v8.4s
-l18:
-	TBZ $15, R4, l19
-	FMOVQ (R11), F8
-	ADD R1, R11, R11
+l19:
+	TBZ $15, R4, l20
+	FMOVQ (R12), F8
+	ADD R1, R12, R12
 	WORD $0x4e2dcd06 // fmla v6.4s, v8.4s, v13.4s
 	WORD $0x4e2bcd07 // fmla v7.4s, v8.4s, v11.4s
 	WORD $0x4e29cd00 // fmla v0.4s, v8.4s, v9.4s
-l19:
-	TBZ $16, R4, l20
-	FMOVQ (R11), F8
-	ADD R1, R11, R11
+l20:
+	TBZ $16, R4, l21
+	FMOVQ (R12), F8
+	ADD R1, R12, R12
 	WORD $0x4e2ecd06 // fmla v6.4s, v8.4s, v14.4s
 	WORD $0x4e2ccd07 // fmla v7.4s, v8.4s, v12.4s
 	WORD $0x4e2acd00 // fmla v0.4s, v8.4s, v10.4s
-l20:
-	TBZ $17, R4, l21
-	FMOVQ (R11), F8
-	ADD R1, R11, R11
+l21:
+	TBZ $17, R4, l22
+	FMOVQ (R12), F8
+	ADD R1, R12, R12
 	WORD $0x4e2dcd07 // fmla v7.4s, v8.4s, v13.4s
 	WORD $0x4e2bcd00 // fmla v0.4s, v8.4s, v11.4s
-l21:
-	TBZ $18, R4, l22
-	FMOVQ (R11), F8
-	ADD R1, R11, R11
+l22:
+	TBZ $18, R4, l23
+	FMOVQ (R12), F8
+	ADD R1, R12, R12
 	WORD $0x4e2ecd07 // fmla v7.4s, v8.4s, v14.4s
 	WORD $0x4e2ccd00 // fmla v0.4s, v8.4s, v12.4s
-l22:
-	TBZ $19, R4, l23
-	FMOVQ (R11), F8
-	ADD R1, R11, R11
-	WORD $0x4e2dcd00 // fmla v0.4s, v8.4s, v13.4s
 l23:
-	TBZ $20, R4, l24
-	FMOVQ (R11), F8
-	ADD R1, R11, R11
-	WORD $0x4e2ecd00 // fmla v0.4s, v8.4s, v14.4s
+	TBZ $19, R4, l24
+	FMOVQ (R12), F8
+	ADD R1, R12, R12
+	WORD $0x4e2dcd00 // fmla v0.4s, v8.4s, v13.4s
 l24:
-	MOVD wideArgs_srcRowSkip(R0), R11
+	TBZ $20, R4, l25
+	FMOVQ (R12), F8
+	ADD R1, R12, R12
+	WORD $0x4e2ecd00 // fmla v0.4s, v8.4s, v14.4s
+l25:
+	MOVD wideArgs_srcRowSkip(R0), R12
+	ADD R12, R8, R8
+	MOVD wideArgs_weightRowSkip(R0), R12
+	ADD R12, R9, R9
+	SUBS $1, R11, R11
+	BNE l4
+	MOVD wideArgs_srcPlaneSkip(R0), R11
 	ADD R11, R8, R8
-	MOVD wideArgs_weightRowSkip(R0), R11
+	MOVD wideArgs_weightPlaneSkip(R0), R11
 	ADD R11, R9, R9
 	SUBS $1, R10, R10
 	BGE l2
 l3:
 	ADD $1, R10, R10
+	MOVD wideArgs_hasLow(R0), R8
+	CBZ R8, l26
+	FMOVS wideArgs_low(R0), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4e28f421 // fmax v1.4s, v1.4s, v8.4s
+	WORD $0x4e28f442 // fmax v2.4s, v2.4s, v8.4s
+	WORD $0x4e28f463 // fmax v3.4s, v3.4s, v8.4s
+	WORD $0x4e28f484 // fmax v4.4s, v4.4s, v8.4s
+	WORD $0x4e28f4a5 // fmax v5.4s, v5.4s, v8.4s
+	WORD $0x4e28f4c6 // fmax v6.4s, v6.4s, v8.4s
+	WORD $0x4e28f4e7 // fmax v7.4s, v7.4s, v8.4s
+	WORD $0x4e28f400 // fmax v0.4s, v0.4s, v8.4s
+l26:
+	MOVD wideArgs_hasHigh(R0), R8
+	CBZ R8, l27
+	FMOVS wideArgs_high(R0), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4ea8f421 // fmin v1.4s, v1.4s, v8.4s
+	WORD $0x4ea8f442 // fmin v2.4s, v2.4s, v8.4s
+	WORD $0x4ea8f463 // fmin v3.4s, v3.4s, v8.4s
+	WORD $0x4ea8f484 // fmin v4.4s, v4.4s, v8.4s
+	WORD $0x4ea8f4a5 // fmin v5.4s, v5.4s, v8.4s
+	WORD $0x4ea8f4c6 // fmin v6.4s, v6.4s, v8.4s
+	WORD $0x4ea8f4e7 // fmin v7.4s, v7.4s, v8.4s
+	WORD $0x4ea8f400 // fmin v0.4s, v0.4s, v8.4s
+l27:
+	MOVD wideArgs_dst(R0), R8
+	ADD R6, R8, R8
+	FMOVQ F1, (R8)
+	CMP $1, R5
+	BNE l29
+	B l28
+l29:
+	ADD R3, R8, R8
+	FMOVQ F2, (R8)
+	CMP $2, R5
+	BNE l30
+	B l28
+l30:
+	ADD R3, R8, R8
+	FMOVQ F3, (R8)
+	CMP $3, R5
+	BNE l31
+	B l28
+l31:
+	ADD R3, R8, R8
+	FMOVQ F4, (R8)
+	CMP $4, R5
+	BNE l32
+	B l28
+l32:
+	ADD R3, R8, R8
+	FMOVQ F5, (R8)
+	CMP $5, R5
+	BNE l33
+	B l28
+l33:
+	ADD R3, R8, R8
+	FMOVQ F6, (R8)
+	CMP $6, R5
+	BNE l34
+	B l28
+l34:
+	ADD R3, R8, R8
+	FMOVQ F7, (R8)
+	CMP $7, R5
+	BNE l35
+	B l28
+l35:
+	ADD R3, R8, R8
+	FMOVQ F0, (R8)
+l28:
+	CMP R7, R6
+	BGE l36
+	ADD $16, R6, R6
+	CMP R6, R7
+	BGE l37
+	MOVD R7, R6
+l37:
+	B l1
+l36:
+	RET
+
+// func grouped3Stride1NEON(args *wideArgs)
+TEXT ·grouped3Stride1NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD wideArgs_srcStep(R0), R1
+	MOVD wideArgs_tapStep(R0), R2
+	MOVD wideArgs_dstStep(R0), R3
+	MOVD wideArgs_inside(R0), R4
+	MOVD wideArgs_pixels(R0), R5
+	MOVD $0, R6
+	MOVD wideArgs_lastVector(R0), R7
+l1:
+	MOVD wideArgs_bias(R0), R8
+	ADD R6, R8, R8
+	FMOVQ (R8), F0
+	VMOV V0.B16, V1.B16
+	VMOV V0.B16, V2.B16
+	VMOV V0.B16, V3.B16
+	VMOV V0.B16, V4.B16
+	VMOV V0.B16, V5.B16
+	VMOV V0.B16, V6.B16
+	VMOV V0.B16, V7.B16
+	MOVD wideArgs_src(R0), R8
+	ASR $4, R6, R9
+	MOVD wideArgs_srcGroupStep(R0), R10
+	MADD R9, R8, R10, R8
+	MOVD wideArgs_weights(R0), R9
+	ASR $4, R6, R10
+	MOVD wideArgs_weightsGroupStep(R0), R11
+	MADD R10, R9, R11, R9
+	MOVD wideArgs_planes(R0), R10
+	SUBS $1, R10, R10
+	BLT l3
+l2:
+	MOVD wideArgs_rows(R0), R11
+l4:
+	MOVD wideArgs_inputs(R0), R12
+l5:
+	MOVD R8, R13
+	MOVD R9, R14
+	FMOVQ (R14), F8
+	ADD R2, R14, R14
+	FMOVQ (R14), F9
+	ADD R2, R14, R14
+	FMOVQ (R14), F10
+	ADD R2, R14, R14
+	TBZ $0, R4, l6
+	FMOVS (R13), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R13, R13
+	WORD $0x4e28cd61 // fmla v1.4s, v11.4s, v8.4s
+l6:
+	TBZ $1, R4, l7
+	FMOVS (R13), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R13, R13
+	WORD $0x4e29cd61 // fmla v1.4s, v11.4s, v9.4s
+	WORD $0x4e28cd62 // fmla v2.4s, v11.4s, v8.4s
+l7:
+	TBZ $2, R4, l8
+	FMOVS (R13), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R13, R13
+	WORD $0x4e2acd61 // fmla v1.4s, v11.4s, v10.4s
+	WORD $0x4e29cd62 // fmla v2.4s, v11.4s, v9.4s
+	WORD $0x4e28cd63 // fmla v3.4s, v11.4s, v8.4s
+l8:
+	TBZ $3, R4, l9
+	FMOVS (R13), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R13, R13
+	WORD $0x4e2acd62 // fmla v2.4s, v11.4s, v10.4s
+	WORD $0x4e29cd63 // fmla v3.4s, v11.4s, v9.4s
+	WORD $0x4e28cd64 // fmla v4.4s, v11.4s, v8.4s
+l9:
+	TBZ $4, R4, l10
+	FMOVS (R13), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R13, R13
+	WORD $0x4e2acd63 // fmla v3.4s, v11.4s, v10.4s
+	WORD $0x4e29cd64 // fmla v4.4s, v11.4s, v9.4s
+	WORD $0x4e28cd65 // fmla v5.4s, v11.4s, v8.4s
+l10:
+	TBZ $5, R4, l11
+	FMOVS (R13), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R13, R13
+	WORD $0x4e2acd64 // fmla v4.4s, v11.4s, v10.4s
+	WORD $0x4e29cd65 // fmla v5.4s, v11.4s, v9.4s
+	WORD $0x4e28cd66 // fmla v6.4s, v11.4s, v8.4s
+l11:
+	TBZ $6, R4, l12
+	FMOVS (R13), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R13, R13
+	WORD $0x4e2acd65 // fmla v5.4s, v11.4s, v10.4s
+	WORD $0x4e29cd66 // fmla v6.4s, v11.4s, v9.4s
+	WORD $0x4e28cd67 // fmla v7.4s, v11.4s, v8.4s
+l12:
+	TBZ $7, R4, l13
+	FMOVS (R13), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R13, R13
+	WORD $0x4e2acd66 // fmla v6.4s, v11.4s, v10.4s
+	WORD $0x4e29cd67 // fmla v7.4s, v11.4s, v9.4s
+	WORD $0x4e28cd60 // fmla v0.4s, v11.4s, v8.4s
+l13:
+	TBZ $8, R4, l14
+	FMOVS (R13), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	ADD R1, R13, R13
+	WORD $0x4e2acd07 // fmla v7.4s, v8.4s, v10.4s
+	WORD $0x4e29cd00 // fmla v0.4s, v8.4s, v9.4s
+l14:
+	TBZ $9, R4, l15
+	FMOVS (R13), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	ADD R1, R13, R13
+	WORD $0x4e2acd00 // fmla v0.4s, v8.4s, v10.4s
+l15:
+	ADD $4, R8, R8
+	ADD $16, R9, R9
+	SUBS $1, R12, R12
+	BNE l5
+	MOVD wideArgs_srcRowSkip(R0), R12
+	ADD R12, R8, R8
+	MOVD wideArgs_weightRowSkip(R0), R12
+	ADD R12, R9, R9
+	SUBS $1, R11, R11
+	BNE l4
+	MOVD wideArgs_srcPlaneSkip(R0), R11
+	ADD R11, R8, R8
+	MOVD wideArgs_weightPlaneSkip(R0), R11
+	ADD R11, R9, R9
+	SUBS $1, R10, R10
+	BGE l2
+l3:
+	ADD $1, R10, R10
+	MOVD wideArgs_residual(R0), R8
+	CBZ R8, l16
+	MOVD wideArgs_residual(R0), R8
+	ADD R6, R8, R8
+	FMOVQ (R8), F8
+	WORD $0x4e28d421 // fadd v1.4s, v1.4s, v8.4s
+	CMP $1, R5
+	BNE l18
+	B l17
+l18:
+	ADD R3, R8, R8
+	FMOVQ (R8), F8
+	WORD $0x4e28d442 // fadd v2.4s, v2.4s, v8.4s
+	CMP $2, R5
+	BNE l19
+	B l17
+l19:
+	ADD R3, R8, R8
+	FMOVQ (R8), F8
+	WORD $0x4e28d463 // fadd v3.4s, v3.4s, v8.4s
+	CMP $3, R5
+	BNE l20
+	B l17
+l20:
+	ADD R3, R8, R8
+	FMOVQ (R8), F8
+	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
+	CMP $4, R5
+	BNE l21
+	B l17
+l21:
+	ADD R3, R8, R8
+	FMOVQ (R8), F8
+	WORD $0x4e28d4a5 // fadd v5.4s, v5.4s, v8.4s
+	CMP $5, R5
+	BNE l22
+	B l17
+l22:
+	ADD R3, R8, R8
+	FMOVQ (R8), F8
+	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	CMP $6, R5
+	BNE l23
+	B l17
+l23:
+	ADD R3, R8, R8
+	FMOVQ (R8), F8
+	WORD $0x4e28d4e7 // fadd v7.4s, v7.4s, v8.4s
+	CMP $7, R5
+	BNE l24
+	B l17
+l24:
+	ADD R3, R8, R8
+	FMOVQ (R8), F8
+	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
+l17:
+l16:
 	MOVD wideArgs_hasLow(R0), R8
 	CBZ R8, l25
 	FMOVS wideArgs_low(R0), F8
@@ -995,275 +1736,6 @@ l36:
 l35:
 	RET
 
-// func grouped3Stride1NEON(args *wideArgs)
-TEXT ·grouped3Stride1NEON(SB), NOSPLIT, $0-8
-	MOVD args+0(FP), R0
-	MOVD wideArgs_srcStep(R0), R1
-	MOVD wideArgs_tapStep(R0), R2
-	MOVD wideArgs_dstStep(R0), R3
-	MOVD wideArgs_inside(R0), R4
-	MOVD wideArgs_pixels(R0), R5
-	MOVD $0, R6
-	MOVD wideArgs_lastVector(R0), R7
-l1:
-	MOVD wideArgs_bias(R0), R8
-	ADD R6, R8, R8
-	FMOVQ (R8), F0
-	VMOV V0.B16, V1.B16
-	VMOV V0.B16, V2.B16
-	VMOV V0.B16, V3.B16
-	VMOV V0.B16, V4.B16
-	VMOV V0.B16, V5.B16
-	VMOV V0.B16, V6.B16
-	VMOV V0.B16, V7.B16
-	MOVD wideArgs_src(R0), R8
-	ASR $4, R6, R9
-	MOVD wideArgs_srcGroupStep(R0), R10
-	MADD R9, R8, R10, R8
-	MOVD wideArgs_weights(R0), R9
-	ASR $4, R6, R10
-	MOVD wideArgs_weightsGroupStep(R0), R11
-	MADD R10, R9, R11, R9
-	MOVD wideArgs_rows(R0), R10
-	SUBS $1, R10, R10
-	BLT l3
-l2:
-	MOVD wideArgs_inputs(R0), R11
-l4:
-	MOVD R8, R12
-	MOVD R9, R13
-	FMOVQ (R13), F8
-	ADD R2, R13, R13
-	FMOVQ (R13), F9
-	ADD R2, R13, R13
-	FMOVQ (R13), F10
-	ADD R2, R13, R13
-	TBZ $0, R4, l5
-	FMOVS (R12), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
-	ADD R1, R12, R12
-	WORD $0x4e28cd61 // fmla v1.4s, v11.4s, v8.4s
-l5:
-	TBZ $1, R4, l6
-	FMOVS (R12), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
-	ADD R1, R12, R12
-	WORD $0x4e29cd61 // fmla v1.4s, v11.4s, v9.4s
-	WORD $0x4e28cd62 // fmla v2.4s, v11.4s, v8.4s
-l6:
-	TBZ $2, R4, l7
-	FMOVS (R12), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
-	ADD R1, R12, R12
-	WORD $0x4e2acd61 // fmla v1.4s, v11.4s, v10.4s
-	WORD $0x4e29cd62 // fmla v2.4s, v11.4s, v9.4s
-	WORD $0x4e28cd63 // fmla v3.4s, v11.4s, v8.4s
-l7:
-	TBZ $3, R4, l8
-	FMOVS (R12), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
-	ADD R1, R12, R12
-	WORD $0x4e2acd62 // fmla v2.4s, v11.4s, v10.4s
-	WORD $0x4e29cd63 // fmla v3.4s, v11.4s, v9.4s
-	WORD $0x4e28cd64 // fmla v4.4s, v11.4s, v8.4s
-l8:
-	TBZ $4, R4, l9
-	FMOVS (R12), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
-	ADD R1, R12, R12
-	WORD $0x4e2acd63 // fmla v3.4s, v11.4s, v10.4s
-	WORD $0x4e29cd64 // fmla v4.4s, v11.4s, v9.4s
-	WORD $0x4e28cd65 // fmla v5.4s, v11.4s, v8.4s
-l9:
-	TBZ $5, R4, l10
-	FMOVS (R12), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
-	ADD R1, R12, R12
-	WORD $0x4e2acd64 // fmla v4.4s, v11.4s, v10.4s
-	WORD $0x4e29cd65 // fmla v5.4s, v11.4s, v9.4s
-	WORD $0x4e28cd66 // fmla v6.4s, v11.4s, v8.4s
-l10:
-	TBZ $6, R4, l11
-	FMOVS (R12), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
-	ADD R1, R12, R12
-	WORD $0x4e2acd65 // fmla v5.4s, v11.4s, v10.4s
-	WORD $0x4e29cd66 // fmla v6.4s, v11.4s, v9.4s
-	WORD $0x4e28cd67 // fmla v7.4s, v11.4s, v8.4s
-l11:
-	TBZ $7, R4, l12
-	FMOVS (R12), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
-	ADD R1, R12, R12
-	WORD $0x4e2acd66 // fmla v6.4s, v11.4s, v10.4s
-	WORD $0x4e29cd67 // fmla v7.4s, v11.4s, v9.4s
-	WORD $0x4e28cd60 // fmla v0.4s, v11.4s, v8.4s
-l12:
-	TBZ $8, R4, l13
-	FMOVS (R12), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
-	ADD R1, R12, R12
-	WORD $0x4e2acd07 // fmla v7.4s, v8.4s, v10.4s
-	WORD $0x4e29cd00 // fmla v0.4s, v8.4s, v9.4s
-l13:
-	TBZ $9, R4, l14
-	FMOVS (R12), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
-	ADD R1, R12, R12
-	WORD $0x4e2acd00 // fmla v0.4s, v8.4s, v10.4s
-l14:
-	ADD $4, R8, R8
-	ADD $16, R9, R9
-	SUBS $1, R11, R11
-	BNE l4
-	MOVD wideArgs_srcRowSkip(R0), R11
-	ADD R11, R8, R8
-	MOVD wideArgs_weightRowSkip(R0), R11
-	ADD R11, R9, R9
-	SUBS $1, R10, R10
-	BGE l2
-l3:
-	ADD $1, R10, R10
-	MOVD wideArgs_residual(R0), R8
-	CBZ R8, l15
-	MOVD wideArgs_residual(R0), R8
-	ADD R6, R8, R8
-	FMOVQ (R8), F8
-	WORD $0x4e28d421 // fadd v1.4s, v1.4s, v8.4s
-	CMP $1, R5
-	BNE l17
-	B l16
-l17:
-	ADD R3, R8, R8
-	FMOVQ (R8), F8
-	WORD $0x4e28d442 // fadd v2.4s, v2.4s, v8.4s
-	CMP $2, R5
-	BNE l18
-	B l16
-l18:
-	ADD R3, R8, R8
-	FMOVQ (R8), F8
-	WORD $0x4e28d463 // fadd v3.4s, v3.4s, v8.4s
-	CMP $3, R5
-	BNE l19
-	B l16
-l19:
-	ADD R3, R8, R8
-	FMOVQ (R8), F8
-	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
-	CMP $4, R5
-	BNE l20
-	B l16
-l20:
-	ADD R3, R8, R8
-	FMOVQ (R8), F8
-	WORD $0x4e28d4a5 // fadd v5.4s, v5.4s, v8.4s
-	CMP $5, R5
-	BNE l21
-	B l16
-l21:
-	ADD R3, R8, R8
-	FMOVQ (R8), F8
-	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
-	CMP $6, R5
-	BNE l22
-	B l16
-l22:
-	ADD R3, R8, R8
-	FMOVQ (R8), F8
-	WORD $0x4e28d4e7 // fadd v7.4s, v7.4s, v8.4s
-	CMP $7, R5
-	BNE l23
-	B l16
-l23:
-	ADD R3, R8, R8
-	FMOVQ (R8), F8
-	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
-l16:
-l15:
-	MOVD wideArgs_hasLow(R0), R8
-	CBZ R8, l24
-	FMOVS wideArgs_low(R0), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
-	WORD $0x4e28f421 // fmax v1.4s, v1.4s, v8.4s
-	WORD $0x4e28f442 // fmax v2.4s, v2.4s, v8.4s
-	WORD $0x4e28f463 // fmax v3.4s, v3.4s, v8.4s
-	WORD $0x4e28f484 // fmax v4.4s, v4.4s, v8.4s
-	WORD $0x4e28f4a5 // fmax v5.4s, v5.4s, v8.4s
-	WORD $0x4e28f4c6 // fmax v6.4s, v6.4s, v8.4s
-	WORD $0x4e28f4e7 // fmax v7.4s, v7.4s, v8.4s
-	WORD $0x4e28f400 // fmax v0.4s, v0.4s, v8.4s
-l24:
-	MOVD wideArgs_hasHigh(R0), R8
-	CBZ R8, l25
-	FMOVS wideArgs_high(R0), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
-	WORD $0x4ea8f421 // fmin v1.4s, v1.4s, v8.4s
-	WORD $0x4ea8f442 // fmin v2.4s, v2.4s, v8.4s
-	WORD $0x4ea8f463 // fmin v3.4s, v3.4s, v8.4s
-	WORD $0x4ea8f484 // fmin v4.4s, v4.4s, v8.4s
-	WORD $0x4ea8f4a5 // fmin v5.4s, v5.4s, v8.4s
-	WORD $0x4ea8f4c6 // fmin v6.4s, v6.4s, v8.4s
-	WORD $0x4ea8f4e7 // fmin v7.4s, v7.4s, v8.4s
-	WORD $0x4ea8f400 // fmin v0.4s, v0.4s, v8.4s
-l25:
-	MOVD wideArgs_dst(R0), R8
-	ADD R6, R8, R8
-	FMOVQ F1, (R8)
-	CMP $1, R5
-	BNE l27
-	B l26
-l27:
-	ADD R3, R8, R8
-	FMOVQ F2, (R8)
-	CMP $2, R5
-	BNE l28
-	B l26
-l28:
-	ADD R3, R8, R8
-	FMOVQ F3, (R8)
-	CMP $3, R5
-	BNE l29
-	B l26
-l29:
-	ADD R3, R8, R8
-	FMOVQ F4, (R8)
-	CMP $4, R5
-	BNE l30
-	B l26
-l30:
-	ADD R3, R8, R8
-	FMOVQ F5, (R8)
-	CMP $5, R5
-	BNE l31
-	B l26
-l31:
-	ADD R3, R8, R8
-	FMOVQ F6, (R8)
-	CMP $6, R5
-	BNE l32
-	B l26
-l32:
-	ADD R3, R8, R8
-	FMOVQ F7, (R8)
-	CMP $7, R5
-	BNE l33
-	B l26
-l33:
-	ADD R3, R8, R8
-	FMOVQ F0, (R8)
-l26:
-	CMP R7, R6
-	BGE l34
-	ADD $16, R6, R6
-	CMP R6, R7
-	BGE l35
-	MOVD R7, R6
-l35:
-	B l1
-l34:
-	RET
-
 // func grouped3Stride2NEON(args *wideArgs)
 TEXT ·grouped3Stride2NEON(SB), NOSPLIT, $0-8
 	MOVD args+0(FP), R0
@@ -1293,200 +1765,208 @@ l1:
 	ASR $4, R6, R10
 	MOVD wideArgs_weightsGroupStep(R0), R11
 	MADD R10, R9, R11, R9
-	MOVD wideArgs_rows(R0), R10
+	MOVD wideArgs_planes(R0), R10
 	SUBS $1, R10, R10
 	BLT l3
 l2:
-	MOVD wideArgs_inputs(R0), R11
+	MOVD wideArgs_rows(R0), R11
 l4:
-	MOVD R8, R12
-	MOVD R9, R13
-	FMOVQ (R13), F8
-	ADD R2, R13, R13
-	FMOVQ (R13), F9
-	ADD R2, R13, R13
-	FMOVQ (R13), F10
-	ADD R2, R13, R13
-	TBZ $0, R4, l5
-	FMOVS (R12), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
-	ADD R1, R12, R12
-	WORD $0x4e28cd61 // fmla v1.4s, v11.4s, v8.4s
+	MOVD wideArgs_inputs(R0), R12
 l5:
-	TBZ $1, R4, l6
-	FMOVS (R12), F11
+	MOVD R8, R13
+	MOVD R9, R14
+	FMOVQ (R14), F8
+	ADD R2, R14, R14
+	FMOVQ (R14), F9
+	ADD R2, R14, R14
+	FMOVQ (R14), F10
+	ADD R2, R14, R14
+	TBZ $0, R4, l6
+	FMOVS (R13), F11
 	WORD $0x4e04056b // dup v11.4s, v11.s[0]
-	ADD R1, R12, R12
-	WORD $0x4e29cd61 // fmla v1.4s, v11.4s, v9.4s
+	ADD R1, R13, R13
+	WORD $0x4e28cd61 // fmla v1.4s, v11.4s, v8.4s
 l6:
-	TBZ $2, R4, l7
-	FMOVS (R12), F11
+	TBZ $1, R4, l7
+	FMOVS (R13), F11
 	WORD $0x4e04056b // dup v11.4s, v11.s[0]
-	ADD R1, R12, R12
+	ADD R1, R13, R13
+	WORD $0x4e29cd61 // fmla v1.4s, v11.4s, v9.4s
+l7:
+	TBZ $2, R4, l8
+	FMOVS (R13), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R13, R13
 	WORD $0x4e2acd61 // fmla v1.4s, v11.4s, v10.4s
 	WORD $0x4e28cd62 // fmla v2.4s, v11.4s, v8.4s
-l7:
-	TBZ $3, R4, l8
-	FMOVS (R12), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
-	ADD R1, R12, R12
-	WORD $0x4e29cd62 // fmla v2.4s, v11.4s, v9.4s
 l8:
-	TBZ $4, R4, l9
-	FMOVS (R12), F11
+	TBZ $3, R4, l9
+	FMOVS (R13), F11
 	WORD $0x4e04056b // dup v11.4s, v11.s[0]
-	ADD R1, R12, R12
+	ADD R1, R13, R13
+	WORD $0x4e29cd62 // fmla v2.4s, v11.4s, v9.4s
+l9:
+	TBZ $4, R4, l10
+	FMOVS (R13), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R13, R13
 	WORD $0x4e2acd62 // fmla v2.4s, v11.4s, v10.4s
 	WORD $0x4e28cd63 // fmla v3.4s, v11.4s, v8.4s
-l9:
-	TBZ $5, R4, l10
-	FMOVS (R12), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
-	ADD R1, R12, R12
-	WORD $0x4e29cd63 // fmla v3.4s, v11.4s, v9.4s
 l10:
-	TBZ $6, R4, l11
-	FMOVS (R12), F11
+	TBZ $5, R4, l11
+	FMOVS (R13), F11
 	WORD $0x4e04056b // dup v11.4s, v11.s[0]
-	ADD R1, R12, R12
+	ADD R1, R13, R13
+	WORD $0x4e29cd63 // fmla v3.4s, v11.4s, v9.4s
+l11:
+	TBZ $6, R4, l12
+	FMOVS (R13), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R13, R13
 	WORD $0x4e2acd63 // fmla v3.4s, v11.4s, v10.4s
 	WORD $0x4e28cd64 // fmla v4.4s, v11.4s, v8.4s
-l11:
-	TBZ $7, R4, l12
-	FMOVS (R12), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
-	ADD R1, R12, R12
-	WORD $0x4e29cd64 // fmla v4.4s, v11.4s, v9.4s
 l12:
-	TBZ $8, R4, l13
-	FMOVS (R12), F11
+	TBZ $7, R4, l13
+	FMOVS (R13), F11
 	WORD $0x4e04056b // dup v11.4s, v11.s[0]
-	ADD R1, R12, R12
+	ADD R1, R13, R13
+	WORD $0x4e29cd64 // fmla v4.4s, v11.4s, v9.4s
+l13:
+	TBZ $8, R4, l14
+	FMOVS (R13), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R13, R13
 	WORD $0x4e2acd64 // fmla v4.4s, v11.4s, v10.4s
 	WORD $0x4e28cd65 // fmla v5.4s, v11.4s, v8.4s
-l13:
-	TBZ $9, R4, l14
-	FMOVS (R12), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
-	ADD R1, R12, R12
-	WORD $0x4e29cd65 // fmla v5.4s, v11.4s, v9.4s
 l14:
-	TBZ $10, R4, l15
-	FMOVS (R12), F11
+	TBZ $9, R4, l15
+	FMOVS (R13), F11
 	WORD $0x4e04056b // dup v11.4s, v11.s[0]
-	ADD R1, R12, R12
+	ADD R1, R13, R13
+	WORD $0x4e29cd65 // fmla v5.4s, v11.4s, v9.4s
+l15:
+	TBZ $10, R4, l16
+	FMOVS (R13), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R13, R13
 	WORD $0x4e2acd65 // fmla v5.4s, v11.4s, v10.4s
 	WORD $0x4e28cd66 // fmla v6.4s, v11.4s, v8.4s
-l15:
-	TBZ $11, R4, l16
-	FMOVS (R12), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
-	ADD R1, R12, R12
-	WORD $0x4e29cd66 // fmla v6.4s, v11.4s, v9.4s
 l16:
-	TBZ $12, R4, l17
-	FMOVS (R12), F11
+	TBZ $11, R4, l17
+	FMOVS (R13), F11
 	WORD $0x4e04056b // dup v11.4s, v11.s[0]
-	ADD R1, R12, R12
+	ADD R1, R13, R13
+	WORD $0x4e29cd66 // fmla v6.4s, v11.4s, v9.4s
+l17:
+	TBZ $12, R4, l18
+	FMOVS (R13), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R13, R13
 	WORD $0x4e2acd66 // fmla v6.4s, v11.4s, v10.4s
 	WORD $0x4e28cd67 // fmla v7.4s, v11.4s, v8.4s
-l17:
-	TBZ $13, R4, l18
-	FMOVS (R12), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
-	ADD R1, R12, R12
-	WORD $0x4e29cd67 // fmla v7.4s, v11.4s, v9.4s
 l18:
-	TBZ $14, R4, l19
-	FMOVS (R12), F11
+	TBZ $13, R4, l19
+	FMOVS (R13), F11
 	WORD $0x4e04056b // dup v11.4s, v11.s[0]
-	ADD R1, R12, R12
+	ADD R1, R13, R13
+	WORD $0x4e29cd67 // fmla v7.4s, v11.4s, v9.4s
+l19:
+	TBZ $14, R4, l20
+	FMOVS (R13), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	ADD R1, R13, R13
 	WORD $0x4e2acd67 // fmla v7.4s, v11.4s, v10.4s
 	WORD $0x4e28cd60 // fmla v0.4s, v11.4s, v8.4s
-l19:
-	TBZ $15, R4, l20
-	FMOVS (R12), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
-	ADD R1, R12, R12
-	WORD $0x4e29cd00 // fmla v0.4s, v8.4s, v9.4s
 l20:
-	TBZ $16, R4, l21
-	FMOVS (R12), F8
+	TBZ $15, R4, l21
+	FMOVS (R13), F8
 	WORD $0x4e040508 // dup v8.4s, v8.s[0]
-	ADD R1, R12, R12
-	WORD $0x4e2acd00 // fmla v0.4s, v8.4s, v10.4s
+	ADD R1, R13, R13
+	WORD $0x4e29cd00 // fmla v0.4s, v8.4s, v9.4s
 l21:
+	TBZ $16, R4, l22
+	FMOVS (R13), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	ADD R1, R13, R13
+	WORD $0x4e2acd00 // fmla v0.4s, v8.4s, v10.4s
+l22:
 	ADD $4, R8, R8
 	ADD $16, R9, R9
+	SUBS $1, R12, R12
+	BNE l5
+	MOVD wideArgs_srcRowSkip(R0), R12
+	ADD R12, R8, R8
+	MOVD wideArgs_weightRowSkip(R0), R12
+	ADD R12, R9, R9
 	SUBS $1, R11, R11
 	BNE l4
-	MOVD wideArgs_srcRowSkip(R0), R11
+	MOVD wideArgs_srcPlaneSkip(R0), R11
 	ADD R11, R8, R8
-	MOVD wideArgs_weightRowSkip(R0), R11
+	MOVD wideArgs_weightPlaneSkip(R0), R11
 	ADD R11, R9, R9
 	SUBS $1, R10, R10
 	BGE l2
 l3:
 	ADD $1, R10, R10
 	MOVD wideArgs_residual(R0), R8
-	CBZ R8, l22
+	CBZ R8, l23
 	MOVD wideArgs_residual(R0), R8
 	ADD R6, R8, R8
 	FMOVQ (R8), F8
 	WORD $0x4e28d421 // fadd v1.4s, v1.4s, v8.4s
 	CMP $1, R5
-	BNE l24
-	B l23
-l24:
+	BNE l25
+	B l24
+l25:
 	ADD R3, R8, R8
 	FMOVQ (R8), F8
 	WORD $0x4e28d442 // fadd v2.4s, v2.4s, v8.4s
 	CMP $2, R5
-	BNE l25
-	B l23
-l25:
+	BNE l26
+	B l24
+l26:
 	ADD R3, R8, R8
 	FMOVQ (R8), F8
 	WORD $0x4e28d463 // fadd v3.4s, v3.4s, v8.4s
 	CMP $3, R5
-	BNE l26
-	B l23
-l26:
+	BNE l27
+	B l24
+l27:
 	ADD R3, R8, R8
 	FMOVQ (R8), F8
 	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
 	CMP $4, R5
-	BNE l27
-	B l23
-l27:
+	BNE l28
+	B l24
+l28:
 	ADD R3, R8, R8
 	FMOVQ (R8), F8
 	WORD $0x4e28d4a5 // fadd v5.4s, v5.4s, v8.4s
 	CMP $5, R5
-	BNE l28
-	B l23
-l28:
+	BNE l29
+	B l24
+l29:
 	ADD R3, R8, R8
 	FMOVQ (R8), F8
 	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
 	CMP $6, R5
-	BNE l29
-	B l23
-l29:
+	BNE l30
+	B l24
+l30:
 	ADD R3, R8, R8
 	FMOVQ (R8), F8
 	WORD $0x4e28d4e7 // fadd v7.4s, v7.4s, v8.4s
 	CMP $7, R5
-	BNE l30
-	B l23
-l30:
+	BNE l31
+	B l24
+l31:
 	ADD R3, R8, R8
 	FMOVQ (R8), F8
 	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
+l24:
 l23:
-l22:
 	MOVD wideArgs_hasLow(R0), R8
-	CBZ R8, l31
+	CBZ R8, l32
 	FMOVS wideArgs_low(R0), F8
 	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4e28f421 // fmax v1.4s, v1.4s, v8.4s
@@ -1497,9 +1977,9 @@ l22:
 	WORD $0x4e28f4c6 // fmax v6.4s, v6.4s, v8.4s
 	WORD $0x4e28f4e7 // fmax v7.4s, v7.4s, v8.4s
 	WORD $0x4e28f400 // fmax v0.4s, v0.4s, v8.4s
-l31:
+l32:
 	MOVD wideArgs_hasHigh(R0), R8
-	CBZ R8, l32
+	CBZ R8, l33
 	FMOVS wideArgs_high(R0), F8
 	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4ea8f421 // fmin v1.4s, v1.4s, v8.4s
@@ -1510,60 +1990,698 @@ l31:
 	WORD $0x4ea8f4c6 // fmin v6.4s, v6.4s, v8.4s
 	WORD $0x4ea8f4e7 // fmin v7.4s, v7.4s, v8.4s
 	WORD $0x4ea8f400 // fmin v0.4s, v0.4s, v8.4s
-l32:
+l33:
 	MOVD wideArgs_dst(R0), R8
 	ADD R6, R8, R8
 	FMOVQ F1, (R8)
 	CMP $1, R5
-	BNE l34
-	B l33
-l34:
+	BNE l35
+	B l34
+l35:
 	ADD R3, R8, R8
 	FMOVQ F2, (R8)
 	CMP $2, R5
-	BNE l35
-	B l33
-l35:
+	BNE l36
+	B l34
+l36:
 	ADD R3, R8, R8
 	FMOVQ F3, (R8)
 	CMP $3, R5
-	BNE l36
-	B l33
-l36:
+	BNE l37
+	B l34
+l37:
 	ADD R3, R8, R8
 	FMOVQ F4, (R8)
 	CMP $4, R5
-	BNE l37
-	B l33
-l37:
+	BNE l38
+	B l34
+l38:
 	ADD R3, R8, R8
 	FMOVQ F5, (R8)
 	CMP $5, R5
-	BNE l38
-	B l33
-l38:
+	BNE l39
+	B l34
+l39:
 	ADD R3, R8, R8
 	FMOVQ F6, (R8)
 	CMP $6, R5
-	BNE l39
-	B l33
-l39:
+	BNE l40
+	B l34
+l40:
 	ADD R3, R8, R8
 	FMOVQ F7, (R8)
 	CMP $7, R5
-	BNE l40
-	B l33
-l40:
+	BNE l41
+	B l34
+l41:
 	ADD R3, R8, R8
 	FMOVQ F0, (R8)
-l33:
+l34:
 	CMP R7, R6
-	BGE l41
+	BGE l42
 	ADD $16, R6, R6
 	CMP R6, R7
-	BGE l42
+	BGE l43
 	MOVD R7, R6
-l42:
+l43:
 	B l1
+l42:
+	RET
+
+// func mixed3Stride1NEON(args *wideArgs)
+TEXT ·mixed3Stride1NEON(SB), NOSPLIT, $0-8
+	MOVD $constants<>(SB), R0
+	MOVD args+0(FP), R1
+	MOVD wideArgs_srcStep(R1), R2
+	MOVD wideArgs_tapStep(R1), R3
+	MOVD wideArgs_dstStep(R1), R4
+	MOVD wideArgs_inside(R1), R5
+	MOVD wideArgs_pixels(R1), R6
+	MOVD wideArgs_picks(R1), R7
+	MOVD $0, R8
+	MOVD wideArgs_lastVector(R1), R9
+l1:
+	MOVD wideArgs_bias(R1), R10
+	ADD R8, R10, R10
+	FMOVQ (R10), F0
+	VMOV V0.B16, V1.B16
+	VMOV V0.B16, V2.B16
+	VMOV V0.B16, V3.B16
+	VMOV V0.B16, V4.B16
+	VMOV V0.B16, V5.B16
+	VMOV V0.B16, V6.B16
+	VMOV V0.B16, V7.B16
+	MOVD wideArgs_src(R1), R10
+	MOVD 16(R7), R11
+	ADD R11, R10, R10
+	MOVD wideArgs_weights(R1), R11
+	ADD R8, R11, R11
+	MOVD wideArgs_planes(R1), R12
+	SUBS $1, R12, R12
+	BLT l3
+l2:
+	MOVD wideArgs_rows(R1), R13
+l4:
+	FMOVQ (R7), F8
+	FMOVQ (R0), F9
+	MOVD wideArgs_inputs(R1), R14
+l5:
+	MOVD R10, R15
+	MOVD R11, R16
+	FMOVQ (R16), F10
+	ADD R3, R16, R16
+	FMOVQ (R16), F11
+	ADD R3, R16, R16
+	FMOVQ (R16), F12
+	ADD R3, R16, R16
+	TBZ $0, R5, l6
+	FMOVQ (R15), F13
+	WORD $0x4e0801ad // tbl v13.16b, {v13.16b}, v8.16b
+	ADD R2, R15, R15
+	WORD $0x4e2acda1 // fmla v1.4s, v13.4s, v10.4s
+l6:
+	TBZ $1, R5, l7
+	FMOVQ (R15), F13
+	WORD $0x4e0801ad // tbl v13.16b, {v13.16b}, v8.16b
+	ADD R2, R15, R15
+	WORD $0x4e2bcda1 // fmla v1.4s, v13.4s, v11.4s
+	WORD $0x4e2acda2 // fmla v2.4s, v13.4s, v10.4s
+l7:
+	TBZ $2, R5, l8
+	FMOVQ (R15), F13
+	WORD $0x4e0801ad // tbl v13.16b, {v13.16b}, v8.16b
+	ADD R2, R15, R15
+	WORD $0x4e2ccda1 // fmla v1.4s, v13.4s, v12.4s
+	WORD $0x4e2bcda2 // fmla v2.4s, v13.4s, v11.4s
+	WORD $0x4e2acda3 // fmla v3.4s, v13.4s, v10.4s
+l8:
+	TBZ $3, R5, l9
+	FMOVQ (R15), F13
+	WORD $0x4e0801ad // tbl v13.16b, {v13.16b}, v8.16b
+	ADD R2, R15, R15
+	WORD $0x4e2ccda2 // fmla v2.4s, v13.4s, v12.4s
+	WORD $0x4e2bcda3 // fmla v3.4s, v13.4s, v11.4s
+	WORD $0x4e2acda4 // fmla v4.4s, v13.4s, v10.4s
+l9:
+	TBZ $4, R5, l10
+	FMOVQ (R15), F13
+	WORD $0x4e0801ad // tbl v13.16b, {v13.16b}, v8.16b
+	ADD R2, R15, R15
+	WORD $0x4e2ccda3 // fmla v3.4s, v13.4s, v12.4s
+	WORD $0x4e2bcda4 // fmla v4.4s, v13.4s, v11.4s
+	WORD $0x4e2acda5 // fmla v5.4s, v13.4s, v10.4s
+l10:
+	TBZ $5, R5, l11
+	FMOVQ (R15), F13
+	WORD $0x4e0801ad // tbl v13.16b, {v13.16b}, v8.16b
+	ADD R2, R15, R15
+	WORD $0x4e2ccda4 // fmla v4.4s, v13.4s, v12.4s
+	WORD $0x4e2bcda5 // fmla v5.4s, v13.4s, v11.4s
+	WORD $0x4e2acda6 // fmla v6.4s, v13.4s, v10.4s
+l11:
+	TBZ $6, R5, l12
+	FMOVQ (R15), F13
+	WORD $0x4e0801ad // tbl v13.16b, {v13.16b}, v8.16b
+	ADD R2, R15, R15
+	WORD $0x4e2ccda5 // fmla v5.4s, v13.4s, v12.4s
+	WORD $0x4e2bcda6 // fmla v6.4s, v13.4s, v11.4s
+	WORD $0x4e2acda7 // fmla v7.4s, v13.4s, v10.4s
+l12:
+	TBZ $7, R5, l13
+	FMOVQ (R15), F13
+	WORD $0x4e0801ad // tbl v13.16b, {v13.16b}, v8.16b
+	ADD R2, R15, R15
+	WORD $0x4e2ccda6 // fmla v6.4s, v13.4s, v12.4s
+	WORD $0x4e2bcda7 // fmla v7.4s, v13.4s, v11.4s
+	WORD $0x4e2acda0 // fmla v0.4s, v13.4s, v10.4s
+l13:
+	TBZ $8, R5, l14
+	FMOVQ (R15), F10
+	WORD $0x4e08014a // tbl v10.16b, {v10.16b}, v8.16b
+	ADD R2, R15, R15
+	WORD $0x4e2ccd47 // fmla v7.4s, v10.4s, v12.4s
+	WORD $0x4e2bcd40 // fmla v0.4s, v10.4s, v11.4s
+l14:
+	TBZ $9, R5, l15
+	FMOVQ (R15), F10
+	WORD $0x4e08014a // tbl v10.16b, {v10.16b}, v8.16b
+	ADD R2, R15, R15
+	WORD $0x4e2ccd40 // fmla v0.4s, v10.4s, v12.4s
+l15:
+	WORD $0x6ea98508 // sub v8.4s, v8.4s, v9.4s
+	ADD R4, R11, R11
+	SUBS $1, R14, R14
+	BNE l5
+	MOVD wideArgs_srcRowSkip(R1), R14
+	ADD R14, R10, R10
+	MOVD wideArgs_weightRowSkip(R1), R14
+	ADD R14, R11, R11
+	SUBS $1, R13, R13
+	BNE l4
+	MOVD wideArgs_srcPlaneSkip(R1), R13
+	ADD R13, R10, R10
+	MOVD wideArgs_weightPlaneSkip(R1), R13
+	ADD R13, R11, R11
+	SUBS $1, R12, R12
+	BGE l2
+l3:
+	ADD $1, R12, R12
+	ADD $24, R7, R7
+	MOVD wideArgs_residual(R1), R10
+	CBZ R10, l16
+	MOVD wideArgs_residual(R1), R10
+	ADD R8, R10, R10
+	FMOVQ (R10), F8
+	WORD $0x4e28d421 // fadd v1.4s, v1.4s, v8.4s
+	CMP $1, R6
+	BNE l18
+	B l17
+l18:
+	ADD R4, R10, R10
+	FMOVQ (R10), F8
+	WORD $0x4e28d442 // fadd v2.4s, v2.4s, v8.4s
+	CMP $2, R6
+	BNE l19
+	B l17
+l19:
+	ADD R4, R10, R10
+	FMOVQ (R10), F8
+	WORD $0x4e28d463 // fadd v3.4s, v3.4s, v8.4s
+	CMP $3, R6
+	BNE l20
+	B l17
+l20:
+	ADD R4, R10, R10
+	FMOVQ (R10), F8
+	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
+	CMP $4, R6
+	BNE l21
+	B l17
+l21:
+	ADD R4, R10, R10
+	FMOVQ (R10), F8
+	WORD $0x4e28d4a5 // fadd v5.4s, v5.4s, v8.4s
+	CMP $5, R6
+	BNE l22
+	B l17
+l22:
+	ADD R4, R10, R10
+	FMOVQ (R10), F8
+	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	CMP $6, R6
+	BNE l23
+	B l17
+l23:
+	ADD R4, R10, R10
+	FMOVQ (R10), F8
+	WORD $0x4e28d4e7 // fadd v7.4s, v7.4s, v8.4s
+	CMP $7, R6
+	BNE l24
+	B l17
+l24:
+	ADD R4, R10, R10
+	FMOVQ (R10), F8
+	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
+l17:
+l16:
+	MOVD wideArgs_hasLow(R1), R10
+	CBZ R10, l25
+	FMOVS wideArgs_low(R1), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4e28f421 // fmax v1.4s, v1.4s, v8.4s
+	WORD $0x4e28f442 // fmax v2.4s, v2.4s, v8.4s
+	WORD $0x4e28f463 // fmax v3.4s, v3.4s, v8.4s
+	WORD $0x4e28f484 // fmax v4.4s, v4.4s, v8.4s
+	WORD $0x4e28f4a5 // fmax v5.4s, v5.4s, v8.4s
+	WORD $0x4e28f4c6 // fmax v6.4s, v6.4s, v8.4s
+	WORD $0x4e28f4e7 // fmax v7.4s, v7.4s, v8.4s
+	WORD $0x4e28f400 // fmax v0.4s, v0.4s, v8.4s
+l25:
+	MOVD wideArgs_hasHigh(R1), R10
+	CBZ R10, l26
+	FMOVS wideArgs_high(R1), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4ea8f421 // fmin v1.4s, v1.4s, v8.4s
+	WORD $0x4ea8f442 // fmin v2.4s, v2.4s, v8.4s
+	WORD $0x4ea8f463 // fmin v3.4s, v3.4s, v8.4s
+	WORD $0x4ea8f484 // fmin v4.4s, v4.4s, v8.4s
+	WORD $0x4ea8f4a5 // fmin v5.4s, v5.4s, v8.4s
+	WORD $0x4ea8f4c6 // fmin v6.4s, v6.4s, v8.4s
+	WORD $0x4ea8f4e7 // fmin v7.4s, v7.4s, v8.4s
+	WORD $0x4ea8f400 // fmin v0.4s, v0.4s, v8.4s
+l26:
+	MOVD wideArgs_dst(R1), R10
+	ADD R8, R10, R10
+	FMOVQ F1, (R10)
+	CMP $1, R6
+	BNE l28
+	B l27
+l28:
+	ADD R4, R10, R10
+	FMOVQ F2, (R10)
+	CMP $2, R6
+	BNE l29
+	B l27
+l29:
+	ADD R4, R10, R10
+	FMOVQ F3, (R10)
+	CMP $3, R6
+	BNE l30
+	B l27
+l30:
+	ADD R4, R10, R10
+	FMOVQ F4, (R10)
+	CMP $4, R6
+	BNE l31
+	B l27
+l31:
+	ADD R4, R10, R10
+	FMOVQ F5, (R10)
+	CMP $5, R6
+	BNE l32
+	B l27
+l32:
+	ADD R4, R10, R10
+	FMOVQ F6, (R10)
+	CMP $6, R6
+	BNE l33
+	B l27
+l33:
+	ADD R4, R10, R10
+	FMOVQ F7, (R10)
+	CMP $7, R6
+	BNE l34
+	B l27
+l34:
+	ADD R4, R10, R10
+	FMOVQ F0, (R10)
+l27:
+	CMP R9, R8
+	BGE l35
+	ADD $16, R8, R8
+	CMP R8, R9
+	BGE l36
+	MOVD R9, R8
+l36:
+	B l1
+l35:
+	RET
+
+// func mixed3Stride2NEON(args *wideArgs)
+TEXT ·mixed3Stride2NEON(SB), NOSPLIT, $0-8
+	MOVD $constants<>(SB), R0
+	MOVD args+0(FP), R1
+	MOVD wideArgs_srcStep(R1), R2
+	MOVD wideArgs_tapStep(R1), R3
+	MOVD wideArgs_dstStep(R1), R4
+	MOVD wideArgs_inside(R1), R5
+	MOVD wideArgs_pixels(R1), R6
+	MOVD wideArgs_picks(R1), R7
+	MOVD $0, R8
+	MOVD wideArgs_lastVector(R1), R9
+l1:
+	MOVD wideArgs_bias(R1), R10
+	ADD R8, R10, R10
+	FMOVQ (R10), F0
+	VMOV V0.B16, V1.B16
+	VMOV V0.B16, V2.B16
+	VMOV V0.B16, V3.B16
+	VMOV V0.B16, V4.B16
+	VMOV V0.B16, V5.B16
+	VMOV V0.B16, V6.B16
+	VMOV V0.B16, V7.B16
+	MOVD wideArgs_src(R1), R10
+	MOVD 16(R7), R11
+	ADD R11, R10, R10
+	MOVD wideArgs_weights(R1), R11
+	ADD R8, R11, R11
+	MOVD wideArgs_planes(R1), R12
+	SUBS $1, R12, R12
+	BLT l3
+l2:
+	MOVD wideArgs_rows(R1), R13
+l4:
+	FMOVQ (R7), F8
+	FMOVQ (R0), F9
+	MOVD wideArgs_inputs(R1), R14
+l5:
+	MOVD R10, R15
+	MOVD R11, R16
+	FMOVQ (R16), F10
+	ADD R3, R16, R16
+	FMOVQ (R16), F11
+	ADD R3, R16, R16
+	FMOVQ (R16), F12
+	ADD R3, R16, R16
+	TBZ $0, R5, l6
+	FMOVQ (R15), F13
+	WORD $0x4e0801ad // tbl v13.16b, {v13.16b}, v8.16b
+	ADD R2, R15, R15
+	WORD $0x4e2acda1 // fmla v1.4s, v13.4s, v10.4s
+l6:
+	TBZ $1, R5, l7
+	FMOVQ (R15), F13
+	WORD $0x4e0801ad // tbl v13.16b, {v13.16b}, v8.16b
+	ADD R2, R15, R15
+	WORD $0x4e2bcda1 // fmla v1.4s, v13.4s, v11.4s
+l7:
+	TBZ $2, R5, l8
+	FMOVQ (R15), F13
+	WORD $0x4e0801ad // tbl v13.16b, {v13.16b}, v8.16b
+	ADD R2, R15, R15
+	WORD $0x4e2ccda1 // fmla v1.4s, v13.4s, v12.4s
+	WORD $0x4e2acda2 // fmla v2.4s, v13.4s, v10.4s
+l8:
+	TBZ $3, R5, l9
+	FMOVQ (R15), F13
+	WORD $0x4e0801ad // tbl v13.16b, {v13.16b}, v8.16b
+	ADD R2, R15, R15
+	WORD $0x4e2bcda2 // fmla v2.4s, v13.4s, v11.4s
+l9:
+	TBZ $4, R5, l10
+	FMOVQ (R15), F13
+	WORD $0x4e0801ad // tbl v13.16b, {v13.16b}, v8.16b
+	ADD R2, R15, R15
+	WORD $0x4e2ccda2 // fmla v2.4s, v13.4s, v12.4s
+	WORD $0x4e2acda3 // fmla v3.4s, v13.4s, v10.4s
+l10:
+	TBZ $5, R5, l11
+	FMOVQ (R15), F13
+	WORD $0x4e0801ad // tbl v13.16b, {v13.16b}, v8.16b
+	ADD R2, R15, R15
+	WORD $0x4e2bcda3 // fmla v3.4s, v13.4s, v11.4s
+l11:
+	TBZ $6, R5, l12
+	FMOVQ (R15), F13
+	WORD $0x4e0801ad // tbl v13.16b, {v13.16b}, v8.16b
+	ADD R2, R15, R15
+	WORD $0x4e2ccda3 // fmla v3.4s, v13.4s, v12.4s
+	WORD $0x4e2acda4 // fmla v4.4s, v13.4s, v10.4s
+l12:
+	TBZ $7, R5, l13
+	FMOVQ (R15), F13
+	WORD $0x4e0801ad // tbl v13.16b, {v13.16b}, v8.16b
+	ADD R2, R15, R15
+	WORD $0x4e2bcda4 // fmla v4.4s, v13.4s, v11.4s
+l13:
+	TBZ $8, R5, l14
+	FMOVQ (R15), F13
+	WORD $0x4e0801ad // tbl v13.16b, {v13.16b}, v8.16b
+	ADD R2, R15, R15
+	WORD $0x4e2ccda4 // fmla v4.4s, v13.4s, v12.4s
+	WORD $0x4e2acda5 // fmla v5.4s, v13.4s, v10.4s
+l14:
+	TBZ $9, R5, l15
+	FMOVQ (R15), F13
+	WORD $0x4e0801ad // tbl v13.16b, {v13.16b}, v8.16b
+	ADD R2, R15, R15
+	WORD $0x4e2bcda5 // fmla v5.4s, v13.4s, v11.4s
+l15:
+	TBZ $10, R5, l16
+	FMOVQ (R15), F13
+	WORD $0x4e0801ad // tbl v13.16b, {v13.16b}, v8.16b
+	ADD R2, R15, R15
+	WORD $0x4e2ccda5 // fmla v5.4s, v13.4s, v12.4s
+	WORD $0x4e2acda6 // fmla v6.4s, v13.4s, v10.4s
+l16:
+	TBZ $11, R5, l17
+	FMOVQ (R15), F13
+	WORD $0x4e0801ad // tbl v13.16b, {v13.16b}, v8.16b
+	ADD R2, R15, R15
+	WORD $0x4e2bcda6 // fmla v6.4s, v13.4s, v11.4s
+l17:
+	TBZ $12, R5, l18
+	FMOVQ (R15), F13
+	WORD $0x4e0801ad // tbl v13.16b, {v13.16b}, v8.16b
+	ADD R2, R15, R15
+	WORD $0x4e2ccda6 // fmla v6.4s, v13.4s, v12.4s
+	WORD $0x4e2acda7 // fmla v7.4s, v13.4s, v10.4s
+l18:
+	TBZ $13, R5, l19
+	FMOVQ (R15), F13
+	WORD $0x4e0801ad // tbl v13.16b, {v13.16b}, v8.16b
+	ADD R2, R15, R15
+	WORD $0x4e2bcda7 // fmla v7.4s, v13.4s, v11.4s
+l19:
+	TBZ $14, R5, l20
+	FMOVQ (R15), F13
+	WORD $0x4e0801ad // tbl v13.16b, {v13.16b}, v8.16b
+	ADD R2, R15, R15
+	WORD $0x4e2ccda7 // fmla v7.4s, v13.4s, v12.4s
+	WORD $0x4e2acda0 // fmla v0.4s, v13.4s, v10.4s
+l20:
+	TBZ $15, R5, l21
+	FMOVQ (R15), F10
+	WORD $0x4e08014a // tbl v10.16b, {v10.16b}, v8.16b
+	ADD R2, R15, R15
+	WORD $0x4e2bcd40 // fmla v0.4s, v10.4s, v11.4s
+l21:
+	TBZ $16, R5, l22
+	FMOVQ (R15), F10
+	WORD $0x4e08014a // tbl v10.16b, {v10.16b}, v8.16b
+	ADD R2, R15, R15
+	WORD $0x4e2ccd40 // fmla v0.4s, v10.4s, v12.4s
+l22:
+	WORD $0x6ea98508 // sub v8.4s, v8.4s, v9.4s
+	ADD R4, R11, R11
+	SUBS $1, R14, R14
+	BNE l5
+	MOVD wideArgs_srcRowSkip(R1), R14
+	ADD R14, R10, R10
+	MOVD wideArgs_weightRowSkip(R1), R14
+	ADD R14, R11, R11
+	SUBS $1, R13, R13
+	BNE l4
+	MOVD wideArgs_srcPlaneSkip(R1), R13
+	ADD R13, R10, R10
+	MOVD wideArgs_weightPlaneSkip(R1), R13
+	ADD R13, R11, R11
+	SUBS $1, R12, R12
+	BGE l2
+l3:
+	ADD $1, R12, R12
+	ADD $24, R7, R7
+	MOVD wideArgs_residual(R1), R10
+	CBZ R10, l23
+	MOVD wideArgs_residual(R1), R10
+	ADD R8, R10, R10
+	FMOVQ (R10), F8
+	WORD $0x4e28d421 // fadd v1.4s, v1.4s, v8.4s
+	CMP $1, R6
+	BNE l25
+	B l24
+l25:
+	ADD R4, R10, R10
+	FMOVQ (R10), F8
+	WORD $0x4e28d442 // fadd v2.4s, v2.4s, v8.4s
+	CMP $2, R6
+	BNE l26
+	B l24
+l26:
+	ADD R4, R10, R10
+	FMOVQ (R10), F8
+	WORD $0x4e28d463 // fadd v3.4s, v3.4s, v8.4s
+	CMP $3, R6
+	BNE l27
+	B l24
+l27:
+	ADD R4, R10, R10
+	FMOVQ (R10), F8
+	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
+	CMP $4, R6
+	BNE l28
+	B l24
+l28:
+	ADD R4, R10, R10
+	FMOVQ (R10), F8
+	WORD $0x4e28d4a5 // fadd v5.4s, v5.4s, v8.4s
+	CMP $5, R6
+	BNE l29
+	B l24
+l29:
+	ADD R4, R10, R10
+	FMOVQ (R10), F8
+	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	CMP $6, R6
+	BNE l30
+	B l24
+l30:
+	ADD R4, R10, R10
+	FMOVQ (R10), F8
+	WORD $0x4e28d4e7 // fadd v7.4s, v7.4s, v8.4s
+	CMP $7, R6
+	BNE l31
+	B l24
+l31:
+	ADD R4, R10, R10
+	FMOVQ (R10), F8
+	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
+l24:
+l23:
+	MOVD wideArgs_hasLow(R1), R10
+	CBZ R10, l32
+	FMOVS wideArgs_low(R1), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4e28f421 // fmax v1.4s, v1.4s, v8.4s
+	WORD $0x4e28f442 // fmax v2.4s, v2.4s, v8.4s
+	WORD $0x4e28f463 // fmax v3.4s, v3.4s, v8.4s
+	WORD $0x4e28f484 // fmax v4.4s, v4.4s, v8.4s
+	WORD $0x4e28f4a5 // fmax v5.4s, v5.4s, v8.4s
+	WORD $0x4e28f4c6 // fmax v6.4s, v6.4s, v8.4s
+	WORD $0x4e28f4e7 // fmax v7.4s, v7.4s, v8.4s
+	WORD $0x4e28f400 // fmax v0.4s, v0.4s, v8.4s
+l32:
+	MOVD wideArgs_hasHigh(R1), R10
+	CBZ R10, l33
+	FMOVS wideArgs_high(R1), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4ea8f421 // fmin v1.4s, v1.4s, v8.4s
+	WORD $0x4ea8f442 // fmin v2.4s, v2.4s, v8.4s
+	WORD $0x4ea8f463 // fmin v3.4s, v3.4s, v8.4s
+	WORD $0x4ea8f484 // fmin v4.4s, v4.4s, v8.4s
+	WORD $0x4ea8f4a5 // fmin v5.4s, v5.4s, v8.4s
+	WORD $0x4ea8f4c6 // fmin v6.4s, v6.4s, v8.4s
+	WORD $0x4ea8f4e7 // fmin v7.4s, v7.4s, v8.4s
+	WORD $0x4ea8f400 // fmin v0.4s, v0.4s, v8.4s
+l33:
+	MOVD wideArgs_dst(R1), R10
+	ADD R8, R10, R10
+	FMOVQ F1, (R10)
+	CMP $1, R6
+	BNE l35
+	B l34
+l35:
+	ADD R4, R10, R10
+	FMOVQ F2, (R10)
+	CMP $2, R6
+	BNE l36
+	B l34
+l36:
+	ADD R4, R10, R10
+	FMOVQ F3, (R10)
+	CMP $3, R6
+	BNE l37
+	B l34
+l37:
+	ADD R4, R10, R10
+	FMOVQ F4, (R10)
+	CMP $4, R6
+	BNE l38
+	B l34
+l38:
+	ADD R4, R10, R10
+	FMOVQ F5, (R10)
+	CMP $5, R6
+	BNE l39
+	B l34
+l39:
+	ADD R4, R10, R10
+	FMOVQ F6, (R10)
+	CMP $6, R6
+	BNE l40
+	B l34
+l40:
+	ADD R4, R10, R10
+	FMOVQ F7, (R10)
+	CMP $7, R6
+	BNE l41
+	B l34
 l41:
+	ADD R4, R10, R10
+	FMOVQ F0, (R10)
+l34:
+	CMP R9, R8
+	BGE l42
+	ADD $16, R8, R8
+	CMP R8, R9
+	BGE l43
+	MOVD R9, R8
+l43:
+	B l1
+l42:
+	RET
+
+// func wideNEON(args *wideArgs, kernel int)
+TEXT ·wideNEON(SB), NOSPLIT, $0-16
+	MOVD kernel+8(FP), R0
+	CMP $0, R0
+	BNE l1
+	B ·wide3Stride1NEON(SB)
+l1:
+	CMP $1, R0
+	BNE l2
+	B ·wide3Stride2NEON(SB)
+l2:
+	CMP $2, R0
+	BNE l3
+	B ·wide5Stride1NEON(SB)
+l3:
+	CMP $3, R0
+	BNE l4
+	B ·wide5Stride2NEON(SB)
+l4:
+	CMP $4, R0
+	BNE l5
+	B ·wide7Stride1NEON(SB)
+l5:
+	CMP $5, R0
+	BNE l6
+	B ·wide7Stride2NEON(SB)
+l6:
+	CMP $6, R0
+	BNE l7
+	B ·grouped3Stride1NEON(SB)
+l7:
+	CMP $7, R0
+	BNE l8
+	B ·grouped3Stride2NEON(SB)
+l8:
+	CMP $8, R0
+	BNE l9
+	B ·mixed3Stride1NEON(SB)
+l9:
+	CMP $9, R0
+	BNE l10
+	B ·mixed3Stride2NEON(SB)
+l10:
 	RET

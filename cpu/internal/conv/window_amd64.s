@@ -27,40 +27,47 @@ pixels4x2:
 	VXORPS Y5, Y5, Y5
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
-	CMPQ   windowArgs_rows+0(AX), $0x00
+	CMPQ   windowArgs_planes+0(AX), $0x00
 	JE     pixels4x2Reduced
 	MOVQ   windowArgs_srcStep+0(AX), BX
 	IMULQ  CX, BX
 	ADDQ   windowArgs_src+0(AX), BX
 	ADDQ   DX, BX
-	MOVQ   windowArgs_rows+0(AX), SI
-	MOVQ   windowArgs_srcStep+0(AX), R8
-	MOVQ   windowArgs_weights+0(AX), R10
-	LEAQ   (R8)(R8*2), R9
-	ADDQ   DX, R10
+	MOVQ   windowArgs_planes+0(AX), SI
+	MOVQ   windowArgs_srcStep+0(AX), R9
+	MOVQ   windowArgs_weights+0(AX), R11
+	LEAQ   (R9)(R9*2), R10
+	ADDQ   DX, R11
+
+pixels4x2Plane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels4x2Row:
-	MOVQ windowArgs_cols+0(AX), DI
+	MOVQ windowArgs_cols+0(AX), R8
 
 pixels4x2Col:
-	VMOVUPS     (R10), Y8
+	VMOVUPS     (R11), Y8
 	VFMADD231PS (BX), Y8, Y0
-	VFMADD231PS (BX)(R8*1), Y8, Y2
-	VFMADD231PS (BX)(R8*2), Y8, Y4
-	VFMADD231PS (BX)(R9*1), Y8, Y6
-	VMOVUPS     32(R10), Y8
+	VFMADD231PS (BX)(R9*1), Y8, Y2
+	VFMADD231PS (BX)(R9*2), Y8, Y4
+	VFMADD231PS (BX)(R10*1), Y8, Y6
+	VMOVUPS     32(R11), Y8
 	VFMADD231PS 32(BX), Y8, Y1
-	VFMADD231PS 32(BX)(R8*1), Y8, Y3
-	VFMADD231PS 32(BX)(R8*2), Y8, Y5
-	VFMADD231PS 32(BX)(R9*1), Y8, Y7
+	VFMADD231PS 32(BX)(R9*1), Y8, Y3
+	VFMADD231PS 32(BX)(R9*2), Y8, Y5
+	VFMADD231PS 32(BX)(R10*1), Y8, Y7
 	ADDQ        windowArgs_srcColStep+0(AX), BX
-	ADDQ        windowArgs_weightColStep+0(AX), R10
-	DECQ        DI
+	ADDQ        windowArgs_weightColStep+0(AX), R11
+	DECQ        R8
 	JNZ         pixels4x2Col
 	ADDQ        windowArgs_srcRowSkip+0(AX), BX
-	ADDQ        windowArgs_weightRowSkip+0(AX), R10
-	DECQ        SI
+	ADDQ        windowArgs_weightRowSkip+0(AX), R11
+	DECQ        DI
 	JNZ         pixels4x2Row
+	ADDQ        windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ        windowArgs_weightPlaneSkip+0(AX), R11
+	DECQ        SI
+	JNZ         pixels4x2Plane
 
 pixels4x2Reduced:
 	CMPQ    windowArgs_bias+0(AX), $0x00
@@ -150,35 +157,42 @@ pixels4x1:
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
-	CMPQ   windowArgs_rows+0(AX), $0x00
+	CMPQ   windowArgs_planes+0(AX), $0x00
 	JE     pixels4x1Reduced
 	MOVQ   windowArgs_srcStep+0(AX), BX
 	IMULQ  CX, BX
 	ADDQ   windowArgs_src+0(AX), BX
 	ADDQ   DX, BX
-	MOVQ   windowArgs_rows+0(AX), SI
-	MOVQ   windowArgs_srcStep+0(AX), R8
-	MOVQ   windowArgs_weights+0(AX), R10
-	LEAQ   (R8)(R8*2), R9
-	ADDQ   DX, R10
+	MOVQ   windowArgs_planes+0(AX), SI
+	MOVQ   windowArgs_srcStep+0(AX), R9
+	MOVQ   windowArgs_weights+0(AX), R11
+	LEAQ   (R9)(R9*2), R10
+	ADDQ   DX, R11
+
+pixels4x1Plane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels4x1Row:
-	MOVQ windowArgs_cols+0(AX), DI
+	MOVQ windowArgs_cols+0(AX), R8
 
 pixels4x1Col:
-	VMOVUPS     (R10), Y4
+	VMOVUPS     (R11), Y4
 	VFMADD231PS (BX), Y4, Y0
-	VFMADD231PS (BX)(R8*1), Y4, Y1
-	VFMADD231PS (BX)(R8*2), Y4, Y2
-	VFMADD231PS (BX)(R9*1), Y4, Y3
+	VFMADD231PS (BX)(R9*1), Y4, Y1
+	VFMADD231PS (BX)(R9*2), Y4, Y2
+	VFMADD231PS (BX)(R10*1), Y4, Y3
 	ADDQ        windowArgs_srcColStep+0(AX), BX
-	ADDQ        windowArgs_weightColStep+0(AX), R10
-	DECQ        DI
+	ADDQ        windowArgs_weightColStep+0(AX), R11
+	DECQ        R8
 	JNZ         pixels4x1Col
 	ADDQ        windowArgs_srcRowSkip+0(AX), BX
-	ADDQ        windowArgs_weightRowSkip+0(AX), R10
-	DECQ        SI
+	ADDQ        windowArgs_weightRowSkip+0(AX), R11
+	DECQ        DI
 	JNZ         pixels4x1Row
+	ADDQ        windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ        windowArgs_weightPlaneSkip+0(AX), R11
+	DECQ        SI
+	JNZ         pixels4x1Plane
 
 pixels4x1Reduced:
 	CMPQ    windowArgs_bias+0(AX), $0x00
@@ -250,39 +264,46 @@ pixels4x1Done:
 	VXORPS  Y2, Y2, Y2
 	VXORPS  Y3, Y3, Y3
 	VXORPS  Y4, Y4, Y4
-	CMPQ    windowArgs_rows+0(AX), $0x00
+	CMPQ    windowArgs_planes+0(AX), $0x00
 	JE      pixels4EdgeReduced
 	MOVQ    windowArgs_srcStep+0(AX), BX
 	IMULQ   CX, BX
 	ADDQ    windowArgs_src+0(AX), BX
 	ADDQ    DX, BX
-	MOVQ    windowArgs_rows+0(AX), SI
-	MOVQ    windowArgs_srcStep+0(AX), R8
-	MOVQ    windowArgs_weights+0(AX), R10
-	LEAQ    (R8)(R8*2), R9
-	ADDQ    DX, R10
+	MOVQ    windowArgs_planes+0(AX), SI
+	MOVQ    windowArgs_srcStep+0(AX), R9
+	MOVQ    windowArgs_weights+0(AX), R11
+	LEAQ    (R9)(R9*2), R10
+	ADDQ    DX, R11
+
+pixels4EdgePlane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels4EdgeRow:
-	MOVQ windowArgs_cols+0(AX), DI
+	MOVQ windowArgs_cols+0(AX), R8
 
 pixels4EdgeCol:
-	VMASKMOVPS  (R10), Y0, Y5
+	VMASKMOVPS  (R11), Y0, Y5
 	VMASKMOVPS  (BX), Y0, Y6
 	VFMADD231PS Y6, Y5, Y1
-	VMASKMOVPS  (BX)(R8*1), Y0, Y6
-	VFMADD231PS Y6, Y5, Y2
-	VMASKMOVPS  (BX)(R8*2), Y0, Y6
-	VFMADD231PS Y6, Y5, Y3
 	VMASKMOVPS  (BX)(R9*1), Y0, Y6
+	VFMADD231PS Y6, Y5, Y2
+	VMASKMOVPS  (BX)(R9*2), Y0, Y6
+	VFMADD231PS Y6, Y5, Y3
+	VMASKMOVPS  (BX)(R10*1), Y0, Y6
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        windowArgs_srcColStep+0(AX), BX
-	ADDQ        windowArgs_weightColStep+0(AX), R10
-	DECQ        DI
+	ADDQ        windowArgs_weightColStep+0(AX), R11
+	DECQ        R8
 	JNZ         pixels4EdgeCol
 	ADDQ        windowArgs_srcRowSkip+0(AX), BX
-	ADDQ        windowArgs_weightRowSkip+0(AX), R10
-	DECQ        SI
+	ADDQ        windowArgs_weightRowSkip+0(AX), R11
+	DECQ        DI
 	JNZ         pixels4EdgeRow
+	ADDQ        windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ        windowArgs_weightPlaneSkip+0(AX), R11
+	DECQ        SI
+	JNZ         pixels4EdgePlane
 
 pixels4EdgeReduced:
 	CMPQ       windowArgs_bias+0(AX), $0x00
@@ -363,38 +384,45 @@ pixels1x4:
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
-	CMPQ   windowArgs_rows+0(AX), $0x00
+	CMPQ   windowArgs_planes+0(AX), $0x00
 	JE     pixels1x4Reduced
 	MOVQ   windowArgs_srcStep+0(AX), BX
 	IMULQ  CX, BX
 	ADDQ   windowArgs_src+0(AX), BX
 	ADDQ   DX, BX
-	MOVQ   windowArgs_rows+0(AX), SI
+	MOVQ   windowArgs_planes+0(AX), SI
 	MOVQ   windowArgs_srcStep+0(AX), DI
-	MOVQ   windowArgs_weights+0(AX), R8
+	MOVQ   windowArgs_weights+0(AX), R9
 	LEAQ   (DI)(DI*2), DI
-	ADDQ   DX, R8
+	ADDQ   DX, R9
+
+pixels1x4Plane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels1x4Row:
-	MOVQ windowArgs_cols+0(AX), DI
+	MOVQ windowArgs_cols+0(AX), R8
 
 pixels1x4Col:
-	VMOVUPS     (R8), Y4
+	VMOVUPS     (R9), Y4
 	VFMADD231PS (BX), Y4, Y0
-	VMOVUPS     32(R8), Y4
+	VMOVUPS     32(R9), Y4
 	VFMADD231PS 32(BX), Y4, Y1
-	VMOVUPS     64(R8), Y4
+	VMOVUPS     64(R9), Y4
 	VFMADD231PS 64(BX), Y4, Y2
-	VMOVUPS     96(R8), Y4
+	VMOVUPS     96(R9), Y4
 	VFMADD231PS 96(BX), Y4, Y3
 	ADDQ        windowArgs_srcColStep+0(AX), BX
-	ADDQ        windowArgs_weightColStep+0(AX), R8
-	DECQ        DI
+	ADDQ        windowArgs_weightColStep+0(AX), R9
+	DECQ        R8
 	JNZ         pixels1x4Col
 	ADDQ        windowArgs_srcRowSkip+0(AX), BX
-	ADDQ        windowArgs_weightRowSkip+0(AX), R8
-	DECQ        SI
+	ADDQ        windowArgs_weightRowSkip+0(AX), R9
+	DECQ        DI
 	JNZ         pixels1x4Row
+	ADDQ        windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ        windowArgs_weightPlaneSkip+0(AX), R9
+	DECQ        SI
+	JNZ         pixels1x4Plane
 
 pixels1x4Reduced:
 	CMPQ    windowArgs_bias+0(AX), $0x00
@@ -457,32 +485,39 @@ pixels1x1:
 	CMPQ   BX, windowArgs_channelBytes+0(AX)
 	JG     pixels1x1Done
 	VXORPS Y0, Y0, Y0
-	CMPQ   windowArgs_rows+0(AX), $0x00
+	CMPQ   windowArgs_planes+0(AX), $0x00
 	JE     pixels1x1Reduced
 	MOVQ   windowArgs_srcStep+0(AX), BX
 	IMULQ  CX, BX
 	ADDQ   windowArgs_src+0(AX), BX
 	ADDQ   DX, BX
-	MOVQ   windowArgs_rows+0(AX), SI
+	MOVQ   windowArgs_planes+0(AX), SI
 	MOVQ   windowArgs_srcStep+0(AX), DI
-	MOVQ   windowArgs_weights+0(AX), R8
+	MOVQ   windowArgs_weights+0(AX), R9
 	LEAQ   (DI)(DI*2), DI
-	ADDQ   DX, R8
+	ADDQ   DX, R9
+
+pixels1x1Plane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels1x1Row:
-	MOVQ windowArgs_cols+0(AX), DI
+	MOVQ windowArgs_cols+0(AX), R8
 
 pixels1x1Col:
-	VMOVUPS     (R8), Y1
+	VMOVUPS     (R9), Y1
 	VFMADD231PS (BX), Y1, Y0
 	ADDQ        windowArgs_srcColStep+0(AX), BX
-	ADDQ        windowArgs_weightColStep+0(AX), R8
-	DECQ        DI
+	ADDQ        windowArgs_weightColStep+0(AX), R9
+	DECQ        R8
 	JNZ         pixels1x1Col
 	ADDQ        windowArgs_srcRowSkip+0(AX), BX
-	ADDQ        windowArgs_weightRowSkip+0(AX), R8
-	DECQ        SI
+	ADDQ        windowArgs_weightRowSkip+0(AX), R9
+	DECQ        DI
 	JNZ         pixels1x1Row
+	ADDQ        windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ        windowArgs_weightPlaneSkip+0(AX), R9
+	DECQ        SI
+	JNZ         pixels1x1Plane
 
 pixels1x1Reduced:
 	CMPQ    windowArgs_bias+0(AX), $0x00
@@ -530,33 +565,40 @@ pixels1x1Done:
 	NEGQ    BX
 	VMOVUPS 32(SI)(BX*4), Y0
 	VXORPS  Y1, Y1, Y1
-	CMPQ    windowArgs_rows+0(AX), $0x00
+	CMPQ    windowArgs_planes+0(AX), $0x00
 	JE      pixels1EdgeReduced
 	MOVQ    windowArgs_srcStep+0(AX), BX
 	IMULQ   CX, BX
 	ADDQ    windowArgs_src+0(AX), BX
 	ADDQ    DX, BX
-	MOVQ    windowArgs_rows+0(AX), SI
+	MOVQ    windowArgs_planes+0(AX), SI
 	MOVQ    windowArgs_srcStep+0(AX), DI
-	MOVQ    windowArgs_weights+0(AX), R8
+	MOVQ    windowArgs_weights+0(AX), R9
 	LEAQ    (DI)(DI*2), DI
-	ADDQ    DX, R8
+	ADDQ    DX, R9
+
+pixels1EdgePlane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels1EdgeRow:
-	MOVQ windowArgs_cols+0(AX), DI
+	MOVQ windowArgs_cols+0(AX), R8
 
 pixels1EdgeCol:
-	VMASKMOVPS  (R8), Y0, Y2
+	VMASKMOVPS  (R9), Y0, Y2
 	VMASKMOVPS  (BX), Y0, Y3
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        windowArgs_srcColStep+0(AX), BX
-	ADDQ        windowArgs_weightColStep+0(AX), R8
-	DECQ        DI
+	ADDQ        windowArgs_weightColStep+0(AX), R9
+	DECQ        R8
 	JNZ         pixels1EdgeCol
 	ADDQ        windowArgs_srcRowSkip+0(AX), BX
-	ADDQ        windowArgs_weightRowSkip+0(AX), R8
-	DECQ        SI
+	ADDQ        windowArgs_weightRowSkip+0(AX), R9
+	DECQ        DI
 	JNZ         pixels1EdgeRow
+	ADDQ        windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ        windowArgs_weightPlaneSkip+0(AX), R9
+	DECQ        SI
+	JNZ         pixels1EdgePlane
 
 pixels1EdgeReduced:
 	CMPQ       windowArgs_bias+0(AX), $0x00
@@ -644,35 +686,38 @@ pixels4x2:
 	VBROADCASTSS bitsff800000<>+0(SB), Y5
 	VBROADCASTSS bitsff800000<>+0(SB), Y6
 	VBROADCASTSS bitsff800000<>+0(SB), Y7
-	CMPQ         windowArgs_rows+0(AX), $0x00
+	CMPQ         windowArgs_planes+0(AX), $0x00
 	JE           pixels4x2Reduced
 	MOVQ         windowArgs_srcStep+0(AX), BX
 	IMULQ        CX, BX
 	ADDQ         windowArgs_src+0(AX), BX
 	ADDQ         DX, BX
-	MOVQ         windowArgs_rows+0(AX), SI
-	MOVQ         windowArgs_srcStep+0(AX), R8
-	MOVQ         windowArgs_weights+0(AX), R10
-	LEAQ         (R8)(R8*2), R9
-	ADDQ         DX, R10
+	MOVQ         windowArgs_planes+0(AX), SI
+	MOVQ         windowArgs_srcStep+0(AX), R9
+	MOVQ         windowArgs_weights+0(AX), R11
+	LEAQ         (R9)(R9*2), R10
+	ADDQ         DX, R11
+
+pixels4x2Plane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels4x2Row:
-	MOVQ windowArgs_cols+0(AX), DI
+	MOVQ windowArgs_cols+0(AX), R8
 
 pixels4x2Col:
 	VMOVUPS (BX), Y8
 	VMAXPS  Y0, Y8, Y0
 	VCMPPS  $0x03, Y8, Y8, Y8
 	VORPS   Y8, Y0, Y0
-	VMOVUPS (BX)(R8*1), Y8
+	VMOVUPS (BX)(R9*1), Y8
 	VMAXPS  Y2, Y8, Y2
 	VCMPPS  $0x03, Y8, Y8, Y8
 	VORPS   Y8, Y2, Y2
-	VMOVUPS (BX)(R8*2), Y8
+	VMOVUPS (BX)(R9*2), Y8
 	VMAXPS  Y4, Y8, Y4
 	VCMPPS  $0x03, Y8, Y8, Y8
 	VORPS   Y8, Y4, Y4
-	VMOVUPS (BX)(R9*1), Y8
+	VMOVUPS (BX)(R10*1), Y8
 	VMAXPS  Y6, Y8, Y6
 	VCMPPS  $0x03, Y8, Y8, Y8
 	VORPS   Y8, Y6, Y6
@@ -680,26 +725,30 @@ pixels4x2Col:
 	VMAXPS  Y1, Y8, Y1
 	VCMPPS  $0x03, Y8, Y8, Y8
 	VORPS   Y8, Y1, Y1
-	VMOVUPS 32(BX)(R8*1), Y8
+	VMOVUPS 32(BX)(R9*1), Y8
 	VMAXPS  Y3, Y8, Y3
 	VCMPPS  $0x03, Y8, Y8, Y8
 	VORPS   Y8, Y3, Y3
-	VMOVUPS 32(BX)(R8*2), Y8
+	VMOVUPS 32(BX)(R9*2), Y8
 	VMAXPS  Y5, Y8, Y5
 	VCMPPS  $0x03, Y8, Y8, Y8
 	VORPS   Y8, Y5, Y5
-	VMOVUPS 32(BX)(R9*1), Y8
+	VMOVUPS 32(BX)(R10*1), Y8
 	VMAXPS  Y7, Y8, Y7
 	VCMPPS  $0x03, Y8, Y8, Y8
 	VORPS   Y8, Y7, Y7
 	ADDQ    windowArgs_srcColStep+0(AX), BX
-	ADDQ    windowArgs_weightColStep+0(AX), R10
-	DECQ    DI
+	ADDQ    windowArgs_weightColStep+0(AX), R11
+	DECQ    R8
 	JNZ     pixels4x2Col
 	ADDQ    windowArgs_srcRowSkip+0(AX), BX
-	ADDQ    windowArgs_weightRowSkip+0(AX), R10
-	DECQ    SI
+	ADDQ    windowArgs_weightRowSkip+0(AX), R11
+	DECQ    DI
 	JNZ     pixels4x2Row
+	ADDQ    windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ    windowArgs_weightPlaneSkip+0(AX), R11
+	DECQ    SI
+	JNZ     pixels4x2Plane
 
 pixels4x2Reduced:
 	MOVQ    windowArgs_dstStep+0(AX), BX
@@ -729,46 +778,53 @@ pixels4x1:
 	VBROADCASTSS bitsff800000<>+0(SB), Y1
 	VBROADCASTSS bitsff800000<>+0(SB), Y2
 	VBROADCASTSS bitsff800000<>+0(SB), Y3
-	CMPQ         windowArgs_rows+0(AX), $0x00
+	CMPQ         windowArgs_planes+0(AX), $0x00
 	JE           pixels4x1Reduced
 	MOVQ         windowArgs_srcStep+0(AX), BX
 	IMULQ        CX, BX
 	ADDQ         windowArgs_src+0(AX), BX
 	ADDQ         DX, BX
-	MOVQ         windowArgs_rows+0(AX), SI
-	MOVQ         windowArgs_srcStep+0(AX), R8
-	MOVQ         windowArgs_weights+0(AX), R10
-	LEAQ         (R8)(R8*2), R9
-	ADDQ         DX, R10
+	MOVQ         windowArgs_planes+0(AX), SI
+	MOVQ         windowArgs_srcStep+0(AX), R9
+	MOVQ         windowArgs_weights+0(AX), R11
+	LEAQ         (R9)(R9*2), R10
+	ADDQ         DX, R11
+
+pixels4x1Plane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels4x1Row:
-	MOVQ windowArgs_cols+0(AX), DI
+	MOVQ windowArgs_cols+0(AX), R8
 
 pixels4x1Col:
 	VMOVUPS (BX), Y4
 	VMAXPS  Y0, Y4, Y0
 	VCMPPS  $0x03, Y4, Y4, Y4
 	VORPS   Y4, Y0, Y0
-	VMOVUPS (BX)(R8*1), Y4
+	VMOVUPS (BX)(R9*1), Y4
 	VMAXPS  Y1, Y4, Y1
 	VCMPPS  $0x03, Y4, Y4, Y4
 	VORPS   Y4, Y1, Y1
-	VMOVUPS (BX)(R8*2), Y4
+	VMOVUPS (BX)(R9*2), Y4
 	VMAXPS  Y2, Y4, Y2
 	VCMPPS  $0x03, Y4, Y4, Y4
 	VORPS   Y4, Y2, Y2
-	VMOVUPS (BX)(R9*1), Y4
+	VMOVUPS (BX)(R10*1), Y4
 	VMAXPS  Y3, Y4, Y3
 	VCMPPS  $0x03, Y4, Y4, Y4
 	VORPS   Y4, Y3, Y3
 	ADDQ    windowArgs_srcColStep+0(AX), BX
-	ADDQ    windowArgs_weightColStep+0(AX), R10
-	DECQ    DI
+	ADDQ    windowArgs_weightColStep+0(AX), R11
+	DECQ    R8
 	JNZ     pixels4x1Col
 	ADDQ    windowArgs_srcRowSkip+0(AX), BX
-	ADDQ    windowArgs_weightRowSkip+0(AX), R10
-	DECQ    SI
+	ADDQ    windowArgs_weightRowSkip+0(AX), R11
+	DECQ    DI
 	JNZ     pixels4x1Row
+	ADDQ    windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ    windowArgs_weightPlaneSkip+0(AX), R11
+	DECQ    SI
+	JNZ     pixels4x1Plane
 
 pixels4x1Reduced:
 	MOVQ    windowArgs_dstStep+0(AX), BX
@@ -797,46 +853,53 @@ pixels4x1Done:
 	VBROADCASTSS bitsff800000<>+0(SB), Y2
 	VBROADCASTSS bitsff800000<>+0(SB), Y3
 	VBROADCASTSS bitsff800000<>+0(SB), Y4
-	CMPQ         windowArgs_rows+0(AX), $0x00
+	CMPQ         windowArgs_planes+0(AX), $0x00
 	JE           pixels4EdgeReduced
 	MOVQ         windowArgs_srcStep+0(AX), BX
 	IMULQ        CX, BX
 	ADDQ         windowArgs_src+0(AX), BX
 	ADDQ         DX, BX
-	MOVQ         windowArgs_rows+0(AX), SI
-	MOVQ         windowArgs_srcStep+0(AX), R8
-	MOVQ         windowArgs_weights+0(AX), R10
-	LEAQ         (R8)(R8*2), R9
-	ADDQ         DX, R10
+	MOVQ         windowArgs_planes+0(AX), SI
+	MOVQ         windowArgs_srcStep+0(AX), R9
+	MOVQ         windowArgs_weights+0(AX), R11
+	LEAQ         (R9)(R9*2), R10
+	ADDQ         DX, R11
+
+pixels4EdgePlane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels4EdgeRow:
-	MOVQ windowArgs_cols+0(AX), DI
+	MOVQ windowArgs_cols+0(AX), R8
 
 pixels4EdgeCol:
 	VMASKMOVPS (BX), Y0, Y5
 	VMAXPS     Y1, Y5, Y1
 	VCMPPS     $0x03, Y5, Y5, Y5
 	VORPS      Y5, Y1, Y1
-	VMASKMOVPS (BX)(R8*1), Y0, Y5
+	VMASKMOVPS (BX)(R9*1), Y0, Y5
 	VMAXPS     Y2, Y5, Y2
 	VCMPPS     $0x03, Y5, Y5, Y5
 	VORPS      Y5, Y2, Y2
-	VMASKMOVPS (BX)(R8*2), Y0, Y5
+	VMASKMOVPS (BX)(R9*2), Y0, Y5
 	VMAXPS     Y3, Y5, Y3
 	VCMPPS     $0x03, Y5, Y5, Y5
 	VORPS      Y5, Y3, Y3
-	VMASKMOVPS (BX)(R9*1), Y0, Y5
+	VMASKMOVPS (BX)(R10*1), Y0, Y5
 	VMAXPS     Y4, Y5, Y4
 	VCMPPS     $0x03, Y5, Y5, Y5
 	VORPS      Y5, Y4, Y4
 	ADDQ       windowArgs_srcColStep+0(AX), BX
-	ADDQ       windowArgs_weightColStep+0(AX), R10
-	DECQ       DI
+	ADDQ       windowArgs_weightColStep+0(AX), R11
+	DECQ       R8
 	JNZ        pixels4EdgeCol
 	ADDQ       windowArgs_srcRowSkip+0(AX), BX
-	ADDQ       windowArgs_weightRowSkip+0(AX), R10
-	DECQ       SI
+	ADDQ       windowArgs_weightRowSkip+0(AX), R11
+	DECQ       DI
 	JNZ        pixels4EdgeRow
+	ADDQ       windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ       windowArgs_weightPlaneSkip+0(AX), R11
+	DECQ       SI
+	JNZ        pixels4EdgePlane
 
 pixels4EdgeReduced:
 	MOVQ       windowArgs_dstStep+0(AX), BX
@@ -870,20 +933,23 @@ pixels1x4:
 	VBROADCASTSS bitsff800000<>+0(SB), Y1
 	VBROADCASTSS bitsff800000<>+0(SB), Y2
 	VBROADCASTSS bitsff800000<>+0(SB), Y3
-	CMPQ         windowArgs_rows+0(AX), $0x00
+	CMPQ         windowArgs_planes+0(AX), $0x00
 	JE           pixels1x4Reduced
 	MOVQ         windowArgs_srcStep+0(AX), BX
 	IMULQ        CX, BX
 	ADDQ         windowArgs_src+0(AX), BX
 	ADDQ         DX, BX
-	MOVQ         windowArgs_rows+0(AX), SI
+	MOVQ         windowArgs_planes+0(AX), SI
 	MOVQ         windowArgs_srcStep+0(AX), DI
-	MOVQ         windowArgs_weights+0(AX), R8
+	MOVQ         windowArgs_weights+0(AX), R9
 	LEAQ         (DI)(DI*2), DI
-	ADDQ         DX, R8
+	ADDQ         DX, R9
+
+pixels1x4Plane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels1x4Row:
-	MOVQ windowArgs_cols+0(AX), DI
+	MOVQ windowArgs_cols+0(AX), R8
 
 pixels1x4Col:
 	VMOVUPS (BX), Y4
@@ -903,13 +969,17 @@ pixels1x4Col:
 	VCMPPS  $0x03, Y4, Y4, Y4
 	VORPS   Y4, Y3, Y3
 	ADDQ    windowArgs_srcColStep+0(AX), BX
-	ADDQ    windowArgs_weightColStep+0(AX), R8
-	DECQ    DI
+	ADDQ    windowArgs_weightColStep+0(AX), R9
+	DECQ    R8
 	JNZ     pixels1x4Col
 	ADDQ    windowArgs_srcRowSkip+0(AX), BX
-	ADDQ    windowArgs_weightRowSkip+0(AX), R8
-	DECQ    SI
+	ADDQ    windowArgs_weightRowSkip+0(AX), R9
+	DECQ    DI
 	JNZ     pixels1x4Row
+	ADDQ    windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ    windowArgs_weightPlaneSkip+0(AX), R9
+	DECQ    SI
+	JNZ     pixels1x4Plane
 
 pixels1x4Reduced:
 	MOVQ    windowArgs_dstStep+0(AX), BX
@@ -929,20 +999,23 @@ pixels1x1:
 	CMPQ         BX, windowArgs_channelBytes+0(AX)
 	JG           pixels1x1Done
 	VBROADCASTSS bitsff800000<>+0(SB), Y0
-	CMPQ         windowArgs_rows+0(AX), $0x00
+	CMPQ         windowArgs_planes+0(AX), $0x00
 	JE           pixels1x1Reduced
 	MOVQ         windowArgs_srcStep+0(AX), BX
 	IMULQ        CX, BX
 	ADDQ         windowArgs_src+0(AX), BX
 	ADDQ         DX, BX
-	MOVQ         windowArgs_rows+0(AX), SI
+	MOVQ         windowArgs_planes+0(AX), SI
 	MOVQ         windowArgs_srcStep+0(AX), DI
-	MOVQ         windowArgs_weights+0(AX), R8
+	MOVQ         windowArgs_weights+0(AX), R9
 	LEAQ         (DI)(DI*2), DI
-	ADDQ         DX, R8
+	ADDQ         DX, R9
+
+pixels1x1Plane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels1x1Row:
-	MOVQ windowArgs_cols+0(AX), DI
+	MOVQ windowArgs_cols+0(AX), R8
 
 pixels1x1Col:
 	VMOVUPS (BX), Y1
@@ -950,13 +1023,17 @@ pixels1x1Col:
 	VCMPPS  $0x03, Y1, Y1, Y1
 	VORPS   Y1, Y0, Y0
 	ADDQ    windowArgs_srcColStep+0(AX), BX
-	ADDQ    windowArgs_weightColStep+0(AX), R8
-	DECQ    DI
+	ADDQ    windowArgs_weightColStep+0(AX), R9
+	DECQ    R8
 	JNZ     pixels1x1Col
 	ADDQ    windowArgs_srcRowSkip+0(AX), BX
-	ADDQ    windowArgs_weightRowSkip+0(AX), R8
-	DECQ    SI
+	ADDQ    windowArgs_weightRowSkip+0(AX), R9
+	DECQ    DI
 	JNZ     pixels1x1Row
+	ADDQ    windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ    windowArgs_weightPlaneSkip+0(AX), R9
+	DECQ    SI
+	JNZ     pixels1x1Plane
 
 pixels1x1Reduced:
 	MOVQ    windowArgs_dstStep+0(AX), BX
@@ -976,20 +1053,23 @@ pixels1x1Done:
 	NEGQ         BX
 	VMOVUPS      32(SI)(BX*4), Y0
 	VBROADCASTSS bitsff800000<>+0(SB), Y1
-	CMPQ         windowArgs_rows+0(AX), $0x00
+	CMPQ         windowArgs_planes+0(AX), $0x00
 	JE           pixels1EdgeReduced
 	MOVQ         windowArgs_srcStep+0(AX), BX
 	IMULQ        CX, BX
 	ADDQ         windowArgs_src+0(AX), BX
 	ADDQ         DX, BX
-	MOVQ         windowArgs_rows+0(AX), SI
+	MOVQ         windowArgs_planes+0(AX), SI
 	MOVQ         windowArgs_srcStep+0(AX), DI
-	MOVQ         windowArgs_weights+0(AX), R8
+	MOVQ         windowArgs_weights+0(AX), R9
 	LEAQ         (DI)(DI*2), DI
-	ADDQ         DX, R8
+	ADDQ         DX, R9
+
+pixels1EdgePlane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels1EdgeRow:
-	MOVQ windowArgs_cols+0(AX), DI
+	MOVQ windowArgs_cols+0(AX), R8
 
 pixels1EdgeCol:
 	VMASKMOVPS (BX), Y0, Y2
@@ -997,13 +1077,17 @@ pixels1EdgeCol:
 	VCMPPS     $0x03, Y2, Y2, Y2
 	VORPS      Y2, Y1, Y1
 	ADDQ       windowArgs_srcColStep+0(AX), BX
-	ADDQ       windowArgs_weightColStep+0(AX), R8
-	DECQ       DI
+	ADDQ       windowArgs_weightColStep+0(AX), R9
+	DECQ       R8
 	JNZ        pixels1EdgeCol
 	ADDQ       windowArgs_srcRowSkip+0(AX), BX
-	ADDQ       windowArgs_weightRowSkip+0(AX), R8
-	DECQ       SI
+	ADDQ       windowArgs_weightRowSkip+0(AX), R9
+	DECQ       DI
 	JNZ        pixels1EdgeRow
+	ADDQ       windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ       windowArgs_weightPlaneSkip+0(AX), R9
+	DECQ       SI
+	JNZ        pixels1EdgePlane
 
 pixels1EdgeReduced:
 	MOVQ       windowArgs_dstStep+0(AX), BX
@@ -1029,6 +1113,236 @@ TEXT ·averageAVX2(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
 	XORQ CX, CX
 
+pixels3:
+	LEAQ 3(CX), DX
+	CMPQ DX, windowArgs_pixels+0(AX)
+	JG   pixels3Done
+	XORQ DX, DX
+
+pixels3x2:
+	LEAQ   64(DX), BX
+	CMPQ   BX, windowArgs_channelBytes+0(AX)
+	JG     pixels3x2Done
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	CMPQ   windowArgs_planes+0(AX), $0x00
+	JE     pixels3x2Reduced
+	MOVQ   windowArgs_srcStep+0(AX), BX
+	IMULQ  CX, BX
+	ADDQ   windowArgs_src+0(AX), BX
+	ADDQ   DX, BX
+	MOVQ   windowArgs_planes+0(AX), SI
+	MOVQ   windowArgs_srcStep+0(AX), R9
+	MOVQ   windowArgs_weights+0(AX), R10
+	LEAQ   (R9)(R9*2), DI
+	ADDQ   DX, R10
+
+pixels3x2Plane:
+	MOVQ windowArgs_rows+0(AX), DI
+
+pixels3x2Row:
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+	MOVQ   windowArgs_cols+0(AX), R8
+
+pixels3x2Col:
+	VADDPS (BX), Y6, Y6
+	VADDPS (BX)(R9*1), Y8, Y8
+	VADDPS (BX)(R9*2), Y10, Y10
+	VADDPS 32(BX), Y7, Y7
+	VADDPS 32(BX)(R9*1), Y9, Y9
+	VADDPS 32(BX)(R9*2), Y11, Y11
+	ADDQ   windowArgs_srcColStep+0(AX), BX
+	ADDQ   windowArgs_weightColStep+0(AX), R10
+	DECQ   R8
+	JNZ    pixels3x2Col
+	VADDPS Y6, Y0, Y0
+	VADDPS Y7, Y1, Y1
+	VADDPS Y8, Y2, Y2
+	VADDPS Y9, Y3, Y3
+	VADDPS Y10, Y4, Y4
+	VADDPS Y11, Y5, Y5
+	ADDQ   windowArgs_srcRowSkip+0(AX), BX
+	ADDQ   windowArgs_weightRowSkip+0(AX), R10
+	DECQ   DI
+	JNZ    pixels3x2Row
+	ADDQ   windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ   windowArgs_weightPlaneSkip+0(AX), R10
+	DECQ   SI
+	JNZ    pixels3x2Plane
+
+pixels3x2Reduced:
+	VBROADCASTSS windowArgs_divisor+0(AX), Y6
+	VDIVPS       Y6, Y0, Y0
+	VDIVPS       Y6, Y1, Y1
+	VDIVPS       Y6, Y2, Y2
+	VDIVPS       Y6, Y3, Y3
+	VDIVPS       Y6, Y4, Y4
+	VDIVPS       Y6, Y5, Y5
+	MOVQ         windowArgs_dstStep+0(AX), BX
+	IMULQ        CX, BX
+	ADDQ         windowArgs_dst+0(AX), BX
+	ADDQ         DX, BX
+	VMOVUPS      Y0, (BX)
+	VMOVUPS      Y1, 32(BX)
+	ADDQ         windowArgs_dstStep+0(AX), BX
+	VMOVUPS      Y2, (BX)
+	VMOVUPS      Y3, 32(BX)
+	ADDQ         windowArgs_dstStep+0(AX), BX
+	VMOVUPS      Y4, (BX)
+	VMOVUPS      Y5, 32(BX)
+	ADDQ         $0x00000040, DX
+	JMP          pixels3x2
+
+pixels3x2Done:
+pixels3x1:
+	LEAQ   32(DX), BX
+	CMPQ   BX, windowArgs_channelBytes+0(AX)
+	JG     pixels3x1Done
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	CMPQ   windowArgs_planes+0(AX), $0x00
+	JE     pixels3x1Reduced
+	MOVQ   windowArgs_srcStep+0(AX), BX
+	IMULQ  CX, BX
+	ADDQ   windowArgs_src+0(AX), BX
+	ADDQ   DX, BX
+	MOVQ   windowArgs_planes+0(AX), SI
+	MOVQ   windowArgs_srcStep+0(AX), R9
+	MOVQ   windowArgs_weights+0(AX), R10
+	LEAQ   (R9)(R9*2), DI
+	ADDQ   DX, R10
+
+pixels3x1Plane:
+	MOVQ windowArgs_rows+0(AX), DI
+
+pixels3x1Row:
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	MOVQ   windowArgs_cols+0(AX), R8
+
+pixels3x1Col:
+	VADDPS (BX), Y3, Y3
+	VADDPS (BX)(R9*1), Y4, Y4
+	VADDPS (BX)(R9*2), Y5, Y5
+	ADDQ   windowArgs_srcColStep+0(AX), BX
+	ADDQ   windowArgs_weightColStep+0(AX), R10
+	DECQ   R8
+	JNZ    pixels3x1Col
+	VADDPS Y3, Y0, Y0
+	VADDPS Y4, Y1, Y1
+	VADDPS Y5, Y2, Y2
+	ADDQ   windowArgs_srcRowSkip+0(AX), BX
+	ADDQ   windowArgs_weightRowSkip+0(AX), R10
+	DECQ   DI
+	JNZ    pixels3x1Row
+	ADDQ   windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ   windowArgs_weightPlaneSkip+0(AX), R10
+	DECQ   SI
+	JNZ    pixels3x1Plane
+
+pixels3x1Reduced:
+	VBROADCASTSS windowArgs_divisor+0(AX), Y3
+	VDIVPS       Y3, Y0, Y0
+	VDIVPS       Y3, Y1, Y1
+	VDIVPS       Y3, Y2, Y2
+	MOVQ         windowArgs_dstStep+0(AX), BX
+	IMULQ        CX, BX
+	ADDQ         windowArgs_dst+0(AX), BX
+	ADDQ         DX, BX
+	VMOVUPS      Y0, (BX)
+	ADDQ         windowArgs_dstStep+0(AX), BX
+	VMOVUPS      Y1, (BX)
+	ADDQ         windowArgs_dstStep+0(AX), BX
+	VMOVUPS      Y2, (BX)
+	ADDQ         $0x00000020, DX
+	JMP          pixels3x1
+
+pixels3x1Done:
+	MOVQ    windowArgs_channelBytes+0(AX), BX
+	SUBQ    DX, BX
+	JZ      pixels3Whole
+	SHRQ    $0x02, BX
+	LEAQ    laneWindow<>+0(SB), SI
+	NEGQ    BX
+	VMOVUPS 32(SI)(BX*4), Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	CMPQ    windowArgs_planes+0(AX), $0x00
+	JE      pixels3EdgeReduced
+	MOVQ    windowArgs_srcStep+0(AX), BX
+	IMULQ   CX, BX
+	ADDQ    windowArgs_src+0(AX), BX
+	ADDQ    DX, BX
+	MOVQ    windowArgs_planes+0(AX), SI
+	MOVQ    windowArgs_srcStep+0(AX), R9
+	MOVQ    windowArgs_weights+0(AX), R10
+	LEAQ    (R9)(R9*2), DI
+	ADDQ    DX, R10
+
+pixels3EdgePlane:
+	MOVQ windowArgs_rows+0(AX), DI
+
+pixels3EdgeRow:
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	MOVQ   windowArgs_cols+0(AX), R8
+
+pixels3EdgeCol:
+	VMASKMOVPS (BX), Y0, Y7
+	VADDPS     Y7, Y4, Y4
+	VMASKMOVPS (BX)(R9*1), Y0, Y7
+	VADDPS     Y7, Y5, Y5
+	VMASKMOVPS (BX)(R9*2), Y0, Y7
+	VADDPS     Y7, Y6, Y6
+	ADDQ       windowArgs_srcColStep+0(AX), BX
+	ADDQ       windowArgs_weightColStep+0(AX), R10
+	DECQ       R8
+	JNZ        pixels3EdgeCol
+	VADDPS     Y4, Y1, Y1
+	VADDPS     Y5, Y2, Y2
+	VADDPS     Y6, Y3, Y3
+	ADDQ       windowArgs_srcRowSkip+0(AX), BX
+	ADDQ       windowArgs_weightRowSkip+0(AX), R10
+	DECQ       DI
+	JNZ        pixels3EdgeRow
+	ADDQ       windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ       windowArgs_weightPlaneSkip+0(AX), R10
+	DECQ       SI
+	JNZ        pixels3EdgePlane
+
+pixels3EdgeReduced:
+	VBROADCASTSS windowArgs_divisor+0(AX), Y4
+	VDIVPS       Y4, Y1, Y1
+	VDIVPS       Y4, Y2, Y2
+	VDIVPS       Y4, Y3, Y3
+	MOVQ         windowArgs_dstStep+0(AX), BX
+	IMULQ        CX, BX
+	ADDQ         windowArgs_dst+0(AX), BX
+	ADDQ         DX, BX
+	VMASKMOVPS   Y1, Y0, (BX)
+	ADDQ         windowArgs_dstStep+0(AX), BX
+	VMASKMOVPS   Y2, Y0, (BX)
+	ADDQ         windowArgs_dstStep+0(AX), BX
+	VMASKMOVPS   Y3, Y0, (BX)
+
+pixels3Whole:
+	ADDQ $0x00000003, CX
+	JMP  pixels3
+
+pixels3Done:
 pixels1:
 	LEAQ 1(CX), DX
 	CMPQ DX, windowArgs_pixels+0(AX)
@@ -1043,24 +1357,27 @@ pixels1x4:
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
-	CMPQ   windowArgs_rows+0(AX), $0x00
+	CMPQ   windowArgs_planes+0(AX), $0x00
 	JE     pixels1x4Reduced
 	MOVQ   windowArgs_srcStep+0(AX), BX
 	IMULQ  CX, BX
 	ADDQ   windowArgs_src+0(AX), BX
 	ADDQ   DX, BX
-	MOVQ   windowArgs_rows+0(AX), SI
+	MOVQ   windowArgs_planes+0(AX), SI
 	MOVQ   windowArgs_srcStep+0(AX), DI
-	MOVQ   windowArgs_weights+0(AX), R8
+	MOVQ   windowArgs_weights+0(AX), R9
 	LEAQ   (DI)(DI*2), DI
-	ADDQ   DX, R8
+	ADDQ   DX, R9
+
+pixels1x4Plane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels1x4Row:
 	VXORPS Y4, Y4, Y4
 	VXORPS Y5, Y5, Y5
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
-	MOVQ   windowArgs_cols+0(AX), DI
+	MOVQ   windowArgs_cols+0(AX), R8
 
 pixels1x4Col:
 	VADDPS (BX), Y4, Y4
@@ -1068,17 +1385,21 @@ pixels1x4Col:
 	VADDPS 64(BX), Y6, Y6
 	VADDPS 96(BX), Y7, Y7
 	ADDQ   windowArgs_srcColStep+0(AX), BX
-	ADDQ   windowArgs_weightColStep+0(AX), R8
-	DECQ   DI
+	ADDQ   windowArgs_weightColStep+0(AX), R9
+	DECQ   R8
 	JNZ    pixels1x4Col
 	VADDPS Y4, Y0, Y0
 	VADDPS Y5, Y1, Y1
 	VADDPS Y6, Y2, Y2
 	VADDPS Y7, Y3, Y3
 	ADDQ   windowArgs_srcRowSkip+0(AX), BX
-	ADDQ   windowArgs_weightRowSkip+0(AX), R8
-	DECQ   SI
+	ADDQ   windowArgs_weightRowSkip+0(AX), R9
+	DECQ   DI
 	JNZ    pixels1x4Row
+	ADDQ   windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ   windowArgs_weightPlaneSkip+0(AX), R9
+	DECQ   SI
+	JNZ    pixels1x4Plane
 
 pixels1x4Reduced:
 	VBROADCASTSS windowArgs_divisor+0(AX), Y4
@@ -1103,33 +1424,40 @@ pixels1x1:
 	CMPQ   BX, windowArgs_channelBytes+0(AX)
 	JG     pixels1x1Done
 	VXORPS Y0, Y0, Y0
-	CMPQ   windowArgs_rows+0(AX), $0x00
+	CMPQ   windowArgs_planes+0(AX), $0x00
 	JE     pixels1x1Reduced
 	MOVQ   windowArgs_srcStep+0(AX), BX
 	IMULQ  CX, BX
 	ADDQ   windowArgs_src+0(AX), BX
 	ADDQ   DX, BX
-	MOVQ   windowArgs_rows+0(AX), SI
+	MOVQ   windowArgs_planes+0(AX), SI
 	MOVQ   windowArgs_srcStep+0(AX), DI
-	MOVQ   windowArgs_weights+0(AX), R8
+	MOVQ   windowArgs_weights+0(AX), R9
 	LEAQ   (DI)(DI*2), DI
-	ADDQ   DX, R8
+	ADDQ   DX, R9
+
+pixels1x1Plane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels1x1Row:
 	VXORPS Y1, Y1, Y1
-	MOVQ   windowArgs_cols+0(AX), DI
+	MOVQ   windowArgs_cols+0(AX), R8
 
 pixels1x1Col:
 	VADDPS (BX), Y1, Y1
 	ADDQ   windowArgs_srcColStep+0(AX), BX
-	ADDQ   windowArgs_weightColStep+0(AX), R8
-	DECQ   DI
+	ADDQ   windowArgs_weightColStep+0(AX), R9
+	DECQ   R8
 	JNZ    pixels1x1Col
 	VADDPS Y1, Y0, Y0
 	ADDQ   windowArgs_srcRowSkip+0(AX), BX
-	ADDQ   windowArgs_weightRowSkip+0(AX), R8
-	DECQ   SI
+	ADDQ   windowArgs_weightRowSkip+0(AX), R9
+	DECQ   DI
 	JNZ    pixels1x1Row
+	ADDQ   windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ   windowArgs_weightPlaneSkip+0(AX), R9
+	DECQ   SI
+	JNZ    pixels1x1Plane
 
 pixels1x1Reduced:
 	VBROADCASTSS windowArgs_divisor+0(AX), Y1
@@ -1151,34 +1479,41 @@ pixels1x1Done:
 	NEGQ    BX
 	VMOVUPS 32(SI)(BX*4), Y0
 	VXORPS  Y1, Y1, Y1
-	CMPQ    windowArgs_rows+0(AX), $0x00
+	CMPQ    windowArgs_planes+0(AX), $0x00
 	JE      pixels1EdgeReduced
 	MOVQ    windowArgs_srcStep+0(AX), BX
 	IMULQ   CX, BX
 	ADDQ    windowArgs_src+0(AX), BX
 	ADDQ    DX, BX
-	MOVQ    windowArgs_rows+0(AX), SI
+	MOVQ    windowArgs_planes+0(AX), SI
 	MOVQ    windowArgs_srcStep+0(AX), DI
-	MOVQ    windowArgs_weights+0(AX), R8
+	MOVQ    windowArgs_weights+0(AX), R9
 	LEAQ    (DI)(DI*2), DI
-	ADDQ    DX, R8
+	ADDQ    DX, R9
+
+pixels1EdgePlane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels1EdgeRow:
 	VXORPS Y2, Y2, Y2
-	MOVQ   windowArgs_cols+0(AX), DI
+	MOVQ   windowArgs_cols+0(AX), R8
 
 pixels1EdgeCol:
 	VMASKMOVPS (BX), Y0, Y3
 	VADDPS     Y3, Y2, Y2
 	ADDQ       windowArgs_srcColStep+0(AX), BX
-	ADDQ       windowArgs_weightColStep+0(AX), R8
-	DECQ       DI
+	ADDQ       windowArgs_weightColStep+0(AX), R9
+	DECQ       R8
 	JNZ        pixels1EdgeCol
 	VADDPS     Y2, Y1, Y1
 	ADDQ       windowArgs_srcRowSkip+0(AX), BX
-	ADDQ       windowArgs_weightRowSkip+0(AX), R8
-	DECQ       SI
+	ADDQ       windowArgs_weightRowSkip+0(AX), R9
+	DECQ       DI
 	JNZ        pixels1EdgeRow
+	ADDQ       windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ       windowArgs_weightPlaneSkip+0(AX), R9
+	DECQ       SI
+	JNZ        pixels1EdgePlane
 
 pixels1EdgeReduced:
 	VBROADCASTSS windowArgs_divisor+0(AX), Y2
@@ -1221,40 +1556,47 @@ pixels4x2:
 	VXORPS Z5, Z5, Z5
 	VXORPS Z6, Z6, Z6
 	VXORPS Z7, Z7, Z7
-	CMPQ   windowArgs_rows+0(AX), $0x00
+	CMPQ   windowArgs_planes+0(AX), $0x00
 	JE     pixels4x2Reduced
 	MOVQ   windowArgs_srcStep+0(AX), BX
 	IMULQ  CX, BX
 	ADDQ   windowArgs_src+0(AX), BX
 	ADDQ   DX, BX
-	MOVQ   windowArgs_rows+0(AX), SI
-	MOVQ   windowArgs_srcStep+0(AX), R8
-	MOVQ   windowArgs_weights+0(AX), R10
-	LEAQ   (R8)(R8*2), R9
-	ADDQ   DX, R10
+	MOVQ   windowArgs_planes+0(AX), SI
+	MOVQ   windowArgs_srcStep+0(AX), R9
+	MOVQ   windowArgs_weights+0(AX), R11
+	LEAQ   (R9)(R9*2), R10
+	ADDQ   DX, R11
+
+pixels4x2Plane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels4x2Row:
-	MOVQ windowArgs_cols+0(AX), DI
+	MOVQ windowArgs_cols+0(AX), R8
 
 pixels4x2Col:
-	VMOVUPS     (R10), Z8
+	VMOVUPS     (R11), Z8
 	VFMADD231PS (BX), Z8, Z0
-	VFMADD231PS (BX)(R8*1), Z8, Z2
-	VFMADD231PS (BX)(R8*2), Z8, Z4
-	VFMADD231PS (BX)(R9*1), Z8, Z6
-	VMOVUPS     64(R10), Z8
+	VFMADD231PS (BX)(R9*1), Z8, Z2
+	VFMADD231PS (BX)(R9*2), Z8, Z4
+	VFMADD231PS (BX)(R10*1), Z8, Z6
+	VMOVUPS     64(R11), Z8
 	VFMADD231PS 64(BX), Z8, Z1
-	VFMADD231PS 64(BX)(R8*1), Z8, Z3
-	VFMADD231PS 64(BX)(R8*2), Z8, Z5
-	VFMADD231PS 64(BX)(R9*1), Z8, Z7
+	VFMADD231PS 64(BX)(R9*1), Z8, Z3
+	VFMADD231PS 64(BX)(R9*2), Z8, Z5
+	VFMADD231PS 64(BX)(R10*1), Z8, Z7
 	ADDQ        windowArgs_srcColStep+0(AX), BX
-	ADDQ        windowArgs_weightColStep+0(AX), R10
-	DECQ        DI
+	ADDQ        windowArgs_weightColStep+0(AX), R11
+	DECQ        R8
 	JNZ         pixels4x2Col
 	ADDQ        windowArgs_srcRowSkip+0(AX), BX
-	ADDQ        windowArgs_weightRowSkip+0(AX), R10
-	DECQ        SI
+	ADDQ        windowArgs_weightRowSkip+0(AX), R11
+	DECQ        DI
 	JNZ         pixels4x2Row
+	ADDQ        windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ        windowArgs_weightPlaneSkip+0(AX), R11
+	DECQ        SI
+	JNZ         pixels4x2Plane
 
 pixels4x2Reduced:
 	CMPQ    windowArgs_bias+0(AX), $0x00
@@ -1344,35 +1686,42 @@ pixels4x1:
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
-	CMPQ   windowArgs_rows+0(AX), $0x00
+	CMPQ   windowArgs_planes+0(AX), $0x00
 	JE     pixels4x1Reduced
 	MOVQ   windowArgs_srcStep+0(AX), BX
 	IMULQ  CX, BX
 	ADDQ   windowArgs_src+0(AX), BX
 	ADDQ   DX, BX
-	MOVQ   windowArgs_rows+0(AX), SI
-	MOVQ   windowArgs_srcStep+0(AX), R8
-	MOVQ   windowArgs_weights+0(AX), R10
-	LEAQ   (R8)(R8*2), R9
-	ADDQ   DX, R10
+	MOVQ   windowArgs_planes+0(AX), SI
+	MOVQ   windowArgs_srcStep+0(AX), R9
+	MOVQ   windowArgs_weights+0(AX), R11
+	LEAQ   (R9)(R9*2), R10
+	ADDQ   DX, R11
+
+pixels4x1Plane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels4x1Row:
-	MOVQ windowArgs_cols+0(AX), DI
+	MOVQ windowArgs_cols+0(AX), R8
 
 pixels4x1Col:
-	VMOVUPS     (R10), Z4
+	VMOVUPS     (R11), Z4
 	VFMADD231PS (BX), Z4, Z0
-	VFMADD231PS (BX)(R8*1), Z4, Z1
-	VFMADD231PS (BX)(R8*2), Z4, Z2
-	VFMADD231PS (BX)(R9*1), Z4, Z3
+	VFMADD231PS (BX)(R9*1), Z4, Z1
+	VFMADD231PS (BX)(R9*2), Z4, Z2
+	VFMADD231PS (BX)(R10*1), Z4, Z3
 	ADDQ        windowArgs_srcColStep+0(AX), BX
-	ADDQ        windowArgs_weightColStep+0(AX), R10
-	DECQ        DI
+	ADDQ        windowArgs_weightColStep+0(AX), R11
+	DECQ        R8
 	JNZ         pixels4x1Col
 	ADDQ        windowArgs_srcRowSkip+0(AX), BX
-	ADDQ        windowArgs_weightRowSkip+0(AX), R10
-	DECQ        SI
+	ADDQ        windowArgs_weightRowSkip+0(AX), R11
+	DECQ        DI
 	JNZ         pixels4x1Row
+	ADDQ        windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ        windowArgs_weightPlaneSkip+0(AX), R11
+	DECQ        SI
+	JNZ         pixels4x1Plane
 
 pixels4x1Reduced:
 	CMPQ    windowArgs_bias+0(AX), $0x00
@@ -1445,39 +1794,46 @@ pixels4x1Done:
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
-	CMPQ   windowArgs_rows+0(AX), $0x00
+	CMPQ   windowArgs_planes+0(AX), $0x00
 	JE     pixels4EdgeReduced
 	MOVQ   windowArgs_srcStep+0(AX), BX
 	IMULQ  CX, BX
 	ADDQ   windowArgs_src+0(AX), BX
 	ADDQ   DX, BX
-	MOVQ   windowArgs_rows+0(AX), SI
-	MOVQ   windowArgs_srcStep+0(AX), R8
-	MOVQ   windowArgs_weights+0(AX), R10
-	LEAQ   (R8)(R8*2), R9
-	ADDQ   DX, R10
+	MOVQ   windowArgs_planes+0(AX), SI
+	MOVQ   windowArgs_srcStep+0(AX), R9
+	MOVQ   windowArgs_weights+0(AX), R11
+	LEAQ   (R9)(R9*2), R10
+	ADDQ   DX, R11
+
+pixels4EdgePlane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels4EdgeRow:
-	MOVQ windowArgs_cols+0(AX), DI
+	MOVQ windowArgs_cols+0(AX), R8
 
 pixels4EdgeCol:
-	VMOVUPS.Z   (R10), K1, Z4
+	VMOVUPS.Z   (R11), K1, Z4
 	VMOVUPS.Z   (BX), K1, Z5
 	VFMADD231PS Z5, Z4, Z0
-	VMOVUPS.Z   (BX)(R8*1), K1, Z5
-	VFMADD231PS Z5, Z4, Z1
-	VMOVUPS.Z   (BX)(R8*2), K1, Z5
-	VFMADD231PS Z5, Z4, Z2
 	VMOVUPS.Z   (BX)(R9*1), K1, Z5
+	VFMADD231PS Z5, Z4, Z1
+	VMOVUPS.Z   (BX)(R9*2), K1, Z5
+	VFMADD231PS Z5, Z4, Z2
+	VMOVUPS.Z   (BX)(R10*1), K1, Z5
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        windowArgs_srcColStep+0(AX), BX
-	ADDQ        windowArgs_weightColStep+0(AX), R10
-	DECQ        DI
+	ADDQ        windowArgs_weightColStep+0(AX), R11
+	DECQ        R8
 	JNZ         pixels4EdgeCol
 	ADDQ        windowArgs_srcRowSkip+0(AX), BX
-	ADDQ        windowArgs_weightRowSkip+0(AX), R10
-	DECQ        SI
+	ADDQ        windowArgs_weightRowSkip+0(AX), R11
+	DECQ        DI
 	JNZ         pixels4EdgeRow
+	ADDQ        windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ        windowArgs_weightPlaneSkip+0(AX), R11
+	DECQ        SI
+	JNZ         pixels4EdgePlane
 
 pixels4EdgeReduced:
 	CMPQ      windowArgs_bias+0(AX), $0x00
@@ -1558,38 +1914,45 @@ pixels1x4:
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
-	CMPQ   windowArgs_rows+0(AX), $0x00
+	CMPQ   windowArgs_planes+0(AX), $0x00
 	JE     pixels1x4Reduced
 	MOVQ   windowArgs_srcStep+0(AX), BX
 	IMULQ  CX, BX
 	ADDQ   windowArgs_src+0(AX), BX
 	ADDQ   DX, BX
-	MOVQ   windowArgs_rows+0(AX), SI
+	MOVQ   windowArgs_planes+0(AX), SI
 	MOVQ   windowArgs_srcStep+0(AX), DI
-	MOVQ   windowArgs_weights+0(AX), R8
+	MOVQ   windowArgs_weights+0(AX), R9
 	LEAQ   (DI)(DI*2), DI
-	ADDQ   DX, R8
+	ADDQ   DX, R9
+
+pixels1x4Plane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels1x4Row:
-	MOVQ windowArgs_cols+0(AX), DI
+	MOVQ windowArgs_cols+0(AX), R8
 
 pixels1x4Col:
-	VMOVUPS     (R8), Z4
+	VMOVUPS     (R9), Z4
 	VFMADD231PS (BX), Z4, Z0
-	VMOVUPS     64(R8), Z4
+	VMOVUPS     64(R9), Z4
 	VFMADD231PS 64(BX), Z4, Z1
-	VMOVUPS     128(R8), Z4
+	VMOVUPS     128(R9), Z4
 	VFMADD231PS 128(BX), Z4, Z2
-	VMOVUPS     192(R8), Z4
+	VMOVUPS     192(R9), Z4
 	VFMADD231PS 192(BX), Z4, Z3
 	ADDQ        windowArgs_srcColStep+0(AX), BX
-	ADDQ        windowArgs_weightColStep+0(AX), R8
-	DECQ        DI
+	ADDQ        windowArgs_weightColStep+0(AX), R9
+	DECQ        R8
 	JNZ         pixels1x4Col
 	ADDQ        windowArgs_srcRowSkip+0(AX), BX
-	ADDQ        windowArgs_weightRowSkip+0(AX), R8
-	DECQ        SI
+	ADDQ        windowArgs_weightRowSkip+0(AX), R9
+	DECQ        DI
 	JNZ         pixels1x4Row
+	ADDQ        windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ        windowArgs_weightPlaneSkip+0(AX), R9
+	DECQ        SI
+	JNZ         pixels1x4Plane
 
 pixels1x4Reduced:
 	CMPQ    windowArgs_bias+0(AX), $0x00
@@ -1652,32 +2015,39 @@ pixels1x1:
 	CMPQ   BX, windowArgs_channelBytes+0(AX)
 	JG     pixels1x1Done
 	VXORPS Z0, Z0, Z0
-	CMPQ   windowArgs_rows+0(AX), $0x00
+	CMPQ   windowArgs_planes+0(AX), $0x00
 	JE     pixels1x1Reduced
 	MOVQ   windowArgs_srcStep+0(AX), BX
 	IMULQ  CX, BX
 	ADDQ   windowArgs_src+0(AX), BX
 	ADDQ   DX, BX
-	MOVQ   windowArgs_rows+0(AX), SI
+	MOVQ   windowArgs_planes+0(AX), SI
 	MOVQ   windowArgs_srcStep+0(AX), DI
-	MOVQ   windowArgs_weights+0(AX), R8
+	MOVQ   windowArgs_weights+0(AX), R9
 	LEAQ   (DI)(DI*2), DI
-	ADDQ   DX, R8
+	ADDQ   DX, R9
+
+pixels1x1Plane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels1x1Row:
-	MOVQ windowArgs_cols+0(AX), DI
+	MOVQ windowArgs_cols+0(AX), R8
 
 pixels1x1Col:
-	VMOVUPS     (R8), Z1
+	VMOVUPS     (R9), Z1
 	VFMADD231PS (BX), Z1, Z0
 	ADDQ        windowArgs_srcColStep+0(AX), BX
-	ADDQ        windowArgs_weightColStep+0(AX), R8
-	DECQ        DI
+	ADDQ        windowArgs_weightColStep+0(AX), R9
+	DECQ        R8
 	JNZ         pixels1x1Col
 	ADDQ        windowArgs_srcRowSkip+0(AX), BX
-	ADDQ        windowArgs_weightRowSkip+0(AX), R8
-	DECQ        SI
+	ADDQ        windowArgs_weightRowSkip+0(AX), R9
+	DECQ        DI
 	JNZ         pixels1x1Row
+	ADDQ        windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ        windowArgs_weightPlaneSkip+0(AX), R9
+	DECQ        SI
+	JNZ         pixels1x1Plane
 
 pixels1x1Reduced:
 	CMPQ    windowArgs_bias+0(AX), $0x00
@@ -1726,33 +2096,40 @@ pixels1x1Done:
 	DECQ   SI
 	KMOVW  SI, K1
 	VXORPS Z0, Z0, Z0
-	CMPQ   windowArgs_rows+0(AX), $0x00
+	CMPQ   windowArgs_planes+0(AX), $0x00
 	JE     pixels1EdgeReduced
 	MOVQ   windowArgs_srcStep+0(AX), BX
 	IMULQ  CX, BX
 	ADDQ   windowArgs_src+0(AX), BX
 	ADDQ   DX, BX
-	MOVQ   windowArgs_rows+0(AX), SI
+	MOVQ   windowArgs_planes+0(AX), SI
 	MOVQ   windowArgs_srcStep+0(AX), DI
-	MOVQ   windowArgs_weights+0(AX), R8
+	MOVQ   windowArgs_weights+0(AX), R9
 	LEAQ   (DI)(DI*2), DI
-	ADDQ   DX, R8
+	ADDQ   DX, R9
+
+pixels1EdgePlane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels1EdgeRow:
-	MOVQ windowArgs_cols+0(AX), DI
+	MOVQ windowArgs_cols+0(AX), R8
 
 pixels1EdgeCol:
-	VMOVUPS.Z   (R8), K1, Z1
+	VMOVUPS.Z   (R9), K1, Z1
 	VMOVUPS.Z   (BX), K1, Z2
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        windowArgs_srcColStep+0(AX), BX
-	ADDQ        windowArgs_weightColStep+0(AX), R8
-	DECQ        DI
+	ADDQ        windowArgs_weightColStep+0(AX), R9
+	DECQ        R8
 	JNZ         pixels1EdgeCol
 	ADDQ        windowArgs_srcRowSkip+0(AX), BX
-	ADDQ        windowArgs_weightRowSkip+0(AX), R8
-	DECQ        SI
+	ADDQ        windowArgs_weightRowSkip+0(AX), R9
+	DECQ        DI
 	JNZ         pixels1EdgeRow
+	ADDQ        windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ        windowArgs_weightPlaneSkip+0(AX), R9
+	DECQ        SI
+	JNZ         pixels1EdgePlane
 
 pixels1EdgeReduced:
 	CMPQ      windowArgs_bias+0(AX), $0x00
@@ -1822,35 +2199,38 @@ pixels4x2:
 	VBROADCASTSS bitsff800000<>+0(SB), Z5
 	VBROADCASTSS bitsff800000<>+0(SB), Z6
 	VBROADCASTSS bitsff800000<>+0(SB), Z7
-	CMPQ         windowArgs_rows+0(AX), $0x00
+	CMPQ         windowArgs_planes+0(AX), $0x00
 	JE           pixels4x2Reduced
 	MOVQ         windowArgs_srcStep+0(AX), BX
 	IMULQ        CX, BX
 	ADDQ         windowArgs_src+0(AX), BX
 	ADDQ         DX, BX
-	MOVQ         windowArgs_rows+0(AX), SI
-	MOVQ         windowArgs_srcStep+0(AX), R8
-	MOVQ         windowArgs_weights+0(AX), R10
-	LEAQ         (R8)(R8*2), R9
-	ADDQ         DX, R10
+	MOVQ         windowArgs_planes+0(AX), SI
+	MOVQ         windowArgs_srcStep+0(AX), R9
+	MOVQ         windowArgs_weights+0(AX), R11
+	LEAQ         (R9)(R9*2), R10
+	ADDQ         DX, R11
+
+pixels4x2Plane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels4x2Row:
-	MOVQ windowArgs_cols+0(AX), DI
+	MOVQ windowArgs_cols+0(AX), R8
 
 pixels4x2Col:
 	VMOVUPS (BX), Z8
 	VMAXPS  Z0, Z8, Z0
 	VCMPPS  $0x03, Z8, Z8, K1
 	VMOVAPS Z8, K1, Z0
-	VMOVUPS (BX)(R8*1), Z8
+	VMOVUPS (BX)(R9*1), Z8
 	VMAXPS  Z2, Z8, Z2
 	VCMPPS  $0x03, Z8, Z8, K1
 	VMOVAPS Z8, K1, Z2
-	VMOVUPS (BX)(R8*2), Z8
+	VMOVUPS (BX)(R9*2), Z8
 	VMAXPS  Z4, Z8, Z4
 	VCMPPS  $0x03, Z8, Z8, K1
 	VMOVAPS Z8, K1, Z4
-	VMOVUPS (BX)(R9*1), Z8
+	VMOVUPS (BX)(R10*1), Z8
 	VMAXPS  Z6, Z8, Z6
 	VCMPPS  $0x03, Z8, Z8, K1
 	VMOVAPS Z8, K1, Z6
@@ -1858,26 +2238,30 @@ pixels4x2Col:
 	VMAXPS  Z1, Z8, Z1
 	VCMPPS  $0x03, Z8, Z8, K1
 	VMOVAPS Z8, K1, Z1
-	VMOVUPS 64(BX)(R8*1), Z8
+	VMOVUPS 64(BX)(R9*1), Z8
 	VMAXPS  Z3, Z8, Z3
 	VCMPPS  $0x03, Z8, Z8, K1
 	VMOVAPS Z8, K1, Z3
-	VMOVUPS 64(BX)(R8*2), Z8
+	VMOVUPS 64(BX)(R9*2), Z8
 	VMAXPS  Z5, Z8, Z5
 	VCMPPS  $0x03, Z8, Z8, K1
 	VMOVAPS Z8, K1, Z5
-	VMOVUPS 64(BX)(R9*1), Z8
+	VMOVUPS 64(BX)(R10*1), Z8
 	VMAXPS  Z7, Z8, Z7
 	VCMPPS  $0x03, Z8, Z8, K1
 	VMOVAPS Z8, K1, Z7
 	ADDQ    windowArgs_srcColStep+0(AX), BX
-	ADDQ    windowArgs_weightColStep+0(AX), R10
-	DECQ    DI
+	ADDQ    windowArgs_weightColStep+0(AX), R11
+	DECQ    R8
 	JNZ     pixels4x2Col
 	ADDQ    windowArgs_srcRowSkip+0(AX), BX
-	ADDQ    windowArgs_weightRowSkip+0(AX), R10
-	DECQ    SI
+	ADDQ    windowArgs_weightRowSkip+0(AX), R11
+	DECQ    DI
 	JNZ     pixels4x2Row
+	ADDQ    windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ    windowArgs_weightPlaneSkip+0(AX), R11
+	DECQ    SI
+	JNZ     pixels4x2Plane
 
 pixels4x2Reduced:
 	MOVQ    windowArgs_dstStep+0(AX), BX
@@ -1907,46 +2291,53 @@ pixels4x1:
 	VBROADCASTSS bitsff800000<>+0(SB), Z1
 	VBROADCASTSS bitsff800000<>+0(SB), Z2
 	VBROADCASTSS bitsff800000<>+0(SB), Z3
-	CMPQ         windowArgs_rows+0(AX), $0x00
+	CMPQ         windowArgs_planes+0(AX), $0x00
 	JE           pixels4x1Reduced
 	MOVQ         windowArgs_srcStep+0(AX), BX
 	IMULQ        CX, BX
 	ADDQ         windowArgs_src+0(AX), BX
 	ADDQ         DX, BX
-	MOVQ         windowArgs_rows+0(AX), SI
-	MOVQ         windowArgs_srcStep+0(AX), R8
-	MOVQ         windowArgs_weights+0(AX), R10
-	LEAQ         (R8)(R8*2), R9
-	ADDQ         DX, R10
+	MOVQ         windowArgs_planes+0(AX), SI
+	MOVQ         windowArgs_srcStep+0(AX), R9
+	MOVQ         windowArgs_weights+0(AX), R11
+	LEAQ         (R9)(R9*2), R10
+	ADDQ         DX, R11
+
+pixels4x1Plane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels4x1Row:
-	MOVQ windowArgs_cols+0(AX), DI
+	MOVQ windowArgs_cols+0(AX), R8
 
 pixels4x1Col:
 	VMOVUPS (BX), Z4
 	VMAXPS  Z0, Z4, Z0
 	VCMPPS  $0x03, Z4, Z4, K1
 	VMOVAPS Z4, K1, Z0
-	VMOVUPS (BX)(R8*1), Z4
+	VMOVUPS (BX)(R9*1), Z4
 	VMAXPS  Z1, Z4, Z1
 	VCMPPS  $0x03, Z4, Z4, K1
 	VMOVAPS Z4, K1, Z1
-	VMOVUPS (BX)(R8*2), Z4
+	VMOVUPS (BX)(R9*2), Z4
 	VMAXPS  Z2, Z4, Z2
 	VCMPPS  $0x03, Z4, Z4, K1
 	VMOVAPS Z4, K1, Z2
-	VMOVUPS (BX)(R9*1), Z4
+	VMOVUPS (BX)(R10*1), Z4
 	VMAXPS  Z3, Z4, Z3
 	VCMPPS  $0x03, Z4, Z4, K1
 	VMOVAPS Z4, K1, Z3
 	ADDQ    windowArgs_srcColStep+0(AX), BX
-	ADDQ    windowArgs_weightColStep+0(AX), R10
-	DECQ    DI
+	ADDQ    windowArgs_weightColStep+0(AX), R11
+	DECQ    R8
 	JNZ     pixels4x1Col
 	ADDQ    windowArgs_srcRowSkip+0(AX), BX
-	ADDQ    windowArgs_weightRowSkip+0(AX), R10
-	DECQ    SI
+	ADDQ    windowArgs_weightRowSkip+0(AX), R11
+	DECQ    DI
 	JNZ     pixels4x1Row
+	ADDQ    windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ    windowArgs_weightPlaneSkip+0(AX), R11
+	DECQ    SI
+	JNZ     pixels4x1Plane
 
 pixels4x1Reduced:
 	MOVQ    windowArgs_dstStep+0(AX), BX
@@ -1976,46 +2367,53 @@ pixels4x1Done:
 	VBROADCASTSS bitsff800000<>+0(SB), Z1
 	VBROADCASTSS bitsff800000<>+0(SB), Z2
 	VBROADCASTSS bitsff800000<>+0(SB), Z3
-	CMPQ         windowArgs_rows+0(AX), $0x00
+	CMPQ         windowArgs_planes+0(AX), $0x00
 	JE           pixels4EdgeReduced
 	MOVQ         windowArgs_srcStep+0(AX), BX
 	IMULQ        CX, BX
 	ADDQ         windowArgs_src+0(AX), BX
 	ADDQ         DX, BX
-	MOVQ         windowArgs_rows+0(AX), SI
-	MOVQ         windowArgs_srcStep+0(AX), R8
-	MOVQ         windowArgs_weights+0(AX), R10
-	LEAQ         (R8)(R8*2), R9
-	ADDQ         DX, R10
+	MOVQ         windowArgs_planes+0(AX), SI
+	MOVQ         windowArgs_srcStep+0(AX), R9
+	MOVQ         windowArgs_weights+0(AX), R11
+	LEAQ         (R9)(R9*2), R10
+	ADDQ         DX, R11
+
+pixels4EdgePlane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels4EdgeRow:
-	MOVQ windowArgs_cols+0(AX), DI
+	MOVQ windowArgs_cols+0(AX), R8
 
 pixels4EdgeCol:
 	VMOVUPS.Z (BX), K1, Z4
 	VMAXPS    Z0, Z4, Z0
 	VCMPPS    $0x03, Z4, Z4, K2
 	VMOVAPS   Z4, K2, Z0
-	VMOVUPS.Z (BX)(R8*1), K1, Z4
+	VMOVUPS.Z (BX)(R9*1), K1, Z4
 	VMAXPS    Z1, Z4, Z1
 	VCMPPS    $0x03, Z4, Z4, K2
 	VMOVAPS   Z4, K2, Z1
-	VMOVUPS.Z (BX)(R8*2), K1, Z4
+	VMOVUPS.Z (BX)(R9*2), K1, Z4
 	VMAXPS    Z2, Z4, Z2
 	VCMPPS    $0x03, Z4, Z4, K2
 	VMOVAPS   Z4, K2, Z2
-	VMOVUPS.Z (BX)(R9*1), K1, Z4
+	VMOVUPS.Z (BX)(R10*1), K1, Z4
 	VMAXPS    Z3, Z4, Z3
 	VCMPPS    $0x03, Z4, Z4, K2
 	VMOVAPS   Z4, K2, Z3
 	ADDQ      windowArgs_srcColStep+0(AX), BX
-	ADDQ      windowArgs_weightColStep+0(AX), R10
-	DECQ      DI
+	ADDQ      windowArgs_weightColStep+0(AX), R11
+	DECQ      R8
 	JNZ       pixels4EdgeCol
 	ADDQ      windowArgs_srcRowSkip+0(AX), BX
-	ADDQ      windowArgs_weightRowSkip+0(AX), R10
-	DECQ      SI
+	ADDQ      windowArgs_weightRowSkip+0(AX), R11
+	DECQ      DI
 	JNZ       pixels4EdgeRow
+	ADDQ      windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ      windowArgs_weightPlaneSkip+0(AX), R11
+	DECQ      SI
+	JNZ       pixels4EdgePlane
 
 pixels4EdgeReduced:
 	MOVQ    windowArgs_dstStep+0(AX), BX
@@ -2049,20 +2447,23 @@ pixels1x4:
 	VBROADCASTSS bitsff800000<>+0(SB), Z1
 	VBROADCASTSS bitsff800000<>+0(SB), Z2
 	VBROADCASTSS bitsff800000<>+0(SB), Z3
-	CMPQ         windowArgs_rows+0(AX), $0x00
+	CMPQ         windowArgs_planes+0(AX), $0x00
 	JE           pixels1x4Reduced
 	MOVQ         windowArgs_srcStep+0(AX), BX
 	IMULQ        CX, BX
 	ADDQ         windowArgs_src+0(AX), BX
 	ADDQ         DX, BX
-	MOVQ         windowArgs_rows+0(AX), SI
+	MOVQ         windowArgs_planes+0(AX), SI
 	MOVQ         windowArgs_srcStep+0(AX), DI
-	MOVQ         windowArgs_weights+0(AX), R8
+	MOVQ         windowArgs_weights+0(AX), R9
 	LEAQ         (DI)(DI*2), DI
-	ADDQ         DX, R8
+	ADDQ         DX, R9
+
+pixels1x4Plane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels1x4Row:
-	MOVQ windowArgs_cols+0(AX), DI
+	MOVQ windowArgs_cols+0(AX), R8
 
 pixels1x4Col:
 	VMOVUPS (BX), Z4
@@ -2082,13 +2483,17 @@ pixels1x4Col:
 	VCMPPS  $0x03, Z4, Z4, K1
 	VMOVAPS Z4, K1, Z3
 	ADDQ    windowArgs_srcColStep+0(AX), BX
-	ADDQ    windowArgs_weightColStep+0(AX), R8
-	DECQ    DI
+	ADDQ    windowArgs_weightColStep+0(AX), R9
+	DECQ    R8
 	JNZ     pixels1x4Col
 	ADDQ    windowArgs_srcRowSkip+0(AX), BX
-	ADDQ    windowArgs_weightRowSkip+0(AX), R8
-	DECQ    SI
+	ADDQ    windowArgs_weightRowSkip+0(AX), R9
+	DECQ    DI
 	JNZ     pixels1x4Row
+	ADDQ    windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ    windowArgs_weightPlaneSkip+0(AX), R9
+	DECQ    SI
+	JNZ     pixels1x4Plane
 
 pixels1x4Reduced:
 	MOVQ    windowArgs_dstStep+0(AX), BX
@@ -2108,20 +2513,23 @@ pixels1x1:
 	CMPQ         BX, windowArgs_channelBytes+0(AX)
 	JG           pixels1x1Done
 	VBROADCASTSS bitsff800000<>+0(SB), Z0
-	CMPQ         windowArgs_rows+0(AX), $0x00
+	CMPQ         windowArgs_planes+0(AX), $0x00
 	JE           pixels1x1Reduced
 	MOVQ         windowArgs_srcStep+0(AX), BX
 	IMULQ        CX, BX
 	ADDQ         windowArgs_src+0(AX), BX
 	ADDQ         DX, BX
-	MOVQ         windowArgs_rows+0(AX), SI
+	MOVQ         windowArgs_planes+0(AX), SI
 	MOVQ         windowArgs_srcStep+0(AX), DI
-	MOVQ         windowArgs_weights+0(AX), R8
+	MOVQ         windowArgs_weights+0(AX), R9
 	LEAQ         (DI)(DI*2), DI
-	ADDQ         DX, R8
+	ADDQ         DX, R9
+
+pixels1x1Plane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels1x1Row:
-	MOVQ windowArgs_cols+0(AX), DI
+	MOVQ windowArgs_cols+0(AX), R8
 
 pixels1x1Col:
 	VMOVUPS (BX), Z1
@@ -2129,13 +2537,17 @@ pixels1x1Col:
 	VCMPPS  $0x03, Z1, Z1, K1
 	VMOVAPS Z1, K1, Z0
 	ADDQ    windowArgs_srcColStep+0(AX), BX
-	ADDQ    windowArgs_weightColStep+0(AX), R8
-	DECQ    DI
+	ADDQ    windowArgs_weightColStep+0(AX), R9
+	DECQ    R8
 	JNZ     pixels1x1Col
 	ADDQ    windowArgs_srcRowSkip+0(AX), BX
-	ADDQ    windowArgs_weightRowSkip+0(AX), R8
-	DECQ    SI
+	ADDQ    windowArgs_weightRowSkip+0(AX), R9
+	DECQ    DI
 	JNZ     pixels1x1Row
+	ADDQ    windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ    windowArgs_weightPlaneSkip+0(AX), R9
+	DECQ    SI
+	JNZ     pixels1x1Plane
 
 pixels1x1Reduced:
 	MOVQ    windowArgs_dstStep+0(AX), BX
@@ -2156,20 +2568,23 @@ pixels1x1Done:
 	DECQ         SI
 	KMOVW        SI, K1
 	VBROADCASTSS bitsff800000<>+0(SB), Z0
-	CMPQ         windowArgs_rows+0(AX), $0x00
+	CMPQ         windowArgs_planes+0(AX), $0x00
 	JE           pixels1EdgeReduced
 	MOVQ         windowArgs_srcStep+0(AX), BX
 	IMULQ        CX, BX
 	ADDQ         windowArgs_src+0(AX), BX
 	ADDQ         DX, BX
-	MOVQ         windowArgs_rows+0(AX), SI
+	MOVQ         windowArgs_planes+0(AX), SI
 	MOVQ         windowArgs_srcStep+0(AX), DI
-	MOVQ         windowArgs_weights+0(AX), R8
+	MOVQ         windowArgs_weights+0(AX), R9
 	LEAQ         (DI)(DI*2), DI
-	ADDQ         DX, R8
+	ADDQ         DX, R9
+
+pixels1EdgePlane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels1EdgeRow:
-	MOVQ windowArgs_cols+0(AX), DI
+	MOVQ windowArgs_cols+0(AX), R8
 
 pixels1EdgeCol:
 	VMOVUPS.Z (BX), K1, Z1
@@ -2177,13 +2592,17 @@ pixels1EdgeCol:
 	VCMPPS    $0x03, Z1, Z1, K2
 	VMOVAPS   Z1, K2, Z0
 	ADDQ      windowArgs_srcColStep+0(AX), BX
-	ADDQ      windowArgs_weightColStep+0(AX), R8
-	DECQ      DI
+	ADDQ      windowArgs_weightColStep+0(AX), R9
+	DECQ      R8
 	JNZ       pixels1EdgeCol
 	ADDQ      windowArgs_srcRowSkip+0(AX), BX
-	ADDQ      windowArgs_weightRowSkip+0(AX), R8
-	DECQ      SI
+	ADDQ      windowArgs_weightRowSkip+0(AX), R9
+	DECQ      DI
 	JNZ       pixels1EdgeRow
+	ADDQ      windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ      windowArgs_weightPlaneSkip+0(AX), R9
+	DECQ      SI
+	JNZ       pixels1EdgePlane
 
 pixels1EdgeReduced:
 	MOVQ    windowArgs_dstStep+0(AX), BX
@@ -2206,6 +2625,237 @@ TEXT ·averageAVX512(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
 	XORQ CX, CX
 
+pixels3:
+	LEAQ 3(CX), DX
+	CMPQ DX, windowArgs_pixels+0(AX)
+	JG   pixels3Done
+	XORQ DX, DX
+
+pixels3x2:
+	LEAQ   128(DX), BX
+	CMPQ   BX, windowArgs_channelBytes+0(AX)
+	JG     pixels3x2Done
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	CMPQ   windowArgs_planes+0(AX), $0x00
+	JE     pixels3x2Reduced
+	MOVQ   windowArgs_srcStep+0(AX), BX
+	IMULQ  CX, BX
+	ADDQ   windowArgs_src+0(AX), BX
+	ADDQ   DX, BX
+	MOVQ   windowArgs_planes+0(AX), SI
+	MOVQ   windowArgs_srcStep+0(AX), R9
+	MOVQ   windowArgs_weights+0(AX), R10
+	LEAQ   (R9)(R9*2), DI
+	ADDQ   DX, R10
+
+pixels3x2Plane:
+	MOVQ windowArgs_rows+0(AX), DI
+
+pixels3x2Row:
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	MOVQ   windowArgs_cols+0(AX), R8
+
+pixels3x2Col:
+	VADDPS (BX), Z6, Z6
+	VADDPS (BX)(R9*1), Z8, Z8
+	VADDPS (BX)(R9*2), Z10, Z10
+	VADDPS 64(BX), Z7, Z7
+	VADDPS 64(BX)(R9*1), Z9, Z9
+	VADDPS 64(BX)(R9*2), Z11, Z11
+	ADDQ   windowArgs_srcColStep+0(AX), BX
+	ADDQ   windowArgs_weightColStep+0(AX), R10
+	DECQ   R8
+	JNZ    pixels3x2Col
+	VADDPS Z6, Z0, Z0
+	VADDPS Z7, Z1, Z1
+	VADDPS Z8, Z2, Z2
+	VADDPS Z9, Z3, Z3
+	VADDPS Z10, Z4, Z4
+	VADDPS Z11, Z5, Z5
+	ADDQ   windowArgs_srcRowSkip+0(AX), BX
+	ADDQ   windowArgs_weightRowSkip+0(AX), R10
+	DECQ   DI
+	JNZ    pixels3x2Row
+	ADDQ   windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ   windowArgs_weightPlaneSkip+0(AX), R10
+	DECQ   SI
+	JNZ    pixels3x2Plane
+
+pixels3x2Reduced:
+	VBROADCASTSS windowArgs_divisor+0(AX), Z6
+	VDIVPS       Z6, Z0, Z0
+	VDIVPS       Z6, Z1, Z1
+	VDIVPS       Z6, Z2, Z2
+	VDIVPS       Z6, Z3, Z3
+	VDIVPS       Z6, Z4, Z4
+	VDIVPS       Z6, Z5, Z5
+	MOVQ         windowArgs_dstStep+0(AX), BX
+	IMULQ        CX, BX
+	ADDQ         windowArgs_dst+0(AX), BX
+	ADDQ         DX, BX
+	VMOVUPS      Z0, (BX)
+	VMOVUPS      Z1, 64(BX)
+	ADDQ         windowArgs_dstStep+0(AX), BX
+	VMOVUPS      Z2, (BX)
+	VMOVUPS      Z3, 64(BX)
+	ADDQ         windowArgs_dstStep+0(AX), BX
+	VMOVUPS      Z4, (BX)
+	VMOVUPS      Z5, 64(BX)
+	ADDQ         $0x00000080, DX
+	JMP          pixels3x2
+
+pixels3x2Done:
+pixels3x1:
+	LEAQ   64(DX), BX
+	CMPQ   BX, windowArgs_channelBytes+0(AX)
+	JG     pixels3x1Done
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	CMPQ   windowArgs_planes+0(AX), $0x00
+	JE     pixels3x1Reduced
+	MOVQ   windowArgs_srcStep+0(AX), BX
+	IMULQ  CX, BX
+	ADDQ   windowArgs_src+0(AX), BX
+	ADDQ   DX, BX
+	MOVQ   windowArgs_planes+0(AX), SI
+	MOVQ   windowArgs_srcStep+0(AX), R9
+	MOVQ   windowArgs_weights+0(AX), R10
+	LEAQ   (R9)(R9*2), DI
+	ADDQ   DX, R10
+
+pixels3x1Plane:
+	MOVQ windowArgs_rows+0(AX), DI
+
+pixels3x1Row:
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	MOVQ   windowArgs_cols+0(AX), R8
+
+pixels3x1Col:
+	VADDPS (BX), Z3, Z3
+	VADDPS (BX)(R9*1), Z4, Z4
+	VADDPS (BX)(R9*2), Z5, Z5
+	ADDQ   windowArgs_srcColStep+0(AX), BX
+	ADDQ   windowArgs_weightColStep+0(AX), R10
+	DECQ   R8
+	JNZ    pixels3x1Col
+	VADDPS Z3, Z0, Z0
+	VADDPS Z4, Z1, Z1
+	VADDPS Z5, Z2, Z2
+	ADDQ   windowArgs_srcRowSkip+0(AX), BX
+	ADDQ   windowArgs_weightRowSkip+0(AX), R10
+	DECQ   DI
+	JNZ    pixels3x1Row
+	ADDQ   windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ   windowArgs_weightPlaneSkip+0(AX), R10
+	DECQ   SI
+	JNZ    pixels3x1Plane
+
+pixels3x1Reduced:
+	VBROADCASTSS windowArgs_divisor+0(AX), Z3
+	VDIVPS       Z3, Z0, Z0
+	VDIVPS       Z3, Z1, Z1
+	VDIVPS       Z3, Z2, Z2
+	MOVQ         windowArgs_dstStep+0(AX), BX
+	IMULQ        CX, BX
+	ADDQ         windowArgs_dst+0(AX), BX
+	ADDQ         DX, BX
+	VMOVUPS      Z0, (BX)
+	ADDQ         windowArgs_dstStep+0(AX), BX
+	VMOVUPS      Z1, (BX)
+	ADDQ         windowArgs_dstStep+0(AX), BX
+	VMOVUPS      Z2, (BX)
+	ADDQ         $0x00000040, DX
+	JMP          pixels3x1
+
+pixels3x1Done:
+	MOVQ   windowArgs_channelBytes+0(AX), BX
+	SUBQ   DX, BX
+	JZ     pixels3Whole
+	SHRQ   $0x02, BX
+	XORQ   SI, SI
+	BTSQ   BX, SI
+	DECQ   SI
+	KMOVW  SI, K1
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	CMPQ   windowArgs_planes+0(AX), $0x00
+	JE     pixels3EdgeReduced
+	MOVQ   windowArgs_srcStep+0(AX), BX
+	IMULQ  CX, BX
+	ADDQ   windowArgs_src+0(AX), BX
+	ADDQ   DX, BX
+	MOVQ   windowArgs_planes+0(AX), SI
+	MOVQ   windowArgs_srcStep+0(AX), R9
+	MOVQ   windowArgs_weights+0(AX), R10
+	LEAQ   (R9)(R9*2), DI
+	ADDQ   DX, R10
+
+pixels3EdgePlane:
+	MOVQ windowArgs_rows+0(AX), DI
+
+pixels3EdgeRow:
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	MOVQ   windowArgs_cols+0(AX), R8
+
+pixels3EdgeCol:
+	VMOVUPS.Z (BX), K1, Z6
+	VADDPS    Z6, Z3, Z3
+	VMOVUPS.Z (BX)(R9*1), K1, Z6
+	VADDPS    Z6, Z4, Z4
+	VMOVUPS.Z (BX)(R9*2), K1, Z6
+	VADDPS    Z6, Z5, Z5
+	ADDQ      windowArgs_srcColStep+0(AX), BX
+	ADDQ      windowArgs_weightColStep+0(AX), R10
+	DECQ      R8
+	JNZ       pixels3EdgeCol
+	VADDPS    Z3, Z0, Z0
+	VADDPS    Z4, Z1, Z1
+	VADDPS    Z5, Z2, Z2
+	ADDQ      windowArgs_srcRowSkip+0(AX), BX
+	ADDQ      windowArgs_weightRowSkip+0(AX), R10
+	DECQ      DI
+	JNZ       pixels3EdgeRow
+	ADDQ      windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ      windowArgs_weightPlaneSkip+0(AX), R10
+	DECQ      SI
+	JNZ       pixels3EdgePlane
+
+pixels3EdgeReduced:
+	VBROADCASTSS windowArgs_divisor+0(AX), Z3
+	VDIVPS       Z3, Z0, Z0
+	VDIVPS       Z3, Z1, Z1
+	VDIVPS       Z3, Z2, Z2
+	MOVQ         windowArgs_dstStep+0(AX), BX
+	IMULQ        CX, BX
+	ADDQ         windowArgs_dst+0(AX), BX
+	ADDQ         DX, BX
+	VMOVUPS      Z0, K1, (BX)
+	ADDQ         windowArgs_dstStep+0(AX), BX
+	VMOVUPS      Z1, K1, (BX)
+	ADDQ         windowArgs_dstStep+0(AX), BX
+	VMOVUPS      Z2, K1, (BX)
+
+pixels3Whole:
+	ADDQ $0x00000003, CX
+	JMP  pixels3
+
+pixels3Done:
 pixels1:
 	LEAQ 1(CX), DX
 	CMPQ DX, windowArgs_pixels+0(AX)
@@ -2220,24 +2870,27 @@ pixels1x4:
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
-	CMPQ   windowArgs_rows+0(AX), $0x00
+	CMPQ   windowArgs_planes+0(AX), $0x00
 	JE     pixels1x4Reduced
 	MOVQ   windowArgs_srcStep+0(AX), BX
 	IMULQ  CX, BX
 	ADDQ   windowArgs_src+0(AX), BX
 	ADDQ   DX, BX
-	MOVQ   windowArgs_rows+0(AX), SI
+	MOVQ   windowArgs_planes+0(AX), SI
 	MOVQ   windowArgs_srcStep+0(AX), DI
-	MOVQ   windowArgs_weights+0(AX), R8
+	MOVQ   windowArgs_weights+0(AX), R9
 	LEAQ   (DI)(DI*2), DI
-	ADDQ   DX, R8
+	ADDQ   DX, R9
+
+pixels1x4Plane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels1x4Row:
 	VXORPS Z4, Z4, Z4
 	VXORPS Z5, Z5, Z5
 	VXORPS Z6, Z6, Z6
 	VXORPS Z7, Z7, Z7
-	MOVQ   windowArgs_cols+0(AX), DI
+	MOVQ   windowArgs_cols+0(AX), R8
 
 pixels1x4Col:
 	VADDPS (BX), Z4, Z4
@@ -2245,17 +2898,21 @@ pixels1x4Col:
 	VADDPS 128(BX), Z6, Z6
 	VADDPS 192(BX), Z7, Z7
 	ADDQ   windowArgs_srcColStep+0(AX), BX
-	ADDQ   windowArgs_weightColStep+0(AX), R8
-	DECQ   DI
+	ADDQ   windowArgs_weightColStep+0(AX), R9
+	DECQ   R8
 	JNZ    pixels1x4Col
 	VADDPS Z4, Z0, Z0
 	VADDPS Z5, Z1, Z1
 	VADDPS Z6, Z2, Z2
 	VADDPS Z7, Z3, Z3
 	ADDQ   windowArgs_srcRowSkip+0(AX), BX
-	ADDQ   windowArgs_weightRowSkip+0(AX), R8
-	DECQ   SI
+	ADDQ   windowArgs_weightRowSkip+0(AX), R9
+	DECQ   DI
 	JNZ    pixels1x4Row
+	ADDQ   windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ   windowArgs_weightPlaneSkip+0(AX), R9
+	DECQ   SI
+	JNZ    pixels1x4Plane
 
 pixels1x4Reduced:
 	VBROADCASTSS windowArgs_divisor+0(AX), Z4
@@ -2280,33 +2937,40 @@ pixels1x1:
 	CMPQ   BX, windowArgs_channelBytes+0(AX)
 	JG     pixels1x1Done
 	VXORPS Z0, Z0, Z0
-	CMPQ   windowArgs_rows+0(AX), $0x00
+	CMPQ   windowArgs_planes+0(AX), $0x00
 	JE     pixels1x1Reduced
 	MOVQ   windowArgs_srcStep+0(AX), BX
 	IMULQ  CX, BX
 	ADDQ   windowArgs_src+0(AX), BX
 	ADDQ   DX, BX
-	MOVQ   windowArgs_rows+0(AX), SI
+	MOVQ   windowArgs_planes+0(AX), SI
 	MOVQ   windowArgs_srcStep+0(AX), DI
-	MOVQ   windowArgs_weights+0(AX), R8
+	MOVQ   windowArgs_weights+0(AX), R9
 	LEAQ   (DI)(DI*2), DI
-	ADDQ   DX, R8
+	ADDQ   DX, R9
+
+pixels1x1Plane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels1x1Row:
 	VXORPS Z1, Z1, Z1
-	MOVQ   windowArgs_cols+0(AX), DI
+	MOVQ   windowArgs_cols+0(AX), R8
 
 pixels1x1Col:
 	VADDPS (BX), Z1, Z1
 	ADDQ   windowArgs_srcColStep+0(AX), BX
-	ADDQ   windowArgs_weightColStep+0(AX), R8
-	DECQ   DI
+	ADDQ   windowArgs_weightColStep+0(AX), R9
+	DECQ   R8
 	JNZ    pixels1x1Col
 	VADDPS Z1, Z0, Z0
 	ADDQ   windowArgs_srcRowSkip+0(AX), BX
-	ADDQ   windowArgs_weightRowSkip+0(AX), R8
-	DECQ   SI
+	ADDQ   windowArgs_weightRowSkip+0(AX), R9
+	DECQ   DI
 	JNZ    pixels1x1Row
+	ADDQ   windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ   windowArgs_weightPlaneSkip+0(AX), R9
+	DECQ   SI
+	JNZ    pixels1x1Plane
 
 pixels1x1Reduced:
 	VBROADCASTSS windowArgs_divisor+0(AX), Z1
@@ -2329,34 +2993,41 @@ pixels1x1Done:
 	DECQ   SI
 	KMOVW  SI, K1
 	VXORPS Z0, Z0, Z0
-	CMPQ   windowArgs_rows+0(AX), $0x00
+	CMPQ   windowArgs_planes+0(AX), $0x00
 	JE     pixels1EdgeReduced
 	MOVQ   windowArgs_srcStep+0(AX), BX
 	IMULQ  CX, BX
 	ADDQ   windowArgs_src+0(AX), BX
 	ADDQ   DX, BX
-	MOVQ   windowArgs_rows+0(AX), SI
+	MOVQ   windowArgs_planes+0(AX), SI
 	MOVQ   windowArgs_srcStep+0(AX), DI
-	MOVQ   windowArgs_weights+0(AX), R8
+	MOVQ   windowArgs_weights+0(AX), R9
 	LEAQ   (DI)(DI*2), DI
-	ADDQ   DX, R8
+	ADDQ   DX, R9
+
+pixels1EdgePlane:
+	MOVQ windowArgs_rows+0(AX), DI
 
 pixels1EdgeRow:
 	VXORPS Z1, Z1, Z1
-	MOVQ   windowArgs_cols+0(AX), DI
+	MOVQ   windowArgs_cols+0(AX), R8
 
 pixels1EdgeCol:
 	VMOVUPS.Z (BX), K1, Z2
 	VADDPS    Z2, Z1, Z1
 	ADDQ      windowArgs_srcColStep+0(AX), BX
-	ADDQ      windowArgs_weightColStep+0(AX), R8
-	DECQ      DI
+	ADDQ      windowArgs_weightColStep+0(AX), R9
+	DECQ      R8
 	JNZ       pixels1EdgeCol
 	VADDPS    Z1, Z0, Z0
 	ADDQ      windowArgs_srcRowSkip+0(AX), BX
-	ADDQ      windowArgs_weightRowSkip+0(AX), R8
-	DECQ      SI
+	ADDQ      windowArgs_weightRowSkip+0(AX), R9
+	DECQ      DI
 	JNZ       pixels1EdgeRow
+	ADDQ      windowArgs_srcPlaneSkip+0(AX), BX
+	ADDQ      windowArgs_weightPlaneSkip+0(AX), R9
+	DECQ      SI
+	JNZ       pixels1EdgePlane
 
 pixels1EdgeReduced:
 	VBROADCASTSS windowArgs_divisor+0(AX), Z1

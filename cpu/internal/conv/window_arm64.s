@@ -38,7 +38,7 @@ l3:
 	WORD $0x6f00e40d // movi v13.2d, #0x0
 	WORD $0x6f00e40e // movi v14.2d, #0x0
 	WORD $0x6f00e40f // movi v15.2d, #0x0
-	MOVD windowArgs_rows(R0), R3
+	MOVD windowArgs_planes(R0), R3
 	CBZ R3, l5
 	MOVD windowArgs_srcStep(R0), R3
 	MOVD windowArgs_srcColStep(R0), R4
@@ -48,10 +48,12 @@ l3:
 	MOVD windowArgs_weights(R0), R6
 	ADD R2, R6, R6
 	MOVD windowArgs_weightColStep(R0), R7
-	MOVD windowArgs_rows(R0), R8
+	MOVD windowArgs_planes(R0), R8
 l6:
-	MOVD windowArgs_cols(R0), R9
+	MOVD windowArgs_rows(R0), R9
 l7:
+	MOVD windowArgs_cols(R0), R10
+l8:
 	FMOVQ (R6), F16
 	FMOVQ 16(R6), F17
 	FMOVQ 32(R6), F18
@@ -64,46 +66,52 @@ l7:
 	WORD $0x4e32ce82 // fmla v2.4s, v20.4s, v18.4s
 	FMOVQ 48(R5), F20
 	WORD $0x4e33ce83 // fmla v3.4s, v20.4s, v19.4s
-	ADD R3, R5, R10
-	FMOVQ (R10), F20
+	ADD R3, R5, R11
+	FMOVQ (R11), F20
 	WORD $0x4e30ce84 // fmla v4.4s, v20.4s, v16.4s
-	FMOVQ 16(R10), F20
+	FMOVQ 16(R11), F20
 	WORD $0x4e31ce85 // fmla v5.4s, v20.4s, v17.4s
-	FMOVQ 32(R10), F20
+	FMOVQ 32(R11), F20
 	WORD $0x4e32ce86 // fmla v6.4s, v20.4s, v18.4s
-	FMOVQ 48(R10), F20
+	FMOVQ 48(R11), F20
 	WORD $0x4e33ce87 // fmla v7.4s, v20.4s, v19.4s
-	ADD R3, R10, R10
-	FMOVQ (R10), F20
+	ADD R3, R11, R11
+	FMOVQ (R11), F20
 	WORD $0x4e30ce88 // fmla v8.4s, v20.4s, v16.4s
-	FMOVQ 16(R10), F20
+	FMOVQ 16(R11), F20
 	WORD $0x4e31ce89 // fmla v9.4s, v20.4s, v17.4s
-	FMOVQ 32(R10), F20
+	FMOVQ 32(R11), F20
 	WORD $0x4e32ce8a // fmla v10.4s, v20.4s, v18.4s
-	FMOVQ 48(R10), F20
+	FMOVQ 48(R11), F20
 	WORD $0x4e33ce8b // fmla v11.4s, v20.4s, v19.4s
-	ADD R3, R10, R10
-	FMOVQ (R10), F20
+	ADD R3, R11, R11
+	FMOVQ (R11), F20
 	WORD $0x4e30ce8c // fmla v12.4s, v20.4s, v16.4s
-	FMOVQ 16(R10), F16
+	FMOVQ 16(R11), F16
 	WORD $0x4e31ce0d // fmla v13.4s, v16.4s, v17.4s
-	FMOVQ 32(R10), F16
+	FMOVQ 32(R11), F16
 	WORD $0x4e32ce0e // fmla v14.4s, v16.4s, v18.4s
-	FMOVQ 48(R10), F16
+	FMOVQ 48(R11), F16
 	WORD $0x4e33ce0f // fmla v15.4s, v16.4s, v19.4s
 	ADD R4, R5, R5
 	ADD R7, R6, R6
+	SUBS $1, R10, R10
+	BNE l8
+	MOVD windowArgs_srcRowSkip(R0), R10
+	ADD R10, R5, R5
+	MOVD windowArgs_weightRowSkip(R0), R10
+	ADD R10, R6, R6
 	SUBS $1, R9, R9
 	BNE l7
-	MOVD windowArgs_srcRowSkip(R0), R9
+	MOVD windowArgs_srcPlaneSkip(R0), R9
 	ADD R9, R5, R5
-	MOVD windowArgs_weightRowSkip(R0), R9
+	MOVD windowArgs_weightPlaneSkip(R0), R9
 	ADD R9, R6, R6
 	SUBS $1, R8, R8
 	BNE l6
 l5:
 	MOVD windowArgs_bias(R0), R3
-	CBZ R3, l8
+	CBZ R3, l9
 	MOVD windowArgs_bias(R0), R3
 	ADD R2, R3, R3
 	FMOVQ (R3), F16
@@ -126,9 +134,9 @@ l5:
 	WORD $0x4e30d4e7 // fadd v7.4s, v7.4s, v16.4s
 	WORD $0x4e30d56b // fadd v11.4s, v11.4s, v16.4s
 	WORD $0x4e30d5ef // fadd v15.4s, v15.4s, v16.4s
-l8:
+l9:
 	MOVD windowArgs_residual(R0), R3
-	CBZ R3, l9
+	CBZ R3, l10
 	MOVD windowArgs_dstStep(R0), R3
 	MOVD windowArgs_residual(R0), R4
 	ADD R2, R4, R4
@@ -168,9 +176,9 @@ l8:
 	WORD $0x4e30d5ce // fadd v14.4s, v14.4s, v16.4s
 	FMOVQ 48(R4), F16
 	WORD $0x4e30d5ef // fadd v15.4s, v15.4s, v16.4s
-l9:
+l10:
 	MOVD windowArgs_hasLow(R0), R3
-	CBZ R3, l10
+	CBZ R3, l11
 	FMOVS windowArgs_low(R0), F16
 	WORD $0x4e040610 // dup v16.4s, v16.s[0]
 	WORD $0x4e30f400 // fmax v0.4s, v0.4s, v16.4s
@@ -189,9 +197,9 @@ l9:
 	WORD $0x4e30f5ad // fmax v13.4s, v13.4s, v16.4s
 	WORD $0x4e30f5ce // fmax v14.4s, v14.4s, v16.4s
 	WORD $0x4e30f5ef // fmax v15.4s, v15.4s, v16.4s
-l10:
+l11:
 	MOVD windowArgs_hasHigh(R0), R3
-	CBZ R3, l11
+	CBZ R3, l12
 	FMOVS windowArgs_high(R0), F16
 	WORD $0x4e040610 // dup v16.4s, v16.s[0]
 	WORD $0x4eb0f400 // fmin v0.4s, v0.4s, v16.4s
@@ -210,7 +218,7 @@ l10:
 	WORD $0x4eb0f5ad // fmin v13.4s, v13.4s, v16.4s
 	WORD $0x4eb0f5ce // fmin v14.4s, v14.4s, v16.4s
 	WORD $0x4eb0f5ef // fmin v15.4s, v15.4s, v16.4s
-l11:
+l12:
 	MOVD windowArgs_dstStep(R0), R3
 	MOVD windowArgs_dst(R0), R4
 	ADD R2, R4, R4
@@ -237,17 +245,17 @@ l11:
 	ADD $64, R2, R2
 	B l3
 l4:
-l12:
+l13:
 	ADD $16, R2, R3
 	MOVD windowArgs_channelBytes(R0), R4
 	CMP R4, R3
-	BGT l13
+	BGT l14
 	WORD $0x6f00e400 // movi v0.2d, #0x0
 	WORD $0x6f00e401 // movi v1.2d, #0x0
 	WORD $0x6f00e402 // movi v2.2d, #0x0
 	WORD $0x6f00e403 // movi v3.2d, #0x0
-	MOVD windowArgs_rows(R0), R3
-	CBZ R3, l14
+	MOVD windowArgs_planes(R0), R3
+	CBZ R3, l15
 	MOVD windowArgs_srcStep(R0), R3
 	MOVD windowArgs_srcColStep(R0), R4
 	MOVD windowArgs_src(R0), R5
@@ -256,35 +264,43 @@ l12:
 	MOVD windowArgs_weights(R0), R6
 	ADD R2, R6, R6
 	MOVD windowArgs_weightColStep(R0), R7
-	MOVD windowArgs_rows(R0), R8
-l15:
-	MOVD windowArgs_cols(R0), R9
+	MOVD windowArgs_planes(R0), R8
 l16:
+	MOVD windowArgs_rows(R0), R9
+l17:
+	MOVD windowArgs_cols(R0), R10
+l18:
 	FMOVQ (R6), F4
 	FMOVQ (R5), F5
 	WORD $0x4e24cca0 // fmla v0.4s, v5.4s, v4.4s
-	ADD R3, R5, R10
-	FMOVQ (R10), F5
+	ADD R3, R5, R11
+	FMOVQ (R11), F5
 	WORD $0x4e24cca1 // fmla v1.4s, v5.4s, v4.4s
-	ADD R3, R10, R10
-	FMOVQ (R10), F5
+	ADD R3, R11, R11
+	FMOVQ (R11), F5
 	WORD $0x4e24cca2 // fmla v2.4s, v5.4s, v4.4s
-	ADD R3, R10, R10
-	FMOVQ (R10), F5
+	ADD R3, R11, R11
+	FMOVQ (R11), F5
 	WORD $0x4e24cca3 // fmla v3.4s, v5.4s, v4.4s
 	ADD R4, R5, R5
 	ADD R7, R6, R6
+	SUBS $1, R10, R10
+	BNE l18
+	MOVD windowArgs_srcRowSkip(R0), R10
+	ADD R10, R5, R5
+	MOVD windowArgs_weightRowSkip(R0), R10
+	ADD R10, R6, R6
 	SUBS $1, R9, R9
-	BNE l16
-	MOVD windowArgs_srcRowSkip(R0), R9
+	BNE l17
+	MOVD windowArgs_srcPlaneSkip(R0), R9
 	ADD R9, R5, R5
-	MOVD windowArgs_weightRowSkip(R0), R9
+	MOVD windowArgs_weightPlaneSkip(R0), R9
 	ADD R9, R6, R6
 	SUBS $1, R8, R8
-	BNE l15
-l14:
+	BNE l16
+l15:
 	MOVD windowArgs_bias(R0), R3
-	CBZ R3, l17
+	CBZ R3, l19
 	MOVD windowArgs_bias(R0), R3
 	ADD R2, R3, R3
 	FMOVQ (R3), F4
@@ -292,9 +308,9 @@ l14:
 	WORD $0x4e24d421 // fadd v1.4s, v1.4s, v4.4s
 	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
 	WORD $0x4e24d463 // fadd v3.4s, v3.4s, v4.4s
-l17:
+l19:
 	MOVD windowArgs_residual(R0), R3
-	CBZ R3, l18
+	CBZ R3, l20
 	MOVD windowArgs_dstStep(R0), R3
 	MOVD windowArgs_residual(R0), R4
 	ADD R2, R4, R4
@@ -310,25 +326,25 @@ l17:
 	ADD R3, R4, R4
 	FMOVQ (R4), F4
 	WORD $0x4e24d463 // fadd v3.4s, v3.4s, v4.4s
-l18:
+l20:
 	MOVD windowArgs_hasLow(R0), R3
-	CBZ R3, l19
+	CBZ R3, l21
 	FMOVS windowArgs_low(R0), F4
 	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4e24f400 // fmax v0.4s, v0.4s, v4.4s
 	WORD $0x4e24f421 // fmax v1.4s, v1.4s, v4.4s
 	WORD $0x4e24f442 // fmax v2.4s, v2.4s, v4.4s
 	WORD $0x4e24f463 // fmax v3.4s, v3.4s, v4.4s
-l19:
+l21:
 	MOVD windowArgs_hasHigh(R0), R3
-	CBZ R3, l20
+	CBZ R3, l22
 	FMOVS windowArgs_high(R0), F4
 	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4ea4f400 // fmin v0.4s, v0.4s, v4.4s
 	WORD $0x4ea4f421 // fmin v1.4s, v1.4s, v4.4s
 	WORD $0x4ea4f442 // fmin v2.4s, v2.4s, v4.4s
 	WORD $0x4ea4f463 // fmin v3.4s, v3.4s, v4.4s
-l20:
+l22:
 	MOVD windowArgs_dstStep(R0), R3
 	MOVD windowArgs_dst(R0), R4
 	ADD R2, R4, R4
@@ -341,18 +357,18 @@ l20:
 	ADD R3, R4, R4
 	FMOVQ F3, (R4)
 	ADD $16, R2, R2
-	B l12
-l13:
+	B l13
+l14:
 	MOVD windowArgs_channelBytes(R0), R3
 	SUB R2, R3, R3
 	ASR $2, R3, R3
-	CBZ R3, l21
+	CBZ R3, l23
 	WORD $0x6f00e400 // movi v0.2d, #0x0
 	WORD $0x6f00e401 // movi v1.2d, #0x0
 	WORD $0x6f00e402 // movi v2.2d, #0x0
 	WORD $0x6f00e403 // movi v3.2d, #0x0
-	MOVD windowArgs_rows(R0), R4
-	CBZ R4, l22
+	MOVD windowArgs_planes(R0), R4
+	CBZ R4, l24
 	MOVD windowArgs_srcStep(R0), R4
 	MOVD windowArgs_srcColStep(R0), R5
 	MOVD windowArgs_src(R0), R6
@@ -361,209 +377,217 @@ l13:
 	MOVD windowArgs_weights(R0), R7
 	ADD R2, R7, R7
 	MOVD windowArgs_weightColStep(R0), R8
-	MOVD windowArgs_rows(R0), R9
-l23:
-	MOVD windowArgs_cols(R0), R10
-l24:
+	MOVD windowArgs_planes(R0), R9
+l25:
+	MOVD windowArgs_rows(R0), R10
+l26:
+	MOVD windowArgs_cols(R0), R11
+l27:
 	FMOVS (R7), F4
-	TBZ $1, R3, l25
+	TBZ $1, R3, l28
 	FMOVD (R7), F4
-	TBZ $0, R3, l26
+	TBZ $0, R3, l29
 	FMOVS 8(R7), F5
 	WORD $0x6e1404a4 // mov v4.s[2], v5.s[0]
-l26:
-l25:
+l29:
+l28:
 	FMOVS (R6), F5
-	TBZ $1, R3, l27
+	TBZ $1, R3, l30
 	FMOVD (R6), F5
-	TBZ $0, R3, l28
+	TBZ $0, R3, l31
 	FMOVS 8(R6), F6
 	WORD $0x6e1404c5 // mov v5.s[2], v6.s[0]
-l28:
-l27:
-	WORD $0x4e24cca0 // fmla v0.4s, v5.4s, v4.4s
-	ADD R4, R6, R11
-	FMOVS (R11), F5
-	TBZ $1, R3, l29
-	FMOVD (R11), F5
-	TBZ $0, R3, l30
-	FMOVS 8(R11), F6
-	WORD $0x6e1404c5 // mov v5.s[2], v6.s[0]
-l30:
-l29:
-	WORD $0x4e24cca1 // fmla v1.4s, v5.4s, v4.4s
-	ADD R4, R11, R11
-	FMOVS (R11), F5
-	TBZ $1, R3, l31
-	FMOVD (R11), F5
-	TBZ $0, R3, l32
-	FMOVS 8(R11), F6
-	WORD $0x6e1404c5 // mov v5.s[2], v6.s[0]
-l32:
 l31:
-	WORD $0x4e24cca2 // fmla v2.4s, v5.4s, v4.4s
-	ADD R4, R11, R11
-	FMOVS (R11), F5
-	TBZ $1, R3, l33
-	FMOVD (R11), F5
-	TBZ $0, R3, l34
-	FMOVS 8(R11), F6
+l30:
+	WORD $0x4e24cca0 // fmla v0.4s, v5.4s, v4.4s
+	ADD R4, R6, R12
+	FMOVS (R12), F5
+	TBZ $1, R3, l32
+	FMOVD (R12), F5
+	TBZ $0, R3, l33
+	FMOVS 8(R12), F6
 	WORD $0x6e1404c5 // mov v5.s[2], v6.s[0]
-l34:
 l33:
+l32:
+	WORD $0x4e24cca1 // fmla v1.4s, v5.4s, v4.4s
+	ADD R4, R12, R12
+	FMOVS (R12), F5
+	TBZ $1, R3, l34
+	FMOVD (R12), F5
+	TBZ $0, R3, l35
+	FMOVS 8(R12), F6
+	WORD $0x6e1404c5 // mov v5.s[2], v6.s[0]
+l35:
+l34:
+	WORD $0x4e24cca2 // fmla v2.4s, v5.4s, v4.4s
+	ADD R4, R12, R12
+	FMOVS (R12), F5
+	TBZ $1, R3, l36
+	FMOVD (R12), F5
+	TBZ $0, R3, l37
+	FMOVS 8(R12), F6
+	WORD $0x6e1404c5 // mov v5.s[2], v6.s[0]
+l37:
+l36:
 	WORD $0x4e24cca3 // fmla v3.4s, v5.4s, v4.4s
 	ADD R5, R6, R6
 	ADD R8, R7, R7
+	SUBS $1, R11, R11
+	BNE l27
+	MOVD windowArgs_srcRowSkip(R0), R11
+	ADD R11, R6, R6
+	MOVD windowArgs_weightRowSkip(R0), R11
+	ADD R11, R7, R7
 	SUBS $1, R10, R10
-	BNE l24
-	MOVD windowArgs_srcRowSkip(R0), R10
+	BNE l26
+	MOVD windowArgs_srcPlaneSkip(R0), R10
 	ADD R10, R6, R6
-	MOVD windowArgs_weightRowSkip(R0), R10
+	MOVD windowArgs_weightPlaneSkip(R0), R10
 	ADD R10, R7, R7
 	SUBS $1, R9, R9
-	BNE l23
-l22:
+	BNE l25
+l24:
 	MOVD windowArgs_bias(R0), R4
-	CBZ R4, l35
+	CBZ R4, l38
 	MOVD windowArgs_bias(R0), R4
 	ADD R2, R4, R4
 	FMOVS (R4), F4
-	TBZ $1, R3, l36
+	TBZ $1, R3, l39
 	FMOVD (R4), F4
-	TBZ $0, R3, l37
+	TBZ $0, R3, l40
 	FMOVS 8(R4), F5
 	WORD $0x6e1404a4 // mov v4.s[2], v5.s[0]
-l37:
-l36:
+l40:
+l39:
 	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
 	WORD $0x4e24d421 // fadd v1.4s, v1.4s, v4.4s
 	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
 	WORD $0x4e24d463 // fadd v3.4s, v3.4s, v4.4s
-l35:
+l38:
 	MOVD windowArgs_residual(R0), R4
-	CBZ R4, l38
+	CBZ R4, l41
 	MOVD windowArgs_dstStep(R0), R4
 	MOVD windowArgs_residual(R0), R5
 	ADD R2, R5, R5
 	MADD R1, R5, R4, R5
 	FMOVS (R5), F4
-	TBZ $1, R3, l39
+	TBZ $1, R3, l42
 	FMOVD (R5), F4
-	TBZ $0, R3, l40
+	TBZ $0, R3, l43
 	FMOVS 8(R5), F5
 	WORD $0x6e1404a4 // mov v4.s[2], v5.s[0]
-l40:
-l39:
+l43:
+l42:
 	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
 	ADD R4, R5, R5
 	FMOVS (R5), F4
-	TBZ $1, R3, l41
+	TBZ $1, R3, l44
 	FMOVD (R5), F4
-	TBZ $0, R3, l42
+	TBZ $0, R3, l45
 	FMOVS 8(R5), F5
 	WORD $0x6e1404a4 // mov v4.s[2], v5.s[0]
-l42:
-l41:
+l45:
+l44:
 	WORD $0x4e24d421 // fadd v1.4s, v1.4s, v4.4s
 	ADD R4, R5, R5
 	FMOVS (R5), F4
-	TBZ $1, R3, l43
+	TBZ $1, R3, l46
 	FMOVD (R5), F4
-	TBZ $0, R3, l44
+	TBZ $0, R3, l47
 	FMOVS 8(R5), F5
 	WORD $0x6e1404a4 // mov v4.s[2], v5.s[0]
-l44:
-l43:
+l47:
+l46:
 	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
 	ADD R4, R5, R5
 	FMOVS (R5), F4
-	TBZ $1, R3, l45
+	TBZ $1, R3, l48
 	FMOVD (R5), F4
-	TBZ $0, R3, l46
+	TBZ $0, R3, l49
 	FMOVS 8(R5), F5
 	WORD $0x6e1404a4 // mov v4.s[2], v5.s[0]
-l46:
-l45:
+l49:
+l48:
 	WORD $0x4e24d463 // fadd v3.4s, v3.4s, v4.4s
-l38:
+l41:
 	MOVD windowArgs_hasLow(R0), R4
-	CBZ R4, l47
+	CBZ R4, l50
 	FMOVS windowArgs_low(R0), F4
 	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4e24f400 // fmax v0.4s, v0.4s, v4.4s
 	WORD $0x4e24f421 // fmax v1.4s, v1.4s, v4.4s
 	WORD $0x4e24f442 // fmax v2.4s, v2.4s, v4.4s
 	WORD $0x4e24f463 // fmax v3.4s, v3.4s, v4.4s
-l47:
+l50:
 	MOVD windowArgs_hasHigh(R0), R4
-	CBZ R4, l48
+	CBZ R4, l51
 	FMOVS windowArgs_high(R0), F4
 	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4ea4f400 // fmin v0.4s, v0.4s, v4.4s
 	WORD $0x4ea4f421 // fmin v1.4s, v1.4s, v4.4s
 	WORD $0x4ea4f442 // fmin v2.4s, v2.4s, v4.4s
 	WORD $0x4ea4f463 // fmin v3.4s, v3.4s, v4.4s
-l48:
+l51:
 	MOVD windowArgs_dstStep(R0), R4
 	MOVD windowArgs_dst(R0), R5
 	ADD R2, R5, R2
 	MADD R1, R2, R4, R2
 	FMOVS F0, (R2)
-	TBZ $1, R3, l49
+	TBZ $1, R3, l52
 	FMOVD F0, (R2)
-	TBZ $0, R3, l50
+	TBZ $0, R3, l53
 	WORD $0x4e140400 // dup v0.4s, v0.s[2]
 	FMOVS F0, 8(R2)
-l50:
-l49:
+l53:
+l52:
 	ADD R4, R2, R2
 	FMOVS F1, (R2)
-	TBZ $1, R3, l51
+	TBZ $1, R3, l54
 	FMOVD F1, (R2)
-	TBZ $0, R3, l52
+	TBZ $0, R3, l55
 	WORD $0x4e140420 // dup v0.4s, v1.s[2]
 	FMOVS F0, 8(R2)
-l52:
-l51:
+l55:
+l54:
 	ADD R4, R2, R2
 	FMOVS F2, (R2)
-	TBZ $1, R3, l53
+	TBZ $1, R3, l56
 	FMOVD F2, (R2)
-	TBZ $0, R3, l54
+	TBZ $0, R3, l57
 	WORD $0x4e140440 // dup v0.4s, v2.s[2]
 	FMOVS F0, 8(R2)
-l54:
-l53:
+l57:
+l56:
 	ADD R4, R2, R2
 	FMOVS F3, (R2)
-	TBZ $1, R3, l55
+	TBZ $1, R3, l58
 	FMOVD F3, (R2)
-	TBZ $0, R3, l56
+	TBZ $0, R3, l59
 	WORD $0x4e140460 // dup v0.4s, v3.s[2]
 	FMOVS F0, 8(R2)
-l56:
-l55:
-l21:
+l59:
+l58:
+l23:
 	ADD $4, R1, R1
 	B l1
 l2:
-l57:
+l60:
 	ADD $1, R1, R2
 	MOVD windowArgs_pixels(R0), R3
 	CMP R3, R2
-	BGT l58
+	BGT l61
 	MOVD $0, R2
-l59:
+l62:
 	ADD $64, R2, R3
 	MOVD windowArgs_channelBytes(R0), R4
 	CMP R4, R3
-	BGT l60
+	BGT l63
 	WORD $0x6f00e400 // movi v0.2d, #0x0
 	WORD $0x6f00e401 // movi v1.2d, #0x0
 	WORD $0x6f00e402 // movi v2.2d, #0x0
 	WORD $0x6f00e403 // movi v3.2d, #0x0
-	MOVD windowArgs_rows(R0), R3
-	CBZ R3, l61
+	MOVD windowArgs_planes(R0), R3
+	CBZ R3, l64
 	MOVD windowArgs_srcStep(R0), R3
 	MOVD windowArgs_srcColStep(R0), R4
 	MOVD windowArgs_src(R0), R5
@@ -572,10 +596,12 @@ l59:
 	MOVD windowArgs_weights(R0), R5
 	ADD R2, R5, R5
 	MOVD windowArgs_weightColStep(R0), R6
-	MOVD windowArgs_rows(R0), R7
-l62:
-	MOVD windowArgs_cols(R0), R8
-l63:
+	MOVD windowArgs_planes(R0), R7
+l65:
+	MOVD windowArgs_rows(R0), R8
+l66:
+	MOVD windowArgs_cols(R0), R9
+l67:
 	FMOVQ (R5), F4
 	FMOVQ 16(R5), F5
 	FMOVQ 32(R5), F6
@@ -590,17 +616,23 @@ l63:
 	WORD $0x4e27cc83 // fmla v3.4s, v4.4s, v7.4s
 	ADD R4, R3, R3
 	ADD R6, R5, R5
+	SUBS $1, R9, R9
+	BNE l67
+	MOVD windowArgs_srcRowSkip(R0), R9
+	ADD R9, R3, R3
+	MOVD windowArgs_weightRowSkip(R0), R9
+	ADD R9, R5, R5
 	SUBS $1, R8, R8
-	BNE l63
-	MOVD windowArgs_srcRowSkip(R0), R8
+	BNE l66
+	MOVD windowArgs_srcPlaneSkip(R0), R8
 	ADD R8, R3, R3
-	MOVD windowArgs_weightRowSkip(R0), R8
+	MOVD windowArgs_weightPlaneSkip(R0), R8
 	ADD R8, R5, R5
 	SUBS $1, R7, R7
-	BNE l62
-l61:
+	BNE l65
+l64:
 	MOVD windowArgs_bias(R0), R3
-	CBZ R3, l64
+	CBZ R3, l68
 	MOVD windowArgs_bias(R0), R3
 	ADD R2, R3, R3
 	FMOVQ (R3), F4
@@ -611,9 +643,9 @@ l61:
 	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
 	FMOVQ 48(R3), F4
 	WORD $0x4e24d463 // fadd v3.4s, v3.4s, v4.4s
-l64:
+l68:
 	MOVD windowArgs_residual(R0), R3
-	CBZ R3, l65
+	CBZ R3, l69
 	MOVD windowArgs_dstStep(R0), R3
 	MOVD windowArgs_residual(R0), R4
 	ADD R2, R4, R4
@@ -626,25 +658,25 @@ l64:
 	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
 	FMOVQ 48(R3), F4
 	WORD $0x4e24d463 // fadd v3.4s, v3.4s, v4.4s
-l65:
+l69:
 	MOVD windowArgs_hasLow(R0), R3
-	CBZ R3, l66
+	CBZ R3, l70
 	FMOVS windowArgs_low(R0), F4
 	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4e24f400 // fmax v0.4s, v0.4s, v4.4s
 	WORD $0x4e24f421 // fmax v1.4s, v1.4s, v4.4s
 	WORD $0x4e24f442 // fmax v2.4s, v2.4s, v4.4s
 	WORD $0x4e24f463 // fmax v3.4s, v3.4s, v4.4s
-l66:
+l70:
 	MOVD windowArgs_hasHigh(R0), R3
-	CBZ R3, l67
+	CBZ R3, l71
 	FMOVS windowArgs_high(R0), F4
 	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4ea4f400 // fmin v0.4s, v0.4s, v4.4s
 	WORD $0x4ea4f421 // fmin v1.4s, v1.4s, v4.4s
 	WORD $0x4ea4f442 // fmin v2.4s, v2.4s, v4.4s
 	WORD $0x4ea4f463 // fmin v3.4s, v3.4s, v4.4s
-l67:
+l71:
 	MOVD windowArgs_dstStep(R0), R3
 	MOVD windowArgs_dst(R0), R4
 	ADD R2, R4, R4
@@ -654,16 +686,16 @@ l67:
 	FMOVQ F2, 32(R3)
 	FMOVQ F3, 48(R3)
 	ADD $64, R2, R2
-	B l59
-l60:
-l68:
+	B l62
+l63:
+l72:
 	ADD $16, R2, R3
 	MOVD windowArgs_channelBytes(R0), R4
 	CMP R4, R3
-	BGT l69
+	BGT l73
 	WORD $0x6f00e400 // movi v0.2d, #0x0
-	MOVD windowArgs_rows(R0), R3
-	CBZ R3, l70
+	MOVD windowArgs_planes(R0), R3
+	CBZ R3, l74
 	MOVD windowArgs_srcStep(R0), R3
 	MOVD windowArgs_srcColStep(R0), R4
 	MOVD windowArgs_src(R0), R5
@@ -672,67 +704,75 @@ l68:
 	MOVD windowArgs_weights(R0), R5
 	ADD R2, R5, R5
 	MOVD windowArgs_weightColStep(R0), R6
-	MOVD windowArgs_rows(R0), R7
-l71:
-	MOVD windowArgs_cols(R0), R8
-l72:
+	MOVD windowArgs_planes(R0), R7
+l75:
+	MOVD windowArgs_rows(R0), R8
+l76:
+	MOVD windowArgs_cols(R0), R9
+l77:
 	FMOVQ (R5), F1
 	FMOVQ (R3), F2
 	WORD $0x4e21cc40 // fmla v0.4s, v2.4s, v1.4s
 	ADD R4, R3, R3
 	ADD R6, R5, R5
+	SUBS $1, R9, R9
+	BNE l77
+	MOVD windowArgs_srcRowSkip(R0), R9
+	ADD R9, R3, R3
+	MOVD windowArgs_weightRowSkip(R0), R9
+	ADD R9, R5, R5
 	SUBS $1, R8, R8
-	BNE l72
-	MOVD windowArgs_srcRowSkip(R0), R8
+	BNE l76
+	MOVD windowArgs_srcPlaneSkip(R0), R8
 	ADD R8, R3, R3
-	MOVD windowArgs_weightRowSkip(R0), R8
+	MOVD windowArgs_weightPlaneSkip(R0), R8
 	ADD R8, R5, R5
 	SUBS $1, R7, R7
-	BNE l71
-l70:
+	BNE l75
+l74:
 	MOVD windowArgs_bias(R0), R3
-	CBZ R3, l73
+	CBZ R3, l78
 	MOVD windowArgs_bias(R0), R3
 	ADD R2, R3, R3
 	FMOVQ (R3), F1
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
-l73:
+l78:
 	MOVD windowArgs_residual(R0), R3
-	CBZ R3, l74
+	CBZ R3, l79
 	MOVD windowArgs_dstStep(R0), R3
 	MOVD windowArgs_residual(R0), R4
 	ADD R2, R4, R4
 	MADD R1, R4, R3, R3
 	FMOVQ (R3), F1
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
-l74:
+l79:
 	MOVD windowArgs_hasLow(R0), R3
-	CBZ R3, l75
+	CBZ R3, l80
 	FMOVS windowArgs_low(R0), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
 	WORD $0x4e21f400 // fmax v0.4s, v0.4s, v1.4s
-l75:
+l80:
 	MOVD windowArgs_hasHigh(R0), R3
-	CBZ R3, l76
+	CBZ R3, l81
 	FMOVS windowArgs_high(R0), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
 	WORD $0x4ea1f400 // fmin v0.4s, v0.4s, v1.4s
-l76:
+l81:
 	MOVD windowArgs_dstStep(R0), R3
 	MOVD windowArgs_dst(R0), R4
 	ADD R2, R4, R4
 	MADD R1, R4, R3, R3
 	FMOVQ F0, (R3)
 	ADD $16, R2, R2
-	B l68
-l69:
+	B l72
+l73:
 	MOVD windowArgs_channelBytes(R0), R3
 	SUB R2, R3, R3
 	ASR $2, R3, R3
-	CBZ R3, l77
+	CBZ R3, l82
 	WORD $0x6f00e400 // movi v0.2d, #0x0
-	MOVD windowArgs_rows(R0), R4
-	CBZ R4, l78
+	MOVD windowArgs_planes(R0), R4
+	CBZ R4, l83
 	MOVD windowArgs_srcStep(R0), R4
 	MOVD windowArgs_srcColStep(R0), R5
 	MOVD windowArgs_src(R0), R6
@@ -741,96 +781,104 @@ l69:
 	MOVD windowArgs_weights(R0), R6
 	ADD R2, R6, R6
 	MOVD windowArgs_weightColStep(R0), R7
-	MOVD windowArgs_rows(R0), R8
-l79:
-	MOVD windowArgs_cols(R0), R9
-l80:
+	MOVD windowArgs_planes(R0), R8
+l84:
+	MOVD windowArgs_rows(R0), R9
+l85:
+	MOVD windowArgs_cols(R0), R10
+l86:
 	FMOVS (R6), F1
-	TBZ $1, R3, l81
+	TBZ $1, R3, l87
 	FMOVD (R6), F1
-	TBZ $0, R3, l82
+	TBZ $0, R3, l88
 	FMOVS 8(R6), F2
 	WORD $0x6e140441 // mov v1.s[2], v2.s[0]
-l82:
-l81:
+l88:
+l87:
 	FMOVS (R4), F2
-	TBZ $1, R3, l83
+	TBZ $1, R3, l89
 	FMOVD (R4), F2
-	TBZ $0, R3, l84
+	TBZ $0, R3, l90
 	FMOVS 8(R4), F3
 	WORD $0x6e140462 // mov v2.s[2], v3.s[0]
-l84:
-l83:
+l90:
+l89:
 	WORD $0x4e21cc40 // fmla v0.4s, v2.4s, v1.4s
 	ADD R5, R4, R4
 	ADD R7, R6, R6
+	SUBS $1, R10, R10
+	BNE l86
+	MOVD windowArgs_srcRowSkip(R0), R10
+	ADD R10, R4, R4
+	MOVD windowArgs_weightRowSkip(R0), R10
+	ADD R10, R6, R6
 	SUBS $1, R9, R9
-	BNE l80
-	MOVD windowArgs_srcRowSkip(R0), R9
+	BNE l85
+	MOVD windowArgs_srcPlaneSkip(R0), R9
 	ADD R9, R4, R4
-	MOVD windowArgs_weightRowSkip(R0), R9
+	MOVD windowArgs_weightPlaneSkip(R0), R9
 	ADD R9, R6, R6
 	SUBS $1, R8, R8
-	BNE l79
-l78:
+	BNE l84
+l83:
 	MOVD windowArgs_bias(R0), R4
-	CBZ R4, l85
+	CBZ R4, l91
 	MOVD windowArgs_bias(R0), R4
 	ADD R2, R4, R4
 	FMOVS (R4), F1
-	TBZ $1, R3, l86
+	TBZ $1, R3, l92
 	FMOVD (R4), F1
-	TBZ $0, R3, l87
+	TBZ $0, R3, l93
 	FMOVS 8(R4), F2
 	WORD $0x6e140441 // mov v1.s[2], v2.s[0]
-l87:
-l86:
+l93:
+l92:
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
-l85:
+l91:
 	MOVD windowArgs_residual(R0), R4
-	CBZ R4, l88
+	CBZ R4, l94
 	MOVD windowArgs_dstStep(R0), R4
 	MOVD windowArgs_residual(R0), R5
 	ADD R2, R5, R5
 	MADD R1, R5, R4, R4
 	FMOVS (R4), F1
-	TBZ $1, R3, l89
+	TBZ $1, R3, l95
 	FMOVD (R4), F1
-	TBZ $0, R3, l90
+	TBZ $0, R3, l96
 	FMOVS 8(R4), F2
 	WORD $0x6e140441 // mov v1.s[2], v2.s[0]
-l90:
-l89:
+l96:
+l95:
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
-l88:
+l94:
 	MOVD windowArgs_hasLow(R0), R4
-	CBZ R4, l91
+	CBZ R4, l97
 	FMOVS windowArgs_low(R0), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
 	WORD $0x4e21f400 // fmax v0.4s, v0.4s, v1.4s
-l91:
+l97:
 	MOVD windowArgs_hasHigh(R0), R4
-	CBZ R4, l92
+	CBZ R4, l98
 	FMOVS windowArgs_high(R0), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
 	WORD $0x4ea1f400 // fmin v0.4s, v0.4s, v1.4s
-l92:
+l98:
 	MOVD windowArgs_dstStep(R0), R4
 	MOVD windowArgs_dst(R0), R5
 	ADD R2, R5, R2
 	MADD R1, R2, R4, R2
 	FMOVS F0, (R2)
-	TBZ $1, R3, l93
+	TBZ $1, R3, l99
 	FMOVD F0, (R2)
-	TBZ $0, R3, l94
+	TBZ $0, R3, l100
 	WORD $0x4e140400 // dup v0.4s, v0.s[2]
 	FMOVS F0, 8(R2)
-l94:
-l93:
-l77:
+l100:
+l99:
+l82:
 	ADD $1, R1, R1
-	B l57
-l58:
+	B l60
+l61:
 	RET
 
 // func maximumNEON(args *windowArgs)
@@ -865,7 +913,7 @@ l3:
 	FMOVQ (R0), F13
 	FMOVQ (R0), F14
 	FMOVQ (R0), F15
-	MOVD windowArgs_rows(R1), R4
+	MOVD windowArgs_planes(R1), R4
 	CBZ R4, l5
 	MOVD windowArgs_srcStep(R1), R4
 	MOVD windowArgs_srcColStep(R1), R5
@@ -875,10 +923,12 @@ l3:
 	MOVD windowArgs_weights(R1), R7
 	ADD R3, R7, R7
 	MOVD windowArgs_weightColStep(R1), R8
-	MOVD windowArgs_rows(R1), R9
+	MOVD windowArgs_planes(R1), R9
 l6:
-	MOVD windowArgs_cols(R1), R10
+	MOVD windowArgs_rows(R1), R10
 l7:
+	MOVD windowArgs_cols(R1), R11
+l8:
 	FMOVQ (R6), F16
 	WORD $0x4e30f400 // fmax v0.4s, v0.4s, v16.4s
 	FMOVQ 16(R6), F16
@@ -887,40 +937,46 @@ l7:
 	WORD $0x4e30f442 // fmax v2.4s, v2.4s, v16.4s
 	FMOVQ 48(R6), F16
 	WORD $0x4e30f463 // fmax v3.4s, v3.4s, v16.4s
-	ADD R4, R6, R11
-	FMOVQ (R11), F16
+	ADD R4, R6, R12
+	FMOVQ (R12), F16
 	WORD $0x4e30f484 // fmax v4.4s, v4.4s, v16.4s
-	FMOVQ 16(R11), F16
+	FMOVQ 16(R12), F16
 	WORD $0x4e30f4a5 // fmax v5.4s, v5.4s, v16.4s
-	FMOVQ 32(R11), F16
+	FMOVQ 32(R12), F16
 	WORD $0x4e30f4c6 // fmax v6.4s, v6.4s, v16.4s
-	FMOVQ 48(R11), F16
+	FMOVQ 48(R12), F16
 	WORD $0x4e30f4e7 // fmax v7.4s, v7.4s, v16.4s
-	ADD R4, R11, R11
-	FMOVQ (R11), F16
+	ADD R4, R12, R12
+	FMOVQ (R12), F16
 	WORD $0x4e30f508 // fmax v8.4s, v8.4s, v16.4s
-	FMOVQ 16(R11), F16
+	FMOVQ 16(R12), F16
 	WORD $0x4e30f529 // fmax v9.4s, v9.4s, v16.4s
-	FMOVQ 32(R11), F16
+	FMOVQ 32(R12), F16
 	WORD $0x4e30f54a // fmax v10.4s, v10.4s, v16.4s
-	FMOVQ 48(R11), F16
+	FMOVQ 48(R12), F16
 	WORD $0x4e30f56b // fmax v11.4s, v11.4s, v16.4s
-	ADD R4, R11, R11
-	FMOVQ (R11), F16
+	ADD R4, R12, R12
+	FMOVQ (R12), F16
 	WORD $0x4e30f58c // fmax v12.4s, v12.4s, v16.4s
-	FMOVQ 16(R11), F16
+	FMOVQ 16(R12), F16
 	WORD $0x4e30f5ad // fmax v13.4s, v13.4s, v16.4s
-	FMOVQ 32(R11), F16
+	FMOVQ 32(R12), F16
 	WORD $0x4e30f5ce // fmax v14.4s, v14.4s, v16.4s
-	FMOVQ 48(R11), F16
+	FMOVQ 48(R12), F16
 	WORD $0x4e30f5ef // fmax v15.4s, v15.4s, v16.4s
 	ADD R5, R6, R6
 	ADD R8, R7, R7
+	SUBS $1, R11, R11
+	BNE l8
+	MOVD windowArgs_srcRowSkip(R1), R11
+	ADD R11, R6, R6
+	MOVD windowArgs_weightRowSkip(R1), R11
+	ADD R11, R7, R7
 	SUBS $1, R10, R10
 	BNE l7
-	MOVD windowArgs_srcRowSkip(R1), R10
+	MOVD windowArgs_srcPlaneSkip(R1), R10
 	ADD R10, R6, R6
-	MOVD windowArgs_weightRowSkip(R1), R10
+	MOVD windowArgs_weightPlaneSkip(R1), R10
 	ADD R10, R7, R7
 	SUBS $1, R9, R9
 	BNE l6
@@ -951,17 +1007,17 @@ l5:
 	ADD $64, R3, R3
 	B l3
 l4:
-l8:
+l9:
 	ADD $16, R3, R4
 	MOVD windowArgs_channelBytes(R1), R5
 	CMP R5, R4
-	BGT l9
+	BGT l10
 	FMOVQ (R0), F0
 	FMOVQ (R0), F1
 	FMOVQ (R0), F2
 	FMOVQ (R0), F3
-	MOVD windowArgs_rows(R1), R4
-	CBZ R4, l10
+	MOVD windowArgs_planes(R1), R4
+	CBZ R4, l11
 	MOVD windowArgs_srcStep(R1), R4
 	MOVD windowArgs_srcColStep(R1), R5
 	MOVD windowArgs_src(R1), R6
@@ -970,32 +1026,40 @@ l8:
 	MOVD windowArgs_weights(R1), R7
 	ADD R3, R7, R7
 	MOVD windowArgs_weightColStep(R1), R8
-	MOVD windowArgs_rows(R1), R9
-l11:
-	MOVD windowArgs_cols(R1), R10
+	MOVD windowArgs_planes(R1), R9
 l12:
+	MOVD windowArgs_rows(R1), R10
+l13:
+	MOVD windowArgs_cols(R1), R11
+l14:
 	FMOVQ (R6), F4
 	WORD $0x4e24f400 // fmax v0.4s, v0.4s, v4.4s
-	ADD R4, R6, R11
-	FMOVQ (R11), F4
+	ADD R4, R6, R12
+	FMOVQ (R12), F4
 	WORD $0x4e24f421 // fmax v1.4s, v1.4s, v4.4s
-	ADD R4, R11, R11
-	FMOVQ (R11), F4
+	ADD R4, R12, R12
+	FMOVQ (R12), F4
 	WORD $0x4e24f442 // fmax v2.4s, v2.4s, v4.4s
-	ADD R4, R11, R11
-	FMOVQ (R11), F4
+	ADD R4, R12, R12
+	FMOVQ (R12), F4
 	WORD $0x4e24f463 // fmax v3.4s, v3.4s, v4.4s
 	ADD R5, R6, R6
 	ADD R8, R7, R7
+	SUBS $1, R11, R11
+	BNE l14
+	MOVD windowArgs_srcRowSkip(R1), R11
+	ADD R11, R6, R6
+	MOVD windowArgs_weightRowSkip(R1), R11
+	ADD R11, R7, R7
 	SUBS $1, R10, R10
-	BNE l12
-	MOVD windowArgs_srcRowSkip(R1), R10
+	BNE l13
+	MOVD windowArgs_srcPlaneSkip(R1), R10
 	ADD R10, R6, R6
-	MOVD windowArgs_weightRowSkip(R1), R10
+	MOVD windowArgs_weightPlaneSkip(R1), R10
 	ADD R10, R7, R7
 	SUBS $1, R9, R9
-	BNE l11
-l10:
+	BNE l12
+l11:
 	MOVD windowArgs_dstStep(R1), R4
 	MOVD windowArgs_dst(R1), R5
 	ADD R3, R5, R5
@@ -1008,18 +1072,18 @@ l10:
 	ADD R4, R5, R5
 	FMOVQ F3, (R5)
 	ADD $16, R3, R3
-	B l8
-l9:
+	B l9
+l10:
 	MOVD windowArgs_channelBytes(R1), R4
 	SUB R3, R4, R4
 	ASR $2, R4, R4
-	CBZ R4, l13
+	CBZ R4, l15
 	FMOVQ (R0), F0
 	FMOVQ (R0), F1
 	FMOVQ (R0), F2
 	FMOVQ (R0), F3
-	MOVD windowArgs_rows(R1), R5
-	CBZ R5, l14
+	MOVD windowArgs_planes(R1), R5
+	CBZ R5, l16
 	MOVD windowArgs_srcStep(R1), R5
 	MOVD windowArgs_srcColStep(R1), R6
 	MOVD windowArgs_src(R1), R7
@@ -1028,120 +1092,128 @@ l9:
 	MOVD windowArgs_weights(R1), R8
 	ADD R3, R8, R8
 	MOVD windowArgs_weightColStep(R1), R9
-	MOVD windowArgs_rows(R1), R10
-l15:
-	MOVD windowArgs_cols(R1), R11
-l16:
+	MOVD windowArgs_planes(R1), R10
+l17:
+	MOVD windowArgs_rows(R1), R11
+l18:
+	MOVD windowArgs_cols(R1), R12
+l19:
 	FMOVS (R7), F4
-	TBZ $1, R4, l17
+	TBZ $1, R4, l20
 	FMOVD (R7), F4
-	TBZ $0, R4, l18
+	TBZ $0, R4, l21
 	FMOVS 8(R7), F5
 	WORD $0x6e1404a4 // mov v4.s[2], v5.s[0]
-l18:
-l17:
-	WORD $0x4e24f400 // fmax v0.4s, v0.4s, v4.4s
-	ADD R5, R7, R12
-	FMOVS (R12), F4
-	TBZ $1, R4, l19
-	FMOVD (R12), F4
-	TBZ $0, R4, l20
-	FMOVS 8(R12), F5
-	WORD $0x6e1404a4 // mov v4.s[2], v5.s[0]
-l20:
-l19:
-	WORD $0x4e24f421 // fmax v1.4s, v1.4s, v4.4s
-	ADD R5, R12, R12
-	FMOVS (R12), F4
-	TBZ $1, R4, l21
-	FMOVD (R12), F4
-	TBZ $0, R4, l22
-	FMOVS 8(R12), F5
-	WORD $0x6e1404a4 // mov v4.s[2], v5.s[0]
-l22:
 l21:
-	WORD $0x4e24f442 // fmax v2.4s, v2.4s, v4.4s
-	ADD R5, R12, R12
-	FMOVS (R12), F4
-	TBZ $1, R4, l23
-	FMOVD (R12), F4
-	TBZ $0, R4, l24
-	FMOVS 8(R12), F5
+l20:
+	WORD $0x4e24f400 // fmax v0.4s, v0.4s, v4.4s
+	ADD R5, R7, R13
+	FMOVS (R13), F4
+	TBZ $1, R4, l22
+	FMOVD (R13), F4
+	TBZ $0, R4, l23
+	FMOVS 8(R13), F5
 	WORD $0x6e1404a4 // mov v4.s[2], v5.s[0]
-l24:
 l23:
+l22:
+	WORD $0x4e24f421 // fmax v1.4s, v1.4s, v4.4s
+	ADD R5, R13, R13
+	FMOVS (R13), F4
+	TBZ $1, R4, l24
+	FMOVD (R13), F4
+	TBZ $0, R4, l25
+	FMOVS 8(R13), F5
+	WORD $0x6e1404a4 // mov v4.s[2], v5.s[0]
+l25:
+l24:
+	WORD $0x4e24f442 // fmax v2.4s, v2.4s, v4.4s
+	ADD R5, R13, R13
+	FMOVS (R13), F4
+	TBZ $1, R4, l26
+	FMOVD (R13), F4
+	TBZ $0, R4, l27
+	FMOVS 8(R13), F5
+	WORD $0x6e1404a4 // mov v4.s[2], v5.s[0]
+l27:
+l26:
 	WORD $0x4e24f463 // fmax v3.4s, v3.4s, v4.4s
 	ADD R6, R7, R7
 	ADD R9, R8, R8
+	SUBS $1, R12, R12
+	BNE l19
+	MOVD windowArgs_srcRowSkip(R1), R12
+	ADD R12, R7, R7
+	MOVD windowArgs_weightRowSkip(R1), R12
+	ADD R12, R8, R8
 	SUBS $1, R11, R11
-	BNE l16
-	MOVD windowArgs_srcRowSkip(R1), R11
+	BNE l18
+	MOVD windowArgs_srcPlaneSkip(R1), R11
 	ADD R11, R7, R7
-	MOVD windowArgs_weightRowSkip(R1), R11
+	MOVD windowArgs_weightPlaneSkip(R1), R11
 	ADD R11, R8, R8
 	SUBS $1, R10, R10
-	BNE l15
-l14:
+	BNE l17
+l16:
 	MOVD windowArgs_dstStep(R1), R5
 	MOVD windowArgs_dst(R1), R6
 	ADD R3, R6, R3
 	MADD R2, R3, R5, R3
 	FMOVS F0, (R3)
-	TBZ $1, R4, l25
+	TBZ $1, R4, l28
 	FMOVD F0, (R3)
-	TBZ $0, R4, l26
+	TBZ $0, R4, l29
 	WORD $0x4e140400 // dup v0.4s, v0.s[2]
 	FMOVS F0, 8(R3)
-l26:
-l25:
+l29:
+l28:
 	ADD R5, R3, R3
 	FMOVS F1, (R3)
-	TBZ $1, R4, l27
+	TBZ $1, R4, l30
 	FMOVD F1, (R3)
-	TBZ $0, R4, l28
+	TBZ $0, R4, l31
 	WORD $0x4e140420 // dup v0.4s, v1.s[2]
 	FMOVS F0, 8(R3)
-l28:
-l27:
+l31:
+l30:
 	ADD R5, R3, R3
 	FMOVS F2, (R3)
-	TBZ $1, R4, l29
+	TBZ $1, R4, l32
 	FMOVD F2, (R3)
-	TBZ $0, R4, l30
+	TBZ $0, R4, l33
 	WORD $0x4e140440 // dup v0.4s, v2.s[2]
 	FMOVS F0, 8(R3)
-l30:
-l29:
+l33:
+l32:
 	ADD R5, R3, R3
 	FMOVS F3, (R3)
-	TBZ $1, R4, l31
+	TBZ $1, R4, l34
 	FMOVD F3, (R3)
-	TBZ $0, R4, l32
+	TBZ $0, R4, l35
 	WORD $0x4e140460 // dup v0.4s, v3.s[2]
 	FMOVS F0, 8(R3)
-l32:
-l31:
-l13:
+l35:
+l34:
+l15:
 	ADD $4, R2, R2
 	B l1
 l2:
-l33:
+l36:
 	ADD $1, R2, R3
 	MOVD windowArgs_pixels(R1), R4
 	CMP R4, R3
-	BGT l34
+	BGT l37
 	MOVD $0, R3
-l35:
+l38:
 	ADD $64, R3, R4
 	MOVD windowArgs_channelBytes(R1), R5
 	CMP R5, R4
-	BGT l36
+	BGT l39
 	FMOVQ (R0), F0
 	FMOVQ (R0), F1
 	FMOVQ (R0), F2
 	FMOVQ (R0), F3
-	MOVD windowArgs_rows(R1), R4
-	CBZ R4, l37
+	MOVD windowArgs_planes(R1), R4
+	CBZ R4, l40
 	MOVD windowArgs_srcStep(R1), R4
 	MOVD windowArgs_srcColStep(R1), R5
 	MOVD windowArgs_src(R1), R6
@@ -1150,10 +1222,12 @@ l35:
 	MOVD windowArgs_weights(R1), R6
 	ADD R3, R6, R6
 	MOVD windowArgs_weightColStep(R1), R7
-	MOVD windowArgs_rows(R1), R8
-l38:
-	MOVD windowArgs_cols(R1), R9
-l39:
+	MOVD windowArgs_planes(R1), R8
+l41:
+	MOVD windowArgs_rows(R1), R9
+l42:
+	MOVD windowArgs_cols(R1), R10
+l43:
 	FMOVQ (R4), F4
 	WORD $0x4e24f400 // fmax v0.4s, v0.4s, v4.4s
 	FMOVQ 16(R4), F4
@@ -1164,15 +1238,21 @@ l39:
 	WORD $0x4e24f463 // fmax v3.4s, v3.4s, v4.4s
 	ADD R5, R4, R4
 	ADD R7, R6, R6
+	SUBS $1, R10, R10
+	BNE l43
+	MOVD windowArgs_srcRowSkip(R1), R10
+	ADD R10, R4, R4
+	MOVD windowArgs_weightRowSkip(R1), R10
+	ADD R10, R6, R6
 	SUBS $1, R9, R9
-	BNE l39
-	MOVD windowArgs_srcRowSkip(R1), R9
+	BNE l42
+	MOVD windowArgs_srcPlaneSkip(R1), R9
 	ADD R9, R4, R4
-	MOVD windowArgs_weightRowSkip(R1), R9
+	MOVD windowArgs_weightPlaneSkip(R1), R9
 	ADD R9, R6, R6
 	SUBS $1, R8, R8
-	BNE l38
-l37:
+	BNE l41
+l40:
 	MOVD windowArgs_dstStep(R1), R4
 	MOVD windowArgs_dst(R1), R5
 	ADD R3, R5, R5
@@ -1182,16 +1262,16 @@ l37:
 	FMOVQ F2, 32(R4)
 	FMOVQ F3, 48(R4)
 	ADD $64, R3, R3
-	B l35
-l36:
-l40:
+	B l38
+l39:
+l44:
 	ADD $16, R3, R4
 	MOVD windowArgs_channelBytes(R1), R5
 	CMP R5, R4
-	BGT l41
+	BGT l45
 	FMOVQ (R0), F0
-	MOVD windowArgs_rows(R1), R4
-	CBZ R4, l42
+	MOVD windowArgs_planes(R1), R4
+	CBZ R4, l46
 	MOVD windowArgs_srcStep(R1), R4
 	MOVD windowArgs_srcColStep(R1), R5
 	MOVD windowArgs_src(R1), R6
@@ -1200,38 +1280,46 @@ l40:
 	MOVD windowArgs_weights(R1), R6
 	ADD R3, R6, R6
 	MOVD windowArgs_weightColStep(R1), R7
-	MOVD windowArgs_rows(R1), R8
-l43:
-	MOVD windowArgs_cols(R1), R9
-l44:
+	MOVD windowArgs_planes(R1), R8
+l47:
+	MOVD windowArgs_rows(R1), R9
+l48:
+	MOVD windowArgs_cols(R1), R10
+l49:
 	FMOVQ (R4), F1
 	WORD $0x4e21f400 // fmax v0.4s, v0.4s, v1.4s
 	ADD R5, R4, R4
 	ADD R7, R6, R6
+	SUBS $1, R10, R10
+	BNE l49
+	MOVD windowArgs_srcRowSkip(R1), R10
+	ADD R10, R4, R4
+	MOVD windowArgs_weightRowSkip(R1), R10
+	ADD R10, R6, R6
 	SUBS $1, R9, R9
-	BNE l44
-	MOVD windowArgs_srcRowSkip(R1), R9
+	BNE l48
+	MOVD windowArgs_srcPlaneSkip(R1), R9
 	ADD R9, R4, R4
-	MOVD windowArgs_weightRowSkip(R1), R9
+	MOVD windowArgs_weightPlaneSkip(R1), R9
 	ADD R9, R6, R6
 	SUBS $1, R8, R8
-	BNE l43
-l42:
+	BNE l47
+l46:
 	MOVD windowArgs_dstStep(R1), R4
 	MOVD windowArgs_dst(R1), R5
 	ADD R3, R5, R5
 	MADD R2, R5, R4, R4
 	FMOVQ F0, (R4)
 	ADD $16, R3, R3
-	B l40
-l41:
+	B l44
+l45:
 	MOVD windowArgs_channelBytes(R1), R4
 	SUB R3, R4, R4
 	ASR $2, R4, R4
-	CBZ R4, l45
+	CBZ R4, l50
 	FMOVQ (R0), F0
-	MOVD windowArgs_rows(R1), R5
-	CBZ R5, l46
+	MOVD windowArgs_planes(R1), R5
+	CBZ R5, l51
 	MOVD windowArgs_srcStep(R1), R5
 	MOVD windowArgs_srcColStep(R1), R6
 	MOVD windowArgs_src(R1), R7
@@ -1240,46 +1328,54 @@ l41:
 	MOVD windowArgs_weights(R1), R7
 	ADD R3, R7, R7
 	MOVD windowArgs_weightColStep(R1), R8
-	MOVD windowArgs_rows(R1), R9
-l47:
-	MOVD windowArgs_cols(R1), R10
-l48:
+	MOVD windowArgs_planes(R1), R9
+l52:
+	MOVD windowArgs_rows(R1), R10
+l53:
+	MOVD windowArgs_cols(R1), R11
+l54:
 	FMOVS (R5), F1
-	TBZ $1, R4, l49
+	TBZ $1, R4, l55
 	FMOVD (R5), F1
-	TBZ $0, R4, l50
+	TBZ $0, R4, l56
 	FMOVS 8(R5), F2
 	WORD $0x6e140441 // mov v1.s[2], v2.s[0]
-l50:
-l49:
+l56:
+l55:
 	WORD $0x4e21f400 // fmax v0.4s, v0.4s, v1.4s
 	ADD R6, R5, R5
 	ADD R8, R7, R7
+	SUBS $1, R11, R11
+	BNE l54
+	MOVD windowArgs_srcRowSkip(R1), R11
+	ADD R11, R5, R5
+	MOVD windowArgs_weightRowSkip(R1), R11
+	ADD R11, R7, R7
 	SUBS $1, R10, R10
-	BNE l48
-	MOVD windowArgs_srcRowSkip(R1), R10
+	BNE l53
+	MOVD windowArgs_srcPlaneSkip(R1), R10
 	ADD R10, R5, R5
-	MOVD windowArgs_weightRowSkip(R1), R10
+	MOVD windowArgs_weightPlaneSkip(R1), R10
 	ADD R10, R7, R7
 	SUBS $1, R9, R9
-	BNE l47
-l46:
+	BNE l52
+l51:
 	MOVD windowArgs_dstStep(R1), R5
 	MOVD windowArgs_dst(R1), R6
 	ADD R3, R6, R3
 	MADD R2, R3, R5, R3
 	FMOVS F0, (R3)
-	TBZ $1, R4, l51
+	TBZ $1, R4, l57
 	FMOVD F0, (R3)
-	TBZ $0, R4, l52
+	TBZ $0, R4, l58
 	WORD $0x4e140400 // dup v0.4s, v0.s[2]
 	FMOVS F0, 8(R3)
-l52:
-l51:
-l45:
+l58:
+l57:
+l50:
 	ADD $1, R2, R2
-	B l33
-l34:
+	B l36
+l37:
 	RET
 
 // func averageNEON(args *windowArgs)
@@ -1301,7 +1397,7 @@ l3:
 	WORD $0x6f00e401 // movi v1.2d, #0x0
 	WORD $0x6f00e402 // movi v2.2d, #0x0
 	WORD $0x6f00e403 // movi v3.2d, #0x0
-	MOVD windowArgs_rows(R0), R3
+	MOVD windowArgs_planes(R0), R3
 	CBZ R3, l5
 	MOVD windowArgs_srcStep(R0), R3
 	MOVD windowArgs_srcColStep(R0), R4
@@ -1311,14 +1407,16 @@ l3:
 	MOVD windowArgs_weights(R0), R5
 	ADD R2, R5, R5
 	MOVD windowArgs_weightColStep(R0), R6
-	MOVD windowArgs_rows(R0), R7
+	MOVD windowArgs_planes(R0), R7
 l6:
+	MOVD windowArgs_rows(R0), R8
+l7:
 	WORD $0x6f00e404 // movi v4.2d, #0x0
 	WORD $0x6f00e405 // movi v5.2d, #0x0
 	WORD $0x6f00e406 // movi v6.2d, #0x0
 	WORD $0x6f00e407 // movi v7.2d, #0x0
-	MOVD windowArgs_cols(R0), R8
-l7:
+	MOVD windowArgs_cols(R0), R9
+l8:
 	FMOVQ (R3), F8
 	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
 	FMOVQ 16(R3), F8
@@ -1329,15 +1427,21 @@ l7:
 	WORD $0x4e28d4e7 // fadd v7.4s, v7.4s, v8.4s
 	ADD R4, R3, R3
 	ADD R6, R5, R5
-	SUBS $1, R8, R8
-	BNE l7
+	SUBS $1, R9, R9
+	BNE l8
 	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
 	WORD $0x4e25d421 // fadd v1.4s, v1.4s, v5.4s
 	WORD $0x4e26d442 // fadd v2.4s, v2.4s, v6.4s
 	WORD $0x4e27d463 // fadd v3.4s, v3.4s, v7.4s
-	MOVD windowArgs_srcRowSkip(R0), R8
+	MOVD windowArgs_srcRowSkip(R0), R9
+	ADD R9, R3, R3
+	MOVD windowArgs_weightRowSkip(R0), R9
+	ADD R9, R5, R5
+	SUBS $1, R8, R8
+	BNE l7
+	MOVD windowArgs_srcPlaneSkip(R0), R8
 	ADD R8, R3, R3
-	MOVD windowArgs_weightRowSkip(R0), R8
+	MOVD windowArgs_weightPlaneSkip(R0), R8
 	ADD R8, R5, R5
 	SUBS $1, R7, R7
 	BNE l6
@@ -1359,14 +1463,14 @@ l5:
 	ADD $64, R2, R2
 	B l3
 l4:
-l8:
+l9:
 	ADD $16, R2, R3
 	MOVD windowArgs_channelBytes(R0), R4
 	CMP R4, R3
-	BGT l9
+	BGT l10
 	WORD $0x6f00e400 // movi v0.2d, #0x0
-	MOVD windowArgs_rows(R0), R3
-	CBZ R3, l10
+	MOVD windowArgs_planes(R0), R3
+	CBZ R3, l11
 	MOVD windowArgs_srcStep(R0), R3
 	MOVD windowArgs_srcColStep(R0), R4
 	MOVD windowArgs_src(R0), R5
@@ -1375,25 +1479,33 @@ l8:
 	MOVD windowArgs_weights(R0), R5
 	ADD R2, R5, R5
 	MOVD windowArgs_weightColStep(R0), R6
-	MOVD windowArgs_rows(R0), R7
-l11:
-	WORD $0x6f00e401 // movi v1.2d, #0x0
-	MOVD windowArgs_cols(R0), R8
+	MOVD windowArgs_planes(R0), R7
 l12:
+	MOVD windowArgs_rows(R0), R8
+l13:
+	WORD $0x6f00e401 // movi v1.2d, #0x0
+	MOVD windowArgs_cols(R0), R9
+l14:
 	FMOVQ (R3), F2
 	WORD $0x4e22d421 // fadd v1.4s, v1.4s, v2.4s
 	ADD R4, R3, R3
 	ADD R6, R5, R5
-	SUBS $1, R8, R8
-	BNE l12
+	SUBS $1, R9, R9
+	BNE l14
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
-	MOVD windowArgs_srcRowSkip(R0), R8
+	MOVD windowArgs_srcRowSkip(R0), R9
+	ADD R9, R3, R3
+	MOVD windowArgs_weightRowSkip(R0), R9
+	ADD R9, R5, R5
+	SUBS $1, R8, R8
+	BNE l13
+	MOVD windowArgs_srcPlaneSkip(R0), R8
 	ADD R8, R3, R3
-	MOVD windowArgs_weightRowSkip(R0), R8
+	MOVD windowArgs_weightPlaneSkip(R0), R8
 	ADD R8, R5, R5
 	SUBS $1, R7, R7
-	BNE l11
-l10:
+	BNE l12
+l11:
 	FMOVS windowArgs_divisor(R0), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
 	WORD $0x6e21fc00 // fdiv v0.4s, v0.4s, v1.4s
@@ -1403,15 +1515,15 @@ l10:
 	MADD R1, R4, R3, R3
 	FMOVQ F0, (R3)
 	ADD $16, R2, R2
-	B l8
-l9:
+	B l9
+l10:
 	MOVD windowArgs_channelBytes(R0), R3
 	SUB R2, R3, R3
 	ASR $2, R3, R3
-	CBZ R3, l13
+	CBZ R3, l15
 	WORD $0x6f00e400 // movi v0.2d, #0x0
-	MOVD windowArgs_rows(R0), R4
-	CBZ R4, l14
+	MOVD windowArgs_planes(R0), R4
+	CBZ R4, l16
 	MOVD windowArgs_srcStep(R0), R4
 	MOVD windowArgs_srcColStep(R0), R5
 	MOVD windowArgs_src(R0), R6
@@ -1420,32 +1532,40 @@ l9:
 	MOVD windowArgs_weights(R0), R6
 	ADD R2, R6, R6
 	MOVD windowArgs_weightColStep(R0), R7
-	MOVD windowArgs_rows(R0), R8
-l15:
+	MOVD windowArgs_planes(R0), R8
+l17:
+	MOVD windowArgs_rows(R0), R9
+l18:
 	WORD $0x6f00e401 // movi v1.2d, #0x0
-	MOVD windowArgs_cols(R0), R9
-l16:
+	MOVD windowArgs_cols(R0), R10
+l19:
 	FMOVS (R4), F2
-	TBZ $1, R3, l17
+	TBZ $1, R3, l20
 	FMOVD (R4), F2
-	TBZ $0, R3, l18
+	TBZ $0, R3, l21
 	FMOVS 8(R4), F3
 	WORD $0x6e140462 // mov v2.s[2], v3.s[0]
-l18:
-l17:
+l21:
+l20:
 	WORD $0x4e22d421 // fadd v1.4s, v1.4s, v2.4s
 	ADD R5, R4, R4
 	ADD R7, R6, R6
-	SUBS $1, R9, R9
-	BNE l16
+	SUBS $1, R10, R10
+	BNE l19
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
-	MOVD windowArgs_srcRowSkip(R0), R9
+	MOVD windowArgs_srcRowSkip(R0), R10
+	ADD R10, R4, R4
+	MOVD windowArgs_weightRowSkip(R0), R10
+	ADD R10, R6, R6
+	SUBS $1, R9, R9
+	BNE l18
+	MOVD windowArgs_srcPlaneSkip(R0), R9
 	ADD R9, R4, R4
-	MOVD windowArgs_weightRowSkip(R0), R9
+	MOVD windowArgs_weightPlaneSkip(R0), R9
 	ADD R9, R6, R6
 	SUBS $1, R8, R8
-	BNE l15
-l14:
+	BNE l17
+l16:
 	FMOVS windowArgs_divisor(R0), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
 	WORD $0x6e21fc00 // fdiv v0.4s, v0.4s, v1.4s
@@ -1454,14 +1574,14 @@ l14:
 	ADD R2, R5, R2
 	MADD R1, R2, R4, R2
 	FMOVS F0, (R2)
-	TBZ $1, R3, l19
+	TBZ $1, R3, l22
 	FMOVD F0, (R2)
-	TBZ $0, R3, l20
+	TBZ $0, R3, l23
 	WORD $0x4e140400 // dup v0.4s, v0.s[2]
 	FMOVS F0, 8(R2)
-l20:
-l19:
-l13:
+l23:
+l22:
+l15:
 	ADD $1, R1, R1
 	B l1
 l2:

@@ -14,6 +14,7 @@ type reduction uint8
 const (
 	depthwise reduction = iota // a weighted sum
 	grouped                    // a weighted sum of all its group's inputs; a group's outputs are one vector
+	mixed                      // the same, where a vector has the outputs of several groups
 	maximum
 	average
 )
@@ -27,6 +28,7 @@ type windows struct {
 	channels int
 	// Of X, and those of them that one channel of Y reads.
 	inChannels, inputs int
+	picks              []int32
 	counted            Margins
 	origin             int // the pixel of the batch with which X starts
 	// Windows wholeFrom to wholeTo-1 of a row touch no padding on either side.
@@ -37,10 +39,13 @@ type windows struct {
 }
 
 // Margins is the padding that counts in an average's divisor.
-type Margins struct{ Top, Left, Bottom, Right int }
+type Margins struct{ Front, Top, Left, Back, Bottom, Right int }
 
 // NewMaxPool returns a kernel for the largest value in each window, which is NaN if any is.
 func NewMaxPool(level isa.Level, s Shape, channels, threads int) Kernel {
+	if s = s.solid(); s.separates() {
+		return newSeparated(level, s, channels, threads)
+	}
 	return newWindows(level, maximum, s, channels, threads)
 }
 
@@ -57,8 +62,8 @@ func (l Layout) suitsGrouped(w Axis) bool {
 		w.Kernel == 3 && w.Dilation == 1 && w.Stride <= 2 && w.Out >= 4
 }
 
-func newGrouped(l Layout, s Shape, threads int) *windows {
-	k := &windows{Shape: s, level: l.level, kind: grouped, channels: l.Groups * l.Out, inChannels: l.Groups * l.In, inputs: l.In}
+func newGrouped(l Layout, kind reduction, s Shape, threads int) *windows {
+	k := &windows{Shape: s, level: l.level, kind: kind, picks: l.picks, channels: l.Groups * l.Out, inChannels: l.Groups * l.In, inputs: l.In}
 	return k.plan(threads)
 }
 
@@ -68,6 +73,7 @@ func newWindows(level isa.Level, kind reduction, s Shape, channels, threads int)
 }
 
 func (k *windows) plan(threads int) *windows {
+	k.Shape = k.solid()
 	k.wholeFrom = gemm.CeilDiv(k.W.Pad, k.W.Stride)
 	k.wholeTo = gemm.CeilDiv(max(k.W.In+k.W.Pad-(k.W.Kernel-1)*k.W.Dilation, 0), k.W.Stride)
 	k.divide(threads)
@@ -80,18 +86,26 @@ func (k *windows) plan(threads int) *windows {
 // fitsRowKernel reports whether a rolling or a wide kernel can compute the windows.
 func (k *windows) fitsRowKernel() bool {
 	if k.kind != depthwise {
-		return k.kind == grouped
+		return k.hasGroups()
 	}
 	// Pixels a multiple of 2 KB apart share two sets of the L1 cache, which a wide kernel's long rows would thrash.
 	wide := k.W.isWide() && (k.channels%512 != 0 || k.W.In <= widePixels)
-	return k.level != isa.Generic && k.channels >= gemm.Lanes(k.level) && (k.H.Kernel == 3 && k.W.rolls() || wide)
+	return k.level != isa.Generic && k.channels >= gemm.Lanes(k.level) && (k.rolls() || wide)
 }
+
+func (k *windows) hasGroups() bool { return k.kind == grouped || k.kind == mixed }
+
+func (k *windows) rolls() bool {
+	return k.kind == depthwise && k.D == Flat && k.H.Kernel == 3 && k.W.rolls()
+}
+
+func (k *windows) taps() int { return k.D.Kernel * k.H.Kernel * k.W.Kernel }
 
 // divide cuts Y into chunks, for as many of the threads as the work is worth.
 func (k *windows) divide(threads int) {
 	const chunkValues, channelUnit = 1 << 14, 64
 	pixels := k.outPixels()
-	k.threads = max(1, min(threads, pixels*k.channels*k.H.Kernel*k.W.Kernel*gemm.CeilDiv(k.inputs, 8)/(4*leastMoved)))
+	k.threads = max(1, min(threads, pixels*k.channels*k.taps()*gemm.CeilDiv(k.inputs, 8)/(4*leastMoved)))
 	k.chunkPixels = gemm.EvenPart(pixels, max(1, min(chunkValues/max(k.channels, 1), pixels/(2*k.threads))), 1)
 	if k.chunkPixels > k.W.Out/2 && k.W.Out > 0 {
 		k.chunkPixels = max(k.chunkPixels/k.W.Out, 1) * k.W.Out
@@ -110,16 +124,16 @@ func (a Axis) rolls() bool {
 // widePixels is the most pixels of a line that one call of a wide kernel computes.
 const widePixels = 8
 
-// isWide reports whether windows are five or seven neighbouring pixels, most of which the next one shares.
+// isWide reports whether windows are three, five or seven neighbouring pixels, most of which the next one shares.
 func (a Axis) isWide() bool {
-	return (a.Kernel == 5 || a.Kernel == 7) && a.Dilation == 1 && a.Stride <= 2
+	return (a.Kernel == 3 || a.Kernel == 5 || a.Kernel == 7) && a.Dilation == 1 && a.Stride <= 2
 }
 
 func (k *windows) Scratch() int { return 0 }
 
 func (k *windows) Run(o Operands) {
 	k.Operands = o
-	_ = o.X[: k.Batch*k.H.In*k.W.In*k.inChannels : len(o.X)]
+	_ = o.X[: k.inPixels()*k.inChannels : len(o.X)]
 	k.checkResult()
 	pool.Until(o.Stop, k.threads, gemm.CeilDiv(k.outPixels(), k.chunkPixels)*gemm.CeilDiv(k.channels, k.chunkChannels), k)
 	k.Operands = Operands{}
@@ -128,18 +142,19 @@ func (k *windows) Run(o Operands) {
 // checkResult checks the lengths that the assembly trusts, other than X's.
 func (k *windows) checkResult() {
 	_ = k.Y[: k.outPixels()*k.channels : len(k.Y)]
-	if k.kind == depthwise || k.kind == grouped {
-		_ = k.Filter[: k.H.Kernel*k.W.Kernel*k.inputs*k.channels : len(k.Filter)]
+	if k.kind == depthwise || k.hasGroups() {
+		_ = k.Filter[: k.taps()*k.inputs*k.channels : len(k.Filter)]
 		k.Check(k.outPixels(), k.channels)
 	}
 }
 
 // strip is a run of output pixels whose windows have the same taps inside the image.
 type strip struct {
-	gemm.Block           // of Y
-	src, weight      int // where the first of those taps is, in X and in the filter
-	tapRows, tapCols int
-	divisor          float32
+	gemm.Block // of Y
+	lineTaps
+	cols        int // of taps; if none, planes is zero too
+	src, weight int // where the first of those taps is, in X and in the filter
+	divisor     float32
 }
 
 func (k *windows) Chunk(worker, chunk int) {
@@ -150,39 +165,53 @@ func (k *windows) Chunk(worker, chunk int) {
 }
 
 func (k *windows) compute(worker int, block gemm.Block) {
-	s := strip{Block: block}
-	for end := block.Row + block.Rows; s.Row < end; {
-		line, x := s.Row/k.W.Out, s.Row%k.W.Out
-		y := line % k.H.Out
-		if k.kind == grouped || k.zeros != nil && k.Residual == nil {
-			pixels := min(k.W.Out-x, end-s.Row)
-			if k.kind == grouped || k.W.isWide() {
-				k.sweepWide(line/k.H.Out, y, x, pixels)
-			} else {
-				k.roll(line/k.H.Out, y, x, pixels)
-			}
-			s.Row += pixels
-			continue
+	for pixel, end := block.Row, block.Row+block.Rows; pixel < end; {
+		line, x := pixel/k.W.Out, pixel%k.W.Out
+		pixels := min(k.W.Out-x, end-pixel)
+		switch {
+		case k.zeros == nil || k.Residual != nil && !k.hasGroups():
+			k.slideAlong(line, x, gemm.Block{Row: pixel, Rows: pixels, Col: block.Col, Cols: block.Cols})
+		case k.rolls():
+			k.roll(line/k.H.Out, line%k.H.Out, x, pixels)
+		default:
+			k.sweepWide(line, x, pixels)
 		}
-		top, rows := k.H.taps(y, 0, k.H.In)
-		inLine := line/k.H.Out*k.H.In + y*k.H.Stride - k.H.Pad + top*k.H.Dilation
-		for lineEnd := min(k.W.Out, x+end-s.Row); x < lineEnd; x, s.Row = x+s.Rows, s.Row+s.Rows {
-			if s.Rows = 1; x >= k.wholeFrom && x < k.wholeTo {
-				s.Rows = min(k.wholeTo, lineEnd) - x
-			}
-			left, cols := k.W.taps(x, 0, k.W.In)
-			s.tapRows, s.tapCols = rows*min(cols, 1), cols
-			s.src = (inLine*k.W.In+x*k.W.Stride-k.W.Pad+left*k.W.Dilation-k.origin)*k.channels + s.Col
-			s.weight = (top*k.W.Kernel+left)*k.channels + s.Col
-			if k.kind == average {
-				_, high := k.H.taps(y, -k.counted.Top, k.H.In+k.counted.Bottom)
-				_, wide := k.W.taps(x, -k.counted.Left, k.W.In+k.counted.Right)
-				s.divisor = float32(max(high*wide, 1))
-			}
-			k.slide(&s)
-		}
+		pixel += pixels
 	}
 	k.finish(worker, block)
+}
+
+// slideAlong computes a block that lies in one line, from column x on.
+func (k *windows) slideAlong(line, x int, block gemm.Block) {
+	s, taps, countedRows := strip{Block: block}, k.lineTaps(line), 0
+	if k.kind == average {
+		_, deep := k.D.taps(line/k.H.Out%k.D.Out, -k.counted.Front, k.D.In+k.counted.Back)
+		_, high := k.H.taps(line%k.H.Out, -k.counted.Top, k.H.In+k.counted.Bottom)
+		countedRows = deep * high
+	}
+	for end := x + block.Rows; x < end; x, s.Row = x+s.Rows, s.Row+s.Rows {
+		if s.Rows = 1; x >= k.wholeFrom && x < k.wholeTo {
+			s.Rows = min(k.wholeTo, end) - x
+		}
+		left, cols := k.W.taps(x, 0, k.W.In)
+		if s.lineTaps, s.cols = taps, cols; cols == 0 {
+			s.lineTaps = lineTaps{}
+		}
+		s.src = (taps.line*k.W.In+x*k.W.Stride-k.W.Pad+left*k.W.Dilation-k.origin)*k.channels + s.Col
+		s.weight = (taps.row*k.W.Kernel+left)*k.channels + s.Col
+		if k.kind == average {
+			_, wide := k.W.taps(x, -k.counted.Left, k.W.In+k.counted.Right)
+			s.divisor = float32(max(countedRows*wide, 1))
+		}
+		k.slide(&s)
+	}
+}
+
+// tapOffsets returns how far a strip's tap lies from its first, in X and in the filter.
+func (k *windows) tapOffsets(s *strip, tap int) (src, weight int) {
+	plane, row, col := tap/s.cols/s.rows, tap/s.cols%s.rows, tap%s.cols
+	src = (plane*k.D.Dilation*k.H.In+row*k.H.Dilation)*k.W.In + col*k.W.Dilation
+	return src * k.channels, ((plane*k.H.Kernel+row)*k.W.Kernel + col) * k.channels
 }
 
 // slidePortable computes a strip in plain Go.
@@ -200,16 +229,16 @@ func (k *windows) slidePortable(s *strip) {
 				out[c] = float32(math.Inf(-1))
 			}
 		}
-		for tap := range s.tapRows * s.tapCols {
-			row, col := tap/s.tapCols, tap%s.tapCols
-			in := k.X[src+(row*k.H.Dilation*k.W.In+col*k.W.Dilation)*k.channels:][:len(out)]
+		for tap := range s.planes * s.rows * s.cols {
+			from, weight := k.tapOffsets(s, tap)
+			in := k.X[src+from:][:len(out)]
 			if k.kind == maximum {
 				for c, x := range in {
 					out[c] = max(out[c], x)
 				}
 				continue
 			}
-			for c, w := range k.Filter[s.weight+(row*k.W.Kernel+col)*k.channels:][:len(out)] {
+			for c, w := range k.Filter[s.weight+weight:][:len(out)] {
 				out[c] += w * in[c]
 			}
 		}
@@ -222,11 +251,10 @@ func (k *windows) averagePortable(out []float32, src int, s *strip) {
 	for ; len(out) > 0; src += width {
 		var totals [width]float64
 		sums := totals[:min(width, len(out))]
-		for row := range s.tapRows {
-			for col := range s.tapCols {
-				for c, x := range k.X[src+(row*k.H.Dilation*k.W.In+col*k.W.Dilation)*k.channels:][:len(sums)] {
-					sums[c] += float64(x)
-				}
+		for tap := range s.planes * s.rows * s.cols {
+			from, _ := k.tapOffsets(s, tap)
+			for c, x := range k.X[src+from:][:len(sums)] {
+				sums[c] += float64(x)
 			}
 		}
 		for c, sum := range sums {

@@ -16,8 +16,10 @@ const (
 
 // winograd is 3x3 convolution by Winograd's minimal filtering. A chunk takes a
 // block of tiles through all three stages, so that nothing between them leaves the cache.
+// The slices of a volume that a window reads count as more input channels.
 type winograd struct {
-	Layout
+	Layout       // stacked
+	channels int // of X
 	Operands
 	shape               Shape
 	down, across, tiles int // tiles in an image's column, in its row, and in the batch
@@ -32,14 +34,14 @@ type winograd struct {
 
 func newWinograd(l Layout, s Shape, threads int) *winograd {
 	const blockTiles, tileRows = 30, 6
-	k := &winograd{Layout: l, shape: s, down: gemm.CeilDiv(s.H.Out, l.side), across: gemm.CeilDiv(s.W.Out, l.side)}
-	k.tiles, k.zeros = s.Batch*k.down*k.across, make([]float32, max(l.In, winogradCols))
+	k := &winograd{Layout: l.stacked(), channels: l.In, shape: s, down: gemm.CeilDiv(s.H.Out, l.side), across: gemm.CeilDiv(s.W.Out, l.side)}
+	k.tiles, k.zeros = s.Batch*s.D.Out*k.down*k.across, make([]float32, max(l.In, winogradCols))
 	k.blockTiles = gemm.EvenPart(k.tiles, blockTiles, 1)
 	if k.chunks() < 4*threads && threads > 1 {
 		k.blockTiles = gemm.EvenPart(k.tiles, 3*tileRows, 1)
 	}
 	k.threads = max(1, min(threads, k.chunks()))
-	k.inStride, k.outStride = k.blockTiles*l.In+winogradUnit, k.blockTiles*winogradCols+winogradUnit
+	k.inStride, k.outStride = k.blockTiles*k.In+winogradUnit, k.blockTiles*winogradCols+winogradUnit
 	k.spread, k.runners = make([]int, k.threads), vec.NewRunners(l.level, k.threads)
 	k.uneven = make([]uint64, k.threads)
 	return k
@@ -61,7 +63,7 @@ func (k *winograd) Run(o Operands) {
 	k.Operands = o
 	// The assembly trusts these lengths.
 	s := k.shape
-	_, _ = o.X[:s.Batch*s.H.In*s.W.In*k.In:len(o.X)], o.Y[:s.outPixels()*k.Out:len(o.Y)]
+	_, _ = o.X[:s.inPixels()*k.channels:len(o.X)], o.Y[:s.outPixels()*k.Out:len(o.Y)]
 	o.Check(s.outPixels(), k.Out)
 	for worker := range k.spread {
 		k.spread[worker] = -1
@@ -119,22 +121,33 @@ func (k *winograd) locate(tile int) (image, top, left int) {
 	return tile / k.across / k.down, tile / k.across % k.down * k.side, tile % k.across * k.side
 }
 
+// slice returns the image of X that an image of Y reads through one plane of taps, or nil for padding.
+func (k *winograd) slice(image, tap int) []float32 {
+	s := &k.shape
+	if z := image%s.D.Out*s.D.Stride - s.D.Pad + tap*s.D.Dilation; z >= 0 && z < s.D.In {
+		return k.X[(image/s.D.Out*s.D.In+z)*s.H.In*s.W.In*k.channels:]
+	}
+	return nil
+}
+
 func (k *winograd) spreadTiles(planes, spare []float32, first, tiles int) {
-	args := transformArgs{planeStride: 4 * k.inStride, channelBytes: 4 * k.In, spare: &spare[0]}
+	args := transformArgs{planeStride: 4 * k.inStride, channelBytes: 4 * k.channels, spare: &spare[0]}
 	h, w, side := k.shape.H, k.shape.W, k.side+2
-	for i := range tiles {
-		image, top, left := k.locate(first + i)
+	slices := k.shape.D.Kernel
+	for i := range tiles * slices {
+		image, top, left := k.locate(first + i/slices)
+		slice := k.slice(image, i%slices)
 		for row := range side {
 			y, pixels := top+row-h.Pad, args.pixels[row*side:][:side]
 			for col := range pixels {
-				if x := left + col - w.Pad; y >= 0 && y < h.In && x >= 0 && x < w.In {
-					pixels[col] = &k.X[((image*h.In+y)*w.In+x)*k.In]
+				if x := left + col - w.Pad; slice != nil && y >= 0 && y < h.In && x >= 0 && x < w.In {
+					pixels[col] = &slice[(y*w.In+x)*k.channels]
 				} else {
 					pixels[col] = &k.zeros[0]
 				}
 			}
 		}
-		args.planes = &planes[i*k.In]
+		args.planes = &planes[i*k.channels]
 		spread(k.level, k.side, &args)
 	}
 }

@@ -16,7 +16,7 @@ var winogradPoints = map[int][]float64{2: {0, 1, -1}, 4: {0, 0.625, -0.625, 1.5,
 // Wider layers come with smaller images, where a large tile's fourfold
 // weights take longer to fetch than its fewer multiplications save.
 func winogradSide(level isa.Level, f Filter) int {
-	switch pairs := f.In * f.Out; {
+	switch pairs := f.slices() * f.In * f.Out; {
 	case level == isa.Generic || f.Groups != 1 || f.H != 3 || f.W != 3:
 		return 0
 	case f.In%winogradUnit != 0 || f.Out%winogradUnit != 0 || min(f.In, f.Out) < 2*winogradUnit:
@@ -28,6 +28,25 @@ func winogradSide(level isa.Level, f Filter) int {
 	default:
 		return 0
 	}
+}
+
+// stacked returns the layout of the image filter whose input channels are those of each slice in turn.
+func (l Layout) stacked() Layout {
+	l.In, l.D = l.slices()*l.In, 1
+	return l
+}
+
+// stack returns the weights of that filter.
+func (l Layout) stack(weights []float32) []float32 {
+	stacked := make([]float32, 0, len(weights))
+	for out := range l.Out {
+		for slice := range l.D {
+			for in := range l.In {
+				stacked = append(stacked, weights[((out*l.In+in)*l.D+slice)*9:][:9]...)
+			}
+		}
+	}
+	return stacked
 }
 
 // planes is the number of values in a transformed patch. Each has a product of its own.

@@ -32,15 +32,28 @@ func (k *winograd) guardScratch() int {
 
 // findUneven returns a bit for each tile of a block that the transforms would get wrong.
 func (k *winograd) findUneven(worker int, peaks []float32, first, tiles int) (uneven uint64) {
+	for tap := range k.shape.D.Kernel {
+		uneven |= k.findUnevenThrough(tap, worker, peaks, first, tiles)
+	}
+	return uneven
+}
+
+// findUnevenThrough looks at the slices that one plane of taps reads.
+func (k *winograd) findUnevenThrough(tap, worker int, peaks []float32, first, tiles int) (uneven uint64) {
 	h, w, patch := k.shape.H, k.shape.W, k.side+2
 	for tile := first; tile < first+tiles; {
 		image, top, left := k.locate(tile)
 		run := min(first+tiles-tile, k.across-tile%k.across)
+		slice := k.slice(image, tap)
+		if slice == nil {
+			tile += run
+			continue
+		}
 		y, rows := h.within(top, patch)
 		x, width := w.within(left, run*k.side+2)
 		for row := 0; row < rows && width > 0; row++ {
-			pixels := vec.Matrix(k.X[((image*h.In+y+row)*w.In+x)*k.In:], k.In)
-			k.runners[worker].Size(width, k.In).Fold(vec.RowPeak, peaks[row*width:], vec.Operand{}, pixels)
+			pixels := vec.Matrix(slice[((y+row)*w.In+x)*k.channels:], k.channels)
+			k.runners[worker].Size(width, k.channels).Fold(vec.RowPeak, peaks[row*width:], vec.Operand{}, pixels)
 		}
 		for end := tile + run; tile < end; tile, left = tile+1, left+k.side {
 			start, cols := w.within(left, patch)
@@ -96,9 +109,14 @@ func (k *winograd) convolveTile(scratch []float32, tile, channel, channels int) 
 	for i := range rows * cols {
 		y, height := h.within(top+i/cols, 3)
 		x, width := w.within(left+i%cols, 3)
-		for row := 0; row < height && width > 0; row++ {
-			tap := (y+row+h.Pad-top-i/cols)*3 + x + w.Pad - left - i%cols
-			copy(windows[i*depth+tap*k.In:], k.X[((image*h.In+y+row)*w.In+x)*k.In:][:width*k.In])
+		for plane := range k.shape.D.Kernel {
+			slice := k.slice(image, plane)
+			for row := 0; row < height && slice != nil; row++ {
+				tap := (y+row+h.Pad-top-i/cols)*3 + x + w.Pad - left - i%cols
+				for col := range width {
+					copy(windows[i*depth+(tap+col)*k.In+plane*k.channels:], slice[((y+row)*w.In+x+col)*k.channels:][:k.channels])
+				}
+			}
 		}
 	}
 	weights := gemm.NewPacked(k.level, k.direct.packed[channel*depth:], depth, channels) // whole panels

@@ -59,7 +59,35 @@ type Batch struct {
 	threads   int
 	pairs     []Pair
 	grid      Grid
+	method    method
+	together  int // products in a chunk, which is over 1 only if each is one block
 	operands  Operands
+}
+
+// method is how a Batch reads B.
+type method uint8
+
+const (
+	byPanels method = iota // packed
+	inPlace                // row by row, where too few rows of A would share a panel
+	byDots                 // column by column, where each is a run of memory
+)
+
+// smallMatrix is the most values of a B that stays in the L1 cache, packed or not.
+const smallMatrix = 1 << 12
+
+func (t *Batch) chooseMethod() method {
+	const mostDottedRows = 4
+	switch b := &t.b; {
+	case t.prepacked || t.level == isa.Generic || b.K == 0 || b.Scale != 1:
+		return byPanels
+	case b.N == 1 || b.Transposed && t.m <= mostDottedRows:
+		return byDots
+	case !b.Transposed && (t.m <= 2*tileRows || b.K*b.N <= smallMatrix && t.m <= blockRows):
+		return inPlace
+	default:
+		return byPanels
+	}
 }
 
 // Operands is the memory of one run of a Batch.
@@ -86,11 +114,19 @@ func (s Stack) Prepacked(level isa.Level, packed []float32, threads int) *Batch 
 // Plan turns t into the products of other rows or pairs. It allocates nothing.
 func (t *Batch) Plan(m int, pairs []Pair) {
 	t.m, t.pairs, t.grid = m, pairs, NewGrid(t.level, len(pairs), m, t.b.N, t.b.K, t.threads)
+	t.method, t.together = t.chooseMethod(), 1
+	if t.method != byPanels {
+		t.grid.planUnpacked(t.level, len(pairs), t.b.K, t.threads)
+	}
+	if len(pairs) > 1 && t.grid.Blocks() == 1 {
+		work := max(m, tileRows) * PackedSize(t.level, t.b.K+1, t.b.N)
+		t.together = max(1, min(leastWork/max(work, 1), len(pairs)/(blocksPerThread*t.grid.Threads)))
+	}
 }
 
 // Scratch is the number of values of working memory that Run needs.
 func (t *Batch) Scratch() int {
-	if t.prepacked {
+	if t.prepacked || t.method != byPanels {
 		return 0
 	}
 	return t.grid.Threads * t.b.K * PanelWidth(t.level)
@@ -111,17 +147,63 @@ func (t *Batch) RunNext() {
 	if t.packed != nil {
 		t.operands.B = t.packed
 	}
-	pool.Until(t.operands.Stop, t.grid.Threads, len(t.pairs)*t.grid.Blocks(), t)
+	pool.Until(t.operands.Stop, t.grid.Threads, t.chunks(), t)
 	t.operands = Operands{} // a cached plan must not keep a run's memory from the collector
 }
 
-// Chunk computes one block of one product.
-func (t *Batch) Chunk(worker, chunk int) {
-	o, k, n := &t.operands, t.b.K, t.b.N
-	product, block := chunk, Block{Rows: t.m, Cols: n}
-	if blocks := t.grid.Blocks(); blocks > 1 { // small products would notice the divisions
-		product, block = chunk/blocks, t.grid.Block(chunk%blocks)
+func (t *Batch) chunks() int {
+	if t.together > 1 {
+		return CeilDiv(len(t.pairs), t.together)
 	}
+	return len(t.pairs) * t.grid.Blocks()
+}
+
+// Chunk computes one block of one product, or several small products.
+func (t *Batch) Chunk(worker, chunk int) {
+	first, block := chunk*t.together, Block{Rows: t.m, Cols: t.b.N}
+	if blocks := t.grid.Blocks(); blocks > 1 { // small products would notice the divisions
+		first, block = chunk/blocks, t.grid.Block(chunk%blocks)
+	}
+	end := min(first+t.together, len(t.pairs))
+	switch t.method {
+	case inPlace:
+		t.multiplyUnpacked(first, end, block)
+	case byDots:
+		t.multiplyByDots(first, end, block)
+	default:
+		for product := first; product < end; product++ {
+			t.multiplyPanels(worker, product, block)
+		}
+	}
+	if finisher := t.operands.Finisher; finisher != nil {
+		block.Row, block.Rows = block.Row+first*t.m, block.Rows*(end-first)
+		finisher.Finish(worker, block)
+	}
+}
+
+func (t *Batch) multiplyByDots(first, end int, block Block) {
+	o, k, n := &t.operands, t.b.K, t.b.N
+	for product := first; product < end; product++ {
+		pair := t.pairs[product]
+		a, b, c := o.A[(pair.A*t.m+block.Row)*k:], o.B[(pair.B*n+block.Col)*k:], o.C[(product*t.m+block.Row)*n+block.Col:]
+		if n == 1 {
+			t.dots(c[:block.Rows], a, b, k, 0)
+			continue
+		}
+		for row := range block.Rows {
+			t.dots(c[row*n:][:block.Cols], a[row*k:], b, 0, k)
+		}
+	}
+	if o.Bias == nil && o.Residual == nil && o.Clamp == (Clamp{}) {
+		return
+	}
+	for row := first*t.m + block.Row; row < (end-1)*t.m+block.Row+block.Rows; row++ {
+		o.From(row, block.Col).Apply(o.C[row*n+block.Col:][:block.Cols])
+	}
+}
+
+func (t *Batch) multiplyPanels(worker, product int, block Block) {
+	o, k, n := &t.operands, t.b.K, t.b.N
 	pair, top := t.pairs[product], product*t.m
 	var p Product
 	p.A, p.AStride, p.CStride = o.A[pair.A*t.m*k:], k, n
@@ -140,8 +222,5 @@ func (t *Batch) Chunk(worker, chunk int) {
 			p.C, p.Epilogue = o.C[top*n+col:], o.From(top, col)
 			p.Multiply(Block{Row: block.Row, Rows: block.Rows, Cols: cols})
 		}
-	}
-	if block.Row += top; o.Finisher != nil {
-		o.Finisher.Finish(worker, block)
 	}
 }

@@ -2,9 +2,9 @@
 //
 // B is packed into column panels, once if it is a weight. A is read where it
 // lies, by a row stride or through a table of row starts, which is how
-// convolution avoids im2col. Every element of C is summed in an order that
+// convolution avoids im2col. Every element of C is then summed in an order that
 // depends only on the level and on K, so results do not vary with the number
-// of rows or threads.
+// of rows or threads. A Batch may read a B that is not packed yet in place, in an order that suits its shape.
 package gemm
 
 //go:generate go run -C ../../../tools ./asmgen gemm gemm
@@ -109,10 +109,12 @@ type Product struct {
 	// RowStarts, if not nil, replaces AStride: row r starts at A[RowStarts[r]]. It never decreases.
 	RowStarts []int
 	// Spans, if not nil, lists where in a row its B.K values lie, by rising offset.
-	Spans   []Span
-	B       Packed
-	C       []float32
-	CStride int
+	Spans []Span
+	// SpanRows, if not nil, is the row of B at which each span starts. Other rows are left out.
+	SpanRows []int
+	B        Packed
+	C        []float32
+	CStride  int
 	Epilogue
 }
 
@@ -147,27 +149,31 @@ func (p *Product) Multiply(block Block) {
 		}
 	}
 	k, width, end := p.B.K, PanelWidth(p.B.level), block.Col+block.Cols
-	step, spans := EvenPart(k, maxDepth, 1), p.Spans
+	step, span := EvenPart(k, maxDepth, 1), 0
 	var whole [1]Span
 	for done := 0; ; {
 		var s pass
-		s.Row, s.Rows, s.first = block.Row, block.Rows, done == 0
+		s.Row, s.Rows, s.first = block.Row, block.Rows, done == 0 && span == 0
 		if len(p.Spans) == 0 {
 			whole[0] = Span{done, min(step, k-done)}
-			s.spans, s.depth = whole[:], whole[0].Len
+			s.spans, s.depth, s.last = whole[:], whole[0].Len, done+whole[0].Len == k
 		} else {
-			n := 0
-			for ; n < len(spans) && s.depth+spans[n].Len <= maxDepth; n++ {
-				s.depth += spans[n].Len
+			if p.SpanRows != nil {
+				done = p.SpanRows[span]
 			}
-			s.spans, spans = spans[:n], spans[n:]
+			from := span
+			for ; span < len(p.Spans) && s.depth+p.Spans[span].Len <= maxDepth && (p.SpanRows == nil || p.SpanRows[span] == done+s.depth); span++ {
+				s.depth += p.Spans[span].Len
+			}
+			s.spans, s.last = p.Spans[from:span], span == len(p.Spans)
 		}
-		s.last = done+s.depth == k
 		for s.Col = block.Col; s.Col < end; s.Col += width {
 			s.Cols, s.b = min(width, end-s.Col), p.B.from(done, s.Col)
 			switch {
 			case s.Col+width < end:
 				s.next = p.B.from(done, s.Col+width)
+			case !s.last && p.SpanRows != nil:
+				s.next = p.B.from(p.SpanRows[span], block.Col)
 			case !s.last:
 				s.next = p.B.from(done+s.depth, block.Col)
 			case end < p.B.N:

@@ -55,6 +55,22 @@ func NewGrid(level isa.Level, batch, m, n, k, threads int) Grid {
 	}
 }
 
+// planUnpacked replans for a B that is read in place. Such products wait for memory, however few
+// their multiplications, and long rows of B arrive fastest.
+func (g *Grid) planUnpacked(level isa.Level, batch, k, threads int) {
+	const leastValues, callValues = 1 << 14, 64
+	if g.Threads = max(g.Threads, min(threads, batch*((g.m+g.n)*k+g.m*g.n+callValues)/(2*leastValues))); g.m == 0 || g.n == 0 {
+		return
+	}
+	parts := CeilDiv(g.Threads, max(batch, 1))
+	if g.n == 1 {
+		g.rows = EvenPart(g.m, max(leastValues/k, 1), 1)
+	} else if g.m <= 2*tileRows {
+		g.cols = EvenPart(g.n, min(CeilDiv(g.n, parts), leastValues/4/g.m), PanelWidth(level))
+	}
+	g.rowBlocks, g.colBlocks = CeilDiv(g.m, g.rows), CeilDiv(g.n, g.cols)
+}
+
 // Blocks is the number of blocks in one product.
 func (g *Grid) Blocks() int { return g.rowBlocks * g.colBlocks }
 

@@ -47,3 +47,19 @@ func runSweepAVX512(rows, panels int, args *tileArgs) {
 		sweep3x2AVX512(args)
 	}
 }
+
+func runUnpacked(level isa.Level, kernel int, args *tileArgs) {
+	if level == isa.AVX512 {
+		unpackedAVX512(args, kernel)
+	} else {
+		unpackedAVX2(args, kernel)
+	}
+}
+
+func runDots(level isa.Level, args *dotArgs) {
+	if level == isa.AVX512 {
+		dotsAVX512(args)
+	} else {
+		dotsAVX2(args)
+	}
+}

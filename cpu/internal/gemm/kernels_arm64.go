@@ -24,3 +24,7 @@ func runSweep(_ isa.Level, rows, panels int, args *tileArgs) {
 		sweep3x2NEON(args)
 	}
 }
+
+func runUnpacked(_ isa.Level, kernel int, args *tileArgs) { unpackedNEON(args, kernel) }
+
+func runDots(_ isa.Level, args *dotArgs) { dotsNEON(args) }
