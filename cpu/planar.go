@@ -1,6 +1,8 @@
 package cpu
 
 import (
+	"cmp"
+
 	"github.com/kiln/kiln/cpu/internal/conv"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
@@ -26,9 +28,10 @@ func compilePlanarConv(s *session, n *graph.Node, op *spatial.Conv) *device.Kern
 			name = "conv-" + layout.String() + "-planar"
 		}
 	}
+	flushed := s.flushedBias(n.Inputs[addendOperand])
 	return s.kernel(name, func(args *device.Args) (device.Launch, error) {
 		x := shapeOf(args, 0)
-		return s.launchPlanar(args, windowShape(x[0], op.Geometry(x, shapeOf(args, 1))), parts, args.In[addendOperand]), nil
+		return s.launchPlanar(args, windowShape(x[0], op.Geometry(x, shapeOf(args, 1))), parts, cmp.Or(flushed, args.In[addendOperand])), nil
 	}, 1)
 }
 
