@@ -152,7 +152,7 @@ func TestAFormulaTakesThePlaceOfKilnsOwn(t *testing.T) {
 func TestABadFormulaIsItsNodesError(t *testing.T) {
 	for want, f := range map[string]func(*region.Builder, []region.Ref) []region.Ref{
 		"panicked":         func(_ *region.Builder, in []region.Ref) []region.Ref { return []region.Ref{in[1]} },
-		"no formula":    func(*region.Builder, []region.Ref) []region.Ref { return nil },
+		"no formula":       func(*region.Builder, []region.Ref) []region.Ref { return nil },
 		"takes 2 operands": func(b *region.Builder, in []region.Ref) []region.Ref { return []region.Ref{b.Apply(region.Add, in[0])} },
 	} {
 		model, _ := leaky()

@@ -49,7 +49,7 @@ type session struct {
 func (s *session) Passes() []rewrite.Pass {
 	accept := registry.Accepts(s)
 	return []rewrite.Pass{
-		lower.BlockWeights, lower.Widen,
+		lower.BlockWeights, lower.Widen, lower.Rotations(accept),
 		passes.QDQ(), lower.ChannelsLast(accept), lower.MergeProjections(accept), lower.CacheReads(accept), lower.ShareWeights(),
 		lower.Epilogues(accept), s.chainPass(), s.winogradPass(), lower.LoneWindows(accept), s.flushPass(),
 	}

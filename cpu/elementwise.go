@@ -44,7 +44,7 @@ func compileElementwise(s *session, n *graph.Node, _ ops.Elementwise) (*device.K
 		return nil, err
 	}
 	code := blockwise.Compile(s.level, &p)
-	return s.kernel("elementwise", func(args *device.Args) (device.Launch, error) {
+	kernel := s.kernel("elementwise", func(args *device.Args) (device.Launch, error) {
 		in := present(args.In)
 		sweep := code.Bind(args, in, present(args.Out), s.threads)
 		return func(*ops.Env) error {
@@ -56,8 +56,16 @@ func compileElementwise(s *session, n *graph.Node, _ ops.Elementwise) (*device.K
 			sweep.Run()
 			return nil
 		}, nil
-	}), nil
+	})
+	if divisors == nil {
+		kernel.TakesStrided = func(_ int, shape, strides []int) bool { return hasLongRows(shape) && strides[len(shape)-1] == 1 }
+		kernel.GivesPitched = func(_ []graph.Type, shape []int) bool { return hasLongRows(shape) }
+	}
+	return kernel, nil
 }
+
+// hasLongRows reports whether a shape's rows fill a vector, and so lose nothing by gaps between them.
+func hasLongRows(shape []int) bool { return len(shape) > 0 && shape[len(shape)-1] >= 16 }
 
 // divisorOperands returns the operands that must hold no zero.
 func divisorOperands(n *graph.Node, p *region.Program) (operands []int, _ error) {

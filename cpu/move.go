@@ -34,26 +34,47 @@ func compileConcat(s *session, n *graph.Node, op *rearrange.Concat) (*device.Ker
 				return
 			}
 			if copies == nil { // a cache, which is bound at every step, never needs them
-				copies = s.bindParts(y, args.In, axis)
+				copies = s.bindParts(args, axis)
 			}
 			for _, copyPart := range copies {
 				copyPart()
 			}
 		}), nil
 	})
-	if t := n.Inputs[0].Type; t.Ranked && t.Rank() > 0 {
-		kernel.Appends = []device.Append{{Axis: op.AxisIn(t.Rank())}}
+	switch first := n.Inputs[0]; {
+	case !first.Type.Ranked || first.Type.Rank() == 0:
+	case first.Producer == nil && first.Const() == nil: // it may be a cache
+		kernel.Appends = []device.Append{{Axis: op.AxisIn(first.Type.Rank())}}
+	default:
+		kernel.TakesStrided = func(int, []int, []int) bool { return true }
+		kernel.GivesPitched = func([]graph.Type, []int) bool { return true }
+		kernel.Widths = widthsOf(n, op.AxisIn(first.Type.Rank()))
 	}
 	return kernel, nil
 }
 
-func (s *session) bindParts(y *device.Buffer, parts []*device.Buffer, axis int) (copies []func()) {
-	to := ops.View{Strides: ops.DenseStrides(y.Shape)}
-	for _, part := range parts {
-		if part.Len() > 0 {
-			copies = append(copies, s.bindCopy(part.Shape, place{y, to}, whole(part)))
-			to.Offset += part.Shape[axis] * to.Strides[axis]
+// widthsOf returns the length of each operand along an axis, if that is their last and all are known.
+func widthsOf(n *graph.Node, axis int) (widths []int) {
+	for _, v := range n.Inputs {
+		if !v.Type.Ranked || v.Type.Rank() != axis+1 {
+			return nil
 		}
+		width, known := v.Type.Shape[axis].Int()
+		if widths = append(widths, width); !known {
+			return nil
+		}
+	}
+	return widths
+}
+
+func (s *session) bindParts(args *device.Args, axis int) (copies []func()) {
+	y, parts := args.Out[0], args.In
+	to := ops.View{Strides: whole(y).strides(y.Shape)}
+	for i, part := range parts {
+		if part.Len() > 0 && !slices.Contains(args.InPlace, i) {
+			copies = append(copies, s.bindCopy(part.Shape, place{y, to}, whole(part)))
+		}
+		to.Offset += part.Shape[axis] * to.Strides[axis]
 	}
 	return copies
 }

@@ -22,7 +22,7 @@ type place struct {
 	view   ops.View
 }
 
-func whole(b *device.Buffer) place { return place{buffer: b} }
+func whole(b *device.Buffer) place { return place{b, ops.View{Strides: b.Strides}} }
 
 func (p place) strides(shape []int) []int {
 	if p.view.Strides == nil {

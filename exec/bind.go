@@ -84,6 +84,8 @@ type binder struct {
 	buffers   []*device.Buffer
 	changed   []bool // since the last binding
 	locations []location
+	strided   []*strided
+	homes     map[int]*strided // of the Concats whose parts are written in place
 
 	now     int
 	bytes   float64  // of the tables and constants of the steps so far
@@ -114,6 +116,7 @@ func newBinder(seg *segment, stream device.Stream, env *ops.Env) *binder {
 	b := &binder{
 		binding: &binding{}, seg: seg, stream: stream, env: env, steps: make([]boundStep, len(seg.steps)), accepted: map[*ops.CheckShapes][]int{},
 		types: make([]graph.Type, n), buffers: make([]*device.Buffer, n), changed: make([]bool, n), locations: make([]location, n),
+		strided: make([]*strided, n), homes: map[int]*strided{},
 	}
 	for at := range seg.slots {
 		if sl := &seg.slots[at]; sl.constant {
@@ -134,6 +137,7 @@ func (b *binder) bind(entries []graph.Type) error {
 	b.bytes = 0
 	clear(b.changed)
 	clear(b.locations)
+	b.forgetStrided()
 	for i, at := range seg.entries {
 		if sl := &seg.slots[at]; entries[i].DType != sl.static.DType {
 			return fmt.Errorf("value %q is %s, but the model says %s", sl.name, entries[i], sl.static)
@@ -283,18 +287,20 @@ func (b *binder) checkResult(t graph.Type, sl *slot) error {
 	return nil
 }
 
-// read returns the buffer of an operand, and keeps its memory alive until the current step.
-func (b *binder) read(at int) *device.Buffer {
+// read returns the contiguous buffer of an operand, and keeps its memory alive until the current step.
+func (b *binder) read(at int) (*device.Buffer, error) {
 	buffer := b.buffer(at)
 	switch sl, loc := &b.seg.slots[at], b.locations[at]; {
 	case loc.block != nil:
 		loc.block.last = b.now
+	case b.stridedAt(at) != nil:
+		return buffer, b.gather(at, b.strided[at])
 	case sl.constant:
 		b.locations[at] = b.newBlock(block{base: fixed, pointer: sl.pointer})
 	case buffer.Len() > 0: // an empty result has no memory, and no contents either
 		b.addLiteral(buffer, at, b.types[at].Const)
 	}
-	return buffer
+	return buffer, nil
 }
 
 // put says where a buffer lies. at is its slot, or none.
@@ -331,8 +337,7 @@ func (b *binder) baseOf(at int) int {
 	return firstCellBase + len(b.seg.entries) + index
 }
 
-func (b *binder) bindViews(s *step, bound *boundStep) (err error) {
-	src := b.read(s.in[0])
+func (b *binder) bindViews(s *step, bound *boundStep) error {
 	if bound.views == nil {
 		bound.views = s.node.Op.(ops.Viewer).Views(bound.in, bound.out)
 	}
@@ -341,6 +346,15 @@ func (b *binder) bindViews(s *step, bound *boundStep) (err error) {
 			continue
 		}
 		dst, view := b.buffer(at), bound.views[i]
+		if done, err := b.bindStridedView(at, s.in[0], view); err != nil {
+			return err
+		} else if done {
+			continue
+		}
+		src, err := b.read(s.in[0])
+		if err != nil {
+			return err
+		}
 		if view.IsContiguous(dst.Shape) && b.alias(dst, at, b.locations[s.in[0]], view.Offset) {
 			continue
 		}
@@ -400,22 +414,44 @@ func (s *step) result(i int) int {
 	return none
 }
 
+func operandsOf(args *device.Args) []*device.Buffer { return args.In }
+func resultsOf(args *device.Args) []*device.Buffer  { return args.Out }
+
 func (b *binder) bindKernel(s *step, bound *boundStep) (err error) {
-	for i, at := range s.in {
-		if at != none && s.reads(i) {
-			b.read(at)
-		}
-	}
 	fresh := bound.args == nil
 	if fresh {
 		bound.args = b.newArgs(s, bound)
 	}
-	args, empty := bound.args, true
-	for i, buffer := range args.Out {
-		if buffer != nil {
-			b.allocate(buffer, s.result(i))
-			empty = empty && buffer.Len() == 0
+	// A kernel that has been bound keeps its buffers, so other ones need new Args.
+	use := func(list func(*device.Args) []*device.Buffer, i int, buffer *device.Buffer) {
+		if list(bound.args)[i] != buffer {
+			if old := bound.args; !fresh {
+				fresh, bound.args = true, &device.Args{Stream: old.Stream, Types: old.Types, In: slices.Clone(old.In), Out: slices.Clone(old.Out)}
+			}
+			list(bound.args)[i] = buffer
 		}
+	}
+	for i, at := range s.in {
+		if at != none && s.reads(i) {
+			buffer, err := b.readAnyway(s, i)
+			if err != nil {
+				return err
+			}
+			use(operandsOf, i, buffer)
+		}
+	}
+	empty := true
+	for i, buffer := range bound.args.Out {
+		if i == 0 && s.result(0) != none {
+			use(resultsOf, 0, b.write(s, bound, b.buffer(s.result(0))))
+		} else if buffer != nil {
+			b.allocate(buffer, s.result(i))
+		}
+		empty = empty && (buffer == nil || buffer.Len() == 0)
+	}
+	args := bound.args
+	if fresh && s.kernel.Widths != nil {
+		args.InPlace = b.partsInPlace(s)
 	}
 	if empty {
 		return nil
@@ -459,7 +495,7 @@ func (b *binder) finish() {
 		}
 	}
 	for _, p := range b.unnamed {
-		b.refs = append(b.refs, ref{p.buffer, p.block.base, p.block.offset})
+		b.refs = append(b.refs, ref{p.buffer, p.block.base, p.block.offset + p.offset})
 	}
 	for _, at := range b.seg.exports {
 		buffer := b.buffer(at)

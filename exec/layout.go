@@ -69,6 +69,8 @@ func (b *binder) layout() Layout {
 			}
 			buffer := BufferLayout{Storage: Nowhere, Last: s.placement}
 			switch blk := b.locations[at].block; {
+			case blk == nil && b.stridedAt(at) != nil:
+				buffer.Storage = Aliased
 			case s.kind == shapeStep || blk == nil:
 			case blk.bytes == 0 || named[blk]:
 				buffer.Storage = Aliased

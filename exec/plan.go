@@ -98,6 +98,9 @@ type slot struct {
 	valued   bool    // binding reads its contents
 	read     bool    // a launch reads its contents
 	growth   *growth // of an export that extends a cache
+	readers  int     // the launches that read it
+	waits    bool    // if it is a view, some reader may do without a copy
+	home     *home
 }
 
 type stepKind uint8

@@ -193,6 +193,7 @@ func (pl *planner) buildSegment(gr *group) (*segment, error) {
 		seg.recordable = seg.recordable && !ops.IsRandom(n)
 	}
 	seg.findTwins()
+	seg.findStrided()
 	return seg, nil
 }
 

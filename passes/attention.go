@@ -17,6 +17,14 @@ var Attention = Pass{
 	Summary: "recognises scaled dot-product attention, with the Transposes around it",
 	Run: func(e *Editor) error {
 		for n := range e.Nodes() {
+			if n.Kind() == "Softmax" {
+				mergeWindowMask(e, n)
+			}
+		}
+		if err := e.Settle(); err != nil {
+			return err
+		}
+		for n := range e.Nodes() {
 			if n.Kind() == "MatMul" {
 				recogniseAttention(e, n)
 			}

@@ -48,9 +48,10 @@ var table = []step{
 	{BatchNorm, &batchNormIntoWeights, []string{"widen"}}, // 16-bit weights are never rescaled
 	standard(Normalization),
 	portable(Attention, "expand", "reshapes"),
+	devices("rotations", "widen"),
 	portable(integerProducts, "expand"),
 	portable(UnreadRows, "normalization", "attention"), // it would cut them apart
-	portable(elementwiseFusion, "dropout", "batch-norm", "normalization", "attention", "integer-products"), // it hides their parts
+	portable(elementwiseFusion, "dropout", "batch-norm", "normalization", "attention", "rotations", "integer-products"), // it hides their parts
 
 	// Lowering
 	devices("qdq", "integer-products", "elementwise-fusion"), // it looks through whole regions

@@ -7,6 +7,7 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/linalg"
+	"github.com/kiln/kiln/ops/norm"
 	"github.com/kiln/kiln/ops/quant"
 	"github.com/kiln/kiln/ops/region"
 	"github.com/kiln/kiln/passes/internal/query"
@@ -115,6 +116,11 @@ func lowerDequantizedProduct(e *rewrite.Editor, n *graph.Node) bool {
 		return false
 	case x == nil || !query.IsRanked(n.Outputs[0]):
 		reason = "the input is not dequantised from 8 bits with one constant scale"
+	case n.Kind() == "MatMul" && w.node.Inputs[0].Const() == nil:
+		reason = multiplyActivations(e, rule, n, x, from)
+		if reason == "" {
+			return false
+		}
 	case !w.suit(isConv):
 		reason = "the weights are not 8-bit constants with a scale for all columns or for each"
 	case isConv && x.Type.Rank() > 4:
@@ -145,6 +151,37 @@ func lowerDequantizedProduct(e *rewrite.Editor, n *graph.Node) bool {
 	p.setScales(from.scale, scales, p.absorbQuantize())
 	p.apply()
 	return false
+}
+
+// multiplyActivations lowers a product of two values that are computed, as in an attention, or says why not.
+func multiplyActivations(e *rewrite.Editor, rule string, n *graph.Node, x *graph.Value, from grid) (reason string) {
+	w, columns := dequantized(n.Inputs[1])
+	if w == nil || !query.IsRanked(w) || w.Type.Rank() < 2 {
+		return "the second factor is not dequantised from 8 bits with one constant scale"
+	}
+	if largestRow(x, from)*math.MaxUint8 > math.MaxInt32 {
+		return "its sums may not fit int32"
+	}
+	p := newIntegerProduct(e, rule, n, x, w)
+	p.operands[quant.IntegerXZero], p.operands[quant.IntegerWZero] = from.zeroPoint(p.Patch), columns.zeroPoint(p.Patch)
+	p.setScales(from.scale, []float32{columns.scale}, p.absorbQuantize())
+	p.apply()
+	return ""
+}
+
+// largestRow bounds the sum of the magnitudes of a row of bytes, less their zero point.
+func largestRow(x *graph.Value, on grid) float64 {
+	last := x.Type.Rank() - 1
+	if depth, known := x.Type.Shape[last].Int(); known {
+		return float64(depth) * math.MaxUint8
+	}
+	if to, ok := gridOf(query.Producer(x, "QuantizeLinear")); ok && to == on {
+		softmax := query.Producer(x.Producer.Inputs[0], "Softmax")
+		if softmax != nil && softmax.Op.(*norm.Softmax).OnLastAxis(last+1) {
+			return 2.1 / float64(on.scale) // the row sums to 1, and rounding at most doubles an element
+		}
+	}
+	return math.Inf(1)
 }
 
 // absorbBias adds a bias to the sums, if it is dequantised from int32 with their scale and cannot

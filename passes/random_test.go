@@ -22,7 +22,7 @@ var testEnv = ops.Env{Context: context.Background(), Seed: 7}
 func acceptAll(*graph.Node) bool { return true }
 
 func allPasses() []rewrite.Pass {
-	return append(passes.With(), lower.ChannelsLast(acceptAll), lower.MergeProjections(acceptAll), lower.CacheReads(acceptAll), lower.ShareWeights(), lower.Epilogues(acceptAll))
+	return append(passes.With(lower.Rotations(acceptAll)), lower.ChannelsLast(acceptAll), lower.MergeProjections(acceptAll), lower.CacheReads(acceptAll), lower.ShareWeights(), lower.Epilogues(acceptAll))
 }
 
 // checkCase optimises a case, and compares its results with those from before.

@@ -25,6 +25,8 @@ var reshapes = rewrite.Pass{
 			switch {
 			case n.Kind() == "Transpose":
 				MergeTransposes(e, n)
+			case n.Kind() == "Concat":
+				rejoinParts(e, n)
 			case query.IsReshape(n):
 				SimplifyReshape(e, n)
 			}

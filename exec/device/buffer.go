@@ -1,9 +1,11 @@
 package device
 
 import (
+	"slices"
 	"unsafe"
 
 	"github.com/kiln/kiln/internal/host/hostmem"
+	"github.com/kiln/kiln/internal/num/nest"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
@@ -39,18 +41,46 @@ func (p Pointer) Add(bytes int) Pointer {
 	return Pointer{Device: p.Device + uint64(bytes)}
 }
 
-// Buffer is a tensor as a kernel sees it: contiguous, apart from its Room.
+// Buffer is a tensor as a kernel sees it: contiguous, unless the kernel allows Strides or a Room.
 type Buffer struct {
 	Pointer
-	DType tensor.DType
-	Shape []int
-	Room  *Room // nil, unless the kernel allows it; like the Pointer, it is set before each run
+	DType   tensor.DType
+	Shape   []int
+	Strides []int // in elements, and never negative; nil if it is contiguous
+	Room    *Room // nil, unless the kernel allows it; like the Pointer, it is set before each run
 }
 
 func bytesBuffer(bytes int) *Buffer { return &Buffer{DType: tensor.Uint8, Shape: []int{bytes}} }
 
 // Len returns the number of elements.
 func (b *Buffer) Len() int { return ops.Product(b.Shape) }
+
+// Steps returns the stride of each axis, which is 0 where its length is 1.
+func (b *Buffer) Steps() []int {
+	steps := slices.Clone(b.Strides)
+	if steps == nil {
+		steps = ops.DenseStrides(b.Shape)
+	}
+	for axis, size := range b.Shape {
+		if size == 1 {
+			steps[axis] = 0
+		}
+	}
+	return steps
+}
+
+// Pitch returns the elements from one row, along the last axis, to the next, if that is even.
+func Pitch(shape, strides []int) (pitch int, even bool) {
+	last := len(shape) - 1
+	if strides == nil {
+		return shape[last], true
+	}
+	rows := nest.Merge(shape[:last], strides)
+	if pitch = shape[last]; len(rows) > 0 {
+		pitch = rows[0].Strides[0]
+	}
+	return pitch, len(rows) <= 1 && pitch >= shape[last] && (strides[last] == 1 || shape[last] == 1)
+}
 
 // Size returns the number of bytes.
 func (b *Buffer) Size() int { return b.Len() * b.DType.Size() }
@@ -61,6 +91,12 @@ func Slice[T any](b *Buffer) []T {
 		return nil
 	}
 	size := b.Size()
+	if b.Strides != nil {
+		size = b.DType.Size()
+		for axis, stride := range b.Strides {
+			size += (b.Shape[axis] - 1) * stride * b.DType.Size()
+		}
+	}
 	if b.Room != nil {
 		size = b.Extent(0) * b.Stride(0) * b.DType.Size()
 	}

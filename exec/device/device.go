@@ -79,6 +79,16 @@ type Kernel struct {
 	Roomy []int
 	// Appends lists the results that can grow in an operand's Room.
 	Appends []Append
+	// A kernel that may append has none of the next three.
+	//
+	// TakesStrided, if not nil, reports whether the kernel can read an operand with these [Buffer.Strides].
+	TakesStrided func(operand int, shape, strides []int) bool
+	// GivesPitched, if not nil, reports whether the kernel can write a first result of this shape whose
+	// rows, along the last axis, have even gaps between them. It must leave the gaps alone.
+	GivesPitched func(in []graph.Type, shape []int) bool
+	// Widths, if not nil, says that the result is the operands side by side along the last axis, and
+	// how wide each is. See [Args.InPlace].
+	Widths []int
 	// Bind specialises the kernel to shapes that the shape rule accepted. It is not called if
 	// every output is empty, but operands may be.
 	Bind func(args *Args) (Launch, error)
@@ -95,6 +105,8 @@ type Args struct {
 	Types  []graph.Type // of the operands; Const is set for the operator's ValueInputs
 	In     []*Buffer    // nil where omitted
 	Out    []*Buffer    // one for each type that the shape rule gave; nil where omitted, but never the first
+	// InPlace lists the operands of a kernel with Widths that lie in their part of the result already.
+	InPlace []int
 
 	// Scratches and Literals are the buffers that Scratch and Literal have handed out.
 	Scratches []*Buffer

@@ -1,11 +1,13 @@
 package lower
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/attention"
+	"github.com/kiln/kiln/ops/quant"
 	"github.com/kiln/kiln/ops/rearrange"
 	"github.com/kiln/kiln/passes"
 	"github.com/kiln/kiln/passes/internal/query"
@@ -41,6 +43,7 @@ var operandNames = [3]string{"q", "k", "v"}
 type projection struct {
 	x, weights, bias *graph.Value
 	reshape          *graph.Node
+	integer          *graph.Node // the product, if it is of integers
 	nodes            []*graph.Node
 	heads, depth     int
 }
@@ -60,11 +63,14 @@ func projectionOf(n *graph.Node, v *graph.Value, operand attention.AttentionOper
 		}
 		pr.bias, product, pr.nodes = add.Inputs[at], add.Inputs[1-at], append(pr.nodes, add)
 	}
-	matmul := query.Producer(product, "MatMul")
+	matmul := cmp.Or(query.Producer(product, "MatMul"), scaledIntegerProduct(product))
 	if matmul == nil || rewrite.SoleReader(product) != pr.nodes[len(pr.nodes)-1] || matmul.Inputs[1].Const() == nil || !query.HasRank(matmul.Inputs[1], 2) {
 		return nil
 	}
 	pr.x, pr.weights, pr.nodes = matmul.Inputs[0], matmul.Inputs[1], append(pr.nodes, matmul)
+	if matmul.Kind() != "MatMul" {
+		pr.integer = matmul
+	}
 	width := pr.weights.Const().Dim(1)
 	if pr.depth, _ = v.Type.Shape[3].Int(); pr.depth == 0 || width%pr.depth != 0 || pr.bias != nil && pr.bias.Const().Len() != width {
 		return nil
@@ -73,9 +79,27 @@ func projectionOf(n *graph.Node, v *graph.Value, operand attention.AttentionOper
 	return pr
 }
 
+// columnOperands are those of an integer product that may have an element for each column.
+var columnOperands = []int{quant.IntegerWZero, quant.IntegerBias, quant.IntegerScale}
+
+// scaledIntegerProduct returns the integer product that makes v as floats, if its columns' operands are constant.
+func scaledIntegerProduct(v *graph.Value) *graph.Node {
+	n := query.Producer(v, "ai.kiln.IntegerMatMul")
+	if n == nil || !query.IsFloat32(v) || slices.ContainsFunc(columnOperands, func(at int) bool { return n.Inputs[at] != nil && n.Inputs[at].Const() == nil }) {
+		return nil
+	}
+	return n
+}
+
+// sameInput reports whether two integer products of one input give it the same meaning, and have weights of one type.
+func sameInput(a, b *graph.Node) bool {
+	return a.Inputs[quant.IntegerXZero] == b.Inputs[quant.IntegerXZero] && a.Inputs[quant.IntegerXScale] == b.Inputs[quant.IntegerXScale] &&
+		a.Inputs[quant.IntegerW].Type.DType == b.Inputs[quant.IntegerW].Type.DType
+}
+
 // joins reports whether two projections split the same rows in the same way.
 func (pr *projection) joins(other *projection) bool {
-	if pr == nil || other == nil || pr.x != other.x || pr.depth != other.depth {
+	if pr == nil || other == nil || pr.x != other.x || pr.depth != other.depth || pr.integer != nil && !sameInput(pr.integer, other.integer) {
 		return false
 	}
 	return pr.reshape.Op.(*rearrange.Reshape).AllowZero == other.reshape.Op.(*rearrange.Reshape).AllowZero &&
@@ -147,21 +171,40 @@ func spreads(pr *projection, n *graph.Node, op *attention.FusedAttention) bool {
 // project adds the product that does the work of several, and returns it split into heads.
 func project(p *rewrite.Patch, merged []*projection, heads int, spread bool) *graph.Value {
 	first := merged[0]
-	dtype := first.x.Type.DType
-	weights := ops.Must(tensor.New(dtype, first.weights.Const().Dim(0), heads*first.depth))
-	bias := ops.Must(tensor.New(dtype, heads*first.depth))
-	start := 0
-	for _, pr := range merged {
-		end := start + pr.heads*pr.depth
-		ops.Must0(ops.Must(weights.Slice(1, start, end)).CopyFrom(pr.weights.Const()))
-		if pr.bias != nil {
-			ops.Must0(ops.Must(bias.Slice(0, start, end)).CopyFrom(pr.bias.Const()))
+	// side returns an operand of each projection side by side, with zeros for those that have none.
+	side := func(operand func(*projection) *graph.Value, outer ...int) *graph.Value {
+		at := slices.IndexFunc(merged, func(pr *projection) bool { return operand(pr) != nil })
+		if at < 0 {
+			return nil
 		}
-		start = end
+		all, start := ops.Must(tensor.New(operand(merged[at]).Type.DType, append(outer, heads*first.depth)...)), 0
+		for _, pr := range merged {
+			end := start + pr.heads*pr.depth
+			if part := operand(pr).Const(); part != nil {
+				shape := append(slices.Clone(outer), end-start)
+				if outer == nil {
+					part = ops.BroadcastTo(ops.Must(part.Reshape(part.Len())), shape)
+				}
+				ops.Must0(ops.Must(all.Slice(len(outer), start, end)).CopyFrom(part))
+			}
+			start = end
+		}
+		return p.Const(all)
 	}
-	y := p.Op("MatMul", nil, first.x, p.Const(weights))
-	if slices.ContainsFunc(merged, func(pr *projection) bool { return pr.bias != nil }) {
-		y = p.Op("Add", nil, y, p.Const(bias))
+	var y *graph.Value
+	weights := side(func(pr *projection) *graph.Value { return pr.weights }, first.weights.Const().Dim(0))
+	if first.integer == nil {
+		y = p.Op("MatMul", nil, first.x, weights)
+	} else {
+		operands := slices.Clone(first.integer.Inputs)
+		operands[quant.IntegerW] = weights
+		for _, at := range columnOperands {
+			operands[at] = side(func(pr *projection) *graph.Value { return pr.integer.Inputs[at] })
+		}
+		y = p.Copy(first.integer, operands...)[0]
+	}
+	if bias := side(func(pr *projection) *graph.Value { return pr.bias }); bias != nil {
+		y = p.Op("Add", nil, y, bias)
 	}
 	if spread {
 		op := &rearrange.SpreadHeads{Reshape: first.reshape.Op.(*rearrange.Reshape), Parts: len(merged), Heads: first.heads, Depth: first.depth}

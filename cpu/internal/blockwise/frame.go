@@ -7,7 +7,6 @@ import (
 	"github.com/kiln/kiln/cpu/internal/vec"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/internal/num/nest"
-	"github.com/kiln/kiln/ops"
 )
 
 const (
@@ -43,7 +42,7 @@ type frame struct {
 func (c *Code) byteStrides(shape []int, memory []*device.Buffer) [][]int {
 	strides := make([][]int, len(memory))
 	for v, buffer := range memory {
-		strides[v] = ops.BroadcastStrides(buffer.Shape, shape)
+		strides[v] = append(make([]int, len(shape)-len(buffer.Shape)), buffer.Steps()...)
 		for i := range shape {
 			strides[v][i] *= c.values[v].size
 		}
