@@ -8,15 +8,16 @@ import (
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/compound"
 	"github.com/kiln/kiln/ops/norm"
 )
 
 func init() {
 	device.Register(registry, nil, compileLayerNorm)
-	device.Register(registry, nil, func(s *session, n *graph.Node, op *norm.InstanceNorm) (*device.Kernel, error) {
+	device.RegisterLowered(registry, checkGroupNorm, func(s *session, n *graph.Node, op *norm.InstanceNorm) (*device.Kernel, error) {
 		return compileGroupNorm(s, n, &norm.GroupNorm{Epsilon: op.Epsilon})
 	})
-	device.Register(registry, nil, compileGroupNorm)
+	device.RegisterLowered(registry, checkGroupNorm, compileGroupNorm)
 }
 
 func compileLayerNorm(s *session, n *graph.Node, op *norm.LayerNorm) (*device.Kernel, error) {
@@ -57,10 +58,17 @@ func (s *session) bindLayerNorm(args *device.Args, op *norm.LayerNorm) device.La
 	}).run)...)
 }
 
+func checkGroupNorm[Op any](_ *session, n *graph.Node, _ Op) error {
+	if lowered := compound.AsLowered(n); lowered.Epilogue != nil && !lowered.ChannelsLast {
+		return device.Refuse("it takes an epilogue only with its channels last")
+	}
+	return checkLowered(n)
+}
+
 // compileGroupNorm takes no Groups to mean one for each channel.
 func compileGroupNorm(s *session, n *graph.Node, op *norm.GroupNorm) (*device.Kernel, error) {
-	if err := needFloat32(n.Inputs...); err != nil {
-		return nil, err
+	if compound.AsLowered(n).ChannelsLast {
+		return compileLastNorm(s, n, op)
 	}
 	return s.kernel("groupnorm", func(args *device.Args) (device.Launch, error) {
 		x, y := args.In[0], args.Out[0]

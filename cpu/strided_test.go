@@ -41,7 +41,7 @@ func (w *weaver) weights(shape ...int) *graph.Value {
 func (w *weaver) next() []*graph.Value {
 	x := w.image()
 	channels, one := channelsOf(x), func(v *graph.Value) []*graph.Value { return []*graph.Value{v} }
-	switch w.IntN(12) {
+	switch w.IntN(13) {
 	case 0, 1:
 		size := sample.Pick(w.Source, 1, 1, 3)
 		filter := w.weights(sample.Pick(w.Source, 4, 16, 24, 32), channels, size, size)
@@ -64,6 +64,11 @@ func (w *weaver) next() []*graph.Value {
 		return one(w.Op("MaxPool", graph.Attrs{"auto_pad": "SAME_UPPER", "kernel_shape": []int{3, 3}}, x))
 	case 9:
 		return one(w.Op("InstanceNormalization", graph.Attrs{"epsilon": 0.1}, x, w.Const(w.Tensor(tensor.Float32, channels)), w.Const(w.Tensor(tensor.Float32, channels))))
+	case 12:
+		groups := 2 - channels%2
+		grouped := w.Op("Reshape", nil, x, w.Ints(0, int64(groups), -1))
+		y := w.Op("InstanceNormalization", graph.Attrs{"epsilon": 0.1}, grouped, w.weights(groups), w.weights(groups))
+		return one(w.Op("Tanh", nil, w.Op("Mul", nil, w.Op("Reshape", nil, y, w.Op("Shape", nil, x)), w.weights(channels, 1, 1))))
 	case 10:
 		return one(w.Op("Softmax", graph.Attrs{"axis": 1}, x))
 	default:
@@ -89,8 +94,14 @@ func TestStridedValuesKeepResults(t *testing.T) {
 				e := ops.Must(engine.Prepare(&graph.Model{Graph: woven(seed)}, engine.Config{Device: fenced.Device(cpu.At(level))}))
 				for _, shape := range [][]int{{1, 3, 7, 8}, {2, 3, 1, 1}, {2, 3, 2, 3}, {0, 3, 2, 2}, {1, 3, 7, 8}} {
 					x, g, out := sample.New(seed).Tensor(tensor.Float32, shape...), woven(seed), map[string]tensor.Value{}
-					want := ops.Must(ops.Interpret(ops.Env{Context: t.Context()}, g, []tensor.Value{x}))
+					want, refusal := ops.Interpret(ops.Env{Context: t.Context()}, g, []tensor.Value{x})
 					err := e.Run(t.Context(), map[string]tensor.Value{"x": x}, out, engine.RunOptions{})
+					if refusal != nil { // a Reshape of an empty batch
+						if err == nil {
+							t.Fatalf("seed %d, shape %v: it does not fail with %v", seed, shape, refusal)
+						}
+						continue
+					}
 					for i := 0; err == nil && i < len(want); i++ {
 						err = compare.Values(out[fmt.Sprint("y", i)], want[i], compare.Tolerance{Relative: 1e-4, Absolute: 1e-5})
 					}
@@ -159,6 +170,26 @@ func TestRotationsMatchTheirParts(t *testing.T) {
 		ops.Must0(e.Run(t.Context(), map[string]tensor.Value{"x": in[0], "cos": in[1], "sin": in[2]}, out, engine.RunOptions{}))
 		fused := slices.ContainsFunc(g.Nodes, func(n *graph.Node) bool { return n.OpType == "Rotation" })
 		if err := compare.Values(out["y0"], want[0], compare.Tolerance{Relative: 1e-6, Absolute: 1e-6}); err != nil || !fused {
+			t.Errorf("seed %d: %v\n%s", seed, err, g)
+		}
+	}
+}
+
+func TestNormsKeepTheirChannelsLast(t *testing.T) {
+	for seed := range uint64(24) {
+		s, level := sample.New(seed), isa.Available()[int(seed)%len(isa.Available())]
+		channels, side := sample.Pick(s, 4, 6, 48), sample.Pick(s, 1, 9, 40)
+		b := ops.NewBuilder()
+		x := b.Op("Transpose", graph.Attrs{"perm": []int{0, 3, 1, 2}}, b.Input("x", tensor.Float32, 2, side, 12, channels))
+		x = b.Op("MaxPool", graph.Attrs{"kernel_shape": []int{1, 1}}, x)
+		scale, bias := b.Const(s.Tensor(tensor.Float32, channels)), b.Const(s.Tensor(tensor.Float32, channels))
+		g := ops.Must(b.Finish(b.Op("Relu", nil, b.Op("GroupNormalization", graph.Attrs{"num_groups": sample.Pick(s, 1, 2, channels)}, x, scale, bias))))
+		span := sample.Pick(s, [2]float64{-1, 1}, [2]float64{1e6, 1e6 + 2}, [2]float64{-1e30, 1e30})
+		in := s.Uniform(tensor.Float32, span[0], span[1], 2, side, 12, channels)
+		want, out := ops.Must(ops.Interpret(ops.Env{Context: t.Context()}, g, []tensor.Value{in})), map[string]tensor.Value{}
+		e := ops.Must(engine.Prepare(&graph.Model{Graph: g}, engine.Config{Device: fenced.Device(cpu.At(level))}))
+		ops.Must0(e.Run(t.Context(), map[string]tensor.Value{"x": in}, out, engine.RunOptions{}))
+		if err := compare.Values(out["y0"], want[0], compare.Tolerance{Relative: 1e-5, Absolute: 1e-5}); err != nil || len(g.Nodes) != 3 {
 			t.Errorf("seed %d: %v\n%s", seed, err, g)
 		}
 	}

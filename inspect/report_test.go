@@ -86,7 +86,7 @@ func TestSizeOfTheDemoModel(t *testing.T) {
 	if r.Before.FLOPs != 3*2*multiplyAdds || r.After.FLOPs != r.Before.FLOPs || r.After.Incomplete != "" {
 		t.Errorf("got %+v and %+v, want %d FLOPs", r.Before.Cost, r.After.Cost, 3*2*multiplyAdds)
 	}
-	wantInOrder(t, written(r.WritePlan), "batch=3", "ai.kiln.Conv", "channels-last", "float32[3,8,8,16] 12 KiB at", "conv1", "alias flatten")
+	wantInOrder(t, written(r.WritePlan), "batch=3", "ai.kiln.Conv", "channels-last", "float32[3,8,8,16] 12 KiB at", "conv1", "alias pool/Transpose", "6 KiB at", "flatten")
 }
 
 func TestWhy(t *testing.T) {

@@ -87,6 +87,7 @@ type Layout int
 const (
 	AsGiven      Layout = iota
 	ChannelsLast        // it runs best with axis 1 of the first operand and of the result stored last
+	FirstOrLast         // it can run like ChannelsLast, but gains nothing by it
 	AnyShared           // any order that its operands, broadcast together, share with its result
 	AnyOfFirst          // any order that its first operand and first result share; the others have none
 )

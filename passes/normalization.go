@@ -14,11 +14,13 @@ import (
 // Normalization is the pass that makes one node of a norm that is spelled out.
 var Normalization = Pass{
 	Name:    "normalization",
-	Summary: "recognises LayerNormalization and RMSNormalization written as arithmetic",
+	Summary: "recognises layer, RMS and group norms that are spelled out",
 	Run: func(e *Editor) error {
 		for n := range e.Nodes() {
 			if n.Kind() == "Div" || n.Kind() == "Mul" {
 				_ = layerNorm.recognise(e, n) || rmsNorm.recognise(e, n)
+			} else if n.Kind() == "Reshape" {
+				recogniseGroupNorm(e, n)
 			}
 		}
 		return nil

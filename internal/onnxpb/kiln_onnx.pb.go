@@ -10,12 +10,11 @@
 package onnxpb
 
 import (
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
-
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -1686,7 +1685,7 @@ const file_kiln_onnx_proto_rawDesc = "" +
 	"\x04keys\x18\x03 \x03(\x03R\x04keys\x12\x1f\n" +
 	"\vstring_keys\x18\x04 \x03(\tR\n" +
 	"stringKeys\x124\n" +
-	"\x06values\x18\x05 \x01(\v2\x1c.kiln.internal.onnx.SequenceR\x06valuesB4Z2github.com/kiln/kiln/internal/onnx/onnxpb"
+	"\x06values\x18\x05 \x01(\v2\x1c.kiln.internal.onnx.SequenceR\x06valuesB/Z-github.com/kiln/kiln/internal/onnxpb"
 
 var (
 	file_kiln_onnx_proto_rawDescOnce sync.Once

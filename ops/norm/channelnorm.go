@@ -211,3 +211,15 @@ func (op *GroupNorm) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 
 // KeepsRowsApart implements ops.RowKeeper.
 func (*GroupNorm) KeepsRowsApart(r *ops.Rows) bool { return r.AreSamples() }
+
+// Layout implements ops.LayoutUser.
+func (*InstanceNorm) Layout([]graph.Type) ops.Layout { return ops.FirstOrLast }
+
+// Layout implements ops.LayoutUser.
+func (*GroupNorm) Layout([]graph.Type) ops.Layout { return ops.FirstOrLast }
+
+// TakesEpilogue implements ops.EpilogueTaker.
+func (*InstanceNorm) TakesEpilogue() {}
+
+// TakesEpilogue implements ops.EpilogueTaker.
+func (*GroupNorm) TakesEpilogue() {}

@@ -124,7 +124,9 @@ func (l *layout) sinkFirst(n *graph.Node) {
 		l.sinkReduction(n, op, x)
 		return
 	default:
-		if ops.LayoutOf(n) == ops.AnyOfFirst {
+		if ops.LayoutOf(n) == ops.FirstOrLast {
+			l.lower(n)
+		} else if ops.LayoutOf(n) == ops.AnyOfFirst {
 			results = p.Copy(n, query.WithFirst(n, x)...)
 			for i, old := range n.Outputs[1:] {
 				p.Replace(old, results[1+i])
