@@ -15,7 +15,7 @@ DIST ?= dist
 TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
 
 .PHONY: build test test-arm64 conformance schemas lint generate python demo-model zoo zoo-quantised examples
-.PHONY: bench bench-float bench-int8 bench-decode bench-overhead bench-operators gpu-bundle gpu-test gpu-bench
+.PHONY: bench bench-float bench-int8 bench-decode bench-overhead bench-operators bench-tasks gpu-bundle gpu-test gpu-bench
 .PHONY: api api-baseline dist
 .NOTPARALLEL:
 
@@ -140,7 +140,7 @@ python:
 demo-model: python
 	$(PYTHON) models/train_demo.py
 
-# ZOO is core, wide, all, or names from models/README.md.
+# ZOO is core, wide, tasks, all, or names from models/README.md.
 zoo: build python
 	$(PYTHON) -m models.zoo $(ZOO)
 	bin/kiln test $$($(PYTHON) -m models.zoo --list $(ZOO)) --rtol 1e-3 --atol 1e-4
@@ -167,6 +167,10 @@ bench: bench-float bench-int8 bench-decode bench-overhead
 bench-float: build python
 	$(PYTHON) -m models.zoo core vit-base bert-base gpt2
 	$(PYTHON) bench/compare.py
+
+bench-tasks: build python
+	$(PYTHON) -m models.zoo tasks
+	$(PYTHON) bench/compare.py --quick --rounds 5 $$($(PYTHON) -m models.zoo --list tasks)
 
 bench-operators: build python
 	$(PYTHON) -m bench.operators

@@ -9,7 +9,7 @@ import torch
 import torchvision
 from torch import nn
 
-from models.zoo import samples
+from models.zoo import samples, seeded
 from models.zoo.export import BATCH, Signature
 from models.zoo.folder import Array, Cases
 from models.zoo.tasks import convolution, export_seeded
@@ -54,7 +54,8 @@ class _UNet(nn.Module):
 
 
 def _segmenter(model: Any, path: Path) -> Cases:
-    batches = samples.pixels(["chelsea"]), samples.pixels(["coffee", "astronaut"], (160, 96))
+    # A batch norm after a global pool needs several photographs, or it magnifies rounding.
+    batches = samples.pixels(["chelsea"]), samples.pixels(seeded.PHOTOS, (128, 96))
     return export_seeded(model, SEGMENTER, [{"pixels": x} for x in batches], path)
 
 
