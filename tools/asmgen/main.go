@@ -27,6 +27,18 @@ import (
 // families maps a name to the function that emits its kernels. Each file adds its own in init.
 var families = map[string]func(target){}
 
+// indexes has, for a family with many kernels, the Go code that finds one. It follows the declarations.
+var indexes = map[string]func(target) string{}
+
+func indexOf(family string, targets ...target) (code string) {
+	for _, t := range targets {
+		if index := indexes[family]; index != nil {
+			code += index(t)
+		}
+	}
+	return code
+}
+
 func main() {
 	flag.Parse()
 	if err := generate(flag.Arg(0), flag.Arg(1)); err != nil {
@@ -51,11 +63,11 @@ func generate(family, pkg string) error {
 	emit(avx512)
 	build.Generate()
 
-	return errors.Join(finish(base+".s"), finish(base+".go"))
+	return errors.Join(finish(base+".s", ""), finish(base+".go", indexOf(family, avx2, avx512)))
 }
 
 // finish checks a file that avo wrote and connects it to the Go package's structs.
-func finish(path string) error {
+func finish(path, index string) error {
 	text, err := os.ReadFile(filepath.Clean(path))
 	if err != nil {
 		return err
@@ -73,7 +85,7 @@ func finish(path string) error {
 	// go_asm.h, which the Go compiler writes, defines the offsets of fields.
 	named := standIn.ReplaceAllString(string(text), "*$1")
 	named = strings.Replace(named, "#include", "#include \"go_asm.h\"\n#include", 1)
-	return os.WriteFile(path, []byte(named), 0o600)
+	return os.WriteFile(path, []byte(named+index), 0o600)
 }
 
 var (

@@ -113,6 +113,43 @@ func TestEveryFunctionOnExtremes(t *testing.T) {
 	}
 }
 
+// The vector kernels leave a row to Go from its first hard value on, so here those come last.
+func TestEveryFunctionOnLongRows(t *testing.T) {
+	s := sample.New(1)
+	for _, dtype := range dtypes {
+		operand := func() *tensor.Tensor {
+			edges := ops.Floats(extremes(dtype))
+			values := make([]float64, 170)
+			for i := range values {
+				for values[i] == 0 || !(math.Abs(values[i]) < 1<<31) {
+					values[i] = sample.Pick(s, sample.Pick(s, edges...), math.Ldexp(s.NormFloat64(), s.IntN(31)), float64(s.Between(-9, 70)))
+				}
+			}
+			if dtype.Size() == 8 {
+				values[40], values[130] = -0x1.8p50, 0x1.4p51
+			}
+			return ops.Make(dtype, append(values, edges...), len(values)+len(edges))
+		}
+		in := []*tensor.Tensor{operand(), operand(), s.Tensor(tensor.Bool, operand().Len())}
+		for f := region.Add; f <= region.Where; f++ {
+			var b region.Builder
+			operands, test := []region.Ref{b.Input(dtype), b.Input(dtype)}, b.Input(tensor.Bool)
+			if f == region.Where {
+				operands = slices.Insert(operands, 0, test)
+			} else if dtype.IsInteger() && f >= region.Div && f <= region.Fmod {
+				operands[1] = b.Apply(region.Where, b.Apply(region.Equal, operands[1], b.Number(operands[1], 0)), b.Number(operands[1], 3), operands[1])
+			}
+			if p, err := b.Finish(b.Apply(f, operands[:f.Arity()]...)); err == nil {
+				check(t, p, in, in[0].Shape(), compare.Tolerance{Relative: 4e-7, Absolute: 0x1p-126})
+			}
+		}
+		for _, to := range dtypes {
+			var b region.Builder
+			check(t, ops.Must(b.Finish(b.Cast(b.Input(dtype), to))), in[:1], in[0].Shape(), compare.Tolerance{})
+		}
+	}
+}
+
 // Negating the first operand twice makes each function a link of a chain.
 func TestEveryFunctionInAChain(t *testing.T) {
 	edges := ops.Floats(extremes(tensor.Float32))

@@ -47,9 +47,10 @@ type step struct {
 
 // Rough costs of an element, which decide how much work is worth a thread.
 const (
-	costSimple   = 1
-	costFunction = 6
-	costGoLoop   = 30
+	costSimple       = 1
+	costFunction     = 6
+	costWideFunction = 16
+	costGoLoop       = 30
 )
 
 // Check returns an error if the program has an element type that Compile does not take.
@@ -193,11 +194,14 @@ func (c *compiler) translate(ref region.Ref) (routine, []int) {
 	case in.Func == region.Cast:
 		return c.cast(operands[0], from, in.Type)
 	case in.Func == region.Where:
-		return goLoop(choosers[in.Type.Size()]), operands
+		bits := integerOfSize[in.Type.Size()]
+		return c.typed(in.Func, choosers[in.Type.Size()], bits, tensor.Bool, bits, bits), operands
 	case isVector && from == tensor.Float32:
 		return c.vector(f), operands
+	case in.Func == region.Pow && (c.numberAt(in.Args[1]) == 2 || c.instr(in.Args[1]).Int == 2):
+		return c.apply(region.Mul, from, in.Type, []int{operands[0], operands[0]})
 	default:
-		return goLoop(types[from].apply(in.Func)), operands
+		return c.apply(in.Func, from, in.Type, operands)
 	}
 }
 
@@ -217,29 +221,6 @@ func (c *compiler) mover(dtype tensor.DType) routine {
 		return c.vector(vec.Copy)
 	}
 	return goLoop(movers[dtype.Size()])
-}
-
-// cast takes 16-bit floats through a wider type that holds them exactly.
-func (c *compiler) cast(v int, from, to tensor.DType) (routine, []int) {
-	through := from
-	switch {
-	case isHalf(from):
-		through = tensor.Float32
-	case isHalf(to) && from != tensor.Float32:
-		through = tensor.Float64
-	}
-	if through != from && through != to {
-		v, from = c.temporary(c.converter(from, through), through, v), through
-	}
-	return c.converter(from, to), []int{v}
-}
-
-func (c *compiler) converter(from, to tensor.DType) routine {
-	loop := caster(from, to)
-	if kernel := vec.Converter(c.level, from, to, loop); kernel != nil {
-		return routine{kernel, costSimple, noFunction}
-	}
-	return goLoop(loop)
 }
 
 // allocate gives each intermediate a buffer that no living value has.

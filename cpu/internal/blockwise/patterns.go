@@ -47,7 +47,9 @@ func (c *compiler) recognise(ref region.Ref) (vec.Func, []int) {
 			return vec.Div, []int{c.number(1), c.valueOf(base)}
 		}
 	case region.Where:
-		return c.selection(in.Args[0], c.valueOf(in.Args[1]), c.valueOf(in.Args[2]))
+		if c.comparesFloats(in.Args[0]) {
+			return c.selection(in.Args[0], c.valueOf(in.Args[1]), c.valueOf(in.Args[2]))
+		}
 	case region.Cast:
 		if c.comparesFloats(in.Args[0]) {
 			return c.selection(in.Args[0], c.number(1), c.number(0))
@@ -56,21 +58,22 @@ func (c *compiler) recognise(ref region.Ref) (vec.Func, []int) {
 	return vec.Copy, nil
 }
 
+// comparesFloats reports whether ref is a comparison of float32 values, or the opposite of one.
 func (c *compiler) comparesFloats(ref region.Ref) bool {
-	return c.instr(ref).Func.Compares() && c.instr(c.instr(ref).Args[0]).Type == tensor.Float32
+	in := c.instr(ref)
+	if in.Func == region.Not {
+		return c.comparesFloats(in.Args[0])
+	}
+	return in.Func.Compares() && c.instr(in.Args[0]).Type == tensor.Float32
 }
 
-// selection chooses between two float32 values by a boolean.
+// selection chooses between two float32 values by a condition that comparesFloats.
 func (c *compiler) selection(condition region.Ref, yes, no int) (vec.Func, []int) {
-	switch test := c.instr(condition); {
-	case test.Func == region.Not:
+	test := c.instr(condition)
+	if test.Func == region.Not {
 		return c.selection(test.Args[0], no, yes)
-	case c.comparesFloats(condition):
-		return selections[test.Func], append(c.valuesOf(test.Args[0], test.Args[1]), yes, no)
-	default:
-		wide := c.temporary(c.converter(tensor.Bool, tensor.Float32), tensor.Float32, c.valueOf(condition))
-		return vec.IfEqual, []int{wide, c.number(0), no, yes}
 	}
+	return selections[test.Func], append(c.valuesOf(test.Args[0], test.Args[1]), yes, no)
 }
 
 // numberAt returns the value of a constant, and NaN for any other instruction.

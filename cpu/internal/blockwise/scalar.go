@@ -11,7 +11,7 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
-// The kernels here are plain Go loops, for what has no vector form. A boolean is a uint8.
+// The kernels here are plain Go loops, for what has no vector form and what one leaves. A boolean is a uint8.
 
 type (
 	integer interface {
@@ -91,10 +91,34 @@ func onFloats[T float](f region.Func) vec.Kernel {
 }
 
 func onIntegers[T integer](f region.Func) vec.Kernel {
+	if f == region.Div || f == region.Mod || f == region.Fmod {
+		return func(args *vec.Args) { divide[T](f, args) }
+	}
 	if isSigned := ^T(0) < 0; isSigned {
 		return withFallback(f, func(a, b T) T { return T(f.OnSigned(int64(a), int64(b))) })
 	}
 	return withFallback(f, func(a, b T) T { return T(f.OnUnsigned(uint64(a), uint64(b))) })
+}
+
+// divide makes no call for each element, since hashes are too large for the vector form.
+func divide[T integer](f region.Func, args *vec.Args) {
+	a, b := args.In[0], args.In[1]
+	for row := range args.Rows {
+		for dst, col := vec.DstRow[T](args, row), 0; col < len(dst); col++ {
+			x, y := vec.Element[T](&a, row, col), vec.Element[T](&b, row, col)
+			if y == 0 {
+				x, y = 0, 1
+			}
+			result := x / y
+			if f != region.Div {
+				result = x - result*y
+			}
+			if f == region.Mod {
+				result += y & -T(truth(result != 0)&truth(result^y < 0))
+			}
+			dst[col] = result
+		}
+	}
 }
 
 func onBooleans(f region.Func) vec.Kernel {

@@ -77,3 +77,14 @@ func conversion(level isa.Level, from, to tensor.DType) func(dst, src *byte, vec
 		return nil
 	}
 }
+
+func typedAssembly(level isa.Level, key string) func(*span) {
+	switch level {
+	case isa.AVX512:
+		return typedAVX512(key)
+	case isa.AVX2:
+		return typedAVX2(key)
+	default:
+		return nil
+	}
+}

@@ -57,3 +57,10 @@ func conversion(level isa.Level, from, to tensor.DType) func(dst, src *byte, vec
 		return nil
 	}
 }
+
+func typedAssembly(level isa.Level, key string) func(*span) {
+	if level != isa.NEON {
+		return nil
+	}
+	return typedNEON(key)
+}

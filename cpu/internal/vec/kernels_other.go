@@ -16,3 +16,5 @@ func Transpose(_ isa.Level, _, _ Operand, _, _ int) (rowsDone, colsDone int) { r
 func Chainer(isa.Level) (run func(*Chain), width int) { return nil, 0 }
 
 func conversion(_ isa.Level, _, _ tensor.DType) func(dst, src *byte, vectors int) { return nil }
+
+func typedAssembly(isa.Level, string) func(*span) { return nil }

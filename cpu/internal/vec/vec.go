@@ -1,4 +1,4 @@
-// Package vec applies one float32 function to a rectangle of elements, in assembly where the
+// Package vec applies one function to a rectangle of elements, in assembly where the
 // level has it. No kernel reads or writes outside its operands.
 package vec
 
@@ -22,11 +22,16 @@ func Matrix(data []float32, stride int) Operand {
 	return Operand{unsafe.Pointer(unsafe.SliceData(data)), 4 * stride, 4}
 }
 
+// Line returns the operand whose every row is data.
+func Line[T any](data []T) Operand {
+	return Operand{Ptr: unsafe.Pointer(unsafe.SliceData(data)), Step: int(unsafe.Sizeof(*new(T)))}
+}
+
 // Column returns the operand with one value of data for each row.
 func Column(data []float32) Operand { return Operand{unsafe.Pointer(unsafe.SliceData(data)), 4, 0} }
 
 // Scalar returns the operand that is the same everywhere.
-func Scalar(x *float32) Operand { return Operand{Ptr: unsafe.Pointer(x)} }
+func Scalar[T any](x *T) Operand { return Operand{Ptr: unsafe.Pointer(x)} }
 
 // Args is one call of a kernel, which trusts it. Rows are done in order, and Dst may be an operand.
 // A kernel is called through a pointer, so keep Args on the heap to avoid an allocation.
@@ -35,9 +40,10 @@ type Args struct {
 	In         [4]Operand
 	Rows, Cols int
 	Totals     *float32 // one for each row, for the functions that give one
+	staging    staging
 }
 
-// Kernel applies a function. It changes no field of its Args.
+// Kernel applies a function. It changes no exported field of its Args.
 type Kernel func(*Args)
 
 // Func is a function of the operands a, b, c and d.
@@ -128,10 +134,13 @@ func (r *Runner) Size(rows, cols int) *Runner {
 }
 
 // Map writes f of the operands to dst.
-func (r *Runner) Map(f Func, dst Operand, in ...Operand) {
+func (r *Runner) Map(f Func, dst Operand, in ...Operand) { r.Apply(r.kernels[f], dst, in...) }
+
+// Apply is Map for any kernel.
+func (r *Runner) Apply(kernel Kernel, dst Operand, in ...Operand) {
 	r.args.Dst = dst
 	copy(r.args.In[:], in)
-	r.kernels[f](&r.args)
+	kernel(&r.args)
 }
 
 // Fold is Map for a function that also gives a total for each row.
