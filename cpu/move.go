@@ -163,7 +163,7 @@ func compileRange(s *session, _ *graph.Node, op *constants.RangeOp) (*device.Ker
 
 func compileDropout(s *session, n *graph.Node, op *sampling.Dropout) (*device.Kernel, error) {
 	if op.Mode(n.InputTypes()) != sampling.DropoutEvaluation {
-		return nil, device.Refuse("a Dropout that may drop has no tuned kernel")
+		return compileDropping(s, n, op)
 	}
 	return s.kernel("copy", func(args *device.Args) (device.Launch, error) {
 		x, mask := args.In[0], args.Out[1]

@@ -21,8 +21,8 @@ func init() {
 }
 
 func compileLayerNorm(s *session, n *graph.Node, op *norm.LayerNorm) (*device.Kernel, error) {
-	if err := cmp.Or(needFloat32(n.Inputs...), needFloat32(n.Outputs...)); err != nil {
-		return nil, err
+	if cmp.Or(needFloat32(n.Inputs...), needFloat32(n.Outputs...)) != nil {
+		return compileWideLayerNorm(s, n, op)
 	}
 	return s.kernel("layernorm", func(args *device.Args) (device.Launch, error) { return s.bindLayerNorm(args, op), nil }), nil
 }
@@ -59,16 +59,23 @@ func (s *session) bindLayerNorm(args *device.Args, op *norm.LayerNorm) device.La
 }
 
 func checkGroupNorm[Op any](_ *session, n *graph.Node, _ Op) error {
-	if lowered := compound.AsLowered(n); lowered.Epilogue != nil && !lowered.ChannelsLast {
+	switch lowered := compound.AsLowered(n); {
+	case lowered.ChannelsLast:
+		return checkLowered(n)
+	case lowered.Epilogue != nil:
 		return device.Refuse("it takes an epilogue only with its channels last")
+	default:
+		return nil
 	}
-	return checkLowered(n)
 }
 
 // compileGroupNorm takes no Groups to mean one for each channel.
 func compileGroupNorm(s *session, n *graph.Node, op *norm.GroupNorm) (*device.Kernel, error) {
 	if compound.AsLowered(n).ChannelsLast {
 		return compileLastNorm(s, n, op)
+	}
+	if needFloat32(n.Inputs...) != nil {
+		return compileWideGroupNorm(s, n, op)
 	}
 	return s.kernel("groupnorm", func(args *device.Args) (device.Launch, error) {
 		x, y := args.In[0], args.Out[0]

@@ -2,27 +2,30 @@ package cpu
 
 import (
 	"math"
-	"slices"
 
 	"github.com/kiln/kiln/cpu/internal/rowwise"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/reduction"
+	"github.com/kiln/kiln/ops/region"
 	"github.com/kiln/kiln/tensor"
 )
 
 func init() { device.Register(registry, nil, compileReduce) }
 
-// leastColumns is the narrowest matrix that is reduced down its columns. Others are transposed first.
+// foldedTypes has the type in which each is reduced or searched.
+var foldedTypes = map[tensor.DType]tensor.DType{
+	tensor.Float32: tensor.Float32, tensor.Float64: tensor.Float64, tensor.Int32: tensor.Int32, tensor.Int64: tensor.Int64,
+	tensor.Bool: tensor.Int32, tensor.Int8: tensor.Int32, tensor.Uint8: tensor.Int32, tensor.Int16: tensor.Int32, tensor.Uint16: tensor.Int32,
+	tensor.Uint32: tensor.Int64,
+}
+
+// leastColumns is the narrowest matrix that is worth a vector kernel for each row.
 const leastColumns = 8
 
 func compileReduce(s *session, n *graph.Node, op *reduction.Reduce) (*device.Kernel, error) {
-	dtype := n.Inputs[0].Type.DType
-	onFloats := dtype == tensor.Float32 && op.Kind != reduction.ReduceProd
-	onIntegers := (dtype == tensor.Int32 || dtype == tensor.Int64) &&
-		slices.Contains([]reduction.ReduceKind{reduction.ReduceSum, reduction.ReduceProd, reduction.ReduceMax, reduction.ReduceMin}, op.Kind)
-	if !onFloats && !onIntegers {
+	if dtype := n.Inputs[0].Type.DType; foldedTypes[dtype] == 0 {
 		return nil, device.Refuse("%s has no tuned kernel for %s", op.Kind, dtype)
 	}
 	return s.kernel("reduce", func(args *device.Args) (device.Launch, error) {
@@ -32,28 +35,51 @@ func compileReduce(s *session, n *graph.Node, op *reduction.Reduce) (*device.Ker
 }
 
 func (s *session) bindReduce(args *device.Args, kind reduction.ReduceKind, axes []int) device.Launch {
-	x, y := args.In[0], args.Out[0]
-	size := x.Len() / y.Len()
+	dtype := foldedTypes[args.In[0].DType]
+	if !dtype.IsFloat() && (kind == reduction.ReduceL2 || kind == reduction.ReduceLogSum || kind == reduction.ReduceLogSumExp) {
+		dtype = tensor.Float64
+	}
+	return s.bindRecipe(args, func(r *recipe, in, out []shaped) {
+		if !r.reduceAtOnce(kind, in[0].Buffer, out[0].Buffer, axes) {
+			r.reduce(kind, r.converted(in[0], dtype), out[0], axes)
+		}
+	})
+}
+
+// reduceAtOnce does the common reductions of float32 in one pass, and reports whether this is one.
+func (r *recipe) reduceAtOnce(kind reduction.ReduceKind, x, y *device.Buffer, axes []int) bool {
 	inner, isRun := innerOf(x.Shape, axes)
-	if isRun && inner >= leastColumns && size > 0 && x.DType == tensor.Float32 && rowwise.TakesColumns(kind) {
-		return launchOf(s.columnLoop(args, y.Len()/inner, size, inner, func(w rowwise.Worker, matrix, col, cols int) {
+	if !isRun || x.DType != tensor.Float32 || kind == reduction.ReduceProd || x.Len() == 0 {
+		return false
+	}
+	size := x.Len() / y.Len()
+	l := lines{y.Len() / inner, size, inner}
+	switch {
+	case !l.suitsVectors() || l.pieceSize(kind) < size || inner > 1 && !rowwise.TakesColumns(kind):
+		return false
+	case inner > 1:
+		r.then(r.columnLoop(r.args, l.outer, size, inner, func(w rowwise.Worker, matrix, col, cols int) {
 			from, to := device.Slice[float32](x)[matrix*size*inner+col:], device.Slice[float32](y)[matrix*inner+col:]
 			w.ReduceColumns(kind, rowwise.Block{X: from, Y: to, Rows: size, Cols: cols, Stride: inner})
 		}).run)
+		return true
 	}
-	if isRun && inner == 1 {
-		return launchOf(s.reduceRows(args, kind, x, size).run)
+	var spare *device.Buffer
+	block := rowwise.BlockRows(size) * size
+	rows := r.newLoop(l.outer, size)
+	if kind == reduction.ReduceL1 || kind == reduction.ReduceLogSumExp {
+		spare = r.args.Scratch(4 * rows.workers * block)
 	}
-	var perm []int
-	for axis := range x.Shape {
-		if !slices.Contains(axes, axis) {
-			perm = append(perm, axis)
+	worker := r.rowWorkers(r.args, rows)
+	rows.body = func(number, from, to int) {
+		own := device.Slice[float32](spare)
+		for row := from; row < to; row += block / size {
+			b := rowwise.Block{X: device.Slice[float32](x)[row*size:], Y: device.Slice[float32](y)[row:], Rows: min(block/size, to-row), Cols: size, Stride: size}
+			worker(number).ReduceRows(kind, b, own[min(number*block, len(own)):])
 		}
 	}
-	perm = append(perm, axes...)
-	moved := scratchLike(args, x.DType, ops.Permute(x.Shape, perm))
-	transpose := s.bindCopy(moved.Shape, whole(moved), place{x, ops.View{Strides: ops.Permute(ops.DenseStrides(x.Shape), perm)}})
-	return inOrder(transpose, s.reduceRows(args, kind, moved, size).run)
+	r.then(rows.run)
+	return true
 }
 
 // innerOf returns the size of the axes after the sorted ones, and whether no other lies among those.
@@ -65,44 +91,36 @@ func innerOf(shape, axes []int) (inner int, isRun bool) {
 	return ops.Product(shape[last+1:]), ops.Product(shape[first:last+1]) == ops.Product(ops.Permute(shape, axes))
 }
 
-func (s *session) reduceRows(args *device.Args, kind reduction.ReduceKind, x *device.Buffer, size int) *loop {
-	y := args.Out[0]
-	switch x.DType {
-	case tensor.Int32:
-		return reduceIntegers[int32](s, kind, x, y, size, math.MaxInt32)
-	case tensor.Int64:
-		return reduceIntegers[int64](s, kind, x, y, size, math.MaxInt64)
-	}
-	spare := x // which the other kinds do not touch
-	if kind == reduction.ReduceL1 || kind == reduction.ReduceLogSumExp {
-		spare = args.Scratch(x.Size())
-	}
-	return s.rowLoop(args, y.Len(), size, func(w rowwise.Worker, row, rows int) {
-		b := rowwise.Block{X: device.Slice[float32](x)[row*size:], Y: device.Slice[float32](y)[row:], Rows: rows, Cols: size, Stride: size}
-		w.ReduceRows(kind, b, device.Slice[float32](spare)[row*size:])
-	})
-}
-
-func reduceIntegers[T int32 | int64](s *session, kind reduction.ReduceKind, x, y *device.Buffer, size int, highest T) *loop {
-	identity, combine := T(0), func(a, b T) T { return a + b }
+func (r *recipe) reduce(kind reduction.ReduceKind, x, y shaped, axes []int) {
+	f, finish := folding{kind: kind}, firstTerm
 	switch kind {
-	case reduction.ReduceProd:
-		identity, combine = 1, func(a, b T) T { return a * b }
-	case reduction.ReduceMax:
-		identity, combine = ^highest, func(a, b T) T { return max(a, b) }
-	case reduction.ReduceMin:
-		identity, combine = highest, func(a, b T) T { return min(a, b) }
-	}
-	l := s.newLoop(y.Len(), size)
-	l.body = func(_, from, to int) {
-		values, results := device.Slice[T](x), device.Slice[T](y)
-		for row := from; row < to; row++ {
-			result := identity
-			for _, v := range values[row*size:][:size] {
-				result = combine(result, v)
-			}
-			results[row] = result
+	case reduction.ReduceLogSumExp:
+		r.logSumExp(x, y, axes)
+		return
+	case reduction.ReduceMean: // of nothing is 0
+		f, finish = sumOf, func(f formula, sum []term) term { return f.over(sum[0], max(1, x.Len()/y.Len())) }
+	case reduction.ReduceL2:
+		f, finish = squaresOf, func(f formula, sum []term) term { return f.sqrt(sum[0]) }
+	case reduction.ReduceLogSum:
+		f, finish = sumOf, func(f formula, sum []term) term { return f.Apply(region.Log, sum[0]) }
+	case reduction.ReduceMax, reduction.ReduceMin:
+		if x.Len() == 0 && x.DType != y.DType { // the extreme of a narrow integer
+			nothing := ops.Must(tensor.New(y.DType, 0))
+			extreme := ops.Must(ops.EvalFirst(&ops.Env{}, &reduction.Reduce{Kind: kind}, nothing, nil))
+			finish = func(f formula, _ []term) term { return f.Scalar(extreme) }
 		}
 	}
-	return l
+	totals := r.fold(f, x, axes...)
+	r.compute(y.as(totals.dims...), totals.DType, finish, totals)
 }
+
+func (r *recipe) logSumExp(x, y shaped, axes []int) {
+	peaks := r.fold(peakOf, x, axes...)
+	weights := r.compute(r.scratch(x.DType, x.dims...), x.DType, expOfDifference, x, r.converted(peaks, x.DType))
+	r.compute(y.as(peaks.dims...), tensor.Float64, func(f formula, x []term) term {
+		isInfinite := f.Apply(region.Equal, f.Apply(region.Abs, x[0]), f.Number(x[0], math.Inf(1)))
+		return f.Apply(region.Where, isInfinite, x[0], f.add(x[0], f.Apply(region.Log, x[1])))
+	}, peaks, r.fold(sumOf, weights, axes...))
+}
+
+func expOfDifference(f formula, x []term) term { return f.Apply(region.Exp, f.sub(x[0], x[1])) }

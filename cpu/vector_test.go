@@ -61,12 +61,18 @@ func (c *nodeCase) shape(least int) []int {
 func (c *nodeCase) axis(shape []int) int64 { return int64(c.Between(-len(shape), len(shape)-1)) }
 
 // floats sometimes holds a few values that are not finite.
-func (c *nodeCase) floats(shape ...int) *graph.Value {
-	x := c.Tensor(tensor.Float32, shape...)
-	for values := ops.Must(tensor.Data[float32](x)); len(values) > 0 && c.Chance(4); {
-		values[c.IntN(len(values))] = float32(sample.Pick(c.Source, math.NaN(), math.Inf(1), math.Inf(-1), math.Inf(-1)))
+func (c *nodeCase) floats(shape ...int) *graph.Value { return c.hardFloats(tensor.Float32, shape...) }
+
+func (c *nodeCase) hardFloats(dtype tensor.DType, shape ...int) *graph.Value {
+	values := ops.Floats(c.Tensor(dtype, shape...))
+	for len(values) > 0 && c.Chance(4) {
+		values[c.IntN(len(values))] = sample.Pick(c.Source, math.NaN(), math.Inf(1), math.Inf(-1), math.Inf(-1))
 	}
-	return c.feed(x)
+	return c.feed(ops.Make(dtype, values, shape...))
+}
+
+func (c *nodeCase) fullFloat() tensor.DType {
+	return sample.Pick(c.Source, tensor.Float32, tensor.Float64)
 }
 
 func (c *nodeCase) anyType() tensor.DType {
@@ -186,8 +192,12 @@ func (c *nodeCase) reduce() []*graph.Value {
 	}
 	var x *graph.Value
 	switch {
-	case kind == reduction.ReduceProd, kind <= reduction.ReduceMin && kind != reduction.ReduceMean && c.Chance(4):
-		x = c.feed(c.Tensor(sample.Pick(c.Source, tensor.Int32, tensor.Int64), shape...))
+	case kind == reduction.ReduceProd && c.Chance(2):
+		x = c.feed(c.Uniform(c.fullFloat(), 0.9, 1.1, shape...))
+	case kind == reduction.ReduceProd, kind < reduction.ReduceLogSum && c.Chance(3):
+		x = c.feed(c.Tensor(sample.Pick(c.Source, tensor.Int32, tensor.Int64, tensor.Int8, tensor.Uint8, tensor.Uint32), shape...))
+	case kind != reduction.ReduceLogSum && c.Chance(3):
+		x = c.hardFloats(tensor.Float64, shape...)
 	case kind == reduction.ReduceLogSum:
 		x = c.feed(c.Uniform(tensor.Float32, 0, 2, shape...))
 	default:

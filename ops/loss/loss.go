@@ -19,9 +19,9 @@ func init() {
 		return ops.Def{
 			Name: name, Since: 12, Inputs: ops.Range{Min: 2, Max: 3}, Outputs: ops.Range{Min: 1, Max: outputs},
 			Build: func(a *ops.Attrs) graph.Op {
-				return &classLoss{
-					softmax: softmax, reduction: a.Choice("reduction", "mean", "sum", "none"),
-					ignores: a.Has("ignore_index"), ignored: ops.Attr[int64](a, "ignore_index", 0),
+				return &ClassLoss{
+					Softmax: softmax, Reduction: a.Choice("reduction", "mean", "sum", "none"),
+					Ignores: a.Has("ignore_index"), Ignored: ops.Attr[int64](a, "ignore_index", 0),
 				}
 			},
 		}
@@ -29,16 +29,22 @@ func init() {
 	ops.Register(def("NegativeLogLikelihoodLoss", 1, false), def("SoftmaxCrossEntropyLoss", 2, true))
 }
 
-// classLoss takes scores [N,C,...], labels [N,...] and optional weights [C]. It gives the loss and
+// ClassLoss takes scores [N,C,...], labels [N,...] and optional weights [C]. It gives the loss and
 // the log-probabilities.
-type classLoss struct {
-	softmax   bool // the scores are logits, not yet log-probabilities
-	reduction string
-	ignores   bool
-	ignored   int64
+type ClassLoss struct {
+	Softmax   bool // the scores are logits, not yet log-probabilities
+	Reduction string
+	Ignores   bool
+	Ignored   int64
 }
 
-func (op *classLoss) Infer(in []graph.Type) ([]graph.Type, error) {
+// LabelError is the error for the first label that is neither a class nor ignored.
+func LabelError(label int64, classes int) error {
+	return fmt.Errorf("label %d is out of range for %d classes", label, classes)
+}
+
+// Infer implements graph.Op.
+func (op *ClassLoss) Infer(in []graph.Type) ([]graph.Type, error) {
 	scores, labels, weights := in[0], in[1], in[2]
 	if scores.Rank() < 2 {
 		return nil, fmt.Errorf("the scores have rank %d, want [batch,classes,...]", scores.Rank())
@@ -49,26 +55,27 @@ func (op *classLoss) Infer(in []graph.Type) ([]graph.Type, error) {
 		return nil, fmt.Errorf("the labels are %s, want integers of shape %s", labels, shape)
 	case weights.Present() && weights.Shape.Differs(scores.Shape[1:2]):
 		return nil, fmt.Errorf("the weights have shape %s, want %s", weights.Shape, scores.Shape[1:2])
-	case op.reduction != "none":
+	case op.Reduction != "none":
 		shape = nil
 	}
 	return []graph.Type{graph.TensorOf(scores.DType, shape), scores.Bare()}, ops.SameFloat(scores, weights)
 }
 
-func (op *classLoss) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
+// Eval implements ops.Kernel.
+func (op *ClassLoss) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	scores := ops.Must(in[0].Convert(tensor.Float64))
-	if op.softmax {
+	if op.Softmax {
 		scores = ops.Must(ops.EvalFirst(env, &norm.Softmax{Log: true, Axis: 1}, scores))
 	}
 	logProbabilities, weights := ops.Must(tensor.Data[float64](scores)), ops.Floats(in[2])
 	_, classes, inner := ops.Around(scores.Shape(), 1)
 	losses, totalWeight := make([]float64, in[1].Len()), 0.0
 	for i, label := range ops.Ints(in[1]) {
-		if op.ignores && label == op.ignored {
+		if op.Ignores && label == op.Ignored {
 			continue
 		}
 		if label < 0 || label >= int64(classes) {
-			return fmt.Errorf("label %d is out of range for %d classes", label, classes)
+			return LabelError(label, classes)
 		}
 		weight := 1.0
 		if in[2] != nil {
@@ -77,7 +84,7 @@ func (op *classLoss) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 		losses[i] = -weight * logProbabilities[(i/inner*classes+int(label))*inner+i%inner]
 		totalWeight += weight
 	}
-	switch op.reduction {
+	switch op.Reduction {
 	case "sum":
 		losses = []float64{floats.Sum(losses)}
 	case "mean":

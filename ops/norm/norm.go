@@ -22,85 +22,89 @@ func init() {
 		ops.Def{Name: "LRN", Since: 1, Inputs: one, Build: buildLocalResponse},
 		ops.Def{Name: "LpNormalization", Since: 1, Inputs: one, Build: buildLp},
 		ops.Def{Name: "MeanVarianceNormalization", Since: 1, Inputs: one, Build: func(a *ops.Attrs) graph.Op {
-			op := &meanVariance{axes: []int{0, 2, 3}, onlyCentres: !a.Bool("normalize_variance", true)}
+			op := &MeanVariance{Axes: []int{0, 2, 3}, OnlyCentres: !a.Bool("normalize_variance", true)}
 			if a.Bool("across_channels", false) {
-				op.axes = nil
+				op.Axes = nil
 			}
 			return op
 		}},
 		ops.Def{Name: "MeanVarianceNormalization", Since: 9, Inputs: one, Build: func(a *ops.Attrs) graph.Op {
-			op := &meanVariance{axes: []int{0, 2, 3}, epsilon: 1e-9} // of its definition as a function
+			op := &MeanVariance{Axes: []int{0, 2, 3}, Epsilon: 1e-9} // of its definition as a function
 			if a.Opset >= 29 {
-				op.epsilon = a.Float("epsilon", 1e-9)
+				op.Epsilon = a.Float("epsilon", 1e-9)
 			}
 			if a.Has("axes") {
-				op.axes = a.Ints("axes")
+				op.Axes = a.Ints("axes")
 			}
 			return op
 		}},
 	)
 }
 
-// localResponse is LRN.
-type localResponse struct {
-	size              int
-	alpha, beta, bias float64
+// LocalResponse is LRN.
+type LocalResponse struct {
+	Size              int
+	Alpha, Beta, Bias float64
 }
 
 func buildLocalResponse(a *ops.Attrs) graph.Op {
 	a.Require("size")
-	op := &localResponse{a.Int("size", 1), a.Float("alpha", 1e-4), a.Float("beta", 0.75), a.Float("bias", 1)}
-	if op.size < 1 {
-		a.Failf("size is %d, want at least 1", op.size)
+	op := &LocalResponse{a.Int("size", 1), a.Float("alpha", 1e-4), a.Float("beta", 0.75), a.Float("bias", 1)}
+	if op.Size < 1 {
+		a.Failf("size is %d, want at least 1", op.Size)
 	}
 	return op
 }
 
-func (op *localResponse) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (op *LocalResponse) Infer(in []graph.Type) ([]graph.Type, error) {
 	if in[0].Rank() < 2 {
 		return nil, errors.New("the input has no channel axis")
 	}
 	return []graph.Type{in[0].Bare()}, ops.SameFloat(in...)
 }
 
-func (op *localResponse) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
+// Eval implements ops.Kernel.
+func (op *LocalResponse) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	var original []float64
 	(&Softmax{Axis: 1}).MapRows(in[0], out[0], func(row []float64) {
 		original = append(original[:0], row...)
 		for c := range row {
 			env.Poll()
 			squares := 0.0
-			for _, x := range original[max(0, c-(op.size-1)/2):min(len(row), c+op.size/2+1)] {
+			for _, x := range original[max(0, c-(op.Size-1)/2):min(len(row), c+op.Size/2+1)] {
 				squares += x * x
 			}
-			row[c] /= math.Pow(op.bias+op.alpha/float64(op.size)*squares, op.beta)
+			row[c] /= math.Pow(op.Bias+op.Alpha/float64(op.Size)*squares, op.Beta)
 		}
 	})
 	return nil
 }
 
 // KeepsRowsApart implements ops.RowKeeper.
-func (*localResponse) KeepsRowsApart(r *ops.Rows) bool { return r.AreSamples() }
+func (*LocalResponse) KeepsRowsApart(r *ops.Rows) bool { return r.AreSamples() }
 
-// lp is LpNormalization.
-type lp struct {
-	rows Softmax
-	p    int
+// Lp is LpNormalization.
+type Lp struct {
+	Rows Softmax
+	P    int
 }
 
 func buildLp(a *ops.Attrs) graph.Op {
-	op := &lp{Softmax{Axis: a.Int("axis", -1)}, a.Int("p", 2)}
-	if op.p != 1 && op.p != 2 {
-		a.Failf("p is %d, want 1 or 2", op.p)
+	op := &Lp{Softmax{Axis: a.Int("axis", -1)}, a.Int("p", 2)}
+	if op.P != 1 && op.P != 2 {
+		a.Failf("p is %d, want 1 or 2", op.P)
 	}
 	return op
 }
 
-func (op *lp) Infer(in []graph.Type) ([]graph.Type, error) { return op.rows.Infer(in) }
+// Infer implements graph.Op.
+func (op *Lp) Infer(in []graph.Type) ([]graph.Type, error) { return op.Rows.Infer(in) }
 
-func (op *lp) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
-	op.rows.MapRows(in[0], out[0], func(row []float64) {
-		length := floats.Norm(row, float64(op.p))
+// Eval implements ops.Kernel.
+func (op *Lp) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+	op.Rows.MapRows(in[0], out[0], func(row []float64) {
+		length := floats.Norm(row, float64(op.P))
 		for i := range row {
 			row[i] /= cmp.Or(length, 1)
 		}
@@ -109,34 +113,36 @@ func (op *lp) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 }
 
 // KeepsRowsApart implements ops.RowKeeper.
-func (op *lp) KeepsRowsApart(r *ops.Rows) bool { return op.rows.KeepsRowsApart(r) }
+func (op *Lp) KeepsRowsApart(r *ops.Rows) bool { return op.Rows.KeepsRowsApart(r) }
 
-// meanVariance is MeanVarianceNormalization. An empty list of axes means all.
-type meanVariance struct {
-	axes        []int
-	epsilon     float64
-	onlyCentres bool
+// MeanVariance is MeanVarianceNormalization. An empty list of axes means all.
+type MeanVariance struct {
+	Axes        []int
+	Epsilon     float64
+	OnlyCentres bool
 }
 
-func (op *meanVariance) Infer(in []graph.Type) ([]graph.Type, error) {
-	_, err := ops.Axes(op.axes, in[0].Rank())
+// Infer implements graph.Op.
+func (op *MeanVariance) Infer(in []graph.Type) ([]graph.Type, error) {
+	_, err := ops.Axes(op.Axes, in[0].Rank())
 	return []graph.Type{in[0].Bare()}, cmp.Or(ops.SameFloat(in...), err)
 }
 
-func (op *meanVariance) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
+// Eval implements ops.Kernel.
+func (op *MeanVariance) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	shape := in[0].Shape()
 	meanOf := func(values []float64) []float64 {
-		mean := &reduction.Reduce{Kind: reduction.ReduceMean, Axes: op.axes, KeepDims: true}
+		mean := &reduction.Reduce{Kind: reduction.ReduceMean, Axes: op.Axes, KeepDims: true}
 		reduced := ops.Must(ops.EvalFirst(env, mean, ops.Must(tensor.FromSlice(values, shape...)), nil))
 		return ops.Floats(ops.BroadcastTo(reduced, shape))
 	}
 	values := ops.Floats(in[0])
 	floats.Sub(values, meanOf(values))
-	if !op.onlyCentres {
+	if !op.OnlyCentres {
 		squares := slices.Clone(values)
 		floats.Mul(squares, values)
 		for i, variance := range meanOf(squares) {
-			values[i] /= math.Sqrt(variance) + op.epsilon
+			values[i] /= math.Sqrt(variance) + op.Epsilon
 		}
 	}
 	ops.Store(out[0], values)

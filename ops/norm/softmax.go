@@ -20,7 +20,7 @@ func init() {
 	ops.Register(
 		ops.Def{Name: "Softmax", Since: 1, Inputs: ops.Range{Min: 1, Max: 1}, Build: func(a *ops.Attrs) graph.Op { return new(read(a, false)) }},
 		ops.Def{Name: "LogSoftmax", Since: 1, Inputs: ops.Range{Min: 1, Max: 1}, Build: func(a *ops.Attrs) graph.Op { return new(read(a, true)) }},
-		ops.Def{Name: "Hardmax", Since: 1, Inputs: ops.Range{Min: 1, Max: 1}, Build: func(a *ops.Attrs) graph.Op { return &hardmax{read(a, false)} }},
+		ops.Def{Name: "Hardmax", Since: 1, Inputs: ops.Range{Min: 1, Max: 1}, Build: func(a *ops.Attrs) graph.Op { return &Hardmax{read(a, false)} }},
 	)
 }
 
@@ -101,15 +101,16 @@ func (op *Softmax) KeepsRowsApart(r *ops.Rows) bool {
 	return r.Only(0) && (axis > r.Axis || axis < r.Axis && !op.Flatten)
 }
 
-type hardmax struct{ rows Softmax }
+// Hardmax marks the first of the greatest values of each row.
+type Hardmax struct{ Rows Softmax }
 
 // Infer implements graph.Op.
-func (op *hardmax) Infer(in []graph.Type) ([]graph.Type, error) { return op.rows.Infer(in) }
+func (op *Hardmax) Infer(in []graph.Type) ([]graph.Type, error) { return op.Rows.Infer(in) }
 
 // Eval implements Kernel.
-func (op *hardmax) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+func (op *Hardmax) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	argMax := reduction.ExtremeFinder[float64](&reduction.ArgReduce{})
-	op.rows.MapRows(in[0], out[0], func(row []float64) {
+	op.Rows.MapRows(in[0], out[0], func(row []float64) {
 		best := argMax(row)
 		clear(row)
 		row[best] = 1
@@ -118,7 +119,7 @@ func (op *hardmax) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 }
 
 // FloatRole implements ops.FloatUser.
-func (*hardmax) FloatRole([]graph.Type) ops.FloatRole { return ops.Decides }
+func (*Hardmax) FloatRole([]graph.Type) ops.FloatRole { return ops.Decides }
 
 // KeepsRowsApart implements ops.RowKeeper.
-func (op *hardmax) KeepsRowsApart(r *ops.Rows) bool { return op.rows.KeepsRowsApart(r) }
+func (op *Hardmax) KeepsRowsApart(r *ops.Rows) bool { return op.Rows.KeepsRowsApart(r) }

@@ -105,7 +105,7 @@ func drawWithReplacement(picks []int64, logits []float64, source philox.Source, 
 	unit := float64(uint64(1) << (62 - bits.Len(uint(len(logits)))))
 	sums, total := make([]uint64, len(logits)), uint64(0)
 	for c, logit := range logits {
-		total += uint64(portableExp(logit) * unit)
+		total += uint64(PortableExp(logit) * unit)
 		sums[c] = total
 	}
 	for s := range picks {
@@ -127,8 +127,8 @@ func drawWithoutReplacement(picks []int64, logits []float64, source philox.Sourc
 	copy(picks, order)
 }
 
-// portableExp returns e^x for x <= 0, within 1e-14 of it relatively; below -64 it returns 0.
-func portableExp(x float64) float64 {
+// PortableExp returns e^x for x <= 0, within 1e-14 of it relatively; below -64 it returns 0.
+func PortableExp(x float64) float64 {
 	if x < -64 {
 		return 0
 	}

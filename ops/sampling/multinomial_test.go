@@ -6,12 +6,12 @@ import (
 )
 
 func TestPortableExpAndLog(t *testing.T) {
-	if portableExp(0) != 1 || portableExp(math.Inf(-1)) != 0 {
-		t.Errorf("exp(0) = %v and exp(-Inf) = %v", portableExp(0), portableExp(math.Inf(-1)))
+	if PortableExp(0) != 1 || PortableExp(math.Inf(-1)) != 0 {
+		t.Errorf("exp(0) = %v and exp(-Inf) = %v", PortableExp(0), PortableExp(math.Inf(-1)))
 	}
 	for x := 0x1p-53; x < 64; x *= 1.003 {
 		for name, pair := range map[string][2]float64{
-			"exp(-x)":  {portableExp(-x), math.Exp(-x)},
+			"exp(-x)":  {PortableExp(-x), math.Exp(-x)},
 			"log(x)":   {portableLog(x), math.Log(x)},
 			"log|1-x|": {portableLog(math.Abs(1 - x)), math.Log(math.Abs(1 - x))},
 		} {

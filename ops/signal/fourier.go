@@ -29,7 +29,7 @@ func init() {
 			return buildDFT(a, -2)
 		}},
 		ops.Def{Name: "STFT", Since: 17, Inputs: ops.Range{Min: 2, Max: 4}, Build: func(a *ops.Attrs) graph.Op {
-			return &stft{oneSided: a.Bool("onesided", true)}
+			return &STFT{OneSided: a.Bool("onesided", true)}
 		}},
 	)
 }
@@ -80,20 +80,21 @@ func storeComplexes(dst *tensor.Tensor, samples []complex128) {
 	ops.Store(dst, parts)
 }
 
-// dft transforms along one axis. One-sided, it goes from a real signal to half its spectrum, or back.
-type dft struct {
+// DFT transforms along one axis. One-sided, it goes from a real signal to half its spectrum, or back.
+type DFT struct {
 	axis              int // unless an operand gives it
-	inverse, oneSided bool
+	Inverse, OneSided bool
 }
 
 func buildDFT(a *ops.Attrs, axis int) graph.Op {
-	return &dft{axis: axis, inverse: a.Bool("inverse", false), oneSided: a.Bool("onesided", false)}
+	return &DFT{axis: axis, Inverse: a.Bool("inverse", false), OneSided: a.Bool("onesided", false)}
 }
 
-func (*dft) ValueInputs() []int { return []int{1, 2} }
+// ValueInputs implements ops.ValueReader.
+func (*DFT) ValueInputs() []int { return []int{1, 2} }
 
 // resolve returns the axis and the length of the transform, unless the axis is not yet known.
-func (op *dft) resolve(c *opkit.OperandCheck, in []graph.Type) (axis int, length graph.Dim, known bool) {
+func (op *DFT) resolve(c *opkit.OperandCheck, in []graph.Type) (axis int, length graph.Dim, known bool) {
 	given, err := opkit.IntOperand("axis", append(slices.Clip(in), graph.Type{})[2], op.axis)
 	c.Keep(err)
 	if axis, known = given.Int(); !known {
@@ -103,13 +104,21 @@ func (op *dft) resolve(c *opkit.OperandCheck, in []graph.Type) (axis int, length
 		c.Keep(fmt.Errorf("axis %s is not one of the signal's", given))
 		return 0, length, false
 	}
-	if length = in[0].Shape[axis]; op.inverse && op.oneSided {
+	if length = in[0].Shape[axis]; op.Inverse && op.OneSided {
 		length = length.Plus(-1).Times(2)
 	}
 	return axis, positiveOperand(c, "dft_length", in[1], length), true
 }
 
-func (op *dft) Infer(in []graph.Type) ([]graph.Type, error) {
+// Resolve returns the axis and the length of the transform, for known operands that Infer accepted.
+func (op *DFT) Resolve(in []graph.Type) (axis, length int) {
+	axis, known, _ := op.resolve(&opkit.OperandCheck{}, in)
+	length, _ = known.Int()
+	return axis, length
+}
+
+// Infer implements graph.Op.
+func (op *DFT) Infer(in []graph.Type) ([]graph.Type, error) {
 	last := in[0].Rank() - 1
 	if last < 1 {
 		return nil, errors.New("the input must have rank 2 or more")
@@ -120,26 +129,26 @@ func (op *dft) Infer(in []graph.Type) ([]graph.Type, error) {
 	shape := graph.UnknownShape(last + 1)
 	if axis, length, known := op.resolve(&c, in); known {
 		copy(shape, in[0].Shape)
-		if shape[axis] = length; op.oneSided && !op.inverse {
+		if shape[axis] = length; op.OneSided && !op.Inverse {
 			shape[axis] = uniqueBins(length)
 		}
 	}
 	shape[last] = graph.Known(2)
-	if op.oneSided && op.inverse {
+	if op.OneSided && op.Inverse {
 		shape[last] = graph.Known(1)
 		c.That(!in[0].Shape[last].Is(1), "a one-sided inverse transform needs a complex input")
-	} else if op.oneSided {
+	} else if op.OneSided {
 		c.That(!in[0].Shape[last].Is(2), "a one-sided transform needs a real input")
 	}
 	return c.Types(graph.TensorOf(in[0].DType, shape))
 }
 
-func (op *dft) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
+// Eval implements ops.Kernel.
+func (op *DFT) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	if out[0].Len() == 0 {
 		return nil
 	}
-	axis, length, _ := op.resolve(&opkit.OperandCheck{}, ops.TypesOfTensors(in))
-	n, _ := length.Int()
+	axis, n := op.Resolve(ops.TypesOfTensors(in))
 	last := in[0].Rank() - 1
 	outer, size, inner := ops.Around(in[0].Shape()[:last], axis)
 	bins := out[0].Dim(axis)
@@ -162,13 +171,13 @@ func (op *dft) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	return nil
 }
 
-func (op *dft) transform(fft *fourier.CmplxFFT, line []complex128) {
-	if !op.inverse {
+func (op *DFT) transform(fft *fourier.CmplxFFT, line []complex128) {
+	if !op.Inverse {
 		fft.Coefficients(line, line)
 		return
 	}
 	n := len(line)
-	for k := n/2 + 1; op.oneSided && k < n; k++ {
+	for k := n/2 + 1; op.OneSided && k < n; k++ {
 		line[k] = cmplx.Conj(line[n-k])
 	}
 	for k, sample := range fft.Sequence(line, line) {
@@ -176,20 +185,22 @@ func (op *dft) transform(fft *fourier.CmplxFFT, line []complex128) {
 	}
 }
 
-// stft transforms overlapping frames of a signal [batch,samples,components]. PyTorch's exporter
+// STFT transforms overlapping frames of a signal [batch,samples,components]. PyTorch's exporter
 // leaves out the last axis of a real signal.
-type stft struct{ oneSided bool }
+type STFT struct{ OneSided bool }
 
-func (*stft) ValueInputs() []int { return []int{1, 3} }
+// ValueInputs implements ops.ValueReader.
+func (*STFT) ValueInputs() []int { return []int{1, 3} }
 
-func (op *stft) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (op *STFT) Infer(in []graph.Type) ([]graph.Type, error) {
 	var c opkit.OperandCheck
 	c.Keep(ops.SameFloat(in[0], in[2]))
 	signal := in[0].Shape
 	if in[0].Rank() != 2 {
 		signal = c.Dims("the signal", in[0], 3)
 		checkComponents(&c, signal[2])
-		c.That(!op.oneSided || !signal[2].Is(2), "a one-sided transform needs a real signal")
+		c.That(!op.OneSided || !signal[2].Is(2), "a one-sided transform needs a real signal")
 	}
 	length := signal[1]
 	if in[2].Present() {
@@ -200,13 +211,14 @@ func (op *stft) Infer(in []graph.Type) ([]graph.Type, error) {
 	step, spare := positiveOperand(&c, "frame_step", in[1], graph.Dim{}), signal[1].Sub(length)
 	n, known := spare.Int()
 	c.That(!known || n >= 0, "the signal is shorter than a frame of %s", length)
-	if op.oneSided {
+	if op.OneSided {
 		length = uniqueBins(length)
 	}
 	return c.Types(graph.TensorOf(in[0].DType, graph.Shape{signal[0], spare.Div(step).Plus(1), length, graph.Known(2)}))
 }
 
-func (*stft) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
+// Eval implements ops.Kernel.
+func (*STFT) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	samples, step, window := in[0].Dim(1), int(ops.Ints(in[1])[0]), ops.Floats(in[2])
 	n := cmp.Or(len(window), samples)
 	if in[3] != nil {

@@ -21,8 +21,15 @@ type Sweep struct {
 
 // Bind specialises the code to its operands, which broadcast to the outputs. Those are not empty.
 func (c *Code) Bind(args *device.Args, in, out []*device.Buffer, threads int) *Sweep {
-	memory, area := slices.Concat(in, out), blockBytes/c.widest
-	s := &Sweep{tiling: nest.NewTiling(nest.Merge(out[0].Shape, c.byteStrides(out[0].Shape, memory)...), c.views, area, area)}
+	memory := slices.Concat(in, out)
+	return c.BindAs(args, memory, memory, threads)
+}
+
+// BindAs is Bind for the operands and then the outputs, whose memory is laid out as other buffers describe.
+// A single output may be the memory of an operand of its shape and type.
+func (c *Code) BindAs(args *device.Args, memory, layouts []*device.Buffer, threads int) *Sweep {
+	shape, area := layouts[c.inputs].Shape, blockBytes/c.widest
+	s := &Sweep{tiling: nest.NewTiling(nest.Merge(shape, c.byteStrides(shape, layouts)...), c.views, area, area)}
 	s.perChunk = max(1, chunkCost/((c.cost+c.views)*s.tiling.Area()))
 	s.chunks = gemm.CeilDiv(s.tiling.Count, s.perChunk)
 	s.bound = c.bind(args, memory, s.tiling.Rows, s.tiling.Cols, s.tiling.Area(), min(threads, s.chunks))

@@ -20,12 +20,7 @@ func (w Worker) ReduceRows(kind reduction.ReduceKind, b Block, spare []float32) 
 		w.Fold(vec.RowMin, b.Y, none, x)
 		return
 	case reduction.ReduceSumSquare, reduction.ReduceL2:
-		w.sumRows(vec.RowSquares, sums, b.Cols, none, x, none)
-		for r, sum := range sums {
-			if !inRange(sum / float64(b.Cols)) {
-				sums[r] = squaresAbout(0, b.X[r*b.Stride:][:b.Cols])
-			}
-		}
+		w.sumSquares(b)
 	case reduction.ReduceLogSumExp:
 		w.Fold(vec.RowMax, w.shifts[:], none, x)
 		w.sumRows(vec.ExpSum, sums, b.Cols, vec.Matrix(spare, b.Cols), x, vec.Column(w.shifts[:]))
@@ -37,6 +32,16 @@ func (w Worker) ReduceRows(kind reduction.ReduceKind, b Block, spare []float32) 
 		w.sumRows(vec.RowSum, sums, b.Cols, none, x, none)
 	}
 	w.finish(kind, b.Y, sums, b.Cols)
+}
+
+func (w Worker) sumSquares(b Block) {
+	sums := w.sums[:b.Rows]
+	w.sumRows(vec.RowSquares, sums, b.Cols, vec.Scalar(&zero), b.x(), vec.Scalar(&zero))
+	for r, sum := range sums {
+		if !inRange(sum / float64(b.Cols)) {
+			sums[r] = squaresAbout(0, b.X[r*b.Stride:][:b.Cols])
+		}
+	}
 }
 
 // TakesColumns reports whether ReduceColumns does a kind.

@@ -1,4 +1,4 @@
-// Package rowwise has the float32 kernels that need a statistic of each row or column: softmax,
+// Package rowwise has the kernels that need a statistic of each row or column: softmax,
 // normalisation and reductions. Each takes a block that a worker finishes while it is in the cache.
 package rowwise
 

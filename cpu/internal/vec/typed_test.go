@@ -10,6 +10,7 @@ import (
 	"github.com/kiln/kiln/internal/host/isa"
 	"github.com/kiln/kiln/internal/sample"
 	"github.com/kiln/kiln/ops/region"
+	"github.com/kiln/kiln/ops/sampling"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -139,6 +140,22 @@ func checkTypedBounds[T float32 | float64](t *testing.T, dtype tensor.DType, dig
 				if r.Size(1, 1).Apply(kernel, vec.Scalar(&alone), vec.Scalar(&xs[i]), vec.Scalar(&ys[i])); alone != got[i] && !math.IsNaN(want[i]) {
 					t.Fatalf("%s/%s/%s(%g, %g) is %g alone, and %g among others", b.f, dtype, level, xs[i], ys[i], alone, got[i])
 				}
+			}
+		}
+	}
+}
+
+func TestClassWeightsAreTheSameEverywhere(t *testing.T) {
+	s, xs := sample.New(1), []float64{0, -64, -64.1, math.Inf(-1), -1e-300}
+	for range 50000 {
+		xs = append(xs, -70*s.Float64())
+	}
+	for _, level := range isa.Available() {
+		got := make([]float64, len(xs))
+		vec.NewRunners(level, 1)[0].Size(1, len(xs)).Apply(vec.Weigher(level), vec.Line(got), vec.Line(xs))
+		for i, x := range xs {
+			if want := sampling.PortableExp(x); got[i] != want {
+				t.Fatalf("%s: the weight of %g is %g, want %g", level, x, got[i], want)
 			}
 		}
 	}
