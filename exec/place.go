@@ -78,10 +78,6 @@ func every(values []*graph.Value, test func(*graph.Value) bool) bool {
 	return !slices.ContainsFunc(values, func(v *graph.Value) bool { return v != nil && !test(v) })
 }
 
-func holdsNumbers(v *graph.Value) bool {
-	return v.Type.Kind == graph.TensorKind && v.Type.DType != tensor.String
-}
-
 func isSmall(v *graph.Value) bool { return v.Type.IsSmall() }
 
 func readsOnlyShapes(n *graph.Node) bool {
@@ -92,7 +88,7 @@ func readsOnlyShapes(n *graph.Node) bool {
 // classify finds the dynamic nodes, and the values that binding or the host depends on.
 func (pl *planner) classify(g *graph.Graph, nodes []*graph.Node) {
 	for _, n := range nodes {
-		np := &nodePlan{dynamic: !ops.IsStatic(n.Op) || !every(n.Inputs, holdsNumbers) || !every(n.Outputs, holdsNumbers)}
+		np := &nodePlan{dynamic: device.IsCall(n)}
 		np.derivable = !np.dynamic && !ops.IsRandom(n) && (readsOnlyShapes(n) || every(n.Inputs, func(v *graph.Value) bool {
 			return v.Const() != nil || v.Graph == g && pl.producer(v) != nil && pl.producer(v).derivable
 		}))
@@ -145,9 +141,8 @@ func (pl *planner) placeNode(n *graph.Node) error {
 	wantRemote := pl.remote() != nil && !pl.staysOnHost(n)
 	switch _, isView := n.Op.(ops.Viewer); {
 	case np.dynamic:
-		np.placement.Kernel = ReferenceKernel
-		if n.Subgraphs() == nil {
-			np.placement.Fallback = "its results cannot be laid out before it runs"
+		if err := pl.compileCall(n, np); err != nil {
+			return ops.Blame(n, n.InputTypes(), err)
 		}
 	case pl.isShapeArithmetic(n):
 		np.kind, np.placement.Kernel = shapeStep, ShapeKernel
@@ -168,6 +163,29 @@ func (pl *planner) placeNode(n *graph.Node) error {
 		if v != nil {
 			pl.value(v).home = np.place
 		}
+	}
+	return nil
+}
+
+// compileCall asks the host for a kernel, which reads only tensors.
+func (pl *planner) compileCall(n *graph.Node, np *nodePlan) error {
+	np.placement.Kernel = ReferenceKernel
+	if n.Subgraphs() != nil {
+		return nil
+	}
+	np.placement.Fallback = "its results cannot be laid out before it runs"
+	if !ops.AllTensors(n.InputTypes()) {
+		return nil
+	}
+	kernel, err := pl.targets[onHost].Session.Compile(n)
+	if _, refused := errors.AsType[*device.Unsupported](err); refused {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	np.kernel, np.placement.Kernel = kernel, kernel.Name
+	if pl.remote() == nil {
+		np.placement.Fallback = ""
 	}
 	return nil
 }

@@ -39,6 +39,7 @@ type Plan struct {
 	main     *program
 	programs map[*graph.Graph]*program
 	segments int
+	calls    int
 	cells    int
 	weights  int
 	report   Report
@@ -68,12 +69,13 @@ type source struct {
 	local    bool // of an output: its own graph computes it
 }
 
-// call is a node that runs on whole host values with its reference kernel.
+// call is a node that runs on whole host values: with its reference kernel, if it has no other.
 type call struct {
-	node      *graph.Node
-	placement *Placement
-	in        []source
-	out       []int // cells, or none
+	step
+	in      []source
+	out     []int  // cells, or none
+	id      int    // among the calls that have a kernel
+	results []slot // of those, by output
 }
 
 type segment struct {

@@ -156,6 +156,9 @@ func (w *workspace) runProgram(prog *program) error {
 }
 
 func (w *workspace) runCall(c *call) error {
+	if c.kernel != nil {
+		return w.runTuned(c)
+	}
 	if branch := w.takenBranch(c); branch != nil {
 		return w.runBranch(c, branch)
 	}

@@ -104,7 +104,7 @@ func (pl *planner) findCrossings(g *graph.Graph, nodes []*graph.Node) map[*graph
 			}
 			vp := pl.value(v)
 			vp.crosses = true
-			vp.escapes = vp.escapes || np.dynamic && !pl.branchesInPlace(n) && slices.Contains(n.Inputs, v)
+			vp.escapes = vp.escapes || np.dynamic && np.kernel == nil && !pl.branchesInPlace(n) && slices.Contains(n.Inputs, v)
 			lastRead[v] = max(lastRead[v], np.stage)
 		}
 	}
@@ -142,17 +142,20 @@ func (pl *planner) noteCopy(v *graph.Value, to place) {
 }
 
 func (pl *planner) buildCall(n *graph.Node) (*call, error) {
-	c := &call{node: n, placement: pl.nodes[n].placement}
+	c := &call{step: step{node: n, placement: pl.nodes[n].placement, kernel: pl.nodes[n].kernel}, id: pl.calls}
+	if c.kernel != nil {
+		pl.calls++
+	}
 	pl.report.Nodes = append(pl.report.Nodes, c.placement)
 	for _, v := range n.Inputs {
 		c.in = append(c.in, pl.hostSource(v))
 	}
-	for _, v := range n.Outputs {
+	for i, v := range n.Outputs {
 		cell := none
-		if v != nil && pl.value(v).crosses {
+		if v != nil && pl.value(v).crosses || c.kernel != nil && i == 0 { // a kernel always makes its first result
 			cell = pl.cellOf(v)
 		}
-		c.out = append(c.out, cell)
+		c.out, c.results = append(c.out, cell), append(c.results, slot{escapes: cell != none && pl.value(v).escapes})
 	}
 	for _, sub := range n.Subgraphs() {
 		if _, err := pl.plan(sub); err != nil {

@@ -149,6 +149,7 @@ func (w *workspace) forgetBindings() {
 		clear(cache)
 	}
 	clear(w.binders)
+	clear(w.calls)
 	w.release(w.spareBindings)
 	w.spareBindings = 0
 }

@@ -25,6 +25,7 @@ type workspace struct {
 	cells         []cell
 	bindings      []map[string]*binding // by segment
 	binders       []*binder             // by segment: the one that made the latest binding
+	calls         []*boundCall          // by call
 	key           []byte
 	clock         uint64
 	stale         bool // not borrowed since the last sweep
@@ -43,6 +44,7 @@ type workspace struct {
 
 func (p *Plan) newWorkspace() (*workspace, error) {
 	w := &workspace{plan: p, cells: make([]cell, p.cells), bindings: make([]map[string]*binding, p.segments), binders: make([]*binder, p.segments)}
+	w.calls = make([]*boundCall, p.calls)
 	for where, target := range p.targets {
 		if target.Session == nil {
 			continue

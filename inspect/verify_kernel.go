@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/exec"
+	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/compare"
 	"github.com/kiln/kiln/internal/engine"
@@ -47,7 +48,7 @@ var errFound = errors.New("found")
 func (s *search) firstWrongKernel(model *graph.Model) (fault *Fault, err error) {
 	visits := map[*graph.Node]int{}
 	_, err = ops.Trace(s.env, model.Graph, s.in, func(env ops.Env, n *graph.Node, in, want []tensor.Value) error {
-		if visits[n]++; visits[n] > maxVisits || !ops.IsStatic(n.Op) || ops.ChecksShapes(n) {
+		if visits[n]++; visits[n] > maxVisits || !ops.IsStatic(n.Op) && !device.Tables["cpu"](n.Op) || ops.ChecksShapes(n) {
 			return env.Context.Err()
 		}
 		g, feeds := alone(n, in)

@@ -46,7 +46,8 @@ type Session interface {
 	Passes() []rewrite.Pass
 	// Compile prepares a static node whose operands and outputs are tensors of numbers. It returns
 	// an *Unsupported if the device has no kernel that is right for every shape the node can meet.
-	// It is not called for an [ops.Viewer].
+	// It is not called for an [ops.Viewer]. The host is also asked about each node that [IsCall],
+	// and whose operands are tensors.
 	Compile(n *graph.Node) (*Kernel, error)
 	// NewStream returns the queue of one workspace.
 	NewStream() (Stream, error)
@@ -107,6 +108,8 @@ type Args struct {
 	Out    []*Buffer    // one for each type that the shape rule gave; nil where omitted, but never the first
 	// InPlace lists the operands of a kernel with Widths that lie in their part of the result already.
 	InPlace []int
+
+	Results Results // nil, unless the node [IsCall]
 
 	// Scratches and Literals are the buffers that Scratch and Literal have handed out.
 	Scratches []*Buffer

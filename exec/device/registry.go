@@ -33,6 +33,7 @@ type Registry[S any] struct {
 
 type entry[S any] struct {
 	lowers  bool // the operator may be the Base of a compound.Lowered
+	calls   bool // the node may be a call
 	check   func(S, *graph.Node) error
 	compile func(S, *graph.Node) (*Kernel, error)
 }
@@ -59,6 +60,14 @@ func Register[S any, Op graph.Op](r *Registry[S], check func(S, *graph.Node, Op)
 // [compound.Lowered]. It reads the layout and the epilogue with [compound.AsLowered].
 func RegisterLowered[S any, Op graph.Op](r *Registry[S], check func(S, *graph.Node, Op) error, compile func(S, *graph.Node, Op) (*Kernel, error)) {
 	r.entries[reflect.TypeFor[Op]()] = newEntry(true, check, compile)
+}
+
+// RegisterCall is [Register] for a kernel of the host that also takes nodes that are calls: see [IsCall].
+// It is bound again whenever the shapes of its operands change, so its Bind should be cheap.
+func RegisterCall[S any, Op graph.Op](r *Registry[S], check func(S, *graph.Node, Op) error, compile func(S, *graph.Node, Op) (*Kernel, error)) {
+	e := newEntry(false, check, compile)
+	e.calls = true
+	r.entries[reflect.TypeFor[Op]()] = e
 }
 
 func newEntry[S any, Op graph.Op](lowers bool, check func(S, *graph.Node, Op) error, compile func(S, *graph.Node, Op) (*Kernel, error)) entry[S] {
@@ -118,6 +127,9 @@ func (r *Registry[S]) Accepts(s S) func(*graph.Node) bool {
 
 // Compile checks n and compiles it, as [Session] asks.
 func (r *Registry[S]) Compile(s S, n *graph.Node) (*Kernel, error) {
+	if IsCall(n) && !r.entries[keyOf(baseOf(n))].calls {
+		return nil, Refuse("%s has no %s for such values", n.OpType, r.kind.Noun)
+	}
 	e, err := r.find(s, n)
 	if err != nil {
 		return nil, err
