@@ -8,6 +8,11 @@ var (
 	LowerShorts  = Form{"uzp1 vD.8h, vN.8h, vM.8h", 0x4e401800} // the low half of each lane of two vectors
 	LowerBytes   = onBits("uzp1", 0x4e001800)
 	PermuteBytes = Form{"tbl vD.16b, {vN.16b}, vM.16b", 0x4e000000}
+
+	ZipLowBytes   = onBits("zip1", 0x4e003800)
+	ZipHighBytes  = onBits("zip2", 0x4e007800)
+	ZipLowShorts  = Form{"zip1 vD.8h, vN.8h, vM.8h", 0x4e403800}
+	ZipHighShorts = Form{"zip2 vD.8h, vN.8h, vM.8h", 0x4e407800}
 )
 
 // ShiftDown moves the bits of each lane towards the low end, and fills with zeros.
