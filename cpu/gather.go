@@ -3,25 +3,29 @@ package cpu
 import (
 	"unsafe"
 
+	"github.com/kiln/kiln/cpu/internal/gemm"
+	"github.com/kiln/kiln/cpu/internal/strided"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/indexing"
-	"github.com/kiln/kiln/ops/opkit"
+	"github.com/kiln/kiln/ops/rearrange"
 	"github.com/kiln/kiln/tensor"
 )
 
 func init() {
 	device.Register(registry, nil, compileGather)
 	device.Register(registry, nil, compileGatherND)
+	device.Register(registry, nil, compileGatherElements)
+	device.Register(registry, nil, compileReverseSequence)
 }
 
 func compileGather(s *session, _ *graph.Node, op *indexing.Gather) (*device.Kernel, error) {
 	return s.kernel("gather", func(args *device.Args) (device.Launch, error) {
 		shape, count := args.In[0].Shape, args.In[1].Len()
 		axis := op.AxisIn(len(shape))
-		outer, _, inner := ops.Around(shape, axis)
-		return s.bindGather(args, outer, inner, sliceIndices{batches: 1, count: count, sizes: shape[axis : axis+1]}), nil
+		outer, size, inner := ops.Around(shape, axis)
+		return s.bindTake(args, outer, size, inner, count, sliceIndices{1, count, shape[axis : axis+1]}.locator(args.In[1])), nil
 	}), nil
 }
 
@@ -31,98 +35,95 @@ func compileGatherND(s *session, _ *graph.Node, op *indexing.GatherND) (*device.
 		last := len(indices) - 1
 		end := op.BatchDims + indices[last]
 		by := sliceIndices{batches: ops.Product(shape[:op.BatchDims]), count: ops.Product(indices[:last]), sizes: shape[op.BatchDims:end]}
-		return s.bindGather(args, 1, ops.Product(shape[end:]), by), nil
+		return s.bindTake(args, 1, ops.Product(shape[:end]), ops.Product(shape[end:]), by.count, by.locator(args.In[1])), nil
 	}), nil
 }
 
-// sliceIndices describes count indices, shared evenly among batches, with a coordinate for each of some axes.
-type sliceIndices struct {
-	batches, count int
-	sizes          []int
+func compileGatherElements(s *session, _ *graph.Node, op *indexing.GatherElements) (*device.Kernel, error) {
+	return s.kernel("gather", func(args *device.Args) (device.Launch, error) {
+		x, indices := args.In[0], args.In[1]
+		return s.bindTake(args, 1, x.Len(), 1, indices.Len(), elementLocator(x.Shape, indices, op.AxisIn(len(x.Shape)))), nil
+	}), nil
 }
 
-func (by sliceIndices) locator(indices *device.Buffer) locator {
-	locate := locateSlices[int64]
-	if indices.DType == tensor.Int32 {
-		locate = locateSlices[int32]
-	}
-	return func(positions []int) error { return locate(positions, indices, by) }
+func compileReverseSequence(s *session, n *graph.Node, op rearrange.ReverseSequence) (*device.Kernel, error) {
+	return s.kernel("gather", func(args *device.Args) (device.Launch, error) {
+		shape := args.In[0].Shape
+		lengths, convert := s.converted(args, args.In[1], tensor.Int64)
+		count, strides := shape[0]*shape[1], ops.DenseStrides(shape[:2])
+		take := s.bindTake(args, 1, count, ops.Product(shape[2:]), count, func(positions []int, first int) error {
+			all, at := device.Slice[int64](lengths), [2]int{first / shape[1], first % shape[1]}
+			for i := range positions {
+				positions[i] = first + i
+				if time, length := at[op.TimeAxis], int(all[at[op.BatchAxis]]); time < length {
+					positions[i] += (length - 1 - 2*time) * strides[op.TimeAxis]
+				}
+				if at[1]++; at[1] == shape[1] {
+					at = [2]int{at[0] + 1, 0}
+				}
+			}
+			return nil
+		})
+		return func(env *ops.Env) error {
+			convert()
+			for _, length := range device.Slice[int64](lengths) {
+				if err := op.CheckLength(length, shape[op.TimeAxis]); err != nil {
+					return err
+				}
+			}
+			return take(env)
+		}, nil
+	}), needCasts(n.Inputs[1])
 }
 
-func (s *session) bindGather(args *device.Args, outer, inner int, by sliceIndices) device.Launch {
-	return s.bindTake(args, outer, by.batches*ops.Product(by.sizes), inner, by.count, by.locator(args.In[1]))
-}
-
-// bindTake checks every index before it copies anything. Its sizes are those of takeLoop.
+// bindTake sees the first operand as outer matrices of size rows, and takes count rows of each.
 func (s *session) bindTake(args *device.Args, outer, size, inner, count int, locate locator) device.Launch {
-	scratch := scratchLike(args, tensor.Int64, []int{count})
-	positions := func() []int { return device.Slice[int](scratch)[:count] }
-	take := s.takeLoop(args.Out[0], args.In[0], outer, size, inner, count, positions)
-	return func(*ops.Env) error {
-		if err := locate(positions()); err != nil {
+	x, y := args.In[0], args.Out[0]
+	if outer > 1 || inner > chunkValues {
+		positions, find := s.locateAll(args, count, locate)
+		take := s.taker(y, x, outer, size, inner, positions)
+		return func(*ops.Env) error {
+			err := find()
+			if err == nil {
+				take()
+			}
 			return err
 		}
-		take.run()
-		return nil
 	}
+	run := inner * x.DType.Size()
+	return s.bindLocated(args, count, inner+2, locate, func(positions []int, first int) {
+		strided.Take(unsafe.Add(y.Host, first*run), x.Host, run, positions, strided.Single)
+	})
 }
 
-// locateSlices numbers the slice that each index names, or fails if one is out of range.
-func locateSlices[T int32 | int64](positions []int, indices *device.Buffer, by sliceIndices) (err error) {
-	coordinates, perBatch := device.Slice[T](indices), by.count/by.batches
-	for batch := range by.batches {
-		for i := batch * perBatch; i < (batch+1)*perBatch; i++ {
-			position := batch
-			for axis, size := range by.sizes {
-				index := int64(coordinates[i*len(by.sizes)+axis])
-				at := int(index)
-				if index < 0 || index >= int64(size) {
-					if at, err = opkit.Index(index, size); err != nil {
-						return err
-					}
-				}
-				position = position*size + at
-			}
-			positions[i] = position
-		}
-	}
-	return nil
-}
-
-// takeLoop sees x as outer matrices of size rows, and copies the rows at count valid positions in each to y.
-func (s *session) takeLoop(y, x *device.Buffer, outer, size, inner, count int, positions func() []int) *loop {
-	take, run := takeRuns, inner*x.DType.Size()
-	switch run {
-	case 1:
-		take = takeEach[[1]byte]
-	case 2:
-		take = takeEach[[2]byte]
-	case 4:
-		take = takeEach[[4]byte]
-	case 8:
-		take = takeEach[[8]byte]
-	}
-	l := s.newLoop(outer*count, inner)
+// taker sees x as outer matrices of size rows, and copies the rows at some valid positions in each to y.
+func (s *session) taker(y, x *device.Buffer, outer, size, inner int, positions func() []int) func() {
+	// A long row is shared among threads in pieces.
+	run, pieces := inner*x.DType.Size(), max(1, inner/chunkValues)
+	piece, l := gemm.CeilDiv(run, pieces), &loop{}
 	l.body = func(_, from, to int) {
-		dst, src, all := device.Slice[byte](y), device.Slice[byte](x), positions()
-		for matrix, first := from/count, from%count; from < to; matrix, first = matrix+1, 0 {
-			part := all[first:min(count, first+to-from)]
-			take(dst[from*run:][:len(part)*run], src[matrix*size*run:][:size*run], part, run)
-			from += len(part)
+		all := positions()
+		count := len(all)
+		for pieces > 1 && from < to {
+			row, skip := from/pieces, from%pieces*piece
+			src := (row/count*size+all[row%count])*run + skip
+			strided.Move(unsafe.Add(y.Host, row*run+skip), unsafe.Add(x.Host, src), min(piece, run-skip), strided.Single, strided.Single)
+			from++
+		}
+		for from < to {
+			matrix, first := from/count, from%count
+			part, down := all[first:min(count, first+to-from)], strided.Axis{Len: 1, To: count * run, From: size * run}
+			if first == 0 {
+				down.Len = max(1, (to-from)/count)
+			}
+			strided.Take(unsafe.Add(y.Host, from*run), unsafe.Add(x.Host, matrix*size*run), run, part, down)
+			from += down.Len * len(part)
 		}
 	}
-	return l
-}
-
-func takeRuns(dst, src []byte, positions []int, run int) {
-	for i, at := range positions {
-		copy(dst[i*run:], src[at*run:][:run])
-	}
-}
-
-func takeEach[T any](dst, src []byte, positions []int, run int) {
-	to, from := unsafe.Slice((*T)(unsafe.Pointer(&dst[0])), len(positions)), unsafe.Slice((*T)(unsafe.Pointer(&src[0])), len(src)/run)
-	for i, at := range positions {
-		to[i] = from[at]
+	return func() {
+		if count := len(positions()); run > 0 {
+			l.plan(s.threads, outer*count*pieces, inner/pieces+1)
+			l.run()
+		}
 	}
 }

@@ -2,22 +2,24 @@ package cpu
 
 import (
 	"slices"
+	"unsafe"
 
+	"github.com/kiln/kiln/cpu/internal/strided"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/constants"
 	"github.com/kiln/kiln/ops/rearrange"
 	"github.com/kiln/kiln/ops/sampling"
-	"github.com/kiln/kiln/ops/spatial"
 	"github.com/kiln/kiln/tensor"
 )
 
 // The operators here are a few strided copies each.
 func init() {
 	device.Register(registry, nil, compileConcat)
-	device.Register(registry, nil, compileTile)
-	device.Register(registry, nil, compilePad)
+	device.Register(registry, nil, compileView[*rearrange.Tile])
+	device.Register(registry, nil, compileView[rearrange.DepthToSpace])
+	device.Register(registry, nil, compileView[rearrange.SpaceToDepth])
 	device.Register(registry, nil, compileConstantOfShape)
 	device.Register(registry, nil, compileRange)
 	device.Register(registry, nil, compileDropout)
@@ -69,6 +71,11 @@ func widthsOf(n *graph.Node, axis int) (widths []int) {
 
 func (s *session) bindParts(args *device.Args, axis int) (copies []func()) {
 	y, parts := args.Out[0], args.In
+	isStrided := func(b *device.Buffer) bool { return b.Strides != nil }
+	dense := len(args.InPlace) == 0 && !isStrided(y) && !slices.ContainsFunc(parts, isStrided)
+	if outer, size, inner := ops.Around(y.Shape, axis); dense && (size*inner <= chunkValues || outer >= 8*s.threads) {
+		return []func(){s.joinRows(y, parts, outer).run}
+	}
 	to := ops.View{Strides: whole(y).strides(y.Shape)}
 	for i, part := range parts {
 		if part.Len() > 0 && !slices.Contains(args.InPlace, i) {
@@ -77,6 +84,29 @@ func (s *session) bindParts(args *device.Args, axis int) (copies []func()) {
 		to.Offset += part.Shape[axis] * to.Strides[axis]
 	}
 	return copies
+}
+
+// joinRows takes a few rows of the result at a time through all the parts, while they are in the cache.
+func (s *session) joinRows(y *device.Buffer, parts []*device.Buffer, rows int) *loop {
+	const blockBytes = 16 << 10
+	l, width := s.newLoop(rows, y.Len()/rows), y.Size()/rows
+	height, widths := max(1, blockBytes/width), make([]int, len(parts))
+	for i, part := range parts {
+		widths[i] = part.Size() / rows
+	}
+	l.body = func(_, from, to int) {
+		for row := from; row < to; row += height {
+			at := row * width
+			for i, n := range widths {
+				if n > 0 {
+					down := strided.Axis{Len: min(height, to-row), To: width, From: n}
+					strided.Move(unsafe.Add(y.Host, at), unsafe.Add(parts[i].Host, row*n), n, down, strided.Single)
+				}
+				at += n
+			}
+		}
+	}
+	return l
 }
 
 // appendParts joins parts along an axis on which the first, or the result, has room to spare.
@@ -96,51 +126,17 @@ func appendParts(y *device.Buffer, parts []*device.Buffer, axis int) {
 	}
 }
 
-func compileTile(s *session, _ *graph.Node, op *rearrange.Tile) (*device.Kernel, error) {
-	return s.kernel("tile", func(args *device.Args) (device.Launch, error) {
+// viewer is an operator whose result is a view of its operand, in a shape of more axes.
+type viewer interface {
+	graph.Op
+	AsView(in, out []int) (view ops.View, shape []int)
+}
+
+func compileView[Op viewer](s *session, _ *graph.Node, op Op) (*device.Kernel, error) {
+	return s.kernel("rearrange", func(args *device.Args) (device.Launch, error) {
 		view, shape := op.AsView(args.In[0].Shape, args.Out[0].Shape)
 		return launchOf(s.bindCopy(shape, whole(args.Out[0]), place{args.In[0], view})), nil
-	}, op.ValueInputs()...), nil
-}
-
-func compilePad(s *session, _ *graph.Node, op *rearrange.Pad) (*device.Kernel, error) {
-	return s.kernel("pad", func(args *device.Args) (device.Launch, error) {
-		x := args.In[0]
-		before, after, _ := op.Amounts(args.Types)
-		if op.Mode != rearrange.PadConstant {
-			var tables []spatial.AxisSampling
-			for axis, size := range x.Shape {
-				if before[axis] != 0 || after[axis] != 0 {
-					sources := op.Sources(size, before[axis], after[axis])
-					tables = append(tables, spatial.AxisSampling{Axis: axis, In: size, Out: len(sources), Taps: 1, Indices: sources})
-				}
-			}
-			return s.bindSampling(args, tables), nil
-		}
-		if len(args.In) > 2 && args.In[2] != nil && args.In[2].Len() > 0 {
-			return s.bindBorders(x, args.Out[0], args.In[2], before, after), nil
-		}
-		return s.bindBorders(x, args.Out[0], constantBuffer(op.Fill(args.Types)), before, after), nil
-	}, op.ValueInputs()...), nil
-}
-
-// bindBorders fills the two ends of each axis in turn, and copies x into what is left.
-func (s *session) bindBorders(x, y, fill *device.Buffer, before, after []int) device.Launch {
-	from, to := ops.View{Strides: ops.DenseStrides(x.Shape)}, ops.View{Strides: ops.DenseStrides(y.Shape)}
-	left := slices.Clone(y.Shape)
-	var stages []func()
-	for axis, size := range y.Shape {
-		low := min(max(before[axis], 0), size)
-		high := min(max(after[axis], 0), size-low)
-		for _, end := range [][2]int{{0, low}, {size - high, high}} {
-			if left[axis] = end[1]; end[1] > 0 {
-				stages = append(stages, s.bindFill(left, place{y, ops.View{Offset: to.Offset + end[0]*to.Strides[axis], Strides: to.Strides}}, fill))
-			}
-		}
-		left[axis] = size - low - high
-		from.Offset, to.Offset = from.Offset+max(-before[axis], 0)*from.Strides[axis], to.Offset+low*to.Strides[axis]
-	}
-	return inOrder(append(stages, s.bindCopy(left, place{y, to}, place{x, from}))...)
+	}, ops.ValueInputs(op)...), nil
 }
 
 func compileConstantOfShape(s *session, _ *graph.Node, op *constants.ConstantOfShape) (*device.Kernel, error) {
@@ -150,15 +146,35 @@ func compileConstantOfShape(s *session, _ *graph.Node, op *constants.ConstantOfS
 	}, op.ValueInputs()...), nil
 }
 
-// compileRange computes the result when it binds, since every operand is known by then.
 func compileRange(s *session, _ *graph.Node, op *constants.RangeOp) (*device.Kernel, error) {
 	return s.kernel("range", func(args *device.Args) (device.Launch, error) {
-		values, err := ops.EvalFirst(&ops.Env{}, op, args.Types[0].Const, args.Types[1].Const, args.Types[2].Const)
-		if err != nil {
-			return nil, err
+		y, start, delta := args.Out[0], args.Types[0].Const, args.Types[2].Const
+		l := s.newLoop(y.Len(), 1)
+		switch y.DType {
+		case tensor.Int64:
+			l.body = progression[int64](y, ops.Ints(start)[0], ops.Ints(delta)[0])
+		case tensor.Int32:
+			l.body = progression[int32](y, ops.Ints(start)[0], ops.Ints(delta)[0])
+		case tensor.Float32:
+			l.body = progression[float32](y, ops.Floats(start)[0], ops.Floats(delta)[0])
+		default: // every operand is known by now
+			values, err := ops.EvalFirst(&ops.Env{}, op, start, args.Types[1].Const, delta)
+			if err != nil {
+				return nil, err
+			}
+			return launchOf(s.bindCopy(y.Shape, whole(y), whole(constantBuffer(values)))), nil
 		}
-		return launchOf(s.bindCopy(args.Out[0].Shape, whole(args.Out[0]), whole(constantBuffer(values)))), nil
+		return launchOf(l.run), nil
 	}, op.ValueInputs()...), nil
+}
+
+func progression[T int32 | int64 | float32, Wide int64 | float64](y *device.Buffer, start, delta Wide) func(_, from, to int) {
+	return func(_, from, to int) {
+		values := device.Slice[T](y)[from:to]
+		for i := range values {
+			values[i] = T(start + Wide(Wide(from+i)*delta)) //nolint:unconvert // the conversion forbids a fused multiply-add
+		}
+	}
 }
 
 func compileDropout(s *session, n *graph.Node, op *sampling.Dropout) (*device.Kernel, error) {

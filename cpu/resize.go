@@ -2,167 +2,132 @@ package cpu
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
-	"github.com/kiln/kiln/cpu/internal/vec"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/compound"
 	"github.com/kiln/kiln/ops/spatial"
+	"github.com/kiln/kiln/tensor"
 )
 
 func init() { device.RegisterLowered(registry, checkResize, compileResize) }
 
 func checkResize(_ *session, n *graph.Node, op *spatial.Resize) error {
-	switch {
+	switch dtype := n.Inputs[0].Type.DType; {
 	case compound.AsLowered(n).Epilogue != nil:
 		return device.Refuse("Resize takes no epilogue")
-	case op.Coordinates == "tf_crop_and_resize":
-		return device.Refuse("%s has no tuned kernel", op.Coordinates)
 	case op.Mode == "nearest":
 		return nil
+	case dtype.IsInteger() && dtype.Bits() > 32:
+		return device.Refuse("the tuned kernel does not interpolate %s", dtype)
 	default:
-		return needFloat32(n.Inputs[0])
+		return needCasts(n.Inputs[0])
 	}
 }
 
 func compileResize(s *session, n *graph.Node, op *spatial.Resize) (*device.Kernel, error) {
 	lowered := compound.AsLowered(n)
 	return s.kernel("resize", func(args *device.Args) (device.Launch, error) {
-		tables := op.Sampling(lowered.BaseTypes(args.Types))
+		x, y, tables := args.In[0], args.Out[0], op.Sampling(lowered.BaseTypes(args.Types))
 		for i := 0; lowered.ChannelsLast && i < len(tables); i++ {
-			tables[i].Axis = ops.ToChannelsFirst(len(args.In[0].Shape))[tables[i].Axis]
+			tables[i].Axis = ops.ToChannelsFirst(len(x.Shape))[tables[i].Axis]
 		}
-		return s.bindSampling(args, tables), nil
+		var stages []func()
+		switch {
+		case len(tables) == 0 || op.Mode == "nearest":
+			stages = s.bindNearest(args, y, x, tables)
+		case x.DType.IsFloat() && x.DType != tensor.Float64:
+			from, convert := s.converted(args, x, tensor.Float32)
+			to, finish := s.produced(args, y, tensor.Float32)
+			stages = slices.Concat([]func(){convert}, axisByAxis(args, to, from, to.DType, cheapestFirst(tables), s.bindBlend), []func(){finish})
+		default:
+			stages = s.bindExactBlends(args, y, x, tables)
+		}
+		return inOrder(append(stages, s.bindOutside(y, tables, op.Extrapolation)...)...), nil
 	}, op.ValueInputs()...), nil
 }
 
-// bindSampling resamples the first operand one axis at a time.
-func (s *session) bindSampling(args *device.Args, tables []spatial.AxisSampling) device.Launch {
-	x := args.In[0]
-	if len(tables) == 0 {
-		return launchOf(s.bindCopy(x.Shape, whole(args.Out[0]), whole(x)))
-	}
-	// Inner axes move the shortest runs, so each goes when the tensor is smallest: last of those
-	// that shrink, and first of those that grow.
+// cheapestFirst orders the axes. Inner ones move the shortest runs, so each goes when the tensor is
+// smallest: last of those that shrink, and first of those that grow.
+func cheapestFirst(tables []spatial.AxisSampling) []spatial.AxisSampling {
 	turn := func(t spatial.AxisSampling) int {
 		if t.Out < t.In {
-			return t.Axis - 2*len(x.Shape)
+			return math.MinInt + t.Axis
 		}
 		return -t.Axis
 	}
-	slices.SortFunc(tables, func(a, b spatial.AxisSampling) int { return cmp.Compare(turn(a), turn(b)) })
+	return slices.SortedFunc(slices.Values(tables), func(a, b spatial.AxisSampling) int { return cmp.Compare(turn(a), turn(b)) })
+}
+
+// axisByAxis returns a stage for each table, with tensors of a type between them.
+func axisByAxis(args *device.Args, result, x *device.Buffer, between tensor.DType, tables []spatial.AxisSampling,
+	bind func(args *device.Args, y, x *device.Buffer, table spatial.AxisSampling) func(),
+) []func() {
 	stages := make([]func(), len(tables))
 	for i, table := range tables {
-		y := args.Out[0]
+		y := result
 		if i < len(tables)-1 {
 			shape := slices.Clone(x.Shape)
 			shape[table.Axis] = table.Out
-			y = scratchLike(args, x.DType, shape)
+			y = scratchLike(args, between, shape)
 		}
-		if table.Taps == 1 {
-			outer, _, inner := ops.Around(x.Shape, table.Axis)
-			stages[i] = s.takeLoop(y, x, outer, table.In, inner, table.Out, func() []int { return table.Indices }).run
-		} else {
-			stages[i] = s.blendLoop(y, x, table).run
-		}
-		x = y
+		stages[i], x = bind(args, y, x, table), y
 	}
-	return inOrder(stages...)
+	return stages
 }
 
-// tap is a weighted position along an axis.
-type tap struct {
-	at     int
-	weight float32
+// bindNearest makes one strided copy if every axis grows or shrinks by a whole factor.
+func (s *session) bindNearest(args *device.Args, y, x *device.Buffer, tables []spatial.AxisSampling) []func() {
+	var view ops.View
+	var shape []int
+	for axis, stride := range ops.DenseStrides(x.Shape) {
+		first, step, repeats, even := 0, 1, 1, true
+		if i := slices.IndexFunc(tables, func(t spatial.AxisSampling) bool { return t.Axis == axis }); i >= 0 {
+			first, step, repeats, even = evenSteps(tables[i].Indices)
+		}
+		if !even {
+			return axisByAxis(args, y, x, x.DType, cheapestFirst(tables), func(_ *device.Args, y, x *device.Buffer, table spatial.AxisSampling) func() {
+				outer, size, inner := ops.Around(x.Shape, table.Axis)
+				return s.taker(y, x, outer, size, inner, func() []int { return table.Indices })
+			})
+		}
+		shape = append(shape, y.Shape[axis]/repeats, repeats)
+		view = ops.View{Offset: view.Offset + first*stride, Strides: append(view.Strides, step*stride, 0)}
+	}
+	return []func(){s.bindCopy(shape, whole(y), place{x, view})}
 }
 
-// tapsOf returns the taps of each output position, without those of weight 0, which would make an infinity NaN.
-func tapsOf(table spatial.AxisSampling) [][]tap {
-	each, all := make([][]tap, table.Out), make([]tap, 0, len(table.Weights))
-	for i := range each {
-		for t := i * table.Taps; t < (i+1)*table.Taps; t++ {
-			if table.Weights[t] != 0 {
-				all = append(all, tap{table.Indices[t], float32(table.Weights[t])})
+// evenSteps reports whether position i is first + i/repeats*step.
+func evenSteps(positions []int) (first, step, repeats int, even bool) {
+	first = positions[0]
+	if repeats = slices.IndexFunc(positions, func(at int) bool { return at != first }); repeats < 0 {
+		return first, 0, len(positions), true
+	}
+	step, even = positions[repeats]-first, len(positions)%repeats == 0
+	for i := 0; even && i < len(positions); i++ {
+		even = positions[i] == first+i/repeats*step
+	}
+	return first, step, repeats, even
+}
+
+// bindOutside fills what tf_crop_and_resize takes from beyond the operand.
+func (s *session) bindOutside(y *device.Buffer, tables []spatial.AxisSampling, value float64) (stages []func()) {
+	strides := ops.DenseStrides(y.Shape)
+	for _, table := range tables {
+		for start, end := 0, 0; start < len(table.Outside); start = end {
+			for end = start + 1; end < table.Out && table.Outside[end] == table.Outside[start]; {
+				end++
+			}
+			if table.Outside[start] {
+				shape, fill := slices.Clone(y.Shape), ops.Must(tensor.New(y.DType))
+				shape[table.Axis] = end - start
+				ops.Must0(fill.Fill(value))
+				stages = append(stages, s.bindFill(shape, place{y, ops.View{Offset: start * strides[table.Axis], Strides: strides}}, constantBuffer(fill)))
 			}
 		}
-		each[i], all = all, all[len(all):]
 	}
-	return each
-}
-
-func (s *session) blendLoop(y, x *device.Buffer, table spatial.AxisSampling) *loop {
-	outer, size, inner := ops.Around(x.Shape, table.Axis)
-	l, taps := s.newLoop(outer*table.Out, inner*table.Taps), tapsOf(table)
-	runners := s.runnersFor(l)
-	var pairs [][2]tap
-	if table.Taps == 2 && inner == 1 {
-		pairs = pairsOf(taps)
-	}
-	l.body = func(worker, from, to int) {
-		dst, src := device.Slice[float32](y), device.Slice[float32](x)
-		for matrix, first := from/table.Out, from%table.Out; from < to; matrix, first = matrix+1, 0 {
-			part := taps[first:min(table.Out, first+to-from)]
-			switch dst, src := dst[from*inner:], src[matrix*size*inner:]; {
-			case pairs != nil:
-				blendPairs(dst, src, pairs[first:][:len(part)])
-			case inner < leastColumns:
-				blendValues(dst, src, part, inner)
-			default:
-				blendRuns(runners[worker].Size(1, inner), dst, src, part, inner)
-			}
-			from += len(part)
-		}
-	}
-	return l
-}
-
-// pairsOf gives each position exactly two taps, by halving a lone one.
-func pairsOf(each [][]tap) [][2]tap {
-	pairs := make([][2]tap, len(each))
-	for i, taps := range each {
-		if copy(pairs[i][:], taps) == 1 {
-			pairs[i][0].weight /= 2
-			pairs[i][1] = pairs[i][0]
-		}
-	}
-	return pairs
-}
-
-func blendPairs(dst, src []float32, pairs [][2]tap) {
-	for i := range dst[:len(pairs)] {
-		p := &pairs[i]
-		dst[i] = p[0].weight*src[p[0].at] + p[1].weight*src[p[1].at]
-	}
-}
-
-func blendValues(dst, src []float32, each [][]tap, inner int) {
-	for j := range inner {
-		for i, taps := range each {
-			var sum float32
-			for _, t := range taps {
-				sum += t.weight * src[t.at*inner+j]
-			}
-			dst[i*inner+j] = sum
-		}
-	}
-}
-
-func blendRuns(r *vec.Runner, dst, src []float32, each [][]tap, inner int) {
-	run := func(t tap) vec.Operand { return vec.Matrix(src[t.at*inner:], 0) }
-	for i, taps := range each {
-		sum := vec.Matrix(dst[i*inner:], 0)
-		switch len(taps) {
-		case 0:
-			clear(dst[i*inner:][:inner])
-		case 1:
-			r.Map(vec.Mul, sum, run(taps[0]), vec.Scalar(&taps[0].weight))
-		default:
-			r.Map(vec.Lerp, sum, run(taps[0]), vec.Scalar(&taps[0].weight), run(taps[1]), vec.Scalar(&taps[1].weight))
-		}
-		for t := 2; t < len(taps); t++ {
-			r.Map(vec.MulAdd, sum, run(taps[t]), vec.Scalar(&taps[t].weight), sum)
-		}
-	}
+	return stages
 }

@@ -22,11 +22,17 @@ type loop struct {
 
 // newLoop plans a loop over items of some values each. The caller sets its body.
 func (s *session) newLoop(items, values int) *loop {
-	chunks := max(1, min(items, items*values/chunkValues))
-	l := &loop{items: items, perChunk: max(1, gemm.CeilDiv(items, chunks))}
-	l.chunks = gemm.CeilDiv(items, l.perChunk)
-	l.workers = min(s.threads, l.chunks)
+	l := &loop{}
+	l.plan(s.threads, items, values)
 	return l
+}
+
+// plan is also for a loop whose length is known only when it runs.
+func (l *loop) plan(threads, items, values int) {
+	chunks := max(1, min(items, items*values/chunkValues))
+	l.items, l.perChunk = items, max(1, gemm.CeilDiv(items, chunks))
+	l.chunks = gemm.CeilDiv(items, l.perChunk)
+	l.workers = min(threads, l.chunks)
 }
 
 func (l *loop) run() { pool.For(l.workers, l.chunks, l) }

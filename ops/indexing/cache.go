@@ -12,17 +12,18 @@ import (
 
 func init() {
 	ops.Register(ops.Def{Name: "TensorScatter", Since: 24, Inputs: ops.Range{Min: 2, Max: 3}, Build: func(a *ops.Attrs) graph.Op {
-		return tensorScatter{opkit.OnAxis{Axis: a.Int("axis", -2)}, a.Choice("mode", "linear", "circular") == "circular"}
+		return TensorScatter{opkit.OnAxis{Axis: a.Int("axis", -2)}, a.Choice("mode", "linear", "circular") == "circular"}
 	}})
 }
 
-// tensorScatter writes an update into a cache, at a position along an axis for each item of the batch.
-type tensorScatter struct {
+// TensorScatter writes an update into a cache, at a position along an axis for each item of the batch.
+type TensorScatter struct {
 	opkit.OnAxis
-	circular bool
+	Circular bool
 }
 
-func (s tensorScatter) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (s TensorScatter) Infer(in []graph.Type) ([]graph.Type, error) {
 	cache, update, starts := in[0], in[1], in[2]
 	axis, err := ops.Axis(s.Axis, cache.Rank())
 	if err = errors.Join(err, ops.SameDType(cache, update)); err != nil {
@@ -43,7 +44,23 @@ func (s tensorScatter) Infer(in []graph.Type) ([]graph.Type, error) {
 	return ops.Types(cache.Bare())
 }
 
-func (s tensorScatter) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+// Start returns where an item's update begins in the cache. starts is nil if the operand is omitted.
+func (s TensorScatter) Start(starts []int64, item, length, size int) (int, error) {
+	start := 0
+	if starts != nil {
+		start = int(starts[item])
+	}
+	if s.Circular {
+		return (start%size + size) % size, nil
+	}
+	if start < 0 || start > size-length {
+		return 0, fmt.Errorf("%d positions from index %d do not fit a cache of %d", length, start, size)
+	}
+	return start, nil
+}
+
+// Eval implements ops.Kernel.
+func (s TensorScatter) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	if err := out[0].CopyFrom(in[0]); err != nil || in[1].Len() == 0 {
 		return err
 	}
@@ -51,14 +68,9 @@ func (s tensorScatter) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	outer, size, inner := ops.Around(in[0].Shape(), axis)
 	length, starts, move := in[1].Dim(axis), ops.Ints(in[2]), opkit.Copier(out[0], in[1])
 	for row := range outer {
-		start := 0
-		if starts != nil {
-			start = int(starts[row/(outer/in[0].Dim(0))])
-		}
-		if s.circular {
-			start = start%size + size
-		} else if start < 0 || start > size-length {
-			return fmt.Errorf("%d positions from index %d do not fit a cache of %d", length, start, size)
+		start, err := s.Start(starts, row/(outer/in[0].Dim(0)), length, size)
+		if err != nil {
+			return err
 		}
 		for i := range length {
 			move((row*size+(start+i)%size)*inner, (row*length+i)*inner, inner)
@@ -68,4 +80,4 @@ func (s tensorScatter) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 }
 
 // FloatRole implements ops.FloatUser.
-func (tensorScatter) FloatRole([]graph.Type) ops.FloatRole { return ops.Moves }
+func (TensorScatter) FloatRole([]graph.Type) ops.FloatRole { return ops.Moves }

@@ -15,25 +15,28 @@ import (
 func init() {
 	ops.Register(
 		ops.Def{Name: "OneHot", Since: 9, Inputs: ops.Range{Min: 3, Max: 3}, Build: func(a *ops.Attrs) graph.Op {
-			return oneHot{OnAxis: opkit.OnAxis{Axis: a.Int("axis", -1)}, fromEnd: a.Opset >= 11}
+			return OneHot{OnAxis: opkit.OnAxis{Axis: a.Int("axis", -1)}, FromEnd: a.Opset >= 11}
 		}},
 		ops.Def{Name: "EyeLike", Since: 9, Inputs: ops.Range{Min: 1, Max: 1}, Build: func(a *ops.Attrs) graph.Op {
-			return eyeLike{dtype: tensor.DType(a.Int("dtype", 0)), diagonal: a.Int("k", 0)}
+			return EyeLike{dtype: tensor.DType(a.Int("dtype", 0)), Diagonal: a.Int("k", 0)}
 		}},
 	)
 }
 
 func isNumber(dtype tensor.DType) bool { return dtype.IsFloat() || dtype.IsInteger() }
 
-type oneHot struct {
+// OneHot adds an axis, on which the place that each index names is on and the others are off.
+type OneHot struct {
 	ops.AnyRank
 	opkit.OnAxis
-	fromEnd bool // a negative index counts from the end
+	FromEnd bool // a negative index counts from the end
 }
 
-func (oneHot) ValueInputs() []int { return []int{1} }
+// ValueInputs implements ops.ValueReader.
+func (OneHot) ValueInputs() []int { return []int{1} }
 
-func (o oneHot) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (o OneHot) Infer(in []graph.Type) ([]graph.Type, error) {
 	indices, values := in[0], in[2]
 	if !isNumber(indices.DType) || !isNumber(in[1].DType) {
 		return nil, errors.New("indices and depth must be numbers")
@@ -54,12 +57,13 @@ func (o oneHot) Infer(in []graph.Type) ([]graph.Type, error) {
 	return []graph.Type{out}, errors.Join(err, opkit.CheckExtent(out.Shape))
 }
 
-func (o oneHot) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+// Eval implements ops.Kernel.
+func (o OneHot) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	opkit.FillWith(out[0], in[2])
 	_, depth, inner := ops.Around(out[0].Shape(), o.AxisIn(out[0].Rank()))
 	move := opkit.Copier(out[0], in[2])
 	for i, index := range ops.Ints(in[0]) {
-		if index < 0 && o.fromEnd && !in[0].DType().IsUnsigned() {
+		if index < 0 && o.FromEnd && !in[0].DType().IsUnsigned() {
 			index += int64(depth)
 		}
 		if index >= 0 && index < int64(depth) {
@@ -70,15 +74,17 @@ func (o oneHot) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 }
 
 // FloatRole implements ops.FloatUser.
-func (oneHot) FloatRole([]graph.Type) ops.FloatRole { return ops.Decides }
+func (OneHot) FloatRole([]graph.Type) ops.FloatRole { return ops.Decides }
 
-type eyeLike struct {
+// EyeLike makes a matrix of zeros, with ones on a diagonal.
+type EyeLike struct {
 	ops.AnyRank
 	dtype    tensor.DType // 0 for the operand's
-	diagonal int
+	Diagonal int
 }
 
-func (e eyeLike) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (e EyeLike) Infer(in []graph.Type) ([]graph.Type, error) {
 	out := in[0].As(cmp.Or(e.dtype, in[0].DType))
 	if out.Ranked && out.Rank() != 2 {
 		return nil, errors.New("the input must be a matrix")
@@ -89,12 +95,13 @@ func (e eyeLike) Infer(in []graph.Type) ([]graph.Type, error) {
 	return ops.Types(out)
 }
 
-func (e eyeLike) Eval(_ *ops.Env, _, out []*tensor.Tensor) error {
+// Eval implements ops.Kernel.
+func (e EyeLike) Eval(_ *ops.Env, _, out []*tensor.Tensor) error {
 	rows, columns := out[0].Dim(0), out[0].Dim(1)
-	if e.diagonal <= -rows || e.diagonal >= columns {
+	if e.Diagonal <= -rows || e.Diagonal >= columns {
 		return nil
 	}
-	row, column := max(-e.diagonal, 0), max(e.diagonal, 0)
+	row, column := max(-e.Diagonal, 0), max(e.Diagonal, 0)
 	line := ops.View{Offset: row*columns + column, Strides: []int{columns + 1}}
 	return line.Of(out[0], []int{min(rows-row, columns-column)}).Fill(1)
 }

@@ -11,9 +11,9 @@ import (
 
 func init() {
 	ops.Register(
-		ops.Def{Name: "NonZero", Since: 9, Inputs: ops.Range{Min: 1, Max: 1}, Build: func(*ops.Attrs) graph.Op { return nonZero{} }},
+		ops.Def{Name: "NonZero", Since: 9, Inputs: ops.Range{Min: 1, Max: 1}, Build: func(*ops.Attrs) graph.Op { return NonZero{} }},
 		ops.Def{Name: "Compress", Since: 9, Inputs: ops.Range{Min: 2, Max: 2}, Build: func(a *ops.Attrs) graph.Op {
-			return compress{axis: a.Int("axis", 0), flatten: !a.Has("axis")}
+			return Compress{Axis: a.Int("axis", 0), Flatten: !a.Has("axis")}
 		}},
 	)
 }
@@ -43,9 +43,11 @@ func positionsOfSet[T tensor.Element](t *tensor.Tensor) []int64 {
 	return positions
 }
 
-type nonZero struct{ ops.AnyRank }
+// NonZero lists the coordinates of the elements that are not zero, an axis to a row.
+type NonZero struct{ ops.AnyRank }
 
-func (nonZero) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (NonZero) Infer(in []graph.Type) ([]graph.Type, error) {
 	shape := graph.UnknownShape(2)
 	if in[0].Ranked {
 		shape[0] = graph.Known(in[0].Rank())
@@ -53,7 +55,8 @@ func (nonZero) Infer(in []graph.Type) ([]graph.Type, error) {
 	return []graph.Type{graph.TensorOf(tensor.Int64, shape)}, opkit.RequireTensors(in...)
 }
 
-func (op nonZero) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
+// Compute implements ops.Dynamic.
+func (op NonZero) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
 	if err := opkit.Validate(op, in); err != nil {
 		return nil, err
 	}
@@ -70,39 +73,42 @@ func (op nonZero) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, erro
 	return []tensor.Value{ops.Must(tensor.FromSlice(coordinates, t.Rank(), len(positions)))}, nil
 }
 
-type compress struct {
+// Compress keeps the slices along an axis, or the elements, for which its condition holds.
+type Compress struct {
 	ops.AnyRank
-	axis    int
-	flatten bool
+	Axis    int
+	Flatten bool
 }
 
-func (c compress) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (c Compress) Infer(in []graph.Type) ([]graph.Type, error) {
 	data, condition := in[0], in[1]
 	switch err := opkit.RequireTensors(in...); {
 	case err != nil:
 		return nil, err
 	case condition.DType != tensor.Bool || condition.Ranked && condition.Rank() != 1:
 		return nil, errors.New("the condition must be a list of booleans")
-	case c.flatten:
+	case c.Flatten:
 		return ops.Types(graph.TensorOf(data.DType, graph.UnknownShape(1)))
 	case !data.Ranked:
 		return ops.Types(data.Bare())
 	}
-	axis, err := ops.Axis(c.axis, data.Rank())
+	axis, err := ops.Axis(c.Axis, data.Rank())
 	if err != nil {
 		return nil, err
 	}
 	return ops.Types(opkit.WithDim(data, axis, graph.Unknown()))
 }
 
-func (c compress) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
+// Compute implements ops.Dynamic.
+func (c Compress) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
 	if err := opkit.Validate(c, in); err != nil {
 		return nil, err
 	}
 	data, kept := in[0].(*tensor.Tensor), nonZeroPositions(in[1].(*tensor.Tensor))
-	if c.flatten {
+	if c.Flatten {
 		data = ops.Must(data.Reshape(data.Len()))
 	}
-	out, err := ops.EvalFirst(env, &Gather{OnAxis: opkit.OnAxis{Axis: c.axis}}, data, ops.Make(tensor.Int64, kept, len(kept)))
+	out, err := ops.EvalFirst(env, &Gather{OnAxis: opkit.OnAxis{Axis: c.Axis}}, data, ops.Make(tensor.Int64, kept, len(kept)))
 	return []tensor.Value{out}, err
 }

@@ -26,25 +26,25 @@ func init() {
 			return bothWays(a, listOf(ops.Attr[[]string](a, "cats_strings", nil)), listOf(ops.Attr[[]int64](a, "cats_int64s", nil)))
 		}),
 		define("OneHotEncoder", 1, func(a *ops.Attrs) graph.Op {
-			return &oneHotEncoder{categories: newIndex(requiredList(a, "cats_strings", "cats_int64s")), strict: !a.Bool("zeros", true)}
+			return &OneHotEncoder{Categories: newIndex(requiredList(a, "cats_strings", "cats_int64s")), Strict: !a.Bool("zeros", true)}
 		}),
 	)
 }
 
-// index finds the positions of keys. Of keys that repeat the last counts, and NaN matches NaN.
-type index struct {
-	dtype   tensor.DType
-	size    int
-	strings map[string]int
-	numbers map[int64]int
+// Index finds the positions of keys. Of keys that repeat the last counts, and NaN matches NaN.
+type Index struct {
+	DType   tensor.DType
+	Size    int
+	Strings map[string]int
+	Numbers map[int64]int // floats go by FloatKey
 }
 
-func newIndex(keys *tensor.Tensor) *index {
-	x := &index{dtype: keys.DType(), size: keys.Len()}
-	if x.dtype == tensor.String {
-		x.strings = positionsOf(ops.Must(tensor.Data[string](keys)))
+func newIndex(keys *tensor.Tensor) *Index {
+	x := &Index{DType: keys.DType(), Size: keys.Len()}
+	if x.DType == tensor.String {
+		x.Strings = positionsOf(ops.Must(tensor.Data[string](keys)))
 	} else {
-		x.numbers = positionsOf(x.numberKeys(keys))
+		x.Numbers = positionsOf(x.numberKeys(keys))
 	}
 	return x
 }
@@ -58,28 +58,34 @@ func positionsOf[K comparable](keys []K) map[K]int {
 }
 
 // numberKeys returns integers that are equal where the elements are the same key.
-func (x *index) numberKeys(t *tensor.Tensor) []int64 {
-	if !x.dtype.IsFloat() {
+func (x *Index) numberKeys(t *tensor.Tensor) []int64 {
+	if !x.DType.IsFloat() {
 		return ops.Ints(t)
 	}
 	keys := make([]int64, t.Len())
 	for i, v := range ops.Floats(t) {
-		if math.IsNaN(v) {
-			v = math.NaN()
-		}
-		if v != 0 {
-			keys[i] = int64(math.Float64bits(v))
-		}
+		keys[i] = FloatKey(v)
 	}
 	return keys
 }
 
-// find returns the position of each element of t, or x.size for one that is no key.
-func (x *index) find(t *tensor.Tensor) []int {
-	if x.dtype == tensor.String {
-		return lookUp(x.strings, ops.Must(tensor.Data[string](t)), x.size)
+// FloatKey is the same for both zeros, and for every NaN.
+func FloatKey(v float64) int64 {
+	switch {
+	case v == 0:
+		return 0
+	case math.IsNaN(v):
+		v = math.NaN()
 	}
-	return lookUp(x.numbers, x.numberKeys(t), x.size)
+	return int64(math.Float64bits(v))
+}
+
+// find returns the position of each element of t, or x.Size for one that is no key.
+func (x *Index) find(t *tensor.Tensor) []int {
+	if x.DType == tensor.String {
+		return lookUp(x.Strings, ops.Must(tensor.Data[string](t)), x.Size)
+	}
+	return lookUp(x.Numbers, x.numberKeys(t), x.Size)
 }
 
 func lookUp[K comparable](positions map[K]int, keys []K, absent int) []int {
@@ -93,14 +99,14 @@ func lookUp[K comparable](positions map[K]int, keys []K, absent int) []int {
 	return found
 }
 
-// table maps keys to values.
-type table struct {
-	keys   *index
-	values *tensor.Tensor // ends with the default
+// Table maps keys to values.
+type Table struct {
+	Keys   *Index
+	Values *tensor.Tensor // ends with the default
 }
 
 // newTable reads the default that suits the values.
-func newTable(a *ops.Attrs, keys, values *tensor.Tensor) table {
+func newTable(a *ops.Attrs, keys, values *tensor.Tensor) Table {
 	a.Ignore("default_string", "default_int64")
 	if keys.Len() != values.Len() {
 		a.Failf("there are %d keys and %d values", keys.Len(), values.Len())
@@ -110,7 +116,7 @@ func newTable(a *ops.Attrs, keys, values *tensor.Tensor) table {
 	case a.Opset >= 4 && a.Has("default_tensor"):
 		if fallback = listAttr(a, "default_tensor"); fallback == nil || fallback.Len() != 1 || fallback.DType() != dtype {
 			a.Failf("default_tensor must be one %s", dtype)
-			return table{}
+			return Table{}
 		}
 	case dtype == tensor.String:
 		fallback = tensor.Scalar(ops.Attr(a, "default_string", "_Unused"))
@@ -119,20 +125,20 @@ func newTable(a *ops.Attrs, keys, values *tensor.Tensor) table {
 	default:
 		fallback = ops.Make(dtype, []int64{ops.Attr(a, "default_int64", int64(-1))})
 	}
-	t := table{newIndex(keys), ops.Must(tensor.New(values.DType(), values.Len()+1))}
-	opkit.Copier(t.values, values)(0, 0, values.Len())
-	opkit.Copier(t.values, fallback)(values.Len(), 0, 1)
+	t := Table{newIndex(keys), ops.Must(tensor.New(values.DType(), values.Len()+1))}
+	opkit.Copier(t.Values, values)(0, 0, values.Len())
+	opkit.Copier(t.Values, fallback)(values.Len(), 0, 1)
 	return t
 }
 
-// encoder maps each element through the table whose keys are of its type.
-type encoder struct {
+// Encoder maps each element through the table whose keys are of its type.
+type Encoder struct {
 	ops.AnyRank
-	tables []table
+	tables []Table
 }
 
 func bothWays(a *ops.Attrs, names, codes *tensor.Tensor) graph.Op {
-	return &encoder{tables: []table{newTable(a, names, codes), newTable(a, codes, names)}}
+	return &Encoder{tables: []Table{newTable(a, names, codes), newTable(a, codes, names)}}
 }
 
 func buildLabelEncoder(a *ops.Attrs) graph.Op {
@@ -144,64 +150,75 @@ func buildLabelEncoder(a *ops.Attrs) graph.Op {
 		}
 		return requiredList(a, names...)
 	}
-	return &encoder{tables: []table{newTable(a, list("keys"), list("values"))}}
+	return &Encoder{tables: []Table{newTable(a, list("keys"), list("values"))}}
 }
 
-func (op *encoder) tableFor(dtype tensor.DType) (table, error) {
+// TableFor returns the table whose keys are of a type.
+func (op *Encoder) TableFor(dtype tensor.DType) (Table, error) {
 	for _, t := range op.tables {
-		if t.keys.dtype == dtype {
+		if t.Keys.DType == dtype {
 			return t, nil
 		}
 	}
-	return table{}, fmt.Errorf("it has no keys of type %s", dtype)
+	return Table{}, fmt.Errorf("it has no keys of type %s", dtype)
 }
 
-func (op *encoder) Infer(in []graph.Type) ([]graph.Type, error) {
-	t, err := op.tableFor(in[0].DType)
+// Infer implements graph.Op.
+func (op *Encoder) Infer(in []graph.Type) ([]graph.Type, error) {
+	t, err := op.TableFor(in[0].DType)
 	if err != nil {
 		return nil, err
 	}
-	return ops.Types(in[0].As(t.values.DType()))
+	return ops.Types(in[0].As(t.Values.DType()))
 }
 
-func (op *encoder) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
-	t := ops.Must(op.tableFor(in[0].DType()))
-	pick(out[0], t.values, t.keys.find(in[0]))
+// Eval implements ops.Kernel.
+func (op *Encoder) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+	t := ops.Must(op.TableFor(in[0].DType()))
+	pick(out[0], t.Values, t.Keys.find(in[0]))
 	return nil
 }
 
-type oneHotEncoder struct {
+// OneHotEncoder adds an axis of categories, with a 1 at that of each element.
+type OneHotEncoder struct {
 	ops.AnyRank
-	categories *index
-	strict     bool // an unknown category is an error, not a row of zeros
+	Categories *Index
+	Strict     bool // an unknown category is an error, not a row of zeros
 }
 
-func (op *oneHotEncoder) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (op *OneHotEncoder) Infer(in []graph.Type) ([]graph.Type, error) {
 	var c opkit.OperandCheck
-	if op.categories.dtype == tensor.String {
+	if op.Categories.DType == tensor.String {
 		c.That(in[0].DType == tensor.String, "the categories are strings")
 	} else {
 		c.Keep(opkit.SameNumeric(in[0]))
 	}
 	y := in[0].As(tensor.Float32)
 	if y.Ranked {
-		y.Shape = append(slices.Clone(y.Shape), graph.Known(op.categories.size))
+		y.Shape = append(slices.Clone(y.Shape), graph.Known(op.Categories.Size))
 	}
 	return c.Types(y)
 }
 
-func (op *oneHotEncoder) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
-	y, size := ops.Must(tensor.Data[float32](out[0])), op.categories.size
+// Eval implements ops.Kernel.
+func (op *OneHotEncoder) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+	y, size := ops.Must(tensor.Data[float32](out[0])), op.Categories.Size
 	var reals []float64
 	if in[0].DType().IsFloat() {
 		reals = ops.Floats(in[0])
 	}
-	for i, position := range op.categories.find(in[0]) {
+	for i, position := range op.Categories.find(in[0]) {
 		if position < size && (reals == nil || !math.IsNaN(reals[i])) { // NaN converts to 0, but is not that category
 			y[i*size+position] = 1
-		} else if op.strict {
-			return fmt.Errorf("element %d is not one of the categories", i)
+		} else if op.Strict {
+			return op.Unknown(i)
 		}
 	}
 	return nil
+}
+
+// Unknown returns the error of a strict encoder.
+func (*OneHotEncoder) Unknown(element int) error {
+	return fmt.Errorf("element %d is not one of the categories", element)
 }

@@ -14,22 +14,22 @@ import (
 
 func init() {
 	ops.Register(
-		define("Scaler", 1, func(a *ops.Attrs) graph.Op { return &scaler{offsets: a.Floats("offset"), scales: a.Floats("scale")} }),
-		define("Normalizer", 1, func(a *ops.Attrs) graph.Op { return &normalizer{norm: a.Choice("norm", "MAX", "L1", "L2")} }),
-		define("Binarizer", 1, func(a *ops.Attrs) graph.Op { return &binarizer{threshold: a.Float("threshold", 0)} }),
+		define("Scaler", 1, func(a *ops.Attrs) graph.Op { return &Scaler{Offsets: a.Floats("offset"), Scales: a.Floats("scale")} }),
+		define("Normalizer", 1, func(a *ops.Attrs) graph.Op { return &Normalizer{Norm: a.Choice("norm", "MAX", "L1", "L2")} }),
+		define("Binarizer", 1, func(a *ops.Attrs) graph.Op { return &Binarizer{Threshold: a.Float("threshold", 0)} }),
 		define("Imputer", 1, func(a *ops.Attrs) graph.Op {
-			return &imputer{
-				values:       requiredList(a, "imputed_value_floats", "imputed_value_int64s"),
-				missingFloat: a.Float("replaced_value_float", 0), missingInt: ops.Attr(a, "replaced_value_int64", int64(0)),
+			return &Imputer{
+				Values:       requiredList(a, "imputed_value_floats", "imputed_value_int64s"),
+				MissingFloat: a.Float("replaced_value_float", 0), MissingInt: ops.Attr(a, "replaced_value_int64", int64(0)),
 			}
 		}),
 		ops.Def{Domain: domain, Name: "ArrayFeatureExtractor", Since: 1, Inputs: ops.Range{Min: 2, Max: 2},
-			Build: func(*ops.Attrs) graph.Op { return extractor{} }},
+			Build: func(*ops.Attrs) graph.Op { return Extractor{} }},
 		ops.Def{Domain: domain, Name: "FeatureVectorizer", Since: 1, Inputs: ops.Range{Min: 1, Max: ops.Variadic},
 			Build: func(a *ops.Attrs) graph.Op {
-				op := &featureVectorizer{widths: opkit.BoundedInts(a, "inputdimensions", 0)}
-				if len(op.widths) != a.Inputs {
-					a.Failf("inputdimensions has %d sizes for %d inputs", len(op.widths), a.Inputs)
+				op := &FeatureVectorizer{Widths: opkit.BoundedInts(a, "inputdimensions", 0)}
+				if len(op.Widths) != a.Inputs {
+					a.Failf("inputdimensions has %d sizes for %d inputs", len(op.Widths), a.Inputs)
 				}
 				return op
 			}},
@@ -42,52 +42,56 @@ func checkPerFeature(c *opkit.OperandCheck, name string, n int, x graph.Type) {
 	c.That(n == 1 || n > 1 && fits, "%s has %d values, want 1 or one for each feature", name, n)
 }
 
-type scaler struct {
+// Scaler subtracts an offset from each feature, and then scales it.
+type Scaler struct {
 	ops.AnyRank
-	offsets, scales []float64
+	Offsets, Scales []float64
 }
 
-func (op *scaler) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (op *Scaler) Infer(in []graph.Type) ([]graph.Type, error) {
 	var c opkit.OperandCheck
 	c.Keep(opkit.SameNumeric(in[0]))
-	checkPerFeature(&c, "offset", len(op.offsets), in[0])
-	checkPerFeature(&c, "scale", len(op.scales), in[0])
+	checkPerFeature(&c, "offset", len(op.Offsets), in[0])
+	checkPerFeature(&c, "scale", len(op.Scales), in[0])
 	return c.Types(in[0].As(tensor.Float32))
 }
 
 // Eval rounds the difference to float32, as the training did: trees downstream split on exact values.
-func (op *scaler) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+func (op *Scaler) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	x, double := ops.Floats(in[0]), in[0].DType() == tensor.Float64
 	for i := range x {
-		if x[i] -= op.offsets[i%len(op.offsets)]; !double {
+		if x[i] -= op.Offsets[i%len(op.Offsets)]; !double {
 			x[i] = float64(float32(x[i]))
 		}
-		x[i] *= op.scales[i%len(op.scales)]
+		x[i] *= op.Scales[i%len(op.Scales)]
 	}
 	ops.Store(out[0], x)
 	return nil
 }
 
 // KeepsRowsApart implements ops.RowKeeper.
-func (*scaler) KeepsRowsApart(r *ops.Rows) bool { return areSamples(r) }
+func (*Scaler) KeepsRowsApart(r *ops.Rows) bool { return areSamples(r) }
 
-// normalizer divides each row by its norm, unless that is zero.
-type normalizer struct {
+// Normalizer divides each row by its norm, unless that is zero.
+type Normalizer struct {
 	ops.AnyRank
-	norm string
+	Norm string
 }
 
-func (*normalizer) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (*Normalizer) Infer(in []graph.Type) ([]graph.Type, error) {
 	var c opkit.OperandCheck
 	rowsOf(&c, in[0])
 	return c.Types(in[0].As(tensor.Float32))
 }
 
-func (op *normalizer) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+// Eval implements ops.Kernel.
+func (op *Normalizer) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	x := ops.Floats(in[0])
 	for row := range slices.Chunk(x, max(in[0].Dim(in[0].Rank()-1), 1)) {
 		var norm float64
-		switch op.norm {
+		switch op.Norm {
 		case "MAX":
 			norm = slices.Max(row)
 		case "L1":
@@ -104,57 +108,62 @@ func (op *normalizer) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 }
 
 // KeepsRowsApart implements ops.RowKeeper.
-func (*normalizer) KeepsRowsApart(r *ops.Rows) bool { return areSamples(r) }
+func (*Normalizer) KeepsRowsApart(r *ops.Rows) bool { return areSamples(r) }
 
-type binarizer struct {
+// Binarizer gives 1 for what exceeds a threshold, and otherwise 0.
+type Binarizer struct {
 	ops.AnyRank
-	threshold float64
+	Threshold float64
 }
 
-func (*binarizer) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (*Binarizer) Infer(in []graph.Type) ([]graph.Type, error) {
 	return []graph.Type{in[0].Bare()}, opkit.SameNumeric(in[0])
 }
 
-func (op *binarizer) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+// Eval implements ops.Kernel.
+func (op *Binarizer) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	exceeds := make([]bool, in[0].Len())
 	for i, x := range ops.Floats(in[0]) {
-		exceeds[i] = x > op.threshold
+		exceeds[i] = x > op.Threshold
 	}
 	ops.Store(out[0], exceeds)
 	return nil
 }
 
 // KeepsRowsApart implements ops.RowKeeper.
-func (*binarizer) KeepsRowsApart(r *ops.Rows) bool { return areSamples(r) }
+func (*Binarizer) KeepsRowsApart(r *ops.Rows) bool { return areSamples(r) }
 
-// imputer replaces the value that marks a feature as missing.
-type imputer struct {
+// Imputer replaces the value that marks a feature as missing.
+type Imputer struct {
 	ops.AnyRank
-	values       *tensor.Tensor
-	missingFloat float64
-	missingInt   int64
+	Values       *tensor.Tensor
+	MissingFloat float64
+	MissingInt   int64
 }
 
-func (op *imputer) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (op *Imputer) Infer(in []graph.Type) ([]graph.Type, error) {
 	var c opkit.OperandCheck
 	c.Keep(opkit.SameNumeric(in[0]))
-	given := op.values.DType()
+	given := op.Values.DType()
 	c.That(given != tensor.String && given.IsFloat() == in[0].DType.IsFloat(), "the imputed values are of type %s", given)
-	checkPerFeature(&c, "the imputed value", op.values.Len(), in[0])
+	checkPerFeature(&c, "the imputed value", op.Values.Len(), in[0])
 	return c.Types(in[0].Bare())
 }
 
-func (op *imputer) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+// Eval implements ops.Kernel.
+func (op *Imputer) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	if in[0].DType().IsFloat() {
-		ops.Store(out[0], impute(ops.Floats(in[0]), ops.Floats(op.values), op.missingFloat))
+		ops.Store(out[0], impute(ops.Floats(in[0]), ops.Floats(op.Values), op.MissingFloat))
 	} else {
-		ops.Store(out[0], impute(ops.Ints(in[0]), ops.Ints(op.values), op.missingInt))
+		ops.Store(out[0], impute(ops.Ints(in[0]), ops.Ints(op.Values), op.MissingInt))
 	}
 	return nil
 }
 
 // KeepsRowsApart implements ops.RowKeeper.
-func (*imputer) KeepsRowsApart(r *ops.Rows) bool { return areSamples(r) }
+func (*Imputer) KeepsRowsApart(r *ops.Rows) bool { return areSamples(r) }
 
 func impute[T float64 | int64](x, values []T, missing T) []T {
 	for i, v := range x {
@@ -165,10 +174,11 @@ func impute[T float64 | int64](x, values []T, missing T) []T {
 	return x
 }
 
-// extractor gathers along the last axis by the flattened indices. A list becomes a batch of one.
-type extractor struct{}
+// Extractor gathers along the last axis by the flattened indices. A list becomes a batch of one.
+type Extractor struct{}
 
-func (extractor) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (Extractor) Infer(in []graph.Type) ([]graph.Type, error) {
 	var c opkit.OperandCheck
 	c.Integer("the indices", in[1])
 	c.That(in[0].Rank() > 0, "the input must have rank 1 or more")
@@ -179,7 +189,8 @@ func (extractor) Infer(in []graph.Type) ([]graph.Type, error) {
 	return c.Types(graph.TensorOf(in[0].DType, append(shape, in[1].Shape.Size())))
 }
 
-func (extractor) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+// Eval implements ops.Kernel.
+func (Extractor) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	rows, size, _ := ops.Around(in[0].Shape(), in[0].Rank()-1)
 	indices, move := ops.Ints(in[1]), opkit.Copier(out[0], in[0])
 	for i, index := range indices {
@@ -193,13 +204,14 @@ func (extractor) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	return nil
 }
 
-// featureVectorizer joins the rows of its operands, each cut or padded with zeros to its width.
-type featureVectorizer struct {
+// FeatureVectorizer joins the rows of its operands, each cut or padded with zeros to its width.
+type FeatureVectorizer struct {
 	ops.AnyRank
-	widths []int
+	Widths []int
 }
 
-func (op *featureVectorizer) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (op *FeatureVectorizer) Infer(in []graph.Type) ([]graph.Type, error) {
 	var c opkit.OperandCheck
 	rows, width := graph.Dim{}, 0
 	for i, t := range in {
@@ -210,20 +222,21 @@ func (op *featureVectorizer) Infer(in []graph.Type) ([]graph.Type, error) {
 		var agree bool
 		rows, agree = opkit.Agree(rows, own)
 		c.That(agree, "the inputs differ in their number of rows")
-		width += op.widths[i]
+		width += op.Widths[i]
 	}
 	return c.Types(graph.TensorOf(tensor.Float32, graph.Shape{rows, graph.Known(width)}))
 }
 
-func (op *featureVectorizer) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
-	y, column := matrix{out[0].Dim(0), out[0].Dim(1), make([]float64, out[0].Len())}, 0
+// Eval implements ops.Kernel.
+func (op *FeatureVectorizer) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+	y, column := Matrix{out[0].Dim(0), out[0].Dim(1), make([]float64, out[0].Len())}, 0
 	for i, t := range in {
-		x := matrix{y.rows, t.Dim(t.Rank() - 1), ops.Floats(t)}
-		for row := range y.rows {
-			copy(y.row(row)[column:][:op.widths[i]], x.row(row))
+		x := Matrix{y.Rows, t.Dim(t.Rank() - 1), ops.Floats(t)}
+		for row := range y.Rows {
+			copy(y.Row(row)[column:][:op.Widths[i]], x.Row(row))
 		}
-		column += op.widths[i]
+		column += op.Widths[i]
 	}
-	ops.Store(out[0], y.data)
+	ops.Store(out[0], y.Data)
 	return nil
 }

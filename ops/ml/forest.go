@@ -7,31 +7,32 @@ import (
 	"slices"
 )
 
-// forest is the evaluator of every tree ensemble.
-type forest struct {
-	roots     []link
-	splits    []split
-	leaves    []int32 // leaf i casts votes[leaves[i]:leaves[i+1]]
-	votes     []vote
+// Forest is the evaluator of every tree ensemble.
+type Forest struct {
+	Roots     []Link
+	Splits    []Split
+	Leaves    []int32 // leaf i casts votes[Leaves[i]:Leaves[i+1]]
+	votes     []Vote
 	aggregate aggregate
 	base      []float64 // for each target, or empty
 	features  int       // the fewest that a row may have
 }
 
-// link is the position of a split, or the complement of the position of a leaf.
-type link int32
+// Link is the position of a split, or the complement of the position of a leaf.
+type Link int32
 
-// split is every kind of branch: a feature from low to high goes to next[0], any other number to
-// next[1], and NaN to next[2].
-type split struct {
-	low, high float64
-	next      [3]link
-	feature   int32
+// Split is every kind of branch: a feature from Low to High goes to Next[0], any other number to
+// Next[1], and NaN to Next[2].
+type Split struct {
+	Low, High float64
+	Next      [3]Link
+	Feature   int32
 }
 
-type vote struct {
-	target int
-	weight float64
+// Vote is what a leaf gives to one score.
+type Vote struct {
+	Target int
+	Weight float64
 }
 
 // comparison and aggregate have the values of TreeEnsemble's attributes.
@@ -63,13 +64,13 @@ type branch struct {
 	feature         int
 	value           float64
 	members         []float64
-	yes, no         link
+	yes, no         Link
 	missingGoesTrue bool
 }
 
 // setBranches stores each branch as the split at its own position.
-func (f *forest) setBranches(branches []branch) error {
-	f.splits = make([]split, len(branches))
+func (f *Forest) setBranches(branches []branch) error {
+	f.Splits = make([]Split, len(branches))
 	for i, b := range branches {
 		if b.feature < 0 || b.feature >= math.MaxInt32 {
 			return fmt.Errorf("a node reads feature %d", b.feature)
@@ -80,78 +81,79 @@ func (f *forest) setBranches(branches []branch) error {
 		slices.Sort(b.members)
 		b.members = slices.Compact(b.members)
 		s := f.restate(b)
-		f.splits[i], f.features = s, max(f.features, b.feature+1)
+		f.Splits[i], f.features = s, max(f.features, b.feature+1)
 	}
 	return nil
 }
 
 // restate returns the split for a branch. A sorted set becomes a binary search, in further splits.
-func (f *forest) restate(b branch) split {
-	s := split{low: b.value, high: b.value, next: [3]link{b.yes, b.no, b.no}, feature: int32(b.feature)}
+func (f *Forest) restate(b branch) Split {
+	s := Split{Low: b.value, High: b.value, Next: [3]Link{b.yes, b.no, b.no}, Feature: int32(b.feature)}
 	if b.missingGoesTrue {
-		s.next[2] = b.yes
+		s.Next[2] = b.yes
 	}
 	switch n := len(b.members); {
 	case b.comparison == atMost || b.comparison == above:
-		s.low = math.Inf(-1)
+		s.Low = math.Inf(-1)
 	case b.comparison == atLeast || b.comparison == below:
-		s.high = math.Inf(1)
+		s.High = math.Inf(1)
 	case b.comparison != member:
 	case n == 0:
-		s.next[0] = b.no
+		s.Next[0] = b.no
 	case n == 1:
-		s.low, s.high = b.members[0], b.members[0]
+		s.Low, s.High = b.members[0], b.members[0]
 	default:
-		s.low, s.high = math.Inf(-1), b.members[n/2-1]
+		s.Low, s.High = math.Inf(-1), b.members[n/2-1]
 		for side, half := range [][]float64{b.members[:n/2], b.members[n/2:]} {
 			b.members = half
 			inner := f.restate(b)
-			s.next[side], f.splits = link(len(f.splits)), append(f.splits, inner)
+			s.Next[side], f.Splits = Link(len(f.Splits)), append(f.Splits, inner)
 		}
 	}
 	if b.comparison == unequal || (b.comparison == above || b.comparison == below) && !math.IsNaN(b.value) {
-		s.next[0], s.next[1] = b.no, b.yes
+		s.Next[0], s.Next[1] = b.no, b.yes
 	}
 	return s
 }
 
 // setLeaves stores the votes of each leaf.
-func (f *forest) setLeaves(leaves [][]vote, targets int) error {
-	f.leaves = make([]int32, 1, len(leaves)+1)
+func (f *Forest) setLeaves(leaves [][]Vote, targets int) error {
+	f.Leaves = make([]int32, 1, len(leaves)+1)
 	for _, votes := range leaves {
 		for _, v := range votes {
-			if v.target < 0 || v.target >= targets {
-				return fmt.Errorf("a leaf votes for target %d of %d", v.target, targets)
+			if v.Target < 0 || v.Target >= targets {
+				return fmt.Errorf("a leaf votes for target %d of %d", v.Target, targets)
 			}
-			if v.weight != 0 || f.takesExtreme() { // most votes of a random forest are 0
+			if v.Weight != 0 || f.TakesExtreme() { // most votes of a random forest are 0
 				f.votes = append(f.votes, v)
 			}
 		}
-		f.leaves = append(f.leaves, int32(len(f.votes)))
+		f.Leaves = append(f.Leaves, int32(len(f.votes)))
 	}
 	return nil
 }
 
-func (f *forest) takesExtreme() bool { return f.aggregate == least || f.aggregate == greatest }
+// TakesExtreme reports whether a score is its least or greatest vote, and not a sum.
+func (f *Forest) TakesExtreme() bool { return f.aggregate == least || f.aggregate == greatest }
 
 // checkAcyclic makes sure that every walk ends, by removing splits to which nothing leads.
-func (f *forest) checkAcyclic() error {
-	parents := make([]int, len(f.splits))
-	for _, s := range f.splits {
-		for _, next := range s.next {
+func (f *Forest) checkAcyclic() error {
+	parents := make([]int, len(f.Splits))
+	for _, s := range f.Splits {
+		for _, next := range s.Next {
 			if next >= 0 {
 				parents[next]++
 			}
 		}
 	}
-	var removed []link
+	var removed []Link
 	for i, n := range parents {
 		if n == 0 {
-			removed = append(removed, link(i))
+			removed = append(removed, Link(i))
 		}
 	}
 	for i := 0; i < len(removed); i++ {
-		for _, next := range f.splits[removed[i]].next {
+		for _, next := range f.Splits[removed[i]].Next {
 			if next < 0 {
 				continue
 			}
@@ -160,71 +162,70 @@ func (f *forest) checkAcyclic() error {
 			}
 		}
 	}
-	if len(removed) < len(f.splits) {
+	if len(removed) < len(f.Splits) {
 		return errors.New("the nodes of a tree form a cycle")
 	}
 	return nil
 }
 
-func (f *forest) checkFeatures(n int) error {
+func (f *Forest) checkFeatures(n int) error {
 	if n < f.features {
 		return fmt.Errorf("the input has %d features, but the trees read feature %d", n, f.features-1)
 	}
 	return nil
 }
 
-func (f *forest) score(x, scores matrix, _ []int) {
-	extreme := f.takesExtreme()
-	if extreme {
-		for i := range scores.data {
-			scores.data[i] = math.NaN() // no vote yet
-		}
-	}
+// Score implements Scorer.
+func (f *Forest) Score(x, scores Matrix, _ []int) {
+	f.Start(scores)
 	// With few rows, several trees go down together instead.
 	const walkers = 128
-	together := max(walkers/max(x.rows, 1), 1)
-	at, walking := make([]link, together*x.rows), make([]walker, together*x.rows)
-	for roots := range slices.Chunk(f.roots, together) {
+	together := max(walkers/max(x.Rows, 1), 1)
+	at, walking := make([]Link, together*x.Rows), make([]walker, together*x.Rows)
+	for roots := range slices.Chunk(f.Roots, together) {
 		f.descend(roots, x, at, walking)
-		for tree := range roots {
-			if leaves := at[tree*x.rows:][:x.rows]; extreme {
-				f.keepExtremes(scores, leaves)
-			} else {
-				f.addVotes(scores, leaves)
-			}
+		for i, leaf := range at[:len(roots)*x.Rows] {
+			f.Cast(scores.Row(i%x.Rows), leaf)
 		}
 	}
-	for i, score := range scores.data {
+	f.Finish(scores)
+}
+
+// Start makes zeroed scores ready for votes.
+func (f *Forest) Start(scores Matrix) {
+	for i := 0; f.TakesExtreme() && i < len(scores.Data); i++ {
+		scores.Data[i] = math.NaN() // no vote yet
+	}
+}
+
+// VotesOf returns the votes of a leaf.
+func (f *Forest) VotesOf(leaf Link) []Vote { return f.votes[f.Leaves[^leaf]:f.Leaves[^leaf+1]] }
+
+// Cast gives a leaf's votes to a row of scores.
+func (f *Forest) Cast(scores []float64, leaf Link) {
+	for _, v := range f.VotesOf(leaf) {
+		switch score := &scores[v.Target]; {
+		case !f.TakesExtreme():
+			*score += v.Weight
+		case math.IsNaN(*score) || (v.Weight < *score) == (f.aggregate == least):
+			*score = v.Weight
+		}
+	}
+}
+
+// Finish turns the votes of all the trees into scores.
+func (f *Forest) Finish(scores Matrix) {
+	for i, score := range scores.Data {
 		switch {
-		case extreme && math.IsNaN(score):
+		case f.TakesExtreme() && math.IsNaN(score):
 			score = 0
-		case f.aggregate == average && len(f.roots) > 0:
-			score /= float64(len(f.roots))
+		case f.aggregate == average && len(f.Roots) > 0:
+			score /= float64(len(f.Roots))
 		}
 		if len(f.base) > 0 {
-			score += f.base[i%scores.columns]
+			score += f.base[i%scores.Columns]
 		}
-		scores.data[i] = score
-	}
-}
-
-func (f *forest) votesOf(leaf link) []vote { return f.votes[f.leaves[^leaf]:f.leaves[^leaf+1]] }
-
-func (f *forest) addVotes(scores matrix, leaves []link) {
-	for i, leaf := range leaves {
-		for _, v := range f.votesOf(leaf) {
-			scores.data[i*scores.columns+v.target] += v.weight
-		}
-	}
-}
-
-func (f *forest) keepExtremes(scores matrix, leaves []link) {
-	for i, leaf := range leaves {
-		for _, v := range f.votesOf(leaf) {
-			if score := &scores.row(i)[v.target]; math.IsNaN(*score) || (v.weight < *score) == (f.aggregate == least) {
-				*score = v.weight
-			}
-		}
+		scores.Data[i] = score
 	}
 }
 
@@ -232,26 +233,26 @@ func (f *forest) keepExtremes(scores matrix, leaves []link) {
 type walker struct {
 	start int   // of the row in its matrix
 	place int32 // among the results
-	at    link
+	at    Link
 }
 
 // descend sets at to the leaf that each row reaches, tree by tree. All go down a level together and no
 // jump depends on a comparison, so the processor overlaps their loads and has little to mispredict.
-func (f *forest) descend(roots []link, x matrix, at []link, walking []walker) {
+func (f *Forest) descend(roots []Link, x Matrix, at []Link, walking []walker) {
 	remaining := 0
 	for tree, root := range roots {
-		for row := range x.rows {
-			place := tree*x.rows + row
-			at[place], walking[remaining] = root, walker{row * x.columns, int32(place), root}
+		for row := range x.Rows {
+			place := tree*x.Rows + row
+			at[place], walking[remaining] = root, walker{row * x.Columns, int32(place), root}
 			remaining += bit(root >= 0)
 		}
 	}
-	for splits := f.splits; remaining > 0; {
+	for splits := f.Splits; remaining > 0; {
 		walking, remaining = walking[:remaining], 0
 		for _, w := range walking {
 			s := &splits[w.at]
-			value := x.data[w.start+int(s.feature)]
-			w.at = s.next[1-bit(value >= s.low)&bit(value <= s.high)+bit(math.IsNaN(value))]
+			value := x.Data[w.start+int(s.Feature)]
+			w.at = s.Next[1-bit(value >= s.Low)&bit(value <= s.High)+bit(math.IsNaN(value))]
 			at[w.place], walking[remaining] = w.at, w
 			remaining += bit(w.at >= 0)
 		}

@@ -11,71 +11,84 @@ func init() {
 	ops.Register(
 		define("LinearRegressor", 1, func(a *ops.Attrs) graph.Op {
 			targets := a.Int("targets", 1)
-			return &model{scorer: newLinear(a, targets, a.Floats("intercepts")), width: targets, transform: readTransform(a)}
+			return &Model{Scorer: newLinear(a, targets, a.Floats("intercepts")), Width: targets, Transform: readTransform(a)}
 		}),
 		defineClassifier("LinearClassifier", func(a *ops.Attrs) graph.Op {
 			a.Ignore("multi_class") // it says how the model was trained; post_transform says how to score
-			m := &model{labels: readLabels(a, "classlabels_ints"), transform: readTransform(a)}
-			m.width = m.labels.Len()
+			m := &Model{Labels: readLabels(a, "classlabels_ints"), Transform: readTransform(a)}
+			m.Width = m.Labels.Len()
 			intercepts := a.Floats("intercepts")
-			if m.width == 2 && len(intercepts) == 1 {
-				m.scorer = &binaryLinear{newLinear(a, 1, intercepts), m.transform.takesMargins()}
+			if m.Width == 2 && len(intercepts) == 1 {
+				m.Scorer = &BinaryLinear{newLinear(a, 1, intercepts), m.Transform.takesMargins()}
 			} else {
-				m.scorer = newLinear(a, m.width, intercepts)
+				m.Scorer = newLinear(a, m.Width, intercepts)
 			}
 			return m
 		}),
 	)
 }
 
-// linear has a row of weights, and perhaps an intercept, for each score.
-type linear struct {
-	weights    matrix
-	intercepts []float64
+// Linear has a row of weights, and perhaps an intercept, for each score.
+type Linear struct {
+	Weights    Matrix
+	Intercepts []float64
 }
 
-func newLinear(a *ops.Attrs, scores int, intercepts []float64) *linear {
+func newLinear(a *ops.Attrs, scores int, intercepts []float64) *Linear {
 	if len(intercepts) != 0 && len(intercepts) != scores {
 		a.Failf("there are %d intercepts for %d scores", len(intercepts), scores)
 	}
-	return &linear{readMatrix(a, "coefficients", scores), intercepts}
+	return &Linear{readMatrix(a, "coefficients", scores), intercepts}
 }
 
-func readMatrix(a *ops.Attrs, name string, rows int) matrix {
+func readMatrix(a *ops.Attrs, name string, rows int) Matrix {
 	data := a.Floats(name)
 	if rows < 1 || len(data) == 0 || len(data)%rows != 0 {
 		a.Failf("the %d %s do not make %d rows", len(data), name, rows)
-		return matrix{}
+		return Matrix{}
 	}
-	return matrix{rows, len(data) / rows, data}
+	return Matrix{rows, len(data) / rows, data}
 }
 
-func (l *linear) checkFeatures(n int) error { return checkExactFeatures(n, l.weights.columns) }
+func (l *Linear) checkFeatures(n int) error { return checkExactFeatures(n, l.Weights.Columns) }
 
-func (l *linear) score(x, scores matrix, winners []int) {
+// Score implements Scorer.
+func (l *Linear) Score(x, scores Matrix, winners []int) {
 	for i := range winners {
-		row := scores.row(i)[:l.weights.rows]
-		copy(row, l.intercepts)
+		row := scores.Row(i)[:l.Weights.Rows]
+		copy(row, l.Intercepts)
 		for j := range row {
-			row[j] += floats.Dot(x.row(i), l.weights.row(j))
+			row[j] += floats.Dot(x.Row(i), l.Weights.Row(j))
 		}
-		winners[i] = topClass(row)
+	}
+	l.Decide(scores, winners)
+}
+
+// Decide picks the winners.
+func (l *Linear) Decide(scores Matrix, winners []int) {
+	for i := range winners {
+		winners[i] = topClass(scores.Row(i)[:l.Weights.Rows])
 	}
 }
 
-// binaryLinear has weights for only the second of two classes.
-type binaryLinear struct {
-	*linear
+// BinaryLinear has weights for only the second of two classes.
+type BinaryLinear struct {
+	*Linear
 	margins bool // the first class's score is the negative; otherwise the complement, as in ONNX Runtime
 }
 
-func (l *binaryLinear) score(x, scores matrix, winners []int) {
-	l.linear.score(x, scores, winners)
+// Score implements Scorer.
+func (l *BinaryLinear) Score(x, scores Matrix, winners []int) {
+	l.Linear.Score(x, scores, winners)
+	l.Decide(scores, winners)
+}
+
+// Decide makes both scores from the one at the start of each row, and picks the winners.
+func (l *BinaryLinear) Decide(scores Matrix, winners []int) {
 	for i := range winners {
-		row := scores.row(i)
-		if row[0], row[1] = -row[0], row[0]; row[1] > 0 {
-			winners[i] = 1
-		}
+		row := scores.Row(i)
+		row[0], row[1] = -row[0], row[0]
+		winners[i] = bit(row[1] > 0)
 		if !l.margins {
 			row[0]++
 		}

@@ -14,7 +14,7 @@ import (
 
 func init() {
 	ops.Register(
-		define("ZipMap", 1, func(a *ops.Attrs) graph.Op { return &zipMap{keys: readLabels(a, "classlabels_int64s")} }),
+		define("ZipMap", 1, func(a *ops.Attrs) graph.Op { return &ZipMap{Keys: readLabels(a, "classlabels_int64s")} }),
 		define("DictVectorizer", 1, func(a *ops.Attrs) graph.Op {
 			return &dictVectorizer{newIndex(requiredList(a, "string_vocabulary", "int64_vocabulary"))}
 		}),
@@ -32,29 +32,31 @@ func init() {
 	)
 }
 
-// zipMap makes a map of each row.
-type zipMap struct {
+// ZipMap makes a map of each row.
+type ZipMap struct {
 	ops.AnyRank
-	keys *tensor.Tensor
+	Keys *tensor.Tensor
 }
 
-func (op *zipMap) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (op *ZipMap) Infer(in []graph.Type) ([]graph.Type, error) {
 	var c opkit.OperandCheck
 	c.That(in[0].Kind == graph.TensorKind && in[0].DType == tensor.Float32, "the input must be a tensor of float32")
 	_, columns := rowsOf(&c, in[0])
-	c.That(!columns.Differs(graph.Known(op.keys.Len())), "there are %d labels for %s columns", op.keys.Len(), columns)
+	c.That(!columns.Differs(graph.Known(op.Keys.Len())), "there are %d labels for %s columns", op.Keys.Len(), columns)
 	value := graph.TensorOf(tensor.Float32, nil)
-	return c.Types(graph.Type{Kind: graph.SequenceKind, Elem: &graph.Type{Kind: graph.MapKind, DType: op.keys.DType(), Elem: &value}})
+	return c.Types(graph.Type{Kind: graph.SequenceKind, Elem: &graph.Type{Kind: graph.MapKind, DType: op.Keys.DType(), Elem: &value}})
 }
 
-func (op *zipMap) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
+// Compute implements ops.Dynamic.
+func (op *ZipMap) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
 	if err := opkit.Validate(op, in); err != nil {
 		return nil, err
 	}
-	env.Need(ops.ValueOverhead, in[0].(*tensor.Tensor).Len()/op.keys.Len())
+	env.Need(ops.ValueOverhead, in[0].(*tensor.Tensor).Len()/op.Keys.Len())
 	rows := tensor.Sequence{}
-	for row := range slices.Chunk(ops.Must(tensor.Data[float32](in[0])), op.keys.Len()) {
-		rows = append(rows, tensor.Map{Keys: op.keys, Values: listOf(row)})
+	for row := range slices.Chunk(ops.Must(tensor.Data[float32](in[0])), op.Keys.Len()) {
+		rows = append(rows, tensor.Map{Keys: op.Keys, Values: listOf(row)})
 	}
 	return []tensor.Value{rows}, nil
 }
@@ -83,13 +85,13 @@ func mapOperand(op graph.Op, in []tensor.Value) (tensor.Map, *tensor.Tensor, err
 }
 
 // dictVectorizer puts each value at its key's place in the vocabulary, and drops other keys.
-type dictVectorizer struct{ vocabulary *index }
+type dictVectorizer struct{ vocabulary *Index }
 
 func (op *dictVectorizer) Infer(in []graph.Type) ([]graph.Type, error) {
-	if in[0].Kind != graph.MapKind || in[0].DType != op.vocabulary.dtype || in[0].Elem.Kind != graph.TensorKind {
-		return nil, fmt.Errorf("the input must be a map with keys of type %s", op.vocabulary.dtype)
+	if in[0].Kind != graph.MapKind || in[0].DType != op.vocabulary.DType || in[0].Elem.Kind != graph.TensorKind {
+		return nil, fmt.Errorf("the input must be a map with keys of type %s", op.vocabulary.DType)
 	}
-	return rowOf(in[0].Elem.DType, graph.Known(op.vocabulary.size))
+	return rowOf(in[0].Elem.DType, graph.Known(op.vocabulary.Size))
 }
 
 func (op *dictVectorizer) Compute(_ *ops.Env, in []tensor.Value) ([]tensor.Value, error) {

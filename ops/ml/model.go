@@ -13,29 +13,30 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
-// scorer is the part of a classifier or regressor that differs between trees, linear models and SVMs.
-type scorer interface {
+// Scorer is the part of a classifier or regressor that differs between trees, linear models and SVMs.
+type Scorer interface {
 	// checkFeatures rejects rows of a length that the model cannot read.
 	checkFeatures(n int) error
-	// score fills the zeroed scores of each row of x, and for a classifier its winning class.
-	score(x, scores matrix, winners []int)
+	// Score fills the zeroed scores of each row of x, and for a classifier its winning class.
+	Score(x, scores Matrix, winners []int)
 }
 
-// matrix is row-major.
-type matrix struct {
-	rows, columns int
-	data          []float64
+// Matrix is row-major.
+type Matrix struct {
+	Rows, Columns int
+	Data          []float64
 }
 
-func (m matrix) row(i int) []float64 { return m.data[i*m.columns:][:m.columns] }
+// Row returns one row.
+func (m Matrix) Row(i int) []float64 { return m.Data[i*m.Columns:][:m.Columns] }
 
-// model maps rows of features to rows of scores. A classifier first gives each row's label.
-type model struct {
+// Model maps rows of features to rows of scores. A classifier first gives each row's label.
+type Model struct {
 	ops.AnyRank
-	scorer
-	width     int // scores for each row
-	transform transform
-	labels    *tensor.Tensor // nil for a regressor
+	Scorer
+	Width     int // scores for each row
+	Transform Transform
+	Labels    *tensor.Tensor // nil for a regressor
 	keepsType bool           // the scores have the input's type, not float32
 }
 
@@ -53,48 +54,50 @@ func readLabels(a *ops.Attrs, integers string) *tensor.Tensor {
 	return labels
 }
 
-func (m *model) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (m *Model) Infer(in []graph.Type) ([]graph.Type, error) {
 	var c opkit.OperandCheck
 	rows, features := rowsOf(&c, in[0])
 	if n, known := features.Int(); known {
 		c.Keep(m.checkFeatures(n))
 	}
-	scores := graph.TensorOf(tensor.Float32, graph.Shape{rows, graph.Known(m.width)})
+	scores := graph.TensorOf(tensor.Float32, graph.Shape{rows, graph.Known(m.Width)})
 	c.Keep(opkit.CheckExtent(scores.Shape))
 	if m.keepsType {
 		c.Keep(ops.SameFloat(in...))
 		scores.DType = in[0].DType
 	}
-	if m.labels == nil {
+	if m.Labels == nil {
 		return c.Types(scores)
 	}
-	return c.Types(graph.TensorOf(m.labels.DType(), graph.Shape{rows}), scores)
+	return c.Types(graph.TensorOf(m.Labels.DType(), graph.Shape{rows}), scores)
 }
 
-func (m *model) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
+// Eval implements ops.Kernel.
+func (m *Model) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	const block = 128 // rows that stay in cache while one tree after another visits them
 	rows, features := out[0].Dim(0), in[0].Dim(in[0].Rank()-1)
-	x, scores, winners := ops.Floats(in[0]), matrix{rows, m.width, make([]float64, rows*m.width)}, make([]int, rows)
+	x, scores, winners := ops.Floats(in[0]), Matrix{rows, m.Width, make([]float64, rows*m.Width)}, make([]int, rows)
 	for first := 0; first < rows; first += block {
 		if err := env.Context.Err(); err != nil {
 			return err
 		}
 		n := min(block, rows-first)
-		m.score(matrix{n, features, x[first*features:][:n*features]},
-			matrix{n, m.width, scores.data[first*m.width:][:n*m.width]}, winners[first:][:n])
+		m.Score(Matrix{n, features, x[first*features:][:n*features]},
+			Matrix{n, m.Width, scores.Data[first*m.Width:][:n*m.Width]}, winners[first:][:n])
 	}
 	for i := range rows {
-		m.transform.apply(scores.row(i))
+		m.Transform.Apply(scores.Row(i))
 	}
-	ops.Store(out[len(out)-1], scores.data)
-	if m.labels != nil {
-		pick(out[0], m.labels, winners)
+	ops.Store(out[len(out)-1], scores.Data)
+	if m.Labels != nil {
+		pick(out[0], m.Labels, winners)
 	}
 	return nil
 }
 
 // KeepsRowsApart implements ops.RowKeeper.
-func (*model) KeepsRowsApart(r *ops.Rows) bool { return areSamples(r) }
+func (*Model) KeepsRowsApart(r *ops.Rows) bool { return areSamples(r) }
 
 // pick sets each element of dst to the element of src at the same place in positions.
 func pick(dst, src *tensor.Tensor, positions []int) {
@@ -116,31 +119,33 @@ func topClass(scores []float64) int {
 	return top
 }
 
-// transform is what is done to a row of raw scores. Its values are those of TreeEnsemble's attribute.
-type transform int
+// Transform is what is done to a row of raw scores. Its values are those of TreeEnsemble's attribute.
+type Transform int
 
+// The transforms.
 const (
-	untransformed transform = iota
-	softmax
-	logistic
-	softmaxOfNonZero
-	probit
+	Untransformed Transform = iota
+	Softmax
+	Logistic
+	SoftmaxOfNonZero
+	Probit
 )
 
 var transformNames = []string{"NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"}
 
-func readTransform(a *ops.Attrs) transform {
-	return transform(slices.Index(transformNames, a.Choice("post_transform", "NONE", transformNames[1:]...)))
+func readTransform(a *ops.Attrs) Transform {
+	return Transform(slices.Index(transformNames, a.Choice("post_transform", "NONE", transformNames[1:]...)))
 }
 
 // takesMargins reports whether the transform turns unbounded scores into probabilities.
-func (t transform) takesMargins() bool { return t != untransformed && t != probit }
+func (t Transform) takesMargins() bool { return t != Untransformed && t != Probit }
 
-func (t transform) apply(scores []float64) {
+// Apply transforms a row in place.
+func (t Transform) Apply(scores []float64) {
 	switch t {
-	case softmax, softmaxOfNonZero:
+	case Softmax, SoftmaxOfNonZero:
 		const negligible = 1e-7 // ONNX Runtime's idea of zero
-		counts := func(score float64) bool { return t == softmax || !(math.Abs(score) <= negligible) }
+		counts := func(score float64) bool { return t == Softmax || !(math.Abs(score) <= negligible) }
 		top, sum := math.Inf(-1), 0.0
 		for _, score := range scores {
 			if counts(score) {
@@ -156,11 +161,11 @@ func (t transform) apply(scores []float64) {
 		if sum != 0 {
 			floats.Scale(1/sum, scores)
 		}
-	case logistic:
+	case Logistic:
 		for i, score := range scores {
 			scores[i] = sigmoid(score)
 		}
-	case probit:
+	case Probit:
 		for i, score := range scores {
 			scores[i] = math.Sqrt2 * math.Erfinv(2*score-1)
 		}

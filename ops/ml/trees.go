@@ -58,15 +58,15 @@ func readTargets(a *ops.Attrs, votedFor []int) int {
 
 func buildTreeEnsemble(a *ops.Attrs) graph.Op {
 	a.Ignore("nodes_hitrates")
-	f := &forest{aggregate: aggregate(readEnum(a, "aggregate_function", int(sum), int(greatest)))}
-	m := &model{scorer: f, keepsType: true, width: readTargets(a, a.Ints("leaf_targetids"))}
-	m.transform = transform(readEnum(a, "post_transform", int(untransformed), int(probit)))
-	failIf(a, f.readIndexed(a, m.width))
+	f := &Forest{aggregate: aggregate(readEnum(a, "aggregate_function", int(sum), int(greatest)))}
+	m := &Model{Scorer: f, keepsType: true, Width: readTargets(a, a.Ints("leaf_targetids"))}
+	m.Transform = Transform(readEnum(a, "post_transform", int(Untransformed), int(Probit)))
+	failIf(a, f.readIndexed(a, m.Width))
 	return m
 }
 
 // readIndexed reads the form of opset 5, in which branches and leaves are separate lists.
-func (f *forest) readIndexed(a *ops.Attrs, targets int) error {
+func (f *Forest) readIndexed(a *ops.Attrs, targets int) error {
 	a.Require("tree_roots", "nodes_modes", "leaf_weights")
 	modes, values, features := numbers(a, "nodes_modes"), numbers(a, "nodes_splits"), a.Ints("nodes_featureids")
 	yes, yesIsLeaf := a.Ints("nodes_truenodeids"), a.Ints("nodes_trueleafs")
@@ -78,13 +78,13 @@ func (f *forest) readIndexed(a *ops.Attrs, targets int) error {
 	if c.Keep(sameLengths("leaf", len(weights), len(votedFor))); c.Err() != nil {
 		return c.Err()
 	}
-	linkTo := func(position, isLeaf int) link {
+	linkTo := func(position, isLeaf int) Link {
 		if isLeaf != 0 {
 			c.That(position >= 0 && position < len(weights), "there is no leaf %d", position)
-			return ^link(position)
+			return ^Link(position)
 		}
 		c.That(position >= 0 && position < len(modes), "there is no node %d", position)
-		return link(position)
+		return Link(position)
 	}
 	branches := make([]branch, len(modes))
 	for i, mode := range modes {
@@ -104,11 +104,11 @@ func (f *forest) readIndexed(a *ops.Attrs, targets int) error {
 	}
 	c.Keep(f.setBranches(branches))
 	for _, root := range a.Ints("tree_roots") {
-		f.roots = append(f.roots, linkTo(root, 0))
+		f.Roots = append(f.Roots, linkTo(root, 0))
 	}
-	leaves := make([][]vote, len(weights))
+	leaves := make([][]Vote, len(weights))
 	for i, weight := range weights {
-		leaves[i] = []vote{{votedFor[i], weight}}
+		leaves[i] = []Vote{{votedFor[i], weight}}
 	}
 	if c.Keep(f.setLeaves(leaves, targets)); c.Err() != nil {
 		return c.Err()
@@ -128,7 +128,7 @@ var comparisonNames = []string{"BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_
 
 // readNamed reads the form before opset 5, in which a node is named by its tree and its id.
 // The attributes of the votes begin with prefix.
-func (f *forest) readNamed(a *ops.Attrs, prefix string, targets int) error {
+func (f *Forest) readNamed(a *ops.Attrs, prefix string, targets int) error {
 	reals(a, "nodes_hitrates") // only a hint
 	f.base = reals(a, "base_values")
 	modes, values := ops.Attr[[]string](a, "nodes_modes", nil), reals(a, "nodes_values")
@@ -141,21 +141,21 @@ func (f *forest) readNamed(a *ops.Attrs, prefix string, targets int) error {
 	if c.Keep(sameLengths(prefix, len(voteTrees), len(voteNodes), len(votedFor), len(weights))); c.Err() != nil {
 		return c.Err()
 	}
-	links, rooted := make(map[[2]int]link, len(modes)), map[int]bool{}
-	var leaves [][]vote
+	links, rooted := make(map[[2]int]Link, len(modes)), map[int]bool{}
+	var leaves [][]Vote
 	for i, mode := range modes {
-		l := link(i - len(leaves))
+		l := Link(i - len(leaves))
 		if mode == "LEAF" {
-			l, leaves = ^link(len(leaves)), append(leaves, nil)
+			l, leaves = ^Link(len(leaves)), append(leaves, nil)
 		}
 		if links[[2]int{trees[i], ids[i]}] = l; len(links) <= i {
 			return fmt.Errorf("tree %d has node %d twice", trees[i], ids[i])
 		}
 		if !rooted[trees[i]] {
-			f.roots, rooted[trees[i]] = append(f.roots, l), true
+			f.Roots, rooted[trees[i]] = append(f.Roots, l), true
 		}
 	}
-	linkTo := func(tree, id int) link {
+	linkTo := func(tree, id int) Link {
 		l, found := links[[2]int{tree, id}]
 		if !found {
 			c.Keep(fmt.Errorf("tree %d has no node %d", tree, id))
@@ -179,7 +179,7 @@ func (f *forest) readNamed(a *ops.Attrs, prefix string, targets int) error {
 	c.Keep(f.setBranches(branches))
 	for i, weight := range weights {
 		if l := linkTo(voteTrees[i], voteNodes[i]); l < 0 { // old converters also give weights to branches
-			leaves[^l] = append(leaves[^l], vote{votedFor[i], weight})
+			leaves[^l] = append(leaves[^l], Vote{votedFor[i], weight})
 		}
 	}
 	if c.Keep(f.setLeaves(leaves, targets)); c.Err() != nil {
@@ -188,7 +188,7 @@ func (f *forest) readNamed(a *ops.Attrs, prefix string, targets int) error {
 	return f.checkAcyclic()
 }
 
-func (f *forest) checkBase(targets int) error {
+func (f *Forest) checkBase(targets int) error {
 	if len(f.base) != 0 && len(f.base) != targets {
 		return fmt.Errorf("there are %d base values for %d scores", len(f.base), targets)
 	}
@@ -197,47 +197,53 @@ func (f *forest) checkBase(targets int) error {
 
 func buildTreeRegressor(a *ops.Attrs) graph.Op {
 	aggregates := map[string]aggregate{"AVERAGE": average, "SUM": sum, "MIN": least, "MAX": greatest}
-	f := &forest{aggregate: aggregates[a.Choice("aggregate_function", "SUM", "AVERAGE", "MIN", "MAX")]}
-	m := &model{scorer: f, width: readTargets(a, a.Ints("target_ids")), transform: readTransform(a)}
-	failIf(a, f.readNamed(a, "target", m.width))
-	failIf(a, f.checkBase(m.width))
+	f := &Forest{aggregate: aggregates[a.Choice("aggregate_function", "SUM", "AVERAGE", "MIN", "MAX")]}
+	m := &Model{Scorer: f, Width: readTargets(a, a.Ints("target_ids")), Transform: readTransform(a)}
+	failIf(a, f.readNamed(a, "target", m.Width))
+	failIf(a, f.checkBase(m.Width))
 	return m
 }
 
-// treeClassifier picks the top class of a forest.
-type treeClassifier struct {
-	*forest
+// TreeClassifier picks the top class of a forest.
+type TreeClassifier struct {
+	*Forest
 	// Converters write a model of two classes with votes for only one, whichever its id. They make
 	// the second class's score: a probability, or else a margin about zero.
 	binary, probability bool
 }
 
 func buildTreeClassifier(a *ops.Attrs) graph.Op {
-	op := &treeClassifier{forest: &forest{aggregate: sum}}
-	m := &model{scorer: op, labels: readLabels(a, "classlabels_int64s"), transform: readTransform(a)}
-	m.width = m.labels.Len()
-	if err := op.readNamed(a, "class", m.width); err != nil {
+	op := &TreeClassifier{Forest: &Forest{aggregate: sum}}
+	m := &Model{Scorer: op, Labels: readLabels(a, "classlabels_int64s"), Transform: readTransform(a)}
+	m.Width = m.Labels.Len()
+	if err := op.readNamed(a, "class", m.Width); err != nil {
 		failIf(a, err)
 		return m
 	}
 	votedFor := slices.Compact(a.Ints("class_ids"))
-	if op.binary = m.width == 2 && len(votedFor) == 1; op.binary {
-		op.probability = !m.transform.takesMargins() && !slices.ContainsFunc(op.votes, func(v vote) bool { return v.weight < 0 })
+	if op.binary = m.Width == 2 && len(votedFor) == 1; op.binary {
+		op.probability = !m.Transform.takesMargins() && !slices.ContainsFunc(op.votes, func(v Vote) bool { return v.Weight < 0 })
 		if n := len(op.base); n == 1 || n == 2 {
 			op.base = []float64{0, op.base[min(votedFor[0], n-1)]}
 		}
 		for i := range op.votes {
-			op.votes[i].target = 1
+			op.votes[i].Target = 1
 		}
 	}
-	failIf(a, op.checkBase(m.width))
+	failIf(a, op.checkBase(m.Width))
 	return m
 }
 
-func (op *treeClassifier) score(x, scores matrix, winners []int) {
-	op.forest.score(x, scores, nil)
+// Score implements Scorer.
+func (op *TreeClassifier) Score(x, scores Matrix, winners []int) {
+	op.Forest.Score(x, scores, nil)
+	op.Decide(scores, winners)
+}
+
+// Decide completes the forest's scores, and picks the winners.
+func (op *TreeClassifier) Decide(scores Matrix, winners []int) {
 	for i := range winners {
-		row := scores.row(i)
+		row := scores.Row(i)
 		if op.probability {
 			row[0] = 1 - float64(float32(row[1]))
 		} else if op.binary {

@@ -19,13 +19,13 @@ func init() {
 	ops.Register(
 		ops.Def{Name: "TopK", Since: 1, Inputs: ops.Range{Min: 1, Max: 1}, Outputs: outputs, Build: func(a *ops.Attrs) graph.Op {
 			a.Require("k")
-			return topK{OnAxis: opkit.OnAxis{Axis: a.Int("axis", -1)}, k: a.Int("k", 0)}
+			return TopK{OnAxis: opkit.OnAxis{Axis: a.Int("axis", -1)}, k: a.Int("k", 0)}
 		}},
 		ops.Def{Name: "TopK", Since: 10, Inputs: two, Outputs: outputs, Build: func(a *ops.Attrs) graph.Op {
-			op := topK{OnAxis: opkit.OnAxis{Axis: a.Int("axis", -1)}, valueInputs: []int{1}}
+			op := TopK{OnAxis: opkit.OnAxis{Axis: a.Int("axis", -1)}, valueInputs: []int{1}}
 			if a.Opset >= 11 {
 				a.Ignore("sorted") // without it any order will do
-				op.smallest = !a.Bool("largest", true)
+				op.Smallest = !a.Bool("largest", true)
 			}
 			return op
 		}},
@@ -76,17 +76,20 @@ func sortPositions(positions []int, order func(i, j int) int) {
 	slices.SortFunc(positions, func(i, j int) int { return cmp.Or(order(i, j), i-j) })
 }
 
-type topK struct {
+// TopK takes the largest or smallest elements along an axis, in order. Equal ones go by position.
+type TopK struct {
 	ops.AnyRank
 	opkit.OnAxis
 	k           int // before opset 10
-	smallest    bool
+	Smallest    bool
 	valueInputs []int
 }
 
-func (t topK) ValueInputs() []int { return t.valueInputs }
+// ValueInputs implements ops.ValueReader.
+func (t TopK) ValueInputs() []int { return t.valueInputs }
 
-func (t topK) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (t TopK) Infer(in []graph.Type) ([]graph.Type, error) {
 	data, k := in[0], graph.Known(t.k)
 	var err error
 	if len(in) > 1 {
@@ -112,7 +115,8 @@ func (t topK) Infer(in []graph.Type) ([]graph.Type, error) {
 	return ops.Types(values, values.As(tensor.Int64))
 }
 
-func (t topK) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+// Eval implements ops.Kernel.
+func (t TopK) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	if out[0].Len() == 0 {
 		return nil
 	}
@@ -123,7 +127,7 @@ func (t topK) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	for line := range outer * inner {
 		from, to := line/inner*size*inner+line%inner, line/inner*k*inner+line%inner
 		sortPositions(positions, func(i, j int) int {
-			if !t.smallest {
+			if !t.Smallest {
 				i, j = j, i
 			}
 			return order(from+i*inner, from+j*inner)
@@ -138,7 +142,7 @@ func (t topK) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 }
 
 // FloatRole implements ops.FloatUser.
-func (topK) FloatRole([]graph.Type) ops.FloatRole { return ops.Decides }
+func (TopK) FloatRole([]graph.Type) ops.FloatRole { return ops.Decides }
 
 // KeepsRowsApart implements ops.RowKeeper.
-func (t topK) KeepsRowsApart(r *ops.Rows) bool { return r.Only(0) && r.FromFront(t.Axis) != r.Axis }
+func (t TopK) KeepsRowsApart(r *ops.Rows) bool { return r.Only(0) && r.FromFront(t.Axis) != r.Axis }

@@ -14,27 +14,28 @@ func init() {
 	ops.Register(ops.Def{
 		Name: "Unique", Since: 11, Inputs: ops.Range{Min: 1, Max: 1}, Outputs: ops.Range{Min: 1, Max: 4},
 		Build: func(a *ops.Attrs) graph.Op {
-			return unique{axis: a.Int("axis", 0), flatten: !a.Has("axis"), sorted: a.Bool("sorted", true)}
+			return Unique{Axis: a.Int("axis", 0), Flatten: !a.Has("axis"), Sorted: a.Bool("sorted", true)}
 		},
 	})
 }
 
-// unique returns the distinct slices along an axis, where each first occurs, which of them each
+// Unique returns the distinct slices along an axis, where each first occurs, which of them each
 // slice is, and how often each occurs.
-type unique struct {
+type Unique struct {
 	ops.AnyRank
-	axis            int
-	flatten, sorted bool
+	Axis            int
+	Flatten, Sorted bool
 }
 
-func (u unique) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (u Unique) Infer(in []graph.Type) ([]graph.Type, error) {
 	data := in[0].Bare()
-	if u.flatten {
+	if u.Flatten {
 		data = graph.TensorOf(data.DType, graph.UnknownShape(1))
 	}
 	distinct, total := graph.Unknown(), graph.Unknown()
 	if data.Ranked {
-		axis, err := ops.Axis(u.axis, data.Rank())
+		axis, err := ops.Axis(u.Axis, data.Rank())
 		if err != nil {
 			return nil, err
 		}
@@ -44,19 +45,20 @@ func (u unique) Infer(in []graph.Type) ([]graph.Type, error) {
 	return []graph.Type{data, list(distinct), list(total), list(distinct)}, opkit.RequireTensors(in...)
 }
 
-func (u unique) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
+// Compute implements ops.Dynamic.
+func (u Unique) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
 	if err := opkit.Validate(u, in); err != nil {
 		return nil, err
 	}
 	data := in[0].(*tensor.Tensor)
-	if u.flatten {
+	if u.Flatten {
 		data = ops.Must(data.Reshape(data.Len()))
 	}
-	axis := ops.Must(ops.Axis(u.axis, data.Rank()))
+	axis := ops.Must(ops.Axis(u.Axis, data.Rank()))
 	env.Need(64, data.Dim(axis))
 	env.Need(8, data.Len())
 	groups := groupSlices(data, axis)
-	if !u.sorted {
+	if !u.Sorted {
 		slices.SortFunc(groups, func(a, b []int) int { return a[0] - b[0] })
 	}
 	firsts, counts, inverse := make([]int64, len(groups)), make([]int64, len(groups)), make([]int64, data.Dim(axis))

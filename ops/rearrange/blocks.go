@@ -16,10 +16,10 @@ func init() {
 	one := ops.Range{Min: 1, Max: 1}
 	ops.Register(
 		ops.Def{Name: "DepthToSpace", Since: 1, Inputs: one, Build: func(a *ops.Attrs) graph.Op {
-			return depthToSpace{blockSize(a), a.Opset >= 11 && a.Choice("mode", "DCR", "CRD") == "CRD"}
+			return DepthToSpace{blockSize(a), a.Opset >= 11 && a.Choice("mode", "DCR", "CRD") == "CRD"}
 		}},
 		ops.Def{Name: "SpaceToDepth", Since: 1, Inputs: one, Build: func(a *ops.Attrs) graph.Op {
-			return spaceToDepth{blockSize(a), a.Opset >= 28 && a.Choice("mode", "DCR", "CRD") == "CRD"}
+			return SpaceToDepth{blockSize(a), a.Opset >= 28 && a.Choice("mode", "DCR", "CRD") == "CRD"}
 		}},
 	)
 }
@@ -42,18 +42,27 @@ func divide(what string, size graph.Dim, by int) (graph.Dim, error) {
 	return size.Div(graph.Known(by)), nil
 }
 
-// shuffle fills out with in, seen in a shape and then transposed.
-func shuffle(out, in *tensor.Tensor, shape, perm []int) error {
-	moved := ops.Must(ops.Must(in.Reshape(shape...)).Transpose(perm...))
-	return ops.Must(out.Reshape(moved.Shape()...)).CopyFrom(moved)
+// shuffled returns the view of a tensor that is seen in a shape and then transposed, and the view's shape.
+func shuffled(shape, perm []int) (ops.View, []int) {
+	return ops.View{Strides: ops.Permute(ops.DenseStrides(shape), perm)}, ops.Permute(shape, perm)
 }
 
-type depthToSpace struct {
+func copyView(out, in *tensor.Tensor, asView func(in, out []int) (ops.View, []int)) error {
+	if out.Len() == 0 {
+		return nil
+	}
+	view, shape := asView(in.Shape(), out.Shape())
+	return ops.Must(out.Reshape(shape...)).CopyFrom(view.Of(in, shape))
+}
+
+// DepthToSpace moves channels into square blocks of pixels.
+type DepthToSpace struct {
 	block        int
 	channelFirst bool // mode CRD: the channel varies more slowly than the position in the block
 }
 
-func (d depthToSpace) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (d DepthToSpace) Infer(in []graph.Type) ([]graph.Type, error) {
 	s := in[0].Shape
 	if len(s) != 4 {
 		return nil, errNotImages
@@ -62,23 +71,31 @@ func (d depthToSpace) Infer(in []graph.Type) ([]graph.Type, error) {
 	return []graph.Type{graph.TensorOf(in[0].DType, graph.Shape{s[0], channels, s[2].Times(d.block), s[3].Times(d.block)})}, err
 }
 
-func (d depthToSpace) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
-	n, c, h, w, b := in[0].Dim(0), out[0].Dim(1), in[0].Dim(2), in[0].Dim(3), d.block
+// Eval implements ops.Kernel.
+func (d DepthToSpace) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+	return copyView(out[0], in[0], d.AsView)
+}
+
+// AsView returns the result as a view of the operand, in a shape of more axes.
+func (d DepthToSpace) AsView(in, out []int) (view ops.View, shape []int) {
+	n, c, h, w, b := in[0], out[1], in[2], in[3], d.block
 	if d.channelFirst {
-		return shuffle(out[0], in[0], []int{n, c, b, b, h, w}, []int{0, 1, 4, 2, 5, 3})
+		return shuffled([]int{n, c, b, b, h, w}, []int{0, 1, 4, 2, 5, 3})
 	}
-	return shuffle(out[0], in[0], []int{n, b, b, c, h, w}, []int{0, 3, 4, 1, 5, 2})
+	return shuffled([]int{n, b, b, c, h, w}, []int{0, 3, 4, 1, 5, 2})
 }
 
 // KeepsRowsApart implements ops.RowKeeper.
-func (depthToSpace) KeepsRowsApart(r *ops.Rows) bool { return r.AreSamples() }
+func (DepthToSpace) KeepsRowsApart(r *ops.Rows) bool { return r.AreSamples() }
 
-type spaceToDepth struct {
+// SpaceToDepth moves square blocks of pixels into channels.
+type SpaceToDepth struct {
 	block        int
 	channelFirst bool
 }
 
-func (d spaceToDepth) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (d SpaceToDepth) Infer(in []graph.Type) ([]graph.Type, error) {
 	s := in[0].Shape
 	if len(s) != 4 {
 		return nil, errNotImages
@@ -89,13 +106,19 @@ func (d spaceToDepth) Infer(in []graph.Type) ([]graph.Type, error) {
 	return []graph.Type{graph.TensorOf(in[0].DType, shape)}, errors.Join(errHeight, errWidth)
 }
 
-func (d spaceToDepth) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
-	n, c, h, w, b := in[0].Dim(0), in[0].Dim(1), out[0].Dim(2), out[0].Dim(3), d.block
+// Eval implements ops.Kernel.
+func (d SpaceToDepth) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+	return copyView(out[0], in[0], d.AsView)
+}
+
+// AsView returns the result as a view of the operand, in a shape of more axes.
+func (d SpaceToDepth) AsView(in, out []int) (view ops.View, shape []int) {
+	n, c, h, w, b := in[0], in[1], out[2], out[3], d.block
 	if d.channelFirst {
-		return shuffle(out[0], in[0], []int{n, c, h, b, w, b}, []int{0, 1, 3, 5, 2, 4})
+		return shuffled([]int{n, c, h, b, w, b}, []int{0, 1, 3, 5, 2, 4})
 	}
-	return shuffle(out[0], in[0], []int{n, c, h, b, w, b}, []int{0, 3, 5, 1, 2, 4})
+	return shuffled([]int{n, c, h, b, w, b}, []int{0, 3, 5, 1, 2, 4})
 }
 
 // KeepsRowsApart implements ops.RowKeeper.
-func (spaceToDepth) KeepsRowsApart(r *ops.Rows) bool { return r.AreSamples() }
+func (SpaceToDepth) KeepsRowsApart(r *ops.Rows) bool { return r.AreSamples() }

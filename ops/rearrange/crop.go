@@ -13,17 +13,20 @@ import (
 
 func init() {
 	ops.Register(ops.Def{Name: "CenterCropPad", Since: 18, Inputs: ops.Range{Min: 2, Max: 2}, Build: func(a *ops.Attrs) graph.Op {
-		return centerCropPad{a.Ints("axes")}
+		return CenterCropPad{a.Ints("axes")}
 	}})
 }
 
-type centerCropPad struct {
+// CenterCropPad cuts or pads with zeros both ends of some axes, the far end by more if they must differ.
+type CenterCropPad struct {
 	axes []int // nil for all
 }
 
-func (centerCropPad) ValueInputs() []int { return []int{1} }
+// ValueInputs implements ops.ValueReader.
+func (CenterCropPad) ValueInputs() []int { return []int{1} }
 
-func (c centerCropPad) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (c CenterCropPad) Infer(in []graph.Type) ([]graph.Type, error) {
 	axes, errAxes := ops.Axes(c.axes, in[0].Rank())
 	sizes, errSizes := opkit.ListOperand("the shape", in[1])
 	if err := errors.Join(errAxes, errSizes); err != nil {
@@ -45,7 +48,8 @@ func (c centerCropPad) Infer(in []graph.Type) ([]graph.Type, error) {
 	return []graph.Type{graph.TensorOf(in[0].DType, shape)}, opkit.CheckExtent(shape)
 }
 
-func (centerCropPad) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+// Eval implements ops.Kernel.
+func (CenterCropPad) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	from, to := in[0], out[0]
 	for axis := range from.Rank() {
 		shared := min(from.Dim(axis), to.Dim(axis))

@@ -19,23 +19,25 @@ func init() {
 		ops.Def{Name: "GridSample", Since: 16, Inputs: two, Build: func(a *ops.Attrs) graph.Op {
 			// Opset 20 dropped the "bi" from the names of the modes.
 			mode := a.Choice("mode", "linear", "nearest", "cubic", "bilinear", "bicubic")
-			return &gridSample{sampler{
+			return &GridSample{sampler{
 				mode:         strings.TrimPrefix(mode, "bi"),
 				padding:      a.Choice("padding_mode", "zeros", "border", "reflection"),
 				alignCorners: a.Bool("align_corners", false),
 			}}
 		}},
 		ops.Def{Name: "AffineGrid", Since: 20, Inputs: two, Build: func(a *ops.Attrs) graph.Op {
-			return &affineGrid{alignCorners: a.Bool("align_corners", false)}
+			return &AffineGrid{alignCorners: a.Bool("align_corners", false)}
 		}},
 	)
 }
 
 var errNoImage = errors.New("the input must have rank 3 or more")
 
-type gridSample struct{ sampler }
+// GridSample interpolates each image at the points of its grid.
+type GridSample struct{ sampler }
 
-func (op *gridSample) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (op *GridSample) Infer(in []graph.Type) ([]graph.Type, error) {
 	x, axes := in[0], in[0].Rank()-2
 	if axes < 1 {
 		return nil, errNoImage
@@ -49,8 +51,13 @@ func (op *gridSample) Infer(in []graph.Type) ([]graph.Type, error) {
 	return c.Types(graph.TensorOf(x.DType, slices.Concat(x.Shape[:2], points)))
 }
 
+// Form returns the mode, without any "bi", the padding mode, and align_corners.
+func (op *GridSample) Form() (mode, padding string, alignCorners bool) {
+	return op.mode, op.padding, op.alignCorners
+}
+
 // locate turns a grid's entry, from -1 to 1 with the last axis first, into pixel coordinates.
-func (op *gridSample) locate(point, entry []float64, image []int, dtype tensor.DType) {
+func (op *GridSample) locate(point, entry []float64, image []int, dtype tensor.DType) {
 	round := func(x float64) float64 { return x }
 	if dtype != tensor.Float64 && op.mode == "nearest" {
 		// Grids that aim between two pixels rely on float32 to land exactly there.
@@ -65,7 +72,8 @@ func (op *gridSample) locate(point, entry []float64, image []int, dtype tensor.D
 	}
 }
 
-func (op *gridSample) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
+// Eval implements ops.Kernel.
+func (op *GridSample) Eval(_ *ops.Env, in, out []*tensor.Tensor) error {
 	image, channels, points := in[0].Shape()[2:], in[0].Dim(1), ops.Product(out[0].Shape()[2:])
 	var write func(to, plane int, taps []tap)
 	if op.mode == "nearest" {
@@ -104,11 +112,14 @@ func elementMover(dst, src *tensor.Tensor) func(to, from int) {
 	return func(to, from int) { copy(y[to*size:], x[from*size:][:size]) }
 }
 
-type affineGrid struct{ alignCorners bool }
+// AffineGrid makes the grid of an affine map for GridSample.
+type AffineGrid struct{ alignCorners bool }
 
-func (*affineGrid) ValueInputs() []int { return []int{1} }
+// ValueInputs implements ops.ValueReader.
+func (*AffineGrid) ValueInputs() []int { return []int{1} }
 
-func (*affineGrid) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (*AffineGrid) Infer(in []graph.Type) ([]graph.Type, error) {
 	var c opkit.OperandCheck
 	c.Keep(ops.SameFloat(in[0]))
 	rank, known := c.Dims("size", in[1], 1)[0].Int()
@@ -123,17 +134,22 @@ func (*affineGrid) Infer(in []graph.Type) ([]graph.Type, error) {
 	return c.Types(graph.TensorOf(in[0].DType, slices.Concat(size[:1], size[2:], graph.KnownShape(rank-2))))
 }
 
-func (op *affineGrid) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
+// Coordinate returns where a pixel lies on an axis, from -1 to 1.
+func (op *AffineGrid) Coordinate(pixel, size int) float64 {
+	if op.alignCorners { // a lone pixel lies at 1, as in ONNX Runtime
+		return 1 - 2*float64(size-1-pixel)/float64(max(size-1, 1))
+	}
+	return float64(2*pixel+1)/float64(size) - 1
+}
+
+// Eval implements ops.Kernel.
+func (op *AffineGrid) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	axes := in[0].Dim(1)
 	shape := out[0].Shape()[:1+axes]
 	theta, y, point := ops.Floats(in[0]), make([]float64, out[0].Len()), slices.Repeat([]float64{1}, axes+1)
 	for i, at := range ops.Positions(shape) {
 		for axis, size := range shape[1:] {
-			if position := float64(at[1+axis]); op.alignCorners { // a lone pixel lies at 1, as in ONNX Runtime
-				point[axes-1-axis] = 1 - 2*(float64(size-1)-position)/float64(max(size-1, 1))
-			} else {
-				point[axes-1-axis] = (2*position+1)/float64(size) - 1
-			}
+			point[axes-1-axis] = op.Coordinate(at[1+axis], size)
 		}
 		linalg.MultiplyAdd(env, y[i*axes:], theta[at[0]*axes*(axes+1):], point, axes, 1, axes+1)
 	}

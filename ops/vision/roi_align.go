@@ -13,9 +13,9 @@ import (
 
 func init() {
 	ops.Register(ops.Def{Name: "RoiAlign", Since: 10, Inputs: ops.Range{Min: 3, Max: 3}, Build: func(a *ops.Attrs) graph.Op {
-		op := &roiAlign{
+		op := &RoiAlign{
 			height: a.Int("output_height", 1), width: a.Int("output_width", 1), samples: a.Int("sampling_ratio", 0),
-			scale: a.Float("spatial_scale", 1), takeMax: a.Choice("mode", "avg", "max") == "max",
+			scale: a.Float("spatial_scale", 1), TakeMax: a.Choice("mode", "avg", "max") == "max",
 			halfPixel: a.Opset >= 16 && a.Choice("coordinate_transformation_mode", "half_pixel", "output_half_pixel") == "half_pixel",
 		}
 		if op.height < 1 || op.width < 1 || op.samples < 0 {
@@ -28,16 +28,17 @@ func init() {
 // maxSamples bounds the work on each side of a bin, which the data decides.
 const maxSamples = 1 << 16
 
-// roiAlign divides each region [x1, y1, x2, y2] into bins, and pools a grid of bilinear samples in each.
-type roiAlign struct {
+// RoiAlign divides each region [x1, y1, x2, y2] into bins, and pools a grid of bilinear samples in each.
+type RoiAlign struct {
 	height, width int
 	samples       int // along each side of a bin; 0 for about one to a pixel
 	scale         float64
-	takeMax       bool
+	TakeMax       bool
 	halfPixel     bool
 }
 
-func (op *roiAlign) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (op *RoiAlign) Infer(in []graph.Type) ([]graph.Type, error) {
 	var c opkit.OperandCheck
 	c.Keep(ops.SameFloat(in[:2]...))
 	c.Integer("batch_indices", in[2])
@@ -61,9 +62,21 @@ type side struct {
 	samples int
 }
 
-// sides lays out the bins along an axis. Their size is found in float32, as in ONNX Runtime,
-// because its rounding decides the number of samples.
-func (op *roiAlign) sides(env *ops.Env, from, to float64, bins, size int) ([]side, error) {
+// Bins is how a region is cut along one axis.
+type Bins struct {
+	Start, Width float64
+	Samples      int // in each bin
+}
+
+// Sample returns the coordinate of a sample, and whether it counts as inside an axis of some pixels.
+func (b Bins) Sample(bin, i, size int) (at float64, inside bool) {
+	at = b.Start + b.Width*(float64(bin)+(float64(i)+0.5)/float64(b.Samples))
+	return at, size > 0 && at >= -1 && at <= float64(size)
+}
+
+// Bins cuts a side of a region. The size is found in float32, as in ONNX Runtime, because its
+// rounding decides the number of samples.
+func (op *RoiAlign) Bins(from, to float64, bins int) (Bins, error) {
 	start, end := float32(from*op.scale), float32(to*op.scale)
 	if op.halfPixel {
 		start, end = start-0.5, end-0.5
@@ -75,16 +88,24 @@ func (op *roiAlign) sides(env *ops.Env, from, to float64, bins, size int) ([]sid
 	width := float64(extent / float32(bins))
 	samples := cmp.Or(float64(op.samples), max(math.Ceil(width), 0))
 	if valid := samples <= maxSamples; !valid {
-		return nil, fmt.Errorf("it would need %v samples along each bin", samples)
+		return Bins{}, fmt.Errorf("it would need %v samples along each bin", samples)
 	}
-	env.Need(64, bins, int(samples)+1)
+	return Bins{float64(start), width, int(samples)}, nil
+}
+
+// sides lays out the bins along an axis.
+func (op *RoiAlign) sides(env *ops.Env, from, to float64, bins, size int) ([]side, error) {
+	cut, err := op.Bins(from, to, bins)
+	if err != nil {
+		return nil, err
+	}
+	env.Need(64, bins, cut.Samples+1)
 	sides := make([]side, bins)
 	for bin := range sides {
 		s := &sides[bin]
-		s.samples = int(samples)
+		s.samples = cut.Samples
 		for i := range s.samples {
-			at := float64(start) + width*(float64(bin)+(float64(i)+0.5)/samples)
-			if inside := size > 0 && at >= -1 && at <= float64(size); inside {
+			if at, inside := cut.Sample(bin, i, size); inside {
 				pixel, fraction := math.Modf(min(max(at, 0), float64(size-1)))
 				s.taps = append(s.taps, tap{int(pixel), 1 - fraction}, tap{min(int(pixel)+1, size-1), fraction})
 			}
@@ -95,7 +116,7 @@ func (op *roiAlign) sides(env *ops.Env, from, to float64, bins, size int) ([]sid
 
 // pool counts a sample outside the image as 0. The maximum is over weighted pixels, not whole
 // samples, as ONNX's conformance case has it.
-func (op *roiAlign) pool(plane []float64, width int, rows, columns side) float64 {
+func (op *RoiAlign) pool(plane []float64, width int, rows, columns side) float64 {
 	samples, sum, top := rows.samples*columns.samples, 0.0, 0.0
 	if samples == 0 {
 		return 0
@@ -106,18 +127,19 @@ func (op *roiAlign) pool(plane []float64, width int, rows, columns side) float64
 	for _, row := range rows.taps {
 		for _, column := range columns.taps {
 			term := row.weight * column.weight * plane[row.pixel*width+column.pixel]
-			if sum += term; op.takeMax {
+			if sum += term; op.TakeMax {
 				top = max(top, term)
 			}
 		}
 	}
-	if op.takeMax {
+	if op.TakeMax {
 		return top
 	}
 	return sum / float64(samples)
 }
 
-func (op *roiAlign) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
+// Eval implements ops.Kernel.
+func (op *RoiAlign) Eval(env *ops.Env, in, out []*tensor.Tensor) error {
 	channels, height, width := in[0].Dim(1), in[0].Dim(2), in[0].Dim(3)
 	x, rois, y := ops.Floats(in[0]), ops.Floats(in[1]), make([]float64, 0, out[0].Len())
 	for i, picture := range ops.Ints(in[2]) {

@@ -15,17 +15,18 @@ import (
 
 func init() {
 	ops.Register(ops.Def{Name: "NonMaxSuppression", Since: 10, Inputs: ops.Range{Min: 2, Max: 5}, Build: func(a *ops.Attrs) graph.Op {
-		return &suppression{centred: a.Bool("center_point_box", false)}
+		return &Suppression{Centred: a.Bool("center_point_box", false)}
 	}})
 }
 
-// suppression keeps, for each image and class, the best boxes that overlap no better one too much.
-type suppression struct {
+// Suppression keeps, for each image and class, the best boxes that overlap no better one too much.
+type Suppression struct {
 	ops.AnyRank
-	centred bool // a box is a centre and a size, not two corners
+	Centred bool // a box is a centre and a size, not two corners
 }
 
-func (*suppression) Infer(in []graph.Type) ([]graph.Type, error) {
+// Infer implements graph.Op.
+func (*Suppression) Infer(in []graph.Type) ([]graph.Type, error) {
 	var c opkit.OperandCheck
 	c.Keep(opkit.RequireTensors(in...))
 	c.Keep(ops.SameFloat(in[0], in[1], in[3], in[4]))
@@ -48,11 +49,11 @@ type box struct {
 	area      float32
 }
 
-func (op *suppression) box(v []float64) box {
+func (op *Suppression) box(v []float64) box {
 	var b box
 	for axis := range 2 {
 		from, to := float32(v[axis]), float32(v[axis+2])
-		if op.centred {
+		if op.Centred {
 			from, to = from-to/2, from+to/2
 		}
 		b.low[axis], b.high[axis] = min(from, to), max(from, to)
@@ -68,7 +69,16 @@ func (b *box) overlaps(c *box, threshold float32) bool {
 	return height > 0 && width > 0 && shared/(b.area+c.area-shared) > threshold
 }
 
-func (op *suppression) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
+// CheckThreshold rejects an iou_threshold that is out of range.
+func (*Suppression) CheckThreshold(threshold float32) error {
+	if valid := threshold >= 0 && threshold <= 1; !valid {
+		return fmt.Errorf("iou_threshold is %v, want 0 to 1", threshold)
+	}
+	return nil
+}
+
+// Compute implements ops.Dynamic.
+func (op *Suppression) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value, error) {
 	if err := opkit.Validate(op, in); err != nil {
 		return nil, err
 	}
@@ -77,8 +87,8 @@ func (op *suppression) Compute(env *ops.Env, in []tensor.Value) ([]tensor.Value,
 		operands[i], _ = v.(*tensor.Tensor)
 	}
 	limit, threshold := append(ops.Ints(operands[2]), 0)[0], float32(append(ops.Floats(operands[3]), 0)[0])
-	if valid := threshold >= 0 && threshold <= 1; !valid {
-		return nil, fmt.Errorf("iou_threshold is %v, want 0 to 1", threshold)
+	if err := op.CheckThreshold(threshold); err != nil {
+		return nil, err
 	}
 	env.Need(64, operands[0].Len()/4+operands[1].Len())
 	var boxes []box

@@ -17,7 +17,7 @@ func TestOperatorsPageIsCurrent(t *testing.T) {
 	const page = "../../../docs/operators.md"
 	want, _ := invoke(t, exitDone, "ops", "--markdown")
 	wantWords(t, want, "| MatMul | 1 | tuned | tuned |", "| Reshape | 1 | view | view |", "| Loop | 1 | control | control |",
-		"| Attention | 23 | expanded | expanded |", "| ZipMap | 1 | reference | reference |")
+		"| Attention | 23 | expanded | expanded |", "| CastMap | 1 | reference | reference |")
 	if *updateOperators {
 		write(page, []byte(want))
 	}

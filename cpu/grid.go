@@ -1,0 +1,197 @@
+package cpu
+
+import (
+	"math"
+
+	"github.com/kiln/kiln/cpu/internal/blend"
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/spatial"
+)
+
+func init() {
+	device.Register(registry, nil, compileGridSample)
+	device.Register(registry, nil, compileAffineGrid)
+}
+
+const mostGridAxes = 3
+
+// gridAxis turns a grid's coordinates into the taps of one axis of the image.
+type gridAxis struct {
+	size          int
+	taps          int     // 1 for nearest, 2 for linear and 4 for cubic
+	scale, shift  float64 // from a coordinate plus 1 to pixels
+	zeros, border bool    // otherwise the padding reflects
+	aligned       bool
+}
+
+func compileGridSample(s *session, n *graph.Node, op *spatial.GridSample) (*device.Kernel, error) {
+	if x := n.Inputs[0].Type; !x.Ranked || x.Rank() > 2+mostGridAxes {
+		return nil, device.Refuse("the tuned kernel takes images of up to %d known axes", mostGridAxes)
+	}
+	mode, padding, aligned := op.Form()
+	width := map[string]int{"nearest": 1, "linear": 2, "cubic": 4}[mode]
+	return s.kernel("grid-sample", func(args *device.Args) (device.Launch, error) {
+		var axes []gridAxis
+		taps := 1
+		for _, size := range args.In[0].Shape[2:] {
+			a := gridAxis{size: size, taps: width, scale: float64(size) / 2, shift: -0.5, zeros: padding == "zeros", border: padding == "border", aligned: aligned}
+			if aligned {
+				a.scale, a.shift = float64(size-1)/2, 0
+			}
+			axes, taps = append(axes, a), taps*width
+		}
+		points := ops.Product(args.Out[0].Shape[2:])
+		return s.bindSampler(args, sampler{
+			usual: taps, mostRoom: taps, image: func(group int) int { return group },
+			emit: func(b *blend.Batch, _, group, from, to int) {
+				grid := device.Slice[float32](args.In[1])[(group*points+from)*len(axes):][:(to-from)*len(axes)]
+				for len(grid) > 0 {
+					if width == 2 && len(axes) == 2 {
+						grid = emitBilinear(b, axes, grid)
+					}
+					if len(grid) > 0 {
+						emitPoint(b, axes, grid)
+						grid = grid[len(axes):]
+					}
+				}
+			},
+		}), nil
+	}), needFloat32(n.Inputs...)
+}
+
+// emitBilinear takes points for as long as they need no padding, and returns the rest of the grid.
+func emitBilinear(b *blend.Batch, axes []gridAxis, grid []float32) []float32 {
+	down, across := &axes[0], &axes[1]
+	for ; len(grid) >= 2; grid = grid[2:] {
+		x, y := across.place(grid[0]), down.place(grid[1])
+		if inside := x >= 0 && x < float64(across.size-1) && y >= 0 && y < float64(down.size-1); !inside {
+			break
+		}
+		col, row := int(x), int(y)
+		right, lower, at := x-float64(col), y-float64(row), row*across.size+col
+		taps := (*[4]blend.Tap)(b.Room(4))
+		taps[0] = blend.Tap{At: at, Weight: float32((1 - lower) * (1 - right))}
+		taps[1] = blend.Tap{At: at + 1, Weight: float32((1 - lower) * right)}
+		taps[2] = blend.Tap{At: at + across.size, Weight: float32(lower * (1 - right))}
+		taps[3] = blend.Tap{At: at + across.size + 1, Weight: float32(lower * right)}
+		b.End()
+	}
+	return grid
+}
+
+// emitPoint takes the first point of a grid, whose coordinates start with the last axis.
+func emitPoint(b *blend.Batch, axes []gridAxis, grid []float32) {
+	var room [mostGridAxes][4]blend.Tap
+	room[0][0].Weight, room[1][0].Weight = 1, 1
+	each, sizes := [mostGridAxes][]blend.Tap{room[0][:1], room[1][:1]}, [mostGridAxes]int{}
+	for i := range axes {
+		at := mostGridAxes - len(axes) + i
+		each[at], sizes[at] = axes[i].tapsAt(&room[at], grid[len(axes)-1-i]), axes[i].size
+	}
+	taps, n := b.Room(len(each[0])*len(each[1])*len(each[2])), 0
+	for _, plane := range each[0] {
+		for _, row := range each[1] {
+			start, weight := (plane.At*sizes[1]+row.At)*sizes[2], plane.Weight*row.Weight
+			for _, col := range each[2] {
+				taps[n], n = blend.Tap{At: start + col.At, Weight: weight * col.Weight}, n+1
+			}
+		}
+	}
+	b.End()
+}
+
+func (a *gridAxis) place(coordinate float32) float64 {
+	return float64((float64(coordinate)+1)*a.scale) + a.shift
+}
+
+func (a *gridAxis) tapsAt(room *[4]blend.Tap, coordinate float32) []blend.Tap {
+	const far = 1 << 52 // beyond any image, and safe to convert
+	x, count := a.place(coordinate), a.taps
+	if count == 1 { // grids that aim between two pixels rely on float32 to land exactly there
+		x = float64(float32(float64(coordinate+1)*2*a.scale))/2 + a.shift
+	}
+	if !(x > -far && x < far) {
+		x = min(max(x, -far), far)
+	}
+	floor := math.Floor(x)
+	first, fraction := int64(floor), x-floor
+	var weights [4]float64
+	switch {
+	case math.IsNaN(x) && count > 1:
+		first, weights[0], count = 0, x, 1
+	case math.IsNaN(x):
+		first, weights[0] = 0, 1
+	case count == 1:
+		first, weights[0] = int64(math.RoundToEven(x)), 1
+	case count == 2:
+		weights[0], weights[1] = floor+1-x, fraction
+	default:
+		first--
+		for i := range weights {
+			weights[i] = spatial.CubicWeight(-0.75, math.Abs(floor-1+float64(i)-x))
+		}
+	}
+	n := 0
+	for i, weight := range weights[:count] {
+		pixel := first + int64(i)
+		if uint64(pixel) >= uint64(a.size) {
+			if a.zeros || a.size == 0 {
+				continue
+			}
+			pixel = a.padded(pixel)
+		}
+		room[n], n = blend.Tap{At: int(pixel), Weight: float32(weight)}, n+1
+	}
+	return room[:n]
+}
+
+// padded returns the pixel that stands for one outside.
+func (a *gridAxis) padded(pixel int64) int64 {
+	size := int64(a.size)
+	if a.border || size == 1 {
+		return min(max(pixel, 0), size-1)
+	}
+	period, mirror := 2*size, 2*size-1
+	if a.aligned {
+		period, mirror = 2*size-2, 2*size-2
+	}
+	pixel = (pixel%period + period) % period
+	return min(pixel, mirror-pixel)
+}
+
+func compileAffineGrid(s *session, n *graph.Node, op *spatial.AffineGrid) (*device.Kernel, error) {
+	return s.kernel("affine-grid", func(args *device.Args) (device.Launch, error) {
+		y, axes := args.Out[0], args.In[0].Shape[1]
+		sizes := y.Shape[1 : 1+axes]
+		across := make([]float64, sizes[axes-1])
+		for i := range across {
+			across[i] = op.Coordinate(i, len(across))
+		}
+		width := len(across) * axes
+		l := s.newLoop(y.Len()/width, width)
+		l.body = func(_, from, to int) {
+			for row := from; row < to; row++ {
+				point, image := [mostGridAxes + 1]float64{}, row
+				point[axes] = 1
+				for i := 1; i < axes; i++ {
+					size := sizes[axes-1-i]
+					point[i], image = op.Coordinate(image%size, size), image/size
+				}
+				dst := device.Slice[float32](y)[row*width:][:width]
+				for axis := range axes {
+					theta, rest := device.Slice[float32](args.In[0])[(image*axes+axis)*(axes+1):], 0.0
+					for i := 1; i <= axes; i++ {
+						rest += float64(theta[i]) * point[i]
+					}
+					slope := float64(theta[0])
+					for i, x := range across {
+						dst[i*axes+axis] = float32(slope*x + rest)
+					}
+				}
+			}
+		}
+		return launchOf(l.run), nil
+	}, op.ValueInputs()...), needFloat32(n.Inputs[0])
+}

@@ -1,0 +1,130 @@
+package cpu
+
+import (
+	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/internal/num/nest"
+	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/opkit"
+	"github.com/kiln/kiln/tensor"
+)
+
+// locatedAtOnce is how many positions stay in the L1 cache until they are used.
+const locatedAtOnce = 512
+
+// locator numbers the slice of the data that each index names, from the first on, or fails if one is out of range.
+type locator func(positions []int, first int) error
+
+// sliceIndices describes count indices, shared evenly among batches, with a coordinate for each of some axes.
+type sliceIndices struct {
+	batches, count int
+	sizes          []int
+}
+
+func (by sliceIndices) locator(indices *device.Buffer) locator {
+	if indices.DType == tensor.Int32 {
+		return locateSlices[int32](indices, by)
+	}
+	return locateSlices[int64](indices, by)
+}
+
+func locateSlices[T int32 | int64](indices *device.Buffer, by sliceIndices) locator {
+	depth, perBatch := len(by.sizes), by.count/max(by.batches, 1)
+	return func(positions []int, first int) error {
+		coordinates := device.Slice[T](indices)[first*depth:]
+		if depth == 1 && by.batches == 1 {
+			return locateRow(positions, coordinates, by.sizes[0], 0, 0, 1)
+		}
+		batch, inBatch := first/perBatch, first%perBatch
+		for i := range positions {
+			position := batch
+			for axis, size := range by.sizes {
+				index := int64(coordinates[i*depth+axis])
+				at := index + index>>63&int64(size)
+				if uint64(at) >= uint64(size) {
+					return opkit.IndexError(index, size)
+				}
+				position = position*size + int(at)
+			}
+			if positions[i], inBatch = position, inBatch+1; inBatch == perBatch {
+				batch, inBatch = batch+1, 0
+			}
+		}
+		return nil
+	}
+}
+
+// locateRow gives position i as start + i*along + index*step.
+func locateRow[T int32 | int64](positions []int, indices []T, size, start, along, step int) error {
+	for i, index := range indices[:len(positions)] {
+		at := int64(index) + int64(index)>>63&int64(size)
+		if uint64(at) >= uint64(size) {
+			return opkit.IndexError(int64(index), size)
+		}
+		positions[i], start = start+int(at)*step, start+along
+	}
+	return nil
+}
+
+// elementLocator is the locator of indices that each replace one coordinate of their own position.
+func elementLocator(shape []int, indices *device.Buffer, axis int) locator {
+	if indices.DType == tensor.Int32 {
+		return locateElements[int32](shape, indices, axis)
+	}
+	return locateElements[int64](shape, indices, axis)
+}
+
+func locateElements[T int32 | int64](shape []int, indices *device.Buffer, axis int) locator {
+	strides := ops.DenseStrides(shape)
+	size, step := shape[axis], strides[axis]
+	strides[axis] = 0
+	outer, across := nest.Pop(nest.Merge(indices.Shape, strides), 1)
+	_, down := nest.Pop(outer, 1)
+	return func(positions []int, first int) error {
+		values, row, col := device.Slice[T](indices)[first:], first/across.Len, first%across.Len
+		var start [1]int
+		for rowsLeft := 0; len(positions) > 0; row, col, rowsLeft = row+1, 0, rowsLeft-1 {
+			if start[0] += down.Strides[0]; rowsLeft == 0 {
+				start[0], rowsLeft = 0, down.Len-row%down.Len
+				nest.Locate(start[:], outer, row)
+			}
+			n := min(len(positions), across.Len-col)
+			if err := locateRow(positions[:n], values, size, start[0]+col*across.Strides[0], across.Strides[0], step); err != nil {
+				return err
+			}
+			positions, values = positions[n:], values[n:]
+		}
+		return nil
+	}
+}
+
+// locateAll returns the positions of count indices, and the function that finds them.
+func (s *session) locateAll(args *device.Args, count int, locate locator) (positions func() []int, find func() error) {
+	var failure firstError
+	scratch, l := scratchLike(args, tensor.Int64, []int{count}), s.newLoop(count, 2)
+	positions = func() []int { return device.Slice[int](scratch)[:count] }
+	l.body = func(_, from, to int) { failure.note(from, locate(positions()[from:to], from)) }
+	return positions, func() error {
+		l.run()
+		return failure.take()
+	}
+}
+
+// bindLocated uses the positions of count indices as it finds them. Each is worth some values of work.
+func (s *session) bindLocated(args *device.Args, count, values int, locate locator, use func(positions []int, first int)) device.Launch {
+	var failure firstError
+	l := s.newLoop(count, values)
+	room := workerScratch[int](args, l.workers, min(count, locatedAtOnce))
+	l.body = func(worker, from, to int) {
+		for ; from < to; from += locatedAtOnce {
+			positions := room(worker)[:min(locatedAtOnce, to-from)]
+			if failure.note(from, locate(positions, from)) {
+				return
+			}
+			use(positions, from)
+		}
+	}
+	return func(*ops.Env) error {
+		l.run()
+		return failure.take()
+	}
+}
