@@ -1,6 +1,8 @@
 package vec
 
 import (
+	"unsafe"
+
 	"github.com/kiln/kiln/internal/host/isa"
 	"github.com/kiln/kiln/tensor"
 )
@@ -46,7 +48,21 @@ func Transpose(level isa.Level, dst, src Operand, rows, cols int) (rowsDone, col
 	if level < isa.AVX2 {
 		return 0, 0
 	}
-	transposeAVX2(&Args{Dst: dst, In: [4]Operand{src}, Rows: rows, Cols: cols})
+	var args Args // a literal would be built elsewhere, and copied
+	args.Dst, args.In[0], args.Rows, args.Cols = dst, src, rows, cols
+	if level == isa.AVX512 && min(rows, cols) >= 16 {
+		transposeAVX512(&args)
+		if done := cols &^ 15; cols-done >= 8 {
+			args.Dst.Ptr, args.In[0].Ptr, args.Rows, args.Cols = unsafe.Add(dst.Ptr, 4*done), unsafe.Add(src.Ptr, done*src.Step), rows&^15, 8
+			transposeAVX2(&args)
+		}
+		if done := rows &^ 15; rows-done >= 8 {
+			args.Dst.Ptr, args.In[0].Ptr, args.Rows, args.Cols = unsafe.Add(dst.Ptr, done*dst.Row), unsafe.Add(src.Ptr, 4*done), 8, cols
+			transposeAVX2(&args)
+		}
+	} else {
+		transposeAVX2(&args)
+	}
 	return rows &^ 7, cols &^ 7
 }
 

@@ -9,6 +9,7 @@ import (
 )
 
 //go:generate go run -C ../../../tools ./asmgen vector vec
+//go:generate go run -C ../../../tools ./asmgen squares vec
 
 // Operand places the elements of a rectangle. The assembly relies on this layout.
 type Operand struct {
