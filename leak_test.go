@@ -165,3 +165,19 @@ func TestReloadingUnderTraffic(t *testing.T) {
 		t.Errorf("that is over %.0f MB", mostBytes/1e6)
 	}
 }
+
+func TestLargeOutputsDoNotCauseACollectionEach(t *testing.T) {
+	const runs, size = 64, 1 << 20
+	m := load(t, file(free("x", tensor.Float32, 1), output("y"), node("y = Relu x")))
+	in := Values{"x": ops.Must(tensor.New(tensor.Float32, size))}
+	var before, after runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&before)
+	for range runs {
+		run(t, m, in)
+	}
+	runtime.ReadMemStats(&after)
+	if collections := after.NumGC - before.NumGC; collections > runs/6 {
+		t.Errorf("%d runs caused %d collections", runs, collections)
+	}
+}

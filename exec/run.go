@@ -49,7 +49,7 @@ func (w *workspace) attempt(ctx context.Context, in, out []tensor.Value, opts *R
 	} else {
 		err = w.runRemotely(in, out, opts)
 	}
-	if w.plan.pool.budget == nil {
+	if b := w.plan.pool.budget; b == nil || b.elastic {
 		w.headroom.Cover(w.fresh)
 	}
 	if opts.Footprint != nil {
