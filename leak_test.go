@@ -167,7 +167,7 @@ func TestReloadingUnderTraffic(t *testing.T) {
 }
 
 func TestLargeOutputsDoNotCauseACollectionEach(t *testing.T) {
-	const runs, size = 64, 1 << 20
+	const runs, size = 96, 1 << 19
 	m := load(t, file(free("x", tensor.Float32, 1), output("y"), node("y = Relu x")))
 	in := Values{"x": ops.Must(tensor.New(tensor.Float32, size))}
 	var before, after runtime.MemStats

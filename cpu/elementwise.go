@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"bytes"
 	"slices"
 
 	"github.com/kiln/kiln/cpu/internal/blockwise"
@@ -8,6 +9,7 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/region"
+	"github.com/kiln/kiln/tensor"
 )
 
 func init() { device.Register(registry, nil, compileElementwise) }
@@ -47,9 +49,13 @@ func compileElementwise(s *session, n *graph.Node, _ ops.Elementwise) (*device.K
 	kernel := s.kernel("elementwise", func(args *device.Args) (device.Launch, error) {
 		in := present(args.In)
 		sweep := code.Bind(args, in, present(args.Out), s.threads)
+		var zeroTests []func() bool
+		for _, operand := range divisors {
+			zeroTests = append(zeroTests, s.bindZeroTest(args, in[operand]))
+		}
 		return func(*ops.Env) error {
-			for _, operand := range divisors {
-				if hasZero(in[operand]) {
+			for _, findsZero := range zeroTests {
+				if findsZero() {
 					return region.ErrDivisionByZero
 				}
 			}
@@ -79,6 +85,21 @@ func divisorOperands(n *graph.Node, p *region.Program) (operands []int, _ error)
 		operands = append(operands, p.Instrs[by].Index)
 	}
 	return operands, nil
+}
+
+// bindZeroTest compares many integers with vectors, on all threads.
+func (s *session) bindZeroTest(args *device.Args, integers *device.Buffer) func() bool {
+	if integers.Len() < chunkValues {
+		return func() bool { return hasZero(integers) }
+	}
+	var b region.Builder
+	x, marks := b.Input(integers.DType), scratchLike(args, tensor.Bool, integers.Shape)
+	code := blockwise.Compile(s.level, ops.Must(b.Finish(b.Apply(region.Equal, x, b.Number(x, 0)))))
+	sweep := code.Bind(args, []*device.Buffer{integers}, []*device.Buffer{marks}, s.threads)
+	return func() bool {
+		sweep.Run()
+		return bytes.IndexByte(device.Slice[byte](marks), 1) >= 0
+	}
 }
 
 func hasZero(integers *device.Buffer) bool {

@@ -6,9 +6,11 @@ import (
 
 	"github.com/kiln/kiln/cpu/internal/gemm"
 	"github.com/kiln/kiln/cpu/internal/rowwise"
+	"github.com/kiln/kiln/cpu/internal/vec"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/reduction"
+	"github.com/kiln/kiln/ops/region"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -57,6 +59,13 @@ func (r *recipe) fold(f folding, x shaped, axes ...int) shaped {
 	return x.as(dims...)
 }
 
+func totalType(of tensor.DType) tensor.DType {
+	if of.IsFloat() {
+		return tensor.Float64
+	}
+	return tensor.Int64
+}
+
 // again returns the fold that combines totals.
 func (f folding) again() folding {
 	if f.kind == reduction.ReduceL1 || f.kind == reduction.ReduceSumSquare {
@@ -70,11 +79,7 @@ func (r *recipe) foldLines(f folding, x shaped, l lines) shaped {
 	if pass.piece < l.size {
 		pass.pieces = gemm.CeilDiv(l.size, pass.piece)
 	}
-	dtype := tensor.Int64
-	if x.DType.IsFloat() {
-		dtype = tensor.Float64
-	}
-	totals := r.scratch(dtype, l.outer, pass.pieces, l.inner)
+	totals := r.scratch(totalType(x.DType), l.outer, pass.pieces, l.inner)
 	if pass.totals = totals.Buffer; totals.Len() == 0 {
 		return totals
 	}
@@ -82,11 +87,11 @@ func (r *recipe) foldLines(f folding, x shaped, l lines) shaped {
 	case tensor.Float32:
 		r.then(r.foldFloats(pass).run)
 	case tensor.Float64:
-		r.then(foldInGo[float64](r.session, pass, math.Inf(-1), math.Inf(1)).run)
+		r.then(foldWide(r, pass, math.Inf(-1), math.Inf(1)).run)
 	case tensor.Int32:
 		r.then(foldInGo[int32, int64](r.session, pass, math.MinInt32, math.MaxInt32).run)
 	default:
-		r.then(foldInGo[int64, int64](r.session, pass, math.MinInt64, math.MaxInt64).run)
+		r.then(foldWide[int64](r, pass, math.MinInt64, math.MaxInt64).run)
 	}
 	if pass.pieces > 1 {
 		return r.foldLines(f.again(), totals, lines{l.outer, pass.pieces, l.inner})
@@ -125,13 +130,66 @@ func foldLoop[T, A any](s *session, p foldPass, rows, columns func(worker int, t
 	return l
 }
 
+func identityOf[A rowwise.Total](kind reduction.ReduceKind, lowest, highest A) A {
+	return map[reduction.ReduceKind]A{reduction.ReduceProd: 1, reduction.ReduceMax: lowest, reduction.ReduceMin: highest}[kind]
+}
+
 func foldInGo[T rowwise.Number, A rowwise.Total](s *session, p foldPass, lowest, highest A) *loop {
-	identity := map[reduction.ReduceKind]A{reduction.ReduceProd: 1, reduction.ReduceMax: lowest, reduction.ReduceMin: highest}[p.kind]
+	identity := identityOf(p.kind, lowest, highest)
 	return foldLoop(s, p,
 		func(_ int, totals []A, x []T, size int) { rowwise.FoldRows(p.kind, totals, identity, x, size) },
 		func(_ int, totals []A, x []T, size int) {
 			rowwise.FoldColumns(p.kind, totals, identity, x, size, p.inner)
 		})
+}
+
+// foldWide takes values of the type of their totals. Elementwise kernels combine the rows of a band,
+// and the halves of a row until little is left.
+func foldWide[A rowwise.Total](r *recipe, p foldPass, lowest, highest A) *loop {
+	const leastHalf, mostHalf = 32, 512
+	var combine vec.Kernel
+	halves := p.inner == 1 && p.size >= 8*leastHalf && p.kind != reduction.ReduceSum // Go adds as fast
+	if f, found := combiners[p.kind]; found && (halves || p.inner >= 2*leastHalf && p.size > 0) {
+		combine = vec.Typed(r.level, f.String(), nil, p.x.DType, p.x.DType, p.x.DType) // which refuses no value
+	}
+	if combine == nil {
+		return foldInGo[A](r.session, p, lowest, highest)
+	}
+	identity := identityOf(p.kind, lowest, highest)
+	var runners []vec.Runner
+	scratch := r.args.Scratch(r.threads * mostHalf * 8)
+	l := foldLoop(r.session, p, func(worker int, totals, x []A, size int) {
+		own := device.Slice[A](scratch)[worker*mostHalf:]
+		for i := range totals {
+			row, half := x[i*size:][:size], min(mostHalf, size/2/leastHalf*leastHalf)
+			if half == 0 {
+				rowwise.FoldRows(p.kind, totals[i:i+1], identity, row, size)
+				continue
+			}
+			runners[worker].Size(1, half).Apply(combine, vec.Line(own), vec.Line(row), vec.Line(row[half:]))
+			for row = row[2*half:]; len(row) > 0; row = row[min(half, len(row)):] {
+				runners[worker].Size(1, min(half, len(row))).Apply(combine, vec.Line(own), vec.Line(own), vec.Line(row))
+			}
+			for half > leastHalf {
+				upper := half / 2 / leastHalf * leastHalf
+				half -= upper
+				runners[worker].Size(1, upper).Apply(combine, vec.Line(own), vec.Line(own), vec.Line(own[half:]))
+			}
+			rowwise.FoldRows(p.kind, totals[i:i+1], identity, own, half)
+		}
+	}, func(worker int, totals, x []A, size int) {
+		if copy(totals, x); size > 1 {
+			rest := vec.Line(x[p.inner:])
+			rest.Row = p.inner * rest.Step
+			runners[worker].Size(size-1, len(totals)).Apply(combine, vec.Line(totals), vec.Line(totals), rest)
+		}
+	})
+	runners = r.runnersFor(l)
+	return l
+}
+
+var combiners = map[reduction.ReduceKind]region.Func{
+	reduction.ReduceSum: region.Add, reduction.ReduceMax: region.Max, reduction.ReduceMin: region.Min,
 }
 
 func (r *recipe) foldFloats(p foldPass) *loop {

@@ -50,7 +50,11 @@ var recipeCases = map[string]func(c *nodeCase, dtype tensor.DType) []*graph.Valu
 	},
 	"exact CumSum": func(c *nodeCase, dtype tensor.DType) []*graph.Value {
 		shape, attrs := c.smallShape(1), graph.Attrs{"exclusive": c.flag(), "reverse": c.flag()}
-		return c.node(sample.Pick(c.Source, "CumSum", "CumProd"), attrs, 1, c.hardFloats(dtype, shape...), c.Const(tensor.Scalar(c.axis(shape))))
+		if c.Chance(2) {
+			shape = append(c.Shape(2, 5), c.Between(60, 300))
+		}
+		x := c.Tensor(sample.Pick(c.Source, dtype, dtype, tensor.Int32, tensor.Int64), shape...)
+		return c.node(sample.Pick(c.Source, "CumSum", "CumProd"), attrs, 1, c.feed(x), c.Const(tensor.Scalar(c.axis(shape))))
 	},
 	"LpNormalization": func(c *nodeCase, dtype tensor.DType) []*graph.Value {
 		return c.alongAxis("LpNormalization", dtype, graph.Attrs{"p": 1 + c.flag()})
@@ -188,6 +192,20 @@ func TestRecipesMatchTheReference(t *testing.T) {
 	}
 }
 
+func TestWideFoldsOfEveryLength(t *testing.T) {
+	for seed := range uint64(24) {
+		c := newNodeCase(t, seed)
+		shape := sample.Pick(c.Source, []int{3, c.Between(250, 1700)}, []int{2, c.Between(1, 9), c.Between(60, 300)})
+		x := c.feed(c.Tensor(tensor.Int64, shape...))
+		if seed%2 == 0 {
+			c = newNodeCase(t, seed)
+			x = c.hardFloats(tensor.Float64, shape...)
+		}
+		y := c.Op([]string{"ReduceSum", "ReduceMax", "ReduceMin"}[seed%3], nil, x, c.Ints(1))
+		c.check(compare.Tolerance{Absolute: 1e-11}, ops.Must(c.Finish(y)))
+	}
+}
+
 // Few lines are cut into pieces for the threads, by their shape alone.
 func TestLongLinesAreFoldedInPieces(t *testing.T) {
 	for kind := range reduction.ReduceLogSumExp + 1 {
@@ -232,6 +250,10 @@ func TestRecipesFailAsTheReferenceDoes(t *testing.T) {
 	for want, build := range map[string]func(c *nodeCase) *graph.Value{
 		"label 3 is out of range": func(c *nodeCase) *graph.Value {
 			return c.Op("NegativeLogLikelihoodLoss", nil, c.floats(3, 3), c.feed(ops.Make(tensor.Int64, []int64{0, 3, -1}, 3)))
+		},
+		"division by zero": func(c *nodeCase) *graph.Value {
+			x := c.feed(ops.Make(tensor.Int32, append(slices.Repeat([]int64{256}, 20000), 0), 20001))
+			return c.Op("Div", nil, x, x)
 		},
 		"row 1 of the logits": func(c *nodeCase) *graph.Value {
 			return c.Op("Multinomial", nil, c.feed(ops.Make(tensor.Float32, []float64{0, math.NaN(), math.Inf(-1)}, 3, 1)))

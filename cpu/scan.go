@@ -1,10 +1,15 @@
 package cpu
 
 import (
+	"unsafe"
+
+	"github.com/kiln/kiln/cpu/internal/gemm"
 	"github.com/kiln/kiln/cpu/internal/rowwise"
+	"github.com/kiln/kiln/cpu/internal/vec"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops/ordering"
+	"github.com/kiln/kiln/ops/region"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -71,27 +76,73 @@ func bindCumulative[T, Wide scanned](s *session, op ordering.Cumulative, l lines
 		}
 		return rows
 	}
-	scratch := args.Scratch(s.threads * bandWidth * 8)
-	return s.bandLoop(l, func(worker, start, _, width int) {
-		x, y, at := device.Slice[T](args.In[0]), device.Slice[T](args.Out[0]), start+first
-		totals := device.Slice[Wide](scratch)[worker*bandWidth:][:width]
-		for j := range totals {
-			totals[j], y[at+j] = identity, T(identity)
+	// Wide bands read and write memory in long runs. No result depends on their width.
+	const mostCols = 1024
+	width := min(l.inner, max(leastScanVector, min(mostCols, gemm.EvenPart(l.inner, gemm.CeilDiv(l.inner*l.outer, s.threads), leastScanVector))))
+	bands := gemm.CeilDiv(l.inner, width)
+	columns := s.newLoop(l.outer*bands, l.size*width)
+	room := 2*mostCols + 2*min(l.inner, 4*mostCols) // with a gap, or prefetching a row on would take another worker's lines
+	runners, scratch := s.runnersFor(columns), args.Scratch(columns.workers*room*8)
+	advance := columnScanner[T, Wide](s, op, args.In[0].DType, width)
+	if vec.AheadFor(args.In[0].Size()) > 0 && l.inner <= 4*mostCols {
+		columns.lookAhead(step * args.In[0].DType.Size())
+	}
+	columns.body = func(worker, from, to int) {
+		x, y, own := device.Slice[T](args.In[0]), device.Slice[T](args.Out[0]), device.Slice[Wide](scratch)[worker*room:]
+		for band := from; band < to; band++ {
+			col := band % bands * width
+			totals, at := own[:min(width, l.inner-col)], band/bands*l.size*l.inner+col+first
+			for j := range totals {
+				totals[j], y[at+j] = identity, T(identity)
+			}
+			for range count {
+				advance(&runners[worker], totals, own[mostCols:], x[at:], y[at+ahead:])
+				at += step
+			}
 		}
-		for range count {
-			scanColumns(op.Product, totals, x[at:], y[at+ahead:])
-			at += step
+	}
+	return columns
+}
+
+// leastScanVector is the fewest columns that pay for the calls of vector kernels.
+const leastScanVector = 64
+
+// columnScanner returns the function that takes one row of x into the totals, and writes those to y.
+func columnScanner[T, Wide scanned](s *session, op ordering.Cumulative, dtype tensor.DType, width int) func(r *vec.Runner, totals, spare []Wide, x, y []T) {
+	f, wide := region.Add, totalType(dtype)
+	if op.Product {
+		f = region.Mul
+	}
+	combine := vec.Typed(s.level, f.String(), nil, wide, wide, wide)
+	widen := vec.Typed(s.level, region.Cast.String(), vec.Unary(func(x T) Wide { return Wide(x) }), wide, dtype)
+	narrow := vec.Typed(s.level, region.Cast.String(), vec.Unary(func(x Wide) T { return T(x) }), dtype, wide)
+	switch {
+	case combine == nil || width < leastScanVector:
+		return func(_ *vec.Runner, totals, _ []Wide, x, y []T) { scanColumns(op.Product, totals, x, y) }
+	case wide == dtype:
+		return func(r *vec.Runner, totals, _ []Wide, x, y []T) {
+			r.Size(1, len(totals)).Apply(combine, vec.Line(y), vec.Line(totals), vec.Line(x))
+			copy(totals, unsafe.Slice((*Wide)(unsafe.Pointer(&y[0])), len(totals)))
 		}
-	})
+	default:
+		return func(r *vec.Runner, totals, spare []Wide, x, y []T) {
+			r.Size(1, len(totals)).Apply(widen, vec.Line(spare), vec.Line(x))
+			r.Apply(combine, vec.Line(totals), vec.Line(totals), vec.Line(spare))
+			r.Apply(narrow, vec.Line(y), vec.Line(totals))
+		}
+	}
+}
+
+func combined[T scanned](product bool, a, b T) T {
+	if product {
+		return a * b
+	}
+	return a + b
 }
 
 func scanRow[T, Wide scanned](product bool, total Wide, x, y []T, at, step, ahead, count int) {
 	for range count {
-		if product {
-			total *= Wide(x[at])
-		} else {
-			total += Wide(x[at])
-		}
+		total = combined(product, total, Wide(x[at]))
 		y[at+ahead] = T(total)
 		at += step
 	}
@@ -100,11 +151,7 @@ func scanRow[T, Wide scanned](product bool, total Wide, x, y []T, at, step, ahea
 func scanColumns[T, Wide scanned](product bool, totals []Wide, x, y []T) {
 	x, y = x[:len(totals)], y[:len(totals)]
 	for j, total := range totals {
-		if product {
-			total *= Wide(x[j])
-		} else {
-			total += Wide(x[j])
-		}
+		total = combined(product, total, Wide(x[j]))
 		totals[j], y[j] = total, T(total)
 	}
 }

@@ -24,6 +24,8 @@ func (r *recipe) softmax(op *norm.Softmax, x, y shaped) {
 	switch {
 	case x.DType != tensor.Float32:
 		r.wideSoftmax(op.Log, x.as(outer, size, inner), y.as(outer, size, inner))
+	case inner == 1 && size < leastVector:
+		r.then(r.shortSoftmax(op.Log, outer, size, x.Buffer, y.Buffer).run)
 	case inner == 1:
 		r.then(r.rowLoop(r.args, outer, size, func(w rowwise.Worker, row, rows int) {
 			w.SoftmaxRows(blockOf(x.Buffer, y.Buffer, row*size, rows, size, size), op.Log)
@@ -33,6 +35,32 @@ func (r *recipe) softmax(op *norm.Softmax, x, y shaped) {
 			w.SoftmaxColumns(blockOf(x.Buffer, y.Buffer, matrix*size*inner+col, size, cols, inner), op.Log)
 		}).run)
 	}
+}
+
+// shortSoftmax turns blocks of rows into columns, which fill vectors.
+func (r *recipe) shortSoftmax(log bool, rows, size int, in, out *device.Buffer) *loop {
+	const height = rowwise.MaxLines
+	l := r.newLoop(rows, 4*size)
+	worker, scratch := r.rowWorkers(r.args, l), r.args.Scratch(l.workers*2*size*height*4)
+	l.body = func(number, from, to int) {
+		own := device.Slice[float32](scratch)[number*2*size*height:]
+		for row := from; row < to; row += height {
+			b := rowwise.Block{X: own, Y: own[size*height:], Rows: size, Cols: min(height, to-row), Stride: height}
+			x, y := device.Slice[float32](in)[row*size:], device.Slice[float32](out)[row*size:]
+			for c := range size {
+				for i, line := 0, b.X[c*height:][:b.Cols]; i < len(line); i++ {
+					line[i] = x[i*size+c]
+				}
+			}
+			worker(number).SoftmaxColumns(b, log)
+			for c := range size {
+				for i, value := range b.Y[c*height:][:b.Cols] {
+					y[i*size+c] = value
+				}
+			}
+		}
+	}
+	return l
 }
 
 // wideSoftmax runs along the middle of three axes.

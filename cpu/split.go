@@ -51,10 +51,18 @@ func (s *session) runnersFor(l *loop) []vec.Runner {
 	return l.runners
 }
 
+// lookAhead has the loop's runners prefetch.
+func (l *loop) lookAhead(bytes int) {
+	for i := range l.runners {
+		l.runners[i].LookAhead(bytes)
+	}
+}
+
 // rowLoop returns the loop that visits blocks of rows, each with a worker of its own.
 func (s *session) rowLoop(args *device.Args, rows, cols int, visit func(w rowwise.Worker, row, rows int)) *loop {
 	l, height := s.newLoop(rows, cols), rowwise.BlockRows(cols)
 	worker := s.rowWorkers(args, l)
+	l.lookAhead(vec.AheadFor(4 * rows * cols))
 	l.body = func(number, from, to int) {
 		for row := from; row < to; row += height {
 			visit(worker(number), row, min(height, to-row))

@@ -44,12 +44,12 @@ type chain struct {
 	target
 	accumulator       value
 	link, row, offset reg.GPVirtual
-	aside             Mem
+	aside, ahead      Mem
 }
 
 func runChain(t target) {
 	field := t.structFunction("chain", "Chain")
-	c := chain{target: t, link: GP64(), row: GP64(), offset: GP64()}
+	c := chain{target: t, link: GP64(), row: GP64(), offset: GP64(), ahead: field("Ahead")}
 	if t == avx2 {
 		// Aligned, since a store that straddles two cache lines is slow to read back.
 		aligned := GP64()
@@ -88,6 +88,7 @@ func (c chain) operand() Mem {
 func (c chain) bodies() []func() {
 	bodies := []func(){nil, func() {
 		to := c.operand()
+		skipIfZero(c.field("Advances"), "kept", func() { prefetch(c.ahead, "near", stream{to.Base, chainVectors * c.bytes()}) })
 		for v, x := range c.accumulator {
 			VMOVUPS(x, to.Offset(v*c.bytes()))
 		}

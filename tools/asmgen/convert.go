@@ -11,12 +11,6 @@ func init() {
 		if t != avx2 {
 			return
 		}
-		convertVectors(t, "widenBytes", 1, 4, func(from, to Mem) {
-			v := t.vec()
-			VPMOVZXBD(from, v)
-			VCVTDQ2PS(v, v)
-			VMOVUPS(v, to)
-		})
 		convertVectors(t, "widenHalves", 2, 4, func(from, to Mem) {
 			v := t.vec()
 			VCVTPH2PS(from, v)

@@ -86,6 +86,11 @@ func (k typedKernel) emit(on target) {
 		IMUL3Q(U32(lanes), step[i], step[i])
 	}
 	Label("next")
+	streams := []stream{{dst, t.b.size * lanes * k.out.size}}
+	for i, e := range k.in {
+		streams = append(streams, stream{at[i], t.b.size * lanes * e.size})
+	}
+	prefetch(field("ahead"), "near", streams...)
 	operands := make([]value, len(k.in))
 	for i, e := range k.in {
 		for range t.b.size {
@@ -137,6 +142,8 @@ func (t *typed) load(e element, from Mem) reg.VecVirtual {
 		{1, 4}: {VPMOVZXBD, VPMOVSXBD}, {2, 4}: {VPMOVZXWD, VPMOVSXWD}, {1, 8}: {VPMOVZXBQ, VPMOVSXBQ}, {4, 8}: {VPMOVZXDQ, VPMOVSXDQ},
 	}[[2]int{e.size, t.width}]
 	switch {
+	case e == ofFloat16: // every processor with AVX2 has F16C
+		VCVTPH2PS(from, v)
 	case e.float:
 		VCVTPS2PD(from, v)
 	case e.signed:
@@ -151,6 +158,8 @@ func (t *typed) store(e element, x reg.VecVirtual, to Mem) {
 	switch {
 	case e.size == t.width:
 		VMOVUPS(x, to)
+	case e == ofFloat16:
+		VCVTPS2PH(toEven, x, to)
 	case e.float && t.b.target == avx512:
 		half := YMM()
 		VCVTPD2PS(x, half)

@@ -12,6 +12,7 @@ import (
 // The elements have the names of package tensor, and the functions those of package region.
 var (
 	ofBool, ofBFloat16   = element{"bool", 1, false, false}, element{"bfloat16", 2, false, false}
+	ofFloat16            = element{"float16", 2, true, true}
 	ofInt8, ofUint8      = element{"int8", 1, false, true}, element{"uint8", 1, false, false}
 	ofInt16, ofUint16    = element{"int16", 2, false, true}, element{"uint16", 2, false, false}
 	ofInt32, ofUint32    = element{"int32", 4, false, true}, element{"uint32", 4, false, false}
@@ -179,6 +180,8 @@ func castKernels() []typedKernel {
 		add(ofFloat32, small)
 	}
 	add(ofUint32, ofInt64)
+	add(ofFloat16, ofFloat32)
+	add(ofFloat32, ofFloat16)
 	return append(kernels,
 		unaryKernel("cast", ofBFloat16, ofFloat32, 4, func(t *typed, x value) value { return t.shift(x, 16) }),
 		unaryKernel("cast", ofFloat32, ofBFloat16, 4, func(t *typed, x value) value {

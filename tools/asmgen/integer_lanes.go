@@ -205,6 +205,8 @@ func dequantizeSpan(t target) {
 	field := t.structFunction("dequantize", "spanArgs")
 	dst, read := word(field("dst")), dequantizer(t, field, "a")
 	eachGroup(word(field("count")), func(at reg.GPVirtual) {
+		const ahead = 2 << 10
+		PREFETCHT0(indexed(dst, at, 4).Offset(ahead))
 		for i, v := range read(at) {
 			VMOVUPS(v, indexed(dst, at, 4).Offset(i*t.bytes()))
 		}

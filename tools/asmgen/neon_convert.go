@@ -4,12 +4,6 @@ import "github.com/kiln/kiln/tools/asmgen/arm64"
 
 func init() {
 	neonFamilies["convert"] = func() {
-		neonConvert("widenBytes", 1, 4, func(from, to arm64.X) {
-			shorts := arm.Vector(arm64.WidenBytes, arm.LoadLow(arm64.At(from, 0), 8))
-			for v, widen := range []arm64.Form{arm64.WidenLowShorts, arm64.WidenHighShorts} {
-				arm.StoreVector(arm.Vector(arm64.FromIntegers, arm.Vector(widen, shorts)), neonVector(to, v))
-			}
-		})
 		neonConvert("widenHalves", 2, 4, func(from, to arm64.X) {
 			for v := range 2 {
 				arm.StoreVector(arm.Vector(arm64.WidenHalves, arm.LoadLow(arm64.At(from, 8*v), 8)), neonVector(to, v))

@@ -53,6 +53,9 @@ func (k typedKernel) emitNEON() {
 }
 
 func (t *typed) neonWiden(e element, v arm64.V) arm64.V {
+	if e == ofFloat16 {
+		return arm.Vector(arm64.WidenHalves, v)
+	}
 	for size := e.size; size < t.width; size *= 2 {
 		if e.float {
 			return arm.Vector(arm64.WidenFloats, v)
@@ -63,6 +66,9 @@ func (t *typed) neonWiden(e element, v arm64.V) arm64.V {
 }
 
 func (t *typed) neonNarrow(e element, v arm64.V) arm64.V {
+	if e == ofFloat16 {
+		return arm.Vector(arm64.NarrowToHalves, v)
+	}
 	for size := t.width / 2; size >= e.size; size /= 2 {
 		if e.float {
 			return arm.Vector(arm64.NarrowFloats, v)

@@ -77,6 +77,7 @@ var primitives = []primitive{
 
 	{"rowSum", 1, firstOperand, false, foldSum},
 	{"rowMax", 1, firstOperand, false, foldMax},
+	{"rowBound", 1, firstOperand, false, &fold{foldMax.identity, batch.atLeast}},
 	{"rowMin", 1, firstOperand, false, foldMin},
 	{"rowPeak", 1, func(b batch, x []value) value { return b.abs(x[0]) }, false, foldPeak},
 	{"rowSquares", 2, func(b batch, x []value) value {
@@ -115,11 +116,32 @@ type sweeper struct {
 	dst      reg.GPVirtual
 	at, step []reg.GPVirtual // of each operand
 	totals   value
+	ahead    Mem
+}
+
+// stream is some bytes that a turn of a loop reads or writes.
+type stream struct {
+	at    reg.Register
+	bytes int
+}
+
+// prefetch asks for what the streams will reach after the bytes in a field, unless that is 0. The
+// processor's own prefetching stops at each page, and is late for stores.
+func prefetch(ahead Mem, label string, streams ...stream) {
+	distance := loadField(ahead)
+	ifNotZero(label, distance, func() {
+		for _, s := range streams {
+			for offset := 0; offset < s.bytes; offset += lineBytes {
+				PREFETCHT0(Mem{Base: s.at, Index: distance, Scale: 1, Disp: offset})
+			}
+		}
+	})
 }
 
 func (p primitive) emit(t target) {
 	s := sweeper{primitive: p, target: t}
 	field := t.structFunction(p.name, "Args")
+	s.ahead = field("Ahead")
 	splats := AllocLocal((p.operands + 1) * t.bytes())
 	for i := range p.operands {
 		step := loadField(field("In").Offset(i*operandSize + operandStep))
@@ -179,6 +201,9 @@ func (s *sweeper) row(left reg.GPVirtual, edge reg.Register) {
 		SUBQ(U32(size*s.lanes), left)
 		JL(LabelRef(label + "Done"))
 		Label(label)
+		if size > 1 {
+			s.prefetch(size * s.bytes())
+		}
 		s.vectors(size, nil)
 		SUBQ(U32(size*s.lanes), left)
 		JGE(LabelRef(label))
@@ -188,6 +213,18 @@ func (s *sweeper) row(left reg.GPVirtual, edge reg.Register) {
 	JZ(LabelRef("whole"))
 	s.vectors(1, edge)
 	Label("whole")
+}
+
+// prefetch covers the first two operands: any others are mostly scalars.
+func (s *sweeper) prefetch(bytes int) {
+	var streams []stream
+	if s.stores {
+		streams = append(streams, stream{s.dst, bytes})
+	}
+	for _, at := range s.at[:min(2, s.operands)] {
+		streams = append(streams, stream{at, bytes})
+	}
+	prefetch(s.ahead, "near", streams...)
 }
 
 // vectors computes the next few vectors of the row.

@@ -23,6 +23,7 @@ type bound struct {
 	area                    int              // the most elements in a block
 	spreads                 bool             // rows are so short that broadcast inputs are first made dense
 	chains                  bool
+	ahead                   int // see vec.Args
 	bufferBytes, frameBytes int
 	scratch                 *device.Buffer
 	frames                  []frame
@@ -61,6 +62,7 @@ func (c *Code) bind(args *device.Args, memory []*device.Buffer, rows, cols nest.
 		b.frameBytes += (b.buffers + 1) * slotBytes
 	}
 	if b.frameBytes > 0 {
+		b.frameBytes += vec.Streaming // or prefetching would take another worker's lines
 		b.scratch = args.Scratch(workers * b.frameBytes)
 	}
 	for w := range b.frames {
@@ -85,6 +87,7 @@ func (b *bound) buffer(worker, i int) unsafe.Pointer {
 // block runs every step on the rectangle at the worker's offsets.
 func (b *bound) block(worker, rows, cols int) {
 	f := &b.frames[worker]
+	f.args.Ahead, f.chain.Ahead = b.ahead, b.ahead
 	for v, offset := range f.offsets {
 		o := vec.Operand{Ptr: unsafe.Add(b.memory[v].Host, offset), Row: b.down[v], Step: b.along[v]}
 		if b.spreads && v < b.inputs && o.Row != cols*o.Step {

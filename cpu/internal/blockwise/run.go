@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/cpu/internal/gemm"
+	"github.com/kiln/kiln/cpu/internal/vec"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/internal/host/pool"
 	"github.com/kiln/kiln/internal/num/nest"
@@ -29,10 +30,16 @@ func (c *Code) Bind(args *device.Args, in, out []*device.Buffer, threads int) *S
 // A single output may be the memory of an operand of its shape and type.
 func (c *Code) BindAs(args *device.Args, memory, layouts []*device.Buffer, threads int) *Sweep {
 	shape, area := layouts[c.inputs].Shape, blockBytes/c.widest
-	s := &Sweep{tiling: nest.NewTiling(nest.Merge(shape, c.byteStrides(shape, layouts)...), c.views, area, area)}
+	axes := nest.Merge(shape, c.byteStrides(shape, layouts)...)
+	_, along := nest.Pop(axes, c.views)
+	if c.buffers == 0 && along.Len >= narrowCols { // nothing has to stay in the L1 cache
+		area *= 4
+	}
+	s := &Sweep{tiling: nest.NewTiling(axes, c.views, area, area)}
 	s.perChunk = max(1, chunkCost/((c.cost+c.views)*s.tiling.Area()))
 	s.chunks = gemm.CeilDiv(s.tiling.Count, s.perChunk)
 	s.bound = c.bind(args, memory, s.tiling.Rows, s.tiling.Cols, s.tiling.Area(), min(threads, s.chunks))
+	s.ahead = vec.AheadFor(layouts[c.inputs].Len() * c.widest)
 	return s
 }
 

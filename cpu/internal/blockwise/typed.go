@@ -103,9 +103,6 @@ func (c *compiler) castStep(from, to tensor.DType) tensor.DType {
 
 func (c *compiler) converter(from, to tensor.DType) routine {
 	loop := caster(from, to)
-	if kernel := vec.Converter(c.level, from, to, loop); kernel != nil {
-		return routine{kernel, costSimple, noFunction}
-	}
 	if !to.IsFloat() && from.Size() >= to.Size() {
 		from = signed(from)
 	} else if from == tensor.Bool {

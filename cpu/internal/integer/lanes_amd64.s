@@ -232,7 +232,7 @@ group:
 	RET
 
 // func dequantizeAVX2(args *spanArgs)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·dequantizeAVX2(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), AX
 	MOVQ         spanArgs_dst+0(AX), CX
@@ -245,21 +245,22 @@ TEXT ·dequantizeAVX2(SB), NOSPLIT, $0-8
 	XORQ         BX, BX
 
 group:
-	VPMOVZXBD (DX)(BX*1), Y3
-	VPXOR     Y1, Y3, Y3
-	VPSUBD    Y2, Y3, Y3
-	VCVTDQ2PS Y3, Y3
-	VMULPS    Y0, Y3, Y3
-	VPMOVZXBD 8(DX)(BX*1), Y4
-	VPXOR     Y1, Y4, Y4
-	VPSUBD    Y2, Y4, Y4
-	VCVTDQ2PS Y4, Y4
-	VMULPS    Y0, Y4, Y4
-	VMOVUPS   Y3, (CX)(BX*4)
-	VMOVUPS   Y4, 32(CX)(BX*4)
-	ADDQ      $0x10, BX
-	CMPQ      BX, AX
-	JLT       group
+	PREFETCHT0 2048(CX)(BX*4)
+	VPMOVZXBD  (DX)(BX*1), Y3
+	VPXOR      Y1, Y3, Y3
+	VPSUBD     Y2, Y3, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y0, Y3, Y3
+	VPMOVZXBD  8(DX)(BX*1), Y4
+	VPXOR      Y1, Y4, Y4
+	VPSUBD     Y2, Y4, Y4
+	VCVTDQ2PS  Y4, Y4
+	VMULPS     Y0, Y4, Y4
+	VMOVUPS    Y3, (CX)(BX*4)
+	VMOVUPS    Y4, 32(CX)(BX*4)
+	ADDQ       $0x10, BX
+	CMPQ       BX, AX
+	JLT        group
 	VZEROUPPER
 	RET
 

@@ -10,7 +10,7 @@ import (
 // SoftmaxRows writes the softmax of each row, or its logarithm.
 func (w Worker) SoftmaxRows(b Block, log bool) {
 	sums, peaks, factors := w.sums[:b.Rows], vec.Column(w.shifts[:]), vec.Column(w.Factors[:])
-	w.Size(b.Rows, b.Cols).Fold(vec.RowMax, w.shifts[:], vec.Operand{}, b.x())
+	w.Size(b.Rows, b.Cols).Fold(vec.RowBound, w.shifts[:], vec.Operand{}, b.x()) // a NaN spoils the sum anyway
 	w.sumRows(vec.ExpSum, sums, b.Cols, b.y(), b.x(), peaks)
 	if !log {
 		w.divide(&b, sums, factors)

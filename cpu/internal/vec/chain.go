@@ -10,6 +10,7 @@ type Chain struct {
 	Links *Link // the first of a list that ends with End
 	Rows  int
 	Bytes int // in a row; a multiple of the width that Chainer gives
+	Ahead int // as in Args, for the stores
 }
 
 // Link is one operation on the accumulator. The assembly relies on its size.

@@ -4,7 +4,7 @@
 #include "textflag.h"
 
 // func chainAVX2(args *Chain)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·chainAVX2(SB), NOSPLIT, $288-8
 	MOVQ   args+0(FP), AX
 	LEAQ   32(SP), SI
@@ -44,12 +44,24 @@ link:
 	JMP  linksDone
 
 op1:
-	MOVQ    Link_Row+0(CX), DI
-	MOVQ    Link_Advances+0(CX), R8
-	IMULQ   DX, DI
-	ANDQ    BX, R8
-	ADDQ    Link_Ptr+0(CX), DI
-	ADDQ    R8, DI
+	MOVQ       Link_Row+0(CX), DI
+	MOVQ       Link_Advances+0(CX), R8
+	IMULQ      DX, DI
+	ANDQ       BX, R8
+	ADDQ       Link_Ptr+0(CX), DI
+	ADDQ       R8, DI
+	CMPQ       Link_Advances+0(CX), $0x00
+	JE         kept
+	MOVQ       Chain_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 64(DI)(R8*1)
+	PREFETCHT0 128(DI)(R8*1)
+	PREFETCHT0 192(DI)(R8*1)
+
+near:
+kept:
 	VMOVUPS Y0, (DI)
 	VMOVUPS Y1, 32(DI)
 	VMOVUPS Y2, 64(DI)
@@ -4261,7 +4273,7 @@ DATA bits3e2aaaab<>+0(SB)/4, $0x3e2aaaab
 GLOBL bits3e2aaaab<>(SB), RODATA|NOPTR, $4
 
 // func chainAVX512(args *Chain)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·chainAVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -4299,12 +4311,28 @@ link:
 	JMP  linksDone
 
 op1:
-	MOVQ    Link_Row+0(CX), SI
-	MOVQ    Link_Advances+0(CX), DI
-	IMULQ   DX, SI
-	ANDQ    BX, DI
-	ADDQ    Link_Ptr+0(CX), SI
-	ADDQ    DI, SI
+	MOVQ       Link_Row+0(CX), SI
+	MOVQ       Link_Advances+0(CX), DI
+	IMULQ      DX, SI
+	ANDQ       BX, DI
+	ADDQ       Link_Ptr+0(CX), SI
+	ADDQ       DI, SI
+	CMPQ       Link_Advances+0(CX), $0x00
+	JE         kept
+	MOVQ       Chain_Ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (SI)(DI*1)
+	PREFETCHT0 64(SI)(DI*1)
+	PREFETCHT0 128(SI)(DI*1)
+	PREFETCHT0 192(SI)(DI*1)
+	PREFETCHT0 256(SI)(DI*1)
+	PREFETCHT0 320(SI)(DI*1)
+	PREFETCHT0 384(SI)(DI*1)
+	PREFETCHT0 448(SI)(DI*1)
+
+near:
+kept:
 	VMOVUPS Z0, (SI)
 	VMOVUPS Z1, 64(SI)
 	VMOVUPS Z2, 128(SI)

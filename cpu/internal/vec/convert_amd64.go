@@ -3,9 +3,6 @@
 package vec
 
 //go:noescape
-func widenBytesAVX2(dst *byte, src *byte, vectors int)
-
-//go:noescape
 func widenHalvesAVX2(dst *byte, src *byte, vectors int)
 
 //go:noescape

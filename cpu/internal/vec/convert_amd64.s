@@ -3,24 +3,6 @@
 #include "go_asm.h"
 #include "textflag.h"
 
-// func widenBytesAVX2(dst *byte, src *byte, vectors int)
-// Requires: AVX, AVX2
-TEXT ·widenBytesAVX2(SB), NOSPLIT, $0-24
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ vectors+16(FP), DX
-
-next:
-	VPMOVZXBD (CX), Y0
-	VCVTDQ2PS Y0, Y0
-	VMOVUPS   Y0, (AX)
-	ADDQ      $0x08, CX
-	ADDQ      $0x20, AX
-	DECQ      DX
-	JNZ       next
-	VZEROUPPER
-	RET
-
 // func widenHalvesAVX2(dst *byte, src *byte, vectors int)
 // Requires: AVX, F16C
 TEXT ·widenHalvesAVX2(SB), NOSPLIT, $0-24

@@ -3,9 +3,6 @@
 package vec
 
 //go:noescape
-func widenBytesNEON(dst *byte, src *byte, vectors int)
-
-//go:noescape
 func widenHalvesNEON(dst *byte, src *byte, vectors int)
 
 //go:noescape

@@ -3,26 +3,6 @@
 #include "go_asm.h"
 #include "textflag.h"
 
-// func widenBytesNEON(dst *byte, src *byte, vectors int)
-TEXT ·widenBytesNEON(SB), NOSPLIT, $0-24
-	MOVD dst+0(FP), R0
-	MOVD src+8(FP), R1
-	MOVD vectors+16(FP), R2
-l1:
-	FMOVD (R1), F0
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	FMOVQ F1, (R0)
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	FMOVQ F0, 16(R0)
-	ADD $8, R1, R1
-	ADD $32, R0, R0
-	SUBS $1, R2, R2
-	BNE l1
-	RET
-
 // func widenHalvesNEON(dst *byte, src *byte, vectors int)
 TEXT ·widenHalvesNEON(SB), NOSPLIT, $0-24
 	MOVD dst+0(FP), R0

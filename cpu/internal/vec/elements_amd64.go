@@ -408,6 +408,12 @@ func castFloat32Int16AVX2(args *span)
 func castUint32Int64AVX2(args *span)
 
 //go:noescape
+func castFloat16Float32AVX2(args *span)
+
+//go:noescape
+func castFloat32Float16AVX2(args *span)
+
+//go:noescape
 func castBfloat16Float32AVX2(args *span)
 
 //go:noescape
@@ -828,6 +834,12 @@ func castFloat32Int16AVX512(args *span)
 func castUint32Int64AVX512(args *span)
 
 //go:noescape
+func castFloat16Float32AVX512(args *span)
+
+//go:noescape
+func castFloat32Float16AVX512(args *span)
+
+//go:noescape
 func castBfloat16Float32AVX512(args *span)
 
 //go:noescape
@@ -1115,6 +1127,10 @@ func typedAVX2(key string) func(*span) {
 		return castFloat32Int16AVX2
 	case "cast uint32 int64":
 		return castUint32Int64AVX2
+	case "cast float16 float32":
+		return castFloat16Float32AVX2
+	case "cast float32 float16":
+		return castFloat32Float16AVX2
 	case "cast bfloat16 float32":
 		return castBfloat16Float32AVX2
 	case "cast float32 bfloat16":
@@ -1402,6 +1418,10 @@ func typedAVX512(key string) func(*span) {
 		return castFloat32Int16AVX512
 	case "cast uint32 int64":
 		return castUint32Int64AVX512
+	case "cast float16 float32":
+		return castFloat16Float32AVX512
+	case "cast float32 float16":
+		return castFloat32Float16AVX512
 	case "cast bfloat16 float32":
 		return castBfloat16Float32AVX512
 	case "cast float32 bfloat16":

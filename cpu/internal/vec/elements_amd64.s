@@ -4,7 +4,7 @@
 #include "textflag.h"
 
 // func andInt8AVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·andInt8AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -17,6 +17,14 @@ TEXT ·andInt8AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000020, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Y0
 	ADDQ    SI, BX
 	VMOVUPS (DI), Y1
@@ -31,7 +39,7 @@ next:
 	RET
 
 // func orInt8AVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·orInt8AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -44,6 +52,14 @@ TEXT ·orInt8AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000020, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Y0
 	ADDQ    SI, BX
 	VMOVUPS (DI), Y1
@@ -58,7 +74,7 @@ next:
 	RET
 
 // func xorInt8AVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·xorInt8AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -71,6 +87,14 @@ TEXT ·xorInt8AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000020, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Y0
 	ADDQ    SI, BX
 	VMOVUPS (DI), Y1
@@ -85,7 +109,7 @@ next:
 	RET
 
 // func notInt8AVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·notInt8AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -95,6 +119,13 @@ TEXT ·notInt8AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000020, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VBROADCASTSS bitsffffffff<>+0(SB), Y1
@@ -111,7 +142,7 @@ DATA bitsffffffff<>+0(SB)/4, $0xffffffff
 GLOBL bitsffffffff<>(SB), RODATA|NOPTR, $4
 
 // func equalInt8BoolAVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·equalInt8BoolAVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -124,6 +155,14 @@ TEXT ·equalInt8BoolAVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000020, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (DI), Y1
@@ -143,7 +182,7 @@ DATA bits01010101<>+0(SB)/4, $0x01010101
 GLOBL bits01010101<>(SB), RODATA|NOPTR, $4
 
 // func andInt32AVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·andInt32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -156,6 +195,14 @@ TEXT ·andInt32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Y0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Y1
@@ -176,7 +223,7 @@ next:
 	RET
 
 // func orInt32AVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·orInt32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -189,6 +236,14 @@ TEXT ·orInt32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Y0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Y1
@@ -209,7 +264,7 @@ next:
 	RET
 
 // func xorInt32AVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·xorInt32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -222,6 +277,14 @@ TEXT ·xorInt32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Y0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Y1
@@ -242,7 +305,7 @@ next:
 	RET
 
 // func notInt32AVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·notInt32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -252,6 +315,13 @@ TEXT ·notInt32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -269,7 +339,7 @@ next:
 	RET
 
 // func equalInt32BoolAVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·equalInt32BoolAVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -282,6 +352,14 @@ TEXT ·equalInt32BoolAVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -324,7 +402,7 @@ DATA low1of4<>+28(SB)/4, $0x00000000
 GLOBL low1of4<>(SB), RODATA|NOPTR, $32
 
 // func andInt64AVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·andInt64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -337,6 +415,14 @@ TEXT ·andInt64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Y0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Y1
@@ -357,7 +443,7 @@ next:
 	RET
 
 // func orInt64AVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·orInt64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -370,6 +456,14 @@ TEXT ·orInt64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Y0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Y1
@@ -390,7 +484,7 @@ next:
 	RET
 
 // func xorInt64AVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·xorInt64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -403,6 +497,14 @@ TEXT ·xorInt64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Y0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Y1
@@ -423,7 +525,7 @@ next:
 	RET
 
 // func notInt64AVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·notInt64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -433,6 +535,13 @@ TEXT ·notInt64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -454,7 +563,7 @@ DATA bitsffffffffffffffff<>+4(SB)/4, $0xffffffff
 GLOBL bitsffffffffffffffff<>(SB), RODATA|NOPTR, $8
 
 // func equalInt64BoolAVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·equalInt64BoolAVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -467,6 +576,14 @@ TEXT ·equalInt64BoolAVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -510,7 +627,7 @@ DATA low1of8<>+28(SB)/4, $0x00000000
 GLOBL low1of8<>(SB), RODATA|NOPTR, $32
 
 // func whereInt8AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·whereInt8AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -526,6 +643,15 @@ TEXT ·whereInt8AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000020, R10, R10
 
 next:
+	MOVQ       span_ahead+0(AX), R11
+	TESTQ      R11, R11
+	JZ         near
+	PREFETCHT0 (CX)(R11*1)
+	PREFETCHT0 (BX)(R11*1)
+	PREFETCHT0 (DI)(R11*1)
+	PREFETCHT0 (R9)(R11*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (DI), Y1
@@ -547,7 +673,7 @@ DATA bits00000000<>+0(SB)/4, $0x00000000
 GLOBL bits00000000<>(SB), RODATA|NOPTR, $4
 
 // func whereInt16AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·whereInt16AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -563,6 +689,15 @@ TEXT ·whereInt16AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R10, R10
 
 next:
+	MOVQ       span_ahead+0(AX), R11
+	TESTQ      R11, R11
+	JZ         near
+	PREFETCHT0 (CX)(R11*1)
+	PREFETCHT0 (BX)(R11*1)
+	PREFETCHT0 (DI)(R11*1)
+	PREFETCHT0 (R9)(R11*1)
+
+near:
 	VPMOVZXBD    (BX), Y0
 	ADDQ         SI, BX
 	VPMOVZXBD    (BX), Y1
@@ -606,7 +741,7 @@ DATA low2of4<>+28(SB)/4, $0x00000000
 GLOBL low2of4<>(SB), RODATA|NOPTR, $32
 
 // func whereInt32AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·whereInt32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -622,6 +757,15 @@ TEXT ·whereInt32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R10, R10
 
 next:
+	MOVQ       span_ahead+0(AX), R11
+	TESTQ      R11, R11
+	JZ         near
+	PREFETCHT0 (CX)(R11*1)
+	PREFETCHT0 (BX)(R11*1)
+	PREFETCHT0 (DI)(R11*1)
+	PREFETCHT0 (R9)(R11*1)
+
+near:
 	VPMOVZXBD    (BX), Y0
 	ADDQ         SI, BX
 	VPMOVZXBD    (BX), Y1
@@ -649,7 +793,7 @@ next:
 	RET
 
 // func whereInt64AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·whereInt64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -665,6 +809,15 @@ TEXT ·whereInt64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R10, R10
 
 next:
+	MOVQ       span_ahead+0(AX), R11
+	TESTQ      R11, R11
+	JZ         near
+	PREFETCHT0 (CX)(R11*1)
+	PREFETCHT0 (BX)(R11*1)
+	PREFETCHT0 (DI)(R11*1)
+	PREFETCHT0 (R9)(R11*1)
+
+near:
 	VPMOVZXBQ    (BX), Y0
 	ADDQ         SI, BX
 	VPMOVZXBQ    (BX), Y1
@@ -696,7 +849,7 @@ DATA bits0000000000000000<>+4(SB)/4, $0x00000000
 GLOBL bits0000000000000000<>(SB), RODATA|NOPTR, $8
 
 // func notBoolAVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·notBoolAVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -706,6 +859,13 @@ TEXT ·notBoolAVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000020, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VBROADCASTSS bits01010101<>+0(SB), Y1
@@ -719,7 +879,7 @@ next:
 	RET
 
 // func addInt32AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·addInt32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -732,6 +892,14 @@ TEXT ·addInt32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Y0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Y1
@@ -752,7 +920,7 @@ next:
 	RET
 
 // func subInt32AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·subInt32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -765,6 +933,14 @@ TEXT ·subInt32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Y0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Y1
@@ -785,7 +961,7 @@ next:
 	RET
 
 // func mulInt32AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·mulInt32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -798,6 +974,14 @@ TEXT ·mulInt32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Y0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Y1
@@ -818,7 +1002,7 @@ next:
 	RET
 
 // func negInt32AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·negInt32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -828,6 +1012,13 @@ TEXT ·negInt32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -845,7 +1036,7 @@ next:
 	RET
 
 // func minInt32AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·minInt32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -858,6 +1049,14 @@ TEXT ·minInt32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS   (BX), Y0
 	ADDQ      SI, BX
 	VMOVUPS   (BX), Y1
@@ -880,7 +1079,7 @@ next:
 	RET
 
 // func maxInt32AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·maxInt32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -893,6 +1092,14 @@ TEXT ·maxInt32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS   (BX), Y0
 	ADDQ      SI, BX
 	VMOVUPS   (BX), Y1
@@ -915,7 +1122,7 @@ next:
 	RET
 
 // func absInt32AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·absInt32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -925,6 +1132,13 @@ TEXT ·absInt32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -946,7 +1160,7 @@ next:
 	RET
 
 // func signInt32AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·signInt32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -956,6 +1170,13 @@ TEXT ·signInt32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -978,7 +1199,7 @@ next:
 	RET
 
 // func shlInt32AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·shlInt32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -991,6 +1212,14 @@ TEXT ·shlInt32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Y0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Y1
@@ -1011,7 +1240,7 @@ next:
 	RET
 
 // func shrInt32AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·shrInt32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -1024,6 +1253,14 @@ TEXT ·shrInt32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -1051,7 +1288,7 @@ next:
 	RET
 
 // func lessInt32BoolAVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·lessInt32BoolAVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -1064,6 +1301,14 @@ TEXT ·lessInt32BoolAVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -1093,7 +1338,7 @@ next:
 	RET
 
 // func lessOrEqualInt32BoolAVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·lessOrEqualInt32BoolAVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -1106,6 +1351,14 @@ TEXT ·lessOrEqualInt32BoolAVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -1138,7 +1391,7 @@ next:
 	RET
 
 // func divInt32AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·divInt32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -1151,6 +1404,14 @@ TEXT ·divInt32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VPMOVSXDQ    (BX), Y0
 	ADDQ         SI, BX
 	VPMOVSXDQ    (BX), Y1
@@ -1208,7 +1469,7 @@ DATA low4of8<>+28(SB)/4, $0x00000000
 GLOBL low4of8<>(SB), RODATA|NOPTR, $32
 
 // func fmodInt32AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·fmodInt32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -1221,6 +1482,14 @@ TEXT ·fmodInt32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VPMOVSXDQ    (BX), Y0
 	ADDQ         SI, BX
 	VPMOVSXDQ    (BX), Y1
@@ -1266,7 +1535,7 @@ next:
 	RET
 
 // func modInt32AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·modInt32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -1279,6 +1548,14 @@ TEXT ·modInt32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VPMOVSXDQ    (BX), Y0
 	ADDQ         SI, BX
 	VPMOVSXDQ    (BX), Y1
@@ -1333,7 +1610,7 @@ next:
 	RET
 
 // func addInt64AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·addInt64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -1346,6 +1623,14 @@ TEXT ·addInt64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Y0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Y1
@@ -1366,7 +1651,7 @@ next:
 	RET
 
 // func subInt64AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·subInt64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -1379,6 +1664,14 @@ TEXT ·subInt64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Y0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Y1
@@ -1399,7 +1692,7 @@ next:
 	RET
 
 // func mulInt64AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·mulInt64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -1412,6 +1705,14 @@ TEXT ·mulInt64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS  (BX), Y0
 	ADDQ     SI, BX
 	VMOVUPS  (BX), Y1
@@ -1446,7 +1747,7 @@ next:
 	RET
 
 // func negInt64AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·negInt64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -1456,6 +1757,13 @@ TEXT ·negInt64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -1473,7 +1781,7 @@ next:
 	RET
 
 // func minInt64AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·minInt64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -1486,6 +1794,14 @@ TEXT ·minInt64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS   (BX), Y0
 	ADDQ      SI, BX
 	VMOVUPS   (BX), Y1
@@ -1508,7 +1824,7 @@ next:
 	RET
 
 // func maxInt64AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·maxInt64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -1521,6 +1837,14 @@ TEXT ·maxInt64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS   (BX), Y0
 	ADDQ      SI, BX
 	VMOVUPS   (BX), Y1
@@ -1543,7 +1867,7 @@ next:
 	RET
 
 // func absInt64AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·absInt64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -1553,6 +1877,13 @@ TEXT ·absInt64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -1574,7 +1905,7 @@ next:
 	RET
 
 // func signInt64AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·signInt64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -1584,6 +1915,13 @@ TEXT ·signInt64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -1606,7 +1944,7 @@ next:
 	RET
 
 // func shlInt64AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·shlInt64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -1619,6 +1957,14 @@ TEXT ·shlInt64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Y0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Y1
@@ -1639,7 +1985,7 @@ next:
 	RET
 
 // func shrInt64AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·shrInt64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -1652,6 +1998,14 @@ TEXT ·shrInt64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -1679,7 +2033,7 @@ next:
 	RET
 
 // func lessInt64BoolAVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·lessInt64BoolAVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -1692,6 +2046,14 @@ TEXT ·lessInt64BoolAVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -1721,7 +2083,7 @@ next:
 	RET
 
 // func lessOrEqualInt64BoolAVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·lessOrEqualInt64BoolAVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -1734,6 +2096,14 @@ TEXT ·lessOrEqualInt64BoolAVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -1766,7 +2136,7 @@ next:
 	RET
 
 // func divInt64AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·divInt64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -1779,6 +2149,14 @@ TEXT ·divInt64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -1854,7 +2232,7 @@ DATA bits0008000000000000<>+4(SB)/4, $0x00080000
 GLOBL bits0008000000000000<>(SB), RODATA|NOPTR, $8
 
 // func fmodInt64AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·fmodInt64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -1867,6 +2245,14 @@ TEXT ·fmodInt64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -1940,7 +2326,7 @@ done:
 	RET
 
 // func modInt64AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·modInt64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -1953,6 +2339,14 @@ TEXT ·modInt64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -2035,7 +2429,7 @@ done:
 	RET
 
 // func addFloat64AVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·addFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -2048,6 +2442,14 @@ TEXT ·addFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Y0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Y1
@@ -2068,7 +2470,7 @@ next:
 	RET
 
 // func subFloat64AVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·subFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -2081,6 +2483,14 @@ TEXT ·subFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Y0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Y1
@@ -2101,7 +2511,7 @@ next:
 	RET
 
 // func mulFloat64AVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·mulFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -2114,6 +2524,14 @@ TEXT ·mulFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Y0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Y1
@@ -2134,7 +2552,7 @@ next:
 	RET
 
 // func divFloat64AVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·divFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -2147,6 +2565,14 @@ TEXT ·divFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Y0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Y1
@@ -2167,7 +2593,7 @@ next:
 	RET
 
 // func minFloat64AVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·minFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -2180,6 +2606,14 @@ TEXT ·minFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Y0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Y1
@@ -2204,7 +2638,7 @@ next:
 	RET
 
 // func maxFloat64AVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·maxFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -2217,6 +2651,14 @@ TEXT ·maxFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -2254,7 +2696,7 @@ DATA bits8000000000000000<>+4(SB)/4, $0x80000000
 GLOBL bits8000000000000000<>(SB), RODATA|NOPTR, $8
 
 // func negFloat64AVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·negFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -2264,6 +2706,13 @@ TEXT ·negFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -2281,7 +2730,7 @@ next:
 	RET
 
 // func absFloat64AVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·absFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -2291,6 +2740,13 @@ TEXT ·absFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -2308,7 +2764,7 @@ next:
 	RET
 
 // func sqrtFloat64AVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·sqrtFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -2318,6 +2774,13 @@ TEXT ·sqrtFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS (BX), Y0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Y1
@@ -2334,7 +2797,7 @@ next:
 	RET
 
 // func roundFloat64AVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·roundFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -2344,6 +2807,13 @@ TEXT ·roundFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS  (BX), Y0
 	ADDQ     SI, BX
 	VMOVUPS  (BX), Y1
@@ -2360,7 +2830,7 @@ next:
 	RET
 
 // func floorFloat64AVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·floorFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -2370,6 +2840,13 @@ TEXT ·floorFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS  (BX), Y0
 	ADDQ     SI, BX
 	VMOVUPS  (BX), Y1
@@ -2386,7 +2863,7 @@ next:
 	RET
 
 // func ceilFloat64AVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·ceilFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -2396,6 +2873,13 @@ TEXT ·ceilFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS  (BX), Y0
 	ADDQ     SI, BX
 	VMOVUPS  (BX), Y1
@@ -2412,7 +2896,7 @@ next:
 	RET
 
 // func expFloat64AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·expFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -2422,6 +2906,13 @@ TEXT ·expFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -2593,7 +3084,7 @@ DATA bits3fe0000000000000<>+4(SB)/4, $0x3fe00000
 GLOBL bits3fe0000000000000<>(SB), RODATA|NOPTR, $8
 
 // func expm1Float64AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·expm1Float64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -2603,6 +3094,13 @@ TEXT ·expm1Float64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -2708,7 +3206,7 @@ DATA bitsbff0000000000000<>+4(SB)/4, $0xbff00000
 GLOBL bitsbff0000000000000<>(SB), RODATA|NOPTR, $8
 
 // func logFloat64AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·logFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -2718,6 +3216,13 @@ TEXT ·logFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -2884,7 +3389,7 @@ DATA bits3fe5555555555555<>+4(SB)/4, $0x3fe55555
 GLOBL bits3fe5555555555555<>(SB), RODATA|NOPTR, $8
 
 // func tanhFloat64AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·tanhFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -2894,6 +3399,13 @@ TEXT ·tanhFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -2992,7 +3504,7 @@ DATA bits4044000000000000<>+4(SB)/4, $0x40440000
 GLOBL bits4044000000000000<>(SB), RODATA|NOPTR, $8
 
 // func sigmoidFloat64AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·sigmoidFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -3002,6 +3514,13 @@ TEXT ·sigmoidFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -3123,7 +3642,7 @@ DATA bits3ff0000000000000<>+4(SB)/4, $0x3ff00000
 GLOBL bits3ff0000000000000<>(SB), RODATA|NOPTR, $8
 
 // func softplusFloat64AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·softplusFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -3133,6 +3652,13 @@ TEXT ·softplusFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VBROADCASTSD bits8000000000000000<>+0(SB), Y1
@@ -3259,7 +3785,7 @@ done:
 	RET
 
 // func powFloat64AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·powFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -3272,6 +3798,14 @@ TEXT ·powFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (DI), Y1
@@ -3419,7 +3953,7 @@ DATA bitsc000000000000000<>+4(SB)/4, $0xc0000000
 GLOBL bitsc000000000000000<>(SB), RODATA|NOPTR, $8
 
 // func powFloat32AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·powFloat32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -3432,6 +3966,14 @@ TEXT ·powFloat32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VCVTPS2PD    (BX), Y0
 	ADDQ         SI, BX
 	VCVTPS2PD    (DI), Y1
@@ -3598,7 +4140,7 @@ DATA bits3fe0000000c44860<>+4(SB)/4, $0x3fe00000
 GLOBL bits3fe0000000c44860<>(SB), RODATA|NOPTR, $8
 
 // func equalFloat32BoolAVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·equalFloat32BoolAVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -3611,6 +4153,14 @@ TEXT ·equalFloat32BoolAVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -3640,7 +4190,7 @@ next:
 	RET
 
 // func lessFloat32BoolAVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·lessFloat32BoolAVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -3653,6 +4203,14 @@ TEXT ·lessFloat32BoolAVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -3682,7 +4240,7 @@ next:
 	RET
 
 // func lessOrEqualFloat32BoolAVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·lessOrEqualFloat32BoolAVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -3695,6 +4253,14 @@ TEXT ·lessOrEqualFloat32BoolAVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -3724,7 +4290,7 @@ next:
 	RET
 
 // func signFloat32AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·signFloat32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -3734,6 +4300,13 @@ TEXT ·signFloat32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -3768,7 +4341,7 @@ DATA bits3f800000<>+0(SB)/4, $0x3f800000
 GLOBL bits3f800000<>(SB), RODATA|NOPTR, $4
 
 // func equalFloat64BoolAVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·equalFloat64BoolAVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -3781,6 +4354,14 @@ TEXT ·equalFloat64BoolAVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -3810,7 +4391,7 @@ next:
 	RET
 
 // func lessFloat64BoolAVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·lessFloat64BoolAVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -3823,6 +4404,14 @@ TEXT ·lessFloat64BoolAVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -3852,7 +4441,7 @@ next:
 	RET
 
 // func lessOrEqualFloat64BoolAVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·lessOrEqualFloat64BoolAVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -3865,6 +4454,14 @@ TEXT ·lessOrEqualFloat64BoolAVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -3894,7 +4491,7 @@ next:
 	RET
 
 // func signFloat64AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·signFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -3904,6 +4501,13 @@ TEXT ·signFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -3932,7 +4536,7 @@ next:
 	RET
 
 // func sinFloat32AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·sinFloat32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -3942,6 +4546,13 @@ TEXT ·sinFloat32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VCVTPS2PD    (BX), Y0
 	ADDQ         SI, BX
 	VCVTPS2PD    (BX), Y1
@@ -4100,7 +4711,7 @@ DATA bitsbfdfffffffa97980<>+4(SB)/4, $0xbfdfffff
 GLOBL bitsbfdfffffffa97980<>(SB), RODATA|NOPTR, $8
 
 // func cosFloat32AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·cosFloat32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -4110,6 +4721,13 @@ TEXT ·cosFloat32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VCVTPS2PD    (BX), Y0
 	ADDQ         SI, BX
 	VCVTPS2PD    (BX), Y1
@@ -4216,7 +4834,7 @@ DATA bits4338000000000001<>+4(SB)/4, $0x43380000
 GLOBL bits4338000000000001<>(SB), RODATA|NOPTR, $8
 
 // func tanFloat32AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·tanFloat32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -4226,6 +4844,13 @@ TEXT ·tanFloat32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VCVTPS2PD    (BX), Y0
 	ADDQ         SI, BX
 	VCVTPS2PD    (BX), Y1
@@ -4335,7 +4960,7 @@ done:
 	RET
 
 // func asinFloat32AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·asinFloat32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -4345,6 +4970,13 @@ TEXT ·asinFloat32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VCVTPS2PD    (BX), Y0
 	ADDQ         SI, BX
 	VCVTPS2PD    (BX), Y1
@@ -4446,7 +5078,7 @@ DATA bits3fc5555555c6f3fe<>+4(SB)/4, $0x3fc55555
 GLOBL bits3fc5555555c6f3fe<>(SB), RODATA|NOPTR, $8
 
 // func acosFloat32AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·acosFloat32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -4456,6 +5088,13 @@ TEXT ·acosFloat32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VCVTPS2PD    (BX), Y0
 	ADDQ         SI, BX
 	VCVTPS2PD    (BX), Y1
@@ -4539,7 +5178,7 @@ DATA bits400921fb54442d18<>+4(SB)/4, $0x400921fb
 GLOBL bits400921fb54442d18<>(SB), RODATA|NOPTR, $8
 
 // func atanFloat32AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·atanFloat32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -4549,6 +5188,13 @@ TEXT ·atanFloat32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VCVTPS2PD    (BX), Y0
 	ADDQ         SI, BX
 	VCVTPS2PD    (BX), Y1
@@ -4664,7 +5310,7 @@ DATA bitsbfd5555554c3b513<>+4(SB)/4, $0xbfd55555
 GLOBL bitsbfd5555554c3b513<>(SB), RODATA|NOPTR, $8
 
 // func sinhFloat32AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·sinhFloat32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -4674,6 +5320,13 @@ TEXT ·sinhFloat32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VCVTPS2PD    (BX), Y0
 	ADDQ         SI, BX
 	VCVTPS2PD    (BX), Y1
@@ -4773,7 +5426,7 @@ done:
 	RET
 
 // func coshFloat32AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·coshFloat32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -4783,6 +5436,13 @@ TEXT ·coshFloat32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VCVTPS2PD    (BX), Y0
 	ADDQ         SI, BX
 	VCVTPS2PD    (BX), Y1
@@ -4870,7 +5530,7 @@ done:
 	RET
 
 // func log1pFloat32AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·log1pFloat32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -4880,6 +5540,13 @@ TEXT ·log1pFloat32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VCVTPS2PD    (BX), Y0
 	ADDQ         SI, BX
 	VBROADCASTSD bits3ff0000000000000<>+0(SB), Y1
@@ -4948,7 +5615,7 @@ done:
 	RET
 
 // func asinhFloat32AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·asinhFloat32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -4958,6 +5625,13 @@ TEXT ·asinhFloat32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VCVTPS2PD    (BX), Y0
 	ADDQ         SI, BX
 	VMULPD       Y0, Y0, Y1
@@ -5039,7 +5713,7 @@ done:
 	RET
 
 // func acoshFloat32AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·acoshFloat32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -5049,6 +5723,13 @@ TEXT ·acoshFloat32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VCVTPS2PD    (BX), Y0
 	ADDQ         SI, BX
 	VBROADCASTSD bitsbff0000000000000<>+0(SB), Y1
@@ -5125,7 +5806,7 @@ done:
 	RET
 
 // func atanhFloat32AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·atanhFloat32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -5135,6 +5816,13 @@ TEXT ·atanhFloat32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VCVTPS2PD    (BX), Y0
 	ADDQ         SI, BX
 	VBROADCASTSD bits8000000000000000<>+0(SB), Y1
@@ -5214,7 +5902,7 @@ done:
 	RET
 
 // func fmodFloat32AVX2(args *span)
-// Requires: AVX, FMA3
+// Requires: AVX, FMA3, MMX+
 TEXT ·fmodFloat32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -5227,6 +5915,14 @@ TEXT ·fmodFloat32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VCVTPS2PD    (BX), Y0
 	ADDQ         SI, BX
 	VCVTPS2PD    (DI), Y1
@@ -5272,7 +5968,7 @@ done:
 	RET
 
 // func modFloat32AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·modFloat32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -5285,6 +5981,14 @@ TEXT ·modFloat32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VCVTPS2PD    (BX), Y0
 	ADDQ         SI, BX
 	VCVTPS2PD    (DI), Y1
@@ -5340,7 +6044,7 @@ done:
 	RET
 
 // func sinFloat64AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·sinFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -5350,6 +6054,13 @@ TEXT ·sinFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -5532,7 +6243,7 @@ DATA bitsbfe0000000000000<>+4(SB)/4, $0xbfe00000
 GLOBL bitsbfe0000000000000<>(SB), RODATA|NOPTR, $8
 
 // func cosFloat64AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·cosFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -5542,6 +6253,13 @@ TEXT ·cosFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -5660,7 +6378,7 @@ done:
 	RET
 
 // func tanFloat64AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·tanFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -5670,6 +6388,13 @@ TEXT ·tanFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -5795,7 +6520,7 @@ done:
 	RET
 
 // func asinFloat64AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·asinFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -5805,6 +6530,13 @@ TEXT ·asinFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -5946,7 +6678,7 @@ DATA bits3fc5555555555555<>+4(SB)/4, $0x3fc55555
 GLOBL bits3fc5555555555555<>(SB), RODATA|NOPTR, $8
 
 // func acosFloat64AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·acosFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -5956,6 +6688,13 @@ TEXT ·acosFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -6051,7 +6790,7 @@ next:
 	RET
 
 // func atanFloat64AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·atanFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -6061,6 +6800,13 @@ TEXT ·atanFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -6197,7 +6943,7 @@ DATA bitsbfd5555555555554<>+4(SB)/4, $0xbfd55555
 GLOBL bitsbfd5555555555554<>(SB), RODATA|NOPTR, $8
 
 // func sinhFloat64AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·sinhFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -6207,6 +6953,13 @@ TEXT ·sinhFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -6319,7 +7072,7 @@ done:
 	RET
 
 // func coshFloat64AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·coshFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -6329,6 +7082,13 @@ TEXT ·coshFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -6429,7 +7189,7 @@ done:
 	RET
 
 // func log1pFloat64AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·log1pFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -6439,6 +7199,13 @@ TEXT ·log1pFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VBROADCASTSD bits3ff0000000000000<>+0(SB), Y1
@@ -6514,7 +7281,7 @@ done:
 	RET
 
 // func asinhFloat64AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·asinhFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -6524,6 +7291,13 @@ TEXT ·asinhFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMULPD       Y0, Y0, Y1
@@ -6612,7 +7386,7 @@ done:
 	RET
 
 // func acoshFloat64AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·acoshFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -6622,6 +7396,13 @@ TEXT ·acoshFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VBROADCASTSD bitsbff0000000000000<>+0(SB), Y1
@@ -6705,7 +7486,7 @@ done:
 	RET
 
 // func atanhFloat64AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·atanhFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -6715,6 +7496,13 @@ TEXT ·atanhFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VBROADCASTSD bits8000000000000000<>+0(SB), Y1
@@ -6801,7 +7589,7 @@ done:
 	RET
 
 // func fmodFloat64AVX2(args *span)
-// Requires: AVX, FMA3
+// Requires: AVX, FMA3, MMX+
 TEXT ·fmodFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -6814,6 +7602,14 @@ TEXT ·fmodFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (DI), Y1
@@ -6858,7 +7654,7 @@ done:
 	RET
 
 // func modFloat64AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·modFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -6871,6 +7667,14 @@ TEXT ·modFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (DI), Y1
@@ -6925,7 +7729,7 @@ done:
 	RET
 
 // func castInt32Int64AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·castInt32Int64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -6935,6 +7739,13 @@ TEXT ·castInt32Int64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VPMOVSXDQ (BX), Y0
 	ADDQ      SI, BX
 	VPMOVSXDQ (BX), Y1
@@ -6949,7 +7760,7 @@ next:
 	RET
 
 // func castInt32Float32AVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·castInt32Float32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -6959,6 +7770,13 @@ TEXT ·castInt32Float32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS   (BX), Y0
 	ADDQ      SI, BX
 	VMOVUPS   (BX), Y1
@@ -6975,7 +7793,7 @@ next:
 	RET
 
 // func castInt32Float64AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·castInt32Float64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -6985,6 +7803,13 @@ TEXT ·castInt32Float64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VPMOVSXDQ    (BX), Y0
 	ADDQ         SI, BX
 	VPMOVSXDQ    (BX), Y1
@@ -7004,7 +7829,7 @@ next:
 	RET
 
 // func castInt32BoolAVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·castInt32BoolAVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -7014,6 +7839,13 @@ TEXT ·castInt32BoolAVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -7040,7 +7872,7 @@ next:
 	RET
 
 // func castInt64Int32AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·castInt64Int32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -7050,6 +7882,13 @@ TEXT ·castInt64Int32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -7070,7 +7909,7 @@ next:
 	RET
 
 // func castInt64Float32AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·castInt64Float32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -7080,6 +7919,13 @@ TEXT ·castInt64Float32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -7125,7 +7971,7 @@ done:
 	RET
 
 // func castInt64Float64AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·castInt64Float64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -7135,6 +7981,13 @@ TEXT ·castInt64Float64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -7178,7 +8031,7 @@ done:
 	RET
 
 // func castInt64BoolAVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·castInt64BoolAVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -7188,6 +8041,13 @@ TEXT ·castInt64BoolAVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -7214,7 +8074,7 @@ next:
 	RET
 
 // func castFloat32Int32AVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·castFloat32Int32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -7224,6 +8084,13 @@ TEXT ·castFloat32Int32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -7265,7 +8132,7 @@ DATA bits4f000000<>+0(SB)/4, $0x4f000000
 GLOBL bits4f000000<>(SB), RODATA|NOPTR, $4
 
 // func castFloat32Int64AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·castFloat32Int64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -7275,6 +8142,13 @@ TEXT ·castFloat32Int64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VCVTPS2PD    (BX), Y0
 	ADDQ         SI, BX
 	VCVTPS2PD    (BX), Y1
@@ -7322,7 +8196,7 @@ DATA bits4320000000000000<>+4(SB)/4, $0x43200000
 GLOBL bits4320000000000000<>(SB), RODATA|NOPTR, $8
 
 // func castFloat32Float64AVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·castFloat32Float64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -7332,6 +8206,13 @@ TEXT ·castFloat32Float64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VCVTPS2PD (BX), Y0
 	ADDQ      SI, BX
 	VCVTPS2PD (BX), Y1
@@ -7346,7 +8227,7 @@ next:
 	RET
 
 // func castFloat32BoolAVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·castFloat32BoolAVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -7356,6 +8237,13 @@ TEXT ·castFloat32BoolAVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -7382,7 +8270,7 @@ next:
 	RET
 
 // func castFloat64Int32AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·castFloat64Int32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -7392,6 +8280,13 @@ TEXT ·castFloat64Int32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -7445,7 +8340,7 @@ DATA bits41e0000000000000<>+4(SB)/4, $0x41e00000
 GLOBL bits41e0000000000000<>(SB), RODATA|NOPTR, $8
 
 // func castFloat64Int64AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·castFloat64Int64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -7455,6 +8350,13 @@ TEXT ·castFloat64Int64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -7498,7 +8400,7 @@ done:
 	RET
 
 // func castFloat64Float32AVX2(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·castFloat64Float32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -7508,6 +8410,13 @@ TEXT ·castFloat64Float32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS    (BX), Y0
 	ADDQ       SI, BX
 	VMOVUPS    (BX), Y1
@@ -7524,7 +8433,7 @@ next:
 	RET
 
 // func castFloat64BoolAVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·castFloat64BoolAVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -7534,6 +8443,13 @@ TEXT ·castFloat64BoolAVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -7560,7 +8476,7 @@ next:
 	RET
 
 // func castInt8Int32AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·castInt8Int32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -7570,6 +8486,13 @@ TEXT ·castInt8Int32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VPMOVSXBD (BX), Y0
 	ADDQ      SI, BX
 	VPMOVSXBD (BX), Y1
@@ -7584,7 +8507,7 @@ next:
 	RET
 
 // func castInt8Float32AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·castInt8Float32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -7594,6 +8517,13 @@ TEXT ·castInt8Float32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VPMOVSXBD (BX), Y0
 	ADDQ      SI, BX
 	VPMOVSXBD (BX), Y1
@@ -7610,7 +8540,7 @@ next:
 	RET
 
 // func castUint8Int32AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·castUint8Int32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -7620,6 +8550,13 @@ TEXT ·castUint8Int32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VPMOVZXBD (BX), Y0
 	ADDQ      SI, BX
 	VPMOVZXBD (BX), Y1
@@ -7634,7 +8571,7 @@ next:
 	RET
 
 // func castUint8Float32AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·castUint8Float32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -7644,6 +8581,13 @@ TEXT ·castUint8Float32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VPMOVZXBD (BX), Y0
 	ADDQ      SI, BX
 	VPMOVZXBD (BX), Y1
@@ -7660,7 +8604,7 @@ next:
 	RET
 
 // func castInt16Int32AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·castInt16Int32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -7670,6 +8614,13 @@ TEXT ·castInt16Int32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VPMOVSXWD (BX), Y0
 	ADDQ      SI, BX
 	VPMOVSXWD (BX), Y1
@@ -7684,7 +8635,7 @@ next:
 	RET
 
 // func castInt16Float32AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·castInt16Float32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -7694,6 +8645,13 @@ TEXT ·castInt16Float32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VPMOVSXWD (BX), Y0
 	ADDQ      SI, BX
 	VPMOVSXWD (BX), Y1
@@ -7710,7 +8668,7 @@ next:
 	RET
 
 // func castUint16Int32AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·castUint16Int32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -7720,6 +8678,13 @@ TEXT ·castUint16Int32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VPMOVZXWD (BX), Y0
 	ADDQ      SI, BX
 	VPMOVZXWD (BX), Y1
@@ -7734,7 +8699,7 @@ next:
 	RET
 
 // func castUint16Float32AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·castUint16Float32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -7744,6 +8709,13 @@ TEXT ·castUint16Float32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VPMOVZXWD (BX), Y0
 	ADDQ      SI, BX
 	VPMOVZXWD (BX), Y1
@@ -7760,7 +8732,7 @@ next:
 	RET
 
 // func castInt32Int8AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·castInt32Int8AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -7770,6 +8742,13 @@ TEXT ·castInt32Int8AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -7790,7 +8769,7 @@ next:
 	RET
 
 // func castFloat32Int8AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·castFloat32Int8AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -7800,6 +8779,13 @@ TEXT ·castFloat32Int8AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -7844,7 +8830,7 @@ done:
 	RET
 
 // func castInt32Int16AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·castInt32Int16AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -7854,6 +8840,13 @@ TEXT ·castInt32Int16AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -7874,7 +8867,7 @@ next:
 	RET
 
 // func castFloat32Int16AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·castFloat32Int16AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -7884,6 +8877,13 @@ TEXT ·castFloat32Int16AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -7928,7 +8928,7 @@ done:
 	RET
 
 // func castUint32Int64AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·castUint32Int64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -7938,6 +8938,13 @@ TEXT ·castUint32Int64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VPMOVZXDQ (BX), Y0
 	ADDQ      SI, BX
 	VPMOVZXDQ (BX), Y1
@@ -7951,8 +8958,70 @@ next:
 	VZEROUPPER
 	RET
 
+// func castFloat16Float32AVX2(args *span)
+// Requires: AVX, F16C, MMX+
+TEXT ·castFloat16Float32AVX2(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	MOVQ   span_dst+0(AX), CX
+	MOVQ   span_left+0(AX), DX
+	MOVQ   span_in+0(AX), BX
+	MOVQ   span_in+8(AX), SI
+	IMUL3Q $0x00000008, SI, SI
+
+next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
+	VCVTPH2PS (BX), Y0
+	ADDQ      SI, BX
+	VCVTPH2PS (BX), Y1
+	ADDQ      SI, BX
+	VMOVUPS   Y0, (CX)
+	VMOVUPS   Y1, 32(CX)
+	ADDQ      $0x00000040, CX
+	SUBQ      $0x00000010, DX
+	JG        next
+	MOVQ      DX, span_left+0(AX)
+	VZEROUPPER
+	RET
+
+// func castFloat32Float16AVX2(args *span)
+// Requires: AVX, F16C, MMX+
+TEXT ·castFloat32Float16AVX2(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	MOVQ   span_dst+0(AX), CX
+	MOVQ   span_left+0(AX), DX
+	MOVQ   span_in+0(AX), BX
+	MOVQ   span_in+8(AX), SI
+	IMUL3Q $0x00000008, SI, SI
+
+next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
+	VMOVUPS   (BX), Y0
+	ADDQ      SI, BX
+	VMOVUPS   (BX), Y1
+	ADDQ      SI, BX
+	VCVTPS2PH $0x00, Y0, (CX)
+	VCVTPS2PH $0x00, Y1, 16(CX)
+	ADDQ      $0x00000020, CX
+	SUBQ      $0x00000010, DX
+	JG        next
+	MOVQ      DX, span_left+0(AX)
+	VZEROUPPER
+	RET
+
 // func castBfloat16Float32AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·castBfloat16Float32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -7962,6 +9031,13 @@ TEXT ·castBfloat16Float32AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VPMOVZXWD (BX), Y0
 	ADDQ      SI, BX
 	VPMOVZXWD (BX), Y1
@@ -7978,7 +9054,7 @@ next:
 	RET
 
 // func castFloat32Bfloat16AVX2(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·castFloat32Bfloat16AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -7988,6 +9064,13 @@ TEXT ·castFloat32Bfloat16AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -8041,7 +9124,7 @@ DATA bits00007fff<>+0(SB)/4, $0x00007fff
 GLOBL bits00007fff<>(SB), RODATA|NOPTR, $4
 
 // func uniformUint64Float64AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·uniformUint64Float64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -8057,6 +9140,15 @@ TEXT ·uniformUint64Float64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R10, R10
 
 next:
+	MOVQ       span_ahead+0(AX), R11
+	TESTQ      R11, R11
+	JZ         near
+	PREFETCHT0 (CX)(R11*1)
+	PREFETCHT0 (BX)(R11*1)
+	PREFETCHT0 (DI)(R11*1)
+	PREFETCHT0 (R9)(R11*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (DI), Y1
@@ -8253,7 +9345,7 @@ DATA bits3ca0000000000000<>+4(SB)/4, $0x3ca00000
 GLOBL bits3ca0000000000000<>(SB), RODATA|NOPTR, $8
 
 // func normalUint64Float64AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·normalUint64Float64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -8269,6 +9361,15 @@ TEXT ·normalUint64Float64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, R10, R10
 
 next:
+	MOVQ       span_ahead+0(AX), R11
+	TESTQ      R11, R11
+	JZ         near
+	PREFETCHT0 (CX)(R11*1)
+	PREFETCHT0 (BX)(R11*1)
+	PREFETCHT0 (DI)(R11*1)
+	PREFETCHT0 (R9)(R11*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (DI), Y1
@@ -8558,7 +9659,7 @@ DATA bits401921fb54442d18<>+4(SB)/4, $0x401921fb
 GLOBL bits401921fb54442d18<>(SB), RODATA|NOPTR, $8
 
 // func weightFloat64AVX2(args *span)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·weightFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -8568,6 +9669,13 @@ TEXT ·weightFloat64AVX2(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000004, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Y1
@@ -8845,7 +9953,7 @@ DATA bits4008000000000000<>+4(SB)/4, $0x40080000
 GLOBL bits4008000000000000<>(SB), RODATA|NOPTR, $8
 
 // func andInt8AVX512(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·andInt8AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -8858,6 +9966,14 @@ TEXT ·andInt8AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000020, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Y0
 	ADDQ    SI, BX
 	VMOVUPS (DI), Y1
@@ -8872,7 +9988,7 @@ next:
 	RET
 
 // func orInt8AVX512(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·orInt8AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -8885,6 +10001,14 @@ TEXT ·orInt8AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000020, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Y0
 	ADDQ    SI, BX
 	VMOVUPS (DI), Y1
@@ -8899,7 +10023,7 @@ next:
 	RET
 
 // func xorInt8AVX512(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·xorInt8AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -8912,6 +10036,14 @@ TEXT ·xorInt8AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000020, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Y0
 	ADDQ    SI, BX
 	VMOVUPS (DI), Y1
@@ -8926,7 +10058,7 @@ next:
 	RET
 
 // func notInt8AVX512(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·notInt8AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -8936,6 +10068,13 @@ TEXT ·notInt8AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000020, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VBROADCASTSS bitsffffffff<>+0(SB), Y1
@@ -8949,7 +10088,7 @@ next:
 	RET
 
 // func equalInt8BoolAVX512(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·equalInt8BoolAVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -8962,6 +10101,14 @@ TEXT ·equalInt8BoolAVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000020, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (DI), Y1
@@ -8978,7 +10125,7 @@ next:
 	RET
 
 // func andInt32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·andInt32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -8991,6 +10138,17 @@ TEXT ·andInt32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Z0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Z1
@@ -9011,7 +10169,7 @@ next:
 	RET
 
 // func orInt32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·orInt32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -9024,6 +10182,17 @@ TEXT ·orInt32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Z0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Z1
@@ -9044,7 +10213,7 @@ next:
 	RET
 
 // func xorInt32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·xorInt32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -9057,6 +10226,17 @@ TEXT ·xorInt32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Z0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Z1
@@ -9077,7 +10257,7 @@ next:
 	RET
 
 // func notInt32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·notInt32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -9087,6 +10267,15 @@ TEXT ·notInt32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -9104,7 +10293,7 @@ next:
 	RET
 
 // func equalInt32BoolAVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·equalInt32BoolAVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -9117,6 +10306,16 @@ TEXT ·equalInt32BoolAVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -9142,7 +10341,7 @@ next:
 	RET
 
 // func andInt64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·andInt64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -9155,6 +10354,23 @@ TEXT ·andInt64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 128(CX)(R9*1)
+	PREFETCHT0 192(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+	PREFETCHT0 128(DI)(R9*1)
+	PREFETCHT0 192(DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Z0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Z1
@@ -9187,7 +10403,7 @@ next:
 	RET
 
 // func orInt64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·orInt64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -9200,6 +10416,23 @@ TEXT ·orInt64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 128(CX)(R9*1)
+	PREFETCHT0 192(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+	PREFETCHT0 128(DI)(R9*1)
+	PREFETCHT0 192(DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Z0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Z1
@@ -9232,7 +10465,7 @@ next:
 	RET
 
 // func xorInt64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·xorInt64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -9245,6 +10478,23 @@ TEXT ·xorInt64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 128(CX)(R9*1)
+	PREFETCHT0 192(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+	PREFETCHT0 128(DI)(R9*1)
+	PREFETCHT0 192(DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Z0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Z1
@@ -9277,7 +10527,7 @@ next:
 	RET
 
 // func notInt64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·notInt64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -9287,6 +10537,19 @@ TEXT ·notInt64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -9312,7 +10575,7 @@ next:
 	RET
 
 // func equalInt64BoolAVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·equalInt64BoolAVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -9325,6 +10588,20 @@ TEXT ·equalInt64BoolAVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+	PREFETCHT0 128(DI)(R9*1)
+	PREFETCHT0 192(DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -9366,7 +10643,7 @@ next:
 	RET
 
 // func whereInt8AVX512(args *span)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·whereInt8AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -9382,6 +10659,15 @@ TEXT ·whereInt8AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000020, R10, R10
 
 next:
+	MOVQ       span_ahead+0(AX), R11
+	TESTQ      R11, R11
+	JZ         near
+	PREFETCHT0 (CX)(R11*1)
+	PREFETCHT0 (BX)(R11*1)
+	PREFETCHT0 (DI)(R11*1)
+	PREFETCHT0 (R9)(R11*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VMOVUPS      (DI), Y1
@@ -9400,7 +10686,7 @@ next:
 	RET
 
 // func whereInt16AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·whereInt16AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -9416,6 +10702,15 @@ TEXT ·whereInt16AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, R10, R10
 
 next:
+	MOVQ       span_ahead+0(AX), R11
+	TESTQ      R11, R11
+	JZ         near
+	PREFETCHT0 (CX)(R11*1)
+	PREFETCHT0 (BX)(R11*1)
+	PREFETCHT0 (DI)(R11*1)
+	PREFETCHT0 (R9)(R11*1)
+
+near:
 	VPMOVZXBD    (BX), Z0
 	ADDQ         SI, BX
 	VPMOVZXBD    (BX), Z1
@@ -9445,7 +10740,7 @@ next:
 	RET
 
 // func whereInt32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·whereInt32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -9461,6 +10756,18 @@ TEXT ·whereInt32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, R10, R10
 
 next:
+	MOVQ       span_ahead+0(AX), R11
+	TESTQ      R11, R11
+	JZ         near
+	PREFETCHT0 (CX)(R11*1)
+	PREFETCHT0 64(CX)(R11*1)
+	PREFETCHT0 (BX)(R11*1)
+	PREFETCHT0 (DI)(R11*1)
+	PREFETCHT0 64(DI)(R11*1)
+	PREFETCHT0 (R9)(R11*1)
+	PREFETCHT0 64(R9)(R11*1)
+
+near:
 	VPMOVZXBD    (BX), Z0
 	ADDQ         SI, BX
 	VPMOVZXBD    (BX), Z1
@@ -9490,7 +10797,7 @@ next:
 	RET
 
 // func whereInt64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·whereInt64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -9506,6 +10813,24 @@ TEXT ·whereInt64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R10, R10
 
 next:
+	MOVQ       span_ahead+0(AX), R11
+	TESTQ      R11, R11
+	JZ         near
+	PREFETCHT0 (CX)(R11*1)
+	PREFETCHT0 64(CX)(R11*1)
+	PREFETCHT0 128(CX)(R11*1)
+	PREFETCHT0 192(CX)(R11*1)
+	PREFETCHT0 (BX)(R11*1)
+	PREFETCHT0 (DI)(R11*1)
+	PREFETCHT0 64(DI)(R11*1)
+	PREFETCHT0 128(DI)(R11*1)
+	PREFETCHT0 192(DI)(R11*1)
+	PREFETCHT0 (R9)(R11*1)
+	PREFETCHT0 64(R9)(R11*1)
+	PREFETCHT0 128(R9)(R11*1)
+	PREFETCHT0 192(R9)(R11*1)
+
+near:
 	VPMOVZXBQ    (BX), Z0
 	ADDQ         SI, BX
 	VPMOVZXBQ    (BX), Z1
@@ -9555,7 +10880,7 @@ next:
 	RET
 
 // func notBoolAVX512(args *span)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·notBoolAVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -9565,6 +10890,13 @@ TEXT ·notBoolAVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000020, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Y0
 	ADDQ         SI, BX
 	VBROADCASTSS bits01010101<>+0(SB), Y1
@@ -9578,7 +10910,7 @@ next:
 	RET
 
 // func addInt32AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·addInt32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -9591,6 +10923,17 @@ TEXT ·addInt32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Z0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Z1
@@ -9611,7 +10954,7 @@ next:
 	RET
 
 // func subInt32AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·subInt32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -9624,6 +10967,17 @@ TEXT ·subInt32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Z0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Z1
@@ -9644,7 +10998,7 @@ next:
 	RET
 
 // func mulInt32AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·mulInt32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -9657,6 +11011,17 @@ TEXT ·mulInt32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Z0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Z1
@@ -9677,7 +11042,7 @@ next:
 	RET
 
 // func negInt32AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·negInt32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -9687,6 +11052,15 @@ TEXT ·negInt32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -9704,7 +11078,7 @@ next:
 	RET
 
 // func minInt32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·minInt32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -9717,6 +11091,17 @@ TEXT ·minInt32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+
+near:
 	VMOVUPS    (BX), Z0
 	ADDQ       SI, BX
 	VMOVUPS    (BX), Z1
@@ -9742,7 +11127,7 @@ next:
 	RET
 
 // func maxInt32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·maxInt32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -9755,6 +11140,17 @@ TEXT ·maxInt32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+
+near:
 	VMOVUPS    (BX), Z0
 	ADDQ       SI, BX
 	VMOVUPS    (BX), Z1
@@ -9780,7 +11176,7 @@ next:
 	RET
 
 // func absInt32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·absInt32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -9790,6 +11186,15 @@ TEXT ·absInt32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -9813,7 +11218,7 @@ next:
 	RET
 
 // func signInt32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·signInt32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -9823,6 +11228,15 @@ TEXT ·signInt32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -9849,7 +11263,7 @@ next:
 	RET
 
 // func shlInt32AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·shlInt32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -9862,6 +11276,17 @@ TEXT ·shlInt32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Z0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Z1
@@ -9882,7 +11307,7 @@ next:
 	RET
 
 // func shrInt32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·shrInt32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -9895,6 +11320,17 @@ TEXT ·shrInt32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -9924,7 +11360,7 @@ next:
 	RET
 
 // func lessInt32BoolAVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·lessInt32BoolAVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -9937,6 +11373,16 @@ TEXT ·lessInt32BoolAVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -9962,7 +11408,7 @@ next:
 	RET
 
 // func lessOrEqualInt32BoolAVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·lessOrEqualInt32BoolAVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -9975,6 +11421,16 @@ TEXT ·lessOrEqualInt32BoolAVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -10003,7 +11459,7 @@ next:
 	RET
 
 // func divInt32AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·divInt32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -10016,6 +11472,17 @@ TEXT ·divInt32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+
+near:
 	VPMOVSXDQ    (BX), Z0
 	ADDQ         SI, BX
 	VPMOVSXDQ    (BX), Z1
@@ -10079,7 +11546,7 @@ next:
 	RET
 
 // func fmodInt32AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·fmodInt32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -10092,6 +11559,17 @@ TEXT ·fmodInt32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+
+near:
 	VPMOVSXDQ    (BX), Z0
 	ADDQ         SI, BX
 	VPMOVSXDQ    (BX), Z1
@@ -10159,7 +11637,7 @@ next:
 	RET
 
 // func modInt32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·modInt32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -10172,6 +11650,17 @@ TEXT ·modInt32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+
+near:
 	VPMOVSXDQ    (BX), Z0
 	ADDQ         SI, BX
 	VPMOVSXDQ    (BX), Z1
@@ -10260,7 +11749,7 @@ next:
 	RET
 
 // func addInt64AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·addInt64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -10273,6 +11762,23 @@ TEXT ·addInt64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 128(CX)(R9*1)
+	PREFETCHT0 192(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+	PREFETCHT0 128(DI)(R9*1)
+	PREFETCHT0 192(DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Z0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Z1
@@ -10305,7 +11811,7 @@ next:
 	RET
 
 // func subInt64AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·subInt64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -10318,6 +11824,23 @@ TEXT ·subInt64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 128(CX)(R9*1)
+	PREFETCHT0 192(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+	PREFETCHT0 128(DI)(R9*1)
+	PREFETCHT0 192(DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Z0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Z1
@@ -10350,7 +11873,7 @@ next:
 	RET
 
 // func mulInt64AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·mulInt64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -10363,6 +11886,23 @@ TEXT ·mulInt64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 128(CX)(R9*1)
+	PREFETCHT0 192(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+	PREFETCHT0 128(DI)(R9*1)
+	PREFETCHT0 192(DI)(R9*1)
+
+near:
 	VMOVUPS  (BX), Z0
 	ADDQ     SI, BX
 	VMOVUPS  (BX), Z1
@@ -10423,7 +11963,7 @@ next:
 	RET
 
 // func negInt64AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·negInt64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -10433,6 +11973,19 @@ TEXT ·negInt64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -10458,7 +12011,7 @@ next:
 	RET
 
 // func minInt64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·minInt64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -10471,6 +12024,23 @@ TEXT ·minInt64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 128(CX)(R9*1)
+	PREFETCHT0 192(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+	PREFETCHT0 128(DI)(R9*1)
+	PREFETCHT0 192(DI)(R9*1)
+
+near:
 	VMOVUPS    (BX), Z0
 	ADDQ       SI, BX
 	VMOVUPS    (BX), Z1
@@ -10514,7 +12084,7 @@ next:
 	RET
 
 // func maxInt64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·maxInt64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -10527,6 +12097,23 @@ TEXT ·maxInt64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 128(CX)(R9*1)
+	PREFETCHT0 192(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+	PREFETCHT0 128(DI)(R9*1)
+	PREFETCHT0 192(DI)(R9*1)
+
+near:
 	VMOVUPS    (BX), Z0
 	ADDQ       SI, BX
 	VMOVUPS    (BX), Z1
@@ -10570,7 +12157,7 @@ next:
 	RET
 
 // func absInt64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·absInt64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -10580,6 +12167,19 @@ TEXT ·absInt64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -10617,7 +12217,7 @@ next:
 	RET
 
 // func signInt64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·signInt64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -10627,6 +12227,19 @@ TEXT ·signInt64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -10669,7 +12282,7 @@ next:
 	RET
 
 // func shlInt64AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·shlInt64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -10682,6 +12295,23 @@ TEXT ·shlInt64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 128(CX)(R9*1)
+	PREFETCHT0 192(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+	PREFETCHT0 128(DI)(R9*1)
+	PREFETCHT0 192(DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Z0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Z1
@@ -10714,7 +12344,7 @@ next:
 	RET
 
 // func shrInt64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·shrInt64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -10727,6 +12357,23 @@ TEXT ·shrInt64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 128(CX)(R9*1)
+	PREFETCHT0 192(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+	PREFETCHT0 128(DI)(R9*1)
+	PREFETCHT0 192(DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -10776,7 +12423,7 @@ next:
 	RET
 
 // func lessInt64BoolAVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·lessInt64BoolAVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -10789,6 +12436,20 @@ TEXT ·lessInt64BoolAVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+	PREFETCHT0 128(DI)(R9*1)
+	PREFETCHT0 192(DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -10830,7 +12491,7 @@ next:
 	RET
 
 // func lessOrEqualInt64BoolAVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·lessOrEqualInt64BoolAVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -10843,6 +12504,20 @@ TEXT ·lessOrEqualInt64BoolAVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+	PREFETCHT0 128(DI)(R9*1)
+	PREFETCHT0 192(DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -10889,7 +12564,7 @@ next:
 	RET
 
 // func divInt64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·divInt64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -10902,6 +12577,23 @@ TEXT ·divInt64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 128(CX)(R9*1)
+	PREFETCHT0 192(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+	PREFETCHT0 128(DI)(R9*1)
+	PREFETCHT0 192(DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -11029,7 +12721,7 @@ done:
 	RET
 
 // func fmodInt64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·fmodInt64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -11042,6 +12734,23 @@ TEXT ·fmodInt64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 128(CX)(R9*1)
+	PREFETCHT0 192(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+	PREFETCHT0 128(DI)(R9*1)
+	PREFETCHT0 192(DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -11173,7 +12882,7 @@ done:
 	RET
 
 // func modInt64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·modInt64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -11186,6 +12895,23 @@ TEXT ·modInt64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 128(CX)(R9*1)
+	PREFETCHT0 192(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+	PREFETCHT0 128(DI)(R9*1)
+	PREFETCHT0 192(DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -11338,7 +13064,7 @@ done:
 	RET
 
 // func addFloat64AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·addFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -11351,6 +13077,23 @@ TEXT ·addFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 128(CX)(R9*1)
+	PREFETCHT0 192(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+	PREFETCHT0 128(DI)(R9*1)
+	PREFETCHT0 192(DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Z0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Z1
@@ -11383,7 +13126,7 @@ next:
 	RET
 
 // func subFloat64AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·subFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -11396,6 +13139,23 @@ TEXT ·subFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 128(CX)(R9*1)
+	PREFETCHT0 192(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+	PREFETCHT0 128(DI)(R9*1)
+	PREFETCHT0 192(DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Z0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Z1
@@ -11428,7 +13188,7 @@ next:
 	RET
 
 // func mulFloat64AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·mulFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -11441,6 +13201,23 @@ TEXT ·mulFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 128(CX)(R9*1)
+	PREFETCHT0 192(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+	PREFETCHT0 128(DI)(R9*1)
+	PREFETCHT0 192(DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Z0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Z1
@@ -11473,7 +13250,7 @@ next:
 	RET
 
 // func divFloat64AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·divFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -11486,6 +13263,23 @@ TEXT ·divFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 128(CX)(R9*1)
+	PREFETCHT0 192(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+	PREFETCHT0 128(DI)(R9*1)
+	PREFETCHT0 192(DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Z0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Z1
@@ -11518,7 +13312,7 @@ next:
 	RET
 
 // func minFloat64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·minFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -11531,6 +13325,23 @@ TEXT ·minFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 128(CX)(R9*1)
+	PREFETCHT0 192(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+	PREFETCHT0 128(DI)(R9*1)
+	PREFETCHT0 192(DI)(R9*1)
+
+near:
 	VMOVUPS (BX), Z0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Z1
@@ -11571,7 +13382,7 @@ next:
 	RET
 
 // func maxFloat64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·maxFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -11584,6 +13395,23 @@ TEXT ·maxFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 128(CX)(R9*1)
+	PREFETCHT0 192(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+	PREFETCHT0 128(DI)(R9*1)
+	PREFETCHT0 192(DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -11639,7 +13467,7 @@ next:
 	RET
 
 // func negFloat64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·negFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -11649,6 +13477,19 @@ TEXT ·negFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -11674,7 +13515,7 @@ next:
 	RET
 
 // func absFloat64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·absFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -11684,6 +13525,19 @@ TEXT ·absFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -11709,7 +13563,7 @@ next:
 	RET
 
 // func sqrtFloat64AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·sqrtFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -11719,6 +13573,19 @@ TEXT ·sqrtFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS (BX), Z0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Z1
@@ -11743,7 +13610,7 @@ next:
 	RET
 
 // func roundFloat64AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·roundFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -11753,6 +13620,19 @@ TEXT ·roundFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS     (BX), Z0
 	ADDQ        SI, BX
 	VMOVUPS     (BX), Z1
@@ -11777,7 +13657,7 @@ next:
 	RET
 
 // func floorFloat64AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·floorFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -11787,6 +13667,19 @@ TEXT ·floorFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS     (BX), Z0
 	ADDQ        SI, BX
 	VMOVUPS     (BX), Z1
@@ -11811,7 +13704,7 @@ next:
 	RET
 
 // func ceilFloat64AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·ceilFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -11821,6 +13714,19 @@ TEXT ·ceilFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS     (BX), Z0
 	ADDQ        SI, BX
 	VMOVUPS     (BX), Z1
@@ -11845,7 +13751,7 @@ next:
 	RET
 
 // func expFloat64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·expFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -11855,6 +13761,19 @@ TEXT ·expFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -12038,7 +13957,7 @@ done:
 	RET
 
 // func expm1Float64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·expm1Float64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -12048,6 +13967,19 @@ TEXT ·expm1Float64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -12213,7 +14145,7 @@ done:
 	RET
 
 // func logFloat64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·logFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -12223,6 +14155,19 @@ TEXT ·logFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -12401,7 +14346,7 @@ done:
 	RET
 
 // func tanhFloat64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tanhFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -12411,6 +14356,19 @@ TEXT ·tanhFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -12571,7 +14529,7 @@ next:
 	RET
 
 // func sigmoidFloat64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·sigmoidFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -12581,6 +14539,19 @@ TEXT ·sigmoidFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -12792,7 +14763,7 @@ done:
 	RET
 
 // func softplusFloat64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·softplusFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -12802,6 +14773,15 @@ TEXT ·softplusFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -13009,7 +14989,7 @@ done:
 	RET
 
 // func powFloat64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·powFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -13022,6 +15002,17 @@ TEXT ·powFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -13265,7 +15256,7 @@ done:
 	RET
 
 // func powFloat32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·powFloat32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -13278,6 +15269,14 @@ TEXT ·powFloat32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VCVTPS2PD    (BX), Z0
 	ADDQ         SI, BX
 	VCVTPS2PD    (BX), Z1
@@ -13474,7 +15473,7 @@ done:
 	RET
 
 // func equalFloat32BoolAVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·equalFloat32BoolAVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -13487,6 +15486,16 @@ TEXT ·equalFloat32BoolAVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -13512,7 +15521,7 @@ next:
 	RET
 
 // func lessFloat32BoolAVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·lessFloat32BoolAVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -13525,6 +15534,16 @@ TEXT ·lessFloat32BoolAVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -13550,7 +15569,7 @@ next:
 	RET
 
 // func lessOrEqualFloat32BoolAVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·lessOrEqualFloat32BoolAVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -13563,6 +15582,16 @@ TEXT ·lessOrEqualFloat32BoolAVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -13588,7 +15617,7 @@ next:
 	RET
 
 // func signFloat32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·signFloat32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -13598,6 +15627,15 @@ TEXT ·signFloat32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -13629,7 +15667,7 @@ next:
 	RET
 
 // func equalFloat64BoolAVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·equalFloat64BoolAVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -13642,6 +15680,20 @@ TEXT ·equalFloat64BoolAVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+	PREFETCHT0 128(DI)(R9*1)
+	PREFETCHT0 192(DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -13683,7 +15735,7 @@ next:
 	RET
 
 // func lessFloat64BoolAVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·lessFloat64BoolAVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -13696,6 +15748,20 @@ TEXT ·lessFloat64BoolAVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+	PREFETCHT0 128(DI)(R9*1)
+	PREFETCHT0 192(DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -13737,7 +15803,7 @@ next:
 	RET
 
 // func lessOrEqualFloat64BoolAVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·lessOrEqualFloat64BoolAVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -13750,6 +15816,20 @@ TEXT ·lessOrEqualFloat64BoolAVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+	PREFETCHT0 128(DI)(R9*1)
+	PREFETCHT0 192(DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -13791,7 +15871,7 @@ next:
 	RET
 
 // func signFloat64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·signFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -13801,6 +15881,19 @@ TEXT ·signFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -13852,7 +15945,7 @@ next:
 	RET
 
 // func sinFloat32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·sinFloat32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -13862,6 +15955,15 @@ TEXT ·sinFloat32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VCVTPS2PD    (BX), Z0
 	ADDQ         SI, BX
 	VCVTPS2PD    (BX), Z1
@@ -14054,7 +16156,7 @@ done:
 	RET
 
 // func cosFloat32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·cosFloat32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -14064,6 +16166,15 @@ TEXT ·cosFloat32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VCVTPS2PD    (BX), Z0
 	ADDQ         SI, BX
 	VCVTPS2PD    (BX), Z1
@@ -14242,7 +16353,7 @@ done:
 	RET
 
 // func tanFloat32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tanFloat32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -14252,6 +16363,15 @@ TEXT ·tanFloat32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VCVTPS2PD    (BX), Z0
 	ADDQ         SI, BX
 	VCVTPS2PD    (BX), Z1
@@ -14449,7 +16569,7 @@ done:
 	RET
 
 // func asinFloat32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·asinFloat32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -14459,6 +16579,15 @@ TEXT ·asinFloat32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VCVTPS2PD    (BX), Z0
 	ADDQ         SI, BX
 	VCVTPS2PD    (BX), Z1
@@ -14600,7 +16729,7 @@ next:
 	RET
 
 // func acosFloat32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·acosFloat32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -14610,6 +16739,15 @@ TEXT ·acosFloat32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VCVTPS2PD    (BX), Z0
 	ADDQ         SI, BX
 	VCVTPS2PD    (BX), Z1
@@ -14766,7 +16904,7 @@ next:
 	RET
 
 // func atanFloat32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·atanFloat32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -14776,6 +16914,15 @@ TEXT ·atanFloat32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VCVTPS2PD    (BX), Z0
 	ADDQ         SI, BX
 	VCVTPS2PD    (BX), Z1
@@ -14925,7 +17072,7 @@ next:
 	RET
 
 // func sinhFloat32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·sinhFloat32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -14935,6 +17082,15 @@ TEXT ·sinhFloat32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VCVTPS2PD    (BX), Z0
 	ADDQ         SI, BX
 	VCVTPS2PD    (BX), Z1
@@ -15106,7 +17262,7 @@ done:
 	RET
 
 // func coshFloat32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·coshFloat32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -15116,6 +17272,15 @@ TEXT ·coshFloat32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VCVTPS2PD    (BX), Z0
 	ADDQ         SI, BX
 	VCVTPS2PD    (BX), Z1
@@ -15267,7 +17432,7 @@ done:
 	RET
 
 // func log1pFloat32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·log1pFloat32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -15277,6 +17442,13 @@ TEXT ·log1pFloat32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VCVTPS2PD    (BX), Z0
 	ADDQ         SI, BX
 	VCVTPS2PD    (BX), Z1
@@ -15387,7 +17559,7 @@ done:
 	RET
 
 // func asinhFloat32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·asinhFloat32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -15397,6 +17569,13 @@ TEXT ·asinhFloat32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VCVTPS2PD    (BX), Z0
 	ADDQ         SI, BX
 	VCVTPS2PD    (BX), Z1
@@ -15529,7 +17708,7 @@ done:
 	RET
 
 // func acoshFloat32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·acoshFloat32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -15539,6 +17718,13 @@ TEXT ·acoshFloat32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VCVTPS2PD    (BX), Z0
 	ADDQ         SI, BX
 	VCVTPS2PD    (BX), Z1
@@ -15663,7 +17849,7 @@ done:
 	RET
 
 // func atanhFloat32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·atanhFloat32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -15673,6 +17859,13 @@ TEXT ·atanhFloat32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VCVTPS2PD    (BX), Z0
 	ADDQ         SI, BX
 	VCVTPS2PD    (BX), Z1
@@ -15801,7 +17994,7 @@ done:
 	RET
 
 // func fmodFloat32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·fmodFloat32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -15814,6 +18007,14 @@ TEXT ·fmodFloat32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VCVTPS2PD    (BX), Z0
 	ADDQ         SI, BX
 	VCVTPS2PD    (BX), Z1
@@ -15888,7 +18089,7 @@ done:
 	RET
 
 // func modFloat32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·modFloat32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -15901,6 +18102,14 @@ TEXT ·modFloat32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
 	VCVTPS2PD    (BX), Z0
 	ADDQ         SI, BX
 	VCVTPS2PD    (BX), Z1
@@ -15996,7 +18205,7 @@ done:
 	RET
 
 // func sinFloat64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·sinFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -16006,6 +18215,19 @@ TEXT ·sinFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -16222,7 +18444,7 @@ done:
 	RET
 
 // func cosFloat64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·cosFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -16232,6 +18454,19 @@ TEXT ·cosFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -16434,7 +18669,7 @@ done:
 	RET
 
 // func tanFloat64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tanFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -16444,6 +18679,19 @@ TEXT ·tanFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -16667,7 +18915,7 @@ done:
 	RET
 
 // func asinFloat64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·asinFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -16677,6 +18925,19 @@ TEXT ·asinFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -16844,7 +19105,7 @@ next:
 	RET
 
 // func acosFloat64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·acosFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -16854,6 +19115,19 @@ TEXT ·acosFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -17036,7 +19310,7 @@ next:
 	RET
 
 // func atanFloat64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·atanFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -17046,6 +19320,19 @@ TEXT ·atanFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -17216,7 +19503,7 @@ next:
 	RET
 
 // func sinhFloat64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·sinhFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -17226,6 +19513,19 @@ TEXT ·sinhFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -17418,7 +19718,7 @@ done:
 	RET
 
 // func coshFloat64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·coshFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -17428,6 +19728,19 @@ TEXT ·coshFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -17600,7 +19913,7 @@ done:
 	RET
 
 // func log1pFloat64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·log1pFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -17610,6 +19923,15 @@ TEXT ·log1pFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -17730,7 +20052,7 @@ done:
 	RET
 
 // func asinhFloat64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·asinhFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -17740,6 +20062,15 @@ TEXT ·asinhFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -17882,7 +20213,7 @@ done:
 	RET
 
 // func acoshFloat64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·acoshFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -17892,6 +20223,15 @@ TEXT ·acoshFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -18026,7 +20366,7 @@ done:
 	RET
 
 // func atanhFloat64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·atanhFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -18036,6 +20376,15 @@ TEXT ·atanhFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -18174,7 +20523,7 @@ done:
 	RET
 
 // func fmodFloat64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·fmodFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -18187,6 +20536,17 @@ TEXT ·fmodFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -18259,7 +20619,7 @@ done:
 	RET
 
 // func modFloat64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·modFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -18272,6 +20632,17 @@ TEXT ·modFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R8, R8
 
 next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -18365,7 +20736,7 @@ done:
 	RET
 
 // func castInt32Int64AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·castInt32Int64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -18375,6 +20746,17 @@ TEXT ·castInt32Int64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VPMOVSXDQ (BX), Z0
 	ADDQ      SI, BX
 	VPMOVSXDQ (BX), Z1
@@ -18395,7 +20777,7 @@ next:
 	RET
 
 // func castInt32Float32AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·castInt32Float32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -18405,6 +20787,15 @@ TEXT ·castInt32Float32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VMOVUPS   (BX), Z0
 	ADDQ      SI, BX
 	VMOVUPS   (BX), Z1
@@ -18421,7 +20812,7 @@ next:
 	RET
 
 // func castInt32Float64AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·castInt32Float64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -18431,6 +20822,17 @@ TEXT ·castInt32Float64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VPMOVSXDQ    (BX), Z0
 	ADDQ         SI, BX
 	VPMOVSXDQ    (BX), Z1
@@ -18460,7 +20862,7 @@ next:
 	RET
 
 // func castInt32BoolAVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·castInt32BoolAVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -18470,6 +20872,14 @@ TEXT ·castInt32BoolAVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -18492,7 +20902,7 @@ next:
 	RET
 
 // func castInt64Int32AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·castInt64Int32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -18502,6 +20912,17 @@ TEXT ·castInt64Int32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS (BX), Z0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Z1
@@ -18522,7 +20943,7 @@ next:
 	RET
 
 // func castInt64Float32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·castInt64Float32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -18532,6 +20953,17 @@ TEXT ·castInt64Float32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -18607,7 +21039,7 @@ done:
 	RET
 
 // func castInt64Float64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·castInt64Float64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -18617,6 +21049,19 @@ TEXT ·castInt64Float64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -18688,7 +21133,7 @@ done:
 	RET
 
 // func castInt64BoolAVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·castInt64BoolAVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -18698,6 +21143,16 @@ TEXT ·castInt64BoolAVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -18732,7 +21187,7 @@ next:
 	RET
 
 // func castFloat32Int32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·castFloat32Int32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -18742,6 +21197,15 @@ TEXT ·castFloat32Int32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -18782,7 +21246,7 @@ done:
 	RET
 
 // func castFloat32Int64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·castFloat32Int64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -18792,6 +21256,17 @@ TEXT ·castFloat32Int64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VCVTPS2PD    (BX), Z0
 	ADDQ         SI, BX
 	VCVTPS2PD    (BX), Z1
@@ -18863,7 +21338,7 @@ done:
 	RET
 
 // func castFloat32Float64AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·castFloat32Float64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -18873,6 +21348,17 @@ TEXT ·castFloat32Float64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VCVTPS2PD (BX), Z0
 	ADDQ      SI, BX
 	VCVTPS2PD (BX), Z1
@@ -18893,7 +21379,7 @@ next:
 	RET
 
 // func castFloat32BoolAVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·castFloat32BoolAVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -18903,6 +21389,14 @@ TEXT ·castFloat32BoolAVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -18925,7 +21419,7 @@ next:
 	RET
 
 // func castFloat64Int32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·castFloat64Int32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -18935,6 +21429,17 @@ TEXT ·castFloat64Int32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -19006,7 +21511,7 @@ done:
 	RET
 
 // func castFloat64Int64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·castFloat64Int64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -19016,6 +21521,19 @@ TEXT ·castFloat64Int64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -19087,7 +21605,7 @@ done:
 	RET
 
 // func castFloat64Float32AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·castFloat64Float32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -19097,6 +21615,17 @@ TEXT ·castFloat64Float32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS   (BX), Z0
 	ADDQ      SI, BX
 	VMOVUPS   (BX), Z1
@@ -19121,7 +21650,7 @@ next:
 	RET
 
 // func castFloat64BoolAVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·castFloat64BoolAVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -19131,6 +21660,16 @@ TEXT ·castFloat64BoolAVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -19165,7 +21704,7 @@ next:
 	RET
 
 // func castInt8Int32AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·castInt8Int32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -19175,6 +21714,14 @@ TEXT ·castInt8Int32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VPMOVSXBD (BX), Z0
 	ADDQ      SI, BX
 	VPMOVSXBD (BX), Z1
@@ -19189,7 +21736,7 @@ next:
 	RET
 
 // func castInt8Float32AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·castInt8Float32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -19199,6 +21746,14 @@ TEXT ·castInt8Float32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VPMOVSXBD (BX), Z0
 	ADDQ      SI, BX
 	VPMOVSXBD (BX), Z1
@@ -19215,7 +21770,7 @@ next:
 	RET
 
 // func castUint8Int32AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·castUint8Int32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -19225,6 +21780,14 @@ TEXT ·castUint8Int32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VPMOVZXBD (BX), Z0
 	ADDQ      SI, BX
 	VPMOVZXBD (BX), Z1
@@ -19239,7 +21802,7 @@ next:
 	RET
 
 // func castUint8Float32AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·castUint8Float32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -19249,6 +21812,14 @@ TEXT ·castUint8Float32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VPMOVZXBD (BX), Z0
 	ADDQ      SI, BX
 	VPMOVZXBD (BX), Z1
@@ -19265,7 +21836,7 @@ next:
 	RET
 
 // func castInt16Int32AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·castInt16Int32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -19275,6 +21846,14 @@ TEXT ·castInt16Int32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VPMOVSXWD (BX), Z0
 	ADDQ      SI, BX
 	VPMOVSXWD (BX), Z1
@@ -19289,7 +21868,7 @@ next:
 	RET
 
 // func castInt16Float32AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·castInt16Float32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -19299,6 +21878,14 @@ TEXT ·castInt16Float32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VPMOVSXWD (BX), Z0
 	ADDQ      SI, BX
 	VPMOVSXWD (BX), Z1
@@ -19315,7 +21902,7 @@ next:
 	RET
 
 // func castUint16Int32AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·castUint16Int32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -19325,6 +21912,14 @@ TEXT ·castUint16Int32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VPMOVZXWD (BX), Z0
 	ADDQ      SI, BX
 	VPMOVZXWD (BX), Z1
@@ -19339,7 +21934,7 @@ next:
 	RET
 
 // func castUint16Float32AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·castUint16Float32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -19349,6 +21944,14 @@ TEXT ·castUint16Float32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VPMOVZXWD (BX), Z0
 	ADDQ      SI, BX
 	VPMOVZXWD (BX), Z1
@@ -19365,7 +21968,7 @@ next:
 	RET
 
 // func castInt32Int8AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·castInt32Int8AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -19375,6 +21978,14 @@ TEXT ·castInt32Int8AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VMOVUPS (BX), Z0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Z1
@@ -19389,7 +22000,7 @@ next:
 	RET
 
 // func castFloat32Int8AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·castFloat32Int8AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -19399,6 +22010,14 @@ TEXT ·castFloat32Int8AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -19439,7 +22058,7 @@ done:
 	RET
 
 // func castInt32Int16AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·castInt32Int16AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -19449,6 +22068,14 @@ TEXT ·castInt32Int16AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VMOVUPS (BX), Z0
 	ADDQ    SI, BX
 	VMOVUPS (BX), Z1
@@ -19463,7 +22090,7 @@ next:
 	RET
 
 // func castFloat32Int16AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·castFloat32Int16AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -19473,6 +22100,14 @@ TEXT ·castFloat32Int16AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -19513,7 +22148,7 @@ done:
 	RET
 
 // func castUint32Int64AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·castUint32Int64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -19523,6 +22158,17 @@ TEXT ·castUint32Int64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VPMOVZXDQ (BX), Z0
 	ADDQ      SI, BX
 	VPMOVZXDQ (BX), Z1
@@ -19542,8 +22188,72 @@ next:
 	VZEROUPPER
 	RET
 
+// func castFloat16Float32AVX512(args *span)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·castFloat16Float32AVX512(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	MOVQ   span_dst+0(AX), CX
+	MOVQ   span_left+0(AX), DX
+	MOVQ   span_in+0(AX), BX
+	MOVQ   span_in+8(AX), SI
+	IMUL3Q $0x00000010, SI, SI
+
+next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
+	VCVTPH2PS (BX), Z0
+	ADDQ      SI, BX
+	VCVTPH2PS (BX), Z1
+	ADDQ      SI, BX
+	VMOVUPS   Z0, (CX)
+	VMOVUPS   Z1, 64(CX)
+	ADDQ      $0x00000080, CX
+	SUBQ      $0x00000020, DX
+	JG        next
+	MOVQ      DX, span_left+0(AX)
+	VZEROUPPER
+	RET
+
+// func castFloat32Float16AVX512(args *span)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·castFloat32Float16AVX512(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	MOVQ   span_dst+0(AX), CX
+	MOVQ   span_left+0(AX), DX
+	MOVQ   span_in+0(AX), BX
+	MOVQ   span_in+8(AX), SI
+	IMUL3Q $0x00000010, SI, SI
+
+next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
+	VMOVUPS   (BX), Z0
+	ADDQ      SI, BX
+	VMOVUPS   (BX), Z1
+	ADDQ      SI, BX
+	VCVTPS2PH $0x00, Z0, (CX)
+	VCVTPS2PH $0x00, Z1, 32(CX)
+	ADDQ      $0x00000040, CX
+	SUBQ      $0x00000020, DX
+	JG        next
+	MOVQ      DX, span_left+0(AX)
+	VZEROUPPER
+	RET
+
 // func castBfloat16Float32AVX512(args *span)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·castBfloat16Float32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -19553,6 +22263,14 @@ TEXT ·castBfloat16Float32AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+
+near:
 	VPMOVZXWD (BX), Z0
 	ADDQ      SI, BX
 	VPMOVZXWD (BX), Z1
@@ -19569,7 +22287,7 @@ next:
 	RET
 
 // func castFloat32Bfloat16AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·castFloat32Bfloat16AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -19579,6 +22297,14 @@ TEXT ·castFloat32Bfloat16AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000010, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -19625,7 +22351,7 @@ done:
 	RET
 
 // func uniformUint64Float64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·uniformUint64Float64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -19641,6 +22367,19 @@ TEXT ·uniformUint64Float64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R10, R10
 
 next:
+	MOVQ       span_ahead+0(AX), R11
+	TESTQ      R11, R11
+	JZ         near
+	PREFETCHT0 (CX)(R11*1)
+	PREFETCHT0 64(CX)(R11*1)
+	PREFETCHT0 (BX)(R11*1)
+	PREFETCHT0 64(BX)(R11*1)
+	PREFETCHT0 (DI)(R11*1)
+	PREFETCHT0 64(DI)(R11*1)
+	PREFETCHT0 (R9)(R11*1)
+	PREFETCHT0 64(R9)(R11*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -19907,7 +22646,7 @@ next:
 	RET
 
 // func normalUint64Float64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·normalUint64Float64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -19923,6 +22662,19 @@ TEXT ·normalUint64Float64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, R10, R10
 
 next:
+	MOVQ       span_ahead+0(AX), R11
+	TESTQ      R11, R11
+	JZ         near
+	PREFETCHT0 (CX)(R11*1)
+	PREFETCHT0 64(CX)(R11*1)
+	PREFETCHT0 (BX)(R11*1)
+	PREFETCHT0 64(BX)(R11*1)
+	PREFETCHT0 (DI)(R11*1)
+	PREFETCHT0 64(DI)(R11*1)
+	PREFETCHT0 (R9)(R11*1)
+	PREFETCHT0 64(R9)(R11*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
@@ -20379,7 +23131,7 @@ next:
 	RET
 
 // func weightFloat64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·weightFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -20389,6 +23141,19 @@ TEXT ·weightFloat64AVX512(SB), NOSPLIT, $0-8
 	IMUL3Q $0x00000008, SI, SI
 
 next:
+	MOVQ       span_ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (CX)(DI*1)
+	PREFETCHT0 64(CX)(DI*1)
+	PREFETCHT0 128(CX)(DI*1)
+	PREFETCHT0 192(CX)(DI*1)
+	PREFETCHT0 (BX)(DI*1)
+	PREFETCHT0 64(BX)(DI*1)
+	PREFETCHT0 128(BX)(DI*1)
+	PREFETCHT0 192(BX)(DI*1)
+
+near:
 	VMOVUPS      (BX), Z0
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1

@@ -408,6 +408,12 @@ func castFloat32Int16NEON(args *span)
 func castUint32Int64NEON(args *span)
 
 //go:noescape
+func castFloat16Float32NEON(args *span)
+
+//go:noescape
+func castFloat32Float16NEON(args *span)
+
+//go:noescape
 func castBfloat16Float32NEON(args *span)
 
 //go:noescape
@@ -695,6 +701,10 @@ func typedNEON(key string) func(*span) {
 		return castFloat32Int16NEON
 	case "cast uint32 int64":
 		return castUint32Int64NEON
+	case "cast float16 float32":
+		return castFloat16Float32NEON
+	case "cast float32 float16":
+		return castFloat32Float16NEON
 	case "cast bfloat16 float32":
 		return castBfloat16Float32NEON
 	case "cast float32 bfloat16":

@@ -11976,6 +11976,78 @@ l2:
 	MOVD R2, span_left(R0)
 	RET
 
+// func castFloat16Float32NEON(args *span)
+TEXT ·castFloat16Float32NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD span_dst(R0), R1
+	MOVD span_left(R0), R2
+	MOVD span_in(R0), R3
+	MOVD (span_in+8)(R0), R4
+	LSL $2, R4, R4
+l1:
+	FMOVD (R3), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	ADD R4, R3, R3
+	FMOVD (R3), F1
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	ADD R4, R3, R3
+	FMOVD (R3), F2
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	ADD R4, R3, R3
+	FMOVD (R3), F3
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	ADD R4, R3, R3
+	FMOVQ F0, (R1)
+	ADD $16, R1, R1
+	FMOVQ F1, (R1)
+	ADD $16, R1, R1
+	FMOVQ F2, (R1)
+	ADD $16, R1, R1
+	FMOVQ F3, (R1)
+	ADD $16, R1, R1
+	SUB $16, R2, R2
+	CMP $1, R2
+	BGE l1
+l2:
+	MOVD R2, span_left(R0)
+	RET
+
+// func castFloat32Float16NEON(args *span)
+TEXT ·castFloat32Float16NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD span_dst(R0), R1
+	MOVD span_left(R0), R2
+	MOVD span_in(R0), R3
+	MOVD (span_in+8)(R0), R4
+	LSL $2, R4, R4
+l1:
+	FMOVQ (R3), F0
+	ADD R4, R3, R3
+	FMOVQ (R3), F1
+	ADD R4, R3, R3
+	FMOVQ (R3), F2
+	ADD R4, R3, R3
+	FMOVQ (R3), F3
+	ADD R4, R3, R3
+	WORD $0x0e216800 // fcvtn v0.4h, v0.4s
+	FMOVD F0, (R1)
+	ADD $8, R1, R1
+	WORD $0x0e216820 // fcvtn v0.4h, v1.4s
+	FMOVD F0, (R1)
+	ADD $8, R1, R1
+	WORD $0x0e216840 // fcvtn v0.4h, v2.4s
+	FMOVD F0, (R1)
+	ADD $8, R1, R1
+	WORD $0x0e216860 // fcvtn v0.4h, v3.4s
+	FMOVD F0, (R1)
+	ADD $8, R1, R1
+	SUB $16, R2, R2
+	CMP $1, R2
+	BGE l1
+l2:
+	MOVD R2, span_left(R0)
+	RET
+
 // func castBfloat16Float32NEON(args *span)
 TEXT ·castBfloat16Float32NEON(SB), NOSPLIT, $0-8
 	MOVD args+0(FP), R0

@@ -11,6 +11,10 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
+//go:generate go run -C ../../../tools ./asmgen convert vec
+
+const convertLanes = 8
+
 // WidenHalves converts src into the start of dst.
 func WidenHalves(level isa.Level, dst []float32, src []float16.Float16) {
 	for i := convertWhole(conversion(level, tensor.Float16, tensor.Float32), dst, src); i < len(src); i++ {

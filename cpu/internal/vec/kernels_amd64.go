@@ -15,7 +15,7 @@ var kernelsAVX2 = Kernels{
 	Sigmoid: sigmoidAVX2, Softplus: softplusAVX2, GELU: geluAVX2, SiLU: siluAVX2, CubicGate: cubicGateAVX2,
 	HardSwish: hardSwishAVX2, MulAdd: mulAddAVX2, AddMul: addMulAVX2, SubMul: subMulAVX2, Clamp: clampAVX2, Lerp: lerpAVX2,
 	IfEqual: ifEqualAVX2, IfLess: ifLessAVX2, IfLessOrEqual: ifLessOrEqualAVX2,
-	RowSum: rowSumAVX2, RowMax: rowMaxAVX2, RowMin: rowMinAVX2, RowPeak: rowPeakAVX2,
+	RowSum: rowSumAVX2, RowMax: rowMaxAVX2, RowBound: rowBoundAVX2, RowMin: rowMinAVX2, RowPeak: rowPeakAVX2,
 	RowSquares: rowSquaresAVX2, SubSum: subSumAVX2, ExpSum: expSumAVX2,
 }
 
@@ -27,7 +27,7 @@ var kernelsAVX512 = Kernels{
 	Sigmoid: sigmoidAVX512, Softplus: softplusAVX512, GELU: geluAVX512, SiLU: siluAVX512, CubicGate: cubicGateAVX512,
 	HardSwish: hardSwishAVX512, MulAdd: mulAddAVX512, AddMul: addMulAVX512, SubMul: subMulAVX512, Clamp: clampAVX512, Lerp: lerpAVX512,
 	IfEqual: ifEqualAVX512, IfLess: ifLessAVX512, IfLessOrEqual: ifLessOrEqualAVX512,
-	RowSum: rowSumAVX512, RowMax: rowMaxAVX512, RowMin: rowMinAVX512, RowPeak: rowPeakAVX512,
+	RowSum: rowSumAVX512, RowMax: rowMaxAVX512, RowBound: rowBoundAVX512, RowMin: rowMinAVX512, RowPeak: rowPeakAVX512,
 	RowSquares: rowSquaresAVX512, SubSum: subSumAVX512, ExpSum: expSumAVX512,
 }
 
@@ -83,8 +83,6 @@ func conversion(level isa.Level, from, to tensor.DType) func(dst, src *byte, vec
 	switch {
 	case level < isa.AVX2:
 		return nil
-	case to == tensor.Float32 && (from == tensor.Uint8 || from == tensor.Bool):
-		return widenBytesAVX2
 	case to == tensor.Float32 && from == tensor.Float16: // every processor with AVX2 has F16C
 		return widenHalvesAVX2
 	case to == tensor.Float16 && from == tensor.Float32:

@@ -13,7 +13,7 @@ var kernelsNEON = Kernels{
 	Sigmoid: sigmoidNEON, Softplus: softplusNEON, GELU: geluNEON, SiLU: siluNEON, CubicGate: cubicGateNEON,
 	HardSwish: hardSwishNEON, MulAdd: mulAddNEON, AddMul: addMulNEON, SubMul: subMulNEON, Clamp: clampNEON, Lerp: lerpNEON,
 	IfEqual: ifEqualNEON, IfLess: ifLessNEON, IfLessOrEqual: ifLessOrEqualNEON,
-	RowSum: rowSumNEON, RowMax: rowMaxNEON, RowMin: rowMinNEON, RowPeak: rowPeakNEON,
+	RowSum: rowSumNEON, RowMax: rowMaxNEON, RowBound: rowBoundNEON, RowMin: rowMinNEON, RowPeak: rowPeakNEON,
 	RowSquares: rowSquaresNEON, SubSum: subSumNEON, ExpSum: expSumNEON,
 }
 
@@ -47,8 +47,6 @@ func conversion(level isa.Level, from, to tensor.DType) func(dst, src *byte, vec
 	switch {
 	case level != isa.NEON:
 		return nil
-	case to == tensor.Float32 && (from == tensor.Uint8 || from == tensor.Bool):
-		return widenBytesNEON
 	case to == tensor.Float32 && from == tensor.Float16:
 		return widenHalvesNEON
 	case to == tensor.Float16 && from == tensor.Float32:

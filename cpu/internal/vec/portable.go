@@ -131,6 +131,7 @@ var portable = Kernels{
 
 	RowSum:     folding(1, false, 0, plus, first),
 	RowMax:     folding(1, false, math.Inf(-1), func(a, b float64) float64 { return max(a, b) }, first),
+	RowBound:   folding(1, false, math.Inf(-1), func(a, b float64) float64 { return max(a, b) }, first),
 	RowMin:     folding(1, false, math.Inf(1), func(a, b float64) float64 { return min(a, b) }, first),
 	RowPeak:    folding(1, false, 0, func(a, b float64) float64 { return max(a, math.Abs(b)) }, first),
 	RowSquares: folding(2, false, 0, plus, func(a, b float32) float32 { return (a - b) * (a - b) }),

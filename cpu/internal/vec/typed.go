@@ -26,6 +26,7 @@ type span struct {
 	// The assembly counts the elements down. It stops before the first few for which its formula does
 	// not hold, unless marks is set: then it gives NaN for just those.
 	left, marks int
+	ahead       int
 }
 
 // staging is where a typed kernel spreads scalars, and computes less than a group.
@@ -48,9 +49,10 @@ type typed struct {
 
 // Typed returns the vector kernel of a function, which has its name in package region, or nil if
 // the level has none for these types. It leaves to rest the values that are rare and hard, such as
-// angles above 2^40. Integers of one size are all named as the signed type, where the sign makes no difference.
+// angles above 2^40; sums, products and extremes have none, and so need no rest.
+// Integers of one size are all named as the signed type, where the sign makes no difference.
 func Typed(level isa.Level, name string, rest Kernel, out tensor.DType, in ...tensor.DType) Kernel {
-	k := &typed{rest: rest, size: out.Size(), rounds: out.IsFloat() && name != "cast"}
+	k := &typed{rest: rest, size: out.Size(), rounds: rest != nil && out.IsFloat() && name != "cast"}
 	if k.assembly = typedAssembly(level, name+" "+in[len(in)-1].String()+" "+out.String()); k.assembly == nil {
 		return nil
 	}
@@ -69,6 +71,7 @@ func (k *typed) dst(args *Args, row, col int) unsafe.Pointer {
 }
 
 func (k *typed) run(args *Args) {
+	args.staging.ahead = args.Ahead
 	for row := range args.Rows {
 		for i, size := range k.sizes {
 			if o := &args.In[i]; o.Step == 0 && (row == 0 || o.Row != 0) {

@@ -41,7 +41,20 @@ type Args struct {
 	In         [4]Operand
 	Rows, Cols int
 	Totals     *float32 // one for each row, for the functions that give one
+	Ahead      int      // if not 0, amd64 prefetches this many bytes past the operands
 	staging    staging
+}
+
+// Streaming is the Ahead that suits tensors which are read and written in order.
+const Streaming = 2 << 10
+
+// AheadFor returns the Ahead for a pass over some bytes. A few are likely to be in a near cache already.
+func AheadFor(bytes int) int {
+	const nearCache = 512 << 10
+	if bytes < nearCache {
+		return 0
+	}
+	return Streaming
 }
 
 // Kernel applies a function. It changes no exported field of its Args.
@@ -86,8 +99,9 @@ const (
 	IfLess        // c if a < b, else d
 	IfLessOrEqual // c if a <= b, else d
 
-	RowSum     // totals a, and writes no Dst; so do the next four
+	RowSum     // totals a, and writes no Dst; so do the next five
 	RowMax     // the greatest a; NaN wins
+	RowBound   // RowMax, but any of the row's values if it has a NaN
 	RowMin     // the least a; NaN wins
 	RowPeak    // the greatest |a|, or 0; NaN wins
 	RowSquares // totals (a - b)²
@@ -126,7 +140,10 @@ func NewRunners(level isa.Level, workers int) []Runner {
 }
 
 // Forget drops the last call's operands, which a cached launch would otherwise keep from the collector.
-func (r *Runner) Forget() { r.args = Args{} }
+func (r *Runner) Forget() { r.args = Args{Ahead: r.args.Ahead} }
+
+// LookAhead sets the Ahead of the calls that follow.
+func (r *Runner) LookAhead(bytes int) { r.args.Ahead = bytes }
 
 // Size sets the rectangle of the calls that follow.
 func (r *Runner) Size(rows, cols int) *Runner {

@@ -123,7 +123,7 @@ func TestAssemblyMatchesPortable(t *testing.T) {
 				args := vec.Args{Rows: s.Between(1, 4), Cols: s.Between(1, sample.Pick(s, 20, 200))}
 				for i := range args.In {
 					var data []float32
-					args.In[i], data = randomOperand(t, s, args.Rows, args.Cols, s.Chance(2) && (f != vec.Clamp || i == 0))
+					args.In[i], data = randomOperand(t, s, args.Rows, args.Cols, s.Chance(2) && (f != vec.Clamp || i == 0) && f != vec.RowBound)
 					for j := 0; f == vec.ExpSum && i == 1 && j < len(data); j++ {
 						data[j] += 6
 					}

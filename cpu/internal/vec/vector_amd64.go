@@ -105,6 +105,9 @@ func rowSumAVX2(args *Args)
 func rowMaxAVX2(args *Args)
 
 //go:noescape
+func rowBoundAVX2(args *Args)
+
+//go:noescape
 func rowMinAVX2(args *Args)
 
 //go:noescape
@@ -223,6 +226,9 @@ func rowSumAVX512(args *Args)
 
 //go:noescape
 func rowMaxAVX512(args *Args)
+
+//go:noescape
+func rowBoundAVX512(args *Args)
 
 //go:noescape
 func rowMinAVX512(args *Args)

@@ -4,7 +4,7 @@
 #include "textflag.h"
 
 // func copyAVX2(args *Args)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·copyAVX2(SB), NOSPLIT, $64-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -39,6 +39,13 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+
+near:
 	VMOVUPS (SI), Y1
 	VMOVUPS (SI)(CX*1), Y2
 	LEAQ    (SI)(CX*2), SI
@@ -96,7 +103,7 @@ DATA laneWindow<>+60(SB)/4, $0x00000000
 GLOBL laneWindow<>(SB), RODATA|NOPTR, $64
 
 // func addAVX2(args *Args)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·addAVX2(SB), NOSPLIT, $96-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -144,6 +151,14 @@ denseB:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R10
+	TESTQ      R10, R10
+	JZ         near
+	PREFETCHT0 (R9)(R10*1)
+	PREFETCHT0 (DI)(R10*1)
+	PREFETCHT0 (R8)(R10*1)
+
+near:
 	VMOVUPS (DI), Y1
 	VMOVUPS (DI)(CX*1), Y2
 	LEAQ    (DI)(CX*2), DI
@@ -194,7 +209,7 @@ rowDone:
 	RET
 
 // func subAVX2(args *Args)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·subAVX2(SB), NOSPLIT, $96-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -242,6 +257,14 @@ denseB:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R10
+	TESTQ      R10, R10
+	JZ         near
+	PREFETCHT0 (R9)(R10*1)
+	PREFETCHT0 (DI)(R10*1)
+	PREFETCHT0 (R8)(R10*1)
+
+near:
 	VMOVUPS (DI), Y1
 	VMOVUPS (DI)(CX*1), Y2
 	LEAQ    (DI)(CX*2), DI
@@ -292,7 +315,7 @@ rowDone:
 	RET
 
 // func mulAVX2(args *Args)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·mulAVX2(SB), NOSPLIT, $96-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -340,6 +363,14 @@ denseB:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R10
+	TESTQ      R10, R10
+	JZ         near
+	PREFETCHT0 (R9)(R10*1)
+	PREFETCHT0 (DI)(R10*1)
+	PREFETCHT0 (R8)(R10*1)
+
+near:
 	VMOVUPS (DI), Y1
 	VMOVUPS (DI)(CX*1), Y2
 	LEAQ    (DI)(CX*2), DI
@@ -390,7 +421,7 @@ rowDone:
 	RET
 
 // func divAVX2(args *Args)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·divAVX2(SB), NOSPLIT, $96-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -438,6 +469,14 @@ denseB:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R10
+	TESTQ      R10, R10
+	JZ         near
+	PREFETCHT0 (R9)(R10*1)
+	PREFETCHT0 (DI)(R10*1)
+	PREFETCHT0 (R8)(R10*1)
+
+near:
 	VMOVUPS (DI), Y1
 	VMOVUPS (DI)(CX*1), Y2
 	LEAQ    (DI)(CX*2), DI
@@ -488,7 +527,7 @@ rowDone:
 	RET
 
 // func minAVX2(args *Args)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·minAVX2(SB), NOSPLIT, $96-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -536,6 +575,14 @@ denseB:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R10
+	TESTQ      R10, R10
+	JZ         near
+	PREFETCHT0 (R9)(R10*1)
+	PREFETCHT0 (DI)(R10*1)
+	PREFETCHT0 (R8)(R10*1)
+
+near:
 	VMOVUPS (DI), Y1
 	VMOVUPS (DI)(CX*1), Y2
 	LEAQ    (DI)(CX*2), DI
@@ -594,7 +641,7 @@ rowDone:
 	RET
 
 // func maxAVX2(args *Args)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·maxAVX2(SB), NOSPLIT, $96-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -642,6 +689,14 @@ denseB:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R10
+	TESTQ      R10, R10
+	JZ         near
+	PREFETCHT0 (R9)(R10*1)
+	PREFETCHT0 (DI)(R10*1)
+	PREFETCHT0 (R8)(R10*1)
+
+near:
 	VMOVUPS      (DI), Y1
 	VMOVUPS      (DI)(CX*1), Y2
 	LEAQ         (DI)(CX*2), DI
@@ -714,7 +769,7 @@ DATA bits7fc00000<>+0(SB)/4, $0x7fc00000
 GLOBL bits7fc00000<>(SB), RODATA|NOPTR, $4
 
 // func negAVX2(args *Args)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·negAVX2(SB), NOSPLIT, $64-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -749,6 +804,13 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+
+near:
 	VMOVUPS      (SI), Y1
 	VMOVUPS      (SI)(CX*1), Y2
 	LEAQ         (SI)(CX*2), SI
@@ -798,7 +860,7 @@ DATA bits80000000<>+0(SB)/4, $0x80000000
 GLOBL bits80000000<>(SB), RODATA|NOPTR, $4
 
 // func absAVX2(args *Args)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·absAVX2(SB), NOSPLIT, $64-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -833,6 +895,13 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+
+near:
 	VMOVUPS      (SI), Y1
 	VMOVUPS      (SI)(CX*1), Y2
 	LEAQ         (SI)(CX*2), SI
@@ -882,7 +951,7 @@ DATA bits7fffffff<>+0(SB)/4, $0x7fffffff
 GLOBL bits7fffffff<>(SB), RODATA|NOPTR, $4
 
 // func roundAVX2(args *Args)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·roundAVX2(SB), NOSPLIT, $64-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -917,6 +986,13 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+
+near:
 	VMOVUPS  (SI), Y1
 	VMOVUPS  (SI)(CX*1), Y2
 	LEAQ     (SI)(CX*2), SI
@@ -960,7 +1036,7 @@ rowDone:
 	RET
 
 // func floorAVX2(args *Args)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·floorAVX2(SB), NOSPLIT, $64-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -995,6 +1071,13 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+
+near:
 	VMOVUPS  (SI), Y1
 	VMOVUPS  (SI)(CX*1), Y2
 	LEAQ     (SI)(CX*2), SI
@@ -1038,7 +1121,7 @@ rowDone:
 	RET
 
 // func ceilAVX2(args *Args)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·ceilAVX2(SB), NOSPLIT, $64-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -1073,6 +1156,13 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+
+near:
 	VMOVUPS  (SI), Y1
 	VMOVUPS  (SI)(CX*1), Y2
 	LEAQ     (SI)(CX*2), SI
@@ -1116,7 +1206,7 @@ rowDone:
 	RET
 
 // func sqrtAVX2(args *Args)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·sqrtAVX2(SB), NOSPLIT, $64-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -1151,6 +1241,13 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+
+near:
 	VMOVUPS (SI), Y1
 	VMOVUPS (SI)(CX*1), Y2
 	LEAQ    (SI)(CX*2), SI
@@ -1194,7 +1291,7 @@ rowDone:
 	RET
 
 // func expAVX2(args *Args)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·expAVX2(SB), NOSPLIT, $64-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -1229,6 +1326,15 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 64(DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+
+near:
 	VMOVUPS      (SI), Y1
 	VMOVUPS      (SI)(CX*1), Y2
 	LEAQ         (SI)(CX*2), SI
@@ -1464,7 +1570,7 @@ DATA bits3f800000<>+0(SB)/4, $0x3f800000
 GLOBL bits3f800000<>(SB), RODATA|NOPTR, $4
 
 // func expm1AVX2(args *Args)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·expm1AVX2(SB), NOSPLIT, $64-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -1499,6 +1605,15 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 64(DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+
+near:
 	VMOVUPS      (SI), Y1
 	VMOVUPS      (SI)(CX*1), Y2
 	LEAQ         (SI)(CX*2), SI
@@ -1690,7 +1805,7 @@ DATA bits4b40007e<>+0(SB)/4, $0x4b40007e
 GLOBL bits4b40007e<>(SB), RODATA|NOPTR, $4
 
 // func logAVX2(args *Args)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·logAVX2(SB), NOSPLIT, $64-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -1725,6 +1840,13 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+
+near:
 	VMOVUPS      (SI), Y1
 	VMOVUPS      (SI)(CX*1), Y2
 	LEAQ         (SI)(CX*2), SI
@@ -2005,7 +2127,7 @@ DATA bitsff800000<>+0(SB)/4, $0xff800000
 GLOBL bitsff800000<>(SB), RODATA|NOPTR, $4
 
 // func tanhAVX2(args *Args)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·tanhAVX2(SB), NOSPLIT, $64-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -2040,6 +2162,15 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 64(DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+
+near:
 	VMOVUPS      (SI), Y1
 	VMOVUPS      (SI)(CX*1), Y2
 	LEAQ         (SI)(CX*2), SI
@@ -2239,7 +2370,7 @@ rowDone:
 	RET
 
 // func erfAVX2(args *Args)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·erfAVX2(SB), NOSPLIT, $64-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -2274,6 +2405,13 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+
+near:
 	VMOVUPS      (SI), Y1
 	VMOVUPS      (SI)(CX*1), Y2
 	LEAQ         (SI)(CX*2), SI
@@ -2587,7 +2725,7 @@ DATA bits3e0375d4<>+0(SB)/4, $0x3e0375d4
 GLOBL bits3e0375d4<>(SB), RODATA|NOPTR, $4
 
 // func sigmoidAVX2(args *Args)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·sigmoidAVX2(SB), NOSPLIT, $64-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -2622,6 +2760,15 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 64(DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+
+near:
 	VMOVUPS      (SI), Y1
 	VMOVUPS      (SI)(CX*1), Y2
 	LEAQ         (SI)(CX*2), SI
@@ -2819,7 +2966,7 @@ rowDone:
 	RET
 
 // func softplusAVX2(args *Args)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·softplusAVX2(SB), NOSPLIT, $64-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -2854,6 +3001,13 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+
+near:
 	VMOVUPS      (SI), Y1
 	VMOVUPS      (SI)(CX*1), Y2
 	LEAQ         (SI)(CX*2), SI
@@ -3136,7 +3290,7 @@ rowDone:
 	RET
 
 // func geluAVX2(args *Args)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·geluAVX2(SB), NOSPLIT, $64-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -3171,6 +3325,15 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 64(DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+
+near:
 	VMOVUPS      (SI), Y1
 	VMOVUPS      (SI)(CX*1), Y2
 	LEAQ         (SI)(CX*2), SI
@@ -3464,7 +3627,7 @@ DATA bits3f317219<>+0(SB)/4, $0x3f317219
 GLOBL bits3f317219<>(SB), RODATA|NOPTR, $4
 
 // func siluAVX2(args *Args)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·siluAVX2(SB), NOSPLIT, $64-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -3499,6 +3662,15 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 64(DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+
+near:
 	VMOVUPS      (SI), Y1
 	VMOVUPS      (SI)(CX*1), Y2
 	LEAQ         (SI)(CX*2), SI
@@ -3673,7 +3845,7 @@ rowDone:
 	RET
 
 // func hardSwishAVX2(args *Args)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·hardSwishAVX2(SB), NOSPLIT, $64-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -3708,6 +3880,13 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+
+near:
 	VMOVUPS      (SI), Y1
 	VMOVUPS      (SI)(CX*1), Y2
 	LEAQ         (SI)(CX*2), SI
@@ -3782,7 +3961,7 @@ DATA bits3e2aaaab<>+0(SB)/4, $0x3e2aaaab
 GLOBL bits3e2aaaab<>(SB), RODATA|NOPTR, $4
 
 // func cubicGateAVX2(args *Args)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·cubicGateAVX2(SB), NOSPLIT, $128-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -3843,6 +4022,17 @@ denseC:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R12
+	TESTQ      R12, R12
+	JZ         near
+	PREFETCHT0 (R11)(R12*1)
+	PREFETCHT0 64(R11)(R12*1)
+	PREFETCHT0 (R8)(R12*1)
+	PREFETCHT0 64(R8)(R12*1)
+	PREFETCHT0 (R9)(R12*1)
+	PREFETCHT0 64(R9)(R12*1)
+
+near:
 	VMOVUPS      (R8), Y1
 	VMOVUPS      (R8)(CX*1), Y2
 	LEAQ         (R8)(CX*2), R8
@@ -4050,7 +4240,7 @@ rowDone:
 	RET
 
 // func mulAddAVX2(args *Args)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·mulAddAVX2(SB), NOSPLIT, $128-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -4111,6 +4301,14 @@ denseC:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R12
+	TESTQ      R12, R12
+	JZ         near
+	PREFETCHT0 (R11)(R12*1)
+	PREFETCHT0 (R8)(R12*1)
+	PREFETCHT0 (R9)(R12*1)
+
+near:
 	VMOVUPS (R8), Y1
 	VMOVUPS (R8)(CX*1), Y2
 	LEAQ    (R8)(CX*2), R8
@@ -4172,7 +4370,7 @@ rowDone:
 	RET
 
 // func addMulAVX2(args *Args)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·addMulAVX2(SB), NOSPLIT, $128-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -4233,6 +4431,14 @@ denseC:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R12
+	TESTQ      R12, R12
+	JZ         near
+	PREFETCHT0 (R11)(R12*1)
+	PREFETCHT0 (R8)(R12*1)
+	PREFETCHT0 (R9)(R12*1)
+
+near:
 	VMOVUPS (R8), Y1
 	VMOVUPS (R8)(CX*1), Y2
 	LEAQ    (R8)(CX*2), R8
@@ -4294,7 +4500,7 @@ rowDone:
 	RET
 
 // func subMulAVX2(args *Args)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·subMulAVX2(SB), NOSPLIT, $128-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -4355,6 +4561,14 @@ denseC:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R12
+	TESTQ      R12, R12
+	JZ         near
+	PREFETCHT0 (R11)(R12*1)
+	PREFETCHT0 (R8)(R12*1)
+	PREFETCHT0 (R9)(R12*1)
+
+near:
 	VMOVUPS (R8), Y1
 	VMOVUPS (R8)(CX*1), Y2
 	LEAQ    (R8)(CX*2), R8
@@ -4416,7 +4630,7 @@ rowDone:
 	RET
 
 // func clampAVX2(args *Args)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·clampAVX2(SB), NOSPLIT, $128-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -4477,6 +4691,14 @@ denseC:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R12
+	TESTQ      R12, R12
+	JZ         near
+	PREFETCHT0 (R11)(R12*1)
+	PREFETCHT0 (R8)(R12*1)
+	PREFETCHT0 (R9)(R12*1)
+
+near:
 	VMOVUPS (R8), Y1
 	VMOVUPS (R8)(CX*1), Y2
 	LEAQ    (R8)(CX*2), R8
@@ -4538,7 +4760,7 @@ rowDone:
 	RET
 
 // func lerpAVX2(args *Args)
-// Requires: AVX, FMA3
+// Requires: AVX, FMA3, MMX+
 TEXT ·lerpAVX2(SB), NOSPLIT, $160-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -4612,6 +4834,14 @@ denseD:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R14
+	TESTQ      R14, R14
+	JZ         near
+	PREFETCHT0 (R13)(R14*1)
+	PREFETCHT0 (R9)(R14*1)
+	PREFETCHT0 (R10)(R14*1)
+
+near:
 	VMOVUPS     (R9), Y1
 	VMOVUPS     (R9)(CX*1), Y2
 	LEAQ        (R9)(CX*2), R9
@@ -4680,7 +4910,7 @@ rowDone:
 	RET
 
 // func ifEqualAVX2(args *Args)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·ifEqualAVX2(SB), NOSPLIT, $160-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -4754,6 +4984,14 @@ denseD:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R14
+	TESTQ      R14, R14
+	JZ         near
+	PREFETCHT0 (R13)(R14*1)
+	PREFETCHT0 (R9)(R14*1)
+	PREFETCHT0 (R10)(R14*1)
+
+near:
 	VMOVUPS   (R9), Y1
 	VMOVUPS   (R9)(CX*1), Y2
 	LEAQ      (R9)(CX*2), R9
@@ -4822,7 +5060,7 @@ rowDone:
 	RET
 
 // func ifLessAVX2(args *Args)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·ifLessAVX2(SB), NOSPLIT, $160-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -4896,6 +5134,14 @@ denseD:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R14
+	TESTQ      R14, R14
+	JZ         near
+	PREFETCHT0 (R13)(R14*1)
+	PREFETCHT0 (R9)(R14*1)
+	PREFETCHT0 (R10)(R14*1)
+
+near:
 	VMOVUPS   (R9), Y1
 	VMOVUPS   (R9)(CX*1), Y2
 	LEAQ      (R9)(CX*2), R9
@@ -4964,7 +5210,7 @@ rowDone:
 	RET
 
 // func ifLessOrEqualAVX2(args *Args)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·ifLessOrEqualAVX2(SB), NOSPLIT, $160-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -5038,6 +5284,14 @@ denseD:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R14
+	TESTQ      R14, R14
+	JZ         near
+	PREFETCHT0 (R13)(R14*1)
+	PREFETCHT0 (R9)(R14*1)
+	PREFETCHT0 (R10)(R14*1)
+
+near:
 	VMOVUPS   (R9), Y1
 	VMOVUPS   (R9)(CX*1), Y2
 	LEAQ      (R9)(CX*2), R9
@@ -5106,7 +5360,7 @@ rowDone:
 	RET
 
 // func rowSumAVX2(args *Args)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·rowSumAVX2(SB), NOSPLIT, $64-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -5140,6 +5394,12 @@ denseA:
 	JL           manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (SI)(DI*1)
+
+near:
 	VMOVUPS (SI), Y3
 	VMOVUPS (SI)(CX*1), Y4
 	LEAQ    (SI)(CX*2), SI
@@ -5187,7 +5447,7 @@ rowDone:
 	RET
 
 // func rowMaxAVX2(args *Args)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·rowMaxAVX2(SB), NOSPLIT, $64-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -5221,6 +5481,12 @@ denseA:
 	JL           manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (SI)(DI*1)
+
+near:
 	VMOVUPS   (SI), Y3
 	VMOVUPS   (SI)(CX*1), Y4
 	LEAQ      (SI)(CX*2), SI
@@ -5283,8 +5549,95 @@ rowDone:
 	VZEROUPPER
 	RET
 
+// func rowBoundAVX2(args *Args)
+// Requires: AVX, MMX+
+TEXT ·rowBoundAVX2(SB), NOSPLIT, $64-8
+	MOVQ    args+0(FP), AX
+	MOVQ    Args_In+16(AX), CX
+	IMUL3Q  $0x00000008, CX, CX
+	MOVQ    Args_Cols+0(AX), DX
+	ANDQ    $0x00000007, DX
+	LEAQ    laneWindow<>+0(SB), BX
+	NEGQ    DX
+	VMOVUPS 32(BX)(DX*4), Y0
+	XORQ    BX, BX
+
+row:
+	LEAQ         1(BX), DX
+	CMPQ         DX, Args_Rows+0(AX)
+	JG           rowDone
+	MOVQ         Args_In+8(AX), SI
+	IMULQ        BX, SI
+	ADDQ         Args_In+0(AX), SI
+	TESTQ        CX, CX
+	JNZ          denseA
+	VBROADCASTSS (SI), Y1
+	LEAQ         32(SP), SI
+	ANDQ         $-32, SI
+	VMOVUPS      Y1, (SI)
+
+denseA:
+	MOVQ         Args_Cols+0(AX), DX
+	VBROADCASTSS bitsff800000<>+0(SB), Y1
+	VBROADCASTSS bitsff800000<>+0(SB), Y2
+	SUBQ         $0x00000010, DX
+	JL           manyDone
+
+many:
+	MOVQ       Args_Ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (SI)(DI*1)
+
+near:
+	VMOVUPS (SI), Y3
+	VMOVUPS (SI)(CX*1), Y4
+	LEAQ    (SI)(CX*2), SI
+	VMAXPS  Y1, Y3, Y1
+	VMAXPS  Y2, Y4, Y2
+	SUBQ    $0x00000010, DX
+	JGE     many
+
+manyDone:
+	ADDQ $0x00000010, DX
+	SUBQ $0x00000008, DX
+	JL   oneDone
+
+one:
+	VMOVUPS (SI), Y3
+	LEAQ    (SI)(CX*1), SI
+	VMAXPS  Y1, Y3, Y1
+	SUBQ    $0x00000008, DX
+	JGE     one
+
+oneDone:
+	ADDQ         $0x00000008, DX
+	JZ           whole
+	VMASKMOVPS   (SI), Y0, Y3
+	LEAQ         (SI)(CX*1), SI
+	VBROADCASTSS bitsff800000<>+0(SB), Y4
+	VBLENDVPS    Y0, Y3, Y4, Y3
+	VMAXPS       Y1, Y3, Y1
+
+whole:
+	VMAXPS     Y1, Y2, Y1
+	VPERM2F128 $0x01, Y1, Y1, Y2
+	VMAXPS     Y1, Y2, Y1
+	VSHUFPS    $0x4e, Y1, Y1, Y2
+	VMAXPS     Y1, Y2, Y1
+	VSHUFPS    $0xb1, Y1, Y1, Y2
+	VMAXPS     Y1, Y2, Y1
+	MOVQ       Args_Totals+0(AX), DX
+	VMOVSS     X1, (DX)(BX*4)
+	ADDQ       $0x00000001, BX
+	JMP        row
+
+rowDone:
+	VZEROUPPER
+	RET
+
 // func rowMinAVX2(args *Args)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·rowMinAVX2(SB), NOSPLIT, $64-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -5318,6 +5671,12 @@ denseA:
 	JL           manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (SI)(DI*1)
+
+near:
 	VMOVUPS (SI), Y3
 	VMOVUPS (SI)(CX*1), Y4
 	LEAQ    (SI)(CX*2), SI
@@ -5381,7 +5740,7 @@ rowDone:
 	RET
 
 // func rowPeakAVX2(args *Args)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·rowPeakAVX2(SB), NOSPLIT, $64-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -5415,6 +5774,12 @@ denseA:
 	JL           manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (SI)(DI*1)
+
+near:
 	VMOVUPS      (SI), Y3
 	VMOVUPS      (SI)(CX*1), Y4
 	LEAQ         (SI)(CX*2), SI
@@ -5469,7 +5834,7 @@ rowDone:
 	RET
 
 // func rowSquaresAVX2(args *Args)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·rowSquaresAVX2(SB), NOSPLIT, $96-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -5516,6 +5881,13 @@ denseB:
 	JL           manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 (R8)(R9*1)
+
+near:
 	VMOVUPS (DI), Y3
 	VMOVUPS (DI)(CX*1), Y4
 	LEAQ    (DI)(CX*2), DI
@@ -5578,7 +5950,7 @@ rowDone:
 	RET
 
 // func subSumAVX2(args *Args)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·subSumAVX2(SB), NOSPLIT, $96-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -5628,6 +6000,14 @@ denseB:
 	JL           manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R10
+	TESTQ      R10, R10
+	JZ         near
+	PREFETCHT0 (R9)(R10*1)
+	PREFETCHT0 (DI)(R10*1)
+	PREFETCHT0 (R8)(R10*1)
+
+near:
 	VMOVUPS (DI), Y3
 	VMOVUPS (DI)(CX*1), Y4
 	LEAQ    (DI)(CX*2), DI
@@ -5693,7 +6073,7 @@ rowDone:
 	RET
 
 // func expSumAVX2(args *Args)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·expSumAVX2(SB), NOSPLIT, $96-8
 	MOVQ    args+0(FP), AX
 	MOVQ    Args_In+16(AX), CX
@@ -5743,6 +6123,17 @@ denseB:
 	JL           manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R10
+	TESTQ      R10, R10
+	JZ         near
+	PREFETCHT0 (R9)(R10*1)
+	PREFETCHT0 64(R9)(R10*1)
+	PREFETCHT0 (DI)(R10*1)
+	PREFETCHT0 64(DI)(R10*1)
+	PREFETCHT0 (R8)(R10*1)
+	PREFETCHT0 64(R8)(R10*1)
+
+near:
 	VMOVUPS      (DI), Y3
 	VMOVUPS      (DI)(CX*1), Y4
 	LEAQ         (DI)(CX*2), DI
@@ -6032,7 +6423,7 @@ rowDone:
 	RET
 
 // func copyAVX512(args *Args)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·copyAVX512(SB), NOSPLIT, $128-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -6068,6 +6459,19 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 64(DI)(R8*1)
+	PREFETCHT0 128(DI)(R8*1)
+	PREFETCHT0 192(DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+	PREFETCHT0 128(SI)(R8*1)
+	PREFETCHT0 192(SI)(R8*1)
+
+near:
 	VMOVUPS (SI), Z0
 	VMOVUPS (SI)(CX*1), Z1
 	LEAQ    (SI)(CX*2), SI
@@ -6112,7 +6516,7 @@ rowDone:
 	RET
 
 // func addAVX512(args *Args)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·addAVX512(SB), NOSPLIT, $192-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -6161,6 +6565,23 @@ denseB:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R10
+	TESTQ      R10, R10
+	JZ         near
+	PREFETCHT0 (R9)(R10*1)
+	PREFETCHT0 64(R9)(R10*1)
+	PREFETCHT0 128(R9)(R10*1)
+	PREFETCHT0 192(R9)(R10*1)
+	PREFETCHT0 (DI)(R10*1)
+	PREFETCHT0 64(DI)(R10*1)
+	PREFETCHT0 128(DI)(R10*1)
+	PREFETCHT0 192(DI)(R10*1)
+	PREFETCHT0 (R8)(R10*1)
+	PREFETCHT0 64(R8)(R10*1)
+	PREFETCHT0 128(R8)(R10*1)
+	PREFETCHT0 192(R8)(R10*1)
+
+near:
 	VMOVUPS (DI), Z0
 	VMOVUPS (DI)(CX*1), Z1
 	LEAQ    (DI)(CX*2), DI
@@ -6221,7 +6642,7 @@ rowDone:
 	RET
 
 // func subAVX512(args *Args)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·subAVX512(SB), NOSPLIT, $192-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -6270,6 +6691,23 @@ denseB:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R10
+	TESTQ      R10, R10
+	JZ         near
+	PREFETCHT0 (R9)(R10*1)
+	PREFETCHT0 64(R9)(R10*1)
+	PREFETCHT0 128(R9)(R10*1)
+	PREFETCHT0 192(R9)(R10*1)
+	PREFETCHT0 (DI)(R10*1)
+	PREFETCHT0 64(DI)(R10*1)
+	PREFETCHT0 128(DI)(R10*1)
+	PREFETCHT0 192(DI)(R10*1)
+	PREFETCHT0 (R8)(R10*1)
+	PREFETCHT0 64(R8)(R10*1)
+	PREFETCHT0 128(R8)(R10*1)
+	PREFETCHT0 192(R8)(R10*1)
+
+near:
 	VMOVUPS (DI), Z0
 	VMOVUPS (DI)(CX*1), Z1
 	LEAQ    (DI)(CX*2), DI
@@ -6330,7 +6768,7 @@ rowDone:
 	RET
 
 // func mulAVX512(args *Args)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·mulAVX512(SB), NOSPLIT, $192-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -6379,6 +6817,23 @@ denseB:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R10
+	TESTQ      R10, R10
+	JZ         near
+	PREFETCHT0 (R9)(R10*1)
+	PREFETCHT0 64(R9)(R10*1)
+	PREFETCHT0 128(R9)(R10*1)
+	PREFETCHT0 192(R9)(R10*1)
+	PREFETCHT0 (DI)(R10*1)
+	PREFETCHT0 64(DI)(R10*1)
+	PREFETCHT0 128(DI)(R10*1)
+	PREFETCHT0 192(DI)(R10*1)
+	PREFETCHT0 (R8)(R10*1)
+	PREFETCHT0 64(R8)(R10*1)
+	PREFETCHT0 128(R8)(R10*1)
+	PREFETCHT0 192(R8)(R10*1)
+
+near:
 	VMOVUPS (DI), Z0
 	VMOVUPS (DI)(CX*1), Z1
 	LEAQ    (DI)(CX*2), DI
@@ -6439,7 +6894,7 @@ rowDone:
 	RET
 
 // func divAVX512(args *Args)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·divAVX512(SB), NOSPLIT, $192-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -6488,6 +6943,23 @@ denseB:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R10
+	TESTQ      R10, R10
+	JZ         near
+	PREFETCHT0 (R9)(R10*1)
+	PREFETCHT0 64(R9)(R10*1)
+	PREFETCHT0 128(R9)(R10*1)
+	PREFETCHT0 192(R9)(R10*1)
+	PREFETCHT0 (DI)(R10*1)
+	PREFETCHT0 64(DI)(R10*1)
+	PREFETCHT0 128(DI)(R10*1)
+	PREFETCHT0 192(DI)(R10*1)
+	PREFETCHT0 (R8)(R10*1)
+	PREFETCHT0 64(R8)(R10*1)
+	PREFETCHT0 128(R8)(R10*1)
+	PREFETCHT0 192(R8)(R10*1)
+
+near:
 	VMOVUPS (DI), Z0
 	VMOVUPS (DI)(CX*1), Z1
 	LEAQ    (DI)(CX*2), DI
@@ -6548,7 +7020,7 @@ rowDone:
 	RET
 
 // func minAVX512(args *Args)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·minAVX512(SB), NOSPLIT, $192-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -6597,6 +7069,23 @@ denseB:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R10
+	TESTQ      R10, R10
+	JZ         near
+	PREFETCHT0 (R9)(R10*1)
+	PREFETCHT0 64(R9)(R10*1)
+	PREFETCHT0 128(R9)(R10*1)
+	PREFETCHT0 192(R9)(R10*1)
+	PREFETCHT0 (DI)(R10*1)
+	PREFETCHT0 64(DI)(R10*1)
+	PREFETCHT0 128(DI)(R10*1)
+	PREFETCHT0 192(DI)(R10*1)
+	PREFETCHT0 (R8)(R10*1)
+	PREFETCHT0 64(R8)(R10*1)
+	PREFETCHT0 128(R8)(R10*1)
+	PREFETCHT0 192(R8)(R10*1)
+
+near:
 	VMOVUPS (DI), Z0
 	VMOVUPS (DI)(CX*1), Z1
 	LEAQ    (DI)(CX*2), DI
@@ -6669,7 +7158,7 @@ rowDone:
 	RET
 
 // func maxAVX512(args *Args)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·maxAVX512(SB), NOSPLIT, $192-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -6718,6 +7207,23 @@ denseB:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R10
+	TESTQ      R10, R10
+	JZ         near
+	PREFETCHT0 (R9)(R10*1)
+	PREFETCHT0 64(R9)(R10*1)
+	PREFETCHT0 128(R9)(R10*1)
+	PREFETCHT0 192(R9)(R10*1)
+	PREFETCHT0 (DI)(R10*1)
+	PREFETCHT0 64(DI)(R10*1)
+	PREFETCHT0 128(DI)(R10*1)
+	PREFETCHT0 192(DI)(R10*1)
+	PREFETCHT0 (R8)(R10*1)
+	PREFETCHT0 64(R8)(R10*1)
+	PREFETCHT0 128(R8)(R10*1)
+	PREFETCHT0 192(R8)(R10*1)
+
+near:
 	VMOVUPS      (DI), Z0
 	VMOVUPS      (DI)(CX*1), Z1
 	LEAQ         (DI)(CX*2), DI
@@ -6811,7 +7317,7 @@ rowDone:
 	RET
 
 // func negAVX512(args *Args)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·negAVX512(SB), NOSPLIT, $128-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -6847,6 +7353,19 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 64(DI)(R8*1)
+	PREFETCHT0 128(DI)(R8*1)
+	PREFETCHT0 192(DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+	PREFETCHT0 128(SI)(R8*1)
+	PREFETCHT0 192(SI)(R8*1)
+
+near:
 	VMOVUPS      (SI), Z0
 	VMOVUPS      (SI)(CX*1), Z1
 	LEAQ         (SI)(CX*2), SI
@@ -6900,7 +7419,7 @@ rowDone:
 	RET
 
 // func absAVX512(args *Args)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·absAVX512(SB), NOSPLIT, $128-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -6936,6 +7455,19 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 64(DI)(R8*1)
+	PREFETCHT0 128(DI)(R8*1)
+	PREFETCHT0 192(DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+	PREFETCHT0 128(SI)(R8*1)
+	PREFETCHT0 192(SI)(R8*1)
+
+near:
 	VMOVUPS      (SI), Z0
 	VMOVUPS      (SI)(CX*1), Z1
 	LEAQ         (SI)(CX*2), SI
@@ -6989,7 +7521,7 @@ rowDone:
 	RET
 
 // func roundAVX512(args *Args)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·roundAVX512(SB), NOSPLIT, $128-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -7025,6 +7557,19 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 64(DI)(R8*1)
+	PREFETCHT0 128(DI)(R8*1)
+	PREFETCHT0 192(DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+	PREFETCHT0 128(SI)(R8*1)
+	PREFETCHT0 192(SI)(R8*1)
+
+near:
 	VMOVUPS     (SI), Z0
 	VMOVUPS     (SI)(CX*1), Z1
 	LEAQ        (SI)(CX*2), SI
@@ -7075,7 +7620,7 @@ rowDone:
 	RET
 
 // func floorAVX512(args *Args)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·floorAVX512(SB), NOSPLIT, $128-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -7111,6 +7656,19 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 64(DI)(R8*1)
+	PREFETCHT0 128(DI)(R8*1)
+	PREFETCHT0 192(DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+	PREFETCHT0 128(SI)(R8*1)
+	PREFETCHT0 192(SI)(R8*1)
+
+near:
 	VMOVUPS     (SI), Z0
 	VMOVUPS     (SI)(CX*1), Z1
 	LEAQ        (SI)(CX*2), SI
@@ -7161,7 +7719,7 @@ rowDone:
 	RET
 
 // func ceilAVX512(args *Args)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·ceilAVX512(SB), NOSPLIT, $128-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -7197,6 +7755,19 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 64(DI)(R8*1)
+	PREFETCHT0 128(DI)(R8*1)
+	PREFETCHT0 192(DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+	PREFETCHT0 128(SI)(R8*1)
+	PREFETCHT0 192(SI)(R8*1)
+
+near:
 	VMOVUPS     (SI), Z0
 	VMOVUPS     (SI)(CX*1), Z1
 	LEAQ        (SI)(CX*2), SI
@@ -7247,7 +7818,7 @@ rowDone:
 	RET
 
 // func sqrtAVX512(args *Args)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·sqrtAVX512(SB), NOSPLIT, $128-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -7283,6 +7854,19 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 64(DI)(R8*1)
+	PREFETCHT0 128(DI)(R8*1)
+	PREFETCHT0 192(DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+	PREFETCHT0 128(SI)(R8*1)
+	PREFETCHT0 192(SI)(R8*1)
+
+near:
 	VMOVUPS (SI), Z0
 	VMOVUPS (SI)(CX*1), Z1
 	LEAQ    (SI)(CX*2), SI
@@ -7333,7 +7917,7 @@ rowDone:
 	RET
 
 // func expAVX512(args *Args)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·expAVX512(SB), NOSPLIT, $128-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -7369,6 +7953,19 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 64(DI)(R8*1)
+	PREFETCHT0 128(DI)(R8*1)
+	PREFETCHT0 192(DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+	PREFETCHT0 128(SI)(R8*1)
+	PREFETCHT0 192(SI)(R8*1)
+
+near:
 	VMOVUPS      (SI), Z0
 	VMOVUPS      (SI)(CX*1), Z1
 	LEAQ         (SI)(CX*2), SI
@@ -7539,7 +8136,7 @@ rowDone:
 	RET
 
 // func expm1AVX512(args *Args)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·expm1AVX512(SB), NOSPLIT, $128-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -7575,6 +8172,19 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 64(DI)(R8*1)
+	PREFETCHT0 128(DI)(R8*1)
+	PREFETCHT0 192(DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+	PREFETCHT0 128(SI)(R8*1)
+	PREFETCHT0 192(SI)(R8*1)
+
+near:
 	VMOVUPS      (SI), Z0
 	VMOVUPS      (SI)(CX*1), Z1
 	LEAQ         (SI)(CX*2), SI
@@ -7760,7 +8370,7 @@ rowDone:
 	RET
 
 // func logAVX512(args *Args)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·logAVX512(SB), NOSPLIT, $128-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -7796,6 +8406,19 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 64(DI)(R8*1)
+	PREFETCHT0 128(DI)(R8*1)
+	PREFETCHT0 192(DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+	PREFETCHT0 128(SI)(R8*1)
+	PREFETCHT0 192(SI)(R8*1)
+
+near:
 	VMOVUPS      (SI), Z0
 	VMOVUPS      (SI)(CX*1), Z1
 	LEAQ         (SI)(CX*2), SI
@@ -8116,7 +8739,7 @@ rowDone:
 	RET
 
 // func tanhAVX512(args *Args)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tanhAVX512(SB), NOSPLIT, $128-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -8152,6 +8775,19 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 64(DI)(R8*1)
+	PREFETCHT0 128(DI)(R8*1)
+	PREFETCHT0 192(DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+	PREFETCHT0 128(SI)(R8*1)
+	PREFETCHT0 192(SI)(R8*1)
+
+near:
 	VMOVUPS      (SI), Z0
 	VMOVUPS      (SI)(CX*1), Z1
 	LEAQ         (SI)(CX*2), SI
@@ -8376,7 +9012,7 @@ rowDone:
 	RET
 
 // func erfAVX512(args *Args)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·erfAVX512(SB), NOSPLIT, $128-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -8412,6 +9048,19 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 64(DI)(R8*1)
+	PREFETCHT0 128(DI)(R8*1)
+	PREFETCHT0 192(DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+	PREFETCHT0 128(SI)(R8*1)
+	PREFETCHT0 192(SI)(R8*1)
+
+near:
 	VMOVUPS      (SI), Z0
 	VMOVUPS      (SI)(CX*1), Z1
 	LEAQ         (SI)(CX*2), SI
@@ -8765,7 +9414,7 @@ rowDone:
 	RET
 
 // func sigmoidAVX512(args *Args)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·sigmoidAVX512(SB), NOSPLIT, $128-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -8801,6 +9450,19 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 64(DI)(R8*1)
+	PREFETCHT0 128(DI)(R8*1)
+	PREFETCHT0 192(DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+	PREFETCHT0 128(SI)(R8*1)
+	PREFETCHT0 192(SI)(R8*1)
+
+near:
 	VMOVUPS      (SI), Z0
 	VMOVUPS      (SI)(CX*1), Z1
 	LEAQ         (SI)(CX*2), SI
@@ -8998,7 +9660,7 @@ rowDone:
 	RET
 
 // func softplusAVX512(args *Args)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·softplusAVX512(SB), NOSPLIT, $128-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -9034,6 +9696,19 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 64(DI)(R8*1)
+	PREFETCHT0 128(DI)(R8*1)
+	PREFETCHT0 192(DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+	PREFETCHT0 128(SI)(R8*1)
+	PREFETCHT0 192(SI)(R8*1)
+
+near:
 	VMOVUPS      (SI), Z0
 	VMOVUPS      (SI)(CX*1), Z1
 	LEAQ         (SI)(CX*2), SI
@@ -9405,7 +10080,7 @@ rowDone:
 	RET
 
 // func geluAVX512(args *Args)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·geluAVX512(SB), NOSPLIT, $128-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -9441,6 +10116,19 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 64(DI)(R8*1)
+	PREFETCHT0 128(DI)(R8*1)
+	PREFETCHT0 192(DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+	PREFETCHT0 128(SI)(R8*1)
+	PREFETCHT0 192(SI)(R8*1)
+
+near:
 	VMOVUPS      (SI), Z0
 	VMOVUPS      (SI)(CX*1), Z1
 	LEAQ         (SI)(CX*2), SI
@@ -9718,7 +10406,7 @@ rowDone:
 	RET
 
 // func siluAVX512(args *Args)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·siluAVX512(SB), NOSPLIT, $128-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -9754,6 +10442,19 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 64(DI)(R8*1)
+	PREFETCHT0 128(DI)(R8*1)
+	PREFETCHT0 192(DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+	PREFETCHT0 128(SI)(R8*1)
+	PREFETCHT0 192(SI)(R8*1)
+
+near:
 	VMOVUPS      (SI), Z0
 	VMOVUPS      (SI)(CX*1), Z1
 	LEAQ         (SI)(CX*2), SI
@@ -9948,7 +10649,7 @@ rowDone:
 	RET
 
 // func hardSwishAVX512(args *Args)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·hardSwishAVX512(SB), NOSPLIT, $128-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -9984,6 +10685,19 @@ denseA:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R8
+	TESTQ      R8, R8
+	JZ         near
+	PREFETCHT0 (DI)(R8*1)
+	PREFETCHT0 64(DI)(R8*1)
+	PREFETCHT0 128(DI)(R8*1)
+	PREFETCHT0 192(DI)(R8*1)
+	PREFETCHT0 (SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+	PREFETCHT0 128(SI)(R8*1)
+	PREFETCHT0 192(SI)(R8*1)
+
+near:
 	VMOVUPS      (SI), Z0
 	VMOVUPS      (SI)(CX*1), Z1
 	LEAQ         (SI)(CX*2), SI
@@ -10070,7 +10784,7 @@ rowDone:
 	RET
 
 // func cubicGateAVX512(args *Args)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·cubicGateAVX512(SB), NOSPLIT, $256-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -10132,6 +10846,23 @@ denseC:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R12
+	TESTQ      R12, R12
+	JZ         near
+	PREFETCHT0 (R11)(R12*1)
+	PREFETCHT0 64(R11)(R12*1)
+	PREFETCHT0 128(R11)(R12*1)
+	PREFETCHT0 192(R11)(R12*1)
+	PREFETCHT0 (R8)(R12*1)
+	PREFETCHT0 64(R8)(R12*1)
+	PREFETCHT0 128(R8)(R12*1)
+	PREFETCHT0 192(R8)(R12*1)
+	PREFETCHT0 (R9)(R12*1)
+	PREFETCHT0 64(R9)(R12*1)
+	PREFETCHT0 128(R9)(R12*1)
+	PREFETCHT0 192(R9)(R12*1)
+
+near:
 	VMOVUPS      (R8), Z0
 	VMOVUPS      (R8)(CX*1), Z1
 	LEAQ         (R8)(CX*2), R8
@@ -10364,7 +11095,7 @@ rowDone:
 	RET
 
 // func mulAddAVX512(args *Args)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·mulAddAVX512(SB), NOSPLIT, $256-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -10426,6 +11157,23 @@ denseC:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R12
+	TESTQ      R12, R12
+	JZ         near
+	PREFETCHT0 (R11)(R12*1)
+	PREFETCHT0 64(R11)(R12*1)
+	PREFETCHT0 128(R11)(R12*1)
+	PREFETCHT0 192(R11)(R12*1)
+	PREFETCHT0 (R8)(R12*1)
+	PREFETCHT0 64(R8)(R12*1)
+	PREFETCHT0 128(R8)(R12*1)
+	PREFETCHT0 192(R8)(R12*1)
+	PREFETCHT0 (R9)(R12*1)
+	PREFETCHT0 64(R9)(R12*1)
+	PREFETCHT0 128(R9)(R12*1)
+	PREFETCHT0 192(R9)(R12*1)
+
+near:
 	VMOVUPS (R8), Z0
 	VMOVUPS (R8)(CX*1), Z1
 	LEAQ    (R8)(CX*2), R8
@@ -10502,7 +11250,7 @@ rowDone:
 	RET
 
 // func addMulAVX512(args *Args)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·addMulAVX512(SB), NOSPLIT, $256-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -10564,6 +11312,23 @@ denseC:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R12
+	TESTQ      R12, R12
+	JZ         near
+	PREFETCHT0 (R11)(R12*1)
+	PREFETCHT0 64(R11)(R12*1)
+	PREFETCHT0 128(R11)(R12*1)
+	PREFETCHT0 192(R11)(R12*1)
+	PREFETCHT0 (R8)(R12*1)
+	PREFETCHT0 64(R8)(R12*1)
+	PREFETCHT0 128(R8)(R12*1)
+	PREFETCHT0 192(R8)(R12*1)
+	PREFETCHT0 (R9)(R12*1)
+	PREFETCHT0 64(R9)(R12*1)
+	PREFETCHT0 128(R9)(R12*1)
+	PREFETCHT0 192(R9)(R12*1)
+
+near:
 	VMOVUPS (R8), Z0
 	VMOVUPS (R8)(CX*1), Z1
 	LEAQ    (R8)(CX*2), R8
@@ -10640,7 +11405,7 @@ rowDone:
 	RET
 
 // func subMulAVX512(args *Args)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·subMulAVX512(SB), NOSPLIT, $256-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -10702,6 +11467,23 @@ denseC:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R12
+	TESTQ      R12, R12
+	JZ         near
+	PREFETCHT0 (R11)(R12*1)
+	PREFETCHT0 64(R11)(R12*1)
+	PREFETCHT0 128(R11)(R12*1)
+	PREFETCHT0 192(R11)(R12*1)
+	PREFETCHT0 (R8)(R12*1)
+	PREFETCHT0 64(R8)(R12*1)
+	PREFETCHT0 128(R8)(R12*1)
+	PREFETCHT0 192(R8)(R12*1)
+	PREFETCHT0 (R9)(R12*1)
+	PREFETCHT0 64(R9)(R12*1)
+	PREFETCHT0 128(R9)(R12*1)
+	PREFETCHT0 192(R9)(R12*1)
+
+near:
 	VMOVUPS (R8), Z0
 	VMOVUPS (R8)(CX*1), Z1
 	LEAQ    (R8)(CX*2), R8
@@ -10778,7 +11560,7 @@ rowDone:
 	RET
 
 // func clampAVX512(args *Args)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·clampAVX512(SB), NOSPLIT, $256-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -10840,6 +11622,23 @@ denseC:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R12
+	TESTQ      R12, R12
+	JZ         near
+	PREFETCHT0 (R11)(R12*1)
+	PREFETCHT0 64(R11)(R12*1)
+	PREFETCHT0 128(R11)(R12*1)
+	PREFETCHT0 192(R11)(R12*1)
+	PREFETCHT0 (R8)(R12*1)
+	PREFETCHT0 64(R8)(R12*1)
+	PREFETCHT0 128(R8)(R12*1)
+	PREFETCHT0 192(R8)(R12*1)
+	PREFETCHT0 (R9)(R12*1)
+	PREFETCHT0 64(R9)(R12*1)
+	PREFETCHT0 128(R9)(R12*1)
+	PREFETCHT0 192(R9)(R12*1)
+
+near:
 	VMOVUPS (R8), Z0
 	VMOVUPS (R8)(CX*1), Z1
 	LEAQ    (R8)(CX*2), R8
@@ -10916,7 +11715,7 @@ rowDone:
 	RET
 
 // func lerpAVX512(args *Args)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·lerpAVX512(SB), NOSPLIT, $320-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -10991,6 +11790,23 @@ denseD:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R14
+	TESTQ      R14, R14
+	JZ         near
+	PREFETCHT0 (R13)(R14*1)
+	PREFETCHT0 64(R13)(R14*1)
+	PREFETCHT0 128(R13)(R14*1)
+	PREFETCHT0 192(R13)(R14*1)
+	PREFETCHT0 (R9)(R14*1)
+	PREFETCHT0 64(R9)(R14*1)
+	PREFETCHT0 128(R9)(R14*1)
+	PREFETCHT0 192(R9)(R14*1)
+	PREFETCHT0 (R10)(R14*1)
+	PREFETCHT0 64(R10)(R14*1)
+	PREFETCHT0 128(R10)(R14*1)
+	PREFETCHT0 192(R10)(R14*1)
+
+near:
 	VMOVUPS     (R9), Z0
 	VMOVUPS     (R9)(CX*1), Z1
 	LEAQ        (R9)(CX*2), R9
@@ -11077,7 +11893,7 @@ rowDone:
 	RET
 
 // func ifEqualAVX512(args *Args)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·ifEqualAVX512(SB), NOSPLIT, $320-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -11152,6 +11968,23 @@ denseD:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R14
+	TESTQ      R14, R14
+	JZ         near
+	PREFETCHT0 (R13)(R14*1)
+	PREFETCHT0 64(R13)(R14*1)
+	PREFETCHT0 128(R13)(R14*1)
+	PREFETCHT0 192(R13)(R14*1)
+	PREFETCHT0 (R9)(R14*1)
+	PREFETCHT0 64(R9)(R14*1)
+	PREFETCHT0 128(R9)(R14*1)
+	PREFETCHT0 192(R9)(R14*1)
+	PREFETCHT0 (R10)(R14*1)
+	PREFETCHT0 64(R10)(R14*1)
+	PREFETCHT0 128(R10)(R14*1)
+	PREFETCHT0 192(R10)(R14*1)
+
+near:
 	VMOVUPS (R9), Z0
 	VMOVUPS (R9)(CX*1), Z1
 	LEAQ    (R9)(CX*2), R9
@@ -11244,7 +12077,7 @@ rowDone:
 	RET
 
 // func ifLessAVX512(args *Args)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·ifLessAVX512(SB), NOSPLIT, $320-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -11319,6 +12152,23 @@ denseD:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R14
+	TESTQ      R14, R14
+	JZ         near
+	PREFETCHT0 (R13)(R14*1)
+	PREFETCHT0 64(R13)(R14*1)
+	PREFETCHT0 128(R13)(R14*1)
+	PREFETCHT0 192(R13)(R14*1)
+	PREFETCHT0 (R9)(R14*1)
+	PREFETCHT0 64(R9)(R14*1)
+	PREFETCHT0 128(R9)(R14*1)
+	PREFETCHT0 192(R9)(R14*1)
+	PREFETCHT0 (R10)(R14*1)
+	PREFETCHT0 64(R10)(R14*1)
+	PREFETCHT0 128(R10)(R14*1)
+	PREFETCHT0 192(R10)(R14*1)
+
+near:
 	VMOVUPS (R9), Z0
 	VMOVUPS (R9)(CX*1), Z1
 	LEAQ    (R9)(CX*2), R9
@@ -11411,7 +12261,7 @@ rowDone:
 	RET
 
 // func ifLessOrEqualAVX512(args *Args)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·ifLessOrEqualAVX512(SB), NOSPLIT, $320-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -11486,6 +12336,23 @@ denseD:
 	JL    manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R14
+	TESTQ      R14, R14
+	JZ         near
+	PREFETCHT0 (R13)(R14*1)
+	PREFETCHT0 64(R13)(R14*1)
+	PREFETCHT0 128(R13)(R14*1)
+	PREFETCHT0 192(R13)(R14*1)
+	PREFETCHT0 (R9)(R14*1)
+	PREFETCHT0 64(R9)(R14*1)
+	PREFETCHT0 128(R9)(R14*1)
+	PREFETCHT0 192(R9)(R14*1)
+	PREFETCHT0 (R10)(R14*1)
+	PREFETCHT0 64(R10)(R14*1)
+	PREFETCHT0 128(R10)(R14*1)
+	PREFETCHT0 192(R10)(R14*1)
+
+near:
 	VMOVUPS (R9), Z0
 	VMOVUPS (R9)(CX*1), Z1
 	LEAQ    (R9)(CX*2), R9
@@ -11578,7 +12445,7 @@ rowDone:
 	RET
 
 // func rowSumAVX512(args *Args)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·rowSumAVX512(SB), NOSPLIT, $128-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -11615,6 +12482,15 @@ denseA:
 	JL           manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (SI)(DI*1)
+	PREFETCHT0 64(SI)(DI*1)
+	PREFETCHT0 128(SI)(DI*1)
+	PREFETCHT0 192(SI)(DI*1)
+
+near:
 	VMOVUPS (SI), Z4
 	VMOVUPS (SI)(CX*1), Z5
 	LEAQ    (SI)(CX*2), SI
@@ -11671,7 +12547,7 @@ rowDone:
 	RET
 
 // func rowMaxAVX512(args *Args)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·rowMaxAVX512(SB), NOSPLIT, $128-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -11708,6 +12584,15 @@ denseA:
 	JL           manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (SI)(DI*1)
+	PREFETCHT0 64(SI)(DI*1)
+	PREFETCHT0 128(SI)(DI*1)
+	PREFETCHT0 192(SI)(DI*1)
+
+near:
 	VMOVUPS (SI), Z4
 	VMOVUPS (SI)(CX*1), Z5
 	LEAQ    (SI)(CX*2), SI
@@ -11789,8 +12674,110 @@ rowDone:
 	VZEROUPPER
 	RET
 
+// func rowBoundAVX512(args *Args)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·rowBoundAVX512(SB), NOSPLIT, $128-8
+	MOVQ   args+0(FP), AX
+	MOVQ   Args_In+16(AX), CX
+	IMUL3Q $0x00000010, CX, CX
+	MOVQ   Args_Cols+0(AX), DX
+	ANDQ   $0x0000000f, DX
+	XORQ   BX, BX
+	BTSQ   DX, BX
+	DECQ   BX
+	KMOVW  BX, K1
+	XORQ   BX, BX
+
+row:
+	LEAQ         1(BX), DX
+	CMPQ         DX, Args_Rows+0(AX)
+	JG           rowDone
+	MOVQ         Args_In+8(AX), SI
+	IMULQ        BX, SI
+	ADDQ         Args_In+0(AX), SI
+	TESTQ        CX, CX
+	JNZ          denseA
+	VBROADCASTSS (SI), Z0
+	LEAQ         64(SP), SI
+	ANDQ         $-64, SI
+	VMOVUPS      Z0, (SI)
+
+denseA:
+	MOVQ         Args_Cols+0(AX), DX
+	VBROADCASTSS bitsff800000<>+0(SB), Z0
+	VBROADCASTSS bitsff800000<>+0(SB), Z1
+	VBROADCASTSS bitsff800000<>+0(SB), Z2
+	VBROADCASTSS bitsff800000<>+0(SB), Z3
+	SUBQ         $0x00000040, DX
+	JL           manyDone
+
+many:
+	MOVQ       Args_Ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (SI)(DI*1)
+	PREFETCHT0 64(SI)(DI*1)
+	PREFETCHT0 128(SI)(DI*1)
+	PREFETCHT0 192(SI)(DI*1)
+
+near:
+	VMOVUPS (SI), Z4
+	VMOVUPS (SI)(CX*1), Z5
+	LEAQ    (SI)(CX*2), SI
+	VMOVUPS (SI), Z6
+	VMOVUPS (SI)(CX*1), Z7
+	LEAQ    (SI)(CX*2), SI
+	VMAXPS  Z0, Z4, Z0
+	VMAXPS  Z1, Z5, Z1
+	VMAXPS  Z2, Z6, Z2
+	VMAXPS  Z3, Z7, Z3
+	SUBQ    $0x00000040, DX
+	JGE     many
+
+manyDone:
+	ADDQ $0x00000040, DX
+	SUBQ $0x00000010, DX
+	JL   oneDone
+
+one:
+	VMOVUPS (SI), Z4
+	LEAQ    (SI)(CX*1), SI
+	VMAXPS  Z0, Z4, Z0
+	SUBQ    $0x00000010, DX
+	JGE     one
+
+oneDone:
+	ADDQ         $0x00000010, DX
+	JZ           whole
+	VMOVUPS.Z    (SI), K1, Z4
+	LEAQ         (SI)(CX*1), SI
+	VBROADCASTSS bitsff800000<>+0(SB), Z5
+	VMOVAPS      Z4, K1, Z5
+	VMAXPS       Z0, Z5, Z0
+
+whole:
+	VMAXPS     Z0, Z2, Z0
+	VMAXPS     Z1, Z3, Z1
+	VMAXPS     Z0, Z1, Z0
+	VSHUFF32X4 $0x4e, Z0, Z0, Z1
+	VMAXPS     Z0, Z1, Z0
+	VSHUFF32X4 $0xb1, Z0, Z0, Z1
+	VMAXPS     Z0, Z1, Z0
+	VSHUFPS    $0x4e, Z0, Z0, Z1
+	VMAXPS     Z0, Z1, Z0
+	VSHUFPS    $0xb1, Z0, Z0, Z1
+	VMAXPS     Z0, Z1, Z0
+	MOVQ       Args_Totals+0(AX), DX
+	VMOVSS     X0, (DX)(BX*4)
+	ADDQ       $0x00000001, BX
+	JMP        row
+
+rowDone:
+	VZEROUPPER
+	RET
+
 // func rowMinAVX512(args *Args)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·rowMinAVX512(SB), NOSPLIT, $128-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -11827,6 +12814,15 @@ denseA:
 	JL           manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (SI)(DI*1)
+	PREFETCHT0 64(SI)(DI*1)
+	PREFETCHT0 128(SI)(DI*1)
+	PREFETCHT0 192(SI)(DI*1)
+
+near:
 	VMOVUPS (SI), Z4
 	VMOVUPS (SI)(CX*1), Z5
 	LEAQ    (SI)(CX*2), SI
@@ -11909,7 +12905,7 @@ rowDone:
 	RET
 
 // func rowPeakAVX512(args *Args)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·rowPeakAVX512(SB), NOSPLIT, $128-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -11946,6 +12942,15 @@ denseA:
 	JL           manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), DI
+	TESTQ      DI, DI
+	JZ         near
+	PREFETCHT0 (SI)(DI*1)
+	PREFETCHT0 64(SI)(DI*1)
+	PREFETCHT0 128(SI)(DI*1)
+	PREFETCHT0 192(SI)(DI*1)
+
+near:
 	VMOVUPS      (SI), Z4
 	VMOVUPS      (SI)(CX*1), Z5
 	LEAQ         (SI)(CX*2), SI
@@ -12011,7 +13016,7 @@ rowDone:
 	RET
 
 // func rowSquaresAVX512(args *Args)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·rowSquaresAVX512(SB), NOSPLIT, $192-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -12061,6 +13066,19 @@ denseB:
 	JL           manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+	PREFETCHT0 128(DI)(R9*1)
+	PREFETCHT0 192(DI)(R9*1)
+	PREFETCHT0 (R8)(R9*1)
+	PREFETCHT0 64(R8)(R9*1)
+	PREFETCHT0 128(R8)(R9*1)
+	PREFETCHT0 192(R8)(R9*1)
+
+near:
 	VMOVUPS (DI), Z4
 	VMOVUPS (DI)(CX*1), Z5
 	LEAQ    (DI)(CX*2), DI
@@ -12139,7 +13157,7 @@ rowDone:
 	RET
 
 // func subSumAVX512(args *Args)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·subSumAVX512(SB), NOSPLIT, $192-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -12192,6 +13210,23 @@ denseB:
 	JL           manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R10
+	TESTQ      R10, R10
+	JZ         near
+	PREFETCHT0 (R9)(R10*1)
+	PREFETCHT0 64(R9)(R10*1)
+	PREFETCHT0 128(R9)(R10*1)
+	PREFETCHT0 192(R9)(R10*1)
+	PREFETCHT0 (DI)(R10*1)
+	PREFETCHT0 64(DI)(R10*1)
+	PREFETCHT0 128(DI)(R10*1)
+	PREFETCHT0 192(DI)(R10*1)
+	PREFETCHT0 (R8)(R10*1)
+	PREFETCHT0 64(R8)(R10*1)
+	PREFETCHT0 128(R8)(R10*1)
+	PREFETCHT0 192(R8)(R10*1)
+
+near:
 	VMOVUPS (DI), Z4
 	VMOVUPS (DI)(CX*1), Z5
 	LEAQ    (DI)(CX*2), DI
@@ -12273,7 +13308,7 @@ rowDone:
 	RET
 
 // func expSumAVX512(args *Args)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·expSumAVX512(SB), NOSPLIT, $192-8
 	MOVQ   args+0(FP), AX
 	MOVQ   Args_In+16(AX), CX
@@ -12326,6 +13361,23 @@ denseB:
 	JL           manyDone
 
 many:
+	MOVQ       Args_Ahead+0(AX), R10
+	TESTQ      R10, R10
+	JZ         near
+	PREFETCHT0 (R9)(R10*1)
+	PREFETCHT0 64(R9)(R10*1)
+	PREFETCHT0 128(R9)(R10*1)
+	PREFETCHT0 192(R9)(R10*1)
+	PREFETCHT0 (DI)(R10*1)
+	PREFETCHT0 64(DI)(R10*1)
+	PREFETCHT0 128(DI)(R10*1)
+	PREFETCHT0 192(DI)(R10*1)
+	PREFETCHT0 (R8)(R10*1)
+	PREFETCHT0 64(R8)(R10*1)
+	PREFETCHT0 128(R8)(R10*1)
+	PREFETCHT0 192(R8)(R10*1)
+
+near:
 	VMOVUPS      (DI), Z4
 	VMOVUPS      (DI)(CX*1), Z5
 	LEAQ         (DI)(CX*2), DI

@@ -105,6 +105,9 @@ func rowSumNEON(args *Args)
 func rowMaxNEON(args *Args)
 
 //go:noescape
+func rowBoundNEON(args *Args)
+
+//go:noescape
 func rowMinNEON(args *Args)
 
 //go:noescape

@@ -6263,6 +6263,94 @@ l8:
 l2:
 	RET
 
+// func rowBoundNEON(args *Args)
+TEXT ·rowBoundNEON(SB), NOSPLIT, $16-8
+	MOVD $constants<>(SB), R0
+	MOVD args+0(FP), R1
+	MOVD (Args_In+16)(R1), R2
+	LSL $2, R2, R2
+	MOVD $0, R3
+l1:
+	ADD $1, R3, R4
+	MOVD Args_Rows(R1), R5
+	CMP R5, R4
+	BGT l2
+	MOVD Args_In(R1), R4
+	MOVD (Args_In+8)(R1), R5
+	MADD R3, R4, R5, R4
+	CBNZ R2, l3
+	FMOVS (R4), F0
+	WORD $0x4e040400 // dup v0.4s, v0.s[0]
+	MOVD $local-16(SP), R4
+	FMOVQ F0, (R4)
+l3:
+	FMOVQ 512(R0), F0
+	FMOVQ 512(R0), F1
+	FMOVQ 512(R0), F2
+	FMOVQ 512(R0), F3
+	MOVD Args_Cols(R1), R5
+	SUBS $16, R5, R5
+	BLT l5
+l4:
+	FMOVQ (R4), F4
+	ADD R2, R4, R4
+	FMOVQ (R4), F5
+	ADD R2, R4, R4
+	FMOVQ (R4), F6
+	ADD R2, R4, R4
+	FMOVQ (R4), F7
+	ADD R2, R4, R4
+	WORD $0x4e20f480 // fmax v0.4s, v4.4s, v0.4s
+	WORD $0x4e21f4a1 // fmax v1.4s, v5.4s, v1.4s
+	WORD $0x4e22f4c2 // fmax v2.4s, v6.4s, v2.4s
+	WORD $0x4e23f4e3 // fmax v3.4s, v7.4s, v3.4s
+	SUBS $16, R5, R5
+	BGE l4
+l5:
+	ADD $16, R5, R5
+	SUBS $4, R5, R5
+	BLT l7
+l6:
+	FMOVQ (R4), F4
+	ADD R2, R4, R4
+	WORD $0x4e20f480 // fmax v0.4s, v4.4s, v0.4s
+	SUBS $4, R5, R5
+	BGE l6
+l7:
+	ADD $4, R5, R5
+	CBZ R5, l8
+	FMOVS (R4), F4
+	TBZ $1, R5, l9
+	FMOVD (R4), F4
+	TBZ $0, R5, l10
+	FMOVS 8(R4), F5
+	WORD $0x6e1404a4 // mov v4.s[2], v5.s[0]
+l10:
+l9:
+	ADD R2, R4, R4
+	WORD $0x4e040ca5 // dup v5.4s, w5
+	FMOVQ 1056(R0), F6
+	WORD $0x4ea634a5 // cmgt v5.4s, v5.4s, v6.4s
+	FMOVQ 512(R0), F6
+	WORD $0x6e661c85 // bsl v5.16b, v4.16b, v6.16b
+	WORD $0x4e20f4a0 // fmax v0.4s, v5.4s, v0.4s
+l8:
+	WORD $0x4e20f440 // fmax v0.4s, v2.4s, v0.4s
+	WORD $0x4e21f461 // fmax v1.4s, v3.4s, v1.4s
+	WORD $0x4e20f420 // fmax v0.4s, v1.4s, v0.4s
+	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
+	WORD $0x4e20f420 // fmax v0.4s, v1.4s, v0.4s
+	WORD $0x6e002001 // ext v1.16b, v0.16b, v0.16b, #4
+	WORD $0x4e20f420 // fmax v0.4s, v1.4s, v0.4s
+	MOVD Args_Totals(R1), R4
+	LSL $2, R3, R5
+	ADD R5, R4, R4
+	FMOVS F0, (R4)
+	ADD $1, R3, R3
+	B l1
+l2:
+	RET
+
 // func rowMinNEON(args *Args)
 TEXT ·rowMinNEON(SB), NOSPLIT, $16-8
 	MOVD $constants<>(SB), R0

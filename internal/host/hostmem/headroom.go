@@ -12,7 +12,7 @@ import (
 const (
 	runsPerCollection = 16
 	leastHeadroom     = 4 << 20 // the collector leaves this much by itself
-	mostHeadroom      = 64 << 20
+	mostHeadroom      = 32 << 20 // with more, results would fall out of the last cache before their memory is reused
 )
 
 // Headroom spaces out the collections that fresh results cause. The collector lets garbage grow to the
