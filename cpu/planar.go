@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/kiln/kiln/cpu/internal/conv"
 	"github.com/kiln/kiln/exec/device"
@@ -14,7 +15,39 @@ import (
 
 // This file has the convolutions and pools whose channels stay first.
 
+// suitsShifting reports whether a dense convolution's windows lie along its first spatial axis, and
+// it has the pixels to fill vectors and the output channels to pay for copying them.
+func suitsShifting(n *graph.Node, op *spatial.Conv) bool {
+	const leastPixels, leastOutputs, leastStridedOutputs = 48, 32, 128
+	w := n.Inputs[1].Const().Shape()
+	g := op.Slide(w[2:], w[2:])
+	pixels, known := n.Inputs[0].Type.Shape[2:].Size().Int()
+	switch {
+	case op.Group > 1 || known && pixels < leastPixels*g[0].Stride,
+		slices.ContainsFunc(g[1:], func(a spatial.WindowAxis) bool { return a.Kernel*a.Stride > 1 || a.PadBegin+a.PadEnd > 0 }):
+		return false
+	case g[0].Stride > 1:
+		return len(g) == 1 && w[0] >= leastStridedOutputs
+	default:
+		return g[0].Kernel == 1 || w[0] >= leastOutputs
+	}
+}
+
+func compileShiftedConv(s *session, n *graph.Node, op *spatial.Conv) *device.Kernel {
+	weights, flushed := slices.Clone(ops.Must(tensor.Data[float32](n.Inputs[1].Const()))), s.flushedBias(n.Inputs[addendOperand])
+	s.keep(weights)
+	return s.kernel("conv-shifted-planar", func(args *device.Args) (device.Launch, error) {
+		x, w := shapeOf(args, 0), shapeOf(args, 1)
+		kernel := conv.NewShifted(s.level, x[0], w[1], w[0], windowShape(1, op.Geometry(x, w)[:1]).W, ops.Product(x[3:]), s.threads)
+		tail := &boundEpilogue{product: args.Out[0], bias: cmp.Or(flushed, args.In[addendOperand])}
+		return launchWindows(args, kernel, tail, func() []float32 { return weights }), nil
+	}, 1)
+}
+
 func compilePlanarConv(s *session, n *graph.Node, op *spatial.Conv) *device.Kernel {
+	if suitsShifting(n, op) {
+		return compileShiftedConv(s, n, op)
+	}
 	weights := ops.Must(tensor.Data[float32](n.Inputs[1].Const()))
 	f := filterOf(n.Inputs[1].Const().Shape(), op.Group, &op.Window)
 	var parts []conv.Part

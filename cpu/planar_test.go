@@ -51,6 +51,20 @@ func TestPlanarConvMatchesTheReference(t *testing.T) {
 	})
 }
 
+func TestShiftedConvMatchesTheReference(t *testing.T) {
+	checkMatrixKernel(t, "conv-shifted", 40, func(c *matrixCase) *graph.Value {
+		in, out, image, kernel := 1+c.IntN(5), 32+c.IntN(30), []int{12 + c.IntN(20), 4 + c.IntN(3)}, []int{1 + c.IntN(3), 1}
+		pads, rate := c.ints(2, 0, 9), int64(1+c.IntN(4))
+		attrs := graph.Attrs{"pads": []int64{pads[0], 0, pads[1], 0}, "dilations": []int64{rate, 2}}
+		if c.IntN(3) == 0 {
+			out, image, kernel = 130, []int{150 + c.IntN(99)}, kernel[:1]
+			attrs = graph.Attrs{"pads": pads, "dilations": []int64{rate}, "strides": c.ints(1, 1, 3)}
+		}
+		x := c.data(append([]int{1 + c.IntN(2), in}, image...)...)
+		return c.plain("Conv", attrs, 1, x, c.Const(c.tensor(append([]int{out, in}, kernel...)...)), c.weight(out))
+	})
+}
+
 func TestPlanarPoolsMatchTheReference(t *testing.T) {
 	checkMatrixKernel(t, "pool-planar", 150, func(c *matrixCase) *graph.Value {
 		attrs, _, image := c.planarWindow()

@@ -11,6 +11,9 @@ import (
 
 func init() { device.Register(registry, nil, compileRotary) }
 
+// mostTokens bounds a run of positions.
+const mostTokens = 32
+
 func compileRotary(s *session, n *graph.Node, op *attention.Rotary) (*device.Kernel, error) {
 	if err := needFloat32(n.Inputs[0]); err != nil {
 		return nil, err
@@ -21,15 +24,25 @@ func compileRotary(s *session, n *graph.Node, op *attention.Rotary) (*device.Ker
 		rotors, failures := make([]*rotor, loop.workers), make([]error, loop.chunks)
 		for i := range rotors {
 			rotors[i] = s.newRotor(args.In[op.CosAt], args.In[op.CosAt+1], g.Size, op.Interleaved)
+			rotors[i].negated = make([]float32, min(g.Length, mostTokens)*rotors[i].pairs)
 		}
 		given := func(i int) int64 { return integerAt(args.In[op.PositionsAt], i) }
 		loop.body = func(worker, from, to int) {
 			var err error
-			for token := from; token < to && err == nil; token++ {
-				b, i := token/g.Length, token%g.Length
-				if err = rotors[worker].seek(g.Position(b, i, given)); err == nil {
-					at := b*g.Heads*g.Length*g.Size + i*g.TokenStride
-					rotors[worker].turn(device.Slice[float32](y)[at:], g.HeadStride, device.Slice[float32](x)[at:], g.HeadStride, g.Heads)
+			for token, count := from, 0; token < to && err == nil; token += count {
+				b, i, r := token/g.Length, token%g.Length, rotors[worker]
+				position, at := g.Position(b, i, given), b*g.Heads*g.Length*g.Size+i*g.TokenStride
+				// Where a head's tokens are neighbours, it takes a run of positions at once.
+				most := min(to-token, g.Length-i, mostTokens)
+				for count = 1; g.TokenStride < g.HeadStride && count < most && position+int64(count) < int64(r.rows) && g.Position(b, i+count, given) == position+int64(count); {
+					count++
+				}
+				out, in := device.Slice[float32](y)[at:], device.Slice[float32](x)[at:]
+				if err = r.seekRun(position, count); err == nil && count == 1 {
+					r.turn(out, g.HeadStride, in, g.HeadStride, g.Heads)
+				}
+				for h := 0; err == nil && count > 1 && h < g.Heads; h++ {
+					r.turnRows(out[h*g.HeadStride:], g.Size, in[h*g.HeadStride:], g.Size, count, r.pairs)
 				}
 			}
 			rotors[worker].forget()
@@ -61,7 +74,7 @@ type rotor struct {
 	rows, pairs, size int
 	interleaved       bool
 	run               *vec.Runner
-	cos, sin, negated []float32 // of the token at hand
+	cos, sin, negated []float32 // of the tokens at hand
 }
 
 func (s *session) newRotor(cosines, sines *device.Buffer, size int, interleaved bool) *rotor {
@@ -73,13 +86,16 @@ func (s *session) newRotor(cosines, sines *device.Buffer, size int, interleaved 
 }
 
 // seek takes the angles of a position.
-func (r *rotor) seek(position int64) error {
+func (r *rotor) seek(position int64) error { return r.seekRun(position, 1) }
+
+// seekRun also takes those of the positions after it, which the tables have.
+func (r *rotor) seekRun(position int64, count int) error {
 	if err := attention.CheckPosition(position, r.rows); err != nil || r.pairs == 0 {
 		return err
 	}
 	at := int(position) * r.pairs
-	r.cos, r.sin = device.Slice[float32](r.cosines)[at:][:r.pairs], device.Slice[float32](r.sines)[at:][:r.pairs]
-	r.run.Size(1, r.pairs).Map(vec.Neg, vec.Matrix(r.negated, 0), vec.Matrix(r.sin, 0))
+	r.cos, r.sin = device.Slice[float32](r.cosines)[at:][:count*r.pairs], device.Slice[float32](r.sines)[at:][:count*r.pairs]
+	r.run.Size(1, count*r.pairs).Map(vec.Neg, vec.Matrix(r.negated, 0), vec.Matrix(r.sin, 0))
 	return nil
 }
 
@@ -91,18 +107,23 @@ func (r *rotor) forget() {
 
 // turn rotates heads that lie a stride apart.
 func (r *rotor) turn(y []float32, yStride int, x []float32, xStride, heads int) {
-	for h := range heads {
-		to, from := y[h*yStride:][:r.size], x[h*xStride:][:r.size]
+	r.turnRows(y, yStride, x, xStride, heads, 0)
+}
+
+// turnRows rotates rows whose angles lie angleStride apart.
+func (r *rotor) turnRows(y []float32, yStride int, x []float32, xStride, rows, angleStride int) {
+	for row := 0; row < rows && (r.interleaved || 2*r.pairs < r.size); row++ {
+		to, from := y[row*yStride:][:r.size], x[row*xStride:][:r.size]
 		copy(to[2*r.pairs:], from[2*r.pairs:])
 		for p := 0; r.interleaved && p < r.pairs; p++ {
-			a, b, cos, sin := from[2*p], from[2*p+1], r.cos[p], r.sin[p]
+			a, b, cos, sin := from[2*p], from[2*p+1], r.cos[row*angleStride+p], r.sin[row*angleStride+p]
 			to[2*p], to[2*p+1] = a*cos-b*sin, a*sin+b*cos
 		}
 	}
 	if r.interleaved || r.pairs == 0 {
 		return
 	}
-	a, b, cos := vec.Matrix(x, xStride), vec.Matrix(x[r.pairs:], xStride), vec.Matrix(r.cos, 0)
-	r.run.Size(heads, r.pairs).Map(vec.Lerp, vec.Matrix(y, yStride), a, cos, b, vec.Matrix(r.negated, 0))
-	r.run.Map(vec.Lerp, vec.Matrix(y[r.pairs:], yStride), a, vec.Matrix(r.sin, 0), b, cos)
+	a, b, cos := vec.Matrix(x, xStride), vec.Matrix(x[r.pairs:], xStride), vec.Matrix(r.cos, angleStride)
+	r.run.Size(rows, r.pairs).Map(vec.Lerp, vec.Matrix(y, yStride), a, cos, b, vec.Matrix(r.negated, angleStride))
+	r.run.Map(vec.Lerp, vec.Matrix(y[r.pairs:], yStride), a, vec.Matrix(r.sin, angleStride), b, cos)
 }

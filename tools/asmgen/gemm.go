@@ -196,9 +196,13 @@ func (k tile) multiply(rows []reg.GPVirtual) {
 	at, left := GP64(), GP64()
 	steps := func(n int) {
 		for u := range n {
-			if u*lineBytes < width {
+			if streams := (width + lineBytes - 1) / lineBytes; u < streams && n >= streams {
 				PREFETCHT1(Mem{Base: ahead})
-				ADDQ(aheadStep, ahead)
+				if u > 0 && u == streams-1 {
+					ADDQ(k.field("aheadBack"), ahead)
+				} else {
+					ADDQ(aheadStep, ahead)
+				}
 			}
 			weights := k.vecs(len(k.sums[0]))
 			for v, w := range weights {

@@ -42,6 +42,7 @@ func NewBanded(pointwise Layout, s Shape, threads int) *Banded {
 	depthwise := newWindows(pointwise.level, depthwise, s, pointwise.Out, 1)
 	for i := range k.bands {
 		k.bands[i].windows = *depthwise
+		k.bands[i].together = 0 // only Run repeats the filter
 	}
 	k.grid = gemm.NewGrid(pointwise.level, 1, k.held, pointwise.Out, pointwise.In, 1)
 	return k

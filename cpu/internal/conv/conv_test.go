@@ -150,6 +150,15 @@ func TestWindowsThatAreMostlyPaddingAreExact(t *testing.T) {
 	})
 }
 
+func TestLongLinesOfFewChannelsAreExact(t *testing.T) {
+	eachLevel(t, 40, func(t *testing.T, r *rand.Rand, level isa.Level) {
+		s, _ := randomShape(r)
+		s.W = Axis{In: 20 + r.IntN(150), Kernel: 1 + r.IntN(5), Stride: 1, Dilation: 1 + r.IntN(2), Pad: r.IntN(3)}
+		s.W.Out = s.W.In - r.IntN(4)
+		checkConv(t, r, NewLayout(level, Filter{Groups: 1 + r.IntN(5), In: 1, Out: 1, H: s.H.Kernel, W: s.W.Kernel}, false), s, 0)
+	})
+}
+
 func TestThreeByThreeDepthwiseIsExact(t *testing.T) {
 	eachLevel(t, 150, func(t *testing.T, r *rand.Rand, level isa.Level) {
 		s := Shape{Batch: 1 + r.IntN(2), D: Flat}

@@ -44,7 +44,32 @@ func (k *windows) slide(s *strip) {
 	if k.Residual != nil {
 		args.residual = &k.Residual[at]
 	}
+	if k.together > 0 && s.Rows > 1 && s.planes > 0 {
+		k.slideTogether(s, &args)
+		return
+	}
 	slideStrip(k.level, k.kind, &args)
+}
+
+// slideTogether computes a strip with vectors along the line, as if it had fewer pixels of more channels.
+func (k *windows) slideTogether(s *strip, args *windowArgs) {
+	values := k.together * k.channels
+	if args.srcStep, args.dstStep = 4*values, 4*values; k.kind == depthwise {
+		args.weights, args.weightColStep = &k.repeated[s.weight*k.together], 4*values
+		args.weightRowSkip, args.weightPlaneSkip = args.weightRowSkip*k.together, args.weightPlaneSkip*k.together
+		if k.Bias != nil {
+			args.bias = &k.repeated[k.taps()*values]
+		}
+	}
+	args.pixels, args.channelBytes = s.Rows/k.together, 4*values
+	slideStrip(k.level, k.kind, args)
+	if done, at := args.pixels*values, s.Row*k.channels; done < s.Rows*k.channels {
+		args.src, args.dst, args.pixels, args.channelBytes = &k.X[s.src+done], &k.Y[at+done], 1, 4*(s.Rows*k.channels-done)
+		if k.Residual != nil {
+			args.residual = &k.Residual[at+done]
+		}
+		slideStrip(k.level, k.kind, args)
+	}
 }
 
 // rollingArgs tells a rolling kernel to compute part of a row of a 3x3 depthwise convolution.

@@ -35,7 +35,10 @@ type windows struct {
 	wholeFrom, wholeTo int
 	// A chunk is chunkPixels by chunkChannels of Y.
 	threads, chunkPixels, chunkChannels int
-	zeros                               []float32 // one pixel; set if a rolling or a wide kernel fits
+	// With few channels and a stride of 1, so many pixels count as one. Their filter and bias are repeated to match.
+	together int
+	repeated []float32
+	zeros    []float32 // one pixel; set if a rolling or a wide kernel fits
 }
 
 // Margins is the padding that counts in an average's divisor.
@@ -80,7 +83,25 @@ func (k *windows) plan(threads int) *windows {
 	if k.fitsRowKernel() {
 		k.zeros, k.chunkChannels = make([]float32, k.channels), k.channels
 	}
+	if lanes := gemm.Lanes(k.level); k.level != isa.Generic && k.channels < lanes && k.W.Stride == 1 && k.wholeTo-k.wholeFrom >= lanes {
+		if k.together = 2 * lanes; k.kind == depthwise {
+			k.repeated = make([]float32, (k.taps()+1)*k.together*k.channels)
+		}
+	}
 	return k
+}
+
+// repeatFilter fills repeated with each tap's weights, and then the bias.
+func (k *windows) repeatFilter() {
+	for tap := 0; len(k.repeated) > 0 && tap <= k.taps(); tap++ {
+		weights := k.Bias
+		if tap < k.taps() {
+			weights = k.Filter[tap*k.channels:]
+		}
+		for pixel := range k.together {
+			copy(k.repeated[(tap*k.together+pixel)*k.channels:][:k.channels], weights)
+		}
+	}
 }
 
 // fitsRowKernel reports whether a rolling or a wide kernel can compute the windows.
@@ -135,6 +156,7 @@ func (k *windows) Run(o Operands) {
 	k.Operands = o
 	_ = o.X[: k.inPixels()*k.inChannels : len(o.X)]
 	k.checkResult()
+	k.repeatFilter()
 	pool.Until(o.Stop, k.threads, gemm.CeilDiv(k.outPixels(), k.chunkPixels)*gemm.CeilDiv(k.channels, k.chunkChannels), k)
 	k.Operands = Operands{}
 }

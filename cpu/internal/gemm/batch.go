@@ -113,8 +113,9 @@ func (s Stack) Prepacked(level isa.Level, packed []float32, threads int) *Batch 
 
 // Plan turns t into the products of other rows or pairs. It allocates nothing.
 func (t *Batch) Plan(m int, pairs []Pair) {
-	t.m, t.pairs, t.grid = m, pairs, NewGrid(t.level, len(pairs), m, t.b.N, t.b.K, t.threads)
-	t.method, t.together = t.chooseMethod(), 1
+	t.m, t.pairs, t.together = m, pairs, 1
+	t.method = t.chooseMethod()
+	t.grid = newGrid(t.level, len(pairs), m, t.b.N, t.b.K, t.threads, !t.prepacked && t.method == byPanels)
 	if t.method != byPanels {
 		t.grid.planUnpacked(t.level, len(pairs), t.b.K, t.threads)
 	}

@@ -4166,7 +4166,7 @@ unrolled:
 	VFMADD231PS  Z2, Z4, Z0
 	VFMADD231PS  Z3, Z4, Z1
 	PREFETCHT1   (DI)
-	ADDQ         R8, DI
+	ADDQ         tileArgs_aheadBack+0(AX), DI
 	VMOVUPS      128(CX), Z2
 	VMOVUPS      192(CX), Z3
 	VBROADCASTSS 4(DX)(R9*4), Z4
@@ -4192,8 +4192,6 @@ rest:
 	JZ   spanDone
 
 single:
-	PREFETCHT1   (DI)
-	ADDQ         R8, DI
 	VMOVUPS      (CX), Z2
 	VMOVUPS      64(CX), Z3
 	VBROADCASTSS (DX)(R9*4), Z4
@@ -4396,7 +4394,7 @@ unrolled:
 	VFMADD231PS  Z4, Z6, Z1
 	VFMADD231PS  Z5, Z6, Z2
 	PREFETCHT1   (DI)
-	ADDQ         R8, DI
+	ADDQ         tileArgs_aheadBack+0(AX), DI
 	VMOVUPS      384(CX), Z3
 	VMOVUPS      448(CX), Z4
 	VMOVUPS      512(CX), Z5
@@ -4421,8 +4419,6 @@ rest:
 	JZ   spanDone
 
 single:
-	PREFETCHT1   (DI)
-	ADDQ         R8, DI
 	VMOVUPS      (CX), Z3
 	VMOVUPS      64(CX), Z4
 	VMOVUPS      128(CX), Z5
@@ -4656,7 +4652,7 @@ unrolled:
 	VFMADD231PS  Z6, Z8, Z2
 	VFMADD231PS  Z7, Z8, Z3
 	PREFETCHT1   (DI)
-	ADDQ         R8, DI
+	ADDQ         tileArgs_aheadBack+0(AX), DI
 	VMOVUPS      768(CX), Z4
 	VMOVUPS      832(CX), Z5
 	VMOVUPS      896(CX), Z6
@@ -4676,8 +4672,6 @@ rest:
 	JZ   spanDone
 
 single:
-	PREFETCHT1   (DI)
-	ADDQ         R8, DI
 	VMOVUPS      (CX), Z4
 	VMOVUPS      64(CX), Z5
 	VMOVUPS      128(CX), Z6
@@ -5118,7 +5112,7 @@ unrolled:
 	VFMADD231PS  Z4, Z6, Z2
 	VFMADD231PS  Z5, Z6, Z3
 	PREFETCHT1   (R8)
-	ADDQ         R9, R8
+	ADDQ         tileArgs_aheadBack+0(AX), R8
 	VMOVUPS      128(CX), Z4
 	VMOVUPS      192(CX), Z5
 	VBROADCASTSS 4(SI)(R10*4), Z6
@@ -5153,8 +5147,6 @@ rest:
 	JZ   spanDone
 
 single:
-	PREFETCHT1   (R8)
-	ADDQ         R9, R8
 	VMOVUPS      (CX), Z4
 	VMOVUPS      64(CX), Z5
 	VBROADCASTSS (SI)(R10*4), Z6
@@ -5410,7 +5402,7 @@ unrolled:
 	VFMADD231PS  Z7, Z9, Z4
 	VFMADD231PS  Z8, Z9, Z5
 	PREFETCHT1   (R8)
-	ADDQ         R9, R8
+	ADDQ         tileArgs_aheadBack+0(AX), R8
 	VMOVUPS      384(CX), Z6
 	VMOVUPS      448(CX), Z7
 	VMOVUPS      512(CX), Z8
@@ -5443,8 +5435,6 @@ rest:
 	JZ   spanDone
 
 single:
-	PREFETCHT1   (R8)
-	ADDQ         R9, R8
 	VMOVUPS      (CX), Z6
 	VMOVUPS      64(CX), Z7
 	VMOVUPS      128(CX), Z8
@@ -5752,7 +5742,7 @@ unrolled:
 	VFMADD231PS  Z10, Z12, Z6
 	VFMADD231PS  Z11, Z12, Z7
 	PREFETCHT1   (R8)
-	ADDQ         R9, R8
+	ADDQ         tileArgs_aheadBack+0(AX), R8
 	VMOVUPS      768(CX), Z8
 	VMOVUPS      832(CX), Z9
 	VMOVUPS      896(CX), Z10
@@ -5777,8 +5767,6 @@ rest:
 	JZ   spanDone
 
 single:
-	PREFETCHT1   (R8)
-	ADDQ         R9, R8
 	VMOVUPS      (CX), Z8
 	VMOVUPS      64(CX), Z9
 	VMOVUPS      128(CX), Z10
@@ -6317,7 +6305,7 @@ unrolled:
 	VFMADD231PS  Z6, Z8, Z4
 	VFMADD231PS  Z7, Z8, Z5
 	PREFETCHT1   (R9)
-	ADDQ         R10, R9
+	ADDQ         tileArgs_aheadBack+0(AX), R9
 	VMOVUPS      128(CX), Z6
 	VMOVUPS      192(CX), Z7
 	VBROADCASTSS 4(SI)(R11*4), Z8
@@ -6361,8 +6349,6 @@ rest:
 	JZ   spanDone
 
 single:
-	PREFETCHT1   (R9)
-	ADDQ         R10, R9
 	VMOVUPS      (CX), Z6
 	VMOVUPS      64(CX), Z7
 	VBROADCASTSS (SI)(R11*4), Z8
@@ -6671,7 +6657,7 @@ unrolled:
 	VFMADD231PS  Z10, Z12, Z7
 	VFMADD231PS  Z11, Z12, Z8
 	PREFETCHT1   (R9)
-	ADDQ         R10, R9
+	ADDQ         tileArgs_aheadBack+0(AX), R9
 	VMOVUPS      384(CX), Z9
 	VMOVUPS      448(CX), Z10
 	VMOVUPS      512(CX), Z11
@@ -6712,8 +6698,6 @@ rest:
 	JZ   spanDone
 
 single:
-	PREFETCHT1   (R9)
-	ADDQ         R10, R9
 	VMOVUPS      (CX), Z9
 	VMOVUPS      64(CX), Z10
 	VMOVUPS      128(CX), Z11
@@ -7095,7 +7079,7 @@ unrolled:
 	VFMADD231PS  Z14, Z16, Z10
 	VFMADD231PS  Z15, Z16, Z11
 	PREFETCHT1   (R9)
-	ADDQ         R10, R9
+	ADDQ         tileArgs_aheadBack+0(AX), R9
 	VMOVUPS      768(CX), Z12
 	VMOVUPS      832(CX), Z13
 	VMOVUPS      896(CX), Z14
@@ -7125,8 +7109,6 @@ rest:
 	JZ   spanDone
 
 single:
-	PREFETCHT1   (R9)
-	ADDQ         R10, R9
 	VMOVUPS      (CX), Z12
 	VMOVUPS      64(CX), Z13
 	VMOVUPS      128(CX), Z14
@@ -7763,7 +7745,7 @@ unrolled:
 	VFMADD231PS  Z8, Z10, Z6
 	VFMADD231PS  Z9, Z10, Z7
 	PREFETCHT1   (R10)
-	ADDQ         R11, R10
+	ADDQ         tileArgs_aheadBack+0(AX), R10
 	VMOVUPS      128(CX), Z8
 	VMOVUPS      192(CX), Z9
 	VBROADCASTSS 4(SI)(R12*4), Z10
@@ -7816,8 +7798,6 @@ rest:
 	JZ   spanDone
 
 single:
-	PREFETCHT1   (R10)
-	ADDQ         R11, R10
 	VMOVUPS      (CX), Z8
 	VMOVUPS      64(CX), Z9
 	VBROADCASTSS (SI)(R12*4), Z10
@@ -8179,7 +8159,7 @@ unrolled:
 	VFMADD231PS  Z13, Z15, Z10
 	VFMADD231PS  Z14, Z15, Z11
 	PREFETCHT1   (R10)
-	ADDQ         R11, R10
+	ADDQ         tileArgs_aheadBack+0(AX), R10
 	VMOVUPS      384(CX), Z12
 	VMOVUPS      448(CX), Z13
 	VMOVUPS      512(CX), Z14
@@ -8228,8 +8208,6 @@ rest:
 	JZ   spanDone
 
 single:
-	PREFETCHT1   (R10)
-	ADDQ         R11, R10
 	VMOVUPS      (CX), Z12
 	VMOVUPS      64(CX), Z13
 	VMOVUPS      128(CX), Z14
@@ -8685,7 +8663,7 @@ unrolled:
 	VFMADD231PS  Z18, Z20, Z14
 	VFMADD231PS  Z19, Z20, Z15
 	PREFETCHT1   (R10)
-	ADDQ         R11, R10
+	ADDQ         tileArgs_aheadBack+0(AX), R10
 	VMOVUPS      768(CX), Z16
 	VMOVUPS      832(CX), Z17
 	VMOVUPS      896(CX), Z18
@@ -8720,8 +8698,6 @@ rest:
 	JZ   spanDone
 
 single:
-	PREFETCHT1   (R10)
-	ADDQ         R11, R10
 	VMOVUPS      (CX), Z16
 	VMOVUPS      64(CX), Z17
 	VMOVUPS      128(CX), Z18
@@ -9456,7 +9432,7 @@ unrolled:
 	VFMADD231PS  Z10, Z12, Z8
 	VFMADD231PS  Z11, Z12, Z9
 	PREFETCHT1   (R11)
-	ADDQ         R12, R11
+	ADDQ         tileArgs_aheadBack+0(AX), R11
 	VMOVUPS      128(CX), Z10
 	VMOVUPS      192(CX), Z11
 	VBROADCASTSS 4(SI)(R13*4), Z12
@@ -9518,8 +9494,6 @@ rest:
 	JZ   spanDone
 
 single:
-	PREFETCHT1   (R11)
-	ADDQ         R12, R11
 	VMOVUPS      (CX), Z10
 	VMOVUPS      64(CX), Z11
 	VBROADCASTSS (SI)(R13*4), Z12
@@ -9934,7 +9908,7 @@ unrolled:
 	VFMADD231PS  Z16, Z18, Z13
 	VFMADD231PS  Z17, Z18, Z14
 	PREFETCHT1   (R11)
-	ADDQ         R12, R11
+	ADDQ         tileArgs_aheadBack+0(AX), R11
 	VMOVUPS      384(CX), Z15
 	VMOVUPS      448(CX), Z16
 	VMOVUPS      512(CX), Z17
@@ -9991,8 +9965,6 @@ rest:
 	JZ   spanDone
 
 single:
-	PREFETCHT1   (R11)
-	ADDQ         R12, R11
 	VMOVUPS      (CX), Z15
 	VMOVUPS      64(CX), Z16
 	VMOVUPS      128(CX), Z17
@@ -10522,7 +10494,7 @@ unrolled:
 	VFMADD231PS  Z22, Z24, Z18
 	VFMADD231PS  Z23, Z24, Z19
 	PREFETCHT1   (R11)
-	ADDQ         R12, R11
+	ADDQ         tileArgs_aheadBack+0(AX), R11
 	VMOVUPS      768(CX), Z20
 	VMOVUPS      832(CX), Z21
 	VMOVUPS      896(CX), Z22
@@ -10562,8 +10534,6 @@ rest:
 	JZ   spanDone
 
 single:
-	PREFETCHT1   (R11)
-	ADDQ         R12, R11
 	VMOVUPS      (CX), Z20
 	VMOVUPS      64(CX), Z21
 	VMOVUPS      128(CX), Z22
@@ -11396,7 +11366,7 @@ unrolled:
 	VFMADD231PS  Z12, Z14, Z10
 	VFMADD231PS  Z13, Z14, Z11
 	PREFETCHT1   (R12)
-	ADDQ         R13, R12
+	ADDQ         tileArgs_aheadBack+0(AX), R12
 	VMOVUPS      128(CX), Z12
 	VMOVUPS      192(CX), Z13
 	VBROADCASTSS 4(SI)(R14*4), Z14
@@ -11467,8 +11437,6 @@ rest:
 	JZ   spanDone
 
 single:
-	PREFETCHT1   (R12)
-	ADDQ         R13, R12
 	VMOVUPS      (CX), Z12
 	VMOVUPS      64(CX), Z13
 	VBROADCASTSS (SI)(R14*4), Z14
@@ -11936,7 +11904,7 @@ unrolled:
 	VFMADD231PS  Z19, Z21, Z16
 	VFMADD231PS  Z20, Z21, Z17
 	PREFETCHT1   (R12)
-	ADDQ         R13, R12
+	ADDQ         tileArgs_aheadBack+0(AX), R12
 	VMOVUPS      384(CX), Z18
 	VMOVUPS      448(CX), Z19
 	VMOVUPS      512(CX), Z20
@@ -12001,8 +11969,6 @@ rest:
 	JZ   spanDone
 
 single:
-	PREFETCHT1   (R12)
-	ADDQ         R13, R12
 	VMOVUPS      (CX), Z18
 	VMOVUPS      64(CX), Z19
 	VMOVUPS      128(CX), Z20
@@ -12606,7 +12572,7 @@ unrolled:
 	VFMADD231PS  Z26, Z28, Z22
 	VFMADD231PS  Z27, Z28, Z23
 	PREFETCHT1   (R12)
-	ADDQ         R13, R12
+	ADDQ         tileArgs_aheadBack+0(AX), R12
 	VMOVUPS      768(CX), Z24
 	VMOVUPS      832(CX), Z25
 	VMOVUPS      896(CX), Z26
@@ -12651,8 +12617,6 @@ rest:
 	JZ   spanDone
 
 single:
-	PREFETCHT1   (R12)
-	ADDQ         R13, R12
 	VMOVUPS      (CX), Z24
 	VMOVUPS      64(CX), Z25
 	VMOVUPS      128(CX), Z26

@@ -26,6 +26,12 @@ type Grid struct {
 
 // NewGrid plans batch products of m by k with k by n.
 func NewGrid(level isa.Level, batch, m, n, k, threads int) Grid {
+	return newGrid(level, batch, m, n, k, threads, false)
+}
+
+// newGrid also takes products that pack a panel for each block. Their blocks are tall, so that few do.
+func newGrid(level isa.Level, batch, m, n, k, threads int, packs bool) Grid {
+	const leastRowValues, mostBlockValues = 64, 1 << 18
 	width := PanelWidth(level)
 	g := Grid{m: m, n: n, Threads: max(1, min(threads, batch*max(m, tileRows)*n*k/(2*leastWork)))}
 	// Blocks of few rows are whole sweeps, unless threads would get too uneven a share of those.
@@ -35,7 +41,11 @@ func NewGrid(level isa.Level, batch, m, n, k, threads int) Grid {
 			break
 		}
 	}
-	g.rows = EvenPart(m, blockRows, tileRows)
+	tallest := blockRows * max(1, leastRowValues/max(n+k, 1))
+	if packs {
+		tallest = max(tallest, min(4*blockRows, mostBlockValues/max(k, 1)))
+	}
+	g.rows = EvenPart(m, tallest, tileRows)
 	// A short block can be wider, which saves calls.
 	g.cols = EvenPart(n, blockCols*max(1, blockRows/2/g.rows), width)
 	for {
@@ -45,7 +55,7 @@ func NewGrid(level isa.Level, batch, m, n, k, threads int) Grid {
 		}
 		narrower, shorter := g.cols > width, g.rows >= 2*leastRows
 		switch {
-		case narrower && (n > m || !shorter):
+		case narrower && (n > m || !shorter || packs):
 			g.cols = EvenPart(n, g.cols/2, width)
 		case shorter:
 			g.rows = EvenPart(m, g.rows/2, tileRows)

@@ -26,6 +26,8 @@ type tileArgs struct {
 	// from main memory while the current piece is in use. It is never loaded from.
 	ahead     uintptr
 	aheadStep int
+	// A panel of several cache lines has as many prefetches in a round, and the last of them takes this step.
+	aheadBack int
 
 	c, bias, residual       *float32
 	cStride, residualStride int
@@ -60,6 +62,13 @@ func (p *Product) multiplyPanel(s *pass) {
 // setPrefetch paces the kernel's prefetches, of which there is one for every four lines of B that it reads.
 func (args *tileArgs) setPrefetch(s *pass, tiles, width int) {
 	const line, page = 64, 4096
+	if streams := CeilDiv(4*width, line); streams > 1 && tiles > 1 {
+		// A core fetches several streams faster than one, so each prefetch of a round has its own part of the piece.
+		part := min(s.depth*line, 4*len(s.next)/streams)
+		step := min(CeilDiv(part, tiles*max(s.depth/4, 1)), line)
+		args.ahead, args.aheadStep, args.aheadBack = uintptr(unsafe.Pointer(unsafe.SliceData(s.next))), part, step-(streams-1)*part
+		return
+	}
 	ahead, step := s.next, 4*line
 	if tiles < 3 { // too few to fetch the next piece, so they run a page ahead in this one
 		ahead = s.b[min(page/4, max(len(s.b)-1, 0)):]
@@ -70,7 +79,7 @@ func (args *tileArgs) setPrefetch(s *pass, tiles, width int) {
 	if count := tiles * CeilDiv(s.depth, 4) * CeilDiv(4*width, line); count*step > 4*len(ahead) {
 		step = 4 * len(ahead) / count
 	}
-	args.ahead, args.aheadStep = uintptr(unsafe.Pointer(unsafe.SliceData(ahead))), step
+	args.ahead, args.aheadStep, args.aheadBack = uintptr(unsafe.Pointer(unsafe.SliceData(ahead))), step, step
 }
 
 // setEpilogue asks for the parts of an epilogue that belong to the first or the last pass over a column.
