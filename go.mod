@@ -29,7 +29,12 @@ require (
 	mvdan.cc/sh/v3 v3.15.0
 )
 
-require github.com/tetratelabs/wazero v1.9.0 // indirect
+require (
+	github.com/ardanlabs/jinja v1.8.0 // indirect
+	github.com/dlclark/regexp2/v2 v2.13.3 // indirect
+	github.com/gofrs/flock v0.13.2 // indirect
+	github.com/tetratelabs/wazero v1.9.0 // indirect
+)
 
 require (
 	github.com/beorn7/perks v1.0.1 // indirect

@@ -1,0 +1,1 @@
+"""Cases from the Python libraries that the Go packages under models/ are held to."""
