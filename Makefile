@@ -14,7 +14,7 @@ CUDA_HEADERS := cuda-cudart-dev_linux-64 cuda-crt-dev_linux-64 cuda-cccl_linux-6
 DIST ?= dist
 TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
 
-.PHONY: build test test-arm64 conformance schemas lint generate python demo-model zoo zoo-quantised examples
+.PHONY: build test test-arm64 conformance schemas lint generate python demo-model zoo zoo-quantised examples test-models
 .PHONY: bench bench-float bench-int8 bench-decode bench-overhead bench-operators bench-tasks gpu-bundle gpu-test gpu-bench
 .PHONY: api api-baseline dist
 .NOTPARALLEL:
@@ -122,7 +122,6 @@ lint: $(LINTERS)/ruff
 	$(GOLANGCI_LINT) run --build-tags nocuda ./cmd/...
 	$(GOLANGCI_LINT) run --build-tags cudasim ./cmd/... ./cuda
 	cd tools && $(GOLANGCI_LINT) run ./...
-	cd examples && $(GOLANGCI_LINT) run ./...
 	cd bench/overhead && CGO_ENABLED=1 $(GOLANGCI_LINT) run ./...
 	$(LINTERS)/ruff check
 	$(LINTERS)/ruff format --check
@@ -149,17 +148,19 @@ zoo-quantised: build python
 	$(PYTHON) -m models.zoo quantised
 	$(PYTHON) -m models.check_quantised
 
-examples: RESNET := .cache/zoo/resnet50
-examples: MINILM := .cache/examples/minilm
+test-models: build python
+	$(PYTHON) -m models.checks.tokenizer_cases .cache/tokenizers
+	go test ./models/tokenizer -cases $(CURDIR)/.cache/tokenizers
+	$(PYTHON) -m models.zoo minilm distilbert-sst2 distilgpt2 distilgpt2-merged gpt2 smollm2 smollm2-q4 \
+		resnet50 vit-base detr-resnet-50 piper-ljspeech
+	$(PYTHON) -m models.checks.tasks
+
 examples: python
 	$(PYTHON) -m models.zoo resnet50 distilgpt2 --jobs 2
-	.cache/venv/bin/hf download --quiet Xenova/all-MiniLM-L6-v2 onnx/model.onnx tokenizer.json --local-dir $(MINILM)
-	go test -C examples -count=1 ./...
-	go build -C examples -o ../bin/examples/ ./...
-	bin/examples/classify $(RESNET)/model.onnx $(RESNET)/labels.txt $(RESNET)/photo.jpg
-	bin/examples/rank $(MINILM)/onnx/model.onnx $(MINILM)/tokenizer.json \
-		"How do I bake bread?" "The train leaves at nine." "Knead the dough, and let it rise."
-	bin/examples/generate -tokens 24 .cache/zoo/distilgpt2/model.onnx "A kiln is an oven that"
+	.cache/venv/bin/hf download --quiet distilbert/distilgpt2 config.json tokenizer.json --local-dir .cache/zoo/distilgpt2
+	go run ./examples/classify .cache/zoo/resnet50 .cache/zoo/resnet50/photo.jpg | head -1 | grep espresso
+	go run ./examples/rank hf://Xenova/all-MiniLM-L6-v2 "How do I bake bread?" "Knead the dough, and let it rise." | grep 0.508
+	go run ./examples/generate .cache/zoo/distilgpt2 "A kiln is an oven that" | grep "is heated by a single kiln"
 
 # docs/performance.md describes these comparisons, and how to run others.
 bench: bench-float bench-int8 bench-decode bench-overhead

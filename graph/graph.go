@@ -62,6 +62,9 @@ type Input struct {
 	Default  *tensor.Tensor // used when the caller gives nothing; never a constant
 }
 
+// Required reports whether a run needs a value for the input.
+func (in Input) Required() bool { return in.Default == nil && in.Declared.Kind != OptionalKind }
+
 // Output gives a value a public name, which survives any rewrite.
 type Output struct {
 	Name     string

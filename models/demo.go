@@ -1,4 +1,5 @@
-// Package models holds Kiln's demo model.
+// Package models holds Kiln's demo model, and what the packages below it share. Those run published
+// models on text, pictures and sound.
 package models
 
 import "embed"

@@ -24,8 +24,12 @@ func (o Options) external(entries map[string]string, size int) ([]byte, error) {
 	return data, nil
 }
 
+func externalName(entries map[string]string) string {
+	return path.Clean(strings.ReplaceAll(entries["location"], `\`, "/"))
+}
+
 func (o Options) readExternal(entries map[string]string, size int) ([]byte, error) {
-	name := path.Clean(strings.ReplaceAll(entries["location"], `\`, "/"))
+	name := externalName(entries)
 	if hasDrive := len(name) > 1 && name[1] == ':'; hasDrive || !fs.ValidPath(name) {
 		return nil, errors.New("the location must be inside the model's folder")
 	}

@@ -34,9 +34,13 @@ type lifter struct {
 	weights      map[int]extent // by the position of their initializer
 }
 
+func newLifter(source io.ReaderAt, size int64) *lifter {
+	return &lifter{source: source, size: size, window: make([]byte, 0, windowSize), weights: map[int]extent{}}
+}
+
 // decodeLifted decodes a model, reading its weights on some threads.
 func (o Options) decodeLifted(source io.ReaderAt, size int64) (*onnxpb.Model, error) {
-	l := &lifter{source: source, size: size, window: make([]byte, 0, windowSize), weights: map[int]extent{}}
+	l := newLifter(source, size)
 	rest, err := l.strip(extent{0, size}, 0)
 	if err != nil {
 		return nil, err

@@ -56,7 +56,7 @@ func find(dir string, seen map[string]bool) []Case {
 	var cases []Case
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), "test_data_set_") {
+		if !IsDataSet(entry) {
 			cases = append(cases, find(filepath.Join(dir, entry.Name()), seen)...)
 		}
 	}
@@ -67,8 +67,11 @@ func find(dir string, seen map[string]bool) []Case {
 }
 
 func isPartOfCase(entry os.DirEntry) bool {
-	return entry.Name() == "model.onnx" || strings.HasPrefix(entry.Name(), "test_data_set_")
+	return entry.Name() == "model.onnx" || IsDataSet(entry)
 }
+
+// IsDataSet reports whether an entry of a test folder is one of its data sets.
+func IsDataSet(entry os.DirEntry) bool { return strings.HasPrefix(entry.Name(), "test_data_set_") }
 
 // numbered returns the paths in dir whose names have a prefix and a suffix, ordered by the number
 // between the two.

@@ -85,8 +85,11 @@ func inForm(form norm.Form, t text) text {
 		}
 		if segment := t.s[start:end]; form.IsNormalString(segment) {
 			w.keep(start, end)
+		} else if normal := normalSegment(form, segment); len(segment) > size && strings.HasPrefix(normal, segment[:size]) {
+			w.keep(start, start+size)
+			w.put(normal[size:], start+size)
 		} else {
-			w.put(normalSegment(form, segment), start)
+			w.put(normal, start)
 		}
 		start = end
 	}

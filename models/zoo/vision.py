@@ -1,5 +1,6 @@
 """Image classifiers and a detector."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,16 @@ def resnet50(path: Path) -> Cases:
     import timm
 
     labels = timm.data.ImageNetInfo("imagenet-1k")
-    lines = [labels.index_to_description(index) + "\n" for index in range(labels.num_classes())]
-    path.with_name("labels.txt").write_text("".join(lines), encoding="utf-8")
+    names = [labels.index_to_description(index) for index in range(labels.num_classes())]
+    path.with_name("labels.txt").write_text("\n".join(names) + "\n", encoding="utf-8")
+    path.with_name("config.json").write_text(json.dumps({"id2label": dict(enumerate(names))}))
+    recipe = {"size": {"shortest_edge": 235}, "do_center_crop": True, "crop_size": 224}
+    recipe |= {
+        "resample": 3,
+        "image_mean": samples.IMAGENET_MEAN,
+        "image_std": samples.IMAGENET_STD,
+    }
+    path.with_name("preprocessor_config.json").write_text(json.dumps(recipe))
     samples.photo("coffee").save(path.with_name("photo.jpg"), quality=95)
 
     model = timm.create_model("resnet50.a1_in1k", pretrained=True)

@@ -40,7 +40,7 @@ func benchCommand() *cobra.Command {
 			"set of a test folder, else random. With --dim they are random for a test folder too.",
 		Example: "  kiln bench model.onnx --dim batch=8 --profile",
 		Args:    f.inputs.takesModel("a model or a test folder"),
-		RunE:    action(func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) }),
+		RunE:    f.inputs.onModelOrCase(f.run),
 	}
 	f.load.register(cmd)
 	f.inputs.register(cmd)

@@ -95,7 +95,7 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.SetVersionTemplate("{{.Version}}\n")
-	root.AddCommand(runCommand(), testCommand(), benchCommand(), inspectCommand(), opsCommand(), devicesCommand())
+	root.AddCommand(runCommand(), embedCommand(), generateCommand(), tokenizeCommand(), testCommand(), benchCommand(), inspectCommand(), opsCommand(), devicesCommand())
 	root.AddCommand(optimizeCommand(), verifyCommand(), serveCommand(), precompileCommand())
 	root.AddCommand(versionCommand(), completionCommand())
 	for _, cmd := range root.Commands() {

@@ -17,6 +17,7 @@ import (
 	"github.com/kiln/kiln/cmd/internal/feed"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/inspect"
+	"github.com/kiln/kiln/models/hub"
 )
 
 // parsed is a flag that a function reads, so that a bad value is an error of usage.
@@ -107,6 +108,8 @@ func pictureSize(size *image.Point) parsed {
 // inputFlags are the flags of every command that takes inputs.
 type inputFlags struct {
 	args      []string
+	model     *hub.Folder
+	rate      int
 	image     feed.ImageOptions
 	header    feed.Header
 	columns   []string
@@ -116,7 +119,7 @@ type inputFlags struct {
 func (f *inputFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringArrayVarP(&f.args, "input", "i", nil,
-		"an input as `[NAME=]VALUE`: a .npy, .npz, .pb, JSON or CSV file, a picture, or a JSON literal")
+		"an input as `[NAME=]VALUE`: a .npy, .npz, .pb, JSON or CSV file, a picture, a WAV file, a text, or a JSON literal")
 	flags.Var(numbers(&f.image.Mean), "mean", "subtract this from a picture's values, which run from 0 to 1")
 	flags.Var(parsed{"R,G,B", func(text string) error {
 		if err := numbers(&f.image.Std).Set(text); err != nil || !slices.Contains(f.image.Std, 0) {
@@ -125,6 +128,8 @@ func (f *inputFlags) register(cmd *cobra.Command) {
 		return errors.New("cannot divide by 0")
 	}}, "std", "then divide them by this")
 	flags.Var(pictureSize(&f.image.Size), "resize", "a picture's size, where the input leaves it open")
+	flags.Var(pictureSize(&f.image.Crop), "crop", "keep a picture's shape: scale it to cover --resize, or else this size, and take this much of its centre")
+	flags.Var(atLeast(1, &f.rate), "rate", "the samples a second of the model's sound, where its files do not say")
 	flags.BoolVar(&f.image.BGR, "bgr", false, "give a picture's channels as blue, green, red; --mean and --std stay R,G,B")
 	flags.Var(oneOf(&f.image.Layout, feed.ChannelsFirst, feed.ChannelsLast, feed.NoChannels),
 		"layout", "the order of a picture's axes, where the input's shape leaves it open")
@@ -144,7 +149,7 @@ func (f *inputFlags) takesModel(what string) cobra.PositionalArgs {
 }
 
 func (f *inputFlags) reader(g *graph.Graph) feed.Reader {
-	return feed.Reader{Inputs: g.Inputs, Image: f.image, Header: f.header, Columns: f.columns, EmptyRows: f.emptyRows}
+	return feed.Reader{Inputs: g.Inputs, Model: f.model, Rate: f.rate, Image: f.image, Header: f.header, Columns: f.columns, EmptyRows: f.emptyRows}
 }
 
 // report is a result that has a form for people and a JSON form.

@@ -13,9 +13,9 @@ import (
 	"golang.org/x/term"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/cmd/internal/batch"
 	"github.com/kiln/kiln/cmd/internal/feed"
 	"github.com/kiln/kiln/cmd/internal/render"
+	"github.com/kiln/kiln/internal/batch"
 )
 
 // folderRun runs a model on each file of a folder, and prints a line for each.
@@ -37,7 +37,7 @@ type folderRun struct {
 
 // runFolder takes the reason why the model cannot run in batches, or nil.
 func (f *runFlags) runFolder(cmd *cobra.Command, model *kiln.Model, unbatchable error, labels []string) error {
-	if f.archive != "" {
+	if f.out != "" {
 		return errors.New("-o saves a single run: for a folder, redirect the JSON lines to a file")
 	}
 	r := &folderRun{model: model, batchSize: f.batch, notes: map[string]string{}, stdout: cmd.OutOrStdout(), stderr: cmd.ErrOrStderr()}

@@ -29,7 +29,7 @@ func inspectCommand() *cobra.Command {
 			"  kiln inspect model.onnx --why /layer1/Relu\n" +
 			"  kiln inspect model.onnx --html model.html --profile",
 		Args: cobra.MatchAll(f.inputs.takesModel("a model"), f.checkUsage),
-		RunE: action(func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) }),
+		RunE: f.inputs.onModel(f.run),
 	}
 	f.load.register(cmd)
 	f.inputs.register(cmd)

@@ -19,7 +19,11 @@ func optimizeCommand() *cobra.Command {
 		Example: "  kiln optimize model.onnx -o small.onnx --dim batch=1",
 		Args:    takes("a model", 1, 1),
 		RunE: action(func(cmd *cobra.Command, args []string) error {
-			result, err := inspect.OptimizeWith(args[0], target, opts)
+			folder, err := openFolder(cmd, args[0])
+			if err != nil {
+				return err
+			}
+			result, err := inspect.OptimizeWith(folder.Model, target, opts)
 			if err != nil {
 				return err
 			}

@@ -43,7 +43,7 @@ func precompileCommand() *cobra.Command {
 			"This needs NVRTC, and no GPU. Inputs that -i does not give are random.",
 		Example: "  kiln precompile model.onnx --card h100 --precision fp16 --dim batch=1,batch=8 --dim length=1..512",
 		Args:    f.inputs.takesModel("a model"),
-		RunE:    action(func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) }),
+		RunE:    f.inputs.onModel(f.run),
 	}
 	f.load.registerPlanning(cmd)
 	f.inputs.register(cmd)

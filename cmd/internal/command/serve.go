@@ -113,7 +113,7 @@ func (f *serveFlags) serve(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	for _, m := range f.models {
-		if err := f.loadInto(server, m); err != nil {
+		if err := f.loadInto(cmd, server, m); err != nil {
 			return err
 		}
 	}
@@ -142,8 +142,8 @@ func (f *serveFlags) divideMemory() {
 	}
 }
 
-func (f *serveFlags) loadInto(server *serve.Server, m namedModel) error {
-	path, err := findModel(m.path)
+func (f *serveFlags) loadInto(cmd *cobra.Command, server *serve.Server, m namedModel) error {
+	path, err := findModel(cmd, m.path)
 	if err != nil {
 		return err
 	}
@@ -158,11 +158,14 @@ func (f *serveFlags) loadInto(server *serve.Server, m namedModel) error {
 	return nil
 }
 
-// findModel takes a folder to mean the one model in it, because KServe mounts a folder, and its
+// findModel also takes a folder to mean the one model anywhere in it, because KServe mounts a folder, and its
 // runtimes are not told the file's name.
-func findModel(path string) (string, error) {
-	if info, err := os.Stat(path); err != nil || !info.IsDir() {
-		return path, err
+func findModel(cmd *cobra.Command, path string) (string, error) {
+	folder, openErr := openFolder(cmd, path)
+	if info, err := os.Stat(path); openErr != nil && (err != nil || !info.IsDir()) {
+		return "", openErr
+	} else if openErr == nil {
+		return folder.Model, nil
 	}
 	var found []string
 	err := fs.WalkDir(os.DirFS(path), ".", func(name string, entry fs.DirEntry, err error) error {

@@ -34,7 +34,7 @@ func verifyCommand() *cobra.Command {
 		Example: "  kiln verify model.onnx --device cuda --dim sequence=16 --save case",
 		Args:    f.inputs.takesModel("a model or a test folder"),
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return f.settleTolerance(cmd) },
-		RunE:    action(func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) }),
+		RunE:    f.inputs.onModelOrCase(f.run),
 	}
 	f.load.register(cmd)
 	f.inputs.register(cmd)

@@ -13,6 +13,8 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/import/onnx"
+	"github.com/kiln/kiln/models/hub"
+	"github.com/kiln/kiln/models/picture"
 	"github.com/kiln/kiln/tensor"
 	"github.com/kiln/kiln/tensor/npy"
 )
@@ -20,6 +22,8 @@ import (
 // Reader reads values for the inputs of one model.
 type Reader struct {
 	Inputs    []graph.Input
+	Model     *hub.Folder // says how to prepare text, pictures and sound; may be nil
+	Rate      int         // of the model's sound; 0 goes by its files
 	Image     ImageOptions
 	Header    Header
 	Columns   []string // the headings of the columns to take from a table, in order; nil for all
@@ -52,7 +56,14 @@ func (r Reader) Read(args []string) (map[string]tensor.Value, error) {
 
 func (r Reader) loadAll(args []string) ([]source, error) {
 	var sources []source
+	var texts []string
 	for _, arg := range args {
+		if s, isText, err := r.asText(arg); err != nil {
+			return nil, err
+		} else if isText {
+			texts = append(texts, s)
+			continue
+		}
 		name, value, err := r.split(arg)
 		if err != nil {
 			return nil, err
@@ -68,7 +79,11 @@ func (r Reader) loadAll(args []string) ([]source, error) {
 		}
 		sources = append(sources, source{value, parts})
 	}
-	return sources, nil
+	if texts == nil {
+		return sources, nil
+	}
+	encoded, err := r.textSource(texts)
+	return append(sources, encoded), err
 }
 
 var errColumns = errors.New("--columns applies only to tables and to JSON records, and no input is one")
@@ -79,7 +94,7 @@ func (r Reader) decode(sources []source) (map[string]tensor.Value, error) {
 		return slices.ContainsFunc(sources, func(s source) bool { return formatOf(s.name) == f })
 	}
 	if r.Image.isSet() && !has(pictureFormat) {
-		return nil, errors.New("--mean, --std, --resize, --bgr and --layout apply only to pictures, and no input is one")
+		return nil, errors.New("--mean, --std, --resize, --crop, --bgr and --layout apply only to pictures, and no input is one")
 	}
 	if r.Columns != nil && !slices.ContainsFunc(sources, func(s source) bool { return formatOf(s.name) >= jsonFormat || isLiteral(s.name) }) {
 		return nil, errColumns
@@ -97,6 +112,7 @@ func (r Reader) decode(sources []source) (map[string]tensor.Value, error) {
 			}
 		}
 	}
+	r.fillMasks(values)
 	return values, nil
 }
 
@@ -145,17 +161,12 @@ func describe(inputs []graph.Input) string {
 	return strings.Join(list, ", ")
 }
 
-// Required reports whether a run needs a value for an input.
-func Required(in graph.Input) bool {
-	return in.Default == nil && in.Declared.Kind != graph.OptionalKind
-}
-
 // assign decodes a part into values. One without a name goes to the only input that lacks a value.
 func (r Reader) assign(values map[string]tensor.Value, p part) error {
 	if p.name == "" {
-		open := slices.DeleteFunc(slices.Clone(r.Inputs), func(in graph.Input) bool { return values[in.Value.Name] != nil })
-		if slices.ContainsFunc(r.Inputs, Required) {
-			open = slices.DeleteFunc(open, func(in graph.Input) bool { return !Required(in) })
+		open := slices.DeleteFunc(slices.Clone(r.Inputs), func(in graph.Input) bool { return values[in.Value.Name] != nil || r.isMask(in) })
+		if slices.ContainsFunc(r.Inputs, graph.Input.Required) {
+			open = slices.DeleteFunc(open, func(in graph.Input) bool { return !in.Required() })
 		}
 		if len(open) != 1 {
 			return fmt.Errorf("say which input this is, as NAME=VALUE: the model's inputs are %s", describe(r.Inputs))
@@ -202,24 +213,25 @@ const (
 	archiveFormat
 	protoFormat
 	pictureFormat
+	soundFormat
 	jsonFormat // this and the rest are text
 	linesFormat
 	tableFormat
 )
 
-const extensions = ".npy, .npz, .pb, .json, .jsonl, .csv or .tsv"
+const extensions = ".npy, .npz, .pb, .wav, .json, .jsonl, .csv or .tsv"
 
 // formats has the pictures' extensions too, so that a damaged one is an error and not another kind of file.
 var formats = map[string]format{
 	".npy": arrayFormat, ".npz": archiveFormat, ".pb": protoFormat, ".csv": tableFormat, ".tsv": tableFormat,
-	".json": jsonFormat, ".jsonl": linesFormat, ".ndjson": linesFormat,
+	".wav": soundFormat, ".json": jsonFormat, ".jsonl": linesFormat, ".ndjson": linesFormat,
 	".png": pictureFormat, ".jpg": pictureFormat, ".jpeg": pictureFormat, ".jfif": pictureFormat, ".webp": pictureFormat,
 	".bmp": pictureFormat, ".gif": pictureFormat, ".tif": pictureFormat, ".tiff": pictureFormat,
 }
 
 func formatOf(path string) format {
 	f := formats[strings.ToLower(filepath.Ext(path))]
-	if f == unknownFormat && isPicture(path) {
+	if f == unknownFormat && picture.IsFile(path) {
 		return pictureFormat
 	}
 	return f
@@ -253,8 +265,10 @@ func (r Reader) parts(path string, file contents, name string) ([]part, error) {
 		return r.archiveParts(data, name)
 	case f == protoFormat:
 		return []part{r.protoPart(data, name)}, nil
+	case f == soundFormat:
+		return []part{{name, func(declared graph.Type) (tensor.Value, error) { return r.decodeSound(data, declared) }}}, nil
 	default:
-		return []part{{name, func(declared graph.Type) (tensor.Value, error) { return r.Image.decode(data, declared) }}}, nil
+		return []part{{name, func(declared graph.Type) (tensor.Value, error) { return r.decodePicture(data, declared) }}}, nil
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/compare"
+	"github.com/kiln/kiln/models/picture"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
@@ -142,8 +143,33 @@ func TestEveryFormatGivesThePicture(t *testing.T) {
 			t.Errorf("%s: %v", file, err)
 		}
 		data := ops.Must(os.ReadFile(file))
-		if _, _, err := decodePicture(data[:len(data)-len(data)/8]); err == nil {
+		if _, err := picture.Decode(data[:len(data)-len(data)/8]); err == nil {
 			t.Errorf("%s is read although truncated", file)
+		}
+	}
+}
+
+func TestCroppingKeepsTheShape(t *testing.T) {
+	wide, folder := image.NewGray(image.Rect(0, 0, 12, 4)), t.TempDir()
+	draw.Draw(wide, image.Rect(2, 0, 10, 4), image.White, image.Point{}, draw.Src)
+	var file bytes.Buffer
+	ops.Must0(png.Encode(&file, wide))
+	for name, data := range map[string]string{
+		"wide.png": file.String(), "model.onnx": "",
+		"preprocessor_config.json": `{"size": {"shortest_edge": 2}, "do_center_crop": true, "crop_size": 2, "image_mean": [0.5], "image_std": [0.25]}`,
+	} {
+		ops.Must0(os.WriteFile(filepath.Join(folder, name), []byte(data), 0o666))
+	}
+	g := &graph.Graph{}
+	g.AddInput("x", graph.TensorOf(tensor.Float32, graph.KnownShape(1, 3, 2, 2)))
+	for want, r := range map[float64]Reader{
+		1: {Image: ImageOptions{Crop: image.Pt(2, 2)}, Model: ops.Must(hub.Open(t.Context(), filepath.Join(folder, "model.onnx")))},
+		2: {Model: ops.Must(hub.Open(t.Context(), folder))},
+	} {
+		r.Inputs = g.Inputs
+		got := ops.Floats(ops.Must(r.Read([]string{filepath.Join(folder, "wide.png")}))["x"].(*tensor.Tensor))
+		if slices.Min(got) != want || slices.Max(got) != want {
+			t.Errorf("got %v, want %v throughout", got, want)
 		}
 	}
 }

@@ -9,10 +9,8 @@ import (
 	"math"
 	"slices"
 
-	"golang.org/x/image/draw"
-
 	"github.com/kiln/kiln/graph"
-	"github.com/kiln/kiln/internal/host/hostmem"
+	"github.com/kiln/kiln/models/picture"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )
@@ -21,54 +19,47 @@ import (
 type ImageOptions struct {
 	Mean, Std []float64   // subtracted from floats, then dividing them: none, one, or one for each channel, red first
 	Size      image.Point // for dynamic dimensions; zero keeps the picture's own
+	Crop      image.Point // the centre to take, once the picture covers Size; zero for none
 	BGR       bool
 	Layout    Layout // empty goes by the input's shape
 }
 
 func (o ImageOptions) isSet() bool {
-	return o.Mean != nil || o.Std != nil || o.Size != image.Point{} || o.BGR || o.Layout != ""
+	return o.Mean != nil || o.Std != nil || o.Size != image.Point{} || o.Crop != image.Point{} || o.BGR || o.Layout != ""
 }
 
-func (o ImageOptions) decode(data []byte, declared graph.Type) (tensor.Value, error) {
+func (r Reader) decodePicture(data []byte, declared graph.Type) (_ tensor.Value, err error) {
+	var recipe *picture.Recipe
+	if r.Model != nil && !r.Model.Bare {
+		if recipe, err = picture.ReadRecipe(r.Model); err != nil {
+			return nil, err
+		}
+	}
+	o, dtype := r.Image, elementType(declared)
+	if recipe == nil {
+		recipe = &picture.Recipe{}
+	} else if declared.Rank() == 4 && mayBeChannels(declared.Shape[1]) {
+		o.Layout = cmp.Or(o.Layout, ChannelsFirst)
+	}
 	l, err := axesOf(declared, o.Layout)
+	if err == nil {
+		err = o.check(l.channels, dtype)
+	}
 	if err != nil {
 		return nil, err
 	}
-	dtype := elementType(declared)
-	if err := o.check(l.channels, dtype); err != nil {
-		return nil, err
+	upright, err := picture.Decode(data)
+	if err == nil {
+		err = o.amend(recipe, upright.Bounds().Size(), declared, l)
 	}
-	picture, turned, err := decodePicture(data)
 	if err != nil {
 		return nil, err
 	}
-	size, err := o.size(turned.turn(picture.Bounds().Size()), declared, l)
+	canvas, err := recipe.Paint(upright, l.channels != 4)
 	if err != nil {
 		return nil, err
 	}
-	canvas, err := paint(picture, turned.turn(size), l.channels != 4)
-	if err != nil {
-		return nil, err
-	}
-	return convert(o.pixels(canvas, turned, l, dtype.IsFloat()), dtype)
-}
-
-// paint scales a picture onto a canvas, which is white if it is to be opaque.
-func paint(picture image.Image, size image.Point, opaque bool) (*image.RGBA64, error) {
-	const bytesPerPixel = 4 * 8 // of the scaler's buffer, which has the new width and the old height
-	if err := hostmem.Check(size.X * max(size.Y, picture.Bounds().Dy()) * bytesPerPixel); err != nil {
-		return nil, fmt.Errorf("the picture is too large: %w", err)
-	}
-	canvas := image.NewRGBA64(image.Rectangle{Max: size})
-	if opaque {
-		draw.Draw(canvas, canvas.Rect, image.White, image.Point{}, draw.Src)
-	}
-	if size == picture.Bounds().Size() {
-		draw.Draw(canvas, canvas.Rect, picture, picture.Bounds().Min, draw.Over)
-	} else {
-		draw.BiLinear.Scale(canvas, canvas.Rect, picture, picture.Bounds(), draw.Over, nil)
-	}
-	return canvas, nil
+	return convert(pixels(recipe, canvas, l, dtype.IsFloat()), dtype)
 }
 
 func (o ImageOptions) check(channels int, dtype tensor.DType) error {
@@ -86,24 +77,40 @@ func (o ImageOptions) check(channels int, dtype tensor.DType) error {
 	return nil
 }
 
-// size returns the input's fixed dimensions, and for its dynamic ones the option or else own.
-func (o ImageOptions) size(own image.Point, declared graph.Type, l axes) (image.Point, error) {
-	var fixed image.Point
+// amend changes a model's recipe, or an empty one, by the options and by the input's fixed dimensions.
+func (o ImageOptions) amend(recipe *picture.Recipe, own image.Point, declared graph.Type, l axes) error {
+	var fixed, none image.Point
 	if declared.Ranked {
 		fixed.Y, _ = declared.Shape[l.heightAxis].Int()
 		fixed.X, _ = declared.Shape[l.heightAxis+1].Int()
 	}
-	size := image.Pt(cmp.Or(fixed.X, o.Size.X, own.X), cmp.Or(fixed.Y, o.Size.Y, own.Y))
-	if o.Size != (image.Point{}) && size != o.Size {
-		return size, fmt.Errorf("--resize %dx%d disagrees with the input's fixed dimensions", o.Size.X, o.Size.Y)
+	if recipe.BGR = recipe.BGR || o.BGR; o.Mean != nil {
+		recipe.Mean = o.Mean
 	}
-	return size, checkSize(size)
+	if o.Std != nil {
+		recipe.Std = o.Std
+	}
+	asked := cmp.Or(o.Crop, o.Size)
+	size := image.Pt(cmp.Or(fixed.X, asked.X, own.X), cmp.Or(fixed.Y, asked.Y, own.Y))
+	switch {
+	case asked != none && size != asked && o.Crop != none:
+		return fmt.Errorf("--crop %dx%d disagrees with the input's fixed dimensions", asked.X, asked.Y)
+	case asked != none && size != asked:
+		return fmt.Errorf("--resize %dx%d disagrees with the input's fixed dimensions", asked.X, asked.Y)
+	case o.Crop != none && o.Size != none && (o.Size.X < o.Crop.X || o.Size.Y < o.Crop.Y):
+		return errors.New("--crop is larger than --resize")
+	case o.Crop != none:
+		recipe.Size, recipe.Covers, recipe.Longest, recipe.Crop = cmp.Or(o.Size, o.Crop), true, 0, o.Crop
+	case asked != none || recipe.Size == none && recipe.Crop == none || recipe.Covers && recipe.Crop == none && fixed != none:
+		recipe.Size, recipe.Covers, recipe.Crop = size, false, none
+	}
+	return nil
 }
 
-func (o ImageOptions) pixels(canvas *image.RGBA64, turned orientation, l axes, floating bool) *tensor.Tensor {
-	size := turned.turn(canvas.Rect.Size())
+func pixels(recipe *picture.Recipe, canvas *image.RGBA64, l axes, floating bool) *tensor.Tensor {
+	size := canvas.Rect.Size()
 	places := [4]int{0, 1, 2, 3}
-	if o.BGR {
+	if recipe.BGR && l.channels > 1 {
 		places = [4]int{2, 1, 0, 3}
 	}
 	shape := slices.Repeat([]int{1}, l.rank)
@@ -117,16 +124,13 @@ func (o ImageOptions) pixels(canvas *image.RGBA64, turned orientation, l axes, f
 	}
 	values := make([]float32, ops.Product(shape))
 	for i := range size.X * size.Y {
-		at := turned.stored(image.Pt(i%size.X, i/size.X), canvas.Rect.Size())
-		levels := levelsOf(canvas.RGBA64At(at.X, at.Y), l.channels)
+		levels := levelsOf(canvas.RGBA64At(i%size.X, i/size.X), l.channels)
 		for channel, level := range levels[:l.channels] {
-			x := float64(level) / math.MaxUint16
-			if floating {
-				x = (x - ofChannel(o.Mean, channel, 0)) / ofChannel(o.Std, channel, 1)
-			} else {
-				x = math.Round(x * math.MaxUint8)
+			x := recipe.Level(level, channel)
+			if !floating {
+				x = float32(math.Round(float64(level) / math.MaxUint16 * math.MaxUint8))
 			}
-			values[i*pixelStep+places[channel]*channelStep] = float32(x)
+			values[i*pixelStep+places[channel]*channelStep] = x
 		}
 	}
 	return ops.Must(tensor.FromSlice(values, shape...))
@@ -142,11 +146,4 @@ func levelsOf(pixel color.RGBA64, channels int) [4]uint16 {
 		straight := color.NRGBA64Model.Convert(pixel).(color.NRGBA64)
 		return [4]uint16{straight.R, straight.G, straight.B, straight.A}
 	}
-}
-
-func ofChannel(values []float64, channel int, fallback float64) float64 {
-	if len(values) == 0 {
-		return fallback
-	}
-	return values[channel%len(values)]
 }

@@ -23,7 +23,7 @@ func (r Reader) FillRandom(values map[string]tensor.Value, dims map[string]int) 
 	}
 	source := sample.New(1)
 	for _, in := range r.Inputs {
-		if values[in.Value.Name] != nil || !Required(in) {
+		if values[in.Value.Name] != nil || !in.Required() {
 			continue
 		}
 		dtype := in.Declared.DType

@@ -44,6 +44,11 @@ func (t contents) read(use func(io.Reader) error) error {
 		defer file.Close()
 		source = file
 	}
+	return DecodeText(source, use)
+}
+
+// DecodeText gives use a stream of text as UTF-8, with Unix line ends.
+func DecodeText(source io.Reader, use func(io.Reader) error) error {
 	err := use(transform.NewReader(source, transform.Chain(unicode.BOMOverride(encoding.UTF8Validator), lineEnds{})))
 	if errors.Is(err, encoding.ErrInvalidUTF8) {
 		return errors.New("save the file as UTF-8: it has other bytes")
@@ -64,7 +69,7 @@ func (lineEnds) Transform(dst, src []byte, atEOF bool) (written, read int, _ err
 			return written, read, transform.ErrShortDst
 		case !found:
 			continue
-		case len(rest) < 2 && !atEOF:
+		case !atEOF && (len(rest) == 0 || string(rest) == "\r"):
 			return written, read, transform.ErrShortSrc
 		case !bytes.HasPrefix(rest, []byte("\n")) && !bytes.HasPrefix(rest, []byte("\r\n")):
 			dst[written] = '\n'
@@ -77,18 +82,11 @@ func (lineEnds) Transform(dst, src []byte, atEOF bool) (written, read int, _ err
 
 // ReadLabels reads a file with the name of one class on each line.
 func ReadLabels(path string) ([]string, error) {
-	var data []byte
-	file, err := openContents(path)
-	if err == nil {
-		err = file.read(func(r io.Reader) (err error) {
-			data, err = io.ReadAll(r)
-			return err
-		})
-	}
+	all, err := ReadText(path)
 	if err != nil {
-		return nil, blame(path, err)
+		return nil, err
 	}
-	labels := strings.Split(strings.TrimRight(string(data), " \t\n"), "\n")
+	labels := strings.Split(strings.TrimRight(all, " \t\n"), "\n")
 	for i, label := range labels {
 		labels[i] = strings.TrimSpace(label)
 	}

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/kiln/kiln/cmd/internal/batch"
 	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/internal/batch"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/tensor"
 )

@@ -18,9 +18,9 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/kiln/kiln/cmd/internal/batch"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/import/onnx"
+	"github.com/kiln/kiln/internal/batch"
 	"github.com/kiln/kiln/internal/onnxpb"
 	"github.com/kiln/kiln/ops"
 )

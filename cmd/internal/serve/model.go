@@ -8,10 +8,9 @@ import (
 	"sync/atomic"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/cmd/internal/batch"
-	"github.com/kiln/kiln/cmd/internal/feed"
 	"github.com/kiln/kiln/cmd/internal/serve/wire"
 	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/internal/batch"
 )
 
 // model is a loaded model under its name.
@@ -71,7 +70,7 @@ func (m *model) describe() error {
 		t := withoutOptional(in.Declared)
 		datatype := wire.Datatype(t.DType)
 		switch carried := t.Kind == graph.TensorKind && datatype != ""; {
-		case !carried && feed.Required(in):
+		case !carried && in.Required():
 			return fmt.Errorf("input %q is %s, which the protocol cannot carry", in.Value.Name, t)
 		case carried && in.Default == nil:
 			m.metadata.Inputs = append(m.metadata.Inputs, wire.Metadata{Name: in.Value.Name, Datatype: datatype, Shape: shapeOf(t)})

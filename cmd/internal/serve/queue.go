@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kiln/kiln/cmd/internal/batch"
 	"github.com/kiln/kiln/graph"
+	"github.com/kiln/kiln/internal/batch"
 )
 
 // A runner runs a model once.

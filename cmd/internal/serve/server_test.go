@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kiln/kiln/cmd/internal/batch"
 	"github.com/kiln/kiln/cmd/internal/serve/wire"
+	"github.com/kiln/kiln/internal/batch"
 	"github.com/kiln/kiln/ops"
 )
 

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/kiln/kiln/cmd/internal/feed"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/tensor"
 )
@@ -18,12 +17,12 @@ func Joins(inputs []graph.Input, a, b Values) bool {
 	rows := map[int]bool{}
 	for _, in := range inputs {
 		name := in.Value.Name
-		if !feed.Required(in) && a[name] == nil && b[name] == nil {
+		if !in.Required() && a[name] == nil && b[name] == nil {
 			continue
 		}
 		s, _ := a[name].(*tensor.Tensor)
 		t, _ := b[name].(*tensor.Tensor)
-		if !feed.Required(in) || s == nil || t == nil || s.Rank() == 0 || slices.Contains(s.Shape(), 0) || !slices.Equal(s.Shape(), t.Shape()) {
+		if !in.Required() || s == nil || t == nil || s.Rank() == 0 || slices.Contains(s.Shape(), 0) || !slices.Equal(s.Shape(), t.Shape()) {
 			return false
 		}
 		rows[s.Dim(0)] = true

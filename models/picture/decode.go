@@ -1,4 +1,6 @@
-package feed
+// Package picture reads pictures, and prepares them for a model. The names that docs/media.md shows
+// are promised.
+package picture
 
 import (
 	"bytes"
@@ -9,15 +11,20 @@ import (
 	_ "image/jpeg"
 	_ "image/png"
 	"os"
+	"slices"
 
 	"github.com/bep/imagemeta"
 	"github.com/gen2brain/jpegli"
 	_ "golang.org/x/image/bmp"
+	"golang.org/x/image/draw"
+	"golang.org/x/image/math/f64"
 	_ "golang.org/x/image/tiff"
 	_ "golang.org/x/image/webp"
+
+	"github.com/kiln/kiln/internal/host/hostmem"
 )
 
-// These keep a small file, or a slip in --resize, from asking for all memory.
+// These keep a small file, or a slip in a size, from asking for all memory.
 const (
 	maxPixels = 1 << 28
 	maxSide   = 1 << 16
@@ -27,7 +34,8 @@ const (
 
 var exifFormats = map[string]imagemeta.ImageFormat{"png": imagemeta.PNG, "jpeg": imagemeta.JPEG, "webp": imagemeta.WebP, "tiff": imagemeta.TIFF}
 
-func isPicture(path string) bool {
+// IsFile reports whether a path leads to a picture.
+func IsFile(path string) bool {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
 		return false
 	}
@@ -50,24 +58,50 @@ var orientations = map[string]orientation{
 	"7": {mirrorX: true, mirrorY: true, transpose: true}, "8": {mirrorX: true, transpose: true},
 }
 
-// turn converts a stored size to an upright one, or back.
-func (o orientation) turn(p image.Point) image.Point {
-	if o.transpose {
-		return image.Pt(p.Y, p.X)
+// upright returns a stored picture the right way up.
+func (o orientation) upright(stored image.Image) image.Image {
+	if o == (orientation{}) {
+		return stored
 	}
-	return p
-}
-
-// stored returns where an upright pixel is in a stored picture of this size.
-func (o orientation) stored(upright, size image.Point) image.Point {
-	p := o.turn(upright)
+	area := stored.Bounds()
+	x, y, size := [3]float64{1, 0, float64(-area.Min.X)}, [3]float64{0, 1, float64(-area.Min.Y)}, area.Size()
 	if o.mirrorX {
-		p.X = size.X - 1 - p.X
+		x = [3]float64{-1, 0, float64(area.Max.X)}
 	}
 	if o.mirrorY {
-		p.Y = size.Y - 1 - p.Y
+		y = [3]float64{0, -1, float64(area.Max.Y)}
 	}
-	return p
+	if o.transpose {
+		x, y, size = y, x, image.Pt(size.Y, size.X)
+	}
+	canvas := image.NewRGBA64(image.Rectangle{Max: size})
+	draw.NearestNeighbor.Transform(canvas, f64.Aff3(slices.Concat(x[:], y[:])), stored, area, draw.Src, nil)
+	return canvas
+}
+
+// Read reads a PNG, JPEG, WebP, BMP, GIF or TIFF file, and turns it upright.
+func Read(path string) (image.Image, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	picture, err := Decode(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return picture, nil
+}
+
+// Decode is [Read] for the contents of a file.
+func Decode(data []byte) (image.Image, error) {
+	picture, o, err := decodePicture(data)
+	if err == nil && o != (orientation{}) {
+		err = hostmem.Check(8 * picture.Bounds().Dx() * picture.Bounds().Dy())
+	}
+	if err != nil {
+		return nil, err
+	}
+	return o.upright(picture), nil
 }
 
 func decodePicture(data []byte) (picture image.Image, o orientation, err error) {

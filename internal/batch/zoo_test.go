@@ -15,7 +15,7 @@ func TestTheZooHasProofs(t *testing.T) {
 		"resnet50": true, "resnet50-qdq": true, "mobilenetv2": true, "detr-resnet-50": true, "minilm-int8": false,
 	} {
 		t.Run(name, func(t *testing.T) {
-			path := filepath.Join("../../../.cache/zoo", name, "model.onnx")
+			path := filepath.Join("../../.cache/zoo", name, "model.onnx")
 			if _, err := os.Stat(path); err != nil {
 				t.Skip("`make zoo` makes the model")
 			}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/kiln/kiln/cmd/internal/feed"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 )
@@ -47,7 +46,7 @@ type proof struct {
 func Check(g *graph.Graph) error {
 	p := &proof{positive(rowsName), map[*graph.Value]graph.Type{}, map[*graph.Value]fact{}, map[string][][2]graph.Dim{}}
 	for _, in := range g.Inputs {
-		if feed.Required(in) {
+		if in.Required() {
 			if err := p.addInput(in); err != nil {
 				return err
 			}

@@ -1,0 +1,192 @@
+package picture
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"image"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"golang.org/x/image/draw"
+
+	"github.com/kiln/kiln/internal/host/hostmem"
+	"github.com/kiln/kiln/models/hub"
+)
+
+// Recipe is how a picture is prepared for a model: scaled, cropped about its centre, and normalised.
+type Recipe struct {
+	Size      image.Point // to scale to; zero for the picture's own
+	Covers    bool        // keep the picture's shape, so that it only covers Size
+	Longest   int         // unless a side would then pass this; 0 for no limit
+	Crop      image.Point // zero for none
+	Scaler    draw.Scaler // nil for bilinear
+	Mean, Std []float64   // for levels from 0 to 1; nil for 0 and 1
+	BGR       bool
+}
+
+// scaled returns the size that a picture is scaled to.
+func (r *Recipe) scaled(own image.Point) image.Point {
+	if !r.Covers {
+		return cmp.Or(r.Size, own)
+	}
+	size := image.Pt(r.Size.X, own.Y*r.Size.X/own.X)
+	if size.Y < r.Size.Y {
+		size = image.Pt(own.X*r.Size.Y/own.Y, r.Size.Y)
+	}
+	if longest := max(own.X, own.Y); r.Longest > 0 && max(size.X, size.Y) > r.Longest {
+		fit := func(side int) int { return max(int(math.RoundToEven(float64(side*r.Longest)/float64(longest))), 1) }
+		size = image.Pt(fit(own.X), fit(own.Y))
+	}
+	return size
+}
+
+// Paint scales and crops a picture. If the result is to be opaque, what shows through is white.
+func (r *Recipe) Paint(picture image.Image, opaque bool) (*image.RGBA64, error) {
+	const bytesPerPixel = 4 * 8 // of the scaler's buffer, which has the new width and the old height
+	own := picture.Bounds()
+	if err := checkSize(own.Size()); err != nil {
+		return nil, err
+	}
+	size := r.scaled(own.Size())
+	shown := cmp.Or(r.Crop, size)
+	if err := cmp.Or(checkSize(size), checkSize(shown)); err != nil {
+		return nil, err
+	}
+	if err := hostmem.Check(max(size.X, shown.X) * max(size.Y, shown.Y, own.Dy()) * bytesPerPixel); err != nil {
+		return nil, fmt.Errorf("the picture is too large: %w", err)
+	}
+	canvas, place := image.NewRGBA64(image.Rectangle{Max: shown}), image.Rectangle{Max: size}.Sub(size.Sub(shown).Div(2))
+	if opaque {
+		draw.Draw(canvas, place, image.White, image.Point{}, draw.Src)
+	}
+	if size == own.Size() {
+		draw.Draw(canvas, place, picture, own.Min, draw.Over)
+	} else {
+		cmp.Or(r.Scaler, draw.Scaler(draw.BiLinear)).Scale(canvas, place, picture, own, draw.Over, nil)
+	}
+	return canvas, nil
+}
+
+// Level normalises the level of a channel, counted from red.
+func (r *Recipe) Level(level uint16, channel int) float32 {
+	x := float64(level) / math.MaxUint16
+	if len(r.Mean) > 0 {
+		x -= r.Mean[channel%len(r.Mean)]
+	}
+	if len(r.Std) > 0 {
+		x /= r.Std[channel%len(r.Std)]
+	}
+	return float32(x)
+}
+
+// sizeFile is a size as a number, or as an object.
+type sizeFile struct {
+	Height, Width int
+	Shortest      int `json:"shortest_edge"`
+	Longest       int `json:"longest_edge"`
+	number        int
+}
+
+func (s *sizeFile) UnmarshalJSON(data []byte) error {
+	type object sizeFile
+	if data[0] == '{' {
+		return json.Unmarshal(data, (*object)(s))
+	}
+	return json.Unmarshal(data, &s.number)
+}
+
+func (s *sizeFile) point() image.Point {
+	return image.Pt(cmp.Or(s.Width, s.Shortest, s.number), cmp.Or(s.Height, s.Shortest, s.number))
+}
+
+type processorFile struct {
+	Type      string    `json:"image_processor_type"`
+	OldType   string    `json:"feature_extractor_type"`
+	Size      sizeFile  `json:"size"`
+	Crop      sizeFile  `json:"crop_size"`
+	Longest   int       `json:"max_size"`
+	Share     float64   `json:"crop_pct"`
+	Resample  int       `json:"resample"`
+	Factor    float64   `json:"rescale_factor"`
+	Mean      []float64 `json:"image_mean"`
+	Std       []float64 `json:"image_std"`
+	Resizes   bool      `json:"do_resize"`
+	Crops     bool      `json:"do_center_crop"`
+	Rescales  bool      `json:"do_rescale"`
+	Normalize bool      `json:"do_normalize"`
+	Flips     bool      `json:"do_flip_channel_order"`
+}
+
+// scalers are Pillow's filters, by their numbers.
+var scalers = map[int]draw.Scaler{0: draw.NearestNeighbor, 2: draw.BiLinear, 3: draw.CatmullRom, 1: &draw.Kernel{Support: 3, At: func(t float64) float64 {
+	if t == 0 {
+		return 1
+	}
+	return 3 * math.Sin(math.Pi*t) * math.Sin(math.Pi*t/3) / (math.Pi * math.Pi * t * t)
+}}}
+
+// understood are the switches that a recipe follows, or that change nothing for one picture.
+var understood = strings.Fields("do_resize do_center_crop do_rescale do_normalize do_flip_channel_order do_convert_rgb do_convert_annotations do_reduce_labels")
+
+// ReadRecipe returns the recipe of a model's preprocessor_config.json, or nil if it has none.
+func ReadRecipe(folder *hub.Folder) (*Recipe, error) {
+	const name = "preprocessor_config.json"
+	f := processorFile{Resample: 2, Factor: 1.0 / 255, Resizes: true, Rescales: true, Normalize: true}
+	var all map[string]any
+	if found, err := folder.Config(name, &f); !found || err != nil {
+		return nil, err
+	}
+	if _, err := folder.Config(name, &all); err != nil {
+		return nil, err
+	}
+	is := func(families ...string) bool {
+		return slices.ContainsFunc(families, func(family string) bool { return strings.Contains(f.Type+f.OldType, family) })
+	}
+	detects := is("Detr", "Yolos") && !is("RTDetr")
+	for _, key := range slices.Sorted(maps.Keys(all)) {
+		isOn := all[key] != nil && all[key] != false
+		isStep := strings.HasPrefix(key, "do_") && !slices.Contains(understood, key) && (key != "do_pad" || !detects) ||
+			slices.Contains([]string{"keep_aspect_ratio", "rescale_offset", "include_top", "size_divisor", "pad_size"}, key)
+		if isOn && isStep {
+			return nil, fmt.Errorf("%s: its %s asks for %s, which Kiln does not do: give the pixels as a .npy file", folder, name, key)
+		}
+	}
+	r := &Recipe{Scaler: scalers[f.Resample], BGR: f.Flips || is("MobileViT") && all["do_flip_channel_order"] == nil}
+	if f.Resizes {
+		r.Size, r.Longest = f.Size.point(), cmp.Or(f.Size.Longest, f.Longest)
+		r.Covers = f.Size.Shortest > 0 || f.Size.number > 0 && (detects || is("CLIP", "Bit", "ConvNext", "MobileNet", "MobileViT", "PoolFormer"))
+	}
+	if f.Crops {
+		r.Crop = f.Crop.point()
+	}
+	if is("ConvNext") && r.Covers {
+		const stretchedFrom = 384
+		if r.Covers = r.Size.X < stretchedFrom; r.Covers {
+			f.Share, r.Crop = cmp.Or(f.Share, 0.875), r.Size
+		} else {
+			f.Share = 0
+		}
+	}
+	if f.Share > 0 {
+		r.Size = image.Pt(int(float64(r.Size.X)/f.Share), int(float64(r.Size.Y)/f.Share))
+	}
+	r.Mean, r.Std = []float64{0}, []float64{1}
+	if f.Normalize && !is("MobileViT") {
+		r.Mean, r.Std = f.Mean, f.Std
+	}
+	if f.Resizes && min(r.Size.X, r.Size.Y) < 1 || r.Scaler == nil || len(r.Mean) == 0 || len(r.Std) == 0 || slices.Contains(r.Std, 0) || f.Factor == 0 {
+		return nil, fmt.Errorf("%s: its %s does not give the size, resample, image_mean and image_std of a picture", folder, name)
+	}
+	if !f.Rescales {
+		f.Factor = 1
+	}
+	for _, list := range [][]float64{r.Mean, r.Std} {
+		for i := range list {
+			list[i] /= f.Factor * math.MaxUint8
+		}
+	}
+	return r, nil
+}
