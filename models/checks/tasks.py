@@ -176,7 +176,16 @@ class Sound(unittest.TestCase):
         sound, rate = soundfile.read(self.speech)
         np.testing.assert_allclose(sound, self.spoken.ravel(), atol=2e-4)
         for container in ("WAV", "WAVEX", "RF64"):
-            for subtype in "PCM_U8 PCM_16 PCM_24 PCM_32 FLOAT DOUBLE ULAW ALAW".split():
+            for subtype in [
+                "PCM_U8",
+                "PCM_16",
+                "PCM_24",
+                "PCM_32",
+                "FLOAT",
+                "DOUBLE",
+                "ULAW",
+                "ALAW",
+            ]:
                 path = self.scratch / "other.wav"
                 soundfile.write(path, np.c_[sound, sound[::-1]], rate, subtype, format=container)
                 want = soundfile.read(path)[0].mean(1)

@@ -228,9 +228,9 @@ func TestBench(t *testing.T) {
 	if result.Runs != 3 || result.Inputs[1].Type != "float32[8,2]" || len(result.Profile) != 1 || result.Profile[0].Kernel == "" {
 		t.Errorf("got %+v", result)
 	}
-	writeModel("slow.onnx", `inputs {name: "a" `+pairs+`} outputs {name: "y"} nodes {name: "n" op_type: "Hardmax" inputs: "a" outputs: "y"}`)
+	writeModel("slow.onnx", `inputs {name: "a" `+pairs+`} outputs {name: "y"} nodes {name: "n" domain: "com.microsoft" op_type: "MurmurHash3" inputs: "a" outputs: "y"}`)
 	stdout, _ := invoke(t, exitDone, "bench", "slow.onnx", "--runs", "1", "--profile")
-	wantWords(t, stdout, "cpu reference n", "Fallbacks: 1 node Hardmax at n:")
+	wantWords(t, stdout, "cpu reference n", "Fallbacks: 1 node com.microsoft.MurmurHash3 at n:")
 }
 
 func TestInspect(t *testing.T) {

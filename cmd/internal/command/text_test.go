@@ -36,11 +36,11 @@ func TestRunTakesText(t *testing.T) {
 		return b.Op("ReduceSum", graph.Attrs{"keepdims": 0}, v, b.Ints(1))
 	})
 	for want, args := range map[string][]string{
-		"2 1 glad":                     {"good good bad"},
-		"3 2 sad":                      {"bad", "bad bad"},
-		"1 0 unsure":                   {"text=a/b.npy"},
-		"2 0 unsure":                   {"[so] 1=1"},
-		"1 2 sad":                      {"[[2]]"},
+		"2 1 glad":                    {"good good bad"},
+		"3 2 sad":                     {"bad", "bad bad"},
+		"1 0 unsure":                  {"text=a/b.npy"},
+		"2 0 unsure":                  {"[so] 1=1"},
+		"1 2 sad":                     {"[[2]]"},
 		"cut to the model's 4 tokens": {"good good good good good"},
 	} {
 		stdout, _ := invoke(t, exitDone, append([]string{"run", folder, "--top", "1", "-i"}, args...)...)
