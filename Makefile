@@ -15,7 +15,7 @@ DIST ?= dist
 TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
 
 .PHONY: build test test-arm64 conformance schemas lint generate python demo-model zoo zoo-quantised examples test-models
-.PHONY: bench bench-float bench-int8 bench-decode bench-overhead bench-operators bench-tasks gpu-bundle gpu-test gpu-bench
+.PHONY: bench bench-float bench-int8 bench-decode bench-overhead bench-operators bench-tasks bench-text gpu-bundle gpu-test gpu-bench
 .PHONY: api api-baseline dist
 .NOTPARALLEL:
 
@@ -168,6 +168,9 @@ bench: bench-float bench-int8 bench-decode bench-overhead
 bench-float: build python
 	$(PYTHON) -m models.zoo core vit-base bert-base gpt2
 	$(PYTHON) bench/compare.py
+
+bench-text: build python
+	$(PYTHON) -m bench.text
 
 bench-tasks: build python
 	$(PYTHON) -m models.zoo tasks

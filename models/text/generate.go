@@ -93,7 +93,7 @@ func (c *Chat) Reply(ctx context.Context, message string) iter.Seq2[string, erro
 			yield("", err)
 			return
 		}
-		c.Messages = append(turns, Message{"assistant", answer.String()})
+		c.Messages = slices.Concat(turns, []Message{{"assistant", answer.String()}})
 	}
 }
 

@@ -119,7 +119,7 @@ func translate(expression string) (string, error) {
 			groups = append(groups, len(out))
 		case piece == ")" && len(groups) > 0:
 			atom, groups = groups[len(groups)-1], groups[:len(groups)-1]
-		case strings.Contains("?*+", piece):
+		case piece == "?" || piece == "*" || piece == "+":
 			if strings.HasPrefix(rest, "+") {
 				out, piece, rest = out[:atom]+"(?>"+out[atom:], piece+")", rest[1:]
 			}

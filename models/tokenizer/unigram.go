@@ -50,7 +50,8 @@ type step struct {
 }
 
 func (m *unigram) tokenize(tokens []token, word string, work *scratch) []token {
-	best := append(work.steps[:0], make([]step, len(word)+1)...)
+	work.steps = append(work.steps[:0], make([]step, len(word)+1)...)
+	best := work.steps
 	for start, r := range word {
 		size, covered := utf8.RuneLen(r), false
 		offer := func(length, id int, score float64) {
@@ -79,7 +80,6 @@ func (m *unigram) tokenize(tokens []token, word string, work *scratch) []token {
 		tokens, end = m.appendUnknown(tokens, word, start, end), start
 	}
 	slices.Reverse(tokens[before:])
-	work.steps = best
 	return tokens
 }
 

@@ -38,10 +38,10 @@ func embedCommand() *cobra.Command {
 				return err
 			}
 			defer embedder.Close()
-			return eachText(cmd, args[1:], func(texts []string, print func(any) error) error {
+			return eachText(cmd, args[1:], func(texts []string, emit func(any) error) error {
 				embeddings, err := embedder.Embed(cmd.Context(), texts...)
 				for i := 0; err == nil && i < len(texts); i++ {
-					err = print(struct {
+					err = emit(struct {
 						Embedding []float32 `json:"embedding"`
 						Tokens    int       `json:"tokens"`
 						Truncated bool      `json:"truncated,omitempty"`
@@ -66,11 +66,11 @@ func tokenizeCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return eachText(cmd, args[1:], func(texts []string, print func(any) error) (err error) {
+			return eachText(cmd, args[1:], func(texts []string, emit func(any) error) (err error) {
 				for i := 0; err == nil && i < len(texts); i++ {
 					var e tokenizer.Encoding
 					if e, err = t.Encode(texts[i], tokenizer.Options{Details: true}); err == nil {
-						err = print(map[string]any{"ids": append([]int{}, e.IDs...), "tokens": append([]string{}, e.Tokens...)})
+						err = emit(map[string]any{"ids": append([]int{}, e.IDs...), "tokens": append([]string{}, e.Tokens...)})
 					}
 				}
 				return err
@@ -93,8 +93,8 @@ func findTokenizer(cmd *cobra.Command, name string) (*tokenizer.Tokenizer, error
 }
 
 // eachText hands use the arguments or, if there are none, the lines of stdin: as many at a time as are
-// waiting, so that a program can also ask line by line. print writes a line of JSON.
-func eachText(cmd *cobra.Command, args []string, use func(texts []string, print func(any) error) error) error {
+// waiting, so that a program can also ask line by line. emit writes a line of JSON.
+func eachText(cmd *cobra.Command, args []string, use func(texts []string, emit func(any) error) error) error {
 	const mostAtOnce = 4096
 	out := bufio.NewWriter(cmd.OutOrStdout())
 	var line strings.Builder

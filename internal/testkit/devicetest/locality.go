@@ -81,7 +81,9 @@ func reaches(v *graph.Value, such func(graph.Use) bool) bool {
 	})
 }
 
-func isFilter(use graph.Use) bool { return strings.HasPrefix(use.Node.OpType, "Conv") && use.Index == 1 }
+func isFilter(use graph.Use) bool {
+	return strings.HasPrefix(use.Node.OpType, "Conv") && use.Index == 1
+}
 func isScored(use graph.Use) bool { return use.Node.OpType == "FusedAttention" && use.Index < 2 }
 
 func replaced(inputs []tensor.Value, input int, by float64, chosen func(int) bool) []tensor.Value {
