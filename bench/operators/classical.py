@@ -43,6 +43,13 @@ def cases() -> Cases:
     deep = Case(ML + "TreeEnsembleClassifier", x, outputs=2, classlabels_int64s=labels)
     deep.attributes |= forest(100, 12, 3, "class")
     yield deep
+    for case in (boosted, deep):
+        single = Case(f"{case.name} of one row", normal(1, FEATURES), outputs=case.outputs)
+        single.attributes = case.attributes
+        yield single
+    lone = Case(ML + "TreeEnsembleRegressor of one tree", x, n_targets=1)
+    lone.attributes |= forest(1, 14, 1, "target")
+    yield lone
     yield Case(ML + "LinearRegressor", x, coefficients=floats(FEATURES), intercepts=[0.5])
     yield Case(
         ML + "LinearClassifier",
@@ -58,6 +65,16 @@ def cases() -> Cases:
         x,
         kernel_type="RBF",
         kernel_params=[0.03, 0.0, 3.0],
+        n_supports=200,
+        support_vectors=floats(200 * FEATURES),
+        coefficients=floats(200),
+        rho=[0.1],
+    )
+    yield Case(
+        ML + "SVMRegressor polynomial",
+        x,
+        kernel_type="POLY",
+        kernel_params=[0.03, 0.5, 3.0],
         n_supports=200,
         support_vectors=floats(200 * FEATURES),
         coefficients=floats(200),
