@@ -18,9 +18,9 @@ func init() { device.RegisterCall(registry, nil, compileModel) }
 // scoring is the part of a classifier or regressor that differs between trees, linear models and SVMs.
 type scoring struct {
 	name  string
-	dtype tensor.DType // in which it reads the features
-	cost  int          // of a row, in values
-	block int          // the most rows that it takes at once
+	dtype tensor.DType           // in which it reads the features
+	cost  int                    // of a row, in values
+	block func(features int) int // the most rows that it takes at once
 	// bind returns what fills the zeroed scores of some rows of x, and for a classifier their winners.
 	bind func(args *device.Args, x *device.Buffer, workers, block int) scoreRows
 }
@@ -36,9 +36,9 @@ func compileModel(s *session, n *graph.Node, op *ml.Model) (*device.Kernel, erro
 	var err error
 	switch m := op.Scorer.(type) {
 	case *ml.Forest:
-		sc, err = forestScoring(m, dtype, func(ml.Matrix, []int) {})
+		sc, err = s.forestScoring(m, dtype, func(ml.Matrix, []int) {})
 	case *ml.TreeClassifier:
-		sc, err = forestScoring(m.Forest, dtype, m.Decide)
+		sc, err = s.forestScoring(m.Forest, dtype, m.Decide)
 	case *ml.Linear:
 		sc = s.linearScoring(m, m, m.Decide)
 	case *ml.BinaryLinear:
@@ -58,7 +58,10 @@ func (s *session) bindModel(args *device.Args, op *ml.Model, sc scoring) device.
 		y, finish = s.produced(args, y, tensor.Float32)
 	}
 	// Every thread gets a few blocks, unless they would be too little work.
-	block := min(rows, sc.block, max(1, (64<<10)/width), max(gemm.CeilDiv(rows, 4*s.threads), chunkValues/sc.cost))
+	block := min(rows, sc.block(x.Shape[len(x.Shape)-1]), max(1, (64<<10)/width), max(gemm.CeilDiv(rows, 4*s.threads), chunkValues/sc.cost)+15)
+	if block < rows && block > 16 {
+		block &^= 15
+	}
 	l := s.newLoop(gemm.CeilDiv(rows, block), block*sc.cost)
 	score, runners := sc.bind(args, x, l.workers, block), s.runnersFor(l)
 	room, places := workerScratch[float64](args, l.workers, block*width), workerScratch[int](args, l.workers, block)
@@ -145,27 +148,38 @@ func softmaxOfScores(r *vec.Runner, dst []float32, scores ml.Matrix) {
 }
 
 // forestScoring compares in float32 only what is that already, since a split must see the exact value.
-func forestScoring(f *ml.Forest, dtype tensor.DType, decide func(ml.Matrix, []int)) (scoring, error) {
-	switch {
-	case !trees.Fits(f):
-		return scoring{}, device.Refuse("the trees have too many nodes for the tuned kernel")
-	case dtype == tensor.Float32:
-		return ensembleScoring(trees.New[float32, uint32](f), len(f.Roots), dtype, decide), nil
-	default:
-		return ensembleScoring(trees.New[float64, uint64](f), len(f.Roots), tensor.Float64, decide), nil
+func (s *session) forestScoring(f *ml.Forest, dtype tensor.DType, decide func(ml.Matrix, []int)) (scoring, error) {
+	const mostRows, mostValues = 1024, 64 << 10
+	if !trees.Fits(f) {
+		return scoring{}, device.Refuse("the trees are too large for the tuned kernel")
 	}
-}
-
-func ensembleScoring[F float32 | float64, K uint32 | uint64](e *trees.Ensemble[F, K], count int, dtype tensor.DType, decide func(ml.Matrix, []int)) scoring {
-	const mostRows, mostKeys = 1024, 64 << 10
-	return scoring{
-		name: "trees", dtype: dtype, cost: 8*count + 2*e.Keys(), block: min(max(mostKeys/e.Keys(), 1), mostRows),
-		bind: func(args *device.Args, x *device.Buffer, workers, block int) scoreRows {
-			keys, features := workerScratch[K](args, workers, block*e.Keys()), x.Shape[len(x.Shape)-1]
-			return func(worker, first int, scores ml.Matrix, winners []int) {
-				e.Score(device.Slice[F](x)[first*features:], features, scores, keys(worker))
+	sc := scoring{name: "trees", dtype: tensor.Float32, cost: 16 * (len(f.Roots) + 1)}
+	sc.block = func(features int) int { return min(max(mostValues/max(features, 1), 64), mostRows) }
+	if dtype != tensor.Float32 {
+		e := trees.New[float64](f)
+		sc.dtype, sc.bind = tensor.Float64, func(_ *device.Args, x *device.Buffer, _, _ int) scoreRows {
+			features := x.Shape[len(x.Shape)-1]
+			return func(_, first int, scores ml.Matrix, winners []int) {
+				e.Score(device.Slice[float64](x)[first*features:], features, scores, dtype.IsFloat())
 				decide(scores, winners)
 			}
-		},
+		}
+		return sc, nil
 	}
+	e := trees.New[float32](f)
+	sc.bind = func(args *device.Args, x *device.Buffer, workers, _ int) scoreRows {
+		features, runners, peak := x.Shape[len(x.Shape)-1], vec.NewRunners(s.level, workers), workerScratch[float32](args, workers, 1)
+		// Looking for NaN pays unless the trees read little of a row.
+		looks := features > 0 && features <= 16*len(f.Roots)
+		return func(worker, first int, scores ml.Matrix, winners []int) {
+			rows := device.Slice[float32](x)[first*features:][:scores.Rows*features]
+			if looks {
+				runners[worker].Size(1, len(rows)).Fold(vec.RowMax, peak(worker), vec.Operand{}, vec.Matrix(rows, 0))
+				runners[worker].Forget()
+			}
+			e.Score(rows, features, scores, !looks || isNaN(peak(worker)[0]))
+			decide(scores, winners)
+		}
+	}
+	return sc, nil
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/indexing"
+	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/ops/rearrange"
 	"github.com/kiln/kiln/tensor"
 )
@@ -42,8 +43,49 @@ func compileGatherND(s *session, _ *graph.Node, op *indexing.GatherND) (*device.
 func compileGatherElements(s *session, _ *graph.Node, op *indexing.GatherElements) (*device.Kernel, error) {
 	return s.kernel("gather", func(args *device.Args) (device.Launch, error) {
 		x, indices := args.In[0], args.In[1]
-		return s.bindTake(args, 1, x.Len(), 1, indices.Len(), elementLocator(x.Shape, indices, op.AxisIn(len(x.Shape)))), nil
+		w, pick := newElementWalk(x.Shape, indices, op.AxisIn(len(x.Shape))), pickElements[uint32]
+		switch {
+		case indices.DType == tensor.Int64 && x.DType.Size() == 8:
+			pick = pickElements[uint64]
+		case indices.DType != tensor.Int64 || x.DType.Size() != 4:
+			return s.bindTake(args, 1, x.Len(), 1, indices.Len(), w.locator()), nil
+		}
+		var failure firstError
+		l := s.newLoop(indices.Len(), 2)
+		l.body = func(_, from, to int) { failure.note(from, pick(w, args.Out[0], x, from, to)) }
+		return func(*ops.Env) error {
+			l.run()
+			return failure.take()
+		}, nil
 	}), nil
+}
+
+// pickElements locates and takes in one step, for the usual types.
+func pickElements[T uint32 | uint64](w *elementWalk, y, x *device.Buffer, from, to int) error {
+	dst, indices := device.Slice[T](y), device.Slice[int64](w.indices)
+	for from < to {
+		rows, cols, start := w.next(from, to)
+		for r := range rows {
+			if bad := pickRow(dst[from:][:cols], indices[from:], x.Host, w.size, start+r*w.down, w.across, w.step); bad >= 0 {
+				return opkit.IndexError(indices[from+bad], w.size)
+			}
+			from += cols
+		}
+	}
+	return nil
+}
+
+// pickRow returns the place of an index that is out of range, or -1.
+func pickRow[T uint32 | uint64](dst []T, indices []int64, src unsafe.Pointer, size, start, across, step int) int {
+	for i, at := range indices[:len(dst)] {
+		if uint64(at) >= uint64(size) {
+			if at += int64(size); uint64(at) >= uint64(size) {
+				return i
+			}
+		}
+		dst[i], start = *(*T)(unsafe.Add(src, (start+int(at)*step)*int(unsafe.Sizeof(dst[0])))), start+across
+	}
+	return -1
 }
 
 func compileReverseSequence(s *session, n *graph.Node, op rearrange.ReverseSequence) (*device.Kernel, error) {

@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/kiln/kiln/cpu/internal/blend"
+	"github.com/kiln/kiln/cpu/internal/vec"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
@@ -161,36 +162,41 @@ func (a *gridAxis) padded(pixel int64) int64 {
 	return min(pixel, mirror-pixel)
 }
 
+// compileAffineGrid adds what the last axis gives, which is the same for every row of an image, to what the others give.
 func compileAffineGrid(s *session, n *graph.Node, op *spatial.AffineGrid) (*device.Kernel, error) {
 	return s.kernel("affine-grid", func(args *device.Args) (device.Launch, error) {
 		y, axes := args.Out[0], args.In[0].Shape[1]
 		sizes := y.Shape[1 : 1+axes]
-		across := make([]float64, sizes[axes-1])
-		for i := range across {
-			across[i] = op.Coordinate(i, len(across))
-		}
-		width := len(across) * axes
-		l := s.newLoop(y.Len()/width, width)
-		l.body = func(_, from, to int) {
-			for row := from; row < to; row++ {
-				point, image := [mostGridAxes + 1]float64{}, row
-				point[axes] = 1
-				for i := 1; i < axes; i++ {
-					size := sizes[axes-1-i]
-					point[i], image = op.Coordinate(image%size, size), image/size
-				}
-				dst := device.Slice[float32](y)[row*width:][:width]
-				for axis := range axes {
-					theta, rest := device.Slice[float32](args.In[0])[(image*axes+axis)*(axes+1):], 0.0
-					for i := 1; i <= axes; i++ {
-						rest += float64(theta[i]) * point[i]
-					}
-					slope := float64(theta[0])
-					for i, x := range across {
-						dst[i*axes+axis] = float32(slope*x + rest)
+		width, rows := sizes[axes-1]*axes, ops.Product(sizes[:axes-1])
+		l := s.newLoop(y.Shape[0]*rows, width/4)
+		runners, room := s.runnersFor(l), workerScratch[float32](args, l.workers, width)
+		l.body = func(worker, from, to int) {
+			eachMatrix(from, to, rows, func(image, first, end int) {
+				theta, along := device.Slice[float32](args.In[0])[image*axes*(axes+1):], room(worker)
+				for col := range sizes[axes-1] {
+					for axis, x := 0, op.Coordinate(col, sizes[axes-1]); axis < axes; axis++ {
+						along[col*axes+axis] = float32(float64(theta[axis*(axes+1)]) * x)
 					}
 				}
-			}
+				for row := first; row < end; row++ {
+					point, rest := [mostGridAxes + 1]float64{}, [mostGridAxes]float32{}
+					point[axes] = 1
+					for i, left := 1, row; i < axes; i++ {
+						size := sizes[axes-1-i]
+						point[i], left = op.Coordinate(left%size, size), left/size
+					}
+					for axis := range axes {
+						sum := 0.0
+						for i := 1; i <= axes; i++ {
+							sum += float64(theta[axis*(axes+1)+i]) * point[i]
+						}
+						rest[axis] = float32(sum)
+					}
+					dst := device.Slice[float32](y)[(image*rows+row)*width:][:width]
+					fillFloats(dst, rest[:axes]...)
+					runners[worker].Size(1, width).Map(vec.Add, vec.Matrix(dst, 0), vec.Matrix(dst, 0), vec.Matrix(along, 0))
+				}
+			})
 		}
 		return launchOf(l.run), nil
 	}, op.ValueInputs()...), needFloat32(n.Inputs[0])

@@ -84,6 +84,9 @@ func (s *session) bindTurnedBlend(args *device.Args, y, x *device.Buffer, table 
 // bindExactBlends works in float64, and in the reference's order. Integers often land halfway, where any other
 // rounding on the way would change them by one.
 func (s *session) bindExactBlends(args *device.Args, y, x *device.Buffer, tables []spatial.AxisSampling) []func() {
+	if x.DType == tensor.Uint8 && len(tables) == 2 && tables[1].Axis == tables[0].Axis+1 && tables[0].Taps == 2 && tables[1].Taps == 2 {
+		return []func(){s.bindBilinearBytes(y, x, tables[0], tables[1])}
+	}
 	dtype := tensor.Float64
 	if x.DType == tensor.Uint8 {
 		dtype = x.DType
@@ -117,6 +120,55 @@ func (s *session) bindExactBlends(args *device.Args, y, x *device.Buffer, tables
 	return append(append([]func(){convert}, stages...), finish)
 }
 
+// span is the two taps of a position. One of weight 0 does no harm among integers.
+type span struct {
+	at      [2]int
+	weights [2]float64
+}
+
+func spanOf(table spatial.AxisSampling, i, stride, offset int) span {
+	return span{[2]int{table.Indices[2*i]*stride + offset, table.Indices[2*i+1]*stride + offset}, [2]float64(table.Weights[2*i:])}
+}
+
+// bindBilinearBytes is bindExactBlends for the usual resizing of a picture, with nothing between the axes.
+func (s *session) bindBilinearBytes(y, x *device.Buffer, down, across spatial.AxisSampling) func() {
+	outer, height, width := ops.Around(x.Shape, down.Axis)
+	channels := width / across.In
+	cols := make([]span, across.Out*channels)
+	for i := range cols {
+		cols[i] = spanOf(across, i/channels, channels, i%channels)
+	}
+	l := s.newLoop(outer*down.Out, 4*len(cols))
+	l.body = func(_, from, to int) {
+		for row := from; row < to; row++ {
+			src, rows := device.Slice[uint8](x), spanOf(down, row%down.Out, width, row/down.Out*height*width)
+			bilinearRow(device.Slice[uint8](y)[row*len(cols):], src[rows.at[0]:][:width], src[rows.at[1]:][:width], rows.weights[0], rows.weights[1], cols)
+		}
+	}
+	return l.run
+}
+
+// byteValues is faster to read than a conversion is to do.
+var byteValues = func() (values [256]float64) {
+	for i := range values {
+		values[i] = float64(i)
+	}
+	return values
+}()
+
+func bilinearRow(dst, upper, lower []uint8, above, below float64, cols []span) {
+	const whole = 1 << 52 // adding it rounds to even, and leaves the result in the lowest bits
+	// The conversions say which products are rounded before their sums, as in the reference.
+	values := &byteValues
+	dst, lower = dst[:len(cols)], lower[:len(upper)]
+	for i := range cols {
+		c := &cols[i]
+		left := float64(above*values[upper[c.at[0]]]) + below*values[lower[c.at[0]]]
+		right := float64(above*values[upper[c.at[1]]]) + below*values[lower[c.at[1]]]
+		dst[i] = uint8(math.Float64bits(float64(float64(c.weights[0]*left)+c.weights[1]*right) + whole))
+	}
+}
+
 type exactBlend struct {
 	*filter
 	y, x        *device.Buffer
@@ -130,14 +182,6 @@ func blendExactly[In, Out uint8 | float64](b *exactBlend, matrix, first, end int
 	dst, src := device.Slice[Out](b.y)[matrix*len(b.counts)*inner:], device.Slice[In](b.x)[matrix*b.size*inner:]
 	for i := first; i < end; i++ {
 		taps, weights, row := b.taps[b.starts[i]:b.starts[i+1]], b.weights[b.starts[i]:b.starts[i+1]], dst[i*inner:][:inner]
-		if len(taps) == 2 {
-			near, far := src[taps[0].At*inner:][:inner], src[taps[1].At*inner:][:inner]
-			for j := range row {
-				sum := float64(weights[0] * float64(near[j])) // the conversion says which product is rounded before the sum
-				row[j] = Out(b.finish(sum + weights[1]*float64(far[j])))
-			}
-			continue
-		}
 		for j := range row {
 			sum := 0.0
 			for t, tap := range taps {

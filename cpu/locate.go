@@ -65,36 +65,56 @@ func locateRow[T int32 | int64](positions []int, indices []T, size, start, along
 	return nil
 }
 
-// elementLocator is the locator of indices that each replace one coordinate of their own position.
-func elementLocator(shape []int, indices *device.Buffer, axis int) locator {
-	if indices.DType == tensor.Int32 {
-		return locateElements[int32](shape, indices, axis)
-	}
-	return locateElements[int64](shape, indices, axis)
+// elementWalk visits indices that each replace one coordinate of their own position. An index names
+// the element at its row's start, plus its column times across, plus itself times step.
+type elementWalk struct {
+	indices       *device.Buffer
+	size, step    int
+	outer         []nest.Axis
+	width, across int
+	height, down  int // of the rows that are evenly spaced
 }
 
-func locateElements[T int32 | int64](shape []int, indices *device.Buffer, axis int) locator {
+func newElementWalk(shape []int, indices *device.Buffer, axis int) *elementWalk {
 	strides := ops.DenseStrides(shape)
-	size, step := shape[axis], strides[axis]
+	w := &elementWalk{indices: indices, size: shape[axis], step: strides[axis]}
 	strides[axis] = 0
-	outer, across := nest.Pop(nest.Merge(indices.Shape, strides), 1)
-	_, down := nest.Pop(outer, 1)
-	return func(positions []int, first int) error {
-		values, row, col := device.Slice[T](indices)[first:], first/across.Len, first%across.Len
-		var start [1]int
-		for rowsLeft := 0; len(positions) > 0; row, col, rowsLeft = row+1, 0, rowsLeft-1 {
-			if start[0] += down.Strides[0]; rowsLeft == 0 {
-				start[0], rowsLeft = 0, down.Len-row%down.Len
-				nest.Locate(start[:], outer, row)
-			}
-			n := min(len(positions), across.Len-col)
-			if err := locateRow(positions[:n], values, size, start[0]+col*across.Strides[0], across.Strides[0], step); err != nil {
+	outer, cols := nest.Pop(nest.Merge(indices.Shape, strides), 1)
+	_, rows := nest.Pop(outer, 1)
+	w.outer, w.width, w.across, w.height, w.down = outer, cols.Len, cols.Strides[0], rows.Len, rows.Strides[0]
+	return w
+}
+
+// next returns the rectangle of indices that starts at one and ends before another, and its first element.
+func (w *elementWalk) next(first, end int) (rows, cols, start int) {
+	row, col := first/w.width, first%w.width
+	at := [1]int{col * w.across}
+	nest.Locate(at[:], w.outer, row)
+	if col > 0 || end-first < w.width {
+		return 1, min(end-first, w.width-col), at[0]
+	}
+	return min((end-first)/w.width, w.height-row%w.height), w.width, at[0]
+}
+
+func (w *elementWalk) locator() locator {
+	if w.indices.DType == tensor.Int32 {
+		return func(positions []int, first int) error { return locateElements[int32](w, positions, first) }
+	}
+	return func(positions []int, first int) error { return locateElements[int64](w, positions, first) }
+}
+
+func locateElements[T int32 | int64](w *elementWalk, positions []int, first int) error {
+	values := device.Slice[T](w.indices)
+	for done := 0; done < len(positions); {
+		rows, cols, start := w.next(first+done, first+len(positions))
+		for r := range rows {
+			if err := locateRow(positions[done:][:cols], values[first+done:], w.size, start+r*w.down, w.across, w.step); err != nil {
 				return err
 			}
-			positions, values = positions[n:], values[n:]
+			done += cols
 		}
-		return nil
 	}
+	return nil
 }
 
 // locateAll returns the positions of count indices, and the function that finds them.

@@ -21,38 +21,46 @@ type weighing struct {
 }
 
 // weighedRows is a block whose features and sums stay in the cache.
-const weighedRows = 96
+func weighedRows(features int) int { return min(max((8<<10)/features, 96), 384) }
 
-// packRows returns some columns of a matrix, transposed, as the second operand of a product.
-func (s *session) packRows(m ml.Matrix, first, end int) gemm.Packed {
-	memory := make([]float32, gemm.PackedSize(s.level, end-first, m.Rows))
-	b := gemm.NewPacked(s.level, memory, end-first, m.Rows)
+// multiplier multiplies some rows of a, and writes as many of c.
+type multiplier func(c []float32, cStride int, a []float32, aStride, rows int)
+
+// productWith returns the product with some columns of a matrix, transposed.
+func (s *session) productWith(m ml.Matrix, first, end int) multiplier {
+	const leastDot = 16
+	depth := end - first
+	b, column := gemm.NewPacked(s.level, make([]float32, gemm.PackedSize(s.level, depth, m.Rows)), depth, m.Rows), []float32(nil)
 	for r := range m.Rows {
 		for i, v := range m.Row(r)[first:end] {
-			b.Set(i, r, float32(v))
+			if b.Set(i, r, float32(v)); m.Rows == 1 && depth >= leastDot {
+				column = append(column, float32(v))
+			}
 		}
 	}
-	return b
-}
-
-func multiply(c []float32, cStride int, a []float32, aStride, rows int, b gemm.Packed) {
-	p := gemm.Product{A: a, AStride: aStride, B: b, C: c, CStride: cStride}
-	p.Multiply(gemm.Block{Rows: rows, Cols: b.N})
+	return func(c []float32, cStride int, a []float32, aStride, rows int) {
+		if column != nil && cStride == 1 {
+			gemm.Column(s.level, c[:rows], a, aStride, column)
+		} else if depth > 0 {
+			p := gemm.Product{A: a, AStride: aStride, B: b, C: c, CStride: cStride}
+			p.Multiply(gemm.Block{Rows: rows, Cols: b.N})
+		}
+	}
 }
 
 func (s *session) linearWeighing(weights ml.Matrix) weighing {
-	b := s.packRows(weights, 0, weights.Columns)
-	return weighing{b.N, b.K*gemm.CeilDiv(b.N, 16) + 8*b.N, func(*device.Args, int, int) func(int, []float32, []float32, int) {
-		return func(_ int, sums, x []float32, rows int) { multiply(sums, b.N, x, b.K, rows, b) }
+	multiply, k, n := s.productWith(weights, 0, weights.Columns), weights.Columns, weights.Rows
+	return weighing{n, k*gemm.CeilDiv(n, 16) + 8*n, func(*device.Args, int, int) func(int, []float32, []float32, int) {
+		return func(_ int, sums, x []float32, rows int) { multiply(sums, n, x, k, rows) }
 	}}
 }
 
 // supportWeighing gives each run of support vectors, between two starts, a sum for each row of the coefficients.
 func (s *session) supportWeighing(supports *ml.Supports, coefficients ml.Matrix, starts []int) weighing {
 	count, features, width := supports.Vectors.Rows, supports.Vectors.Columns, (len(starts)-1)*coefficients.Rows
-	runs := make([]gemm.Packed, len(starts)-1)
+	runs := make([]multiplier, len(starts)-1)
 	for i := range runs {
-		runs[i] = s.packRows(coefficients, starts[i], starts[i+1])
+		runs[i] = s.productWith(coefficients, starts[i], starts[i+1])
 	}
 	compare := s.comparison(supports)
 	return weighing{width, count * (2 + features/16), func(args *device.Args, workers, block int) func(int, []float32, []float32, int) {
@@ -61,10 +69,8 @@ func (s *session) supportWeighing(supports *ml.Supports, coefficients ml.Matrix,
 			alike := room(worker)[:rows*count]
 			similarities(worker, alike, x, rows)
 			clear(sums[:rows*width])
-			for i, b := range runs {
-				if b.K > 0 {
-					multiply(sums[i*b.N:], width, alike[starts[i]:], count, rows, b)
-				}
+			for i, multiply := range runs {
+				multiply(sums[i*coefficients.Rows:], width, alike[starts[i]:], count, rows)
 			}
 		}
 	}}
@@ -82,6 +88,7 @@ func (s *session) comparison(supports *ml.Supports) func(args *device.Args, work
 	first := measure(supports.Vectors)
 	return func(args *device.Args, workers, block int) func(int, []float32, []float32, int) {
 		runners, compare := vec.NewRunners(s.level, workers), first.bind(args, workers, block)
+		bases := workerScratch[float32](args, workers, 1024)
 		return func(worker int, alike, x []float32, rows int) {
 			compare(worker, alike, x[:rows*features], rows)
 			r, all := runners[worker].Size(1, rows*count), vec.Matrix(alike, 0)
@@ -91,37 +98,30 @@ func (s *session) comparison(supports *ml.Supports) func(args *device.Args, work
 				r.Map(vec.Exp, all, all)
 				return
 			}
-			switch r.Map(vec.MulAdd, all, all, vec.Scalar(&gamma), vec.Scalar(&offset)); {
-			case k.Type == "SIGMOID":
+			if r.Map(vec.MulAdd, all, all, vec.Scalar(&gamma), vec.Scalar(&offset)); k.Type == "SIGMOID" {
 				r.Map(vec.Tanh, all, all)
-			case k.Degree == 2:
-				r.Map(vec.Mul, all, all, all)
-			default:
-				raise(alike, k.Degree)
+			} else {
+				raise(r, alike, bases(worker), k.Degree)
 			}
 		}
 	}
 }
 
-func raise(values []float32, degree float64) {
+// raise takes a small whole power by multiplying, a part of the values at a time.
+func raise(r *vec.Runner, values, room []float32, degree float64) {
 	const mostMultiplied = 8
-	if degree == 3 {
+	if degree < 1 || degree > mostMultiplied || degree != math.Trunc(degree) {
 		for i, v := range values {
-			values[i] = v * v * v
+			values[i] = float32(math.Pow(float64(v), degree))
 		}
 		return
 	}
-	whole := degree >= 0 && degree <= mostMultiplied && degree == math.Trunc(degree)
-	for i, v := range values {
-		power := 1.0
-		if whole {
-			for range int(degree) {
-				power *= float64(v)
-			}
-		} else {
-			power = math.Pow(float64(v), degree)
+	for at := 0; at < len(values); at += len(room) {
+		part := vec.Matrix(values[at:], 0)
+		r.Size(1, copy(room, values[at:]))
+		for range int(degree) - 1 {
+			r.Map(vec.Mul, part, part, vec.Matrix(room, 0))
 		}
-		values[i] = float32(power)
 	}
 }
 

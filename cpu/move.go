@@ -88,18 +88,30 @@ func (s *session) bindParts(args *device.Args, axis int) (copies []func()) {
 
 // joinRows takes a few rows of the result at a time through all the parts, while they are in the cache.
 func (s *session) joinRows(y *device.Buffer, parts []*device.Buffer, rows int) *loop {
-	const blockBytes = 16 << 10
+	const blockBytes, leastInterleaved = 16 << 10, 64
 	l, width := s.newLoop(rows, y.Len()/rows), y.Size()/rows
 	height, widths := max(1, blockBytes/width), make([]int, len(parts))
 	for i, part := range parts {
 		widths[i] = part.Size() / rows
 	}
+	var interleaver *strided.Interleaver
+	if rows >= leastInterleaved && slices.Min(widths) == slices.Max(widths) {
+		interleaver = strided.NewInterleaver(s.level, len(parts), widths[0])
+	}
 	l.body = func(_, from, to int) {
-		for row := from; row < to; row += height {
+		for first := from; first < to; first += height {
+			row, end := first, min(first+height, to)
+			if interleaver != nil {
+				var lists [4]unsafe.Pointer
+				for i, part := range parts {
+					lists[i] = unsafe.Add(part.Host, row*widths[0])
+				}
+				row += interleaver.Run(unsafe.Add(y.Host, row*width), &lists, end-row)
+			}
 			at := row * width
 			for i, n := range widths {
-				if n > 0 {
-					down := strided.Axis{Len: min(height, to-row), To: width, From: n}
+				if n > 0 && row < end {
+					down := strided.Axis{Len: end - row, To: width, From: n}
 					strided.Move(unsafe.Add(y.Host, at), unsafe.Add(parts[i].Host, row*n), n, down, strided.Single)
 				}
 				at += n

@@ -103,8 +103,11 @@ func (c *nodeCase) indices(size int, shape ...int) *graph.Value {
 }
 
 func TestLargeGathersMatchTheReference(t *testing.T) {
-	agreeOnSeeds(t, 40, exact, func(c *nodeCase) []*graph.Value {
-		sizes := sample.Pick(c.Source, []int{1, 50, 3, 20000}, []int{9000, 5, 1, 3}, []int{2, 3, 40000, 2}, []int{3, 700, 2, 9000})
+	agreeOnSeeds(t, 60, exact, func(c *nodeCase) []*graph.Value {
+		sizes := sample.Pick(c.Source, []int{1, 50, 3, 20000}, []int{9000, 5, 1, 3}, []int{2, 3, 40000, 2}, []int{3, 700, 2, 9000}, []int{2, 9, c.Between(1, 20), 30}, []int{1, 9, c.Between(1, 20), 30})
+		if sizes[3] < 100 && c.Chance(3) {
+			return c.node("GatherElements", graph.Attrs{"axis": int64(1)}, 1, c.feed(c.Tensor(c.anyType(), sizes[:3]...)), c.indices(sizes[1], sizes[0], 3, sizes[2]))
+		}
 		return c.node("Gather", graph.Attrs{"axis": int64(1)}, 1, c.feed(c.Tensor(c.anyType(), sizes[:3]...)), c.indices(sizes[1], sizes[3]))
 	})
 }
@@ -148,6 +151,13 @@ func TestRearrangementsMatchTheReference(t *testing.T) {
 				sizes[i] = int64(max(0, size+c.Between(-3, 3)))
 			}
 			return c.node("CenterCropPad", nil, 1, c.feed(c.Tensor(dtype, shape...)), c.Ints(sizes...))
+		},
+		"Concat of short rows": func(c *nodeCase, dtype tensor.DType) []*graph.Value {
+			parts, rows, width := make([]*graph.Value, c.Between(2, 5)), c.Between(1, 3000), c.Between(1, 3)
+			for i := range parts {
+				parts[i] = c.feed(c.Tensor(dtype, rows, sample.Pick(c.Source, width, width, width, width, width, 0, 7)))
+			}
+			return c.node("Concat", graph.Attrs{"axis": int64(1)}, 1, parts...)
 		},
 		"wide Pad": func(c *nodeCase, dtype tensor.DType) []*graph.Value {
 			shape := sample.Pick(c.Source, []int{2, 20000}, []int{30, 5, 3}, []int{2, 70, 90})

@@ -75,6 +75,7 @@ func (s *session) bindSampler(args *device.Args, sm sampler) device.Launch {
 	}
 }
 
-func fillFloats(values []float32, value float32) {
-	strided.Repeat(unsafe.Slice((*byte)(unsafe.Pointer(&values[0])), 4*len(values)), unsafe.Slice((*byte)(unsafe.Pointer(&value)), 4))
+func fillFloats(values []float32, pattern ...float32) {
+	bytesOf := func(x []float32) []byte { return unsafe.Slice((*byte)(unsafe.Pointer(&x[0])), 4*len(x)) }
+	strided.Repeat(bytesOf(values), bytesOf(pattern))
 }

@@ -31,7 +31,7 @@ type scatter struct {
 func compileScatterElements(s *session, n *graph.Node, op indexing.ScatterElements) (*device.Kernel, error) {
 	return s.scatterKernel(n, op.Reduction, func(args *device.Args, sc *scatter) func() error {
 		indices, axis := args.In[1], op.Gather.AxisIn(len(sc.y.Shape))
-		sc.count, sc.locate = indices.Len(), elementLocator(sc.y.Shape, indices, axis)
+		sc.count, sc.locate = indices.Len(), newElementWalk(sc.y.Shape, indices, axis).locator()
 		return s.bindElements(args, sc, axis)
 	})
 }

@@ -42,21 +42,27 @@ func compileTopK(s *session, n *graph.Node, op ordering.TopK) (*device.Kernel, e
 		x, y, axis := args.In[0], args.Out[0], op.AxisIn(len(args.In[0].Shape))
 		keys, convert := s.converted(args, x, dtype)
 		outer, size, inner := ops.Around(x.Shape, axis)
+		turn := func() {}
+		if inner > 1 { // lines that lie across the rows would each fetch a cache line for an element
+			shape := []int{outer, inner, size}
+			lines := scratchLike(args, dtype, shape)
+			keys, turn = lines, s.bindCopy(shape, whole(lines), place{keys, ops.View{Strides: []int{size * inner, 1, inner}}})
+		}
 		k, bytes, l := y.Shape[axis], x.DType.Size(), s.newLoop(outer*inner, 4*size)
 		sel := &selection{k: k, size: size, smallest: op.Smallest, room: workerScratch[order.Item](args, l.workers, order.Room(k, size))}
-		if dtype == tensor.Float32 && inner == 1 && size >= 32*k {
+		if dtype == tensor.Float32 && size >= 32*k {
 			sel.block = min(max(int(math.Sqrt(float64(4*size/k)))&^15, 16), 1024)
 			sel.peaks, sel.runners = workerScratch[float32](args, l.workers, size/sel.block), s.runnersFor(l)
 		}
 		places := workerScratch[int](args, l.workers, k)
 		l.body = func(worker, from, to int) {
-			line, positions, indices := order.Line{DType: dtype, Step: inner * dtype.Size()}, places(worker), device.Slice[int64](args.Out[1])
+			line, positions, indices := order.Line{DType: dtype, Step: dtype.Size()}, places(worker), device.Slice[int64](args.Out[1])
 			if !op.Smallest {
 				line.Flip = math.MaxUint64
 			}
 			for matrix, col := from/inner, from%inner; from < to; from++ {
 				src, dst := matrix*size*inner+col, matrix*k*inner+col
-				line.Data = unsafe.Add(keys.Host, src*dtype.Size())
+				line.Data = unsafe.Add(keys.Host, from*size*dtype.Size())
 				for i, item := range sel.best(worker, &line) {
 					if positions[i] = src + item.At*inner; indices != nil {
 						indices[dst+i*inner] = int64(item.At)
@@ -70,7 +76,7 @@ func compileTopK(s *session, n *graph.Node, op ordering.TopK) (*device.Kernel, e
 				}
 			}
 		}
-		return inOrder(convert, l.run), nil
+		return inOrder(convert, turn, l.run), nil
 	}, op.ValueInputs()...), err
 }
 

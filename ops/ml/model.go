@@ -112,9 +112,7 @@ func pick(dst, src *tensor.Tensor, positions []int) {
 func topClass(scores []float64) int {
 	top := 0
 	for i, score := range scores {
-		if float32(score) > float32(scores[top]) {
-			top = i
-		}
+		top += (i - top) * bit(float32(score) > float32(scores[top]))
 	}
 	return top
 }

@@ -2,7 +2,11 @@
 // each pixel, that is every kind of resampling, in vectors across channels.
 package blend
 
-import "github.com/kiln/kiln/internal/host/isa"
+import (
+	"unsafe"
+
+	"github.com/kiln/kiln/internal/host/isa"
+)
 
 //go:generate go run -C ../../../tools ./asmgen blend blend
 
@@ -69,17 +73,20 @@ func (b Blender) Rows(dst, src Matrix, cols int, taps []Tap, counts []int) {
 }
 
 func sumColumn(dst, src Matrix, taps []Tap, counts []int, onto bool) {
-	first := 0
 	for r, count := range counts {
-		var sum float32
+		sum := sumOne(unsafe.Pointer(&src.Data[0]), 4*src.Stride, taps[:count])
 		if onto {
-			sum = dst.Data[r*dst.Stride]
+			sum += dst.Data[r*dst.Stride]
 		}
-		for _, t := range taps[first : first+count] {
-			sum += t.Weight * src.Data[t.At*src.Stride]
-		}
-		dst.Data[r*dst.Stride], first = sum, first+count
+		dst.Data[r*dst.Stride], taps = sum, taps[count:]
 	}
+}
+
+func sumOne(src unsafe.Pointer, step int, taps []Tap) (sum float32) {
+	for _, t := range taps {
+		sum += t.Weight * *(*float32)(unsafe.Add(src, t.At*step))
+	}
+	return sum
 }
 
 func (b Blender) portable(dst, src Matrix, cols int, taps []Tap, counts []int) {

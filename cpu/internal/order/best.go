@@ -10,6 +10,8 @@ const (
 	readAtOnce = 256
 	// mostListed is the greatest k for which the best are kept sorted all along.
 	mostListed = 8
+	// mostSeeded is how many of the first elements mostly join that list, so that testing them would only mislead.
+	mostSeeded = 64
 )
 
 // Best finds the k least keys of those that it is offered, in the order of their positions. It keeps
@@ -36,16 +38,47 @@ const NoBar = math.MaxUint64
 func (b *Best) Offer(l *Line, first, end int) {
 	for ; first < end; first += readAtOnce {
 		if n := min(readAtOnce, end-first); b.k <= mostListed {
-			l.Read(b.spare[:n], first)
-			b.list(b.spare[:n])
+			if l.Read(b.spare[:n], first); len(b.items) == 0 && b.bar == NoBar && l.DType.Size() <= 4 && first+n <= math.MaxInt32 {
+				b.list(b.spare[b.seed(b.spare[:min(n, mostSeeded)]):n])
+			} else {
+				b.list(b.spare[:n])
+			}
 		} else {
 			fresh := b.items[len(b.items):][:n]
-			l.Read(fresh, first)
-			if b.items = b.items[:len(b.items)+keepUpTo(fresh, b.bar)]; len(b.items) >= 2*b.k+readAtOnce {
+			if b.items = b.items[:len(b.items)+l.readUpTo(fresh, first, b.bar)]; len(b.items) >= 2*b.k+readAtOnce {
 				b.trim()
 			}
 		}
 	}
+}
+
+// seed starts the list from items whose keys differ only in 32 bits, and returns their number. Each sinks through
+// the list in registers, with its position, and with no jumps.
+func (b *Best) seed(fresh []Item) int {
+	const none = math.MaxUint64
+	var p, q, r, s, t, u, v, w uint64 = none, none, none, none, none, none, none, none
+	deep := b.k > 2
+	for _, item := range fresh {
+		x := item.Key<<32 | uint64(item.At)
+		p, x = min(p, x), max(p, x)
+		if q, x = min(q, x), max(q, x); deep {
+			r, x = min(r, x), max(r, x)
+			s, x = min(s, x), max(s, x)
+			t, x = min(t, x), max(t, x)
+			u, x = min(u, x), max(u, x)
+			v, x = min(v, x), max(v, x)
+			w = min(w, x)
+		}
+	}
+	upper, list := fresh[0].Key&^math.MaxUint32, [mostListed]uint64{p, q, r, s, t, u, v, w}
+	b.items = b.items[:min(b.k, len(fresh))]
+	for i := range b.items {
+		b.items[i] = Item{upper | list[i]>>32, int(uint32(list[i]))}
+	}
+	if len(b.items) == b.k {
+		b.bar = b.items[b.k-1].Key
+	}
+	return len(fresh)
 }
 
 func (b *Best) list(fresh []Item) {

@@ -26,8 +26,7 @@ func Float32Key(x float32) uint64 {
 	return uint64((size ^ sign) - sign + 1<<31)
 }
 
-// Float64Key is like Float32Key.
-func Float64Key(x float64) uint64 {
+func float64Key(x float64) uint64 {
 	if math.IsNaN(x) {
 		return math.MaxUint64
 	}
@@ -50,38 +49,61 @@ func Reads(dtype tensor.DType) bool {
 }
 
 // Read fills items with the elements from a position on.
-func (l *Line) Read(items []Item, first int) {
-	data, step, flip := l.Data, l.Step, l.Flip
-	switch l.DType {
-	case tensor.Float32:
-		for i := range items {
-			items[i] = Item{Float32Key(*(*float32)(unsafe.Add(data, (first+i)*step))) ^ flip, first + i}
-		}
-	case tensor.Float64:
-		for i := range items {
-			items[i] = Item{Float64Key(*(*float64)(unsafe.Add(data, (first+i)*step))) ^ flip, first + i}
-		}
+func (l *Line) Read(items []Item, first int) { l.readUpTo(items, first, NoBar) }
+
+// readUpTo reads as many elements as items has room for, and returns how many of them have passed a bar.
+func (l *Line) readUpTo(items []Item, first int, bar uint64) int {
+	r := reading{items, first, l.Data, l.Step, l.Flip, bar}
+	if l.DType.IsInteger() && !l.DType.IsUnsigned() {
+		r.flip ^= 1 << (l.DType.Bits() - 1)
+	}
+	switch size := l.DType.Size(); {
+	case l.DType == tensor.Float32:
+		return readFloats[float32](&r)
+	case l.DType == tensor.Float64:
+		return readFloats[float64](&r)
+	case size == 1:
+		return readIntegers[uint8](&r)
+	case size == 2:
+		return readIntegers[uint16](&r)
+	case size == 4:
+		return readIntegers[uint32](&r)
 	default:
-		if l.DType != tensor.Bool && !l.DType.IsUnsigned() {
-			flip ^= 1 << (l.DType.Bits() - 1)
-		}
-		switch l.DType.Size() {
-		case 1:
-			readIntegers[uint8](items, data, first, step, flip)
-		case 2:
-			readIntegers[uint16](items, data, first, step, flip)
-		case 4:
-			readIntegers[uint32](items, data, first, step, flip)
-		default:
-			readIntegers[uint64](items, data, first, step, flip)
-		}
+		return readIntegers[uint64](&r)
 	}
 }
 
-func readIntegers[T uint8 | uint16 | uint32 | uint64](items []Item, data unsafe.Pointer, first, step int, flip uint64) {
-	for i := range items {
-		items[i] = Item{uint64(*(*T)(unsafe.Add(data, (first+i)*step))) ^ flip, first + i}
+type reading struct {
+	items     []Item
+	first     int
+	data      unsafe.Pointer
+	step      int
+	flip, bar uint64
+}
+
+func readFloats[T float32 | float64](r *reading) (kept int) {
+	items, data, step, flip, bar := r.items, r.data, r.step, r.flip, r.bar
+	for at, end := r.first, r.first+len(items); at < end; at++ {
+		var key uint64
+		if x := (*T)(unsafe.Add(data, at*step)); unsafe.Sizeof(*x) == 4 {
+			key = Float32Key(*(*float32)(unsafe.Pointer(x))) ^ flip
+		} else {
+			key = float64Key(float64(*x)) ^ flip
+		}
+		items[kept] = Item{key, at}
+		kept += bit(key <= bar)
 	}
+	return kept
+}
+
+func readIntegers[T uint8 | uint16 | uint32 | uint64](r *reading) (kept int) {
+	items, data, step, flip, bar := r.items, r.data, r.step, r.flip, r.bar
+	for at, end := r.first, r.first+len(items); at < end; at++ {
+		if key := uint64(*(*T)(unsafe.Add(data, at*step))) ^ flip; key <= bar {
+			items[kept], kept = Item{key, at}, kept+1
+		}
+	}
+	return kept
 }
 
 // bit compiles to no jump.

@@ -21,10 +21,40 @@ func Take(dst, src unsafe.Pointer, size int, positions []int, down Axis) {
 		takeEach[[wideItem]byte](dst, src, positions, down)
 	default:
 		for r := range down.Len {
-			for i, at := range positions {
-				copy(bytesAt(dst, r*down.To+i*size, size), bytesAt(src, r*down.From+at*size, size))
-			}
+			takeRuns(unsafe.Add(dst, r*down.To), unsafe.Add(src, r*down.From), size, positions)
 		}
+	}
+}
+
+// takeRuns moves a short run as its two ends. With no calls between them, the misses of many runs overlap.
+func takeRuns(dst, src unsafe.Pointer, size int, positions []int) {
+	type item = [wideItem]byte
+	switch {
+	case size > 8 && size < wideItem:
+		takeEnds[[8]byte](dst, src, size, positions)
+	case size > wideItem && size <= 2*wideItem:
+		takeEnds[item](dst, src, size, positions)
+	case size > 2*wideItem && size <= 4*wideItem:
+		for i, at := range positions {
+			to, from := unsafe.Add(dst, i*size), unsafe.Add(src, at*size)
+			toEnd, fromEnd := (*[2]item)(unsafe.Add(to, size-2*wideItem)), (*[2]item)(unsafe.Add(from, size-2*wideItem))
+			(*[2]item)(to)[0] = (*[2]item)(from)[0]
+			(*[2]item)(to)[1] = (*[2]item)(from)[1]
+			toEnd[0] = fromEnd[0]
+			toEnd[1] = fromEnd[1]
+		}
+	default:
+		for i, at := range positions {
+			copy(bytesAt(dst, i*size, size), bytesAt(src, at*size, size))
+		}
+	}
+}
+
+func takeEnds[T any](dst, src unsafe.Pointer, size int, positions []int) {
+	last := size - int(unsafe.Sizeof(*new(T)))
+	for i, at := range positions {
+		*(*T)(unsafe.Add(dst, i*size)) = *(*T)(unsafe.Add(src, at*size))
+		*(*T)(unsafe.Add(dst, i*size+last)) = *(*T)(unsafe.Add(src, at*size+last))
 	}
 }
 

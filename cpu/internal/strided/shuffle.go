@@ -3,6 +3,8 @@ package strided
 import (
 	"slices"
 	"unsafe"
+
+	"github.com/kiln/kiln/internal/host/isa"
 )
 
 //go:generate go run -C ../../../tools ./asmgen shuffle strided
@@ -79,4 +81,42 @@ func (s shuffle) run(dst, src unsafe.Pointer, size int, lines, long Axis) {
 	if periods(0, long.Len/lanes); long.Len%lanes != 0 {
 		periods(long.Len-lanes, 1)
 	}
+}
+
+// Interleaver joins a few lists of small items, an item of each in turn.
+type Interleaver struct {
+	size  int
+	masks shuffle
+}
+
+// NewInterleaver returns nil if the level has no vectors for so many lists of items of that size.
+func NewInterleaver(level isa.Level, lists, size int) *Interleaver {
+	if !hasShuffles(level) || lists < 2 || lists > mostWindows || size == 0 || size > 8 || size&(size-1) != 0 {
+		return nil
+	}
+	z := &Interleaver{size, make(shuffle, lists)}
+	for at := range lists * windowBytes {
+		p, item := &z.masks[at/windowBytes], at/size
+		for list := range lists {
+			p.masks[list][at%windowBytes], p.windows = 0x80, lists
+		}
+		p.masks[item%lists][at%windowBytes] = byte(item/lists*size + at%size)
+	}
+	return z
+}
+
+// Run joins the start of lists of n items, and returns how many of each it has done.
+func (z *Interleaver) Run(dst unsafe.Pointer, lists *[mostWindows]unsafe.Pointer, n int) int {
+	count := n * z.size / windowBytes
+	for v := 0; count > 0 && v < len(z.masks); v++ {
+		p := z.masks[v]
+		for i := range p.windows {
+			p.offsets[i] = int(uintptr(lists[i]) - uintptr(lists[0]))
+		}
+		shuffleLines(&sweep{
+			dst: unsafe.Add(dst, v*windowBytes), src: lists[0], pattern: &p, count: count, lines: 1,
+			dstStep: len(z.masks) * windowBytes, srcStep: windowBytes,
+		})
+	}
+	return count * windowBytes / z.size
 }

@@ -1,168 +1,220 @@
-// Package trees takes rows down an ensemble of decision trees, eight trees at a time and with no jump
-// that depends on a comparison.
+// Package trees takes rows down an ensemble of decision trees. Many walks go down a level together, and no jump
+// depends on a comparison, so the processor overlaps their loads and has little to mispredict.
 package trees
 
 import (
 	"math"
 	"unsafe"
 
-	"github.com/kiln/kiln/cpu/internal/order"
 	"github.com/kiln/kiln/ops/ml"
 )
 
-const together = 8
+const together = 16
 
-// node is the one kind of test: whether the key of a feature exceeds a limit. Places are in bytes from the
-// first split. A leaf lies before that, and leads to itself, so a walk may go on until all eight have ended.
-type node[K uint32 | uint64] struct {
-	limit  K
-	column uint32 // in bytes
-	next   [2]int32
+// node is the one kind of test: whether a feature exceeds a limit. Places are in bytes from the first
+// split. A leaf lies before that, and leads to itself, so a walk may go on until all the others have ended.
+type node[F float32 | float64] struct {
+	limit   F
+	feature uint32 // in bytes, with the lowest bit set if NaN counts as exceeding
+	next    [2]int32
 }
 
-// column is a feature as a key. Where NaN goes depends on the node, so it may be the least key or the greatest.
-type column struct {
-	feature int
-	nanLow  bool
+// walk is a row on its way down a tree.
+type walk struct {
+	place int
+	row   unsafe.Pointer
 }
 
-// Ensemble is a forest for features of type F, whose keys are of type K.
-type Ensemble[F float32 | float64, K uint32 | uint64] struct {
-	forest  *ml.Forest
-	nodes   []node[K]
-	leaves  int // with one more that has no votes, to fill the last group of trees
-	roots   [][together]int32
-	columns []column
-	votes   []ml.Vote // of each leaf, if none has more than one and they are summed
+// Ensemble is a forest for features of type F.
+type Ensemble[F float32 | float64] struct {
+	forest *ml.Forest
+	nodes  []node[F]
+	leaves int // with a spare one, so that there is a node before the first split
+	roots  []int
+	votes  []ml.Vote // to be summed, or nil
+	each   int       // of those, for each leaf
+	spare  [1]F
 }
 
-// Fits reports whether the places of a forest's nodes fit their fields.
+// Fits reports whether a forest's places and features fit the fields of a node.
 func Fits(f *ml.Forest) bool {
-	return 2*len(f.Splits)+len(f.Leaves) < math.MaxInt32/int(unsafe.Sizeof(node[uint64]{}))
+	const most = math.MaxInt32 / int(unsafe.Sizeof(node[float64]{}))
+	for i := range f.Splits {
+		if int(f.Splits[i].Feature) > most {
+			return false
+		}
+	}
+	return 2*len(f.Splits)+len(f.Leaves) < most
 }
 
-func keyOf[F float32 | float64](x F) uint64 {
+// before returns the greatest number below x.
+func before[F float32 | float64](x F) F {
 	if unsafe.Sizeof(x) == 4 {
-		return order.Float32Key(float32(x))
+		return F(math.Nextafter32(float32(x), float32(math.Inf(-1))))
 	}
-	return order.Float64Key(float64(x))
+	return F(math.Nextafter(float64(x), math.Inf(-1)))
 }
 
 // New lays out a forest that Fits.
-func New[F float32 | float64, K uint32 | uint64](f *ml.Forest) *Ensemble[F, K] {
-	e := &Ensemble[F, K]{forest: f, leaves: len(f.Leaves)}
-	e.nodes = make([]node[K], e.leaves+len(f.Splits))
+func New[F float32 | float64](f *ml.Forest) *Ensemble[F] {
+	e := &Ensemble[F]{forest: f, leaves: len(f.Leaves)}
+	e.nodes = make([]node[F], e.leaves+len(f.Splits))
 	for leaf := range e.leaves {
 		self := e.place(^ml.Link(leaf))
 		e.nodes[e.leaves+^leaf].next = [2]int32{self, self}
 	}
-	places := map[column]uint32{}
-	test := func(s *ml.Split, nanLow bool, limit uint64, low, high int32) node[K] {
-		c := column{int(s.Feature), nanLow}
-		if _, known := places[c]; !known {
-			places[c], e.columns = uint32(len(e.columns))*uint32(unsafe.Sizeof(K(0))), append(e.columns, c)
-		}
-		return node[K]{K(limit), places[c], [2]int32{low, high}}
-	}
 	for i := range f.Splits {
-		// A split of a set has a third place for NaN, but the splits below it send NaN there too.
-		s := &f.Splits[i]
-		in, out, nanIn := e.place(s.Next[0]), e.place(s.Next[1]), s.Next[2] == s.Next[0]
-		// The greatest keys that are below Low, and at most High.
-		below, most := keyOf(F(s.Low)), keyOf(F(s.High))
-		if float64(F(s.Low)) >= s.Low {
-			below--
-		}
-		if float64(F(s.High)) > s.High {
-			most--
-		}
-		var n node[K]
-		switch {
-		case math.IsNaN(s.Low) || math.IsNaN(s.High) || in == out:
-			n = test(s, false, keyOf(F(math.Inf(1))), out, e.place(s.Next[2]))
-		case math.IsInf(s.Low, -1):
-			n = test(s, nanIn, most, in, out)
-		case math.IsInf(s.High, 1):
-			n = test(s, !nanIn, below, out, in)
-		default:
-			n = test(s, false, below, out, e.place(ml.Link(len(e.nodes)-e.leaves)))
-			e.nodes = append(e.nodes, test(s, nanIn, most, in, out))
-		}
+		n := e.restate(&f.Splits[i])
 		e.nodes[e.leaves+i] = n
 	}
-	e.roots = make([][together]int32, (len(f.Roots)+together-1)/together)
-	for i := range len(e.roots) * together {
-		root := ^ml.Link(e.leaves - 1)
-		if i < len(f.Roots) {
-			root = f.Roots[i]
-		}
-		e.roots[i/together][i%together] = e.place(root)
+	for _, root := range f.Roots {
+		e.roots = append(e.roots, int(e.place(root)))
 	}
-	e.findLoneVotes()
+	e.tabulateVotes()
 	return e
 }
 
-func (e *Ensemble[F, K]) place(l ml.Link) int32 { return int32(l) * int32(unsafe.Sizeof(node[K]{})) }
-
-func (e *Ensemble[F, K]) findLoneVotes() {
-	votes := make([]ml.Vote, e.leaves)
-	for leaf := range e.leaves - 1 {
-		own := e.forest.VotesOf(^ml.Link(leaf))
-		if len(own) > 1 || e.forest.TakesExtreme() {
-			return
-		}
-		copy(votes[leaf:], own)
+// restate returns the node for a split, and adds a second if its range has two ends. The split of a
+// set has a third place for NaN, but those below it send NaN there too.
+func (e *Ensemble[F]) restate(s *ml.Split) node[F] {
+	test := func(limit F, low, high int32, nanIsHigh bool) node[F] {
+		return node[F]{limit, uint32(s.Feature)*uint32(unsafe.Sizeof(limit)) | uint32(bit(nanIsHigh)), [2]int32{low, high}}
 	}
-	e.votes = votes
+	in, out, nanIsIn := e.place(s.Next[0]), e.place(s.Next[1]), s.Next[2] == s.Next[0]
+	below, most := F(s.Low), F(s.High) // the greatest that are below Low, and at most High
+	if float64(below) >= s.Low {
+		below = before(below)
+	}
+	if float64(most) > s.High {
+		most = before(most)
+	}
+	switch {
+	case math.IsNaN(s.Low) || math.IsNaN(s.High) || in == out:
+		return test(F(math.Inf(1)), out, e.place(s.Next[2]), true)
+	case math.IsInf(s.Low, -1):
+		return test(most, in, out, !nanIsIn)
+	case math.IsInf(s.High, 1):
+		return test(below, out, in, nanIsIn)
+	default:
+		e.nodes = append(e.nodes, test(most, in, out, !nanIsIn))
+		return test(below, out, e.place(ml.Link(len(e.nodes)-1-e.leaves)), true)
+	}
 }
 
-// Keys returns how many keys a row has.
-func (e *Ensemble[F, K]) Keys() int { return max(len(e.columns), 1) }
+func (e *Ensemble[F]) place(l ml.Link) int32 { return int32(l) * int32(unsafe.Sizeof(node[F]{})) }
 
-// Score fills the zeroed scores of rows of x, in the order of the reference. keys is room for all their Keys.
-func (e *Ensemble[F, K]) Score(x []F, features int, scores ml.Matrix, keys []K) {
-	width := e.Keys()
-	for r := range scores.Rows {
-		row, own := x[r*features:][:features], keys[r*width:][:len(e.columns)]
-		for i, c := range e.columns {
-			if own[i] = K(keyOf(row[c.feature])); own[i] == ^K(0) && c.nanLow {
-				own[i] = 0
-			}
-		}
+// tabulateVotes gives every leaf as many votes as the one with the most, unless that would waste much.
+func (e *Ensemble[F]) tabulateVotes() {
+	const few = 4
+	each, total := 1, 0
+	for leaf := range e.leaves - 1 {
+		n := len(e.forest.VotesOf(^ml.Link(leaf)))
+		each, total = max(each, n), total+n
+	}
+	if e.forest.TakesExtreme() || each > few && each*e.leaves > 2*total {
+		return
+	}
+	e.each, e.votes = each, make([]ml.Vote, each*e.leaves)
+	for leaf := range e.leaves - 1 {
+		copy(e.votes[leaf*each:], e.forest.VotesOf(^ml.Link(leaf)))
+	}
+}
+
+// Score fills the zeroed scores of rows of x, and takes the votes in the reference's order. It is faster
+// if it is told that x has no NaN.
+func (e *Ensemble[F]) Score(x []F, features int, scores ml.Matrix, hasNaN bool) {
+	var walks [together]walk
+	if features == 0 { // then the trees are leaves, which read a feature all the same
+		x = e.spare[:]
 	}
 	e.forest.Start(scores)
-	last, size := unsafe.Pointer(&e.nodes[e.leaves-1]), int32(unsafe.Sizeof(node[K]{}))
-	for group := range e.roots {
-		for r := range scores.Rows {
-			at, row := e.roots[group], scores.Data[r*scores.Columns:][:scores.Columns]
-			descend[K](&at, last, unsafe.Pointer(&keys[r*width]))
-			if votes := e.votes; votes != nil {
-				for _, place := range &at {
-					v := &votes[uint32(^place)/uint32(size)]
-					row[v.Target] += v.Weight
-				}
-				continue
+	whole := scores.Rows &^ (together - 1)
+	for _, root := range e.roots {
+		for first := 0; first < whole; first += together {
+			for i := range walks {
+				walks[i] = walk{root, unsafe.Pointer(&x[(first+i)*features])}
 			}
-			for _, place := range at[:min(together, len(e.forest.Roots)-group*together)] {
-				e.forest.Cast(row, ml.Link(place/size))
+			e.descend(walks[:], hasNaN)
+			e.cast(walks[:], scores.Data[first*scores.Columns:], scores.Columns)
+		}
+	}
+	// Each row that is left goes down several trees together instead.
+	for r := whole; r < scores.Rows; r++ {
+		for first := 0; first < len(e.roots); first += together {
+			some := walks[:min(together, len(e.roots)-first)]
+			for i := range some {
+				some[i] = walk{e.roots[first+i], unsafe.Pointer(&x[r*features])}
 			}
+			e.descend(some, hasNaN)
+			e.cast(some, scores.Row(r), 0)
 		}
 	}
 	e.forest.Finish(scores)
 }
 
-// descend takes each place to a leaf. last is the node before the first split, which unlike that always exists.
-func descend[K uint32 | uint64](at *[together]int32, last, keys unsafe.Pointer) {
-	step := func(place int) int {
-		n, side := (*node[K])(unsafe.Add(last, place+int(unsafe.Sizeof(node[K]{})))), 0
-		if *(*K)(unsafe.Add(keys, n.column)) > n.limit {
-			side = 1
+// cast gives the votes of each walk's leaf to its row of scores.
+func (e *Ensemble[F]) cast(walks []walk, scores []float64, stride int) {
+	size := uint32(unsafe.Sizeof(node[F]{}))
+	votes, each := e.votes, e.each
+	switch each {
+	case 0:
+		for i := range walks {
+			e.forest.Cast(scores[i*stride:], ^ml.Link(uint32(^walks[i].place)/size))
 		}
-		return int(n.next[side&1])
+	case 1:
+		for i := range walks {
+			v := &votes[uint32(^walks[i].place)/size]
+			scores[i*stride+v.Target] += v.Weight
+		}
+	default:
+		for i := range walks {
+			for _, v := range votes[int(uint32(^walks[i].place)/size)*each:][:each] {
+				scores[i*stride+v.Target] += v.Weight
+			}
+		}
 	}
-	a, b, c, d, e, f, g, h := int(at[0]), int(at[1]), int(at[2]), int(at[3]), int(at[4]), int(at[5]), int(at[6]), int(at[7])
-	for a&b&c&d&e&f&g&h >= 0 {
-		a, b, c, d, e, f, g, h = step(a), step(b), step(c), step(d), step(e), step(f), step(g), step(h)
+}
+
+// descend takes each walk to a leaf.
+func (e *Ensemble[F]) descend(walks []walk, hasNaN bool) {
+	last := unsafe.Pointer(&e.nodes[e.leaves-1])
+	for ended := 0; ended >= 0; {
+		if hasNaN {
+			ended = stepWithNaN[F](walks, last)
+		} else {
+			ended = step[F](walks, last)
+		}
 	}
-	*at = [together]int32{int32(a), int32(b), int32(c), int32(d), int32(e), int32(f), int32(g), int32(h)}
+}
+
+// step goes down one level, and returns a negative number if every walk has ended. last is the node before the first split.
+func step[F float32 | float64](walks []walk, last unsafe.Pointer) (ended int) {
+	ended = -1
+	for i := range walks {
+		w := &walks[i]
+		n := (*node[F])(unsafe.Add(last, w.place+int(unsafe.Sizeof(node[F]{}))))
+		w.place = int(n.next[bit(*(*F)(unsafe.Add(w.row, n.feature&^1)) > n.limit)])
+		ended &= w.place
+	}
+	return ended
+}
+
+func stepWithNaN[F float32 | float64](walks []walk, last unsafe.Pointer) (ended int) {
+	ended = -1
+	for i := range walks {
+		w := &walks[i]
+		n := (*node[F])(unsafe.Add(last, w.place+int(unsafe.Sizeof(node[F]{}))))
+		x := *(*F)(unsafe.Add(w.row, n.feature&^1))
+		w.place = int(n.next[(bit(x > n.limit)|int(n.feature)&^bit(x <= n.limit))&1])
+		ended &= w.place
+	}
+	return ended
+}
+
+// bit compiles to no jump.
+func bit(set bool) int {
+	if set {
+		return 1
+	}
+	return 0
 }
