@@ -41,23 +41,26 @@ func compileGatherND(s *session, _ *graph.Node, op *indexing.GatherND) (*device.
 }
 
 func compileGatherElements(s *session, _ *graph.Node, op *indexing.GatherElements) (*device.Kernel, error) {
-	return s.kernel("gather", func(args *device.Args) (device.Launch, error) {
-		x, indices := args.In[0], args.In[1]
-		w, pick := newElementWalk(x.Shape, indices, op.AxisIn(len(x.Shape))), pickElements[uint32]
-		switch {
-		case indices.DType == tensor.Int64 && x.DType.Size() == 8:
+	return takesExpanded(s.kernel("gather", func(args *device.Args) (device.Launch, error) {
+		x, axis := args.In[0], op.AxisIn(len(args.In[0].Shape))
+		indices, compact := s.compactIndices(args, axis)
+		shape, run := x.Shape[:len(indices.Shape)], ops.Product(x.Shape[len(indices.Shape):])
+		w, pick := newElementWalk(shape, indices, axis), pickElements[uint32]
+		switch size := x.DType.Size(); {
+		case indices.DType != tensor.Int64 || run > 1 || size != 4 && size != 8:
+			return after(compact, s.bindTake(args, 1, ops.Product(shape), run, indices.Len(), w.locator())), nil
+		case size == 8:
 			pick = pickElements[uint64]
-		case indices.DType != tensor.Int64 || x.DType.Size() != 4:
-			return s.bindTake(args, 1, x.Len(), 1, indices.Len(), w.locator()), nil
 		}
 		var failure firstError
 		l := s.newLoop(indices.Len(), 2)
 		l.body = func(_, from, to int) { failure.note(from, pick(w, args.Out[0], x, from, to)) }
 		return func(*ops.Env) error {
+			compact()
 			l.run()
 			return failure.take()
 		}, nil
-	}), nil
+	})), nil
 }
 
 // pickElements locates and takes in one step, for the usual types.

@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/kiln/kiln/cpu/internal/blend"
+	"github.com/kiln/kiln/cpu/internal/gemm"
 	"github.com/kiln/kiln/cpu/internal/vec"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
@@ -44,42 +45,103 @@ func compileGridSample(s *session, n *graph.Node, op *spatial.GridSample) (*devi
 			axes, taps = append(axes, a), taps*width
 		}
 		points := ops.Product(args.Out[0].Shape[2:])
-		return s.bindSampler(args, sampler{
-			usual: taps, mostRoom: taps, image: func(group int) int { return group },
-			emit: func(b *blend.Batch, _, group, from, to int) {
-				grid := device.Slice[float32](args.In[1])[(group*points+from)*len(axes):][:(to-from)*len(axes)]
-				for len(grid) > 0 {
-					if width == 2 && len(axes) == 2 {
-						grid = emitBilinear(b, axes, grid)
-					}
-					if len(grid) > 0 {
-						emitPoint(b, axes, grid)
-						grid = grid[len(axes):]
-					}
+		gridOf := func(group, from, to int) []float32 {
+			return device.Slice[float32](args.In[1])[(group*points+from)*len(axes):][:(to-from)*len(axes)]
+		}
+		sm := sampler{usual: taps, mostRoom: taps, image: func(group int) int { return group }}
+		isBilinear := width == 2 && len(axes) == 2 && args.In[0].Len() > 0
+		sm.emit = func(b *blend.Batch, _, group, from, to int) {
+			for grid := gridOf(group, from, to); len(grid) > 0; grid = grid[len(axes):] {
+				if !isBilinear || !emitBilinear(b, axes, grid) {
+					emitPoint(b, axes, grid)
 				}
-			},
-		}), nil
+			}
+		}
+		if isBilinear && max(axes[0].size, axes[1].size) < 1<<24 { // within its fixed point
+			sm.shortcut = func(dst, src blend.Matrix, group, from, to int) bool {
+				return bilinearPlanes(dst, src, &axes[0], &axes[1], gridOf(group, from, to))
+			}
+		}
+		return s.bindSampler(args, sm), nil
 	}), needFloat32(n.Inputs...)
 }
 
-// emitBilinear takes points for as long as they need no padding, and returns the rest of the grid.
-func emitBilinear(b *blend.Batch, axes []gridAxis, grid []float32) []float32 {
+// emitBilinear takes the first point of a grid if it needs no padding.
+func emitBilinear(b *blend.Batch, axes []gridAxis, grid []float32) bool {
 	down, across := &axes[0], &axes[1]
-	for ; len(grid) >= 2; grid = grid[2:] {
-		x, y := across.place(grid[0]), down.place(grid[1])
-		if inside := x >= 0 && x < float64(across.size-1) && y >= 0 && y < float64(down.size-1); !inside {
-			break
-		}
-		col, row := int(x), int(y)
-		right, lower, at := x-float64(col), y-float64(row), row*across.size+col
-		taps := (*[4]blend.Tap)(b.Room(4))
-		taps[0] = blend.Tap{At: at, Weight: float32((1 - lower) * (1 - right))}
-		taps[1] = blend.Tap{At: at + 1, Weight: float32((1 - lower) * right)}
-		taps[2] = blend.Tap{At: at + across.size, Weight: float32(lower * (1 - right))}
-		taps[3] = blend.Tap{At: at + across.size + 1, Weight: float32(lower * right)}
-		b.End()
+	x, y := across.place(grid[0]), down.place(grid[1])
+	if inside := x >= 0 && x < float64(across.size-1) && y >= 0 && y < float64(down.size-1); !inside {
+		return false
 	}
-	return grid
+	col, row := int(x), int(y)
+	right, lower, at := x-float64(col), y-float64(row), row*across.size+col
+	taps := (*[4]blend.Tap)(b.Room(4))
+	taps[0] = blend.Tap{At: at, Weight: float32((1 - lower) * (1 - right))}
+	taps[1] = blend.Tap{At: at + 1, Weight: float32((1 - lower) * right)}
+	taps[2] = blend.Tap{At: at + across.size, Weight: float32(lower * (1 - right))}
+	taps[3] = blend.Tap{At: at + across.size + 1, Weight: float32(lower * right)}
+	b.End()
+	return true
+}
+
+// neighbours is the two pixels around a coordinate, and their weights.
+type neighbours struct {
+	first, second int
+	near, far     float32
+}
+
+// neighboursOf finds those of every other coordinate, or reports that one is huge or NaN. In place of a zero
+// of the padding it gives a pixel of weight 0, which takes no jump. It counts in fixed point: conversions between
+// floats wait for their register, so each coordinate would wait for the last.
+func (a *gridAxis) neighboursOf(all []neighbours, grid []float32) bool {
+	const bits, whole = 37, 1 << 37 // of a pixel's fraction
+	span, last := int64(2*a.scale), a.size-1
+	limit, start := float32(1<<24)/float32(span+1), span*whole/2+int64(a.shift*whole)
+	outside := -int64(gemm.Flag(!a.zeros)) // the mask of a weight there
+	for i := range all {
+		coordinate, n := grid[2*i], &all[i]
+		if !(coordinate < limit && coordinate > -limit) {
+			return false
+		}
+		x := int64(coordinate*(whole/2))*span + start
+		pixel, fraction := int(x>>bits), x&(whole-1)
+		n.first, n.second = pixel, pixel+1
+		n.near = float32((whole-fraction)&(outside|-int64(gemm.Flag(uint(pixel) <= uint(last))))) / whole
+		n.far = float32(fraction&(outside|-int64(gemm.Flag(uint(pixel+1) <= uint(last))))) / whole
+	}
+	if a.zeros || a.border {
+		for i := range all {
+			all[i].first, all[i].second = min(max(all[i].first, 0), last), min(max(all[i].second, 0), last)
+		}
+		return true
+	}
+	for i := range all {
+		if n := &all[i]; n.first < 0 || n.second > last {
+			n.first, n.second = int(a.padded(int64(n.first))), int(a.padded(int64(n.second)))
+		}
+	}
+	return true
+}
+
+// bilinearPlanes samples each plane of src. It gives up on any result that is not finite, which
+// a pixel of weight 0 may have spoilt.
+func bilinearPlanes(dst, src blend.Matrix, down, across *gridAxis, grid []float32) bool {
+	var room [2][blend.BatchPoints]neighbours
+	rows, cols := room[0][:len(grid)/2], room[1][:len(grid)/2]
+	if !down.neighboursOf(rows, grid[1:]) || !across.neighboursOf(cols, grid) {
+		return false
+	}
+	var spoilt float32
+	for c := range len(src.Data) / src.Stride {
+		out, plane, width := dst.Data[c*dst.Stride:][:len(rows)], src.Data[c*src.Stride:][:src.Stride], across.size
+		for i := range out {
+			y, x := &rows[i], &cols[i]
+			upper, lower := y.first*width, y.second*width
+			out[i] = y.near*(x.near*plane[upper+x.first]+x.far*plane[upper+x.second]) + y.far*(x.near*plane[lower+x.first]+x.far*plane[lower+x.second])
+			spoilt += out[i] * 0
+		}
+	}
+	return spoilt == 0
 }
 
 // emitPoint takes the first point of a grid, whose coordinates start with the last axis.

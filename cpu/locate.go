@@ -117,6 +117,27 @@ func locateElements[T int32 | int64](w *elementWalk, positions []int, first int)
 	return nil
 }
 
+// takesExpanded lets the indices of GatherElements or ScatterElements stay a view that repeats them along the last axis.
+func takesExpanded(kernel *device.Kernel) *device.Kernel {
+	kernel.TakesStrided = func(operand int, _, strides []int) bool { return operand == 1 && strides[len(strides)-1] == 0 }
+	return kernel
+}
+
+// compactIndices returns contiguous indices, without the last axes along which they repeat across all the data, and
+// the function that makes them. Exporters expand a list so to move whole slices, such as the messages of a graph.
+func (s *session) compactIndices(args *device.Args, axis int) (*device.Buffer, func()) {
+	indices := args.In[1]
+	if indices.Strides == nil {
+		return indices, func() {}
+	}
+	steps, rank := indices.Steps(), len(indices.Shape)
+	for rank-1 > axis && steps[rank-1] == 0 && indices.Shape[rank-1] == args.In[0].Shape[rank-1] {
+		rank--
+	}
+	compact := scratchLike(args, indices.DType, indices.Shape[:rank])
+	return compact, s.bindCopy(compact.Shape, whole(compact), place{indices, ops.View{Strides: steps[:rank]}})
+}
+
 // locateAll returns the positions of count indices, and the function that finds them.
 func (s *session) locateAll(args *device.Args, count int, locate locator) (positions func() []int, find func() error) {
 	var failure firstError

@@ -137,6 +137,22 @@ func TestReducingScattersMatchTheReference(t *testing.T) {
 	})
 }
 
+func TestExpandedIndicesMatchTheReference(t *testing.T) {
+	agreeOnSeeds(t, 60, exact, func(c *nodeCase) []*graph.Value {
+		shape, axis := []int{c.Between(1, 9), c.Between(1, 4), c.Between(2, 60)}, c.IntN(3)
+		picked := []int{shape[0], shape[1], shape[2] - c.IntN(2)}
+		picked[axis] = c.Between(0, 300)
+		list := []int{picked[0], sample.Pick(c.Source, 1, picked[1]), 1}
+		indices := c.node("Expand", nil, 1, c.indices(shape[axis], list...), c.Ints(int64(picked[0]), int64(picked[1]), int64(picked[2])))[0]
+		attrs, x := graph.Attrs{"axis": int64(axis)}, c.feed(c.Integers(tensor.Float32, -1, 1, shape...))
+		if c.Chance(3) {
+			return c.node("GatherElements", attrs, 1, x, indices)
+		}
+		attrs["reduction"] = sample.Pick(c.Source, "none", "add", "mul", "max", "min", "mean")
+		return c.node("ScatterElements", attrs, 1, x, indices, c.feed(c.Integers(tensor.Float32, -1, 1, picked...)))
+	})
+}
+
 func TestRearrangementsMatchTheReference(t *testing.T) {
 	for name, build := range map[string]func(c *nodeCase, dtype tensor.DType) []*graph.Value{
 		"blocks": func(c *nodeCase, dtype tensor.DType) []*graph.Value {

@@ -20,6 +20,8 @@ type sampler struct {
 	image    func(group int) int
 	// emit gives the batch the taps of some points of a group.
 	emit func(b *blend.Batch, worker, group, from, to int)
+	// shortcut, if not nil, may make some points of every plane without a batch, and reports whether it has.
+	shortcut func(dst, src blend.Matrix, group, from, to int) bool
 }
 
 // bindSampler blends in vectors across channels, from a copy with those last, unless they or the points are too few.
@@ -52,7 +54,11 @@ func (s *session) bindSampler(args *device.Args, sm sampler) device.Launch {
 		for ; from < to; from++ {
 			group, first := from/blocks, from%blocks*block
 			n, dst := min(block, points-first), device.Slice[float32](y)[group*channels*points+first:]
-			b.Stop, b.Taps, b.Src.Data = env.Context, taps(worker), device.Slice[float32](x)[sm.image(group)*channels*pixels:]
+			src := device.Slice[float32](x)[sm.image(group)*channels*pixels:][:channels*pixels]
+			if planar && sm.shortcut != nil && sm.shortcut(blend.Matrix{Data: dst, Stride: points}, blend.Matrix{Data: src, Stride: pixels}, group, first, first+n) {
+				continue
+			}
+			b.Stop, b.Taps, b.Src.Data = env.Context, taps(worker), src
 			if planar {
 				b.Dst, b.Src.Stride = blend.Matrix{Data: dst, Stride: points}, pixels
 				for c := range channels {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/kiln/kiln/cpu/internal/gemm"
 	"github.com/kiln/kiln/cpu/internal/strided"
+	"github.com/kiln/kiln/cpu/internal/vec"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
@@ -26,14 +27,30 @@ type scatter struct {
 	count      int
 	locate     locator
 	put        strided.Put
+	how        string
 }
 
 func compileScatterElements(s *session, n *graph.Node, op indexing.ScatterElements) (*device.Kernel, error) {
-	return s.scatterKernel(n, op.Reduction, func(args *device.Args, sc *scatter) func() error {
-		indices, axis := args.In[1], op.Gather.AxisIn(len(sc.y.Shape))
-		sc.count, sc.locate = indices.Len(), newElementWalk(sc.y.Shape, indices, axis).locator()
-		return s.bindElements(args, sc, axis)
+	kernel, err := s.scatterKernel(n, op.Reduction, func(args *device.Args, sc *scatter) func() error {
+		axis := op.Gather.AxisIn(len(sc.y.Shape))
+		indices, compact := s.compactIndices(args, axis)
+		shape := sc.y.Shape[:len(indices.Shape)]
+		sc.count, sc.locate = indices.Len(), newElementWalk(shape, indices, axis).locator()
+		var apply func() error
+		if slices := ops.Product(shape); slices < sc.y.Len() {
+			apply = s.bindSlices(args, sc, slices)
+		} else {
+			apply = s.bindElements(args, sc, indices.Shape, axis)
+		}
+		return func() error {
+			compact()
+			return apply()
+		}
 	})
+	if err != nil {
+		return nil, err
+	}
+	return takesExpanded(kernel), nil
 }
 
 func compileScatterND(s *session, n *graph.Node, op indexing.ScatterND) (*device.Kernel, error) {
@@ -62,7 +79,7 @@ func (s *session) scatterKernel(n *graph.Node, reduction indexing.Reduction, bin
 	return s.kernel("scatter", func(args *device.Args) (device.Launch, error) {
 		y, finish := s.produced(args, args.Out[0], dtype)
 		updates, convert := s.converted(args, args.In[2], dtype)
-		sc, start := &scatter{y: y, updates: updates, put: put}, s.bindCast(args, y, args.In[0])
+		sc, start := &scatter{y: y, updates: updates, put: put, how: how}, s.bindCast(args, y, args.In[0])
 		apply, divide := bind(args, sc), func() {}
 		if reduction == "mean" && sc.count > 0 {
 			divide = s.bindMeans(args, sc)
@@ -81,12 +98,12 @@ func (s *session) scatterKernel(n *graph.Node, reduction indexing.Reduction, bin
 }
 
 // bindElements shares out the coordinates before the axis, and bands of those after it, which an update keeps.
-func (s *session) bindElements(args *device.Args, sc *scatter, axis int) func() error {
+func (s *session) bindElements(args *device.Args, sc *scatter, shape []int, axis int) func() error {
 	const leastBand = 64
 	if sc.count == 0 {
 		return func() error { return nil }
 	}
-	outer, length, inner := ops.Around(args.In[1].Shape, axis)
+	outer, length, inner := ops.Around(shape, axis)
 	band := gemm.CeilDiv(inner, max(1, min(gemm.CeilDiv(s.threads, outer), inner/leastBand)))
 	bands := gemm.CeilDiv(inner, band)
 	var failure firstError
@@ -118,22 +135,36 @@ func (s *session) bindElements(args *device.Args, sc *scatter, axis int) func() 
 	}
 }
 
+var vectorReductions = map[string]vec.Func{"add": vec.Add, "mul": vec.Mul, "max": vec.Max, "min": vec.Min}
+
 // bindSlices shares out the columns of long slices, and otherwise ranges of the result's slices.
 func (s *session) bindSlices(args *device.Args, sc *scatter, slices int) func() error {
-	const leastShared, leastBand = 8, 1024
+	const leastShared, leastVector, leastBand = 8, 24, 1024
 	positions, find := s.locateAll(args, sc.count, sc.locate)
 	run, parts, size := sc.y.Len()/slices, s.threads, sc.y.DType.Size()
 	if run < leastShared {
 		parts = 1
 	}
 	l := s.newLoop(parts, sc.count*run/parts)
-	l.body = func(_, from, to int) {
+	f, inVectors := vectorReductions[sc.how]
+	runners := s.runnersFor(l)
+	l.body = func(worker, from, to int) {
 		part, skip := strided.Slices{Len: run, Width: run, Low: slices * from / parts, High: slices * to / parts}, 0
 		if run >= parts*leastBand {
 			skip = run * from / parts
 			part = strided.Slices{Len: run, Width: run*to/parts - skip, High: math.MaxInt}
 		}
-		sc.put(unsafe.Add(sc.y.Host, skip*size), unsafe.Add(sc.updates.Host, skip*size), positions(), part)
+		if !inVectors || sc.y.DType != tensor.Float32 || run < leastVector {
+			sc.put(unsafe.Add(sc.y.Host, skip*size), unsafe.Add(sc.updates.Host, skip*size), positions(), part)
+			return
+		}
+		r, dst, src := runners[worker].Size(1, part.Width), device.Slice[float32](sc.y)[skip:], device.Slice[float32](sc.updates)[skip:]
+		for i, at := range positions() {
+			if at >= part.Low && at < part.High {
+				slice := vec.Matrix(dst[at*run:], 0)
+				r.Map(f, slice, slice, vec.Matrix(src[i*run:], 0))
+			}
+		}
 	}
 	return func() error {
 		err := find()
