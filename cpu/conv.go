@@ -166,9 +166,25 @@ func (s *session) suitsWinograd(n *graph.Node) bool {
 	if !isConv || n.Inputs[1].Const() == nil || checkImage(n) != nil || isTinyImage(n) {
 		return false
 	}
-	steps := slices.Concat(op.Strides, op.Dilations, []int{1})
+	steps := slices.Concat(op.Strides, []int{1})
 	return conv.NewLayout(s.level, filterOf(n.Inputs[1].Const().Shape(), op.Group, &op.Window), slices.Max(steps) == 1).IsWinograd() &&
+		fillsTiles(n, op.Dilations) &&
 		conv.Transformable(s.level, ops.Must(tensor.Data[float32](n.Inputs[1].Const())))
+}
+
+// fillsTiles reports whether the windows that share pixels, a dilation apart, are enough for Winograd's tiles.
+func fillsTiles(n *graph.Node, dilations []int) bool {
+	const leastWindows, likelySize = 6, 24
+	for axis, dilation := range dilations {
+		size, known := n.Outputs[0].Type.Shape[1+axis].Int()
+		if !known {
+			size = likelySize
+		}
+		if dilation > 1 && size < leastWindows*dilation {
+			return false
+		}
+	}
+	return true
 }
 
 // isTinyImage reports whether the time goes to fetching weights, of which Winograd has more.

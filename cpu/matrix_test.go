@@ -339,7 +339,8 @@ func TestWinogradPassChoosesOnlyWhatTheMethodSuits(t *testing.T) {
 		{side: 11, channels: 24},
 		{side: 5, channels: 32},
 		{side: 21, channels: 32, attrs: graph.Attrs{"strides": []int64{1, 2}}},
-		{side: 21, channels: 32, attrs: graph.Attrs{"dilations": []int64{2, 1}}},
+		{side: 21, channels: 32, attrs: graph.Attrs{"dilations": []int64{2, 1}}, want: true},
+		{side: 21, channels: 32, attrs: graph.Attrs{"dilations": []int64{1, 5}}},
 	} {
 		for _, level := range isa.Available() {
 			c := &matrixCase{Rand: rand.New(rand.NewPCG(7, uint64(level))), Builder: ops.NewBuilder(), t: t}

@@ -194,12 +194,12 @@ func TestWideKernelsAreExact(t *testing.T) {
 func TestWinogradStaysWithinItsErrorBound(t *testing.T) {
 	eachLevel(t, 40, func(t *testing.T, r *rand.Rand, level isa.Level) {
 		s := Shape{Batch: r.IntN(4), D: randomDepth(r)}
-		s.H, _ = randomAxis(r, 3, 1, 1)
-		s.W, _ = randomAxis(r, 3, 1, 1)
+		s.H, _ = randomAxis(r, 3, 1, 1+r.IntN(2)*r.IntN(4))
+		s.W, _ = randomAxis(r, 3, 1, 1+r.IntN(2)*r.IntN(4))
 		if r.IntN(4) == 0 { // some windows hold only padding
 			s.H.Pad, s.W.Pad, s.H.Out, s.W.Out = r.IntN(9), r.IntN(9), s.H.Out+r.IntN(12), s.W.Out+r.IntN(12)
 		}
-		l := NewLayout(level, Filter{Groups: 1, In: 32 + 16*r.IntN(3), Out: 32 + 16*r.IntN(5), D: s.D.Kernel, H: 3, W: 3}, true)
+		l := NewLayout(level, Filter{Groups: 1, In: 32 + 11*r.IntN(3), Out: 32 + 16*r.IntN(5), D: s.D.Kernel, H: 3, W: 3}, true)
 		if (l.side > 0) != (level != isa.Generic) {
 			t.Fatalf("%+v runs as %v", l.Filter, l)
 		}

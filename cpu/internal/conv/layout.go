@@ -30,7 +30,7 @@ type Layout struct {
 }
 
 // NewLayout chooses the algorithm for a filter. Set winograd only when every
-// stride and dilation is 1 and the filter is packed once for many runs.
+// stride is 1 and the filter is packed once for many runs.
 func NewLayout(level isa.Level, f Filter, winograd bool) Layout {
 	l := Layout{Filter: f, level: level, picks: mixedPicks(level, f)}
 	if winograd {

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	winogradUnit = 16 // channel counts are multiples of this, so the transforms need no masks
+	winogradUnit = 16 // the transforms take multiples of so many channels, and need no masks
 	winogradCols = 64 // output channels in a chunk
 	maxPlanes    = 36
 )
@@ -22,7 +22,8 @@ type winograd struct {
 	channels int // of X
 	Operands
 	shape               Shape
-	down, across, tiles int // tiles in an image's column, in its row, and in the batch
+	rows, cols          []lattice
+	down, across, tiles int // tiles in a lattice's column, in its row, and in the batch
 	blockTiles, threads int
 	// Planes are a cache line further apart than they need be, to fall in different cache sets.
 	inStride, outStride int
@@ -32,16 +33,66 @@ type winograd struct {
 	uneven              []uint64 // for each worker, a bit for each tile of that block that is computed directly
 }
 
+// lattice is every so many windows of a dilated axis, which are an undilated one over every so many pixels.
+type lattice struct {
+	Axis
+	in, out int // its first pixel and its first window
+}
+
+func (a Axis) lattices() []lattice {
+	all := make([]lattice, min(a.Dilation, a.Out))
+	for out := range all {
+		in := ((out-a.Pad)%a.Dilation + a.Dilation) % a.Dilation
+		all[out] = lattice{Axis{
+			In: gemm.CeilDiv(max(a.In-in, 0), a.Dilation), Out: gemm.CeilDiv(a.Out-out, a.Dilation),
+			Kernel: a.Kernel, Stride: 1, Dilation: 1, Pad: (in + a.Pad - out) / a.Dilation,
+		}, in, out}
+	}
+	return all
+}
+
+// place is where a tile lies: its image of Y, its lattices, and its first window in those.
+type place struct {
+	h, w             *lattice
+	image, top, left int
+}
+
+func (k *winograd) locate(tile int) place {
+	line, grid := tile/k.across, tile/(k.across*k.down)
+	return place{
+		h: &k.rows[grid/len(k.cols)%len(k.rows)], w: &k.cols[grid%len(k.cols)],
+		image: grid / (len(k.cols) * len(k.rows)), top: line % k.down * k.side, left: tile % k.across * k.side,
+	}
+}
+
+// advance moves p on to a tile from the one before it. Within a row, that takes no division.
+func (k *winograd) advance(p *place, tile int) {
+	if p.left += k.side; p.left == k.across*k.side {
+		*p = k.locate(tile)
+	}
+}
+
+// input returns where a pixel of a tile's lattices starts in a slice of X.
+func (k *winograd) input(p *place, y, x int) int {
+	return ((p.h.in+y*k.shape.H.Dilation)*k.shape.W.In + p.w.in + x*k.shape.W.Dilation) * k.channels
+}
+
+// output returns the pixel of Y for a window of a tile's lattices.
+func (k *winograd) output(p *place, y, x int) int {
+	return (p.image*k.shape.H.Out+p.h.out+y*k.shape.H.Dilation)*k.shape.W.Out + p.w.out + x*k.shape.W.Dilation
+}
+
 func newWinograd(l Layout, s Shape, threads int) *winograd {
 	const blockTiles, tileRows = 30, 6
-	k := &winograd{Layout: l.stacked(), channels: l.In, shape: s, down: gemm.CeilDiv(s.H.Out, l.side), across: gemm.CeilDiv(s.W.Out, l.side)}
-	k.tiles, k.zeros = s.Batch*s.D.Out*k.down*k.across, make([]float32, max(l.In, winogradCols))
+	k := &winograd{Layout: l.stacked(), channels: l.In, shape: s, rows: s.H.lattices(), cols: s.W.lattices()}
+	k.down, k.across = gemm.CeilDiv(s.H.Out, l.side*s.H.Dilation), gemm.CeilDiv(s.W.Out, l.side*s.W.Dilation)
+	k.tiles, k.zeros = s.Batch*s.D.Out*len(k.rows)*len(k.cols)*k.down*k.across, make([]float32, max(l.In, winogradCols))
 	k.blockTiles = gemm.EvenPart(k.tiles, blockTiles, 1)
 	if k.chunks() < 4*threads && threads > 1 {
 		k.blockTiles = gemm.EvenPart(k.tiles, 3*tileRows, 1)
 	}
 	k.threads = max(1, min(threads, k.chunks()))
-	k.inStride, k.outStride = k.blockTiles*k.In+winogradUnit, k.blockTiles*winogradCols+winogradUnit
+	k.inStride, k.outStride = gemm.CeilDiv(k.blockTiles*k.In, winogradUnit)*winogradUnit+winogradUnit, k.blockTiles*winogradCols+winogradUnit
 	k.spread, k.runners = make([]int, k.threads), vec.NewRunners(l.level, k.threads)
 	k.uneven = make([]uint64, k.threads)
 	return k
@@ -106,24 +157,26 @@ func (k *winograd) Chunk(worker, chunk int) {
 		k.convolveTile(spare, first+bits.TrailingZeros64(left), col, cols)
 	}
 	for tile := first; tile < first+tiles && k.Finisher != nil; {
-		image, top, left := k.locate(tile)
-		run := min(first+tiles-tile, k.across-tile%k.across)
-		for y := top; y < min(top+k.side, k.shape.H.Out); y++ {
-			row := (image*k.shape.H.Out+y)*k.shape.W.Out + left
-			k.finish(worker, gemm.Block{Row: row, Rows: min(run*k.side, k.shape.W.Out-left), Col: col, Cols: cols})
+		p, run := k.locate(tile), min(first+tiles-tile, k.across-tile%k.across)
+		end, step := min(p.left+run*k.side, p.w.Out), run*k.side
+		if k.shape.W.Dilation > 1 {
+			step = 1
+		}
+		for y := p.top; y < min(p.top+k.side, p.h.Out); y++ {
+			for x := p.left; x < end; x += step {
+				k.finish(worker, gemm.Block{Row: k.output(&p, y, x), Rows: min(step, end-x), Col: col, Cols: cols})
+			}
 		}
 		tile += run
 	}
 }
 
-// locate returns a tile's image and its first pixel in Y.
-func (k *winograd) locate(tile int) (image, top, left int) {
-	return tile / k.across / k.down, tile / k.across % k.down * k.side, tile % k.across * k.side
-}
-
 // slice returns the image of X that an image of Y reads through one plane of taps, or nil for padding.
 func (k *winograd) slice(image, tap int) []float32 {
 	s := &k.shape
+	if s.D == Flat {
+		return k.X[image*s.H.In*s.W.In*k.channels:]
+	}
 	if z := image%s.D.Out*s.D.Stride - s.D.Pad + tap*s.D.Dilation; z >= 0 && z < s.D.In {
 		return k.X[(image/s.D.Out*s.D.In+z)*s.H.In*s.W.In*k.channels:]
 	}
@@ -131,25 +184,37 @@ func (k *winograd) slice(image, tap int) []float32 {
 }
 
 func (k *winograd) spreadTiles(planes, spare []float32, first, tiles int) {
-	args := transformArgs{planeStride: 4 * k.inStride, channelBytes: 4 * k.channels, spare: &spare[0]}
-	h, w, side := k.shape.H, k.shape.W, k.side+2
-	slices := k.shape.D.Kernel
-	for i := range tiles * slices {
-		image, top, left := k.locate(first + i/slices)
-		slice := k.slice(image, i%slices)
-		for row := range side {
-			y, pixels := top+row-h.Pad, args.pixels[row*side:][:side]
-			for col := range pixels {
-				if x := left + col - w.Pad; slice != nil && y >= 0 && y < h.In && x >= 0 && x < w.In {
-					pixels[col] = &slice[(y*w.In+x)*k.channels]
-				} else {
-					pixels[col] = &k.zeros[0]
-				}
+	args := transformArgs{planeStride: 4 * k.inStride, spare: &spare[0]}
+	p := k.locate(first)
+	for i := range tiles {
+		for tap := range k.shape.D.Kernel {
+			slice, row := k.slice(p.image, tap), planes[i*k.In+tap*k.channels:]
+			k.spreadChannels(&args, &p, slice, row, 0, k.channels/winogradUnit*winogradUnit)
+			if k.channels%winogradUnit != 0 { // the last ones overlap those before them
+				k.spreadChannels(&args, &p, slice, row, k.channels-winogradUnit, winogradUnit)
 			}
 		}
-		args.planes = &planes[i*k.channels]
-		spread(k.level, k.side, &args)
+		k.advance(&p, first+i+1)
 	}
+}
+
+func (k *winograd) spreadChannels(args *transformArgs, p *place, slice, planes []float32, channel, channels int) {
+	side, step, top, left := k.side+2, k.shape.W.Dilation*k.channels, p.top-p.h.Pad, p.left-p.w.Pad
+	for row := range side {
+		pixels, width := args.pixels[row*side:][:side], uint(p.w.In)
+		if slice == nil || uint(top+row) >= uint(p.h.In) {
+			width = 0
+		}
+		for col, at := 0, k.input(p, top+row, left)+channel; col < len(pixels); col, at = col+1, at+step {
+			if uint(left+col) < width {
+				pixels[col] = &slice[at]
+			} else {
+				pixels[col] = &k.zeros[0]
+			}
+		}
+	}
+	args.planes, args.channelBytes = &planes[channel], 4*channels
+	spread(k.level, k.side, args)
 }
 
 // gatherTiles writes Y from the output planes. The rows of block are tiles, and skipped has a bit for each.
@@ -159,17 +224,12 @@ func (k *winograd) gatherTiles(planes, spare []float32, block gemm.Block, skippe
 	if k.Bias != nil {
 		args.bias = &k.Bias[block.Col]
 	}
-	height, width := k.shape.H.Out, k.shape.W.Out
+	p, step := k.locate(block.Row), k.shape.W.Dilation*k.Out
 	for i := range block.Rows {
-		if skipped>>i&1 != 0 {
-			continue
-		}
-		image, top, left := k.locate(block.Row + i)
 		for row := range k.side {
-			for col := range k.side {
+			for col, at := 0, k.output(&p, p.top+row, p.left)*k.Out+block.Col; col < k.side; col, at = col+1, at+step {
 				pixel, residual := &spare[maxPlanes*winogradUnit], &k.zeros[0]
-				if y, x := top+row, left+col; y < height && x < width {
-					at := ((image*height+y)*width+x)*k.Out + block.Col
+				if p.top+row < p.h.Out && p.left+col < p.w.Out {
 					if pixel = &k.Y[at]; k.Residual != nil {
 						residual = &k.Residual[at]
 					}
@@ -177,7 +237,9 @@ func (k *winograd) gatherTiles(planes, spare []float32, block gemm.Block, skippe
 				args.pixels[row*k.side+col], args.residuals[row*k.side+col] = pixel, residual
 			}
 		}
-		args.planes = &planes[i*winogradCols]
-		gather(k.level, k.side, &args)
+		if args.planes = &planes[i*winogradCols]; skipped>>i&1 == 0 {
+			gather(k.level, k.side, &args)
+		}
+		k.advance(&p, block.Row+i+1)
 	}
 }

@@ -19,7 +19,7 @@ func winogradSide(level isa.Level, f Filter) int {
 	switch pairs := f.slices() * f.In * f.Out; {
 	case level == isa.Generic || f.Groups != 1 || f.H != 3 || f.W != 3:
 		return 0
-	case f.In%winogradUnit != 0 || f.Out%winogradUnit != 0 || min(f.In, f.Out) < 2*winogradUnit:
+	case f.Out%winogradUnit != 0 || min(f.In, f.Out) < 2*winogradUnit:
 		return 0
 	case pairs <= 256*256:
 		return 4
@@ -105,9 +105,10 @@ func (p *Packer) packWinograd(col int) {
 	for panel := 0; panel < cols; panel += width {
 		n := min(width, cols-panel)
 		for in := 0; in < p.In; in += winogradUnit {
-			weights := gemm.Matrix{Data: p.weights[((col+panel)*p.In+in)*9:], Rows: 9 * winogradUnit, Cols: n, RowStride: 1, ColStride: 9 * p.In}
+			channels := min(winogradUnit, p.In-in)
+			weights := gemm.Matrix{Data: p.weights[((col+panel)*p.In+in)*9:], Rows: 9 * channels, Cols: n, RowStride: 1, ColStride: 9 * p.In}
 			gemm.NewPacked(p.level, taps, weights.Rows, n).Fill(weights, 1)
-			for channel := range winogradUnit {
+			for channel := range channels {
 				transform.B = gemm.NewPacked(p.level, taps[channel*9*n:], 9, n)
 				transform.C = p.dst[(col*p.planes()+panel)*p.In+(in+channel)*n:]
 				transform.Multiply(gemm.Block{Rows: p.planes(), Cols: n})

@@ -40,11 +40,12 @@ func (k *winograd) findUneven(worker int, peaks []float32, first, tiles int) (un
 
 // findUnevenThrough looks at the slices that one plane of taps reads.
 func (k *winograd) findUnevenThrough(tap, worker int, peaks []float32, first, tiles int) (uneven uint64) {
-	h, w, patch := k.shape.H, k.shape.W, k.side+2
+	patch := k.side + 2
 	for tile := first; tile < first+tiles; {
-		image, top, left := k.locate(tile)
+		p := k.locate(tile)
+		h, w, top, left := p.h, p.w, p.top, p.left
 		run := min(first+tiles-tile, k.across-tile%k.across)
-		slice := k.slice(image, tap)
+		slice := k.slice(p.image, tap)
 		if slice == nil {
 			tile += run
 			continue
@@ -52,7 +53,7 @@ func (k *winograd) findUnevenThrough(tap, worker int, peaks []float32, first, ti
 		y, rows := h.within(top, patch)
 		x, width := w.within(left, run*k.side+2)
 		for row := 0; row < rows && width > 0; row++ {
-			pixels := vec.Matrix(slice[((y+row)*w.In+x)*k.channels:], k.channels)
+			pixels := vec.Matrix(slice[k.input(&p, y+row, x):], k.shape.W.Dilation*k.channels)
 			k.runners[worker].Size(width, k.channels).Fold(vec.RowPeak, peaks[row*width:], vec.Operand{}, pixels)
 		}
 		for end := tile + run; tile < end; tile, left = tile+1, left+k.side {
@@ -101,8 +102,8 @@ func (k *winograd) convolveTile(scratch []float32, tile, channel, channels int) 
 		k.direct.packed = gemm.Aligned(packer.Size())
 		packer.Pack(k.direct.packed, k.unpackWinograd(k.Operands.Filter), 1)
 	})
-	image, top, left := k.locate(tile)
-	h, w, depth := k.shape.H, k.shape.W, 9*k.In
+	p := k.locate(tile)
+	h, w, top, left, depth := p.h, p.w, p.top, p.left, 9*k.In
 	rows, cols := min(k.side, h.Out-top), min(k.side, w.Out-left)
 	windows, sums := scratch[:rows*cols*depth], scratch[rows*cols*depth:]
 	clear(windows)
@@ -110,20 +111,20 @@ func (k *winograd) convolveTile(scratch []float32, tile, channel, channels int) 
 		y, height := h.within(top+i/cols, 3)
 		x, width := w.within(left+i%cols, 3)
 		for plane := range k.shape.D.Kernel {
-			slice := k.slice(image, plane)
+			slice := k.slice(p.image, plane)
 			for row := 0; row < height && slice != nil; row++ {
 				tap := (y+row+h.Pad-top-i/cols)*3 + x + w.Pad - left - i%cols
 				for col := range width {
-					copy(windows[i*depth+(tap+col)*k.In+plane*k.channels:], slice[((y+row)*w.In+x+col)*k.channels:][:k.channels])
+					copy(windows[i*depth+(tap+col)*k.In+plane*k.channels:], slice[k.input(&p, y+row, x+col):][:k.channels])
 				}
 			}
 		}
 	}
 	weights := gemm.NewPacked(k.level, k.direct.packed[channel*depth:], depth, channels) // whole panels
-	p := gemm.Product{A: windows, AStride: depth, B: weights, C: sums, CStride: channels}
-	p.Multiply(gemm.Block{Rows: rows * cols, Cols: channels})
+	product := gemm.Product{A: windows, AStride: depth, B: weights, C: sums, CStride: channels}
+	product.Multiply(gemm.Block{Rows: rows * cols, Cols: channels})
 	for i := range rows * cols {
-		pixel, result := (image*h.Out+top+i/cols)*w.Out+left+i%cols, sums[i*channels:][:channels]
+		pixel, result := k.output(&p, top+i/cols, left+i%cols), sums[i*channels:][:channels]
 		k.From(pixel, channel).Apply(result)
 		copy(k.Y[pixel*k.Out+channel:], result)
 	}
