@@ -111,18 +111,23 @@ func compileConv(s *session, n *graph.Node, op *spatial.Conv) (*device.Kernel, e
 	weights := n.Inputs[1].Const()
 	if weights == nil {
 		return s.kernel("conv", func(args *device.Args) (device.Launch, error) {
-			packer := &conv.Packer{Layout: conv.NewLayout(s.level, filterOf(shapeOf(args, 1), op.Group, &op.Window), false)}
-			packed := floatScratch(args, packer.Size())
-			return launch(args, packer.Layout, func() []float32 {
-				packer.Pack(device.Slice[float32](packed), device.Slice[float32](args.In[1]), s.threads)
-				return device.Slice[float32](packed)
-			}), nil
+			layout := conv.NewLayout(s.level, filterOf(shapeOf(args, 1), op.Group, &op.Window), false)
+			return launch(args, layout, s.packEachRun(args, layout)), nil
 		}), nil
 	}
 	layout, packed := s.packFilter(filterOf(weights.Shape(), op.Group, &op.Window), ops.Must(tensor.Data[float32](weights)), n.Attrs[winogradAttr] != nil)
 	return s.kernel("conv-"+layout.String(), func(args *device.Args) (device.Launch, error) {
 		return launch(args, layout, func() []float32 { return packed }), nil
 	}, 1), nil
+}
+
+// packEachRun returns the function that packs weights which are not constant.
+func (s *session) packEachRun(args *device.Args, layout conv.Layout) func() []float32 {
+	packer, packed := &conv.Packer{Layout: layout}, floatScratch(args, layout.Size())
+	return func() []float32 {
+		packer.Pack(device.Slice[float32](packed), device.Slice[float32](args.In[1]), s.threads)
+		return device.Slice[float32](packed)
+	}
 }
 
 // packFilter packs constant weights for the algorithm that suits them.
@@ -203,9 +208,6 @@ func checkConvTranspose(_ *session, n *graph.Node, op *spatial.ConvTranspose) er
 	if err := checkImage(n); err != nil {
 		return err
 	}
-	if n.Inputs[1].Const() == nil {
-		return device.Refuse("the tuned kernel takes constant weights")
-	}
 	if ops.Product(op.Strides) > mostPhases {
 		return device.Refuse("the tuned kernel takes strides whose product is %d at most", mostPhases)
 	}
@@ -217,16 +219,32 @@ func compileConvTranspose(s *session, n *graph.Node, op *spatial.ConvTranspose) 
 	if err != nil {
 		return nil, err
 	}
-	weights := n.Inputs[1].Const()
-	w := weights.Shape()
-	f := filterOf(w, op.Group, &op.Window)
-	f.In, f.Out = f.Out, f.In
-	steps := windowShape(1, op.Slide(w[2:], w[2:])) // any image gives the strides and dilations
-	packed := conv.NewTransposed(s.level, f, steps, ops.Must(tensor.Data[float32](weights)), s.threads)
-	s.keep(packed.Weights()...)
-	return s.kernel("conv-transposed", func(args *device.Args) (device.Launch, error) {
+	layOut := func(w []int) *conv.Transposed {
+		f := filterOf(w, op.Group, &op.Window)
+		f.In, f.Out = f.Out, f.In
+		return conv.NewTransposed(s.level, f, windowShape(1, op.Slide(w[2:], w[2:])))
+	}
+	launch := func(args *device.Args, layout *conv.Transposed, filter func() []float32) device.Launch {
 		x := channelsFirst(args)
-		kernel := packed.Plan(windowShape(x[0], op.Geometry(x, shapeOf(args, 1))), s.threads)
-		return launchWindows(args, kernel, tail.bind(args, f.Groups*f.Out, false), nil), nil
+		kernel := layout.Plan(windowShape(x[0], op.Geometry(x, shapeOf(args, 1))), s.threads)
+		return launchWindows(args, kernel, tail.bind(args, layout.Groups*layout.Out, false), filter)
+	}
+	weights := n.Inputs[1].Const()
+	if weights == nil {
+		return s.kernel("conv-transposed", func(args *device.Args) (device.Launch, error) {
+			layout, floats := layOut(shapeOf(args, 1)), device.Slice[float32]
+			packed, spare := floatScratch(args, layout.Size()), floatScratch(args, args.In[1].Len())
+			return launch(args, layout, func() []float32 {
+				layout.Pack(floats(packed), floats(args.In[1]), floats(spare), s.threads)
+				return floats(packed)
+			}), nil
+		}), nil
+	}
+	layout := layOut(weights.Shape())
+	packed := gemm.Aligned(layout.Size())
+	layout.Pack(packed, ops.Must(tensor.Data[float32](weights)), make([]float32, weights.Len()), s.threads)
+	s.keep(packed)
+	return s.kernel("conv-transposed", func(args *device.Args) (device.Launch, error) {
+		return launch(args, layout, func() []float32 { return packed }), nil
 	}, 1), nil
 }

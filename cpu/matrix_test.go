@@ -256,7 +256,7 @@ func (c *matrixCase) convolution(opType string) *graph.Value {
 		inputs[1] = c.weight(append([]int{groups * out, in}, kernel...)...)
 	} else {
 		attrs["output_padding"] = c.ints(len(kernel), 0, c.IntN(2))
-		inputs[1] = c.Const(c.tensor(append([]int{groups * in, out}, kernel...)...))
+		inputs[1] = c.weight(append([]int{groups * in, out}, kernel...)...)
 	}
 	if c.coin() {
 		inputs[2] = c.weight(groups * out)

@@ -133,14 +133,14 @@ func TestDeformConvMatchesTheReference(t *testing.T) {
 			return nil
 		}
 		batch, groups, offsetGroups, out := c.size(2), 1+c.IntN(3), 1+c.IntN(2), 1+c.IntN(20)
-		in, taps := offsetGroups*(1+c.IntN(10)), offsetGroups*ops.Product(kernel)
+		in, taps := offsetGroups*c.size(10), offsetGroups*ops.Product(kernel)
 		attrs["group"], attrs["offset_group"] = int64(groups), int64(offsetGroups)
 		offsets := c.data(append([]int{batch, 2 * taps}, windows...)...)
 		for i, v := range ops.Must(tensor.Data[float32](c.in[0].(*tensor.Tensor))) {
 			ops.Must(tensor.Data[float32](c.in[0].(*tensor.Tensor)))[i] = v * 0.75
 		}
 		inputs := []*graph.Value{
-			c.data(append([]int{batch, groups * in}, image...)...), c.Const(c.tensor(append([]int{groups * out, in}, kernel...)...)),
+			c.data(append([]int{batch, groups * in}, image...)...), c.weight(append([]int{groups * out, in}, kernel...)...),
 			offsets, c.weight(groups * out), c.data(append([]int{batch, taps}, windows...)...),
 		}
 		return c.plain("DeformConv", attrs, 1, inputs[:3+c.IntN(3)]...)

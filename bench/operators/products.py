@@ -17,6 +17,15 @@ def matrices() -> Cases:
     yield Case("MatMul of dot products", normal(4096, 1, 128), normal(4096, 128, 1))
     yield Case("MatMul of outer products", normal(8, 512, 1), normal(8, 1, 256))
     yield Case("MatMul of points", normal(100_000, 3), weights(3, 3))
+    yield Case("MatMul to four columns", normal(10_000, 256), weights(256, 4))
+    yield Case("MatMul of long sums", normal(16, 50_000), normal(50_000, 16))
+    yield Case("MatMul by shared weights", weights(256, 256), normal(16, 256, 196))
+    yield Case(
+        "MatMul of a float64 row",
+        normal(1, 1024, dtype=np.float64),
+        normal(1024, 1024, dtype=np.float64),
+    )
+    yield Case("MatMul of many float64 3x3", *[normal(20_000, 3, 3, dtype=np.float64)] * 2)
     for size, count in ((3, 20_000), (4, 20_000), (16, 2048)):
         yield Case(f"MatMul of many {size}x{size}", *[normal(count, size, size)] * 2)
     yield Case(
@@ -41,6 +50,7 @@ def matrices() -> Cases:
     yield Case("MatMulInteger", uniform(0, 255, 128, 768, dtype=np.uint8), levels)
     filters = fixed(uniform(0, 64, 128, 128, 3, 3, dtype=np.uint8))
     yield Case("ConvInteger", uniform(0, 255, 1, 128, 28, 28, dtype=np.uint8), filters)
+    yield Case("Det of 64x64", normal(16, 64, 64, scale=0.2))
     yield Case("Det", normal(4096, 4, 4))
     yield Case("com.microsoft.CDist", normal(1000, 64), weights(1000, 64), metric="sqeuclidean")
 

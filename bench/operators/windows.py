@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bench.operators.case import Case, Cases, Fed, normal, weights
+from bench.operators.case import Case, Cases, Fed, normal, uniform, weights
 
 IMAGE = (1, 64, 112, 112)
 CLIP = (1, 32, 16, 56, 56)
@@ -60,6 +60,18 @@ def convolutions() -> Cases:
     yield Case(
         "ConvTranspose 3-D", normal(1, 64, 16, 16, 16), weights(64, 32, 2, 2, 2), strides=[2] * 3
     )
+    halved = {"pads": [1] * 4, "strides": [2, 2]}
+    yield Case("ConvTranspose depthwise", x, weights(128, 1, 4, 4), group=128, **halved)
+    yield Case("ConvTranspose to a picture", normal(*IMAGE), weights(64, 3, 4, 4), **halved)
+    yield Case("ConvTranspose with fed weights", x, normal(128, 64, 4, 4, scale=0.03), **halved)
+    yield Case("Conv of a batch", normal(32, 64, 8, 8), weights(64, 64, 3, 3), pads=[1] * 4)
+    yield Case("Conv 7x7 of two channels", normal(1, 2, 56, 56), weights(1, 2, 7, 7), pads=[3] * 4)
+    yield Case("Conv depthwise strided", normal(*IMAGE), weights(64, 1, 3, 3), group=64, **halved)
+    yield Case(
+        "Conv 1-D grouped", normal(1, 768, 200), weights(768, 48, 128), pads=[64, 64], group=16
+    )
+    yield Case("Conv 1-D to one channel", normal(1, 32, 48_000), weights(1, 32, 7), pads=[3, 3])
+    yield Case("Conv 1-D of one channel", normal(1, 1, 48_000), weights(1, 1, 41), strides=[3])
     yield Case("DeformConv", x, weights(128, 128, 3, 3), normal(1, 18, 28, 28), pads=[1] * 4)
     yield Case("Col2Im", normal(1, 64 * 9, 56 * 56), [56, 56], [3, 3], pads=[1] * 4)
 
@@ -74,6 +86,14 @@ def pools() -> Cases:
         yield Case(f"{op} 3-D", normal(*CLIP), kernel_shape=[2] * 3, strides=[2] * 3)
     yield Case(
         "AveragePool of a picture", normal(1, 3, 512, 512), kernel_shape=[2, 2], strides=[2, 2]
+    )
+    yield Case("MaxPool 2x2", normal(*IMAGE), kernel_shape=[2, 2], strides=[2, 2])
+    yield Case("MaxPool of a heat map", normal(1, 1, 480, 640), kernel_shape=[9, 9], pads=[4] * 4)
+    yield Case(
+        "MaxPool uint8",
+        uniform(0, 255, *IMAGE, dtype=np.uint8),
+        kernel_shape=[2, 2],
+        strides=[2, 2],
     )
     yield Case("MaxPool 13x13", normal(1, 512, 20, 20), kernel_shape=[13, 13], pads=[6] * 4)
     yield Case(

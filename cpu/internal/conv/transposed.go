@@ -8,7 +8,7 @@ import (
 	"github.com/kiln/kiln/internal/host/pool"
 )
 
-// Transposed is the packed filter of a transposed convolution.
+// Transposed is the layout of the filter of a transposed convolution.
 //
 // Outputs whose positions are equal modulo the stride are reached by the same
 // taps. Each such phase is an ordinary convolution, so no inserted zero is multiplied.
@@ -16,12 +16,14 @@ import (
 type Transposed struct {
 	Filter
 	phases []phase
+	size   int
 }
 
 type phase struct {
-	Layout
+	Packer
 	d, h, w phaseAxis
-	packed  []float32
+	across  [][]int // the taps of each of w's remainders
+	at      int     // where its weights start
 }
 
 // phaseAxis is the outputs of one axis whose position, padding included, leaves a given remainder.
@@ -56,9 +58,8 @@ func (p phaseAxis) windows(a Axis) (axis Axis, first int) {
 	return axis, first
 }
 
-// NewTransposed packs weights that are in ONNX's order (input, output, taps).
-// It reads only the kernel sizes, strides and dilations of s.
-func NewTransposed(level isa.Level, f Filter, s Shape, weights []float32, threads int) *Transposed {
+// NewTransposed lays a filter out. It reads only the kernel sizes, strides and dilations of s.
+func NewTransposed(level isa.Level, f Filter, s Shape) *Transposed {
 	t := &Transposed{Filter: f}
 	d, h, w := s.solid().D, s.H, s.W
 	for line := range d.Stride * h.Stride {
@@ -77,13 +78,8 @@ func NewTransposed(level isa.Level, f Filter, s Shape, weights []float32, thread
 				part = Filter{Groups: 1, Out: f.Groups * part.Out, H: 1, W: 1}
 				p.d.taps, p.h.taps, p.w.taps = nil, nil, nil
 			}
-			picked := make([]float32, 0, part.Groups*part.Out*part.In*part.taps())
-			for _, across := range neighbours {
-				picked = t.appendTaps(picked, weights, p.d.taps, p.h.taps, across)
-			}
-			p.Layout = NewLayout(level, part, false)
-			p.packed = gemm.Aligned(p.Size())
-			(&Packer{Layout: p.Layout}).Pack(p.packed, picked, threads)
+			p.Layout, p.across, p.at = NewLayout(level, part, false), neighbours, t.size
+			t.size += gemm.CeilDiv(p.Size(), winogradUnit) * winogradUnit
 			t.phases = append(t.phases, p)
 		}
 	}
@@ -110,21 +106,28 @@ func (t *Transposed) appendTaps(filter, weights []float32, inward, down, across 
 	return filter
 }
 
-// Weights returns the memory of the packed filter.
-func (t *Transposed) Weights() (parts [][]float32) {
-	for _, p := range t.phases {
-		parts = append(parts, p.packed)
+// Size is the number of values in the packed filter.
+func (t *Transposed) Size() int { return t.size }
+
+// Pack writes weights, which are in ONNX's order (input, output, taps), to dst. It needs spare room
+// for as many, serves one call at a time, and allocates nothing.
+func (t *Transposed) Pack(dst, weights, spare []float32, threads int) {
+	for i := range t.phases {
+		p, picked := &t.phases[i], spare[:0]
+		for _, across := range p.across {
+			picked = t.appendTaps(picked, weights, p.d.taps, p.h.taps, across)
+		}
+		p.Pack(dst[p.at:], picked, threads)
 	}
-	return parts
 }
 
 // Plan returns the kernel for one shape, in which Pad is what is cut from the
-// start of the output. The kernel takes neither a Filter nor a Residual.
+// start of the output. The kernel takes no Residual.
 func (t *Transposed) Plan(s Shape, threads int) Kernel {
 	s = s.solid()
 	k := &transposed{shape: s, channels: t.Groups * t.Out, threads: threads}
 	for _, p := range t.phases {
-		part := &phaseRun{transposed: k, packed: p.packed, width: p.w.count * k.channels, Shape: Shape{Batch: s.Batch}}
+		part := &phaseRun{transposed: k, at: p.at, width: p.w.count * k.channels, Shape: Shape{Batch: s.Batch}}
 		part.D, part.front = p.d.windows(s.D)
 		part.H, part.top = p.h.windows(s.H)
 		part.W, part.left = p.w.windows(s.W)
@@ -152,7 +155,7 @@ type phaseRun struct {
 	*transposed
 	Shape
 	kernel           Kernel
-	packed           []float32
+	at               int // of its weights
 	front, top, left int
 	width            int // the channels of all its remainders
 }
@@ -169,7 +172,7 @@ func (k *transposed) Run(o Operands) {
 		}
 	}
 	for _, p := range k.phases {
-		inner.Filter, inner.Finisher = p.packed, p
+		inner.Filter, inner.Finisher = o.Filter[p.at:], p
 		p.kernel.Run(inner)
 	}
 	if o.Finisher != nil {

@@ -25,9 +25,12 @@ func TestTransposedConvolutionIsExact(t *testing.T) {
 		}
 		in, out := f.Groups*f.In, f.Groups*f.Out
 		weights := fenced.Integers(t, r, in*f.Out*f.taps())
-		kernel := NewTransposed(level, f, s, weights, 1).Plan(s, 2)
+		layout := NewTransposed(level, f, s)
+		kernel := layout.Plan(s, 2)
 		o := Operands{X: fenced.Integers(t, r, s.Batch*s.H.In*s.W.In*in), Y: dirty(t, s.outPixels()*out), Scratch: dirty(t, kernel.Scratch())}
 		o.Bias, o.Finisher = fenced.Integers(t, r, out), negation{o.Y, out}
+		o.Filter = dirty(t, layout.Size())
+		layout.Pack(o.Filter, weights, dirty(t, len(weights)), 1)
 		kernel.Run(o)
 
 		// Each input pixel is spread over the window that it would be the convolution of.
