@@ -1,6 +1,8 @@
 package conv
 
 import (
+	"slices"
+
 	"github.com/kiln/kiln/cpu/internal/gemm"
 	"github.com/kiln/kiln/internal/host/isa"
 	"github.com/kiln/kiln/internal/host/pool"
@@ -76,11 +78,11 @@ func (k *repeated) Chunk(_, chunk int) {
 
 // splitsTaps reports whether the filter makes a few channels of many, as a last layer does.
 func (l Layout) splitsTaps() bool {
-	const leastInputs, mostColumns = 16, 64
+	const leastInputs, mostColumns = 8, 64
 	return !l.dense && l.Groups == 1 && l.In >= leastInputs && l.taps() > 1 && 4*l.Out <= gemm.Lanes(l.level) && l.taps()*l.Out <= mostColumns
 }
 
-// tapStack describes the weights as a matrix with a column for each tap of each output channel.
+// tapStack describes the weights as a matrix with a column for each output channel of each tap.
 func (l Layout) tapStack() gemm.Stack { return gemm.Stack{Count: 1, K: l.In, N: l.Out * l.taps()} }
 
 func (l Layout) packTaps(dst, weights []float32) {
@@ -88,63 +90,32 @@ func (l Layout) packTaps(dst, weights []float32) {
 	b := gemm.NewPacked(l.level, dst, l.In, l.Out*taps)
 	clear(dst[:l.Size()])
 	for i, w := range weights {
-		b.Set(i/taps%l.In, i/(taps*l.In)*taps+i%taps, w)
+		b.Set(i/taps%l.In, i%taps*l.Out+i/(taps*l.In), w)
 	}
 }
 
 // tapSums fills the vectors with taps instead. One product gives what each input pixel adds through
 // each tap, and each output then sums those of its window.
 type tapSums struct {
-	Layout
-	Operands
-	shape         Shape
-	product       *gemm.Batch
-	threads, size int
+	product *gemm.Batch
+	sums    *windows
+	ones    []float32
+	size    int
 }
-
-// sumPixels is the number of output pixels in a chunk of tapSums.
-const sumPixels = 512
 
 func newTapSums(l Layout, s Shape, threads int) *tapSums {
 	pixels, b := s.inPixels(), l.tapStack()
-	return &tapSums{Layout: l, shape: s, product: gemm.NewBatch(l.level, pixels, b, true, []gemm.Pair{{}}, threads), threads: threads, size: pixels * b.N}
+	sums := &windows{Shape: s, level: l.level, kind: depthwise, channels: l.Out, inChannels: b.N, inputs: 1, byTaps: 1}
+	return &tapSums{
+		product: gemm.NewBatch(l.level, pixels, b, true, []gemm.Pair{{}}, threads),
+		sums:    sums.plan(threads), ones: slices.Repeat([]float32{1}, b.N), size: pixels * b.N,
+	}
 }
 
 func (k *tapSums) Scratch() int { return k.size }
 
 func (k *tapSums) Run(o Operands) {
-	k.Operands = o
 	k.product.Run(gemm.Operands{A: o.X, B: o.Filter, C: o.Scratch, Stop: o.Stop})
-	pool.For(k.threads, gemm.CeilDiv(k.shape.outPixels(), sumPixels), k)
-	k.Operands = Operands{}
-}
-
-func (k *tapSums) Chunk(worker, chunk int) {
-	h, w, taps, parts := &k.shape.H, &k.shape.W, k.taps(), k.Operands.Scratch
-	block := gemm.Block{Row: chunk * sumPixels, Rows: min(sumPixels, k.shape.outPixels()-chunk*sumPixels), Cols: k.Out}
-	width := k.Out * taps
-	inward := k.shape.D.Dilation*h.In*w.In*width + h.Kernel*w.Kernel
-	down, across := h.Dilation*w.In*width+w.Kernel, w.Dilation*width+1
-	for pixel, end := block.Row, block.Row+block.Rows; pixel < end; {
-		t := k.shape.lineTaps(pixel / w.Out)
-		for x := pixel % w.Out; x < w.Out && pixel < end; x, pixel = x+1, pixel+1 {
-			left, cols := w.taps(x, 0, w.In)
-			first, y := (t.line*w.In+x*w.Stride-w.Pad)*width+t.row*w.Kernel+left*across, k.Y[pixel*k.Out:][:k.Out]
-			for channel := range y {
-				var sum float32
-				for plane := range t.planes {
-					for row := range t.rows {
-						for col, at := 0, first+channel*taps+plane*inward+row*down; col < cols; col, at = col+1, at+across {
-							sum += parts[at]
-						}
-					}
-				}
-				y[channel] = sum
-			}
-		}
-	}
-	for pixel := block.Row; pixel < block.Row+block.Rows; pixel++ {
-		k.From(pixel, 0).Apply(k.Y[pixel*k.Out:][:k.Out])
-	}
-	k.finish(worker, block)
+	o.X, o.Filter = o.Scratch, k.ones
+	k.sums.Run(o)
 }

@@ -22,37 +22,50 @@ type Transposed struct {
 type phase struct {
 	Packer
 	d, h, w phaseAxis
-	across  [][]int // the taps of each of w's remainders
+	picked  [][]int // the taps of each of its remainders
 	at      int     // where its weights start
 }
 
 // phaseAxis is the outputs of one axis whose position, padding included, leaves a given remainder.
 type phaseAxis struct {
 	remainder int
-	count     int   // of neighbouring remainders, from that one on, with the same shifts
-	shifts    []int // how far back in the input each tap reads, farthest first
-	taps      []int
+	count     int     // of neighbouring remainders, from that one on, with the same shifts
+	shifts    []int   // how far back in the input each tap reads, farthest first
+	taps      [][]int // for each of those remainders
 }
 
 func newPhaseAxis(a Axis, remainder int) phaseAxis {
-	p := phaseAxis{remainder: remainder, count: 1}
+	p := phaseAxis{remainder: remainder, count: 1, taps: [][]int{nil}}
 	for tap := a.Kernel - 1; tap >= 0; tap-- {
 		if tap*a.Dilation%a.Stride == remainder {
-			p.taps, p.shifts = append(p.taps, tap), append(p.shifts, tap*a.Dilation/a.Stride)
+			p.taps[0], p.shifts = append(p.taps[0], tap), append(p.shifts, tap*a.Dilation/a.Stride)
 		}
 	}
 	return p
+}
+
+// phasesOf returns an axis's phases. Each joins neighbours until they have phaseChannels, at so many each.
+func phasesOf(a Axis, channels int) (phases []phaseAxis) {
+	for remainder := range a.Stride {
+		p, last := newPhaseAxis(a, remainder), len(phases)-1
+		if last >= 0 && phases[last].count*channels < phaseChannels && slices.Equal(phases[last].shifts, p.shifts) {
+			phases[last].count, phases[last].taps = phases[last].count+1, append(phases[last].taps, p.taps[0])
+		} else {
+			phases = append(phases, p)
+		}
+	}
+	return phases
 }
 
 // windows returns the phase as an axis of a convolution, and the position of its first output,
 // which is negative if the first few of its remainders are cut off.
 func (p phaseAxis) windows(a Axis) (axis Axis, first int) {
 	first = ((p.remainder+p.count-1-a.Pad)%a.Stride+a.Stride)%a.Stride - (p.count - 1)
-	axis = Axis{In: a.In, Out: gemm.CeilDiv(max(a.Out-first, 0), a.Stride), Kernel: max(len(p.taps), 1), Stride: 1, Dilation: 1}
-	if len(p.taps) > 0 {
+	axis = Axis{In: a.In, Out: gemm.CeilDiv(max(a.Out-first, 0), a.Stride), Kernel: max(len(p.shifts), 1), Stride: 1, Dilation: 1}
+	if len(p.shifts) > 0 {
 		axis.Pad = p.shifts[0] - (first+a.Pad-p.remainder)/a.Stride
 	}
-	if len(p.taps) > 1 {
+	if len(p.shifts) > 1 {
 		axis.Dilation = p.shifts[0] - p.shifts[1]
 	}
 	return axis, first
@@ -61,49 +74,71 @@ func (p phaseAxis) windows(a Axis) (axis Axis, first int) {
 // NewTransposed lays a filter out. It reads only the kernel sizes, strides and dilations of s.
 func NewTransposed(level isa.Level, f Filter, s Shape) *Transposed {
 	t := &Transposed{Filter: f}
-	d, h, w := s.solid().D, s.H, s.W
-	for line := range d.Stride * h.Stride {
-		for x := 0; x < w.Stride; {
-			p := phase{d: newPhaseAxis(d, line/h.Stride), h: newPhaseAxis(h, line%h.Stride), w: newPhaseAxis(w, x)}
-			neighbours := [][]int{p.w.taps}
-			for x++; x < w.Stride && f.Groups == 1 && p.w.count*f.Out < phaseChannels; x++ {
-				next := newPhaseAxis(w, x)
-				if !slices.Equal(next.shifts, p.w.shifts) {
-					break
-				}
-				p.w.count, neighbours = p.w.count+1, append(neighbours, next.taps)
+	channels := f.Out
+	if f.Groups > 1 { // whose channels would not be neighbours
+		channels = phaseChannels
+	}
+	for _, w := range phasesOf(s.W, channels) {
+		for _, h := range phasesOf(s.H, w.count*channels) {
+			for _, d := range phasesOf(s.solid().D, h.count*w.count*channels) {
+				t.addPhase(level, phase{d: d, h: h, w: w})
 			}
-			part := Filter{Groups: f.Groups, Out: p.w.count * f.Out, In: f.In, D: len(p.d.taps), H: len(p.h.taps), W: len(p.w.taps)}
-			if part.D*part.H*part.W == 0 { // a sum of nothing, which leaves the bias
-				part = Filter{Groups: 1, Out: f.Groups * part.Out, H: 1, W: 1}
-				p.d.taps, p.h.taps, p.w.taps = nil, nil, nil
-			}
-			p.Layout, p.across, p.at = NewLayout(level, part, false), neighbours, t.size
-			t.size += gemm.CeilDiv(p.Size(), winogradUnit) * winogradUnit
-			t.phases = append(t.phases, p)
 		}
 	}
 	return t
 }
 
+func (t *Transposed) addPhase(level isa.Level, p phase) {
+	for _, inward := range p.d.taps {
+		for _, down := range p.h.taps {
+			for _, across := range p.w.taps {
+				p.picked = append(p.picked, t.tapList(inward, down, across))
+			}
+		}
+	}
+	part := Filter{Groups: t.Groups, Out: len(p.picked) * t.Out, In: t.In, D: len(p.d.shifts), H: len(p.h.shifts), W: len(p.w.shifts)}
+	if len(p.picked[0]) == 0 { // a sum of nothing, which leaves the bias
+		part = Filter{Groups: 1, Out: t.Groups * part.Out, H: 1, W: 1}
+		p.d.shifts, p.h.shifts, p.w.shifts = nil, nil, nil
+	}
+	p.Layout, p.at = NewLayout(level, part, false), t.size
+	t.size += gemm.CeilDiv(p.Size(), winogradUnit) * winogradUnit
+	t.phases = append(t.phases, p)
+}
+
 // phaseChannels is enough output channels for a product to run at full speed.
 const phaseChannels = 64
 
-// appendTaps adds some taps of the weights to a filter, in the order of a convolution's.
-func (t *Transposed) appendTaps(filter, weights []float32, inward, down, across []int) []float32 {
-	for out := range t.Groups * t.Out {
-		for in := range t.In {
-			taps := weights[((out/t.Out*t.In+in)*t.Out+out%t.Out)*t.taps():]
-			for _, z := range inward {
-				for _, y := range down {
-					for _, x := range across {
-						filter = append(filter, taps[(z*t.H+y)*t.W+x])
+// tapList returns the taps that a phase takes along each axis as places in the filter, in the order of a convolution's.
+func (t *Transposed) tapList(inward, down, across []int) (taps []int) {
+	for _, z := range inward {
+		for _, y := range down {
+			for _, x := range across {
+				taps = append(taps, (z*t.H+y)*t.W+x)
+			}
+		}
+	}
+	return taps
+}
+
+// pick writes some taps of the weights as the filter of a convolution, and returns how many values that is.
+func (t *Transposed) pick(filter, weights []float32, taps []int) int {
+	const together = 8 // inputs, so that both sides use whole cache lines
+	count, size := len(taps), t.taps()
+	for group := range t.Groups {
+		for first := 0; first < t.In; first += together {
+			for out := range t.Out {
+				from, to := ((group*t.In+first)*t.Out+out)*size, ((group*t.Out+out)*t.In+first)*count
+				for range min(together, t.In-first) {
+					for i, tap := range taps {
+						filter[to+i] = weights[from+tap]
 					}
+					from, to = from+t.Out*size, to+count
 				}
 			}
 		}
 	}
-	return filter
+	return t.Groups * t.Out * t.In * count
 }
 
 // Size is the number of values in the packed filter.
@@ -113,11 +148,11 @@ func (t *Transposed) Size() int { return t.size }
 // for as many, serves one call at a time, and allocates nothing.
 func (t *Transposed) Pack(dst, weights, spare []float32, threads int) {
 	for i := range t.phases {
-		p, picked := &t.phases[i], spare[:0]
-		for _, across := range p.across {
-			picked = t.appendTaps(picked, weights, p.d.taps, p.h.taps, across)
+		p, picked := &t.phases[i], 0
+		for _, taps := range p.picked {
+			picked += t.pick(spare[picked:], weights, taps)
 		}
-		p.Pack(dst[p.at:], picked, threads)
+		p.Pack(dst[p.at:], spare[:picked], threads)
 	}
 }
 
@@ -127,7 +162,7 @@ func (t *Transposed) Plan(s Shape, threads int) Kernel {
 	s = s.solid()
 	k := &transposed{shape: s, channels: t.Groups * t.Out, threads: threads}
 	for _, p := range t.phases {
-		part := &phaseRun{transposed: k, at: p.at, width: p.w.count * k.channels, Shape: Shape{Batch: s.Batch}}
+		part := &phaseRun{transposed: k, at: p.at, width: len(p.picked) * k.channels, run: p.w.count * k.channels, lines: p.h.count, Shape: Shape{Batch: s.Batch}}
 		part.D, part.front = p.d.windows(s.D)
 		part.H, part.top = p.h.windows(s.H)
 		part.W, part.left = p.w.windows(s.W)
@@ -158,6 +193,7 @@ type phaseRun struct {
 	at               int // of its weights
 	front, top, left int
 	width            int // the channels of all its remainders
+	run, lines       int // those of them that are neighbours in Y, and how many lines of a slice have such a run
 }
 
 func (k *transposed) Scratch() int { return k.phaseSize + k.innerScratch + k.biasSize }
@@ -190,14 +226,25 @@ func (k *transposed) Chunk(worker, chunk int) {
 }
 
 func (p *phaseRun) Finish(_ int, b gemm.Block) {
-	d, h, w := p.shape.D, p.shape.H, p.shape.W
+	for col, end := b.Col, b.Col+b.Cols; col < end; col += b.Cols {
+		b.Col, b.Cols = col, min(end-col, p.run-col%p.run)
+		p.move(b)
+	}
+}
+
+// move takes a block that lies within one run.
+func (p *phaseRun) move(b gemm.Block) {
+	d, h, w := &p.shape.D, &p.shape.H, &p.shape.W
+	front, top, start := p.front+b.Col/p.run/p.lines, p.top+b.Col/p.run%p.lines, b.Col%p.run
 	for pixel, end := b.Row, b.Row+b.Rows; pixel < end; {
 		line, x := pixel/p.W.Out, pixel%p.W.Out
 		image := line / p.H.Out
-		image = image/p.D.Out*d.Out + p.front + image%p.D.Out*d.Stride
-		row := p.operands.Y[(image*h.Out+p.top+line%p.H.Out*h.Stride)*w.Out*p.channels:][:w.Out*p.channels]
+		var row []float32
+		if z, y := front+image%p.D.Out*d.Stride, top+line%p.H.Out*h.Stride; z >= 0 && z < d.Out && y >= 0 && y < h.Out {
+			row = p.operands.Y[((image/p.D.Out*d.Out+z)*h.Out+y)*w.Out*p.channels:][:w.Out*p.channels]
+		}
 		for ; x < p.W.Out && pixel < end; x, pixel = x+1, pixel+1 {
-			at := (p.left+x*w.Stride)*p.channels + b.Col
+			at := (p.left+x*w.Stride)*p.channels + start
 			if from, to := max(at, 0), min(at+b.Cols, len(row)); from < to {
 				copy(row[from:to], p.operands.Scratch[pixel*p.width+b.Col+from-at:])
 			}

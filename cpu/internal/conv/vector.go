@@ -25,13 +25,14 @@ func (k *windows) slide(s *strip) {
 		k.slidePortable(s)
 		return
 	}
-	pixel, at := 4*k.channels, s.Row*k.channels+s.Col
+	pixel, inPixel, at := 4*k.channels, 4*k.inChannels, s.Row*k.channels+s.Col
 	var args windowArgs // a literal would be built elsewhere, and copied
-	args.dst, args.pixels, args.channelBytes, args.srcStep, args.dstStep = &k.Y[at], s.Rows, 4*s.Cols, k.W.Stride*pixel, pixel
+	args.dst, args.pixels, args.channelBytes, args.srcStep, args.dstStep = &k.Y[at], s.Rows, 4*s.Cols, k.W.Stride*inPixel, pixel
 	args.planes, args.rows, args.cols, args.divisor = s.planes, s.rows, s.cols, s.divisor
-	args.srcColStep, args.srcRowSkip = k.W.Dilation*pixel, (k.H.Dilation*k.W.In-s.cols*k.W.Dilation)*pixel
-	args.weightColStep, args.weightRowSkip = pixel, (k.W.Kernel-s.cols)*pixel
-	args.srcPlaneSkip, args.weightPlaneSkip = k.planeSkip(s.lineTaps)*k.W.In*pixel, (k.H.Kernel-s.rows)*k.W.Kernel*pixel
+	args.weightColStep, args.weightRowSkip, args.weightPlaneSkip = pixel, (k.W.Kernel-s.cols)*pixel, (k.H.Kernel-s.rows)*k.W.Kernel*pixel
+	args.srcColStep = k.W.Dilation*inPixel + k.byTaps*args.weightColStep
+	args.srcRowSkip = (k.H.Dilation*k.W.In-s.cols*k.W.Dilation)*inPixel + k.byTaps*args.weightRowSkip
+	args.srcPlaneSkip = k.planeSkip(s.lineTaps)*k.W.In*inPixel + k.byTaps*args.weightPlaneSkip
 	args.hasLow, args.hasHigh, args.low, args.high = gemm.Flag(k.Clamp.HasLow), gemm.Flag(k.Clamp.HasHigh), k.Clamp.Low, k.Clamp.High
 	if s.planes > 0 {
 		if args.src = &k.X[s.src]; k.kind == depthwise {

@@ -28,6 +28,7 @@ type windows struct {
 	channels int
 	// Of X, and those of them that one channel of Y reads.
 	inChannels, inputs int
+	byTaps             int // 1 if a pixel of X has channels for each tap, in the order of the filter
 	picks              []int32
 	counted            Margins
 	origin             int // the pixel of the batch with which X starts
@@ -83,7 +84,7 @@ func (k *windows) plan(threads int) *windows {
 	if k.fitsRowKernel() {
 		k.zeros, k.chunkChannels = make([]float32, k.channels), k.channels
 	}
-	if lanes := gemm.Lanes(k.level); k.level != isa.Generic && k.channels < lanes && k.W.Stride == 1 && k.wholeTo-k.wholeFrom >= lanes {
+	if lanes := gemm.Lanes(k.level); k.level != isa.Generic && k.channels < lanes && k.byTaps == 0 && k.W.Stride == 1 && k.wholeTo-k.wholeFrom >= lanes {
 		if k.together = 2 * lanes; k.kind == depthwise {
 			k.repeated = make([]float32, (k.taps()+1)*k.together*k.channels)
 		}
@@ -126,7 +127,7 @@ func (k *windows) taps() int { return k.D.Kernel * k.H.Kernel * k.W.Kernel }
 func (k *windows) divide(threads int) {
 	const chunkValues, channelUnit = 1 << 14, 64
 	pixels := k.outPixels()
-	k.threads = max(1, min(threads, pixels*k.channels*k.taps()*gemm.CeilDiv(k.inputs, 8)/(4*leastMoved)))
+	k.threads = max(1, min(threads, pixels*max(k.channels, gemm.Lanes(k.level))*k.taps()*gemm.CeilDiv(k.inputs, 8)/(4*leastMoved)))
 	k.chunkPixels = gemm.EvenPart(pixels, max(1, min(chunkValues/max(k.channels, 1), pixels/(2*k.threads))), 1)
 	if k.chunkPixels > k.W.Out/2 && k.W.Out > 0 {
 		k.chunkPixels = max(k.chunkPixels/k.W.Out, 1) * k.W.Out
@@ -219,8 +220,8 @@ func (k *windows) slideAlong(line, x int, block gemm.Block) {
 		if s.lineTaps, s.cols = taps, cols; cols == 0 {
 			s.lineTaps = lineTaps{}
 		}
-		s.src = (taps.line*k.W.In+x*k.W.Stride-k.W.Pad+left*k.W.Dilation-k.origin)*k.channels + s.Col
 		s.weight = (taps.row*k.W.Kernel+left)*k.channels + s.Col
+		s.src = (taps.line*k.W.In+x*k.W.Stride-k.W.Pad+left*k.W.Dilation-k.origin)*k.inChannels + k.byTaps*(s.weight-s.Col) + s.Col
 		if k.kind == average {
 			_, wide := k.W.taps(x, -k.counted.Left, k.W.In+k.counted.Right)
 			s.divisor = float32(max(countedRows*wide, 1))
@@ -233,14 +234,15 @@ func (k *windows) slideAlong(line, x int, block gemm.Block) {
 func (k *windows) tapOffsets(s *strip, tap int) (src, weight int) {
 	plane, row, col := tap/s.cols/s.rows, tap/s.cols%s.rows, tap%s.cols
 	src = (plane*k.D.Dilation*k.H.In+row*k.H.Dilation)*k.W.In + col*k.W.Dilation
-	return src * k.channels, ((plane*k.H.Kernel+row)*k.W.Kernel + col) * k.channels
+	weight = ((plane*k.H.Kernel+row)*k.W.Kernel + col) * k.channels
+	return src*k.inChannels + k.byTaps*weight, weight
 }
 
 // slidePortable computes a strip in plain Go.
 func (k *windows) slidePortable(s *strip) {
 	for pixel := range s.Rows {
 		at := (s.Row+pixel)*k.channels + s.Col
-		out, src := k.Y[at:][:s.Cols], s.src+pixel*k.W.Stride*k.channels
+		out, src := k.Y[at:][:s.Cols], s.src+pixel*k.W.Stride*k.inChannels
 		if k.kind == average {
 			k.averagePortable(out, src, s)
 			continue

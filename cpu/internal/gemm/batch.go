@@ -83,7 +83,7 @@ func (t *Batch) chooseMethod() method {
 		return byPanels
 	case b.N == 1 || b.Transposed && t.m <= mostDottedRows:
 		return byDots
-	case !b.Transposed && (t.m <= 2*tileRows || b.K*b.N <= smallMatrix && t.m <= blockRows):
+	case !b.Transposed && (t.m <= 2*tileRows || (b.K*b.N <= smallMatrix || b.N <= PanelWidth(t.level)) && t.m <= blockRows):
 		return inPlace
 	default:
 		return byPanels

@@ -48,7 +48,13 @@ func (p *Product) multiplyPanel(s *pass) {
 	args.row, args.a, args.aStride, args.rowStarts = s.Row, unsafe.SliceData(p.A), 4*p.AStride, unsafe.SliceData(p.RowStarts)
 	args.spans, args.spanCount, args.b = &s.spans[0], len(s.spans), unsafe.SliceData(s.b)
 	args.c, args.cStride, args.lastLanes, args.accumulate = &p.C[s.Col], 4*p.CStride, s.Cols-(vectors-1)*Lanes(level), Flag(!s.first)
-	args.setPrefetch(s, tiles, vectors*Lanes(level))
+	if below := (s.Row + 2*tileRows) * s.depth; p.B.N == s.Cols && p.AStride == s.depth && p.RowStarts == nil && tiles > 8 && below+s.Rows*s.depth < len(p.A) {
+		// Tall products by one panel wait for A, whose rows they fetch two tiles ahead.
+		step := 4 * 4 * tileRows / CeilDiv(vectors*Lanes(level), 16)
+		args.ahead, args.aheadStep, args.aheadBack = uintptr(unsafe.Pointer(&p.A[below])), step, step
+	} else {
+		args.setPrefetch(s, tiles, vectors*Lanes(level))
+	}
 	args.setEpilogue(&p.Epilogue, s.Col, s.first, s.last)
 	// Tiles differ by at most one row: a last tile of one or two rows would wait on loads.
 	rows, taller := s.Rows/tiles, s.Rows%tiles
