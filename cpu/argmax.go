@@ -30,6 +30,9 @@ func compileArgReduce(s *session, n *graph.Node, op *reduction.ArgReduce) (*devi
 }
 
 func (r *recipe) findExtremes(op *reduction.ArgReduce, l lines, x, positions shaped) {
+	if l.turnsWell(argPiece) && x.DType == tensor.Float32 {
+		x, l = r.turned(x, l), l.turned()
+	}
 	bind := map[tensor.DType]func(*recipe, *reduction.ArgReduce, lines, *device.Buffer, *device.Buffer) *loop{
 		tensor.Float32: bindArgFloats, tensor.Float64: bindArgReduce[float64],
 		tensor.Int32: bindArgReduce[int32], tensor.Int64: bindArgReduce[int64],
@@ -154,16 +157,19 @@ func bindArgColumns(r *recipe, op *reduction.ArgReduce, l lines, in, out *device
 	})
 }
 
+// argPiece is the length of the pieces of a long row.
+const argPiece = 128
+
 // bindArgFloats searches a long row by the extremes of its pieces, which vectors find.
 func bindArgFloats(r *recipe, op *reduction.ArgReduce, l lines, in, out *device.Buffer) *loop {
-	const piece, exactIntegers = 128, 1 << 24
+	const exactIntegers = 1 << 24
 	if l.inner >= leastColumns && l.size <= exactIntegers {
 		return bindArgColumns(r, op, l, in, out)
 	}
-	if l.inner > 1 || l.size < piece {
+	if l.inner > 1 || l.size < argPiece {
 		return bindArgReduce[float32](r, op, l, in, out)
 	}
-	loop, extreme, pieces := r.newLoop(l.outer, l.size), vec.RowMax, l.size/piece
+	loop, extreme, pieces := r.newLoop(l.outer, l.size), vec.RowMax, l.size/argPiece
 	if op.Min {
 		extreme = vec.RowMin
 	}
@@ -172,13 +178,13 @@ func bindArgFloats(r *recipe, op *reduction.ArgReduce, l lines, in, out *device.
 		extremes := device.Slice[float32](scratch)[worker*(pieces+1):][:pieces+1]
 		for row := from; row < to; row++ {
 			x := device.Slice[float32](in)[row*l.size:][:l.size]
-			runners[worker].Size(pieces, piece).Fold(extreme, extremes, vec.Operand{}, vec.Matrix(x, piece))
+			runners[worker].Size(pieces, argPiece).Fold(extreme, extremes, vec.Operand{}, vec.Matrix(x, argPiece))
 			candidates := extremes[:pieces]
-			if rest := x[pieces*piece:]; len(rest) > 0 {
+			if rest := x[pieces*argPiece:]; len(rest) > 0 {
 				candidates = append(candidates, rest[findExtreme(op, rest, len(rest), 1)])
 			}
-			start := piece * findExtreme(op, candidates, len(candidates), 1)
-			device.Slice[int64](out)[row] = int64(start + findExtreme(op, x[start:], min(piece, l.size-start), 1))
+			start := argPiece * findExtreme(op, candidates, len(candidates), 1)
+			device.Slice[int64](out)[row] = int64(start + findExtreme(op, x[start:], min(argPiece, l.size-start), 1))
 		}
 	}
 	return loop

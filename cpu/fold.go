@@ -10,12 +10,16 @@ import (
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/reduction"
-	"github.com/kiln/kiln/ops/region"
 	"github.com/kiln/kiln/tensor"
 )
 
-// leastVector is the shortest row, or narrowest matrix, that float32 vectors fold faster than Go does.
-const leastVector = 16
+const (
+	// leastVector is the shortest row, or narrowest matrix, that float32 vectors fold faster than Go does.
+	leastVector = 16
+	// leastTypedCols is the fewest columns that pay for a call of a typed kernel on each row.
+	leastTypedCols = 64
+	mostHalf       = 512
+)
 
 // folding is a kind that rowwise.FoldRows takes.
 type folding struct {
@@ -75,6 +79,9 @@ func (f folding) again() folding {
 }
 
 func (r *recipe) foldLines(f folding, x shaped, l lines) shaped {
+	if l.turnsWell(leastVector) {
+		x, l = r.turned(x, l), l.turned()
+	}
 	pass := foldPass{folding: f, lines: l, x: x.Buffer, piece: l.pieceSize(f.kind), pieces: 1}
 	if pass.piece < l.size {
 		pass.pieces = gemm.CeilDiv(l.size, pass.piece)
@@ -87,11 +94,11 @@ func (r *recipe) foldLines(f folding, x shaped, l lines) shaped {
 	case tensor.Float32:
 		r.then(r.foldFloats(pass).run)
 	case tensor.Float64:
-		r.then(foldWide(r, pass, math.Inf(-1), math.Inf(1)).run)
+		r.then(foldAny[float64](r, pass, math.Inf(-1), math.Inf(1)).run)
 	case tensor.Int32:
-		r.then(foldInGo[int32, int64](r.session, pass, math.MinInt32, math.MaxInt32).run)
+		r.then(foldAny[int32, int64](r, pass, math.MinInt32, math.MaxInt32).run)
 	default:
-		r.then(foldWide[int64](r, pass, math.MinInt64, math.MaxInt64).run)
+		r.then(foldAny[int64, int64](r, pass, math.MinInt64, math.MaxInt64).run)
 	}
 	if pass.pieces > 1 {
 		return r.foldLines(f.again(), totals, lines{l.outer, pass.pieces, l.inner})
@@ -130,71 +137,82 @@ func foldLoop[T, A any](s *session, p foldPass, rows, columns func(worker int, t
 	return l
 }
 
-func identityOf[A rowwise.Total](kind reduction.ReduceKind, lowest, highest A) A {
-	return map[reduction.ReduceKind]A{reduction.ReduceProd: 1, reduction.ReduceMax: lowest, reduction.ReduceMin: highest}[kind]
-}
-
-func foldInGo[T rowwise.Number, A rowwise.Total](s *session, p foldPass, lowest, highest A) *loop {
-	identity := identityOf(p.kind, lowest, highest)
-	return foldLoop(s, p,
-		func(_ int, totals []A, x []T, size int) { rowwise.FoldRows(p.kind, totals, identity, x, size) },
-		func(_ int, totals []A, x []T, size int) {
-			rowwise.FoldColumns(p.kind, totals, identity, x, size, p.inner)
-		})
-}
-
-// foldWide takes values of the type of their totals. Elementwise kernels combine the rows of a band,
-// and the halves of a row until little is left.
-func foldWide[A rowwise.Total](r *recipe, p foldPass, lowest, highest A) *loop {
-	const leastHalf, mostHalf = 32, 512
-	var combine vec.Kernel
-	halves := p.inner == 1 && p.size >= 8*leastHalf && p.kind != reduction.ReduceSum // Go adds as fast
-	if f, found := combiners[p.kind]; found && (halves || p.inner >= 2*leastHalf && p.size > 0) {
-		combine = vec.Typed(r.level, f.String(), nil, p.x.DType, p.x.DType, p.x.DType) // which refuses no value
-	}
-	if combine == nil {
-		return foldInGo[A](r.session, p, lowest, highest)
-	}
-	identity := identityOf(p.kind, lowest, highest)
+// foldAny is for every type and shape.
+func foldAny[T rowwise.Number, A rowwise.Total](r *recipe, p foldPass, lowest, highest A) *loop {
+	identity := map[reduction.ReduceKind]A{reduction.ReduceProd: 1, reduction.ReduceMax: lowest, reduction.ReduceMin: highest}[p.kind]
+	rows, columns := rowFolder[T](r.session, p, identity), columnFolder[T](r.session, p.kind, p.x.DType, identity, p.inner)
 	var runners []vec.Runner
-	scratch := r.args.Scratch(r.threads * mostHalf * 8)
-	l := foldLoop(r.session, p, func(worker int, totals, x []A, size int) {
-		own := device.Slice[A](scratch)[worker*mostHalf:]
-		for i := range totals {
-			row, half := x[i*size:][:size], min(mostHalf, size/2/leastHalf*leastHalf)
-			if half == 0 {
-				rowwise.FoldRows(p.kind, totals[i:i+1], identity, row, size)
-				continue
-			}
-			runners[worker].Size(1, half).Apply(combine, vec.Line(own), vec.Line(row), vec.Line(row[half:]))
-			for row = row[2*half:]; len(row) > 0; row = row[min(half, len(row)):] {
-				runners[worker].Size(1, min(half, len(row))).Apply(combine, vec.Line(own), vec.Line(own), vec.Line(row))
-			}
-			for half > leastHalf {
-				upper := half / 2 / leastHalf * leastHalf
-				half -= upper
-				runners[worker].Size(1, upper).Apply(combine, vec.Line(own), vec.Line(own), vec.Line(own[half:]))
-			}
-			rowwise.FoldRows(p.kind, totals[i:i+1], identity, own, half)
-		}
-	}, func(worker int, totals, x []A, size int) {
-		if copy(totals, x); size > 1 {
-			rest := vec.Line(x[p.inner:])
-			rest.Row = p.inner * rest.Step
-			runners[worker].Size(size-1, len(totals)).Apply(combine, vec.Line(totals), vec.Line(totals), rest)
-		}
-	})
-	runners = r.runnersFor(l)
+	var spare *device.Buffer
+	l := foldLoop(r.session, p,
+		func(w int, totals []A, x []T, size int) {
+			rows(&runners[w], totals, x, device.Slice[T](spare)[w*mostHalf:], size)
+		},
+		func(w int, totals []A, x []T, size int) { columns(&runners[w], totals, x, size) })
+	runners, spare = r.runnersFor(l), r.args.Scratch(l.workers*mostHalf*p.x.DType.Size())
 	return l
 }
 
-var combiners = map[reduction.ReduceKind]region.Func{
-	reduction.ReduceSum: region.Add, reduction.ReduceMax: region.Max, reduction.ReduceMin: region.Min,
+// totaller returns the vector kernel that takes a value into a total of its totalType, or nil.
+func (s *session) totaller(kind reduction.ReduceKind, dtype tensor.DType) vec.Kernel {
+	return vec.Typed(s.level, foldNames[kind], nil, totalType(dtype), totalType(dtype), dtype)
+}
+
+var foldNames = map[reduction.ReduceKind]string{
+	reduction.ReduceSum: "add", reduction.ReduceProd: "mul", reduction.ReduceSumSquare: "add_square",
+	reduction.ReduceMax: "max", reduction.ReduceMin: "min",
+}
+
+// columnFolder returns rowwise.FoldColumns for a matrix of inner columns, with vectors if they serve.
+func columnFolder[T rowwise.Number, A rowwise.Total](s *session, kind reduction.ReduceKind, dtype tensor.DType, identity A, inner int) func(r *vec.Runner, totals []A, x []T, rows int) {
+	combine := s.totaller(kind, dtype)
+	if combine == nil || inner < leastTypedCols {
+		return func(_ *vec.Runner, totals []A, x []T, rows int) {
+			rowwise.FoldColumns(kind, totals, identity, x, rows, inner)
+		}
+	}
+	return func(r *vec.Runner, totals []A, x []T, rows int) {
+		for i := range totals {
+			totals[i] = identity
+		}
+		matrix := vec.Line(x)
+		matrix.Row = inner * matrix.Step
+		r.Size(rows, len(totals)).Apply(combine, vec.Line(totals), vec.Line(totals), matrix)
+	}
+}
+
+// rowFolder returns rowwise.FoldRows. For an extreme, vectors first combine the halves of a long row
+// until little is left, in a spare of mostHalf values.
+func rowFolder[T rowwise.Number, A rowwise.Total](s *session, p foldPass, identity A) func(r *vec.Runner, totals []A, x, spare []T, size int) {
+	const leastHalf = 32
+	combine := vec.Typed(s.level, foldNames[p.kind], nil, p.x.DType, p.x.DType, p.x.DType)
+	if combine == nil || p.size < 4*leastHalf || p.kind != reduction.ReduceMax && p.kind != reduction.ReduceMin {
+		return func(_ *vec.Runner, totals []A, x, _ []T, size int) {
+			rowwise.FoldRows(p.kind, totals, identity, x, size)
+		}
+	}
+	return func(r *vec.Runner, totals []A, x, spare []T, size int) {
+		for i := range totals {
+			row, half := x[i*size:][:size], min(mostHalf, size/2/leastHalf*leastHalf)
+			if half > 0 {
+				r.Size(1, half).Apply(combine, vec.Line(spare), vec.Line(row), vec.Line(row[half:]))
+				for rest := row[2*half:]; len(rest) > 0; rest = rest[min(half, len(rest)):] {
+					r.Size(1, min(half, len(rest))).Apply(combine, vec.Line(spare), vec.Line(spare), vec.Line(rest))
+				}
+				row = spare[:half]
+			}
+			for len(row) >= 2*leastHalf {
+				kept := len(row) - len(row)/2/leastHalf*leastHalf
+				r.Size(1, len(row)-kept).Apply(combine, vec.Line(row), vec.Line(row), vec.Line(row[kept:]))
+				row = row[:kept]
+			}
+			rowwise.FoldRows(p.kind, totals[i:i+1], identity, row, len(row))
+		}
+	}
 }
 
 func (r *recipe) foldFloats(p foldPass) *loop {
 	if !p.suitsVectors() || p.exact || !rowwise.HasVectors(p.kind, p.inner == 1) {
-		return foldInGo[float32](r.session, p, math.Inf(-1), math.Inf(1))
+		return foldAny[float32](r, p, math.Inf(-1), math.Inf(1))
 	}
 	var worker func(int) rowwise.Worker
 	l := foldLoop(r.session, p,
@@ -204,6 +222,27 @@ func (r *recipe) foldFloats(p foldPass) *loop {
 		})
 	worker = r.rowWorkers(r.args, l)
 	return l
+}
+
+// turnsWell reports whether the lines are many, and either rows below a length or narrow columns.
+// As the columns of one wide matrix they then fill vectors, which pays for the copy.
+func (l lines) turnsWell(leastRow int) bool {
+	return l.size > 1 && l.outer*l.inner >= 4*leastVector && l.inner < leastVector && (l.inner > 1 || l.size < leastRow)
+}
+
+func (l lines) turned() lines { return lines{1, l.size, l.outer * l.inner} }
+
+// turned copies the lines of x into the columns of a matrix.
+func (r *recipe) turned(x shaped, l lines) shaped {
+	wide := r.scratch(x.DType, l.size, l.outer, l.inner)
+	r.swapAxes(wide, x)
+	return wide
+}
+
+// swapAxes copies x to y, which has three axes, and the first two in the other order.
+func (r *recipe) swapAxes(y, x shaped) {
+	strides := []int{y.dims[2], y.dims[0] * y.dims[2], 1}
+	r.then(r.bindCopy(y.dims, whole(y.Buffer), place{x.Buffer, ops.View{Strides: strides}}))
 }
 
 func (l lines) suitsVectors() bool {

@@ -62,15 +62,30 @@ func (s *session) scaleLoop(args *device.Args, axis int, visit func(c *integer.C
 	}).run)
 }
 
+// hasLongRuns reports whether the levels are bytes, of which many neighbours share a scale.
+func hasLongRuns(args *device.Args, levels tensor.DType, axis, block int) bool {
+	const leastRun = 64
+	if !quant.IsByte(levels) || args.In[1].Len() == 1 {
+		return quant.IsByte(levels)
+	}
+	_, _, run := ops.Around(args.In[0].Shape, ops.Must(ops.Axis(axis, len(args.In[0].Shape))))
+	return block == 0 && run >= leastRun
+}
+
+func isLevels(dtype tensor.DType) bool { return dtype.IsInteger() && dtype.Bits() >= 8 }
+
 func compileQuantize(s *session, n *graph.Node, op *quant.Quantize) (*device.Kernel, error) {
-	if !quant.IsByte(n.Outputs[0].Type.DType) || op.Block > 0 || cmp.Or(op.Precision, tensor.Float32) != tensor.Float32 {
-		return nil, device.Refuse("the tuned kernel gives int8 or uint8, without blocks, dividing in float32")
+	if !isLevels(n.Outputs[0].Type.DType) || cmp.Or(op.Precision, tensor.Float32) != tensor.Float32 {
+		return nil, device.Refuse("the tuned kernel gives integers of 8 or 16 bits, dividing in float32")
 	}
 	if err := needFloat32(n.Inputs[:2]...); err != nil {
 		return nil, err
 	}
 	return s.kernel("quantize", func(args *device.Args) (device.Launch, error) {
 		x, scales, zeros, y := args.In[0], args.In[1], args.In[2], args.Out[0]
+		if !hasLongRuns(args, y.DType, op.Axis, op.Block) {
+			return s.bindScaling(args, op.Axis, op.Block, tensor.Float32, quantizing(y.DType)), nil
+		}
 		return s.scaleLoop(args, op.Axis, func(c *integer.Converter, i, from, to int) {
 			c.Quantize(device.Slice[byte](y)[from:to], device.Slice[float32](x)[from:to], device.Slice[float32](scales)[i],
 				integer.Whole(zeroPoint(zeros, i), isSigned(y)))
@@ -79,23 +94,20 @@ func compileQuantize(s *session, n *graph.Node, op *quant.Quantize) (*device.Ker
 }
 
 func compileDequantize(s *session, n *graph.Node, op *quant.Dequantize) (*device.Kernel, error) {
-	dtype := n.Inputs[0].Type.DType
-	if !quant.IsByte(dtype) && dtype != tensor.Int32 || op.Block > 0 {
-		return nil, device.Refuse("the tuned kernel takes int8, uint8 or int32, without blocks")
+	dtype, exact := n.Inputs[0].Type.DType, tensor.Float32
+	if !isLevels(dtype) {
+		return nil, device.Refuse("the tuned kernel takes integers of 8 bits or more")
 	}
 	if err := needFloat32(n.Inputs[1], n.Outputs[0]); err != nil {
 		return nil, err
 	}
+	if dtype == tensor.Int32 {
+		exact = tensor.Float64
+	}
 	return s.kernel("dequantize", func(args *device.Args) (device.Launch, error) {
 		x, scales, zeros, y := args.In[0], args.In[1], args.In[2], args.Out[0]
-		last := scales.Len() > 1 && ops.Must(ops.Axis(op.Axis, len(x.Shape))) == len(x.Shape)-1
-		switch {
-		case dtype == tensor.Int32:
-			return s.scaleLoop(args, op.Axis, func(_ *integer.Converter, i, from, to int) { dequantizeSums(args, i, from, to) }), nil
-		case last && dtype == tensor.Int8:
-			return dequantizeColumns[int8](s, args), nil
-		case last:
-			return dequantizeColumns[uint8](s, args), nil
+		if !hasLongRuns(args, dtype, op.Axis, op.Block) {
+			return s.bindScaling(args, op.Axis, op.Block, exact, dequantizing), nil
 		}
 		return s.scaleLoop(args, op.Axis, func(c *integer.Converter, i, from, to int) {
 			c.Dequantize(device.Slice[float32](y)[from:to], device.Slice[byte](x)[from:to], gridAt(x, scales, zeros, i))
@@ -105,36 +117,6 @@ func compileDequantize(s *session, n *graph.Node, op *quant.Dequantize) (*device
 
 func gridAt(x, scales, zeros *device.Buffer, i int) integer.Grid {
 	return integer.Grid{Scale: device.Slice[float32](scales)[i], Zero: zeroPoint(zeros, i), Signed: isSigned(x)}
-}
-
-// dequantizeSums works in float64, since float32 does not hold every int32.
-func dequantizeSums(args *device.Args, i, from, to int) {
-	y, scale, zero := device.Slice[float32](args.Out[0])[from:to], float64(device.Slice[float32](args.In[1])[i]), 0.0
-	if args.In[2] != nil {
-		zero = float64(device.Slice[int32](args.In[2])[i])
-	}
-	for j, sum := range device.Slice[int32](args.In[0])[from:to] {
-		y[j] = float32((float64(sum) - zero) * scale)
-	}
-}
-
-// dequantizeColumns handles scales along the last axis, which no two neighbours share.
-func dequantizeColumns[T int8 | uint8](s *session, args *device.Args) device.Launch {
-	cols := args.In[1].Len()
-	l, none := s.newLoop(args.In[0].Len()/cols, cols), make([]T, cols)
-	l.body = func(_, from, to int) {
-		scales, zeros := device.Slice[float32](args.In[1])[:cols], none
-		if args.In[2] != nil {
-			zeros = device.Slice[T](args.In[2])[:cols]
-		}
-		for row := from; row < to; row++ {
-			y := device.Slice[float32](args.Out[0])[row*cols:][:cols]
-			for i, x := range device.Slice[T](args.In[0])[row*cols:][:cols] {
-				y[i] = float32(int32(x)-int32(zeros[i])) * scales[i]
-			}
-		}
-	}
-	return launchOf(l.run)
 }
 
 func compileDynamicQuantize(s *session, _ *graph.Node, _ quant.DynamicQuantize) (*device.Kernel, error) {

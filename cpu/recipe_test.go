@@ -28,7 +28,9 @@ func (c *nodeCase) smallShape(least int) []int {
 // alongAxis is an operator of one operand, whose attributes gain an axis.
 func (c *nodeCase) alongAxis(opType string, dtype tensor.DType, attrs graph.Attrs) []*graph.Value {
 	shape := c.smallShape(1)
-	attrs["axis"] = c.axis(shape)
+	if attrs["axis"] = c.axis(shape); c.Chance(3) {
+		shape, attrs["axis"] = []int{sample.Pick(c.Source, 1, 70), c.Between(2, 80), c.Between(1, 3)}, int64(1)
+	}
 	if !dtype.IsFloat() {
 		return c.node(opType, attrs, 1, c.feed(c.Integers(dtype, 0, 9, shape...)))
 	}
@@ -91,8 +93,10 @@ var recipeCases = map[string]func(c *nodeCase, dtype tensor.DType) []*graph.Valu
 		return c.node("GroupNormalization", graph.Attrs{"num_groups": int64(groups)}, 1,
 			c.hardFloats(dtype, shape...), c.feed(c.Tensor(dtype, shape[1])), c.feed(c.Tensor(dtype, shape[1])))
 	},
-	"losses": (*nodeCase).loss,
-	"DFT":    (*nodeCase).dft,
+	"exact QuantizeLinear":   func(c *nodeCase, _ tensor.DType) []*graph.Value { return c.scaling(true) },
+	"exact DequantizeLinear": func(c *nodeCase, _ tensor.DType) []*graph.Value { return c.scaling(false) },
+	"losses":                 (*nodeCase).loss,
+	"DFT":                    (*nodeCase).dft,
 	"STFT": func(c *nodeCase, dtype tensor.DType) []*graph.Value {
 		length, parts := c.Between(1, 90), c.Between(1, 2)
 		inputs := []*graph.Value{c.signal(dtype, c.Between(1, 2), length+c.IntN(60), parts), c.Const(tensor.Scalar(int64(c.Between(1, 20)))), nil, nil}
@@ -129,6 +133,22 @@ func asInt64(values []int) (wide []int64) {
 		wide = append(wide, int64(v))
 	}
 	return wide
+}
+
+func (c *nodeCase) scaling(quantizes bool) []*graph.Value {
+	shape, levels := c.smallShape(1), sample.Pick(c.Source, tensor.Int8, tensor.Uint8, tensor.Int16, tensor.Uint16)
+	axis := c.IntN(len(shape))
+	attrs, scales := graph.Attrs{"axis": int64(axis)}, sample.Pick(c.Source, nil, shape[axis:axis+1])
+	if block := c.Between(1, 5); c.Chance(2) {
+		attrs["block_size"], scales = int64(block), slices.Clone(shape)
+		scales[axis] = (shape[axis] + block - 1) / block
+	}
+	opType, x := "DequantizeLinear", c.feed(c.Integers(levels, -40000, 40000, shape...))
+	if quantizes {
+		opType, x = "QuantizeLinear", c.floats(shape...)
+	}
+	inputs := []*graph.Value{x, c.feed(c.Uniform(tensor.Float32, 0, sample.Pick(c.Source, 1e-4, 0.1), scales...)), c.feed(c.Integers(levels, 0, 99, scales...))}
+	return c.node(opType, attrs, 1, inputs[:c.Between(2, 3)]...)
 }
 
 func (c *nodeCase) loss(dtype tensor.DType) []*graph.Value {
@@ -192,17 +212,19 @@ func TestRecipesMatchTheReference(t *testing.T) {
 	}
 }
 
-func TestWideFoldsOfEveryLength(t *testing.T) {
-	for seed := range uint64(24) {
+func TestFoldsOfEveryLength(t *testing.T) {
+	for seed := range uint64(80) {
 		c := newNodeCase(t, seed)
-		shape := sample.Pick(c.Source, []int{3, c.Between(250, 1700)}, []int{2, c.Between(1, 9), c.Between(60, 300)})
-		x := c.feed(c.Tensor(tensor.Int64, shape...))
-		if seed%2 == 0 {
-			c = newNodeCase(t, seed)
-			x = c.hardFloats(tensor.Float64, shape...)
+		shape := sample.Pick(c.Source, []int{3, c.Between(120, 1700)}, []int{2, c.Between(1, 9), c.Between(60, 300)},
+			[]int{c.Between(60, 300), c.Between(1, 20)}, []int{c.Between(1, 40), c.Between(1, 40), c.Between(2, 9)})
+		var x *graph.Value
+		if dtype := sample.Pick(c.Source, tensor.Float32, tensor.Float32, tensor.Float64, tensor.Int32, tensor.Int64); dtype.IsFloat() {
+			x = c.hardFloats(dtype, shape...)
+		} else {
+			x = c.feed(c.Integers(dtype, -1<<30, 1<<30, shape...))
 		}
-		y := c.Op([]string{"ReduceSum", "ReduceMax", "ReduceMin"}[seed%3], nil, x, c.Ints(1))
-		c.check(compare.Tolerance{Absolute: 1e-11}, ops.Must(c.Finish(y)))
+		y := c.Op([]string{"ReduceSum", "ReduceMax", "ReduceMin", "ReduceMean", "ReduceL1", "ReduceSumSquare"}[seed%6], nil, x, c.Ints(1))
+		c.check(compare.Tolerance{Relative: 1e-5, Absolute: 2e-5}, ops.Must(c.Finish(y)))
 	}
 }
 

@@ -54,32 +54,44 @@ func (r *recipe) reduceAtOnce(kind reduction.ReduceKind, x, y *device.Buffer, ax
 	}
 	size := x.Len() / y.Len()
 	l := lines{y.Len() / inner, size, inner}
-	switch {
-	case !l.suitsVectors() || l.pieceSize(kind) < size || inner > 1 && !rowwise.TakesColumns(kind):
+	const leastNarrow, mostNarrow, narrowValues = 4, 32, 4096
+	switch takesColumns := rowwise.TakesColumns(kind); {
+	case takesColumns && inner >= leastNarrow && inner <= mostNarrow && size > 1 && size*inner <= narrowValues:
+		matrices := narrowValues / (size * inner)
+		r.spareLoop(l.outer, size*inner, matrices, 2*narrowValues, func(w rowwise.Worker, first, count int, spare []float32) {
+			w.ReduceNarrow(kind, device.Slice[float32](y)[first*inner:], device.Slice[float32](x)[first*size*inner:], spare, count, size, inner)
+		})
+	case takesColumns && l.turnsWell(leastVector):
+		return r.reduceAtOnce(kind, r.turned(shaped{Buffer: x}, l).Buffer, y, []int{0})
+	case !l.suitsVectors() || l.pieceSize(kind) < size || inner > 1 && !takesColumns:
 		return false
 	case inner > 1:
 		r.then(r.columnLoop(r.args, l.outer, size, inner, func(w rowwise.Worker, matrix, col, cols int) {
 			from, to := device.Slice[float32](x)[matrix*size*inner+col:], device.Slice[float32](y)[matrix*inner+col:]
 			w.ReduceColumns(kind, rowwise.Block{X: from, Y: to, Rows: size, Cols: cols, Stride: inner})
 		}).run)
-		return true
+	default:
+		height, room := rowwise.BlockRows(size), 0
+		if kind == reduction.ReduceL1 || kind == reduction.ReduceLogSumExp {
+			room = height * size
+		}
+		r.spareLoop(l.outer, size, height, room, func(w rowwise.Worker, row, rows int, spare []float32) {
+			w.ReduceRows(kind, rowwise.Block{X: device.Slice[float32](x)[row*size:], Y: device.Slice[float32](y)[row:], Rows: rows, Cols: size, Stride: size}, spare)
+		})
 	}
-	var spare *device.Buffer
-	block := rowwise.BlockRows(size) * size
-	rows := r.newLoop(l.outer, size)
-	if kind == reduction.ReduceL1 || kind == reduction.ReduceLogSumExp {
-		spare = r.args.Scratch(4 * rows.workers * block)
-	}
-	worker := r.rowWorkers(r.args, rows)
-	rows.body = func(number, from, to int) {
-		own := device.Slice[float32](spare)
-		for row := from; row < to; row += block / size {
-			b := rowwise.Block{X: device.Slice[float32](x)[row*size:], Y: device.Slice[float32](y)[row:], Rows: min(block/size, to-row), Cols: size, Stride: size}
-			worker(number).ReduceRows(kind, b, own[min(number*block, len(own)):])
+	return true
+}
+
+// spareLoop adds the pass that visits items of some values each, a few at a time, with room for spare values.
+func (r *recipe) spareLoop(items, values, few, room int, visit func(w rowwise.Worker, first, count int, spare []float32)) {
+	l := r.newLoop(items, values)
+	worker, spare := r.rowWorkers(r.args, l), r.args.Scratch(4*l.workers*room)
+	l.body = func(number, from, to int) {
+		for first := from; first < to; first += few {
+			visit(worker(number), first, min(few, to-first), device.Slice[float32](spare)[number*room:][:room])
 		}
 	}
-	r.then(rows.run)
-	return true
+	r.then(l.run)
 }
 
 // innerOf returns the size of the axes after the sorted ones, and whether no other lies among those.

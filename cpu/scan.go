@@ -9,6 +9,7 @@ import (
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops/ordering"
+	"github.com/kiln/kiln/ops/reduction"
 	"github.com/kiln/kiln/ops/region"
 	"github.com/kiln/kiln/tensor"
 )
@@ -78,10 +79,10 @@ func bindCumulative[T, Wide scanned](s *session, op ordering.Cumulative, l lines
 	}
 	// Wide bands read and write memory in long runs. No result depends on their width.
 	const mostCols = 1024
-	width := min(l.inner, max(leastScanVector, min(mostCols, gemm.EvenPart(l.inner, gemm.CeilDiv(l.inner*l.outer, s.threads), leastScanVector))))
+	width := min(l.inner, max(leastTypedCols, min(mostCols, gemm.EvenPart(l.inner, gemm.CeilDiv(l.inner*l.outer, s.threads), leastTypedCols))))
 	bands := gemm.CeilDiv(l.inner, width)
 	columns := s.newLoop(l.outer*bands, l.size*width)
-	room := 2*mostCols + 2*min(l.inner, 4*mostCols) // with a gap, or prefetching a row on would take another worker's lines
+	room := mostCols + min(l.inner, 4*mostCols) // with a gap, or prefetching a row on would take another worker's lines
 	runners, scratch := s.runnersFor(columns), args.Scratch(columns.workers*room*8)
 	advance := columnScanner[T, Wide](s, op, args.In[0].DType, width)
 	if vec.AheadFor(args.In[0].Size()) > 0 && l.inner <= 4*mostCols {
@@ -96,7 +97,7 @@ func bindCumulative[T, Wide scanned](s *session, op ordering.Cumulative, l lines
 				totals[j], y[at+j] = identity, T(identity)
 			}
 			for range count {
-				advance(&runners[worker], totals, own[mostCols:], x[at:], y[at+ahead:])
+				advance(&runners[worker], totals, x[at:], y[at+ahead:])
 				at += step
 			}
 		}
@@ -104,30 +105,21 @@ func bindCumulative[T, Wide scanned](s *session, op ordering.Cumulative, l lines
 	return columns
 }
 
-// leastScanVector is the fewest columns that pay for the calls of vector kernels.
-const leastScanVector = 64
-
 // columnScanner returns the function that takes one row of x into the totals, and writes those to y.
-func columnScanner[T, Wide scanned](s *session, op ordering.Cumulative, dtype tensor.DType, width int) func(r *vec.Runner, totals, spare []Wide, x, y []T) {
-	f, wide := region.Add, totalType(dtype)
+func columnScanner[T, Wide scanned](s *session, op ordering.Cumulative, dtype tensor.DType, width int) func(r *vec.Runner, totals []Wide, x, y []T) {
+	kind, wide := reduction.ReduceSum, totalType(dtype)
 	if op.Product {
-		f = region.Mul
+		kind = reduction.ReduceProd
 	}
-	combine := vec.Typed(s.level, f.String(), nil, wide, wide, wide)
-	widen := vec.Typed(s.level, region.Cast.String(), vec.Unary(func(x T) Wide { return Wide(x) }), wide, dtype)
-	narrow := vec.Typed(s.level, region.Cast.String(), vec.Unary(func(x Wide) T { return T(x) }), dtype, wide)
-	switch {
-	case combine == nil || width < leastScanVector:
-		return func(_ *vec.Runner, totals, _ []Wide, x, y []T) { scanColumns(op.Product, totals, x, y) }
-	case wide == dtype:
-		return func(r *vec.Runner, totals, _ []Wide, x, y []T) {
-			r.Size(1, len(totals)).Apply(combine, vec.Line(y), vec.Line(totals), vec.Line(x))
-			copy(totals, unsafe.Slice((*Wide)(unsafe.Pointer(&y[0])), len(totals)))
-		}
-	default:
-		return func(r *vec.Runner, totals, spare []Wide, x, y []T) {
-			r.Size(1, len(totals)).Apply(widen, vec.Line(spare), vec.Line(x))
-			r.Apply(combine, vec.Line(totals), vec.Line(totals), vec.Line(spare))
+	combine := s.totaller(kind, dtype)
+	if combine == nil || width < leastTypedCols {
+		return func(_ *vec.Runner, totals []Wide, x, y []T) { scanColumns(op.Product, totals, x, y) }
+	}
+	narrow := vec.Typed(s.level, region.Cast.String(), nil, dtype, wide)
+	return func(r *vec.Runner, totals []Wide, x, y []T) {
+		if r.Size(1, len(totals)).Apply(combine, vec.Line(totals), vec.Line(totals), vec.Line(x)); wide == dtype {
+			copy(y, unsafe.Slice((*T)(unsafe.Pointer(&totals[0])), len(totals)))
+		} else {
 			r.Apply(narrow, vec.Line(y), vec.Line(totals))
 		}
 	}

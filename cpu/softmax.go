@@ -21,11 +21,18 @@ func compileSoftmax(s *session, n *graph.Node, op *norm.Softmax) (*device.Kernel
 // softmax takes an x that is not empty.
 func (r *recipe) softmax(op *norm.Softmax, x, y shaped) {
 	outer, size, inner := op.Around(x.dims)
-	switch {
-	case x.DType != tensor.Float32:
-		r.wideSoftmax(op.Log, x.as(outer, size, inner), y.as(outer, size, inner))
-	case inner == 1 && size < leastVector:
-		r.then(r.shortSoftmax(op.Log, outer, size, x.Buffer, y.Buffer).run)
+	const leastRow = 32
+	switch l := (lines{outer, size, inner}); {
+	case l.turnsWell(leastRow) && (inner > 1 || size != leastVector):
+		from := r.turned(x, l)
+		wide := from
+		if op.Log { // which reads its operand twice
+			wide = r.scratch(x.DType, from.dims...)
+		}
+		r.softmax(&norm.Softmax{Log: op.Log}, from, wide)
+		r.swapAxes(y.as(outer, size, inner), wide)
+	case x.DType != tensor.Float32 || inner > 1 && inner < leastVector && size >= leastRow:
+		r.foldedSoftmax(op.Log, x.as(outer, size, inner), y.as(outer, size, inner))
 	case inner == 1:
 		r.then(r.rowLoop(r.args, outer, size, func(w rowwise.Worker, row, rows int) {
 			w.SoftmaxRows(blockOf(x.Buffer, y.Buffer, row*size, rows, size, size), op.Log)
@@ -37,35 +44,9 @@ func (r *recipe) softmax(op *norm.Softmax, x, y shaped) {
 	}
 }
 
-// shortSoftmax turns blocks of rows into columns, which fill vectors.
-func (r *recipe) shortSoftmax(log bool, rows, size int, in, out *device.Buffer) *loop {
-	const height = rowwise.MaxLines
-	l := r.newLoop(rows, 4*size)
-	worker, scratch := r.rowWorkers(r.args, l), r.args.Scratch(l.workers*2*size*height*4)
-	l.body = func(number, from, to int) {
-		own := device.Slice[float32](scratch)[number*2*size*height:]
-		for row := from; row < to; row += height {
-			b := rowwise.Block{X: own, Y: own[size*height:], Rows: size, Cols: min(height, to-row), Stride: height}
-			x, y := device.Slice[float32](in)[row*size:], device.Slice[float32](out)[row*size:]
-			for c := range size {
-				for i, line := 0, b.X[c*height:][:b.Cols]; i < len(line); i++ {
-					line[i] = x[i*size+c]
-				}
-			}
-			worker(number).SoftmaxColumns(b, log)
-			for c := range size {
-				for i, value := range b.Y[c*height:][:b.Cols] {
-					y[i*size+c] = value
-				}
-			}
-		}
-	}
-	return l
-}
-
-// wideSoftmax runs along the middle of three axes.
-func (r *recipe) wideSoftmax(log bool, x, y shaped) {
-	peaks := r.fold(peakOf, x, 1)
+// foldedSoftmax runs along the middle of three axes.
+func (r *recipe) foldedSoftmax(log bool, x, y shaped) {
+	peaks := r.converted(r.fold(peakOf, x, 1), x.DType)
 	if !log {
 		sums := r.fold(sumOf, r.compute(y, y.DType, expOfDifference, x, peaks), 1)
 		r.update(y, multiplied, r.update(sums, func(f formula, x []term) term { return f.inverse(x[0]) }))

@@ -4,7 +4,6 @@ import (
 	"cmp"
 
 	"github.com/kiln/kiln/cpu/internal/gemm"
-	"github.com/kiln/kiln/cpu/internal/rowwise"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/host/pool"
@@ -190,13 +189,14 @@ func windowSquares[T float32 | float64](s *session, size int, x, sums *device.Bu
 	batch, channels, inner := ops.Around(x.Shape, 1)
 	bands := gemm.CeilDiv(inner, bandWidth)
 	l := s.newLoop(batch*bands*channels, min(size, channels)*min(inner, bandWidth))
-	l.body = func(_, from, to int) {
+	runners, fold := s.runnersFor(l), columnFolder[T, float64](s, reduction.ReduceSumSquare, x.DType, 0, inner)
+	l.body = func(worker, from, to int) {
 		values, totals := device.Slice[T](x), device.Slice[float64](sums)
 		for item := from; item < to; item++ {
 			c, col := item%channels, item/channels%bands*bandWidth
 			first, start := max(0, c-(size-1)/2), item/channels/bands*channels*inner+col
 			rows := c + min(channels-c, size/2+1) - first
-			rowwise.FoldColumns(reduction.ReduceSumSquare, totals[start+c*inner:][:min(bandWidth, inner-col)], 0, values[start+first*inner:], rows, inner)
+			fold(&runners[worker], totals[start+c*inner:][:min(bandWidth, inner-col)], values[start+first*inner:], rows)
 		}
 	}
 	return l

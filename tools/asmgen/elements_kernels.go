@@ -53,7 +53,7 @@ func comparison(name string, e element, f typedBinary) typedKernel {
 }
 
 func typedKernels() []typedKernel {
-	return slices.Concat(bitKernels(), integerKernels(ofInt32), integerKernels(ofInt64), floatKernels(), functionKernels(), castKernels(), randomKernels())
+	return slices.Concat(bitKernels(), byteKernels(), integerKernels(ofInt32), integerKernels(ofInt64), floatKernels(), functionKernels(), castKernels(), totalKernels(), randomKernels())
 }
 
 // bitKernels serve every type of their size.
@@ -75,12 +75,24 @@ func bitKernels() (kernels []typedKernel) {
 	return append(kernels, sameKernel("not", ofBool, func(t *typed, x value) value { return t.xor(x, t.bits(1)) }))
 }
 
+// byteKernels spare pictures the widening that other small integers get.
+func byteKernels() []typedKernel {
+	kernel := func(name string, e element, instruction opcode, form arm64.Form) typedKernel {
+		return sameKernel(name, e, func(t *typed, x, y value) value { return t.pair(instruction, nil, form, x, y) })
+	}
+	return []typedKernel{
+		kernel("add", ofInt8, VPADDB, arm64.AddIntegers), kernel("sub", ofInt8, VPSUBB, arm64.SubIntegers),
+		kernel("min", ofInt8, VPMINSB, arm64.MinSigned), kernel("max", ofInt8, VPMAXSB, arm64.MaxSigned),
+		kernel("min", ofUint8, VPMINUB, arm64.MinUnsigned), kernel("max", ofUint8, VPMAXUB, arm64.MaxUnsigned),
+	}
+}
+
 func integerKernels(e element) []typedKernel {
 	return []typedKernel{
 		sameKernel("add", e, (*typed).addIntegers), sameKernel("sub", e, (*typed).subIntegers),
 		sameKernel("mul", e, (*typed).mulIntegers), sameKernel("neg", e, (*typed).negIntegers),
-		sameKernel("min", e, func(t *typed, x, y value) value { return t.choose(t.lessIntegers(x, y), x, y) }),
-		sameKernel("max", e, func(t *typed, x, y value) value { return t.choose(t.lessIntegers(x, y), y, x) }),
+		sameKernel("min", e, (*typed).minIntegers),
+		sameKernel("max", e, (*typed).maxIntegers),
 		sameKernel("abs", e, func(t *typed, x value) value {
 			negative := t.isNegative(x)
 			return t.subIntegers(t.xor(x, negative), negative)
@@ -154,6 +166,21 @@ func functionKernels() (kernels []typedKernel) {
 			binaryKernel("fmod", e, e, 8, (*typed).fmod).alone(), binaryKernel("mod", e, e, 8, (*typed).mod).alone())
 	}
 	return kernels
+}
+
+// totalKernels take a narrow value into a wide total.
+func totalKernels() []typedKernel {
+	kernel := func(name string, total, e element, f typedBinary) typedKernel {
+		k := binaryKernel(name, e, total, 8, f)
+		k.in[0] = total
+		return k
+	}
+	addSquare := func(t *typed, total, x value) value { return t.fma(x, x, total) }
+	return []typedKernel{
+		kernel("add", ofFloat64, ofFloat32, (*typed).add), kernel("mul", ofFloat64, ofFloat32, (*typed).mul),
+		kernel("add", ofInt64, ofInt32, (*typed).addIntegers), kernel("mul", ofInt64, ofInt32, (*typed).mulIntegers),
+		kernel("add_square", ofFloat64, ofFloat32, addSquare), kernel("add_square", ofFloat64, ofFloat64, addSquare),
+	}
 }
 
 // castKernels join the four types that have arithmetic, and the others to one of those.

@@ -236,6 +236,20 @@ func (t *typed) lessIntegers(x, y value) value {
 	return t.compared(t.sized(VPCMPGTD, VPCMPGTQ), y, x)
 }
 
+func (t *typed) minIntegers(x, y value) value {
+	if t.width == 4 || t.b.target == avx512 {
+		return t.pair(VPMINSD, VPMINSQ, arm64.MinSigned, x, y)
+	}
+	return t.choose(t.lessIntegers(x, y), x, y)
+}
+
+func (t *typed) maxIntegers(x, y value) value {
+	if t.width == 4 || t.b.target == avx512 {
+		return t.pair(VPMAXSD, VPMAXSQ, arm64.MaxSigned, x, y)
+	}
+	return t.choose(t.lessIntegers(x, y), y, x)
+}
+
 // mulLowWords multiplies the low halves of lanes of 8 bytes, without their signs.
 func (t *typed) mulLowWords(x, y value) value {
 	if t.b.target == neon {

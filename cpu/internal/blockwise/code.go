@@ -25,6 +25,7 @@ type Code struct {
 	buffers       int // how many intermediates are alive at once
 	widest        int // bytes in the largest element
 	cost          int // of one element, in additions
+	narrowCols    int // shorter rows fill no turn of some kernel
 
 	links      []link // the steps as a chain, or nil
 	chainer    func(*vec.Chain)
@@ -66,7 +67,7 @@ func Check(p *region.Program) error {
 // Compile translates a program that Check accepts.
 func Compile(level isa.Level, p *region.Program) *Code {
 	c := &compiler{
-		Code:    &Code{inputs: len(p.Inputs), views: len(p.Inputs) + len(p.Outputs)},
+		Code:    &Code{inputs: len(p.Inputs), views: len(p.Inputs) + len(p.Outputs), narrowCols: vectorCols},
 		program: p, level: level, reads: make([]int, len(p.Instrs)), done: map[region.Ref]int{},
 	}
 	for i, dtype := range p.Inputs {
@@ -92,6 +93,9 @@ func Compile(level isa.Level, p *region.Program) *Code {
 		if v := c.valueOf(out); v != c.inputs+i {
 			c.emit(c.mover(p.OutputType(i)), c.inputs+i, v)
 		}
+	}
+	if slices.ContainsFunc(c.steps, func(s step) bool { return s.function == noFunction && s.cost != costGoLoop }) {
+		c.narrowCols = typedCols
 	}
 	c.allocate()
 	c.links = c.link()

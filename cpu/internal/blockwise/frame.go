@@ -11,7 +11,8 @@ import (
 
 const (
 	blockBytes = 8 << 10 // a few buffers of this size stay in the L1 cache
-	narrowCols = 16      // shorter rows fill no vector
+	vectorCols = 16      // shorter rows fill no vector
+	typedCols  = 64      // nor do they pay for the call of a typed kernel
 	cacheLine  = 64
 )
 
@@ -53,7 +54,7 @@ func (c *Code) byteStrides(shape []int, memory []*device.Buffer) [][]int {
 
 func (c *Code) bind(args *device.Args, memory []*device.Buffer, rows, cols nest.Axis, area, workers int) bound {
 	b := bound{Code: c, memory: memory, down: rows.Strides, along: cols.Strides, area: area, frames: make([]frame, workers)}
-	b.spreads = cols.Len > 1 && cols.Len < narrowCols && rows.Len >= narrowCols
+	b.spreads = cols.Len > 1 && cols.Len < c.narrowCols && rows.Len >= vectorCols
 	b.bufferBytes = (area*c.widest + cacheLine - 1) / cacheLine * cacheLine
 	b.chains, b.frameBytes = b.suitsChain(rows.Len, min(cols.Len, area)), b.buffers*b.bufferBytes
 	if b.spreads {

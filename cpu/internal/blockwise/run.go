@@ -32,7 +32,7 @@ func (c *Code) BindAs(args *device.Args, memory, layouts []*device.Buffer, threa
 	shape, area := layouts[c.inputs].Shape, blockBytes/c.widest
 	axes := nest.Merge(shape, c.byteStrides(shape, layouts)...)
 	_, along := nest.Pop(axes, c.views)
-	if c.buffers == 0 && along.Len >= narrowCols { // nothing has to stay in the L1 cache
+	if c.buffers == 0 && along.Len >= c.narrowCols { // nothing has to stay in the L1 cache
 		area *= 4
 	}
 	s := &Sweep{tiling: nest.NewTiling(axes, c.views, area, area)}

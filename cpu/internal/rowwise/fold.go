@@ -23,10 +23,6 @@ func magnitude[A Total](x A) A { return max(x, -x) }
 
 // FoldRows sets each total to the fold of the next row of x.
 func FoldRows[T Number, A Total](kind reduction.ReduceKind, totals []A, identity A, x []T, cols int) {
-	if kind == reduction.ReduceSum && cols < 8 {
-		sumShortRows(totals, x, cols)
-		return
-	}
 	for r := range totals {
 		row := x[r*cols:][:cols]
 		a, b, c, d, rest := identity, identity, identity, identity, row
@@ -65,26 +61,6 @@ func FoldRows[T Number, A Total](kind reduction.ReduceKind, totals []A, identity
 		}
 		if totals[r] = a; len(rest) > 0 {
 			foldEach(kind, totals[r:r+1], rest, len(rest), 1)
-		}
-	}
-}
-
-// sumShortRows goes down the columns, two at a time, since a loop along each row would be mostly its own start and end.
-func sumShortRows[T Number, A Total](totals []A, x []T, cols int) {
-	for first := 0; first < len(totals); first += MaxLines {
-		part, c := totals[first:min(first+MaxLines, len(totals))], first*cols
-		clear(part)
-		for end := c + cols; c < end; c += 2 {
-			at := c
-			if c+1 == end {
-				for r := range part {
-					part[r], at = part[r]+A(x[at]), at+cols
-				}
-				break
-			}
-			for r := range part {
-				part[r], at = part[r]+(A(x[at+1])+A(x[at])), at+cols
-			}
 		}
 	}
 }
@@ -133,20 +109,30 @@ func FoldColumns[T Number, A Total](kind reduction.ReduceKind, totals []A, ident
 // foldEach folds rows into the totals one at a time.
 func foldEach[T Number, A Total](kind reduction.ReduceKind, totals []A, x []T, rows, stride int) {
 	for row := range rows {
-		for i, value := range x[row*stride:][:len(totals)] {
-			switch v := A(value); kind {
-			case reduction.ReduceSum:
-				totals[i] += v
-			case reduction.ReduceSumSquare:
-				totals[i] += v * v
-			case reduction.ReduceProd:
-				totals[i] *= v
-			case reduction.ReduceMax:
-				totals[i] = max(totals[i], v)
-			case reduction.ReduceMin:
-				totals[i] = min(totals[i], v)
-			default:
-				totals[i] += magnitude(v)
+		switch line := x[row*stride:][:len(totals)]; kind {
+		case reduction.ReduceProd:
+			for i, v := range line {
+				totals[i] *= A(v)
+			}
+		case reduction.ReduceMax:
+			for i, v := range line {
+				totals[i] = max(totals[i], A(v))
+			}
+		case reduction.ReduceMin:
+			for i, v := range line {
+				totals[i] = min(totals[i], A(v))
+			}
+		case reduction.ReduceL1:
+			for i, v := range line {
+				totals[i] += magnitude(A(v))
+			}
+		case reduction.ReduceSumSquare:
+			for i, v := range line {
+				totals[i] += A(v) * A(v)
+			}
+		default:
+			for i, v := range line {
+				totals[i] += A(v)
 			}
 		}
 	}

@@ -63,6 +63,24 @@ func whereInt64AVX2(args *span)
 func notBoolAVX2(args *span)
 
 //go:noescape
+func addInt8AVX2(args *span)
+
+//go:noescape
+func subInt8AVX2(args *span)
+
+//go:noescape
+func minInt8AVX2(args *span)
+
+//go:noescape
+func maxInt8AVX2(args *span)
+
+//go:noescape
+func minUint8AVX2(args *span)
+
+//go:noescape
+func maxUint8AVX2(args *span)
+
+//go:noescape
 func addInt32AVX2(args *span)
 
 //go:noescape
@@ -420,6 +438,24 @@ func castBfloat16Float32AVX2(args *span)
 func castFloat32Bfloat16AVX2(args *span)
 
 //go:noescape
+func addFloat32Float64AVX2(args *span)
+
+//go:noescape
+func mulFloat32Float64AVX2(args *span)
+
+//go:noescape
+func addInt32Int64AVX2(args *span)
+
+//go:noescape
+func mulInt32Int64AVX2(args *span)
+
+//go:noescape
+func addSquareFloat32Float64AVX2(args *span)
+
+//go:noescape
+func addSquareFloat64AVX2(args *span)
+
+//go:noescape
 func uniformUint64Float64AVX2(args *span)
 
 //go:noescape
@@ -487,6 +523,24 @@ func whereInt64AVX512(args *span)
 
 //go:noescape
 func notBoolAVX512(args *span)
+
+//go:noescape
+func addInt8AVX512(args *span)
+
+//go:noescape
+func subInt8AVX512(args *span)
+
+//go:noescape
+func minInt8AVX512(args *span)
+
+//go:noescape
+func maxInt8AVX512(args *span)
+
+//go:noescape
+func minUint8AVX512(args *span)
+
+//go:noescape
+func maxUint8AVX512(args *span)
 
 //go:noescape
 func addInt32AVX512(args *span)
@@ -846,6 +900,24 @@ func castBfloat16Float32AVX512(args *span)
 func castFloat32Bfloat16AVX512(args *span)
 
 //go:noescape
+func addFloat32Float64AVX512(args *span)
+
+//go:noescape
+func mulFloat32Float64AVX512(args *span)
+
+//go:noescape
+func addInt32Int64AVX512(args *span)
+
+//go:noescape
+func mulInt32Int64AVX512(args *span)
+
+//go:noescape
+func addSquareFloat32Float64AVX512(args *span)
+
+//go:noescape
+func addSquareFloat64AVX512(args *span)
+
+//go:noescape
 func uniformUint64Float64AVX512(args *span)
 
 //go:noescape
@@ -897,6 +969,18 @@ func typedAVX2(key string) func(*span) {
 		return whereInt64AVX2
 	case "not bool bool":
 		return notBoolAVX2
+	case "add int8 int8":
+		return addInt8AVX2
+	case "sub int8 int8":
+		return subInt8AVX2
+	case "min int8 int8":
+		return minInt8AVX2
+	case "max int8 int8":
+		return maxInt8AVX2
+	case "min uint8 uint8":
+		return minUint8AVX2
+	case "max uint8 uint8":
+		return maxUint8AVX2
 	case "add int32 int32":
 		return addInt32AVX2
 	case "sub int32 int32":
@@ -1135,6 +1219,18 @@ func typedAVX2(key string) func(*span) {
 		return castBfloat16Float32AVX2
 	case "cast float32 bfloat16":
 		return castFloat32Bfloat16AVX2
+	case "add float32 float64":
+		return addFloat32Float64AVX2
+	case "mul float32 float64":
+		return mulFloat32Float64AVX2
+	case "add int32 int64":
+		return addInt32Int64AVX2
+	case "mul int32 int64":
+		return mulInt32Int64AVX2
+	case "add_square float32 float64":
+		return addSquareFloat32Float64AVX2
+	case "add_square float64 float64":
+		return addSquareFloat64AVX2
 	case "uniform uint64 float64":
 		return uniformUint64Float64AVX2
 	case "normal uint64 float64":
@@ -1188,6 +1284,18 @@ func typedAVX512(key string) func(*span) {
 		return whereInt64AVX512
 	case "not bool bool":
 		return notBoolAVX512
+	case "add int8 int8":
+		return addInt8AVX512
+	case "sub int8 int8":
+		return subInt8AVX512
+	case "min int8 int8":
+		return minInt8AVX512
+	case "max int8 int8":
+		return maxInt8AVX512
+	case "min uint8 uint8":
+		return minUint8AVX512
+	case "max uint8 uint8":
+		return maxUint8AVX512
 	case "add int32 int32":
 		return addInt32AVX512
 	case "sub int32 int32":
@@ -1426,6 +1534,18 @@ func typedAVX512(key string) func(*span) {
 		return castBfloat16Float32AVX512
 	case "cast float32 bfloat16":
 		return castFloat32Bfloat16AVX512
+	case "add float32 float64":
+		return addFloat32Float64AVX512
+	case "mul float32 float64":
+		return mulFloat32Float64AVX512
+	case "add int32 int64":
+		return addInt32Int64AVX512
+	case "mul int32 int64":
+		return mulInt32Int64AVX512
+	case "add_square float32 float64":
+		return addSquareFloat32Float64AVX512
+	case "add_square float64 float64":
+		return addSquareFloat64AVX512
 	case "uniform uint64 float64":
 		return uniformUint64Float64AVX512
 	case "normal uint64 float64":

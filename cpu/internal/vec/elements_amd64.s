@@ -878,6 +878,216 @@ near:
 	VZEROUPPER
 	RET
 
+// func addInt8AVX2(args *span)
+// Requires: AVX, AVX2, MMX+
+TEXT ·addInt8AVX2(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	MOVQ   span_dst+0(AX), CX
+	MOVQ   span_left+0(AX), DX
+	MOVQ   span_in+0(AX), BX
+	MOVQ   span_in+8(AX), SI
+	IMUL3Q $0x00000020, SI, SI
+	MOVQ   span_in+16(AX), DI
+	MOVQ   span_in+24(AX), R8
+	IMUL3Q $0x00000020, R8, R8
+
+next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
+	VMOVUPS (BX), Y0
+	ADDQ    SI, BX
+	VMOVUPS (DI), Y1
+	ADDQ    R8, DI
+	VPADDB  Y1, Y0, Y0
+	VMOVUPS Y0, (CX)
+	ADDQ    $0x00000020, CX
+	SUBQ    $0x00000020, DX
+	JG      next
+	MOVQ    DX, span_left+0(AX)
+	VZEROUPPER
+	RET
+
+// func subInt8AVX2(args *span)
+// Requires: AVX, AVX2, MMX+
+TEXT ·subInt8AVX2(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	MOVQ   span_dst+0(AX), CX
+	MOVQ   span_left+0(AX), DX
+	MOVQ   span_in+0(AX), BX
+	MOVQ   span_in+8(AX), SI
+	IMUL3Q $0x00000020, SI, SI
+	MOVQ   span_in+16(AX), DI
+	MOVQ   span_in+24(AX), R8
+	IMUL3Q $0x00000020, R8, R8
+
+next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
+	VMOVUPS (BX), Y0
+	ADDQ    SI, BX
+	VMOVUPS (DI), Y1
+	ADDQ    R8, DI
+	VPSUBB  Y1, Y0, Y0
+	VMOVUPS Y0, (CX)
+	ADDQ    $0x00000020, CX
+	SUBQ    $0x00000020, DX
+	JG      next
+	MOVQ    DX, span_left+0(AX)
+	VZEROUPPER
+	RET
+
+// func minInt8AVX2(args *span)
+// Requires: AVX, AVX2, MMX+
+TEXT ·minInt8AVX2(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	MOVQ   span_dst+0(AX), CX
+	MOVQ   span_left+0(AX), DX
+	MOVQ   span_in+0(AX), BX
+	MOVQ   span_in+8(AX), SI
+	IMUL3Q $0x00000020, SI, SI
+	MOVQ   span_in+16(AX), DI
+	MOVQ   span_in+24(AX), R8
+	IMUL3Q $0x00000020, R8, R8
+
+next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
+	VMOVUPS (BX), Y0
+	ADDQ    SI, BX
+	VMOVUPS (DI), Y1
+	ADDQ    R8, DI
+	VPMINSB Y1, Y0, Y0
+	VMOVUPS Y0, (CX)
+	ADDQ    $0x00000020, CX
+	SUBQ    $0x00000020, DX
+	JG      next
+	MOVQ    DX, span_left+0(AX)
+	VZEROUPPER
+	RET
+
+// func maxInt8AVX2(args *span)
+// Requires: AVX, AVX2, MMX+
+TEXT ·maxInt8AVX2(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	MOVQ   span_dst+0(AX), CX
+	MOVQ   span_left+0(AX), DX
+	MOVQ   span_in+0(AX), BX
+	MOVQ   span_in+8(AX), SI
+	IMUL3Q $0x00000020, SI, SI
+	MOVQ   span_in+16(AX), DI
+	MOVQ   span_in+24(AX), R8
+	IMUL3Q $0x00000020, R8, R8
+
+next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
+	VMOVUPS (BX), Y0
+	ADDQ    SI, BX
+	VMOVUPS (DI), Y1
+	ADDQ    R8, DI
+	VPMAXSB Y1, Y0, Y0
+	VMOVUPS Y0, (CX)
+	ADDQ    $0x00000020, CX
+	SUBQ    $0x00000020, DX
+	JG      next
+	MOVQ    DX, span_left+0(AX)
+	VZEROUPPER
+	RET
+
+// func minUint8AVX2(args *span)
+// Requires: AVX, AVX2, MMX+
+TEXT ·minUint8AVX2(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	MOVQ   span_dst+0(AX), CX
+	MOVQ   span_left+0(AX), DX
+	MOVQ   span_in+0(AX), BX
+	MOVQ   span_in+8(AX), SI
+	IMUL3Q $0x00000020, SI, SI
+	MOVQ   span_in+16(AX), DI
+	MOVQ   span_in+24(AX), R8
+	IMUL3Q $0x00000020, R8, R8
+
+next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
+	VMOVUPS (BX), Y0
+	ADDQ    SI, BX
+	VMOVUPS (DI), Y1
+	ADDQ    R8, DI
+	VPMINUB Y1, Y0, Y0
+	VMOVUPS Y0, (CX)
+	ADDQ    $0x00000020, CX
+	SUBQ    $0x00000020, DX
+	JG      next
+	MOVQ    DX, span_left+0(AX)
+	VZEROUPPER
+	RET
+
+// func maxUint8AVX2(args *span)
+// Requires: AVX, AVX2, MMX+
+TEXT ·maxUint8AVX2(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	MOVQ   span_dst+0(AX), CX
+	MOVQ   span_left+0(AX), DX
+	MOVQ   span_in+0(AX), BX
+	MOVQ   span_in+8(AX), SI
+	IMUL3Q $0x00000020, SI, SI
+	MOVQ   span_in+16(AX), DI
+	MOVQ   span_in+24(AX), R8
+	IMUL3Q $0x00000020, R8, R8
+
+next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
+	VMOVUPS (BX), Y0
+	ADDQ    SI, BX
+	VMOVUPS (DI), Y1
+	ADDQ    R8, DI
+	VPMAXUB Y1, Y0, Y0
+	VMOVUPS Y0, (CX)
+	ADDQ    $0x00000020, CX
+	SUBQ    $0x00000020, DX
+	JG      next
+	MOVQ    DX, span_left+0(AX)
+	VZEROUPPER
+	RET
+
 // func addInt32AVX2(args *span)
 // Requires: AVX, AVX2, MMX+
 TEXT ·addInt32AVX2(SB), NOSPLIT, $0-8
@@ -1057,24 +1267,22 @@ next:
 	PREFETCHT0 (DI)(R9*1)
 
 near:
-	VMOVUPS   (BX), Y0
-	ADDQ      SI, BX
-	VMOVUPS   (BX), Y1
-	ADDQ      SI, BX
-	VMOVUPS   (DI), Y2
-	ADDQ      R8, DI
-	VMOVUPS   (DI), Y3
-	ADDQ      R8, DI
-	VPCMPGTD  Y0, Y2, Y4
-	VPCMPGTD  Y1, Y3, Y5
-	VPBLENDVB Y4, Y0, Y2, Y0
-	VPBLENDVB Y5, Y1, Y3, Y1
-	VMOVUPS   Y0, (CX)
-	VMOVUPS   Y1, 32(CX)
-	ADDQ      $0x00000040, CX
-	SUBQ      $0x00000010, DX
-	JG        next
-	MOVQ      DX, span_left+0(AX)
+	VMOVUPS (BX), Y0
+	ADDQ    SI, BX
+	VMOVUPS (BX), Y1
+	ADDQ    SI, BX
+	VMOVUPS (DI), Y2
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y3
+	ADDQ    R8, DI
+	VPMINSD Y2, Y0, Y0
+	VPMINSD Y3, Y1, Y1
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    $0x00000040, CX
+	SUBQ    $0x00000010, DX
+	JG      next
+	MOVQ    DX, span_left+0(AX)
 	VZEROUPPER
 	RET
 
@@ -1100,24 +1308,22 @@ next:
 	PREFETCHT0 (DI)(R9*1)
 
 near:
-	VMOVUPS   (BX), Y0
-	ADDQ      SI, BX
-	VMOVUPS   (BX), Y1
-	ADDQ      SI, BX
-	VMOVUPS   (DI), Y2
-	ADDQ      R8, DI
-	VMOVUPS   (DI), Y3
-	ADDQ      R8, DI
-	VPCMPGTD  Y0, Y2, Y4
-	VPCMPGTD  Y1, Y3, Y5
-	VPBLENDVB Y4, Y2, Y0, Y0
-	VPBLENDVB Y5, Y3, Y1, Y1
-	VMOVUPS   Y0, (CX)
-	VMOVUPS   Y1, 32(CX)
-	ADDQ      $0x00000040, CX
-	SUBQ      $0x00000010, DX
-	JG        next
-	MOVQ      DX, span_left+0(AX)
+	VMOVUPS (BX), Y0
+	ADDQ    SI, BX
+	VMOVUPS (BX), Y1
+	ADDQ    SI, BX
+	VMOVUPS (DI), Y2
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y3
+	ADDQ    R8, DI
+	VPMAXSD Y2, Y0, Y0
+	VPMAXSD Y3, Y1, Y1
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    $0x00000040, CX
+	SUBQ    $0x00000010, DX
+	JG      next
+	MOVQ    DX, span_left+0(AX)
 	VZEROUPPER
 	RET
 
@@ -9123,6 +9329,270 @@ done:
 DATA bits00007fff<>+0(SB)/4, $0x00007fff
 GLOBL bits00007fff<>(SB), RODATA|NOPTR, $4
 
+// func addFloat32Float64AVX2(args *span)
+// Requires: AVX, MMX+
+TEXT ·addFloat32Float64AVX2(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	MOVQ   span_dst+0(AX), CX
+	MOVQ   span_left+0(AX), DX
+	MOVQ   span_in+0(AX), BX
+	MOVQ   span_in+8(AX), SI
+	IMUL3Q $0x00000004, SI, SI
+	MOVQ   span_in+16(AX), DI
+	MOVQ   span_in+24(AX), R8
+	IMUL3Q $0x00000004, R8, R8
+
+next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
+	VMOVUPS   (BX), Y0
+	ADDQ      SI, BX
+	VMOVUPS   (BX), Y1
+	ADDQ      SI, BX
+	VCVTPS2PD (DI), Y2
+	ADDQ      R8, DI
+	VCVTPS2PD (DI), Y3
+	ADDQ      R8, DI
+	VADDPD    Y2, Y0, Y0
+	VADDPD    Y3, Y1, Y1
+	VMOVUPS   Y0, (CX)
+	VMOVUPS   Y1, 32(CX)
+	ADDQ      $0x00000040, CX
+	SUBQ      $0x00000008, DX
+	JG        next
+	MOVQ      DX, span_left+0(AX)
+	VZEROUPPER
+	RET
+
+// func mulFloat32Float64AVX2(args *span)
+// Requires: AVX, MMX+
+TEXT ·mulFloat32Float64AVX2(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	MOVQ   span_dst+0(AX), CX
+	MOVQ   span_left+0(AX), DX
+	MOVQ   span_in+0(AX), BX
+	MOVQ   span_in+8(AX), SI
+	IMUL3Q $0x00000004, SI, SI
+	MOVQ   span_in+16(AX), DI
+	MOVQ   span_in+24(AX), R8
+	IMUL3Q $0x00000004, R8, R8
+
+next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
+	VMOVUPS   (BX), Y0
+	ADDQ      SI, BX
+	VMOVUPS   (BX), Y1
+	ADDQ      SI, BX
+	VCVTPS2PD (DI), Y2
+	ADDQ      R8, DI
+	VCVTPS2PD (DI), Y3
+	ADDQ      R8, DI
+	VMULPD    Y2, Y0, Y0
+	VMULPD    Y3, Y1, Y1
+	VMOVUPS   Y0, (CX)
+	VMOVUPS   Y1, 32(CX)
+	ADDQ      $0x00000040, CX
+	SUBQ      $0x00000008, DX
+	JG        next
+	MOVQ      DX, span_left+0(AX)
+	VZEROUPPER
+	RET
+
+// func addInt32Int64AVX2(args *span)
+// Requires: AVX, AVX2, MMX+
+TEXT ·addInt32Int64AVX2(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	MOVQ   span_dst+0(AX), CX
+	MOVQ   span_left+0(AX), DX
+	MOVQ   span_in+0(AX), BX
+	MOVQ   span_in+8(AX), SI
+	IMUL3Q $0x00000004, SI, SI
+	MOVQ   span_in+16(AX), DI
+	MOVQ   span_in+24(AX), R8
+	IMUL3Q $0x00000004, R8, R8
+
+next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
+	VMOVUPS   (BX), Y0
+	ADDQ      SI, BX
+	VMOVUPS   (BX), Y1
+	ADDQ      SI, BX
+	VPMOVSXDQ (DI), Y2
+	ADDQ      R8, DI
+	VPMOVSXDQ (DI), Y3
+	ADDQ      R8, DI
+	VPADDQ    Y2, Y0, Y0
+	VPADDQ    Y3, Y1, Y1
+	VMOVUPS   Y0, (CX)
+	VMOVUPS   Y1, 32(CX)
+	ADDQ      $0x00000040, CX
+	SUBQ      $0x00000008, DX
+	JG        next
+	MOVQ      DX, span_left+0(AX)
+	VZEROUPPER
+	RET
+
+// func mulInt32Int64AVX2(args *span)
+// Requires: AVX, AVX2, MMX+
+TEXT ·mulInt32Int64AVX2(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	MOVQ   span_dst+0(AX), CX
+	MOVQ   span_left+0(AX), DX
+	MOVQ   span_in+0(AX), BX
+	MOVQ   span_in+8(AX), SI
+	IMUL3Q $0x00000004, SI, SI
+	MOVQ   span_in+16(AX), DI
+	MOVQ   span_in+24(AX), R8
+	IMUL3Q $0x00000004, R8, R8
+
+next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
+	VMOVUPS   (BX), Y0
+	ADDQ      SI, BX
+	VMOVUPS   (BX), Y1
+	ADDQ      SI, BX
+	VPMOVSXDQ (DI), Y2
+	ADDQ      R8, DI
+	VPMOVSXDQ (DI), Y3
+	ADDQ      R8, DI
+	VPSRLQ    $0x20, Y0, Y4
+	VPSRLQ    $0x20, Y1, Y5
+	VPMULUDQ  Y2, Y4, Y4
+	VPMULUDQ  Y3, Y5, Y5
+	VPSRLQ    $0x20, Y2, Y6
+	VPSRLQ    $0x20, Y3, Y7
+	VPMULUDQ  Y6, Y0, Y6
+	VPMULUDQ  Y7, Y1, Y7
+	VPADDQ    Y6, Y4, Y4
+	VPADDQ    Y7, Y5, Y5
+	VPMULUDQ  Y2, Y0, Y0
+	VPMULUDQ  Y3, Y1, Y1
+	VPSLLQ    $0x20, Y4, Y2
+	VPSLLQ    $0x20, Y5, Y3
+	VPADDQ    Y2, Y0, Y0
+	VPADDQ    Y3, Y1, Y1
+	VMOVUPS   Y0, (CX)
+	VMOVUPS   Y1, 32(CX)
+	ADDQ      $0x00000040, CX
+	SUBQ      $0x00000008, DX
+	JG        next
+	MOVQ      DX, span_left+0(AX)
+	VZEROUPPER
+	RET
+
+// func addSquareFloat32Float64AVX2(args *span)
+// Requires: AVX, FMA3, MMX+
+TEXT ·addSquareFloat32Float64AVX2(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	MOVQ   span_dst+0(AX), CX
+	MOVQ   span_left+0(AX), DX
+	MOVQ   span_in+0(AX), BX
+	MOVQ   span_in+8(AX), SI
+	IMUL3Q $0x00000004, SI, SI
+	MOVQ   span_in+16(AX), DI
+	MOVQ   span_in+24(AX), R8
+	IMUL3Q $0x00000004, R8, R8
+
+next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
+	VMOVUPS     (BX), Y0
+	ADDQ        SI, BX
+	VMOVUPS     (BX), Y1
+	ADDQ        SI, BX
+	VCVTPS2PD   (DI), Y2
+	ADDQ        R8, DI
+	VCVTPS2PD   (DI), Y3
+	ADDQ        R8, DI
+	VMOVAPS     Y2, Y4
+	VMOVAPS     Y3, Y5
+	VFMADD213PD Y0, Y2, Y4
+	VFMADD213PD Y1, Y3, Y5
+	VMOVUPS     Y4, (CX)
+	VMOVUPS     Y5, 32(CX)
+	ADDQ        $0x00000040, CX
+	SUBQ        $0x00000008, DX
+	JG          next
+	MOVQ        DX, span_left+0(AX)
+	VZEROUPPER
+	RET
+
+// func addSquareFloat64AVX2(args *span)
+// Requires: AVX, FMA3, MMX+
+TEXT ·addSquareFloat64AVX2(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	MOVQ   span_dst+0(AX), CX
+	MOVQ   span_left+0(AX), DX
+	MOVQ   span_in+0(AX), BX
+	MOVQ   span_in+8(AX), SI
+	IMUL3Q $0x00000004, SI, SI
+	MOVQ   span_in+16(AX), DI
+	MOVQ   span_in+24(AX), R8
+	IMUL3Q $0x00000004, R8, R8
+
+next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
+	VMOVUPS     (BX), Y0
+	ADDQ        SI, BX
+	VMOVUPS     (BX), Y1
+	ADDQ        SI, BX
+	VMOVUPS     (DI), Y2
+	ADDQ        R8, DI
+	VMOVUPS     (DI), Y3
+	ADDQ        R8, DI
+	VMOVAPS     Y2, Y4
+	VMOVAPS     Y3, Y5
+	VFMADD213PD Y0, Y2, Y4
+	VFMADD213PD Y1, Y3, Y5
+	VMOVUPS     Y4, (CX)
+	VMOVUPS     Y5, 32(CX)
+	ADDQ        $0x00000040, CX
+	SUBQ        $0x00000008, DX
+	JG          next
+	MOVQ        DX, span_left+0(AX)
+	VZEROUPPER
+	RET
+
 // func uniformUint64Float64AVX2(args *span)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·uniformUint64Float64AVX2(SB), NOSPLIT, $0-8
@@ -10909,6 +11379,216 @@ near:
 	VZEROUPPER
 	RET
 
+// func addInt8AVX512(args *span)
+// Requires: AVX, AVX2, MMX+
+TEXT ·addInt8AVX512(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	MOVQ   span_dst+0(AX), CX
+	MOVQ   span_left+0(AX), DX
+	MOVQ   span_in+0(AX), BX
+	MOVQ   span_in+8(AX), SI
+	IMUL3Q $0x00000020, SI, SI
+	MOVQ   span_in+16(AX), DI
+	MOVQ   span_in+24(AX), R8
+	IMUL3Q $0x00000020, R8, R8
+
+next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
+	VMOVUPS (BX), Y0
+	ADDQ    SI, BX
+	VMOVUPS (DI), Y1
+	ADDQ    R8, DI
+	VPADDB  Y1, Y0, Y0
+	VMOVUPS Y0, (CX)
+	ADDQ    $0x00000020, CX
+	SUBQ    $0x00000020, DX
+	JG      next
+	MOVQ    DX, span_left+0(AX)
+	VZEROUPPER
+	RET
+
+// func subInt8AVX512(args *span)
+// Requires: AVX, AVX2, MMX+
+TEXT ·subInt8AVX512(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	MOVQ   span_dst+0(AX), CX
+	MOVQ   span_left+0(AX), DX
+	MOVQ   span_in+0(AX), BX
+	MOVQ   span_in+8(AX), SI
+	IMUL3Q $0x00000020, SI, SI
+	MOVQ   span_in+16(AX), DI
+	MOVQ   span_in+24(AX), R8
+	IMUL3Q $0x00000020, R8, R8
+
+next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
+	VMOVUPS (BX), Y0
+	ADDQ    SI, BX
+	VMOVUPS (DI), Y1
+	ADDQ    R8, DI
+	VPSUBB  Y1, Y0, Y0
+	VMOVUPS Y0, (CX)
+	ADDQ    $0x00000020, CX
+	SUBQ    $0x00000020, DX
+	JG      next
+	MOVQ    DX, span_left+0(AX)
+	VZEROUPPER
+	RET
+
+// func minInt8AVX512(args *span)
+// Requires: AVX, AVX2, MMX+
+TEXT ·minInt8AVX512(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	MOVQ   span_dst+0(AX), CX
+	MOVQ   span_left+0(AX), DX
+	MOVQ   span_in+0(AX), BX
+	MOVQ   span_in+8(AX), SI
+	IMUL3Q $0x00000020, SI, SI
+	MOVQ   span_in+16(AX), DI
+	MOVQ   span_in+24(AX), R8
+	IMUL3Q $0x00000020, R8, R8
+
+next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
+	VMOVUPS (BX), Y0
+	ADDQ    SI, BX
+	VMOVUPS (DI), Y1
+	ADDQ    R8, DI
+	VPMINSB Y1, Y0, Y0
+	VMOVUPS Y0, (CX)
+	ADDQ    $0x00000020, CX
+	SUBQ    $0x00000020, DX
+	JG      next
+	MOVQ    DX, span_left+0(AX)
+	VZEROUPPER
+	RET
+
+// func maxInt8AVX512(args *span)
+// Requires: AVX, AVX2, MMX+
+TEXT ·maxInt8AVX512(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	MOVQ   span_dst+0(AX), CX
+	MOVQ   span_left+0(AX), DX
+	MOVQ   span_in+0(AX), BX
+	MOVQ   span_in+8(AX), SI
+	IMUL3Q $0x00000020, SI, SI
+	MOVQ   span_in+16(AX), DI
+	MOVQ   span_in+24(AX), R8
+	IMUL3Q $0x00000020, R8, R8
+
+next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
+	VMOVUPS (BX), Y0
+	ADDQ    SI, BX
+	VMOVUPS (DI), Y1
+	ADDQ    R8, DI
+	VPMAXSB Y1, Y0, Y0
+	VMOVUPS Y0, (CX)
+	ADDQ    $0x00000020, CX
+	SUBQ    $0x00000020, DX
+	JG      next
+	MOVQ    DX, span_left+0(AX)
+	VZEROUPPER
+	RET
+
+// func minUint8AVX512(args *span)
+// Requires: AVX, AVX2, MMX+
+TEXT ·minUint8AVX512(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	MOVQ   span_dst+0(AX), CX
+	MOVQ   span_left+0(AX), DX
+	MOVQ   span_in+0(AX), BX
+	MOVQ   span_in+8(AX), SI
+	IMUL3Q $0x00000020, SI, SI
+	MOVQ   span_in+16(AX), DI
+	MOVQ   span_in+24(AX), R8
+	IMUL3Q $0x00000020, R8, R8
+
+next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
+	VMOVUPS (BX), Y0
+	ADDQ    SI, BX
+	VMOVUPS (DI), Y1
+	ADDQ    R8, DI
+	VPMINUB Y1, Y0, Y0
+	VMOVUPS Y0, (CX)
+	ADDQ    $0x00000020, CX
+	SUBQ    $0x00000020, DX
+	JG      next
+	MOVQ    DX, span_left+0(AX)
+	VZEROUPPER
+	RET
+
+// func maxUint8AVX512(args *span)
+// Requires: AVX, AVX2, MMX+
+TEXT ·maxUint8AVX512(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	MOVQ   span_dst+0(AX), CX
+	MOVQ   span_left+0(AX), DX
+	MOVQ   span_in+0(AX), BX
+	MOVQ   span_in+8(AX), SI
+	IMUL3Q $0x00000020, SI, SI
+	MOVQ   span_in+16(AX), DI
+	MOVQ   span_in+24(AX), R8
+	IMUL3Q $0x00000020, R8, R8
+
+next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+
+near:
+	VMOVUPS (BX), Y0
+	ADDQ    SI, BX
+	VMOVUPS (DI), Y1
+	ADDQ    R8, DI
+	VPMAXUB Y1, Y0, Y0
+	VMOVUPS Y0, (CX)
+	ADDQ    $0x00000020, CX
+	SUBQ    $0x00000020, DX
+	JG      next
+	MOVQ    DX, span_left+0(AX)
+	VZEROUPPER
+	RET
+
 // func addInt32AVX512(args *span)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·addInt32AVX512(SB), NOSPLIT, $0-8
@@ -11078,7 +11758,7 @@ near:
 	RET
 
 // func minInt32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX512F, MMX+
 TEXT ·minInt32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -11102,32 +11782,27 @@ next:
 	PREFETCHT0 64(DI)(R9*1)
 
 near:
-	VMOVUPS    (BX), Z0
-	ADDQ       SI, BX
-	VMOVUPS    (BX), Z1
-	ADDQ       SI, BX
-	VMOVUPS    (DI), Z2
-	ADDQ       R8, DI
-	VMOVUPS    (DI), Z3
-	ADDQ       R8, DI
-	VPCMPGTD   Z0, Z2, K1
-	VPMOVM2D   K1, Z4
-	VPCMPGTD   Z1, Z3, K1
-	VPMOVM2D   K1, Z5
-	VPTERNLOGD $0xca, Z2, Z0, Z4
-	VMOVAPS    Z5, Z0
-	VPTERNLOGD $0xca, Z3, Z1, Z0
-	VMOVUPS    Z4, (CX)
-	VMOVUPS    Z0, 64(CX)
-	ADDQ       $0x00000080, CX
-	SUBQ       $0x00000020, DX
-	JG         next
-	MOVQ       DX, span_left+0(AX)
+	VMOVUPS (BX), Z0
+	ADDQ    SI, BX
+	VMOVUPS (BX), Z1
+	ADDQ    SI, BX
+	VMOVUPS (DI), Z2
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z3
+	ADDQ    R8, DI
+	VPMINSD Z2, Z0, Z0
+	VPMINSD Z3, Z1, Z1
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	ADDQ    $0x00000080, CX
+	SUBQ    $0x00000020, DX
+	JG      next
+	MOVQ    DX, span_left+0(AX)
 	VZEROUPPER
 	RET
 
 // func maxInt32AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX512F, MMX+
 TEXT ·maxInt32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -11151,27 +11826,22 @@ next:
 	PREFETCHT0 64(DI)(R9*1)
 
 near:
-	VMOVUPS    (BX), Z0
-	ADDQ       SI, BX
-	VMOVUPS    (BX), Z1
-	ADDQ       SI, BX
-	VMOVUPS    (DI), Z2
-	ADDQ       R8, DI
-	VMOVUPS    (DI), Z3
-	ADDQ       R8, DI
-	VPCMPGTD   Z0, Z2, K1
-	VPMOVM2D   K1, Z4
-	VPCMPGTD   Z1, Z3, K1
-	VPMOVM2D   K1, Z5
-	VPTERNLOGD $0xca, Z0, Z2, Z4
-	VMOVAPS    Z5, Z0
-	VPTERNLOGD $0xca, Z1, Z3, Z0
-	VMOVUPS    Z4, (CX)
-	VMOVUPS    Z0, 64(CX)
-	ADDQ       $0x00000080, CX
-	SUBQ       $0x00000020, DX
-	JG         next
-	MOVQ       DX, span_left+0(AX)
+	VMOVUPS (BX), Z0
+	ADDQ    SI, BX
+	VMOVUPS (BX), Z1
+	ADDQ    SI, BX
+	VMOVUPS (DI), Z2
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z3
+	ADDQ    R8, DI
+	VPMAXSD Z2, Z0, Z0
+	VPMAXSD Z3, Z1, Z1
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	ADDQ    $0x00000080, CX
+	SUBQ    $0x00000020, DX
+	JG      next
+	MOVQ    DX, span_left+0(AX)
 	VZEROUPPER
 	RET
 
@@ -12011,7 +12681,7 @@ near:
 	RET
 
 // func minInt64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX512F, MMX+
 TEXT ·minInt64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -12041,50 +12711,39 @@ next:
 	PREFETCHT0 192(DI)(R9*1)
 
 near:
-	VMOVUPS    (BX), Z0
-	ADDQ       SI, BX
-	VMOVUPS    (BX), Z1
-	ADDQ       SI, BX
-	VMOVUPS    (BX), Z2
-	ADDQ       SI, BX
-	VMOVUPS    (BX), Z3
-	ADDQ       SI, BX
-	VMOVUPS    (DI), Z4
-	ADDQ       R8, DI
-	VMOVUPS    (DI), Z5
-	ADDQ       R8, DI
-	VMOVUPS    (DI), Z6
-	ADDQ       R8, DI
-	VMOVUPS    (DI), Z7
-	ADDQ       R8, DI
-	VPCMPGTQ   Z0, Z4, K1
-	VPMOVM2Q   K1, Z8
-	VPCMPGTQ   Z1, Z5, K1
-	VPMOVM2Q   K1, Z9
-	VPCMPGTQ   Z2, Z6, K1
-	VPMOVM2Q   K1, Z10
-	VPCMPGTQ   Z3, Z7, K1
-	VPMOVM2Q   K1, Z11
-	VPTERNLOGD $0xca, Z4, Z0, Z8
-	VMOVAPS    Z9, Z0
-	VPTERNLOGD $0xca, Z5, Z1, Z0
-	VMOVAPS    Z10, Z1
-	VPTERNLOGD $0xca, Z6, Z2, Z1
-	VMOVAPS    Z11, Z2
-	VPTERNLOGD $0xca, Z7, Z3, Z2
-	VMOVUPS    Z8, (CX)
-	VMOVUPS    Z0, 64(CX)
-	VMOVUPS    Z1, 128(CX)
-	VMOVUPS    Z2, 192(CX)
-	ADDQ       $0x00000100, CX
-	SUBQ       $0x00000020, DX
-	JG         next
-	MOVQ       DX, span_left+0(AX)
+	VMOVUPS (BX), Z0
+	ADDQ    SI, BX
+	VMOVUPS (BX), Z1
+	ADDQ    SI, BX
+	VMOVUPS (BX), Z2
+	ADDQ    SI, BX
+	VMOVUPS (BX), Z3
+	ADDQ    SI, BX
+	VMOVUPS (DI), Z4
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z5
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z6
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z7
+	ADDQ    R8, DI
+	VPMINSQ Z4, Z0, Z0
+	VPMINSQ Z5, Z1, Z1
+	VPMINSQ Z6, Z2, Z2
+	VPMINSQ Z7, Z3, Z3
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
+	ADDQ    $0x00000100, CX
+	SUBQ    $0x00000020, DX
+	JG      next
+	MOVQ    DX, span_left+0(AX)
 	VZEROUPPER
 	RET
 
 // func maxInt64AVX512(args *span)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX512F, MMX+
 TEXT ·maxInt64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
 	MOVQ   span_dst+0(AX), CX
@@ -12114,45 +12773,34 @@ next:
 	PREFETCHT0 192(DI)(R9*1)
 
 near:
-	VMOVUPS    (BX), Z0
-	ADDQ       SI, BX
-	VMOVUPS    (BX), Z1
-	ADDQ       SI, BX
-	VMOVUPS    (BX), Z2
-	ADDQ       SI, BX
-	VMOVUPS    (BX), Z3
-	ADDQ       SI, BX
-	VMOVUPS    (DI), Z4
-	ADDQ       R8, DI
-	VMOVUPS    (DI), Z5
-	ADDQ       R8, DI
-	VMOVUPS    (DI), Z6
-	ADDQ       R8, DI
-	VMOVUPS    (DI), Z7
-	ADDQ       R8, DI
-	VPCMPGTQ   Z0, Z4, K1
-	VPMOVM2Q   K1, Z8
-	VPCMPGTQ   Z1, Z5, K1
-	VPMOVM2Q   K1, Z9
-	VPCMPGTQ   Z2, Z6, K1
-	VPMOVM2Q   K1, Z10
-	VPCMPGTQ   Z3, Z7, K1
-	VPMOVM2Q   K1, Z11
-	VPTERNLOGD $0xca, Z0, Z4, Z8
-	VMOVAPS    Z9, Z0
-	VPTERNLOGD $0xca, Z1, Z5, Z0
-	VMOVAPS    Z10, Z1
-	VPTERNLOGD $0xca, Z2, Z6, Z1
-	VMOVAPS    Z11, Z2
-	VPTERNLOGD $0xca, Z3, Z7, Z2
-	VMOVUPS    Z8, (CX)
-	VMOVUPS    Z0, 64(CX)
-	VMOVUPS    Z1, 128(CX)
-	VMOVUPS    Z2, 192(CX)
-	ADDQ       $0x00000100, CX
-	SUBQ       $0x00000020, DX
-	JG         next
-	MOVQ       DX, span_left+0(AX)
+	VMOVUPS (BX), Z0
+	ADDQ    SI, BX
+	VMOVUPS (BX), Z1
+	ADDQ    SI, BX
+	VMOVUPS (BX), Z2
+	ADDQ    SI, BX
+	VMOVUPS (BX), Z3
+	ADDQ    SI, BX
+	VMOVUPS (DI), Z4
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z5
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z6
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z7
+	ADDQ    R8, DI
+	VPMAXSQ Z4, Z0, Z0
+	VPMAXSQ Z5, Z1, Z1
+	VPMAXSQ Z6, Z2, Z2
+	VPMAXSQ Z7, Z3, Z3
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
+	ADDQ    $0x00000100, CX
+	SUBQ    $0x00000020, DX
+	JG      next
+	MOVQ    DX, span_left+0(AX)
 	VZEROUPPER
 	RET
 
@@ -22347,6 +22995,404 @@ store:
 
 done:
 	MOVQ DX, span_left+0(AX)
+	VZEROUPPER
+	RET
+
+// func addFloat32Float64AVX512(args *span)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·addFloat32Float64AVX512(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	MOVQ   span_dst+0(AX), CX
+	MOVQ   span_left+0(AX), DX
+	MOVQ   span_in+0(AX), BX
+	MOVQ   span_in+8(AX), SI
+	IMUL3Q $0x00000008, SI, SI
+	MOVQ   span_in+16(AX), DI
+	MOVQ   span_in+24(AX), R8
+	IMUL3Q $0x00000008, R8, R8
+
+next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 128(CX)(R9*1)
+	PREFETCHT0 192(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+
+near:
+	VMOVUPS   (BX), Z0
+	ADDQ      SI, BX
+	VMOVUPS   (BX), Z1
+	ADDQ      SI, BX
+	VMOVUPS   (BX), Z2
+	ADDQ      SI, BX
+	VMOVUPS   (BX), Z3
+	ADDQ      SI, BX
+	VCVTPS2PD (DI), Z4
+	ADDQ      R8, DI
+	VCVTPS2PD (DI), Z5
+	ADDQ      R8, DI
+	VCVTPS2PD (DI), Z6
+	ADDQ      R8, DI
+	VCVTPS2PD (DI), Z7
+	ADDQ      R8, DI
+	VADDPD    Z4, Z0, Z0
+	VADDPD    Z5, Z1, Z1
+	VADDPD    Z6, Z2, Z2
+	VADDPD    Z7, Z3, Z3
+	VMOVUPS   Z0, (CX)
+	VMOVUPS   Z1, 64(CX)
+	VMOVUPS   Z2, 128(CX)
+	VMOVUPS   Z3, 192(CX)
+	ADDQ      $0x00000100, CX
+	SUBQ      $0x00000020, DX
+	JG        next
+	MOVQ      DX, span_left+0(AX)
+	VZEROUPPER
+	RET
+
+// func mulFloat32Float64AVX512(args *span)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·mulFloat32Float64AVX512(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	MOVQ   span_dst+0(AX), CX
+	MOVQ   span_left+0(AX), DX
+	MOVQ   span_in+0(AX), BX
+	MOVQ   span_in+8(AX), SI
+	IMUL3Q $0x00000008, SI, SI
+	MOVQ   span_in+16(AX), DI
+	MOVQ   span_in+24(AX), R8
+	IMUL3Q $0x00000008, R8, R8
+
+next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 128(CX)(R9*1)
+	PREFETCHT0 192(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+
+near:
+	VMOVUPS   (BX), Z0
+	ADDQ      SI, BX
+	VMOVUPS   (BX), Z1
+	ADDQ      SI, BX
+	VMOVUPS   (BX), Z2
+	ADDQ      SI, BX
+	VMOVUPS   (BX), Z3
+	ADDQ      SI, BX
+	VCVTPS2PD (DI), Z4
+	ADDQ      R8, DI
+	VCVTPS2PD (DI), Z5
+	ADDQ      R8, DI
+	VCVTPS2PD (DI), Z6
+	ADDQ      R8, DI
+	VCVTPS2PD (DI), Z7
+	ADDQ      R8, DI
+	VMULPD    Z4, Z0, Z0
+	VMULPD    Z5, Z1, Z1
+	VMULPD    Z6, Z2, Z2
+	VMULPD    Z7, Z3, Z3
+	VMOVUPS   Z0, (CX)
+	VMOVUPS   Z1, 64(CX)
+	VMOVUPS   Z2, 128(CX)
+	VMOVUPS   Z3, 192(CX)
+	ADDQ      $0x00000100, CX
+	SUBQ      $0x00000020, DX
+	JG        next
+	MOVQ      DX, span_left+0(AX)
+	VZEROUPPER
+	RET
+
+// func addInt32Int64AVX512(args *span)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·addInt32Int64AVX512(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	MOVQ   span_dst+0(AX), CX
+	MOVQ   span_left+0(AX), DX
+	MOVQ   span_in+0(AX), BX
+	MOVQ   span_in+8(AX), SI
+	IMUL3Q $0x00000008, SI, SI
+	MOVQ   span_in+16(AX), DI
+	MOVQ   span_in+24(AX), R8
+	IMUL3Q $0x00000008, R8, R8
+
+next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 128(CX)(R9*1)
+	PREFETCHT0 192(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+
+near:
+	VMOVUPS   (BX), Z0
+	ADDQ      SI, BX
+	VMOVUPS   (BX), Z1
+	ADDQ      SI, BX
+	VMOVUPS   (BX), Z2
+	ADDQ      SI, BX
+	VMOVUPS   (BX), Z3
+	ADDQ      SI, BX
+	VPMOVSXDQ (DI), Z4
+	ADDQ      R8, DI
+	VPMOVSXDQ (DI), Z5
+	ADDQ      R8, DI
+	VPMOVSXDQ (DI), Z6
+	ADDQ      R8, DI
+	VPMOVSXDQ (DI), Z7
+	ADDQ      R8, DI
+	VPADDQ    Z4, Z0, Z0
+	VPADDQ    Z5, Z1, Z1
+	VPADDQ    Z6, Z2, Z2
+	VPADDQ    Z7, Z3, Z3
+	VMOVUPS   Z0, (CX)
+	VMOVUPS   Z1, 64(CX)
+	VMOVUPS   Z2, 128(CX)
+	VMOVUPS   Z3, 192(CX)
+	ADDQ      $0x00000100, CX
+	SUBQ      $0x00000020, DX
+	JG        next
+	MOVQ      DX, span_left+0(AX)
+	VZEROUPPER
+	RET
+
+// func mulInt32Int64AVX512(args *span)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·mulInt32Int64AVX512(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	MOVQ   span_dst+0(AX), CX
+	MOVQ   span_left+0(AX), DX
+	MOVQ   span_in+0(AX), BX
+	MOVQ   span_in+8(AX), SI
+	IMUL3Q $0x00000008, SI, SI
+	MOVQ   span_in+16(AX), DI
+	MOVQ   span_in+24(AX), R8
+	IMUL3Q $0x00000008, R8, R8
+
+next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 128(CX)(R9*1)
+	PREFETCHT0 192(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+
+near:
+	VMOVUPS   (BX), Z0
+	ADDQ      SI, BX
+	VMOVUPS   (BX), Z1
+	ADDQ      SI, BX
+	VMOVUPS   (BX), Z2
+	ADDQ      SI, BX
+	VMOVUPS   (BX), Z3
+	ADDQ      SI, BX
+	VPMOVSXDQ (DI), Z4
+	ADDQ      R8, DI
+	VPMOVSXDQ (DI), Z5
+	ADDQ      R8, DI
+	VPMOVSXDQ (DI), Z6
+	ADDQ      R8, DI
+	VPMOVSXDQ (DI), Z7
+	ADDQ      R8, DI
+	VPSRLQ    $0x20, Z0, Z8
+	VPSRLQ    $0x20, Z1, Z9
+	VPSRLQ    $0x20, Z2, Z10
+	VPSRLQ    $0x20, Z3, Z11
+	VPMULUDQ  Z4, Z8, Z8
+	VPMULUDQ  Z5, Z9, Z9
+	VPMULUDQ  Z6, Z10, Z10
+	VPMULUDQ  Z7, Z11, Z11
+	VPSRLQ    $0x20, Z4, Z12
+	VPSRLQ    $0x20, Z5, Z13
+	VPSRLQ    $0x20, Z6, Z14
+	VPSRLQ    $0x20, Z7, Z15
+	VPMULUDQ  Z12, Z0, Z12
+	VPMULUDQ  Z13, Z1, Z13
+	VPMULUDQ  Z14, Z2, Z14
+	VPMULUDQ  Z15, Z3, Z15
+	VPADDQ    Z12, Z8, Z8
+	VPADDQ    Z13, Z9, Z9
+	VPADDQ    Z14, Z10, Z10
+	VPADDQ    Z15, Z11, Z11
+	VPMULUDQ  Z4, Z0, Z0
+	VPMULUDQ  Z5, Z1, Z1
+	VPMULUDQ  Z6, Z2, Z2
+	VPMULUDQ  Z7, Z3, Z3
+	VPSLLQ    $0x20, Z8, Z4
+	VPSLLQ    $0x20, Z9, Z5
+	VPSLLQ    $0x20, Z10, Z6
+	VPSLLQ    $0x20, Z11, Z7
+	VPADDQ    Z4, Z0, Z0
+	VPADDQ    Z5, Z1, Z1
+	VPADDQ    Z6, Z2, Z2
+	VPADDQ    Z7, Z3, Z3
+	VMOVUPS   Z0, (CX)
+	VMOVUPS   Z1, 64(CX)
+	VMOVUPS   Z2, 128(CX)
+	VMOVUPS   Z3, 192(CX)
+	ADDQ      $0x00000100, CX
+	SUBQ      $0x00000020, DX
+	JG        next
+	MOVQ      DX, span_left+0(AX)
+	VZEROUPPER
+	RET
+
+// func addSquareFloat32Float64AVX512(args *span)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·addSquareFloat32Float64AVX512(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	MOVQ   span_dst+0(AX), CX
+	MOVQ   span_left+0(AX), DX
+	MOVQ   span_in+0(AX), BX
+	MOVQ   span_in+8(AX), SI
+	IMUL3Q $0x00000008, SI, SI
+	MOVQ   span_in+16(AX), DI
+	MOVQ   span_in+24(AX), R8
+	IMUL3Q $0x00000008, R8, R8
+
+next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 128(CX)(R9*1)
+	PREFETCHT0 192(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+
+near:
+	VMOVUPS     (BX), Z0
+	ADDQ        SI, BX
+	VMOVUPS     (BX), Z1
+	ADDQ        SI, BX
+	VMOVUPS     (BX), Z2
+	ADDQ        SI, BX
+	VMOVUPS     (BX), Z3
+	ADDQ        SI, BX
+	VCVTPS2PD   (DI), Z4
+	ADDQ        R8, DI
+	VCVTPS2PD   (DI), Z5
+	ADDQ        R8, DI
+	VCVTPS2PD   (DI), Z6
+	ADDQ        R8, DI
+	VCVTPS2PD   (DI), Z7
+	ADDQ        R8, DI
+	VMOVAPS     Z4, Z8
+	VMOVAPS     Z5, Z9
+	VMOVAPS     Z6, Z10
+	VMOVAPS     Z7, Z11
+	VFMADD213PD Z0, Z4, Z8
+	VFMADD213PD Z1, Z5, Z9
+	VFMADD213PD Z2, Z6, Z10
+	VFMADD213PD Z3, Z7, Z11
+	VMOVUPS     Z8, (CX)
+	VMOVUPS     Z9, 64(CX)
+	VMOVUPS     Z10, 128(CX)
+	VMOVUPS     Z11, 192(CX)
+	ADDQ        $0x00000100, CX
+	SUBQ        $0x00000020, DX
+	JG          next
+	MOVQ        DX, span_left+0(AX)
+	VZEROUPPER
+	RET
+
+// func addSquareFloat64AVX512(args *span)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·addSquareFloat64AVX512(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	MOVQ   span_dst+0(AX), CX
+	MOVQ   span_left+0(AX), DX
+	MOVQ   span_in+0(AX), BX
+	MOVQ   span_in+8(AX), SI
+	IMUL3Q $0x00000008, SI, SI
+	MOVQ   span_in+16(AX), DI
+	MOVQ   span_in+24(AX), R8
+	IMUL3Q $0x00000008, R8, R8
+
+next:
+	MOVQ       span_ahead+0(AX), R9
+	TESTQ      R9, R9
+	JZ         near
+	PREFETCHT0 (CX)(R9*1)
+	PREFETCHT0 64(CX)(R9*1)
+	PREFETCHT0 128(CX)(R9*1)
+	PREFETCHT0 192(CX)(R9*1)
+	PREFETCHT0 (BX)(R9*1)
+	PREFETCHT0 64(BX)(R9*1)
+	PREFETCHT0 128(BX)(R9*1)
+	PREFETCHT0 192(BX)(R9*1)
+	PREFETCHT0 (DI)(R9*1)
+	PREFETCHT0 64(DI)(R9*1)
+	PREFETCHT0 128(DI)(R9*1)
+	PREFETCHT0 192(DI)(R9*1)
+
+near:
+	VMOVUPS     (BX), Z0
+	ADDQ        SI, BX
+	VMOVUPS     (BX), Z1
+	ADDQ        SI, BX
+	VMOVUPS     (BX), Z2
+	ADDQ        SI, BX
+	VMOVUPS     (BX), Z3
+	ADDQ        SI, BX
+	VMOVUPS     (DI), Z4
+	ADDQ        R8, DI
+	VMOVUPS     (DI), Z5
+	ADDQ        R8, DI
+	VMOVUPS     (DI), Z6
+	ADDQ        R8, DI
+	VMOVUPS     (DI), Z7
+	ADDQ        R8, DI
+	VMOVAPS     Z4, Z8
+	VMOVAPS     Z5, Z9
+	VMOVAPS     Z6, Z10
+	VMOVAPS     Z7, Z11
+	VFMADD213PD Z0, Z4, Z8
+	VFMADD213PD Z1, Z5, Z9
+	VFMADD213PD Z2, Z6, Z10
+	VFMADD213PD Z3, Z7, Z11
+	VMOVUPS     Z8, (CX)
+	VMOVUPS     Z9, 64(CX)
+	VMOVUPS     Z10, 128(CX)
+	VMOVUPS     Z11, 192(CX)
+	ADDQ        $0x00000100, CX
+	SUBQ        $0x00000020, DX
+	JG          next
+	MOVQ        DX, span_left+0(AX)
 	VZEROUPPER
 	RET
 

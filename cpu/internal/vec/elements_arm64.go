@@ -63,6 +63,24 @@ func whereInt64NEON(args *span)
 func notBoolNEON(args *span)
 
 //go:noescape
+func addInt8NEON(args *span)
+
+//go:noescape
+func subInt8NEON(args *span)
+
+//go:noescape
+func minInt8NEON(args *span)
+
+//go:noescape
+func maxInt8NEON(args *span)
+
+//go:noescape
+func minUint8NEON(args *span)
+
+//go:noescape
+func maxUint8NEON(args *span)
+
+//go:noescape
 func addInt32NEON(args *span)
 
 //go:noescape
@@ -420,6 +438,24 @@ func castBfloat16Float32NEON(args *span)
 func castFloat32Bfloat16NEON(args *span)
 
 //go:noescape
+func addFloat32Float64NEON(args *span)
+
+//go:noescape
+func mulFloat32Float64NEON(args *span)
+
+//go:noescape
+func addInt32Int64NEON(args *span)
+
+//go:noescape
+func mulInt32Int64NEON(args *span)
+
+//go:noescape
+func addSquareFloat32Float64NEON(args *span)
+
+//go:noescape
+func addSquareFloat64NEON(args *span)
+
+//go:noescape
 func uniformUint64Float64NEON(args *span)
 
 //go:noescape
@@ -471,6 +507,18 @@ func typedNEON(key string) func(*span) {
 		return whereInt64NEON
 	case "not bool bool":
 		return notBoolNEON
+	case "add int8 int8":
+		return addInt8NEON
+	case "sub int8 int8":
+		return subInt8NEON
+	case "min int8 int8":
+		return minInt8NEON
+	case "max int8 int8":
+		return maxInt8NEON
+	case "min uint8 uint8":
+		return minUint8NEON
+	case "max uint8 uint8":
+		return maxUint8NEON
 	case "add int32 int32":
 		return addInt32NEON
 	case "sub int32 int32":
@@ -709,6 +757,18 @@ func typedNEON(key string) func(*span) {
 		return castBfloat16Float32NEON
 	case "cast float32 bfloat16":
 		return castFloat32Bfloat16NEON
+	case "add float32 float64":
+		return addFloat32Float64NEON
+	case "mul float32 float64":
+		return mulFloat32Float64NEON
+	case "add int32 int64":
+		return addInt32Int64NEON
+	case "mul int32 int64":
+		return mulInt32Int64NEON
+	case "add_square float32 float64":
+		return addSquareFloat32Float64NEON
+	case "add_square float64 float64":
+		return addSquareFloat64NEON
 	case "uniform uint64 float64":
 		return uniformUint64Float64NEON
 	case "normal uint64 float64":

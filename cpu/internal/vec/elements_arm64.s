@@ -1279,6 +1279,204 @@ l2:
 	MOVD R3, span_left(R1)
 	RET
 
+// func addInt8NEON(args *span)
+TEXT ·addInt8NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD span_dst(R0), R1
+	MOVD span_left(R0), R2
+	MOVD span_in(R0), R3
+	MOVD (span_in+8)(R0), R4
+	LSL $4, R4, R4
+	MOVD (span_in+16)(R0), R5
+	MOVD (span_in+24)(R0), R6
+	LSL $4, R6, R6
+l1:
+	FMOVQ (R3), F0
+	ADD R4, R3, R3
+	FMOVQ (R3), F1
+	ADD R4, R3, R3
+	FMOVQ (R5), F2
+	ADD R6, R5, R5
+	FMOVQ (R5), F3
+	ADD R6, R5, R5
+	WORD $0x4e228400 // add v0.16b, v0.16b, v2.16b
+	WORD $0x4e238421 // add v1.16b, v1.16b, v3.16b
+	FMOVQ F0, (R1)
+	ADD $16, R1, R1
+	FMOVQ F1, (R1)
+	ADD $16, R1, R1
+	SUB $32, R2, R2
+	CMP $1, R2
+	BGE l1
+l2:
+	MOVD R2, span_left(R0)
+	RET
+
+// func subInt8NEON(args *span)
+TEXT ·subInt8NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD span_dst(R0), R1
+	MOVD span_left(R0), R2
+	MOVD span_in(R0), R3
+	MOVD (span_in+8)(R0), R4
+	LSL $4, R4, R4
+	MOVD (span_in+16)(R0), R5
+	MOVD (span_in+24)(R0), R6
+	LSL $4, R6, R6
+l1:
+	FMOVQ (R3), F0
+	ADD R4, R3, R3
+	FMOVQ (R3), F1
+	ADD R4, R3, R3
+	FMOVQ (R5), F2
+	ADD R6, R5, R5
+	FMOVQ (R5), F3
+	ADD R6, R5, R5
+	WORD $0x6e228400 // sub v0.16b, v0.16b, v2.16b
+	WORD $0x6e238421 // sub v1.16b, v1.16b, v3.16b
+	FMOVQ F0, (R1)
+	ADD $16, R1, R1
+	FMOVQ F1, (R1)
+	ADD $16, R1, R1
+	SUB $32, R2, R2
+	CMP $1, R2
+	BGE l1
+l2:
+	MOVD R2, span_left(R0)
+	RET
+
+// func minInt8NEON(args *span)
+TEXT ·minInt8NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD span_dst(R0), R1
+	MOVD span_left(R0), R2
+	MOVD span_in(R0), R3
+	MOVD (span_in+8)(R0), R4
+	LSL $4, R4, R4
+	MOVD (span_in+16)(R0), R5
+	MOVD (span_in+24)(R0), R6
+	LSL $4, R6, R6
+l1:
+	FMOVQ (R3), F0
+	ADD R4, R3, R3
+	FMOVQ (R3), F1
+	ADD R4, R3, R3
+	FMOVQ (R5), F2
+	ADD R6, R5, R5
+	FMOVQ (R5), F3
+	ADD R6, R5, R5
+	WORD $0x4e226c00 // smin v0.16b, v0.16b, v2.16b
+	WORD $0x4e236c21 // smin v1.16b, v1.16b, v3.16b
+	FMOVQ F0, (R1)
+	ADD $16, R1, R1
+	FMOVQ F1, (R1)
+	ADD $16, R1, R1
+	SUB $32, R2, R2
+	CMP $1, R2
+	BGE l1
+l2:
+	MOVD R2, span_left(R0)
+	RET
+
+// func maxInt8NEON(args *span)
+TEXT ·maxInt8NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD span_dst(R0), R1
+	MOVD span_left(R0), R2
+	MOVD span_in(R0), R3
+	MOVD (span_in+8)(R0), R4
+	LSL $4, R4, R4
+	MOVD (span_in+16)(R0), R5
+	MOVD (span_in+24)(R0), R6
+	LSL $4, R6, R6
+l1:
+	FMOVQ (R3), F0
+	ADD R4, R3, R3
+	FMOVQ (R3), F1
+	ADD R4, R3, R3
+	FMOVQ (R5), F2
+	ADD R6, R5, R5
+	FMOVQ (R5), F3
+	ADD R6, R5, R5
+	WORD $0x4e226400 // smax v0.16b, v0.16b, v2.16b
+	WORD $0x4e236421 // smax v1.16b, v1.16b, v3.16b
+	FMOVQ F0, (R1)
+	ADD $16, R1, R1
+	FMOVQ F1, (R1)
+	ADD $16, R1, R1
+	SUB $32, R2, R2
+	CMP $1, R2
+	BGE l1
+l2:
+	MOVD R2, span_left(R0)
+	RET
+
+// func minUint8NEON(args *span)
+TEXT ·minUint8NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD span_dst(R0), R1
+	MOVD span_left(R0), R2
+	MOVD span_in(R0), R3
+	MOVD (span_in+8)(R0), R4
+	LSL $4, R4, R4
+	MOVD (span_in+16)(R0), R5
+	MOVD (span_in+24)(R0), R6
+	LSL $4, R6, R6
+l1:
+	FMOVQ (R3), F0
+	ADD R4, R3, R3
+	FMOVQ (R3), F1
+	ADD R4, R3, R3
+	FMOVQ (R5), F2
+	ADD R6, R5, R5
+	FMOVQ (R5), F3
+	ADD R6, R5, R5
+	WORD $0x6e226c00 // umin v0.16b, v0.16b, v2.16b
+	WORD $0x6e236c21 // umin v1.16b, v1.16b, v3.16b
+	FMOVQ F0, (R1)
+	ADD $16, R1, R1
+	FMOVQ F1, (R1)
+	ADD $16, R1, R1
+	SUB $32, R2, R2
+	CMP $1, R2
+	BGE l1
+l2:
+	MOVD R2, span_left(R0)
+	RET
+
+// func maxUint8NEON(args *span)
+TEXT ·maxUint8NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD span_dst(R0), R1
+	MOVD span_left(R0), R2
+	MOVD span_in(R0), R3
+	MOVD (span_in+8)(R0), R4
+	LSL $4, R4, R4
+	MOVD (span_in+16)(R0), R5
+	MOVD (span_in+24)(R0), R6
+	LSL $4, R6, R6
+l1:
+	FMOVQ (R3), F0
+	ADD R4, R3, R3
+	FMOVQ (R3), F1
+	ADD R4, R3, R3
+	FMOVQ (R5), F2
+	ADD R6, R5, R5
+	FMOVQ (R5), F3
+	ADD R6, R5, R5
+	WORD $0x6e226400 // umax v0.16b, v0.16b, v2.16b
+	WORD $0x6e236421 // umax v1.16b, v1.16b, v3.16b
+	FMOVQ F0, (R1)
+	ADD $16, R1, R1
+	FMOVQ F1, (R1)
+	ADD $16, R1, R1
+	SUB $32, R2, R2
+	CMP $1, R2
+	BGE l1
+l2:
+	MOVD R2, span_left(R0)
+	RET
+
 // func addInt32NEON(args *span)
 TEXT ·addInt32NEON(SB), NOSPLIT, $0-8
 	MOVD args+0(FP), R0
@@ -1485,21 +1683,17 @@ l1:
 	ADD R6, R5, R5
 	FMOVQ (R5), F7
 	ADD R6, R5, R5
-	WORD $0x4ea03488 // cmgt v8.4s, v4.4s, v0.4s
-	WORD $0x4ea134a9 // cmgt v9.4s, v5.4s, v1.4s
-	WORD $0x4ea234ca // cmgt v10.4s, v6.4s, v2.4s
-	WORD $0x4ea334eb // cmgt v11.4s, v7.4s, v3.4s
-	WORD $0x6e641c08 // bsl v8.16b, v0.16b, v4.16b
-	WORD $0x6e651c29 // bsl v9.16b, v1.16b, v5.16b
-	WORD $0x6e661c4a // bsl v10.16b, v2.16b, v6.16b
-	WORD $0x6e671c6b // bsl v11.16b, v3.16b, v7.16b
-	FMOVQ F8, (R1)
+	WORD $0x4ea46c00 // smin v0.4s, v0.4s, v4.4s
+	WORD $0x4ea56c21 // smin v1.4s, v1.4s, v5.4s
+	WORD $0x4ea66c42 // smin v2.4s, v2.4s, v6.4s
+	WORD $0x4ea76c63 // smin v3.4s, v3.4s, v7.4s
+	FMOVQ F0, (R1)
 	ADD $16, R1, R1
-	FMOVQ F9, (R1)
+	FMOVQ F1, (R1)
 	ADD $16, R1, R1
-	FMOVQ F10, (R1)
+	FMOVQ F2, (R1)
 	ADD $16, R1, R1
-	FMOVQ F11, (R1)
+	FMOVQ F3, (R1)
 	ADD $16, R1, R1
 	SUB $16, R2, R2
 	CMP $1, R2
@@ -1536,21 +1730,17 @@ l1:
 	ADD R6, R5, R5
 	FMOVQ (R5), F7
 	ADD R6, R5, R5
-	WORD $0x4ea03488 // cmgt v8.4s, v4.4s, v0.4s
-	WORD $0x4ea134a9 // cmgt v9.4s, v5.4s, v1.4s
-	WORD $0x4ea234ca // cmgt v10.4s, v6.4s, v2.4s
-	WORD $0x4ea334eb // cmgt v11.4s, v7.4s, v3.4s
-	WORD $0x6e601c88 // bsl v8.16b, v4.16b, v0.16b
-	WORD $0x6e611ca9 // bsl v9.16b, v5.16b, v1.16b
-	WORD $0x6e621cca // bsl v10.16b, v6.16b, v2.16b
-	WORD $0x6e631ceb // bsl v11.16b, v7.16b, v3.16b
-	FMOVQ F8, (R1)
+	WORD $0x4ea46400 // smax v0.4s, v0.4s, v4.4s
+	WORD $0x4ea56421 // smax v1.4s, v1.4s, v5.4s
+	WORD $0x4ea66442 // smax v2.4s, v2.4s, v6.4s
+	WORD $0x4ea76463 // smax v3.4s, v3.4s, v7.4s
+	FMOVQ F0, (R1)
 	ADD $16, R1, R1
-	FMOVQ F9, (R1)
+	FMOVQ F1, (R1)
 	ADD $16, R1, R1
-	FMOVQ F10, (R1)
+	FMOVQ F2, (R1)
 	ADD $16, R1, R1
-	FMOVQ F11, (R1)
+	FMOVQ F3, (R1)
 	ADD $16, R1, R1
 	SUB $16, R2, R2
 	CMP $1, R2
@@ -12162,6 +12352,360 @@ l3:
 	BGE l1
 l2:
 	MOVD R3, span_left(R1)
+	RET
+
+// func addFloat32Float64NEON(args *span)
+TEXT ·addFloat32Float64NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD span_dst(R0), R1
+	MOVD span_left(R0), R2
+	MOVD span_in(R0), R3
+	MOVD (span_in+8)(R0), R4
+	LSL $1, R4, R4
+	MOVD (span_in+16)(R0), R5
+	MOVD (span_in+24)(R0), R6
+	LSL $1, R6, R6
+l1:
+	FMOVQ (R3), F0
+	ADD R4, R3, R3
+	FMOVQ (R3), F1
+	ADD R4, R3, R3
+	FMOVQ (R3), F2
+	ADD R4, R3, R3
+	FMOVQ (R3), F3
+	ADD R4, R3, R3
+	FMOVD (R5), F4
+	WORD $0x0e617884 // fcvtl v4.2d, v4.2s
+	ADD R6, R5, R5
+	FMOVD (R5), F5
+	WORD $0x0e6178a5 // fcvtl v5.2d, v5.2s
+	ADD R6, R5, R5
+	FMOVD (R5), F6
+	WORD $0x0e6178c6 // fcvtl v6.2d, v6.2s
+	ADD R6, R5, R5
+	FMOVD (R5), F7
+	WORD $0x0e6178e7 // fcvtl v7.2d, v7.2s
+	ADD R6, R5, R5
+	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
+	WORD $0x4e65d421 // fadd v1.2d, v1.2d, v5.2d
+	WORD $0x4e66d442 // fadd v2.2d, v2.2d, v6.2d
+	WORD $0x4e67d463 // fadd v3.2d, v3.2d, v7.2d
+	FMOVQ F0, (R1)
+	ADD $16, R1, R1
+	FMOVQ F1, (R1)
+	ADD $16, R1, R1
+	FMOVQ F2, (R1)
+	ADD $16, R1, R1
+	FMOVQ F3, (R1)
+	ADD $16, R1, R1
+	SUB $8, R2, R2
+	CMP $1, R2
+	BGE l1
+l2:
+	MOVD R2, span_left(R0)
+	RET
+
+// func mulFloat32Float64NEON(args *span)
+TEXT ·mulFloat32Float64NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD span_dst(R0), R1
+	MOVD span_left(R0), R2
+	MOVD span_in(R0), R3
+	MOVD (span_in+8)(R0), R4
+	LSL $1, R4, R4
+	MOVD (span_in+16)(R0), R5
+	MOVD (span_in+24)(R0), R6
+	LSL $1, R6, R6
+l1:
+	FMOVQ (R3), F0
+	ADD R4, R3, R3
+	FMOVQ (R3), F1
+	ADD R4, R3, R3
+	FMOVQ (R3), F2
+	ADD R4, R3, R3
+	FMOVQ (R3), F3
+	ADD R4, R3, R3
+	FMOVD (R5), F4
+	WORD $0x0e617884 // fcvtl v4.2d, v4.2s
+	ADD R6, R5, R5
+	FMOVD (R5), F5
+	WORD $0x0e6178a5 // fcvtl v5.2d, v5.2s
+	ADD R6, R5, R5
+	FMOVD (R5), F6
+	WORD $0x0e6178c6 // fcvtl v6.2d, v6.2s
+	ADD R6, R5, R5
+	FMOVD (R5), F7
+	WORD $0x0e6178e7 // fcvtl v7.2d, v7.2s
+	ADD R6, R5, R5
+	WORD $0x6e64dc00 // fmul v0.2d, v0.2d, v4.2d
+	WORD $0x6e65dc21 // fmul v1.2d, v1.2d, v5.2d
+	WORD $0x6e66dc42 // fmul v2.2d, v2.2d, v6.2d
+	WORD $0x6e67dc63 // fmul v3.2d, v3.2d, v7.2d
+	FMOVQ F0, (R1)
+	ADD $16, R1, R1
+	FMOVQ F1, (R1)
+	ADD $16, R1, R1
+	FMOVQ F2, (R1)
+	ADD $16, R1, R1
+	FMOVQ F3, (R1)
+	ADD $16, R1, R1
+	SUB $8, R2, R2
+	CMP $1, R2
+	BGE l1
+l2:
+	MOVD R2, span_left(R0)
+	RET
+
+// func addInt32Int64NEON(args *span)
+TEXT ·addInt32Int64NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD span_dst(R0), R1
+	MOVD span_left(R0), R2
+	MOVD span_in(R0), R3
+	MOVD (span_in+8)(R0), R4
+	LSL $1, R4, R4
+	MOVD (span_in+16)(R0), R5
+	MOVD (span_in+24)(R0), R6
+	LSL $1, R6, R6
+l1:
+	FMOVQ (R3), F0
+	ADD R4, R3, R3
+	FMOVQ (R3), F1
+	ADD R4, R3, R3
+	FMOVQ (R3), F2
+	ADD R4, R3, R3
+	FMOVQ (R3), F3
+	ADD R4, R3, R3
+	FMOVD (R5), F4
+	WORD $0x0f20a484 // sxtl v4.2d, v4.2s
+	ADD R6, R5, R5
+	FMOVD (R5), F5
+	WORD $0x0f20a4a5 // sxtl v5.2d, v5.2s
+	ADD R6, R5, R5
+	FMOVD (R5), F6
+	WORD $0x0f20a4c6 // sxtl v6.2d, v6.2s
+	ADD R6, R5, R5
+	FMOVD (R5), F7
+	WORD $0x0f20a4e7 // sxtl v7.2d, v7.2s
+	ADD R6, R5, R5
+	WORD $0x4ee48400 // add v0.2d, v0.2d, v4.2d
+	WORD $0x4ee58421 // add v1.2d, v1.2d, v5.2d
+	WORD $0x4ee68442 // add v2.2d, v2.2d, v6.2d
+	WORD $0x4ee78463 // add v3.2d, v3.2d, v7.2d
+	FMOVQ F0, (R1)
+	ADD $16, R1, R1
+	FMOVQ F1, (R1)
+	ADD $16, R1, R1
+	FMOVQ F2, (R1)
+	ADD $16, R1, R1
+	FMOVQ F3, (R1)
+	ADD $16, R1, R1
+	SUB $8, R2, R2
+	CMP $1, R2
+	BGE l1
+l2:
+	MOVD R2, span_left(R0)
+	RET
+
+// func mulInt32Int64NEON(args *span)
+TEXT ·mulInt32Int64NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD span_dst(R0), R1
+	MOVD span_left(R0), R2
+	MOVD span_in(R0), R3
+	MOVD (span_in+8)(R0), R4
+	LSL $1, R4, R4
+	MOVD (span_in+16)(R0), R5
+	MOVD (span_in+24)(R0), R6
+	LSL $1, R6, R6
+l1:
+	FMOVQ (R3), F0
+	ADD R4, R3, R3
+	FMOVQ (R3), F1
+	ADD R4, R3, R3
+	FMOVQ (R3), F2
+	ADD R4, R3, R3
+	FMOVQ (R3), F3
+	ADD R4, R3, R3
+	FMOVD (R5), F4
+	WORD $0x0f20a484 // sxtl v4.2d, v4.2s
+	ADD R6, R5, R5
+	FMOVD (R5), F5
+	WORD $0x0f20a4a5 // sxtl v5.2d, v5.2s
+	ADD R6, R5, R5
+	FMOVD (R5), F6
+	WORD $0x0f20a4c6 // sxtl v6.2d, v6.2s
+	ADD R6, R5, R5
+	FMOVD (R5), F7
+	WORD $0x0f20a4e7 // sxtl v7.2d, v7.2s
+	ADD R6, R5, R5
+	WORD $0x6f600408 // ushr v8.2d, v0.2d, #32
+	WORD $0x6f600429 // ushr v9.2d, v1.2d, #32
+	WORD $0x6f60044a // ushr v10.2d, v2.2d, #32
+	WORD $0x6f60046b // ushr v11.2d, v3.2d, #32
+	WORD $0x0ea12908 // xtn v8.2s, v8.2d
+	WORD $0x0ea12929 // xtn v9.2s, v9.2d
+	WORD $0x0ea1294a // xtn v10.2s, v10.2d
+	WORD $0x0ea1296b // xtn v11.2s, v11.2d
+	WORD $0x0ea1288c // xtn v12.2s, v4.2d
+	WORD $0x0ea128ad // xtn v13.2s, v5.2d
+	WORD $0x0ea128ce // xtn v14.2s, v6.2d
+	WORD $0x0ea128ef // xtn v15.2s, v7.2d
+	WORD $0x2eacc108 // umull v8.2d, v8.2s, v12.2s
+	WORD $0x2eadc129 // umull v9.2d, v9.2s, v13.2s
+	WORD $0x2eaec14a // umull v10.2d, v10.2s, v14.2s
+	WORD $0x2eafc16b // umull v11.2d, v11.2s, v15.2s
+	WORD $0x6f60048c // ushr v12.2d, v4.2d, #32
+	WORD $0x6f6004ad // ushr v13.2d, v5.2d, #32
+	WORD $0x6f6004ce // ushr v14.2d, v6.2d, #32
+	WORD $0x6f6004ef // ushr v15.2d, v7.2d, #32
+	WORD $0x0ea12810 // xtn v16.2s, v0.2d
+	WORD $0x0ea12831 // xtn v17.2s, v1.2d
+	WORD $0x0ea12852 // xtn v18.2s, v2.2d
+	WORD $0x0ea12873 // xtn v19.2s, v3.2d
+	WORD $0x0ea1298c // xtn v12.2s, v12.2d
+	WORD $0x0ea129ad // xtn v13.2s, v13.2d
+	WORD $0x0ea129ce // xtn v14.2s, v14.2d
+	WORD $0x0ea129ef // xtn v15.2s, v15.2d
+	WORD $0x2eacc20c // umull v12.2d, v16.2s, v12.2s
+	WORD $0x2eadc22d // umull v13.2d, v17.2s, v13.2s
+	WORD $0x2eaec24e // umull v14.2d, v18.2s, v14.2s
+	WORD $0x2eafc26f // umull v15.2d, v19.2s, v15.2s
+	WORD $0x4eec8508 // add v8.2d, v8.2d, v12.2d
+	WORD $0x4eed8529 // add v9.2d, v9.2d, v13.2d
+	WORD $0x4eee854a // add v10.2d, v10.2d, v14.2d
+	WORD $0x4eef856b // add v11.2d, v11.2d, v15.2d
+	WORD $0x0ea12800 // xtn v0.2s, v0.2d
+	WORD $0x0ea12821 // xtn v1.2s, v1.2d
+	WORD $0x0ea12842 // xtn v2.2s, v2.2d
+	WORD $0x0ea12863 // xtn v3.2s, v3.2d
+	WORD $0x0ea12884 // xtn v4.2s, v4.2d
+	WORD $0x0ea128a5 // xtn v5.2s, v5.2d
+	WORD $0x0ea128c6 // xtn v6.2s, v6.2d
+	WORD $0x0ea128e7 // xtn v7.2s, v7.2d
+	WORD $0x2ea4c000 // umull v0.2d, v0.2s, v4.2s
+	WORD $0x2ea5c021 // umull v1.2d, v1.2s, v5.2s
+	WORD $0x2ea6c042 // umull v2.2d, v2.2s, v6.2s
+	WORD $0x2ea7c063 // umull v3.2d, v3.2s, v7.2s
+	WORD $0x4f605504 // shl v4.2d, v8.2d, #32
+	WORD $0x4f605525 // shl v5.2d, v9.2d, #32
+	WORD $0x4f605546 // shl v6.2d, v10.2d, #32
+	WORD $0x4f605567 // shl v7.2d, v11.2d, #32
+	WORD $0x4ee48400 // add v0.2d, v0.2d, v4.2d
+	WORD $0x4ee58421 // add v1.2d, v1.2d, v5.2d
+	WORD $0x4ee68442 // add v2.2d, v2.2d, v6.2d
+	WORD $0x4ee78463 // add v3.2d, v3.2d, v7.2d
+	FMOVQ F0, (R1)
+	ADD $16, R1, R1
+	FMOVQ F1, (R1)
+	ADD $16, R1, R1
+	FMOVQ F2, (R1)
+	ADD $16, R1, R1
+	FMOVQ F3, (R1)
+	ADD $16, R1, R1
+	SUB $8, R2, R2
+	CMP $1, R2
+	BGE l1
+l2:
+	MOVD R2, span_left(R0)
+	RET
+
+// func addSquareFloat32Float64NEON(args *span)
+TEXT ·addSquareFloat32Float64NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD span_dst(R0), R1
+	MOVD span_left(R0), R2
+	MOVD span_in(R0), R3
+	MOVD (span_in+8)(R0), R4
+	LSL $1, R4, R4
+	MOVD (span_in+16)(R0), R5
+	MOVD (span_in+24)(R0), R6
+	LSL $1, R6, R6
+l1:
+	FMOVQ (R3), F0
+	ADD R4, R3, R3
+	FMOVQ (R3), F1
+	ADD R4, R3, R3
+	FMOVQ (R3), F2
+	ADD R4, R3, R3
+	FMOVQ (R3), F3
+	ADD R4, R3, R3
+	FMOVD (R5), F4
+	WORD $0x0e617884 // fcvtl v4.2d, v4.2s
+	ADD R6, R5, R5
+	FMOVD (R5), F5
+	WORD $0x0e6178a5 // fcvtl v5.2d, v5.2s
+	ADD R6, R5, R5
+	FMOVD (R5), F6
+	WORD $0x0e6178c6 // fcvtl v6.2d, v6.2s
+	ADD R6, R5, R5
+	FMOVD (R5), F7
+	WORD $0x0e6178e7 // fcvtl v7.2d, v7.2s
+	ADD R6, R5, R5
+	WORD $0x4e64cc80 // fmla v0.2d, v4.2d, v4.2d
+	WORD $0x4e65cca1 // fmla v1.2d, v5.2d, v5.2d
+	WORD $0x4e66ccc2 // fmla v2.2d, v6.2d, v6.2d
+	WORD $0x4e67cce3 // fmla v3.2d, v7.2d, v7.2d
+	FMOVQ F0, (R1)
+	ADD $16, R1, R1
+	FMOVQ F1, (R1)
+	ADD $16, R1, R1
+	FMOVQ F2, (R1)
+	ADD $16, R1, R1
+	FMOVQ F3, (R1)
+	ADD $16, R1, R1
+	SUB $8, R2, R2
+	CMP $1, R2
+	BGE l1
+l2:
+	MOVD R2, span_left(R0)
+	RET
+
+// func addSquareFloat64NEON(args *span)
+TEXT ·addSquareFloat64NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD span_dst(R0), R1
+	MOVD span_left(R0), R2
+	MOVD span_in(R0), R3
+	MOVD (span_in+8)(R0), R4
+	LSL $1, R4, R4
+	MOVD (span_in+16)(R0), R5
+	MOVD (span_in+24)(R0), R6
+	LSL $1, R6, R6
+l1:
+	FMOVQ (R3), F0
+	ADD R4, R3, R3
+	FMOVQ (R3), F1
+	ADD R4, R3, R3
+	FMOVQ (R3), F2
+	ADD R4, R3, R3
+	FMOVQ (R3), F3
+	ADD R4, R3, R3
+	FMOVQ (R5), F4
+	ADD R6, R5, R5
+	FMOVQ (R5), F5
+	ADD R6, R5, R5
+	FMOVQ (R5), F6
+	ADD R6, R5, R5
+	FMOVQ (R5), F7
+	ADD R6, R5, R5
+	WORD $0x4e64cc80 // fmla v0.2d, v4.2d, v4.2d
+	WORD $0x4e65cca1 // fmla v1.2d, v5.2d, v5.2d
+	WORD $0x4e66ccc2 // fmla v2.2d, v6.2d, v6.2d
+	WORD $0x4e67cce3 // fmla v3.2d, v7.2d, v7.2d
+	FMOVQ F0, (R1)
+	ADD $16, R1, R1
+	FMOVQ F1, (R1)
+	ADD $16, R1, R1
+	FMOVQ F2, (R1)
+	ADD $16, R1, R1
+	FMOVQ F3, (R1)
+	ADD $16, R1, R1
+	SUB $8, R2, R2
+	CMP $1, R2
+	BGE l1
+l2:
+	MOVD R2, span_left(R0)
 	RET
 
 // func uniformUint64Float64NEON(args *span)

@@ -2,6 +2,7 @@ package vec
 
 import (
 	"math"
+	"slices"
 	"unsafe"
 
 	"github.com/kiln/kiln/internal/host/isa"
@@ -100,6 +101,9 @@ func spread(to *[group]uint64, element unsafe.Pointer, size int) {
 
 func (k *typed) row(args *Args, row int) {
 	for col := 0; col < args.Cols; {
+		if col > args.Cols-group && args.Cols >= group && !k.inPlace(args) {
+			col = args.Cols - group // computing some twice is cheaper than copying the others
+		}
 		whole := (args.Cols - col) &^ (group - 1)
 		if whole > 0 {
 			done := k.call(args, row, col, whole, false)
@@ -121,6 +125,10 @@ func (k *typed) row(args *Args, row int) {
 		copy(bytesAt(k.dst(args, row, col), n*k.size), bytesAt(results, n*k.size))
 		col += n
 	}
+}
+
+func (k *typed) inPlace(args *Args) bool {
+	return slices.ContainsFunc(args.In[:len(k.sizes)], func(o Operand) bool { return o.Ptr == args.Dst.Ptr })
 }
 
 func isNaN(at unsafe.Pointer, size int) bool {

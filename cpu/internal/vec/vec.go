@@ -157,7 +157,10 @@ func (r *Runner) Map(f Func, dst Operand, in ...Operand) { r.Apply(r.kernels[f],
 // Apply is Map for any kernel.
 func (r *Runner) Apply(kernel Kernel, dst Operand, in ...Operand) {
 	r.args.Dst = dst
-	copy(r.args.In[:], in)
+	for i := range in { // by fields, since a wider load would wait for the caller's stores, and so for all before them
+		to := &r.args.In[i]
+		to.Ptr, to.Row, to.Step = in[i].Ptr, in[i].Row, in[i].Step
+	}
 	kernel(&r.args)
 }
 

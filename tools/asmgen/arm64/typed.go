@@ -12,6 +12,10 @@ var (
 	EqualIntegers = onFloats("cmeq", 0x6ea08c00)
 	MulIntegers   = onFloats("mul", 0x4ea09c00)
 	ShiftByLanes  = onFloats("ushl", 0x6ea04400) // up, or down for a negative count
+	MinSigned     = onFloats("smin", 0x4ea06c00)
+	MaxSigned     = onFloats("smax", 0x4ea06400)
+	MinUnsigned   = onFloats("umin", 0x6ea06c00)
+	MaxUnsigned   = onFloats("umax", 0x6ea06400)
 	AndNot        = onBits("bic", 0x4e601c00)
 	OrNot         = onBits("orn", 0x4ee01c00)
 	RoundToZero   = onOne("frintz", 0x4ea19800)
