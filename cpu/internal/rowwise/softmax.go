@@ -23,8 +23,10 @@ func (w Worker) SoftmaxRows(b Block, log bool) {
 func (w Worker) SoftmaxColumns(b Block, log bool) {
 	peaks, factors := vec.Matrix(w.shifts[:], 0), vec.Matrix(w.Factors[:], 0)
 	w.foldColumns(vec.Max, w.shifts[:], b.X, b.Rows, b.Cols, b.Stride)
-	w.Size(b.Rows, b.Cols).Map(vec.Sub, b.y(), b.x(), peaks)
-	w.Map(vec.Exp, b.y(), b.y())
+	for row := 0; row < b.Rows; row += MaxLines { // only for the weights, which masked scores do not make subnormal
+		at := row * b.Stride
+		w.Size(min(MaxLines, b.Rows-row), b.Cols).Fold(vec.ExpSum, w.partial[:], vec.Matrix(b.Y[at:], b.Stride), vec.Matrix(b.X[at:], b.Stride), peaks)
+	}
 	sums := w.sumColumns(b.Y, b.Rows, b.Cols, b.Stride)
 	if !log {
 		w.divide(&b, sums, factors)
