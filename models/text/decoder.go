@@ -1,7 +1,6 @@
 package text
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -13,15 +12,14 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
-// promptChunk bounds the tokens of one run, since a model returns the scores of each.
+// promptChunk bounds the tokens of one run, and so its memory.
 const promptChunk = 256
 
-const branchInput = "use_cache_branch"
+const branchInput, logitsOutput = "use_cache_branch", "logits"
 
 // decoder is how a language model is fed.
 type decoder struct {
 	model   *kiln.Model
-	logits  string
 	fed     map[string]tensor.DType // the inputs that each run gets
 	keep    kiln.Values             // the input that asks for the last scores alone, if there is one
 	carried map[string]string
@@ -30,8 +28,7 @@ type decoder struct {
 
 func newDecoder(model *kiln.Model, s settings) (*decoder, error) {
 	d := &decoder{
-		model: model, logits: outputNamed(model, "logits"),
-		fed: map[string]tensor.DType{}, keep: kiln.Values{}, carried: map[string]string{}, empty: kiln.Values{},
+		model: model, fed: map[string]tensor.DType{}, keep: kiln.Values{}, carried: map[string]string{}, empty: kiln.Values{},
 	}
 	for _, in := range model.Inputs() {
 		switch present := presentOf(model, in.Name); {
@@ -52,7 +49,7 @@ func newDecoder(model *kiln.Model, s settings) (*decoder, error) {
 			return nil, fmt.Errorf("it has the input %q, which a decoder-only language model has not", in.Name)
 		}
 	}
-	if _, takesTokens := d.fed[tokensInput]; !takesTokens || d.logits != "logits" {
+	if _, takesTokens := d.fed[tokensInput]; !takesTokens || outputNamed(model, logitsOutput) != logitsOutput {
 		return nil, fmt.Errorf("it is no language model: it needs the input %q and the output \"logits\"", tokensInput)
 	}
 	return d, nil
@@ -92,6 +89,7 @@ type reader struct {
 	state   *kiln.State
 	read    []int
 	in, out kiln.Values
+	widened *tensor.Tensor // the last scores, if the model's are not float32
 }
 
 // scores returns those of the token after some. They are valid until the next call.
@@ -118,11 +116,27 @@ func (r *reader) scores(ctx context.Context, tokens []int) (scores []float32, er
 			return nil, err
 		}
 	}
-	all, shape, err := floatsOf(r.out[r.logits])
-	if err != nil || len(all) == 0 || len(shape) < 2 {
-		return nil, cmp.Or(err, fmt.Errorf("the model's logits have the shape %v", shape))
+	return r.lastScores()
+}
+
+func (r *reader) lastScores() ([]float32, error) {
+	logits, ok := r.out[logitsOutput].(*tensor.Tensor)
+	if !ok || !logits.DType().IsFloat() || logits.Len() == 0 || logits.Rank() < 2 {
+		return nil, fmt.Errorf("the model gives %v as its logits", r.out[logitsOutput])
 	}
-	return all[len(all)-shape[len(shape)-1]:], nil
+	width := logits.Dim(logits.Rank() - 1)
+	rows := logits.Len() / width
+	last := ops.Must(ops.Must(logits.Reshape(rows, width)).Slice(0, rows-1, rows))
+	if last.DType() == tensor.Float32 {
+		return tensor.Data[float32](last)
+	}
+	if r.widened == nil || r.widened.Len() != width {
+		r.widened = ops.Must(tensor.New(tensor.Float32, 1, width))
+	}
+	if err := r.widened.CopyFrom(last); err != nil {
+		return nil, err
+	}
+	return tensor.Data[float32](r.widened)
 }
 
 func (r *reader) run(ctx context.Context, tokens []int) error {
@@ -157,7 +171,7 @@ func (r *reader) run(ctx context.Context, tokens []int) error {
 		return err
 	}
 	r.read = append(r.read, tokens...)
-	maps.DeleteFunc(r.out, func(name string, _ tensor.Value) bool { return name != r.logits })
+	maps.DeleteFunc(r.out, func(name string, _ tensor.Value) bool { return name != logitsOutput })
 	return nil
 }
 

@@ -6,14 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
 
-	"github.com/ardanlabs/jinja"
-
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/models/hub"
 	"github.com/kiln/kiln/models/tokenizer"
 )
@@ -37,9 +35,14 @@ func NewGenerator(folder *hub.Folder, options ...kiln.Option) (*Generator, error
 			s.ends = append(s.ends, id)
 		}
 	}
-	model, err := kiln.Load(folder.Model, options...)
+	file, err := engine.ReadFile(folder.Model, engine.Configure(options))
 	if err != nil {
 		return nil, err
+	}
+	adapt(file)
+	model, err := kiln.Compile(file, options...)
+	if err != nil {
+		return nil, engine.InFile(folder.Model, err)
 	}
 	d, err := newDecoder(model, s)
 	if err != nil {
@@ -81,7 +84,7 @@ func (c *Chat) Close() error { return c.reader.close() }
 func (c *Chat) Reply(ctx context.Context, message string) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
 		turns := append(slices.Clip(c.Messages), Message{"user", message})
-		prompt, err := c.generator.render(turns)
+		prompt, err := c.generator.settings.render(turns)
 		var answer strings.Builder
 		if err == nil {
 			err = c.generate(ctx, prompt, c.generator.settings.template != "", func(piece string) bool {
@@ -104,29 +107,6 @@ func (c *Chat) Complete(ctx context.Context, prompt string) iter.Seq2[string, er
 			yield("", err)
 		}
 	}
-}
-
-func (g *Generator) render(turns []Message) (prompt string, err error) {
-	var messages []jinja.Value
-	for _, turn := range turns {
-		message := jinja.NewDict()
-		message.AsDict().Set("role", jinja.NewString(turn.Role))
-		message.AsDict().Set("content", jinja.NewString(turn.Content))
-		messages, prompt = append(messages, message), prompt+turn.Content
-	}
-	if g.settings.template == "" {
-		return prompt, nil
-	}
-	variables := map[string]any{"messages": messages, "add_generation_prompt": true}
-	maps.Copy(variables, g.settings.specials)
-	template, err := jinja.Compile(g.settings.template)
-	if err == nil {
-		prompt, err = template.Render(variables)
-	}
-	if err != nil {
-		return "", fmt.Errorf("the chat template: %w", err)
-	}
-	return prompt, nil
 }
 
 func (c *Chat) generate(ctx context.Context, prompt string, templated bool, emit func(string) bool) error {
@@ -152,13 +132,18 @@ func (c *Chat) generate(ctx context.Context, prompt string, templated bool, emit
 		earlier = nil
 	}
 	stream, err := g.tokenizer.NewStream(earlier...)
-	out := stopper{stops: c.Stop, emit: emit}
+	out, ends := stopper{stops: c.Stop, emit: emit}, slices.Clone(g.settings.ends)
+	for _, stop := range c.Stop { // a special token has no text in which to find it
+		if id, known := g.tokenizer.ID(stop); known && isSilent(g.tokenizer, id) {
+			ends = append(ends, id)
+		}
+	}
 	for count := 0; err == nil; count++ {
 		if c.Cut = room > 0 && count == room; c.Cut {
 			break
 		}
 		var id int
-		if id, err = c.next(ctx, tokens); err != nil || slices.Contains(g.settings.ends, id) {
+		if id, err = c.next(ctx, tokens); err != nil || slices.Contains(ends, id) {
 			break
 		}
 		var piece string
@@ -175,6 +160,11 @@ func (c *Chat) generate(ctx context.Context, prompt string, templated bool, emit
 		out.write(rest, true)
 	}
 	return err
+}
+
+func isSilent(t *tokenizer.Tokenizer, id int) bool {
+	text, err := t.Decode([]int{id, id}) // a decoder may strip the first
+	return err == nil && text == ""
 }
 
 func (c *Chat) next(ctx context.Context, tokens []int) (int, error) {

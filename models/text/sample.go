@@ -20,8 +20,8 @@ type Sampling struct {
 }
 
 func (s *Sampling) check() error {
-	if !(s.Temperature >= 0 && s.TopP >= 0 && s.TopP <= 1 && s.RepetitionPenalty >= 0) || s.TopK < 0 || s.MaxTokens < 0 || slices.Contains(s.Stop, "") {
-		return errors.New("the settings of sampling must not be negative, top-p is at most 1, and a stop text is not empty")
+	if !(s.Temperature >= 0 && s.Temperature <= math.MaxFloat32 && s.TopP >= 0 && s.TopP <= 1 && s.RepetitionPenalty >= 0) || s.TopK < 0 || s.MaxTokens < 0 || slices.Contains(s.Stop, "") {
+		return errors.New("the settings of sampling must not be negative or infinite, top-p is at most 1, and a stop text is not empty")
 	}
 	return nil
 }
@@ -35,6 +35,7 @@ type sampler struct {
 	Sampling
 	random     *rand.Rand
 	candidates []candidate
+	penalized  []bool
 }
 
 var errNoScores = errors.New("the model's scores are NaN or infinite")
@@ -56,40 +57,78 @@ func (s *sampler) choose(scores []float32, earlier []int) (int, error) {
 	if s.Temperature == 0 {
 		return best, nil
 	}
-	pool, total := s.gather(scores, top), 0.0
-	for i := range pool {
-		pool[i].weight = float32(math.Exp(float64(pool[i].weight-top) / s.Temperature))
-		total += float64(pool[i].weight)
+	if s.TopK == 0 && (s.TopP == 0 || s.TopP == 1) {
+		return s.chooseAmongAll(scores, top), nil
 	}
+	const negligible = 40 * math.Ln2
+	pool, total := s.gather(scores, top, negligible)
 	if s.TopP > 0 && s.TopP < 1 {
 		pool, total = nucleus(pool, total, s.TopP)
 	}
-	left := s.random.Float64() * total
-	for _, c := range pool {
-		if left -= float64(c.weight); left < 0 {
-			return c.id, nil
-		}
+	if id, found := pick(pool, s.random.Float64()*total); found {
+		return id, nil
 	}
 	return best, nil
 }
 
+// pick returns the candidate in whose weight a point falls, when the weights are laid end to end.
+func pick(pool []candidate, point float64) (id int, found bool) {
+	for _, c := range pool {
+		if point -= float64(c.weight); point < 0 {
+			return c.id, true
+		}
+	}
+	return 0, false
+}
+
+// chooseAmongAll weighs only the likely tokens. Each other one weighs under 1/len(scores), so they share
+// one more unit of weight: a draw that falls there takes any token, and keeps it with the chance that it deserves.
+func (s *sampler) chooseAmongAll(scores []float32, top float32) int {
+	depth := math.Log(float64(len(scores)))
+	pool, total := s.gather(scores, top, depth)
+	for {
+		if id, found := pick(pool, s.random.Float64()*(total+1)); found {
+			return id
+		}
+		id := s.random.IntN(len(scores))
+		if scores[id] < s.floor(top, depth) && s.random.Float64() < s.weigh(scores[id], top)*float64(len(scores)) {
+			return id
+		}
+	}
+}
+
+func (s *sampler) weigh(score, top float32) float64 {
+	return math.Exp(float64(score-top) / s.Temperature)
+}
+
+// floor returns the score that weighs exp(-depth).
+func (s *sampler) floor(top float32, depth float64) float32 {
+	return top - float32(depth*s.Temperature)
+}
+
 func (s *sampler) penalize(scores []float32, earlier []int) {
-	if penalty := float32(s.RepetitionPenalty); penalty != 0 && penalty != 1 {
-		for _, id := range slices.Compact(slices.Sorted(slices.Values(earlier))) {
-			if id < len(scores) && scores[id] < 0 {
-				scores[id] *= penalty
-			} else if id < len(scores) {
-				scores[id] /= penalty
-			}
+	penalty := float32(s.RepetitionPenalty)
+	if penalty == 0 || penalty == 1 {
+		return
+	}
+	s.penalized = append(s.penalized[:0], make([]bool, len(scores))...)
+	for _, id := range earlier {
+		if id >= len(scores) || s.penalized[id] {
+			continue
+		}
+		if s.penalized[id] = true; scores[id] < 0 {
+			scores[id] *= penalty
+		} else {
+			scores[id] /= penalty
 		}
 	}
 }
 
 func byWeight(a, b candidate) int { return cmp.Or(cmp.Compare(b.weight, a.weight), a.id-b.id) }
 
-// gather returns the TopK best tokens, without those that are under 2⁻⁴⁰ as likely as the best.
-func (s *sampler) gather(scores []float32, top float32) []candidate {
-	pool, floor := s.candidates[:0], top-float32(40*math.Ln2*s.Temperature)
+// gather weighs the TopK best tokens, without those that are under exp(-depth) as likely as the best.
+func (s *sampler) gather(scores []float32, top float32, depth float64) (pool []candidate, total float64) {
+	pool, floor := s.candidates[:0], s.floor(top, depth)
 	keepBest := func() {
 		slices.SortFunc(pool, byWeight)
 		pool = pool[:s.TopK]
@@ -105,8 +144,12 @@ func (s *sampler) gather(scores []float32, top float32) []candidate {
 	if s.TopK > 0 && len(pool) > s.TopK {
 		keepBest()
 	}
+	for i := range pool {
+		pool[i].weight = float32(s.weigh(pool[i].weight, top))
+		total += float64(pool[i].weight)
+	}
 	s.candidates = pool
-	return pool
+	return pool, total
 }
 
 // nucleus returns the fewest likeliest tokens that have a share of the total weight, and their weight.

@@ -111,6 +111,6 @@ func (s *settings) readTemplate(folder *hub.Folder) error {
 		return nil //nolint:nilerr // the file is optional
 	}
 	source, err := os.ReadFile(path)
-	s.template = strings.ReplaceAll(strings.TrimPrefix(string(source), "\ufeff"), "\r\n", "\n")
+	s.template = strings.TrimPrefix(string(source), "\ufeff")
 	return err
 }

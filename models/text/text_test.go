@@ -141,6 +141,7 @@ func TestSamplingFollowsItsDistribution(t *testing.T) {
 	}{
 		{Sampling{Temperature: 1}, [5]float64{1, 0, 2, 3, 4}},
 		{Sampling{Temperature: 0.5}, [5]float64{1, 0, 4, 9, 16}},
+		{Sampling{Temperature: 0.25}, [5]float64{1, 0, 16, 81, 256}},
 		{Sampling{Temperature: 1, TopK: 1}, [5]float64{0, 0, 0, 0, 1}},
 		{Sampling{Temperature: 1, TopP: 0.75}, [5]float64{0, 0, 2, 3, 4}},
 		{Sampling{Temperature: 1, TopK: 3, TopP: 0.75}, [5]float64{0, 0, 0, 3, 4}},
@@ -161,5 +162,76 @@ func TestSamplingFollowsItsDistribution(t *testing.T) {
 	}
 	if _, err := new(sampler).choose([]float32{0, float32(math.NaN()), 1}, nil); err == nil {
 		t.Error("NaN is no error")
+	}
+}
+
+func TestUnlikelyTokensKeepTheirShare(t *testing.T) {
+	const draws, others = 4000, 200
+	scores := slices.Repeat([]float32{-float32(math.Log(2 * others))}, others+1)
+	scores[0] = 0
+	s, best := sampler{Sampling: Sampling{Temperature: 1}, random: rand.New(rand.NewPCG(1, 2))}, 0.0
+	for range draws {
+		if ops.Must(s.choose(scores, nil)) == 0 {
+			best++
+		}
+	}
+	if math.Abs(best/draws-2.0/3) > 0.02 {
+		t.Errorf("the best token has %v of the draws, want 2/3", best/draws)
+	}
+}
+
+func TestASpecialTokenStops(t *testing.T) {
+	c := ops.Must(NewGenerator(folderOf(t, summing, "config.json", `{"num_attention_heads": 1, "hidden_size": 2}`))).NewChat()
+	if c.Sampling = (Sampling{MaxTokens: 3, Stop: []string{"</s>"}}); whole(c.Complete(t.Context(), "34")) != "" || c.Cut {
+		t.Error("it goes on after </s>")
+	}
+}
+
+func TestTemplatesAreRenderedAsInTransformers(t *testing.T) {
+	for template, want := range map[string]string{
+		"{% for m in messages %}{{ m.role }}\n{{ m.content }}{% endfor %}":     "user\nhi",
+		"{% if true %}Effort: {{ 'max' }}{%- endif -%}{{ 1 }} 2":               "Effort: max1 2",
+		"{{ 'a' }} {% if true %}\"b\\n{% endif %}{{ '%} }}' }}\r\n":            "a \"b\\n%} }}",
+		"  {% if true %}\n  x\n  {# it's #}\n  {%+ endif +%}\ny\n\n":           "  x\n  \ny\n",
+		"{% if tools is not none %}T{% endif %}{{ 'D' if documents is none }}": "D",
+		"a {{ b": "unclosed",
+	} {
+		got, err := (&settings{template: template}).render([]Message{{"user", "hi"}})
+		if got != want && (err == nil || !strings.Contains(err.Error(), want)) {
+			t.Errorf("%q: got %q and %v, want %q", template, got, err, want)
+		}
+	}
+}
+
+// windowed predicts the sum of the last two tokens, from the mean that a sliding attention takes of them.
+func windowed(b *ops.Builder, ids *graph.Value) {
+	const size = 8
+	floats := func(values []int64, shape ...int) *graph.Value {
+		return b.Const(ops.Make(tensor.Float32, values, shape...))
+	}
+	asInt32 := func(v *graph.Value) *graph.Value { return b.Op("Cast", graph.Attrs{"to": int(tensor.Int32)}, v) }
+	total := b.Op("ReduceSum", graph.Attrs{"keepdims": 0}, b.Input(maskInput, tensor.Int64, -1, -1))
+	values := b.Op("Tile", nil, states(b, ids), b.Ints(1, 1, size/2))
+	zeros := b.Op("Sub", nil, values, values)
+	out := b.Node("com.microsoft.GroupQueryAttention", graph.Attrs{"num_heads": 1, "kv_num_heads": 1, "local_window_size": 2, "sliding_window_cache": 1}, 3,
+		zeros, zeros, values, b.Input("past.key", tensor.Float32, -1, 1, -1, size), b.Input("past.value", tensor.Float32, -1, 1, -1, size),
+		asInt32(b.Op("Sub", nil, total, b.Ints(1))), asInt32(total))
+	b.Output("present.key", out[1])
+	b.Output("present.value", out[2])
+	head := make([]int64, size*8)
+	for n := range int64(8) { // 2ns - n² is highest where n is the sum s
+		head[n], head[8+n] = 4*n, -n*n
+	}
+	scores := b.Op("Add", nil, floats(make([]int64, 8), 8), b.Op("MatMul", nil, out[0], floats(head, size, 8)))
+	b.Output("logits", b.Op("Cast", graph.Attrs{"to": int(tensor.Float16)}, scores))
+}
+
+func TestASlidingCacheAndOnlyTheLastScores(t *testing.T) {
+	c := ops.Must(NewGenerator(folderOf(t, windowed))).NewChat()
+	if c.MaxTokens = 1; whole(c.Complete(t.Context(), "6601")) != "1" || c.reader.out[logitsOutput].(*tensor.Tensor).Len() != 8 {
+		t.Errorf("the prompt gets the scores %v", c.reader.out)
+	}
+	if c.MaxTokens = 4; whole(c.Complete(t.Context(), "6601")) != "1235" {
+		t.Errorf("got %q", whole(c.Complete(t.Context(), "6601")))
 	}
 }
