@@ -36,3 +36,11 @@ func TestEdgesOfTheSemantics(t *testing.T) {
 		t.Run(level.String(), func(t *testing.T) { devicetest.RunEdges(t, cpu.At(level)) })
 	}
 }
+
+func TestReducedPrecisionMatchesTheReference(t *testing.T) {
+	for i, level := range isa.Available()[1:] {
+		t.Run(level.String(), func(t *testing.T) {
+			devicetest.Run(t, fenced.Device(cpu.At(level)), devicetest.Options{FirstSeed: uint64(700 + 100*i), Seeds: 12, Device: device.Options{Threads: 2, Precision: device.TF32}})
+		})
+	}
+}

@@ -94,10 +94,12 @@ func compileChained(s *session, n *graph.Node, op *compound.ChainedConv) (*devic
 	if err != nil {
 		return nil, err
 	}
+	choice := s.choice
 	depthwise, err := s.newLayer(op.Second, append([]*graph.Value{nil}, n.Inputs[op.FirstInputs:]...))
 	if err != nil {
 		return nil, err
 	}
+	s.choice = choice
 	return s.kernel("conv-pointwise-depthwise", func(args *device.Args) (device.Launch, error) {
 		x, channels := channelsFirst(args), pointwise.layout.Out
 		wide := slices.Concat(x[:1], []int{channels}, x[2:])
@@ -120,17 +122,25 @@ func compileChained(s *session, n *graph.Node, op *compound.ChainedConv) (*devic
 			o.Y, o.Finisher = tail.start(&o.Epilogue)
 			return o
 		}
-		run := banded.Run
-		if banded == nil {
+		var (
+			run     func(first, second conv.Operands)
+			scratch *device.Buffer
+		)
+		if banded != nil {
+			run, scratch = banded.Run, floatScratch(args, banded.Scratch())
+		} else {
 			pixels := conv.Shape{Batch: x[0] * shape.H.In * shape.W.In, H: conv.Flat, W: conv.Flat}
 			a, b := pointwise.layout.Plan(pixels, s.threads), depthwise.layout.Plan(shape, s.threads)
+			scratch = floatScratch(args, a.Scratch())
 			run = func(first, second conv.Operands) {
 				a.Run(first)
 				b.Run(second)
 			}
 		}
 		return func(env *ops.Env) error {
-			run(operands(env, &pointwise, in[0], firstTail), operands(env, &depthwise, between, secondTail))
+			first := operands(env, &pointwise, in[0], firstTail)
+			first.Scratch = device.Slice[float32](scratch)
+			run(first, operands(env, &depthwise, between, secondTail))
 			return nil
 		}, nil
 	}, 1, op.FirstInputs), nil

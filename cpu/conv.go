@@ -135,7 +135,9 @@ func (s *session) packFilter(f conv.Filter, weights []float32, winograd bool) (c
 	layout := conv.NewLayout(s.level, f, winograd)
 	packed := gemm.Aligned(layout.Size())
 	(&conv.Packer{Layout: layout}).Pack(packed, weights, s.threads)
-	s.keep(packed)
+	s.flush(packed)
+	layout, packed, s.choice = layout.Compact(packed, weights, s.forms())
+	s.store.Count(4 * len(packed))
 	return layout, packed
 }
 
@@ -243,7 +245,9 @@ func compileConvTranspose(s *session, n *graph.Node, op *spatial.ConvTranspose) 
 	layout := layOut(weights.Shape())
 	packed := gemm.Aligned(layout.Size())
 	layout.Pack(packed, ops.Must(tensor.Data[float32](weights)), make([]float32, weights.Len()), s.threads)
-	s.keep(packed)
+	s.flush(packed)
+	packed, s.choice = layout.Compact(packed, ops.Must(tensor.Data[float32](weights)), s.forms())
+	s.store.Count(4 * len(packed))
 	return s.kernel("conv-transposed", func(args *device.Args) (device.Launch, error) {
 		return launch(args, layout, func() []float32 { return packed }), nil
 	}, 1), nil

@@ -6,6 +6,7 @@ package cpu
 import (
 	"fmt"
 
+	"github.com/kiln/kiln/cpu/internal/gemm"
 	"github.com/kiln/kiln/cpu/internal/weights"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
@@ -35,12 +36,14 @@ type processor struct{ level isa.Level }
 func (processor) Name() string { return "cpu" }
 
 func (p processor) Open(options device.Options) (device.Session, error) {
-	return &session{level: p.level, threads: pool.Threads(options.Threads)}, nil
+	return &session{level: p.level, threads: pool.Threads(options.Threads), rounds: options.Precision != device.FP32}, nil
 }
 
 type session struct {
 	level       isa.Level
 	threads     int         // at least 1; worker numbers are below it
+	rounds      bool        // products may be as inexact as TF32
+	choice      gemm.Choice // of the weights of the node that is being compiled
 	flushes     bool        // subnormal weights are packed as zeros
 	flushesNode func() bool // and the node that is being compiled has some
 	store       weights.Store
@@ -67,11 +70,22 @@ var registry = device.NewRegistry[*session](device.Kind{
 	Name: "cpu", Noun: "tuned kernel", CheckEpilogue: checkProgram, Rewrites: quant.IsProduct,
 })
 
-func (s *session) Compile(n *graph.Node) (*device.Kernel, error) { return s.compileFlushing(n) }
+func (s *session) Compile(n *graph.Node) (*device.Kernel, error) {
+	s.choice = gemm.Choice{}
+	return s.compileFlushing(n)
+}
 
-// kernel returns a kernel whose name also tells the level.
+// kernel returns a kernel whose name also tells the level, and any form of its weights but float32.
 func (s *session) kernel(name string, bind func(*device.Args) (device.Launch, error), absorbed ...int) *device.Kernel {
-	return &device.Kernel{Name: fmt.Sprintf("%s/%s", name, s.level), Bind: bind, Absorbed: absorbed}
+	k := &device.Kernel{Bind: bind, Absorbed: absorbed}
+	if s.choice.Form != gemm.Floats {
+		name += "-" + s.choice.Form.String()
+	}
+	if s.choice.Refusal != "" {
+		k.Note = "stays in float32: " + s.choice.Refusal
+	}
+	k.Name = fmt.Sprintf("%s/%s", name, s.level)
+	return k
 }
 
 // needFloat32 refuses values of another element type. Omitted ones pass.

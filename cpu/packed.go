@@ -13,7 +13,13 @@ func (s *session) PackedBytes() int { return s.store.Bytes() }
 
 // pack returns a node's weights in a format, and the operands that its kernel thereby absorbs.
 func (s *session) pack(n *graph.Node, format weights.Format) (weights.Weights, []int) {
-	return s.store.Pack(n, format, weights.Target{Level: s.level, Threads: s.threads, Flush: s.flush})
+	w, absorbed := s.store.Pack(n, format, weights.Target{Options: s.forms(), Flush: s.flush})
+	s.choice = weights.ChoiceOf(w)
+	return w, absorbed
+}
+
+func (s *session) forms() gemm.Options {
+	return gemm.Options{Level: s.level, Threads: s.threads, Rounds: s.rounds}
 }
 
 // keep counts what a kernel has packed for itself, and flushes its subnormal values.

@@ -73,6 +73,8 @@ func Refuse(format string, args ...any) error { return &Unsupported{fmt.Sprintf(
 type Kernel struct {
 	// Name is shown by inspect and the profile.
 	Name string
+	// Note, if not empty, tells users of a choice that the name does not explain.
+	Note string
 	// Absorbed lists the operands that the kernel does not read at run time: constants that it
 	// packed when compiled, and operands that it reads from Args.Types. They get no memory.
 	Absorbed []int

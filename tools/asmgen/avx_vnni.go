@@ -7,9 +7,9 @@ import (
 	"strings"
 )
 
-var dotOnYMM = regexp.MustCompile(`VPDPBUSD +Y(\d|1[0-5]), Y(\d|1[0-5]), Y(\d|1[0-5])\b`)
+var dotOnYMM = regexp.MustCompile(`VPDP(?:BUSD|WSSD) +Y(\d|1[0-5]), Y(\d|1[0-5]), Y(\d|1[0-5])\b`)
 
-// withAVXVNNI spells VPDPBUSD on the registers of AVX2 as bytes. Go's assembler knows only the
+// withAVXVNNI spells VPDPBUSD and VPDPWSSD on the registers of AVX2 as bytes. Go's assembler knows only the
 // encoding of AVX-512, which processors with AVX-VNNI alone do not run.
 func withAVXVNNI(text string) string {
 	functions := strings.Split(text, "// func ")
@@ -22,7 +22,7 @@ func withAVXVNNI(text string) string {
 	return strings.Join(functions, "// func ")
 }
 
-// encodeDot gives the form VEX.256.66.0F38.W0 50 /r.
+// encodeDot gives the form VEX.256.66.0F38.W0 50 /r, or 52 for words.
 func encodeDot(instruction string) string {
 	var numbers [3]int
 	for i, digits := range dotOnYMM.FindStringSubmatch(instruction)[1:] {
@@ -30,5 +30,9 @@ func encodeDot(instruction string) string {
 	}
 	signed, unsigned, sum := numbers[0], numbers[1], numbers[2]
 	extensions, second := 0xe2^(sum>>3<<7)^(signed>>3<<5), 0x7d^(unsigned<<3)
-	return fmt.Sprintf("LONG $0x50%02x%02xc4; BYTE $0x%02x // %s", second, extensions, 0xc0|sum&7<<3|signed&7, instruction)
+	opcode := 0x50
+	if strings.HasPrefix(instruction, "VPDPWSSD") {
+		opcode = 0x52
+	}
+	return fmt.Sprintf("LONG $0x%02x%02x%02xc4; BYTE $0x%02x // %s", opcode, second, extensions, 0xc0|sum&7<<3|signed&7, instruction)
 }

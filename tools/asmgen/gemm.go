@@ -11,7 +11,7 @@ import (
 
 func init() {
 	families["gemm"] = func(t target) {
-		widest := map[target]int{avx2: 2, avx512: 4}[t]
+		widest := t.panelVectors()
 		for rows := 1; rows <= tileRows; rows++ {
 			for vectors := 1; vectors <= widest; vectors++ {
 				multiplyTiles(t, rows, vectors)
@@ -36,6 +36,16 @@ type tile struct {
 	target
 	field func(string) Mem
 	sums  [][]reg.VecVirtual // by row, then by vector
+	// addWords multiplies in place of a float32 multiply-add, if it is not nil.
+	addWords func(weights, x, sum reg.VecVirtual)
+}
+
+func (k tile) addProduct(weights, x, sum reg.VecVirtual) {
+	if k.addWords != nil {
+		k.addWords(weights, x, sum)
+	} else {
+		VFMADD231PS(weights, x, sum)
+	}
 }
 
 // multiplyTiles emits the kernel that gemm.tileArgs describes.
@@ -178,14 +188,28 @@ func (k tile) rowPointers() []reg.GPVirtual {
 	}
 	JMP(LabelRef("located"))
 	Label("strided")
+	k.stride(rows, a, row)
+	Label("located")
+	return rows
+}
+
+// stridedRows is rowPointers for an A that has no table.
+func (k tile) stridedRows() []reg.GPVirtual {
+	rows := make([]reg.GPVirtual, len(k.sums))
+	for r := range rows {
+		rows[r] = GP64()
+	}
+	k.stride(rows, loadField(k.field("a")), loadField(k.field("row")))
+	return rows
+}
+
+func (k tile) stride(rows []reg.GPVirtual, a, row reg.GPVirtual) {
 	stride := loadField(k.field("aStride"))
 	IMULQ(stride, row)
 	LEAQ(Mem{Base: a, Index: row, Scale: 1}, rows[0])
 	for r := 1; r < len(rows); r++ {
 		LEAQ(Mem{Base: rows[r-1], Index: stride, Scale: 1}, rows[r])
 	}
-	Label("located")
-	return rows
 }
 
 // multiply adds the products of every span of the rows with the panel of B.
@@ -210,13 +234,13 @@ func (k tile) multiply(rows []reg.GPVirtual) {
 			}
 			for r, row := range rows {
 				value := Mem{Base: row, Index: at, Scale: 4, Disp: 4 * u}
-				if k.target == avx512 && len(weights) == 1 {
+				if k.target == avx512 && len(weights) == 1 && k.addWords == nil {
 					VFMADD231PS_BCST(value, weights[0], k.sums[r][0])
 					continue
 				}
 				x := k.broadcast(value)
 				for v, w := range weights {
-					VFMADD231PS(w, x, k.sums[r][v])
+					k.addProduct(w, x, k.sums[r][v])
 				}
 			}
 		}

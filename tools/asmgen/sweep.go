@@ -8,27 +8,65 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// sweepShapes lists the rows and panels of the kernels that gemm.sweep calls.
-var sweepShapes = [][2]int{{1, 4}, {1, 2}, {2, 2}, {3, 2}}
+// sweepShapes lists the rows and panels of the kernels that gemm.sweep calls, in the order of gemm.sweepKernel.
+var sweepShapes = [][2]int{{1, 1}, {2, 1}, {3, 1}, {1, 2}, {2, 2}, {3, 2}, {1, 4}}
+
+// sweptForms are the first values of gemm.Form.
+var sweptForms = []string{"Floats", "Halves", "BFloats"}
+
+// eachSweep emits the sweeps of every form, and returns their names.
+func eachSweep(emit func(name, form string, rows, panels int)) (names []string) {
+	for _, form := range sweptForms {
+		for _, shape := range sweepShapes {
+			names = append(names, fmt.Sprintf("sweep%s%dx%d", form, shape[0], shape[1]))
+			emit(names[len(names)-1], form, shape[0], shape[1])
+		}
+	}
+	return names
+}
 
 func init() {
 	families["sweep"] = func(t target) {
-		for _, shape := range sweepShapes {
-			sweepPanels(t, shape[0], shape[1])
+		t.choose("sweep", "tileArgs", eachSweep(func(name, form string, rows, panels int) {
+			k := tile{target: t, field: t.structFunction(name, "tileArgs")}
+			for range rows {
+				k.sums = append(k.sums, t.vecs(panels*t.panelVectors()))
+			}
+			k.start()
+			step, load := t.loader(form)
+			k.sweep(k.rowPointers(), step, load)
+			k.finish("whole", nil)
+			t.ret()
+		}))
+		for _, form := range sweptForms[1:] {
+			step, load := t.loader(form)
+			convertVectors(t, "widen"+form, step/t.lanes, 4, func(from, to Mem) { VMOVUPS(load(from), to) })
 		}
 	}
 }
 
-// sweepPanels emits the kernel of one tile that is several whole panels wide, over one span.
-// It leaves prefetching to the processor, which follows several streams faster than one.
-func sweepPanels(t target, rows, panels int) {
-	vectors := map[target]int{avx2: 2, avx512: 4}[t]
-	k := tile{target: t, field: t.structFunction(fmt.Sprintf("sweep%dx%d", rows, panels), "tileArgs")}
-	for range rows {
-		k.sums = append(k.sums, t.vecs(panels*vectors))
+// loader returns the bytes that a vector of weights takes in a form, and the way to load it.
+func (t target) loader(form string) (bytes int, load func(Mem) reg.VecVirtual) {
+	if form == "Floats" {
+		return t.bytes(), t.load
 	}
-	k.start()
-	a, b := k.rowPointers(), make([]reg.GPVirtual, panels)
+	return t.bytes() / 2, func(from Mem) reg.VecVirtual {
+		v := t.vec()
+		if form == "Halves" {
+			VCVTPH2PS(from, v)
+		} else {
+			VPMOVZXWD(from, v)
+			VPSLLD(U8(16), v, v)
+		}
+		return v
+	}
+}
+
+// sweep adds the products of one span of the rows with several whole panels. It leaves prefetching
+// to the processor, which follows several streams faster than one.
+func (k tile) sweep(a []reg.GPVirtual, step int, load func(Mem) reg.VecVirtual) {
+	vectors := k.panelVectors()
+	b := make([]reg.GPVirtual, len(k.sums[0])/vectors)
 	for p := range b {
 		b[p] = loadField(k.field("b"))
 		for range p {
@@ -38,22 +76,25 @@ func sweepPanels(t target, rows, panels int) {
 	span := loadField(k.field("spans"))
 	at, left := loadField(Mem{Base: span}), loadField(Mem{Base: span, Disp: 8})
 	Label("step")
-	values := make([]reg.VecVirtual, rows)
-	for r := range values {
-		values[r] = t.broadcast(Mem{Base: a[r], Index: at, Scale: 4})
+	value := func(r int) reg.VecVirtual { return k.broadcast(Mem{Base: a[r], Index: at, Scale: 4}) }
+	// With three rows of words, AVX2 has no registers left to keep A's values in.
+	values, kept := make([]reg.VecVirtual, len(a)), k.addWords == nil || k.target != avx2 || len(a) < 3
+	for r := 0; kept && r < len(a); r++ {
+		values[r] = value(r)
 	}
 	for p := range b {
 		for v := range vectors {
-			weights := t.load(Mem{Base: b[p], Disp: v * t.bytes()})
+			weights := load(Mem{Base: b[p], Disp: v * step})
 			for r, x := range values {
-				VFMADD231PS(weights, x, k.sums[r][p*vectors+v])
+				if !kept {
+					x = value(r)
+				}
+				k.addProduct(weights, x, k.sums[r][p*vectors+v])
 			}
 		}
-		ADDQ(U32(vectors*t.bytes()), b[p])
+		ADDQ(U32(vectors*step), b[p])
 	}
 	INCQ(at)
 	DECQ(left)
 	JNZ(LabelRef("step"))
-	k.finish("whole", nil)
-	t.ret()
 }

@@ -17,6 +17,8 @@ const (
 	tileRows    = 6
 	// leastWork is the fewest multiply-adds that pay for another thread.
 	leastWork = 1 << 17
+	// Rounding keys and values to words pays only if enough queries share them.
+	leastRoundedQueries, leastRoundedSide = 96, 32
 )
 
 // Layout places a tensor whose axes are batch, head, row and column, counting in elements.
@@ -32,6 +34,8 @@ type Shape struct {
 	Depth, ValueDepth           int
 	Q, K, V, Mask, Seen, Out    Layout
 	Scale, Fill                 float32
+	// Words, unless it is gemm.Floats, is the form in which many queries multiply keys and values.
+	Words gemm.Form
 	// Round, if not nil, rounds some masked scores to a narrower type.
 	Round func(scores []float32)
 	// SpreadColumns says that the columns of K or V may lie apart in a run, whatever their strides say now.
@@ -73,7 +77,9 @@ type Kernel struct {
 	parts, partRows, blockRows int
 	// A worker's scratch is its keys, its values, a block of scores, and a peak and a total for each row.
 	keysSize, valuesSize, scoreStride, columnSize int
-	runners                                       []vec.Runner
+	// In words it also has the keys and the values rounded, and rows of either product.
+	wordSizes [3]int
+	runners   []vec.Runner
 }
 
 // New plans an attention whose result is not empty.
@@ -93,12 +99,18 @@ func New(level isa.Level, s Shape, threads int) *Kernel {
 		k.blockRows, k.scoreStride = gemm.EvenPart(k.partRows, max(blockScores/max(s.Keys, 1), leastRows), tileRows), lines(s.Keys)
 		k.keysSize, k.valuesSize = lines(gemm.PackedSize(level, s.Depth, s.Keys)), lines(gemm.PackedSize(level, s.Keys, s.ValueDepth))
 	}
+	if k.partRows < leastRoundedQueries || min(s.Keys, s.Depth, s.ValueDepth) < leastRoundedSide {
+		k.Words = gemm.Floats
+	} else if f := k.Words; f.Rounds() {
+		rows := max(f.Scratch(level, k.blockRows, s.Depth), lines(s.Depth), f.MostScratch(level, k.blockRows, s.Keys))
+		k.wordSizes = [3]int{f.Size(level, s.Depth, s.Keys), f.Size(level, s.Keys, s.ValueDepth), rows}
+	}
 	k.columnSize, k.runners = lines(k.blockRows), vec.NewRunners(level, k.threads)
 	return k
 }
 
 func (k *Kernel) workerScratch() int {
-	return k.keysSize + k.valuesSize + k.blockRows*k.scoreStride + 2*k.columnSize
+	return k.keysSize + k.valuesSize + k.blockRows*k.scoreStride + k.wordSizes[0] + k.wordSizes[1] + k.wordSizes[2] + 2*k.columnSize
 }
 
 // Scratch is the number of values of working memory that Run needs.
@@ -157,6 +169,13 @@ func (k *Kernel) attendPacked(w *worker, head, firstRow, endRow int) {
 		Data: k.from(o.V, &k.V, head, 0), Rows: keys, Cols: k.ValueDepth, RowStride: k.V.Strides[2], ColStride: k.V.Strides[3],
 	}, 1)
 
+	if k.Words.Rounds() {
+		words := w.scores[k.blockRows*k.scoreStride:]
+		rows := words[k.wordSizes[0]+k.wordSizes[1]:]
+		k.roundOperand(w, &scores, words, rows)
+		k.roundOperand(w, &mix, words[k.wordSizes[0]:], rows)
+	}
+
 	maskInProduct := k.Mask.Strides[3] == 1 && k.Softcap <= 0 && o.Seen == nil
 	for row := firstRow; row < endRow && !pool.Stopped(o.Stop); row += k.blockRows {
 		b := block{head: head, row: row, rows: min(k.blockRows, endRow-row)}
@@ -176,5 +195,12 @@ func (k *Kernel) attendPacked(w *worker, head, firstRow, endRow int) {
 		mix.Multiply(gemm.Block{Rows: b.rows, Cols: k.ValueDepth})
 		out := vec.Matrix(mix.C, mix.CStride)
 		w.Size(b.rows, k.ValueDepth).Map(vec.Div, out, out, vec.Column(w.totals))
+	}
+}
+
+// roundOperand moves a product's B to words, unless its values are too far apart for those.
+func (k *Kernel) roundOperand(w *worker, p *gemm.Product, words, scratch []float32) {
+	if b := k.Words.Over(k.level, words, p.B.K, p.B.N); b.RoundFrom(p.B, w.Runner, scratch) {
+		p.B, p.Scratch = b, scratch
 	}
 }

@@ -53,6 +53,13 @@ func (k *Banded) chunks() int { return k.shape.Batch * gemm.CeilDiv(k.shape.H.Ou
 // Pixels is how many pixels the first layer's Y needs. They are the rows that its Finisher sees.
 func (k *Banded) Pixels() int { return len(k.bands) * k.held }
 
+// Scratch is the number of values of working memory that the first layer needs.
+func (k *Banded) Scratch() int { return len(k.bands) * k.workerScratch() }
+
+func (k *Banded) workerScratch() int {
+	return k.pointwise.form.Scratch(k.pointwise.level, k.grid.Block(0).Rows, k.pointwise.In)
+}
+
 // Run computes second.Y from first.X, with first.Y as working memory. The first epilogue has no residual.
 func (k *Banded) Run(first, second Operands) {
 	k.first = first
@@ -94,7 +101,7 @@ func (k *Banded) widen(worker, from, to, pixels int) {
 	l := k.pointwise
 	p := gemm.Product{
 		A: k.first.X[from*l.In:], AStride: l.In, B: l.group(k.first.Filter, 0),
-		C: k.bands[worker].X[to*l.Out:], CStride: l.Out, Epilogue: k.first.Epilogue,
+		C: k.bands[worker].X[to*l.Out:], CStride: l.Out, Scratch: k.first.Scratch[worker*k.workerScratch():], Epilogue: k.first.Epilogue,
 	}
 	for i := range k.grid.Blocks() {
 		block := k.grid.Block(i)

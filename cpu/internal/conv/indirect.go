@@ -11,12 +11,15 @@ type indirect struct {
 	Operands
 	padding padding
 	blocks  []regionBlock
+	grids   []gemm.Grid
+	stager  *gemm.Stager
 	threads int
 	spare   int // values of a block's results or residual, where those lie apart in Y
 }
 
 // region is the windows that take the same taps.
 type region struct {
+	number    int
 	rowStarts []int // nil when window i is pixel i
 	pixels    []int // of Y; nil when the region is all of it
 	spans     []gemm.Span
@@ -48,17 +51,19 @@ func newIndirect(l Layout, s Shape, threads int) *indirect {
 			}
 		}
 	}
+	k.stager = gemm.NewStager(l.level, l.form, l.In*l.taps(), k.threads)
+	k.stager.Plan(l.Groups, k.grids...)
 	return k
 }
 
 func (k *indirect) addRegion(s Shape, d, h, w tapRun, threads int) {
-	r, rows := new(region), s.Batch*d.count*h.count*w.count
+	r, rows := &region{number: len(k.grids)}, s.Batch*d.count*h.count*w.count
 	if !s.D.isIdentity() || !s.H.isIdentity() || !s.W.isIdentity() {
 		k.findWindows(r, s, d, h, w)
 		k.findTaps(r, s, d, h, w)
 	}
 	grid := gemm.NewGrid(k.level, k.Groups, rows, k.Out, k.In*d.taps*h.taps*w.taps, threads)
-	k.threads = max(k.threads, grid.Threads)
+	k.grids, k.threads = append(k.grids, grid), max(k.threads, grid.Threads)
 	for i := range grid.Blocks() {
 		k.blocks = append(k.blocks, regionBlock{r, grid.Block(i)})
 		if r.pixels != nil {
@@ -112,12 +117,13 @@ func (k *indirect) findTaps(r *region, s Shape, d, h, w tapRun) {
 	}
 }
 
-func (k *indirect) Scratch() int { return 2*k.threads*k.spare + k.padding.size }
+func (k *indirect) Scratch() int { return k.stager.Scratch() + 2*k.threads*k.spare + k.padding.size }
 
 func (k *indirect) Run(o Operands) {
 	k.Operands = o
+	k.stager.Start()
 	if p := &k.padding; p.size > 0 {
-		p.src, p.dst = o.X, o.Scratch[2*k.threads*k.spare:][:p.size]
+		p.src, p.dst = o.X, o.Scratch[k.stager.Scratch()+2*k.threads*k.spare:][:p.size]
 		pool.For(min(k.threads, p.size/leastMoved), gemm.CeilDiv(p.size, leastMoved), p)
 		k.X = p.dst
 	}
@@ -136,7 +142,7 @@ func (k *indirect) Chunk(worker, chunk int) {
 		k.multiplyApart(worker, &p, b, first)
 		return
 	}
-	p.Multiply(b.Block)
+	k.stager.Multiply(&p, k.Operands.Scratch, worker, b.number*k.Groups+group, b.Block)
 	b.Col += first
 	k.finish(worker, b.Block)
 }
@@ -144,14 +150,15 @@ func (k *indirect) Chunk(worker, chunk int) {
 // multiplyApart computes a block whose pixels lie apart in Y, by way of scratch memory.
 func (k *indirect) multiplyApart(worker int, p *gemm.Product, b regionBlock, firstChannel int) {
 	pixels, y, channels := b.pixels[b.Row:][:b.Rows], p.C, p.CStride
-	p.RowStarts, p.C, p.CStride = b.rowStarts[b.Row:], k.Operands.Scratch[2*worker*k.spare:], k.Out
+	p.RowStarts, p.C, p.CStride = b.rowStarts[b.Row:], k.Operands.Scratch[k.stager.Scratch()+2*worker*k.spare:], k.Out
 	if residual := p.Residual; residual != nil {
 		p.Residual, p.ResidualStride = p.C[k.spare:], k.Out
 		for row, pixel := range pixels {
 			copy(p.Residual[row*k.Out+b.Col:][:b.Cols], residual[pixel*k.ResidualStride+b.Col:])
 		}
 	}
-	p.Multiply(gemm.Block{Rows: b.Rows, Col: b.Col, Cols: b.Cols})
+	product := (b.Row*len(k.grids)+b.number)*k.Groups + firstChannel/k.Out // p starts at the block's row
+	k.stager.Multiply(p, k.Operands.Scratch, worker, product, gemm.Block{Rows: b.Rows, Col: b.Col, Cols: b.Cols})
 	start := 0
 	for row, pixel := range pixels {
 		copy(y[pixel*channels+b.Col:][:b.Cols], p.C[row*k.Out+b.Col:])

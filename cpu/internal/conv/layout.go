@@ -23,6 +23,7 @@ func (f Filter) depthwise() bool { return f.In == 1 && f.Out == 1 }
 type Layout struct {
 	Filter
 	level  isa.Level
+	form   gemm.Form     // of its matrices
 	dense  bool          // each group is a matrix, however small
 	picks  []int32       // of the mixed kernel, or nil
 	side   int           // of a Winograd tile, or zero
@@ -80,9 +81,9 @@ func (l Layout) Size() int {
 	case l.splitsTaps():
 		return gemm.PackedSize(l.level, l.In, l.Out*l.taps())
 	case l.side > 0:
-		return (l.planes() + 1) * l.slices() * l.In * l.Out // and the signs
+		return l.stacked().planesSize() + l.slices()*l.In*l.Out // and the signs
 	default:
-		return l.Groups * gemm.PackedSize(l.level, l.In*l.taps(), l.Out)
+		return l.Groups * l.form.Size(l.level, l.In*l.taps(), l.Out)
 	}
 }
 
@@ -109,7 +110,7 @@ func (l Layout) Plan(s Shape, threads int) Kernel {
 // group returns one group's weights as a matrix with a row per tap and input channel.
 func (l Layout) group(packed []float32, group int) gemm.Packed {
 	k := l.In * l.taps()
-	return gemm.NewPacked(l.level, packed[group*gemm.PackedSize(l.level, k, l.Out):], k, l.Out)
+	return l.form.Over(l.level, packed[group*l.form.Size(l.level, k, l.Out):], k, l.Out)
 }
 
 // Packer packs filters of one layout, one at a time.

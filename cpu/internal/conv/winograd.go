@@ -27,10 +27,12 @@ type winograd struct {
 	blockTiles, threads int
 	// Planes are a cache line further apart than they need be, to fall in different cache sets.
 	inStride, outStride int
-	zeros               []float32
-	spread              []int // for each worker, the block of tiles whose input planes it holds
-	runners             []vec.Runner
-	uneven              []uint64 // for each worker, a bit for each tile of that block that is computed directly
+	// In words, a few tiles at a time are spread, and then rounded into planes of their own.
+	spreadTogether, roundedStride int
+	zeros                         []float32
+	spread                        []int // for each worker, the block of tiles whose input planes it holds
+	runners                       []vec.Runner
+	uneven                        []uint64 // for each worker, a bit for each tile of that block that is computed directly
 }
 
 // lattice is every so many windows of a dilated axis, which are an undilated one over every so many pixels.
@@ -92,7 +94,10 @@ func newWinograd(l Layout, s Shape, threads int) *winograd {
 		k.blockTiles = gemm.EvenPart(k.tiles, 3*tileRows, 1)
 	}
 	k.threads = max(1, min(threads, k.chunks()))
-	k.inStride, k.outStride = gemm.CeilDiv(k.blockTiles*k.In, winogradUnit)*winogradUnit+winogradUnit, k.blockTiles*winogradCols+winogradUnit
+	if k.spreadTogether = k.blockTiles; l.form.Rounds() {
+		k.spreadTogether, k.roundedStride = gemm.RoundedRows, l.form.Scratch(l.level, k.blockTiles, k.In)+winogradUnit
+	}
+	k.inStride, k.outStride = gemm.CeilDiv(k.spreadTogether*k.In, winogradUnit)*winogradUnit+winogradUnit, k.blockTiles*winogradCols+winogradUnit
 	k.spread, k.runners = make([]int, k.threads), vec.NewRunners(l.level, k.threads)
 	k.uneven = make([]uint64, k.threads)
 	return k
@@ -105,7 +110,7 @@ func (k *winograd) chunks() int {
 // A worker's scratch is its input planes, its output planes, and spare memory. The transforms use
 // that, with a pixel to which tiles write what lies outside Y, and so does the guard.
 func (k *winograd) workerScratch() int {
-	return k.planes()*(k.inStride+k.outStride) + max(maxPlanes*winogradUnit+winogradCols, k.guardScratch())
+	return k.planes()*(k.inStride+k.roundedStride+k.outStride) + max(maxPlanes*winogradUnit+winogradCols, k.guardScratch())
 }
 
 func (k *winograd) Scratch() int { return k.threads * k.workerScratch() }
@@ -140,17 +145,31 @@ func (k *winograd) Chunk(worker, chunk int) {
 	first := block * k.blockTiles
 	tiles, cols := min(k.blockTiles, k.tiles-first), min(winogradCols, k.Out-col)
 	in := k.Operands.Scratch[worker*k.workerScratch():][:k.workerScratch()]
-	out := in[k.planes()*k.inStride:]
+	rounded := in[k.planes()*k.inStride:]
+	out := rounded[k.planes()*k.roundedStride:]
 	spare := out[k.planes()*k.outStride:]
+	p := gemm.Product{AStride: k.In, CStride: winogradCols}
 	if k.spread[worker] != block {
 		k.spread[worker] = block
 		k.uneven[worker] = k.findUneven(worker, spare, first, tiles)
-		k.spreadTiles(in, spare, first, tiles)
+		for at := 0; at < tiles; at += k.spreadTogether {
+			count := min(k.spreadTogether, tiles-at)
+			k.spreadTiles(in, spare, first+at, count)
+			p.B = k.plane(k.Operands.Filter, col, 0)
+			for plane := 0; plane < k.planes() && k.form.Rounds(); plane++ {
+				p.A, p.Scratch = in[plane*k.inStride:], rounded[plane*k.roundedStride:]
+				p.Round(k.blockTiles, at, count)
+			}
+		}
 	}
-	p := gemm.Product{AStride: k.In, CStride: winogradCols}
 	for plane := range k.planes() {
-		p.A, p.B, p.C = in[plane*k.inStride:], k.plane(k.Operands.Filter, col, plane), out[plane*k.outStride:]
-		p.Multiply(gemm.Block{Rows: tiles, Cols: cols})
+		if p.B, p.C = k.plane(k.Operands.Filter, col, plane), out[plane*k.outStride:]; k.form.Rounds() {
+			p.Scratch = rounded[plane*k.roundedStride:]
+			p.MultiplyRounded(k.blockTiles, gemm.Block{Rows: tiles, Cols: cols})
+		} else {
+			p.A = in[plane*k.inStride:]
+			p.Multiply(gemm.Block{Rows: tiles, Cols: cols})
+		}
 	}
 	k.gatherTiles(out, spare, gemm.Block{Row: first, Rows: tiles, Col: col, Cols: cols}, k.uneven[worker])
 	for left := k.uneven[worker]; left != 0; left &= left - 1 {

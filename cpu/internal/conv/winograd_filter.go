@@ -55,7 +55,16 @@ func (l Layout) planes() int { return (l.side + 2) * (l.side + 2) }
 // plane returns one plane's weights for the chunk of output channels that starts at col.
 func (l Layout) plane(packed []float32, col, plane int) gemm.Packed {
 	cols := min(winogradCols, l.Out-col)
-	return gemm.NewPacked(l.level, packed[(col*l.planes()+plane*cols)*l.In:], l.In, cols)
+	before := col/winogradCols*l.planes()*l.form.Size(l.level, l.In, winogradCols) + plane*l.form.Size(l.level, l.In, cols)
+	return l.form.Over(l.level, packed[before:], l.In, cols)
+}
+
+func (l Layout) planesSize() int {
+	size := l.Out / winogradCols * l.form.Size(l.level, l.In, winogradCols)
+	if rest := l.Out % winogradCols; rest > 0 {
+		size += l.form.Size(l.level, l.In, rest)
+	}
+	return l.planes() * size
 }
 
 // lineTransform returns the matrix that takes three taps to their values at the points.
@@ -119,7 +128,7 @@ func (p *Packer) packWinograd(col int) {
 
 // signs has a word for each pair of channels. The planes alone lose the sign of a tap that is tiny or
 // zero, and that decides what it makes of an infinity.
-func (l Layout) signs(packed []float32) []float32 { return packed[l.planes()*l.In*l.Out:] }
+func (l Layout) signs(packed []float32) []float32 { return packed[l.planesSize():] }
 
 // packSigns gives each tap two bits: its sign, and whether it is other than zero.
 func packSigns(taps *[9]float32) float32 {

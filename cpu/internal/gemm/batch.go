@@ -10,6 +10,7 @@ type Stack struct {
 	Count, K, N int
 	Transposed  bool
 	Scale       float32 // multiplies them as they are packed
+	Form        Form    // in which they are packed
 }
 
 func (s Stack) matrix(data []float32, i int) Matrix {
@@ -22,10 +23,21 @@ func (s Stack) matrix(data []float32, i int) Matrix {
 
 // locate points b at one of the packed matrices in memory.
 func (s *Stack) locate(b *Packed, level isa.Level, memory []float32, i int) {
-	b.layOver(level, memory[i*PackedSize(level, s.K, s.N):], s.K, s.N)
+	b.layOver(level, s.Form, memory[i*s.Form.Size(level, s.K, s.N):], s.K, s.N)
 }
 
-// Pack returns the matrices in packed form.
+// Packed returns one of the packed matrices in memory.
+func (s Stack) Packed(level isa.Level, memory []float32, i int) (b Packed) {
+	s.locate(&b, level, memory, i)
+	return b
+}
+
+// Source returns one of the matrices, for conversion to a form.
+func (s Stack) Source(level isa.Level, data []float32, i int) Source {
+	return s.matrix(data, i).Source(level, s.Scale)
+}
+
+// Pack returns the matrices packed as Floats.
 func (s Stack) Pack(level isa.Level, data []float32, threads int) []float32 {
 	p := &stackPacker{Stack: s, level: level, src: data, dst: Aligned(s.Count * PackedSize(level, s.K, s.N))}
 	pool.For(min(threads, len(data)/leastWork), s.Count*CeilDiv(s.N, PanelWidth(level)), p)
@@ -60,6 +72,7 @@ type Batch struct {
 	pairs     []Pair
 	grid      Grid
 	method    method
+	stager    *Stager
 	together  int // products in a chunk, which is over 1 only if each is one block
 	operands  Operands
 }
@@ -108,7 +121,7 @@ func NewBatch(level isa.Level, m int, b Stack, prepacked bool, pairs []Pair, thr
 
 // Prepacked returns a Batch that has no plan yet, and that always multiplies by what Pack returned.
 func (s Stack) Prepacked(level isa.Level, packed []float32, threads int) *Batch {
-	return &Batch{level: level, b: s, prepacked: true, packed: packed, threads: threads}
+	return &Batch{level: level, b: s, prepacked: true, packed: packed, threads: threads, stager: NewStager(level, s.Form, s.K, threads)}
 }
 
 // Plan turns t into the products of other rows or pairs. It allocates nothing.
@@ -119,6 +132,7 @@ func (t *Batch) Plan(m int, pairs []Pair) {
 	if t.method != byPanels {
 		t.grid.planUnpacked(t.level, len(pairs), t.b.K, t.threads)
 	}
+	t.stager.Plan(len(pairs), t.grid)
 	if len(pairs) > 1 && t.grid.Blocks() == 1 {
 		work := max(m, tileRows) * PackedSize(t.level, t.b.K+1, t.b.N)
 		t.together = max(1, min(leastWork/max(work, 1), len(pairs)/(blocksPerThread*t.grid.Threads)))
@@ -128,7 +142,7 @@ func (t *Batch) Plan(m int, pairs []Pair) {
 // Scratch is the number of values of working memory that Run needs.
 func (t *Batch) Scratch() int {
 	if t.prepacked || t.method != byPanels {
-		return 0
+		return t.stager.Scratch()
 	}
 	return t.grid.Threads * t.b.K * PanelWidth(t.level)
 }
@@ -148,6 +162,7 @@ func (t *Batch) RunNext() {
 	if t.packed != nil {
 		t.operands.B = t.packed
 	}
+	t.stager.Start()
 	pool.Until(t.operands.Stop, t.grid.Threads, t.chunks(), t)
 	t.operands = Operands{} // a cached plan must not keep a run's memory from the collector
 }
@@ -212,7 +227,7 @@ func (t *Batch) multiplyPanels(worker, product int, block Block) {
 		t.b.locate(&p.B, t.level, o.B, pair.B)
 		p.C = o.C[top*n:]
 		p.setPart(&o.Epilogue, top, 0)
-		p.Multiply(block)
+		t.stager.Multiply(&p, o.Scratch, worker, product, block)
 	} else {
 		// Each panel is packed just before its use, so it never leaves the cache.
 		b, width := t.b.matrix(o.B, pair.B), PanelWidth(t.level)

@@ -4,7 +4,7 @@
 // lies, by a row stride or through a table of row starts, which is how
 // convolution avoids im2col. Every element of C is then summed in an order that
 // depends only on the level and on K, so results do not vary with the number
-// of rows or threads. A Batch may read a B that is not packed yet in place, in an order that suits its shape.
+// of rows or threads. Weights may also be kept in a smaller [Form]. A Batch may read a B that is not packed yet in place, in an order that suits its shape.
 package gemm
 
 //go:generate go run -C ../../../tools ./asmgen gemm gemm
@@ -115,6 +115,7 @@ type Product struct {
 	B        Packed
 	C        []float32
 	CStride  int
+	Scratch  []float32 // as much as the form of B needs
 	Epilogue
 }
 
@@ -134,6 +135,7 @@ type pass struct {
 	depth       int       // the spans' total length
 	b           []float32 // depth rows of the panel
 	next        []float32 // what the following pass will read of B
+	rowScales   []float32 // of words
 	first, last bool
 }
 
@@ -143,6 +145,10 @@ func (p *Product) Multiply(block Block) {
 		return
 	}
 	p.checkBounds(block)
+	if p.B.form.Rounds() {
+		p.roundAndMultiply(block)
+		return
+	}
 	if sweptPanels(block.Rows) > 1 {
 		if block = p.sweep(block); block.Cols == 0 {
 			return
@@ -181,6 +187,9 @@ func (p *Product) Multiply(block Block) {
 			default:
 				s.next = p.B.following()
 			}
+			if p.B.form != Floats {
+				p.widen(&s)
+			}
 			p.multiplyPanel(&s)
 		}
 		if done += s.depth; s.last {
@@ -206,9 +215,18 @@ func sweptPanels(rows int) int {
 
 // checkBounds panics, as Go code would, if the assembly would leave an operand.
 func (p *Product) checkBounds(b Block) {
+	p.checkResult(b)
+	p.checkRows(b.Row + b.Rows - 1)
+}
+
+func (p *Product) checkResult(b Block) {
 	row, col := b.Row+b.Rows-1, b.Col+b.Cols-1
 	_ = p.C[row*p.CStride+col]
 	p.Check(row+1, col+1)
+}
+
+// checkRows is checkBounds for the rows of A up to a last one.
+func (p *Product) checkRows(row int) {
 	reach := p.B.K
 	if n := len(p.Spans); n > 0 {
 		reach = p.Spans[n-1].Offset + p.Spans[n-1].Len

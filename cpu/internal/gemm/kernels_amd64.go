@@ -2,11 +2,18 @@ package gemm
 
 import "github.com/kiln/kiln/internal/host/isa"
 
-func runTiles(level isa.Level, rows, vectors int, args *tileArgs) {
-	if level == isa.AVX512 {
+func runTiles(b *Packed, rows, vectors int, args *tileArgs) {
+	switch kernel := (vectors-1)*tileRows + rows - 1; {
+	case !b.form.Rounds() && b.level == isa.AVX512:
 		tileAVX512(args, rows, vectors)
-	} else {
+	case !b.form.Rounds():
 		tileAVX2(args, rows, vectors)
+	case b.level == isa.AVX512:
+		dotWordTileAVX512(args, kernel)
+	case b.form == DotWords:
+		dotWordTileAVX2(args, kernel)
+	default:
+		wordTileAVX2(args, kernel)
 	}
 }
 
@@ -18,33 +25,31 @@ func transposeStrip(dst *float32, dstStride int, src *float32, srcStride, blocks
 	transposeStripAVX2(dst, dstStride, src, srcStride, blocks, scale)
 }
 
-func runSweep(level isa.Level, rows, panels int, args *tileArgs) {
-	if level == isa.AVX512 {
-		runSweepAVX512(rows, panels, args)
-		return
-	}
+func runSweep(b *Packed, kernel int, args *tileArgs) {
 	switch {
-	case panels == 4:
-		sweep1x4AVX2(args)
-	case rows == 1:
-		sweep1x2AVX2(args)
-	case rows == 2:
-		sweep2x2AVX2(args)
+	case !b.form.Rounds() && b.level == isa.AVX512:
+		sweepAVX512(args, int(b.form)*sweepsOfAForm+kernel)
+	case !b.form.Rounds():
+		sweepAVX2(args, int(b.form)*sweepsOfAForm+kernel)
+	case b.level == isa.AVX512:
+		dotWordSweepAVX512(args, kernel)
+	case b.form == DotWords:
+		dotWordSweepAVX2(args, kernel)
 	default:
-		sweep3x2AVX2(args)
+		wordSweepAVX2(args, kernel)
 	}
 }
 
-func runSweepAVX512(rows, panels int, args *tileArgs) {
+func runWiden(b *Packed, dst, src *byte, vectors int) {
 	switch {
-	case panels == 4:
-		sweep1x4AVX512(args)
-	case rows == 1:
-		sweep1x2AVX512(args)
-	case rows == 2:
-		sweep2x2AVX512(args)
+	case b.form == Halves && b.level == isa.AVX512:
+		widenHalvesAVX512(dst, src, vectors)
+	case b.form == Halves:
+		widenHalvesAVX2(dst, src, vectors)
+	case b.level == isa.AVX512:
+		widenBFloatsAVX512(dst, src, vectors)
 	default:
-		sweep3x2AVX512(args)
+		widenBFloatsAVX2(dst, src, vectors)
 	}
 }
 

@@ -2,7 +2,7 @@ package gemm
 
 import "github.com/kiln/kiln/internal/host/isa"
 
-func runTiles(_ isa.Level, rows, vectors int, args *tileArgs) { tileNEON(args, rows, vectors) }
+func runTiles(_ *Packed, rows, vectors int, args *tileArgs) { tileNEON(args, rows, vectors) }
 
 func copyRows(dst *float32, dstStride int, src *float32, srcStride, rows, blocks int, scale float32) {
 	copyRowsNEON(dst, dstStride, src, srcStride, rows, blocks, scale)
@@ -12,16 +12,15 @@ func transposeStrip(dst *float32, dstStride int, src *float32, srcStride, blocks
 	transposeStripNEON(dst, dstStride, src, srcStride, blocks, scale)
 }
 
-func runSweep(_ isa.Level, rows, panels int, args *tileArgs) {
-	switch {
-	case panels == 4:
-		sweep1x4NEON(args)
-	case rows == 1:
-		sweep1x2NEON(args)
-	case rows == 2:
-		sweep2x2NEON(args)
-	default:
-		sweep3x2NEON(args)
+func runSweep(b *Packed, kernel int, args *tileArgs) {
+	sweepNEON(args, int(b.form)*sweepsOfAForm+kernel)
+}
+
+func runWiden(b *Packed, dst, src *byte, vectors int) {
+	if b.form == Halves {
+		widenHalvesNEON(dst, src, vectors)
+	} else {
+		widenBFloatsNEON(dst, src, vectors)
 	}
 }
 

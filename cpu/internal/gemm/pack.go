@@ -69,6 +69,7 @@ func (m Matrix) Columns(col, n int) Matrix {
 type Packed struct {
 	K, N  int
 	level isa.Level
+	form  Form
 	data  []float32 // may go on into the next matrix
 }
 
@@ -80,15 +81,14 @@ func PackedSize(level isa.Level, k, n int) int {
 
 // NewPacked lays a k by n matrix over the start of memory, without writing to
 // it. Whatever follows in memory is taken to be the next matrix in use, and is prefetched.
-func NewPacked(level isa.Level, memory []float32, k, n int) (b Packed) {
-	b.layOver(level, memory, k, n)
-	return b
+func NewPacked(level isa.Level, memory []float32, k, n int) Packed {
+	return Floats.Over(level, memory, k, n)
 }
 
-// layOver is NewPacked in place.
-func (b *Packed) layOver(level isa.Level, memory []float32, k, n int) {
-	_ = memory[:PackedSize(level, k, n):len(memory)]
-	b.K, b.N, b.level, b.data = k, n, level, memory
+// layOver is Form.Over in place.
+func (b *Packed) layOver(level isa.Level, form Form, memory []float32, k, n int) {
+	_ = memory[:form.Size(level, k, n):len(memory)]
+	b.K, b.N, b.level, b.form, b.data = k, n, level, form, memory
 }
 
 // Panels is the number of panels.
@@ -97,23 +97,23 @@ func (b Packed) Panels() int { return CeilDiv(b.N, PanelWidth(b.level)) }
 // width is the length of a row in the panel that starts at col.
 func (b *Packed) width(col int) int { return min(PanelWidth(b.level), PackedSize(b.level, 1, b.N-col)) }
 
-// from returns the memory that starts at a row of the panel that starts at col.
-func (b *Packed) from(row, col int) []float32 { return b.data[col*b.K+row*b.width(col):] }
-
-// At returns one element.
-func (b Packed) At(row, col int) float32 {
-	inPanel := col % PanelWidth(b.level)
-	return b.from(row, col-inPanel)[inPanel]
+// from returns the memory that starts at a row of the panel that starts at col, in any form but words.
+func (b *Packed) from(row, col int) []float32 {
+	at := col*b.K + row*b.width(col)
+	if b.form != Floats {
+		at /= 2
+	}
+	return b.data[at:]
 }
 
-// Set changes one element.
+// Set changes one element. Like Fill, it is for Floats.
 func (b Packed) Set(row, col int, value float32) {
 	inPanel := col % PanelWidth(b.level)
 	b.from(row, col-inPanel)[inPanel] = value
 }
 
 func (b *Packed) following() []float32 {
-	if size := PackedSize(b.level, b.K, b.N); size < len(b.data) {
+	if size := b.form.Size(b.level, b.K, b.N); size < len(b.data) {
 		return b.data[size:]
 	}
 	return b.data

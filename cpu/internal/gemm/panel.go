@@ -19,6 +19,7 @@ type tileArgs struct {
 	rowStarts *int
 	spans     *Span
 	spanCount int
+	rowScales *float32 // of words
 
 	b           *float32
 	panelStride int // for the kernels that sweep several
@@ -46,9 +47,9 @@ func (p *Product) multiplyPanel(s *pass) {
 	vectors, tiles := CeilDiv(s.Cols, Lanes(level)), CeilDiv(s.Rows, tileRows)
 	var args tileArgs // a literal would be built elsewhere, and copied
 	args.row, args.a, args.aStride, args.rowStarts = s.Row, unsafe.SliceData(p.A), 4*p.AStride, unsafe.SliceData(p.RowStarts)
-	args.spans, args.spanCount, args.b = &s.spans[0], len(s.spans), unsafe.SliceData(s.b)
+	args.spans, args.spanCount, args.b, args.rowScales = &s.spans[0], len(s.spans), unsafe.SliceData(s.b), unsafe.SliceData(s.rowScales)
 	args.c, args.cStride, args.lastLanes, args.accumulate = &p.C[s.Col], 4*p.CStride, s.Cols-(vectors-1)*Lanes(level), Flag(!s.first)
-	if below := (s.Row + 2*tileRows) * s.depth; p.B.N == s.Cols && p.AStride == s.depth && p.RowStarts == nil && tiles > 8 && below+s.Rows*s.depth < len(p.A) {
+	if below := (s.Row + 2*tileRows) * s.depth; p.B.N == s.Cols && p.AStride == s.depth && p.RowStarts == nil && s.rowScales == nil && tiles > 8 && below+s.Rows*s.depth < len(p.A) {
 		// Tall products by one panel wait for A, whose rows they fetch two tiles ahead.
 		step := 4 * 4 * tileRows / CeilDiv(vectors*Lanes(level), 16)
 		args.ahead, args.aheadStep, args.aheadBack = uintptr(unsafe.Pointer(&p.A[below])), step, step
@@ -59,10 +60,10 @@ func (p *Product) multiplyPanel(s *pass) {
 	// Tiles differ by at most one row: a last tile of one or two rows would wait on loads.
 	rows, taller := s.Rows/tiles, s.Rows%tiles
 	if args.tiles = taller; taller > 0 {
-		runTiles(level, rows+1, vectors, &args)
+		runTiles(&p.B, rows+1, vectors, &args)
 	}
 	args.tiles = tiles - taller
-	runTiles(level, rows, vectors, &args)
+	runTiles(&p.B, rows, vectors, &args)
 }
 
 // setPrefetch paces the kernel's prefetches, of which there is one for every four lines of B that it reads.

@@ -15,3 +15,5 @@ const noAssembly = "gemm: a method was chosen that exists only in assembly"
 func (t *Batch) dots(_, _, _ []float32, _, _ int) { panic(noAssembly) }
 
 func (t *Batch) multiplyUnpacked(_, _ int, _ Block) { panic(noAssembly) }
+
+func (p *Product) widen(*pass) { panic(noAssembly) }

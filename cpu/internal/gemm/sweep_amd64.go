@@ -3,25 +3,145 @@
 package gemm
 
 //go:noescape
-func sweep1x4AVX2(args *tileArgs)
+func sweepFloats1x1AVX2(args *tileArgs)
 
 //go:noescape
-func sweep1x2AVX2(args *tileArgs)
+func sweepFloats2x1AVX2(args *tileArgs)
 
 //go:noescape
-func sweep2x2AVX2(args *tileArgs)
+func sweepFloats3x1AVX2(args *tileArgs)
 
 //go:noescape
-func sweep3x2AVX2(args *tileArgs)
+func sweepFloats1x2AVX2(args *tileArgs)
 
 //go:noescape
-func sweep1x4AVX512(args *tileArgs)
+func sweepFloats2x2AVX2(args *tileArgs)
 
 //go:noescape
-func sweep1x2AVX512(args *tileArgs)
+func sweepFloats3x2AVX2(args *tileArgs)
 
 //go:noescape
-func sweep2x2AVX512(args *tileArgs)
+func sweepFloats1x4AVX2(args *tileArgs)
 
 //go:noescape
-func sweep3x2AVX512(args *tileArgs)
+func sweepHalves1x1AVX2(args *tileArgs)
+
+//go:noescape
+func sweepHalves2x1AVX2(args *tileArgs)
+
+//go:noescape
+func sweepHalves3x1AVX2(args *tileArgs)
+
+//go:noescape
+func sweepHalves1x2AVX2(args *tileArgs)
+
+//go:noescape
+func sweepHalves2x2AVX2(args *tileArgs)
+
+//go:noescape
+func sweepHalves3x2AVX2(args *tileArgs)
+
+//go:noescape
+func sweepHalves1x4AVX2(args *tileArgs)
+
+//go:noescape
+func sweepBFloats1x1AVX2(args *tileArgs)
+
+//go:noescape
+func sweepBFloats2x1AVX2(args *tileArgs)
+
+//go:noescape
+func sweepBFloats3x1AVX2(args *tileArgs)
+
+//go:noescape
+func sweepBFloats1x2AVX2(args *tileArgs)
+
+//go:noescape
+func sweepBFloats2x2AVX2(args *tileArgs)
+
+//go:noescape
+func sweepBFloats3x2AVX2(args *tileArgs)
+
+//go:noescape
+func sweepBFloats1x4AVX2(args *tileArgs)
+
+//go:noescape
+func sweepAVX2(args *tileArgs, kernel int)
+
+//go:noescape
+func widenHalvesAVX2(dst *byte, src *byte, vectors int)
+
+//go:noescape
+func widenBFloatsAVX2(dst *byte, src *byte, vectors int)
+
+//go:noescape
+func sweepFloats1x1AVX512(args *tileArgs)
+
+//go:noescape
+func sweepFloats2x1AVX512(args *tileArgs)
+
+//go:noescape
+func sweepFloats3x1AVX512(args *tileArgs)
+
+//go:noescape
+func sweepFloats1x2AVX512(args *tileArgs)
+
+//go:noescape
+func sweepFloats2x2AVX512(args *tileArgs)
+
+//go:noescape
+func sweepFloats3x2AVX512(args *tileArgs)
+
+//go:noescape
+func sweepFloats1x4AVX512(args *tileArgs)
+
+//go:noescape
+func sweepHalves1x1AVX512(args *tileArgs)
+
+//go:noescape
+func sweepHalves2x1AVX512(args *tileArgs)
+
+//go:noescape
+func sweepHalves3x1AVX512(args *tileArgs)
+
+//go:noescape
+func sweepHalves1x2AVX512(args *tileArgs)
+
+//go:noescape
+func sweepHalves2x2AVX512(args *tileArgs)
+
+//go:noescape
+func sweepHalves3x2AVX512(args *tileArgs)
+
+//go:noescape
+func sweepHalves1x4AVX512(args *tileArgs)
+
+//go:noescape
+func sweepBFloats1x1AVX512(args *tileArgs)
+
+//go:noescape
+func sweepBFloats2x1AVX512(args *tileArgs)
+
+//go:noescape
+func sweepBFloats3x1AVX512(args *tileArgs)
+
+//go:noescape
+func sweepBFloats1x2AVX512(args *tileArgs)
+
+//go:noescape
+func sweepBFloats2x2AVX512(args *tileArgs)
+
+//go:noescape
+func sweepBFloats3x2AVX512(args *tileArgs)
+
+//go:noescape
+func sweepBFloats1x4AVX512(args *tileArgs)
+
+//go:noescape
+func sweepAVX512(args *tileArgs, kernel int)
+
+//go:noescape
+func widenHalvesAVX512(dst *byte, src *byte, vectors int)
+
+//go:noescape
+func widenBFloatsAVX512(dst *byte, src *byte, vectors int)

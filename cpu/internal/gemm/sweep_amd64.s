@@ -3,33 +3,21 @@
 #include "go_asm.h"
 #include "textflag.h"
 
-// func sweep1x4AVX2(args *tileArgs)
+// func sweepFloats1x1AVX2(args *tileArgs)
 // Requires: AVX, FMA3
-TEXT ·sweep1x4AVX2(SB), NOSPLIT, $0-8
+TEXT ·sweepFloats1x1AVX2(SB), NOSPLIT, $0-8
 	MOVQ       args+0(FP), AX
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VXORPS     Y4, Y4, Y4
-	VXORPS     Y5, Y5, Y5
-	VXORPS     Y6, Y6, Y6
-	VXORPS     Y7, Y7, Y7
 	CMPQ       tileArgs_bias+0(AX), $0x00
 	JE         spread
 	MOVQ       tileArgs_bias+0(AX), CX
 	VMOVUPS    (CX), Y0
-	VMOVUPS    32(CX), Y1
-	VMOVUPS    64(CX), Y2
-	VMOVUPS    96(CX), Y3
-	VMOVUPS    128(CX), Y4
-	VMOVUPS    160(CX), Y5
-	VMOVUPS    192(CX), Y6
 	MOVQ       tileArgs_lastLanes+0(AX), DX
 	LEAQ       laneWindow<>+0(SB), BX
 	NEGQ       DX
-	VMOVUPS    32(BX)(DX*4), Y7
-	VMASKMOVPS 224(CX), Y7, Y7
+	VMOVUPS    32(BX)(DX*4), Y1
+	VMASKMOVPS 32(CX), Y1, Y1
 
 spread:
 	MOVQ  tileArgs_a+0(AX), CX
@@ -48,43 +36,19 @@ strided:
 
 located:
 	MOVQ tileArgs_b+0(AX), CX
-	MOVQ tileArgs_b+0(AX), BX
-	ADDQ tileArgs_panelStride+0(AX), BX
-	MOVQ tileArgs_b+0(AX), SI
-	ADDQ tileArgs_panelStride+0(AX), SI
-	ADDQ tileArgs_panelStride+0(AX), SI
-	MOVQ tileArgs_b+0(AX), DI
-	ADDQ tileArgs_panelStride+0(AX), DI
-	ADDQ tileArgs_panelStride+0(AX), DI
-	ADDQ tileArgs_panelStride+0(AX), DI
-	MOVQ tileArgs_spans+0(AX), R8
-	MOVQ (R8), R9
-	MOVQ 8(R8), R8
+	MOVQ tileArgs_spans+0(AX), BX
+	MOVQ (BX), SI
+	MOVQ 8(BX), BX
 
 step:
-	VBROADCASTSS (DX)(R9*4), Y8
-	VMOVUPS      (CX), Y9
-	VFMADD231PS  Y9, Y8, Y0
-	VMOVUPS      32(CX), Y9
-	VFMADD231PS  Y9, Y8, Y1
+	VBROADCASTSS (DX)(SI*4), Y2
+	VMOVUPS      (CX), Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VMOVUPS      32(CX), Y3
+	VFMADD231PS  Y3, Y2, Y1
 	ADDQ         $0x00000040, CX
-	VMOVUPS      (BX), Y9
-	VFMADD231PS  Y9, Y8, Y2
-	VMOVUPS      32(BX), Y9
-	VFMADD231PS  Y9, Y8, Y3
-	ADDQ         $0x00000040, BX
-	VMOVUPS      (SI), Y9
-	VFMADD231PS  Y9, Y8, Y4
-	VMOVUPS      32(SI), Y9
-	VFMADD231PS  Y9, Y8, Y5
-	ADDQ         $0x00000040, SI
-	VMOVUPS      (DI), Y9
-	VFMADD231PS  Y9, Y8, Y6
-	VMOVUPS      32(DI), Y9
-	VFMADD231PS  Y9, Y8, Y7
-	ADDQ         $0x00000040, DI
-	INCQ         R9
-	DECQ         R8
+	INCQ         SI
+	DECQ         BX
 	JNZ          step
 	CMPQ         tileArgs_accumulate+0(AX), $0x00
 	JE           wholeResidual
@@ -94,12 +58,6 @@ step:
 	ADDQ         tileArgs_c+0(AX), DX
 	VADDPS       (DX), Y0, Y0
 	VADDPS       32(DX), Y1, Y1
-	VADDPS       64(DX), Y2, Y2
-	VADDPS       96(DX), Y3, Y3
-	VADDPS       128(DX), Y4, Y4
-	VADDPS       160(DX), Y5, Y5
-	VADDPS       192(DX), Y6, Y6
-	VADDPS       224(DX), Y7, Y7
 
 wholeResidual:
 	CMPQ   tileArgs_residual+0(AX), $0x00
@@ -110,38 +68,20 @@ wholeResidual:
 	ADDQ   tileArgs_residual+0(AX), DX
 	VADDPS (DX), Y0, Y0
 	VADDPS 32(DX), Y1, Y1
-	VADDPS 64(DX), Y2, Y2
-	VADDPS 96(DX), Y3, Y3
-	VADDPS 128(DX), Y4, Y4
-	VADDPS 160(DX), Y5, Y5
-	VADDPS 192(DX), Y6, Y6
-	VADDPS 224(DX), Y7, Y7
 
 wholeClamp:
 	CMPQ         tileArgs_hasLow+0(AX), $0x00
 	JE           wholehasLow
-	VBROADCASTSS tileArgs_low+0(AX), Y8
-	VMAXPS       Y0, Y8, Y0
-	VMAXPS       Y1, Y8, Y1
-	VMAXPS       Y2, Y8, Y2
-	VMAXPS       Y3, Y8, Y3
-	VMAXPS       Y4, Y8, Y4
-	VMAXPS       Y5, Y8, Y5
-	VMAXPS       Y6, Y8, Y6
-	VMAXPS       Y7, Y8, Y7
+	VBROADCASTSS tileArgs_low+0(AX), Y2
+	VMAXPS       Y0, Y2, Y0
+	VMAXPS       Y1, Y2, Y1
 
 wholehasLow:
 	CMPQ         tileArgs_hasHigh+0(AX), $0x00
 	JE           wholehasHigh
-	VBROADCASTSS tileArgs_high+0(AX), Y8
-	VMINPS       Y0, Y8, Y0
-	VMINPS       Y1, Y8, Y1
-	VMINPS       Y2, Y8, Y2
-	VMINPS       Y3, Y8, Y3
-	VMINPS       Y4, Y8, Y4
-	VMINPS       Y5, Y8, Y5
-	VMINPS       Y6, Y8, Y6
-	VMINPS       Y7, Y8, Y7
+	VBROADCASTSS tileArgs_high+0(AX), Y2
+	VMINPS       Y0, Y2, Y0
+	VMINPS       Y1, Y2, Y1
 
 wholehasHigh:
 	MOVQ    tileArgs_cStride+0(AX), CX
@@ -150,12 +90,6 @@ wholehasHigh:
 	ADDQ    tileArgs_c+0(AX), DX
 	VMOVUPS Y0, (DX)
 	VMOVUPS Y1, 32(DX)
-	VMOVUPS Y2, 64(DX)
-	VMOVUPS Y3, 96(DX)
-	VMOVUPS Y4, 128(DX)
-	VMOVUPS Y5, 160(DX)
-	VMOVUPS Y6, 192(DX)
-	VMOVUPS Y7, 224(DX)
 	VZEROUPPER
 	RET
 
@@ -177,9 +111,252 @@ DATA laneWindow<>+56(SB)/4, $0x00000000
 DATA laneWindow<>+60(SB)/4, $0x00000000
 GLOBL laneWindow<>(SB), RODATA|NOPTR, $64
 
-// func sweep1x2AVX2(args *tileArgs)
+// func sweepFloats2x1AVX2(args *tileArgs)
 // Requires: AVX, FMA3
-TEXT ·sweep1x2AVX2(SB), NOSPLIT, $0-8
+TEXT ·sweepFloats2x1AVX2(SB), NOSPLIT, $0-8
+	MOVQ       args+0(FP), AX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	CMPQ       tileArgs_bias+0(AX), $0x00
+	JE         spread
+	MOVQ       tileArgs_bias+0(AX), CX
+	VMOVUPS    (CX), Y0
+	MOVQ       tileArgs_lastLanes+0(AX), DX
+	LEAQ       laneWindow<>+0(SB), BX
+	NEGQ       DX
+	VMOVUPS    32(BX)(DX*4), Y1
+	VMASKMOVPS 32(CX), Y1, Y1
+
+spread:
+	VMOVAPS Y0, Y2
+	VMOVAPS Y1, Y3
+	MOVQ    tileArgs_a+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	MOVQ    tileArgs_rowStarts+0(AX), BX
+	TESTQ   BX, BX
+	JZ      strided
+	MOVQ    (BX)(DX*8), SI
+	LEAQ    (CX)(SI*4), SI
+	MOVQ    8(BX)(DX*8), DX
+	LEAQ    (CX)(DX*4), DX
+	JMP     located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), SI
+	LEAQ  (SI)(BX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_spans+0(AX), BX
+	MOVQ (BX), DI
+	MOVQ 8(BX), BX
+
+step:
+	VBROADCASTSS (SI)(DI*4), Y4
+	VBROADCASTSS (DX)(DI*4), Y5
+	VMOVUPS      (CX), Y6
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y2
+	VMOVUPS      32(CX), Y6
+	VFMADD231PS  Y6, Y4, Y1
+	VFMADD231PS  Y6, Y5, Y3
+	ADDQ         $0x00000040, CX
+	INCQ         DI
+	DECQ         BX
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Y0, Y0
+	VADDPS       32(DX), Y1, Y1
+	ADDQ         CX, DX
+	VADDPS       (DX), Y2, Y2
+	VADDPS       32(DX), Y3, Y3
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Y0, Y0
+	VADDPS 32(DX), Y1, Y1
+	ADDQ   CX, DX
+	VADDPS (DX), Y2, Y2
+	VADDPS 32(DX), Y3, Y3
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Y4
+	VMAXPS       Y0, Y4, Y0
+	VMAXPS       Y1, Y4, Y1
+	VMAXPS       Y2, Y4, Y2
+	VMAXPS       Y3, Y4, Y3
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Y4
+	VMINPS       Y0, Y4, Y0
+	VMINPS       Y1, Y4, Y1
+	VMINPS       Y2, Y4, Y2
+	VMINPS       Y3, Y4, Y3
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    CX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	VZEROUPPER
+	RET
+
+// func sweepFloats3x1AVX2(args *tileArgs)
+// Requires: AVX, FMA3
+TEXT ·sweepFloats3x1AVX2(SB), NOSPLIT, $0-8
+	MOVQ       args+0(FP), AX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	CMPQ       tileArgs_bias+0(AX), $0x00
+	JE         spread
+	MOVQ       tileArgs_bias+0(AX), CX
+	VMOVUPS    (CX), Y0
+	MOVQ       tileArgs_lastLanes+0(AX), DX
+	LEAQ       laneWindow<>+0(SB), BX
+	NEGQ       DX
+	VMOVUPS    32(BX)(DX*4), Y1
+	VMASKMOVPS 32(CX), Y1, Y1
+
+spread:
+	VMOVAPS Y0, Y2
+	VMOVAPS Y1, Y3
+	VMOVAPS Y0, Y4
+	VMOVAPS Y1, Y5
+	MOVQ    tileArgs_a+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	MOVQ    tileArgs_rowStarts+0(AX), BX
+	TESTQ   BX, BX
+	JZ      strided
+	MOVQ    (BX)(DX*8), SI
+	LEAQ    (CX)(SI*4), SI
+	MOVQ    8(BX)(DX*8), DI
+	LEAQ    (CX)(DI*4), DI
+	MOVQ    16(BX)(DX*8), DX
+	LEAQ    (CX)(DX*4), DX
+	JMP     located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), SI
+	LEAQ  (SI)(BX*1), DI
+	LEAQ  (DI)(BX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_spans+0(AX), BX
+	MOVQ (BX), R8
+	MOVQ 8(BX), BX
+
+step:
+	VBROADCASTSS (SI)(R8*4), Y6
+	VBROADCASTSS (DI)(R8*4), Y7
+	VBROADCASTSS (DX)(R8*4), Y8
+	VMOVUPS      (CX), Y9
+	VFMADD231PS  Y9, Y6, Y0
+	VFMADD231PS  Y9, Y7, Y2
+	VFMADD231PS  Y9, Y8, Y4
+	VMOVUPS      32(CX), Y9
+	VFMADD231PS  Y9, Y6, Y1
+	VFMADD231PS  Y9, Y7, Y3
+	VFMADD231PS  Y9, Y8, Y5
+	ADDQ         $0x00000040, CX
+	INCQ         R8
+	DECQ         BX
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Y0, Y0
+	VADDPS       32(DX), Y1, Y1
+	ADDQ         CX, DX
+	VADDPS       (DX), Y2, Y2
+	VADDPS       32(DX), Y3, Y3
+	ADDQ         CX, DX
+	VADDPS       (DX), Y4, Y4
+	VADDPS       32(DX), Y5, Y5
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Y0, Y0
+	VADDPS 32(DX), Y1, Y1
+	ADDQ   CX, DX
+	VADDPS (DX), Y2, Y2
+	VADDPS 32(DX), Y3, Y3
+	ADDQ   CX, DX
+	VADDPS (DX), Y4, Y4
+	VADDPS 32(DX), Y5, Y5
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Y6
+	VMAXPS       Y0, Y6, Y0
+	VMAXPS       Y1, Y6, Y1
+	VMAXPS       Y2, Y6, Y2
+	VMAXPS       Y3, Y6, Y3
+	VMAXPS       Y4, Y6, Y4
+	VMAXPS       Y5, Y6, Y5
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Y6
+	VMINPS       Y0, Y6, Y0
+	VMINPS       Y1, Y6, Y1
+	VMINPS       Y2, Y6, Y2
+	VMINPS       Y3, Y6, Y3
+	VMINPS       Y4, Y6, Y4
+	VMINPS       Y5, Y6, Y5
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    CX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	ADDQ    CX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	VZEROUPPER
+	RET
+
+// func sweepFloats1x2AVX2(args *tileArgs)
+// Requires: AVX, FMA3
+TEXT ·sweepFloats1x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ       args+0(FP), AX
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
@@ -288,9 +465,9 @@ wholehasHigh:
 	VZEROUPPER
 	RET
 
-// func sweep2x2AVX2(args *tileArgs)
+// func sweepFloats2x2AVX2(args *tileArgs)
 // Requires: AVX, FMA3
-TEXT ·sweep2x2AVX2(SB), NOSPLIT, $0-8
+TEXT ·sweepFloats2x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ       args+0(FP), AX
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
@@ -434,9 +611,9 @@ wholehasHigh:
 	VZEROUPPER
 	RET
 
-// func sweep3x2AVX2(args *tileArgs)
+// func sweepFloats3x2AVX2(args *tileArgs)
 // Requires: AVX, FMA3
-TEXT ·sweep3x2AVX2(SB), NOSPLIT, $0-8
+TEXT ·sweepFloats3x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ       args+0(FP), AX
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
@@ -615,50 +792,33 @@ wholehasHigh:
 	VZEROUPPER
 	RET
 
-// func sweep1x4AVX512(args *tileArgs)
-// Requires: AVX, AVX512DQ, AVX512F
-TEXT ·sweep1x4AVX512(SB), NOSPLIT, $0-8
-	MOVQ      args+0(FP), AX
-	VXORPS    Z0, Z0, Z0
-	VXORPS    Z1, Z1, Z1
-	VXORPS    Z2, Z2, Z2
-	VXORPS    Z3, Z3, Z3
-	VXORPS    Z4, Z4, Z4
-	VXORPS    Z5, Z5, Z5
-	VXORPS    Z6, Z6, Z6
-	VXORPS    Z7, Z7, Z7
-	VXORPS    Z8, Z8, Z8
-	VXORPS    Z9, Z9, Z9
-	VXORPS    Z10, Z10, Z10
-	VXORPS    Z11, Z11, Z11
-	VXORPS    Z12, Z12, Z12
-	VXORPS    Z13, Z13, Z13
-	VXORPS    Z14, Z14, Z14
-	VXORPS    Z15, Z15, Z15
-	CMPQ      tileArgs_bias+0(AX), $0x00
-	JE        spread
-	MOVQ      tileArgs_bias+0(AX), CX
-	VMOVUPS   (CX), Z0
-	VMOVUPS   64(CX), Z1
-	VMOVUPS   128(CX), Z2
-	VMOVUPS   192(CX), Z3
-	VMOVUPS   256(CX), Z4
-	VMOVUPS   320(CX), Z5
-	VMOVUPS   384(CX), Z6
-	VMOVUPS   448(CX), Z7
-	VMOVUPS   512(CX), Z8
-	VMOVUPS   576(CX), Z9
-	VMOVUPS   640(CX), Z10
-	VMOVUPS   704(CX), Z11
-	VMOVUPS   768(CX), Z12
-	VMOVUPS   832(CX), Z13
-	VMOVUPS   896(CX), Z14
-	MOVQ      tileArgs_lastLanes+0(AX), DX
-	XORQ      BX, BX
-	BTSQ      DX, BX
-	DECQ      BX
-	KMOVW     BX, K1
-	VMOVUPS.Z 960(CX), K1, Z15
+// func sweepFloats1x4AVX2(args *tileArgs)
+// Requires: AVX, FMA3
+TEXT ·sweepFloats1x4AVX2(SB), NOSPLIT, $0-8
+	MOVQ       args+0(FP), AX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	CMPQ       tileArgs_bias+0(AX), $0x00
+	JE         spread
+	MOVQ       tileArgs_bias+0(AX), CX
+	VMOVUPS    (CX), Y0
+	VMOVUPS    32(CX), Y1
+	VMOVUPS    64(CX), Y2
+	VMOVUPS    96(CX), Y3
+	VMOVUPS    128(CX), Y4
+	VMOVUPS    160(CX), Y5
+	VMOVUPS    192(CX), Y6
+	MOVQ       tileArgs_lastLanes+0(AX), DX
+	LEAQ       laneWindow<>+0(SB), BX
+	NEGQ       DX
+	VMOVUPS    32(BX)(DX*4), Y7
+	VMASKMOVPS 224(CX), Y7, Y7
 
 spread:
 	MOVQ  tileArgs_a+0(AX), CX
@@ -691,45 +851,2183 @@ located:
 	MOVQ 8(R8), R8
 
 step:
-	VBROADCASTSS (DX)(R9*4), Z16
-	VMOVUPS      (CX), Z17
-	VFMADD231PS  Z17, Z16, Z0
-	VMOVUPS      64(CX), Z17
-	VFMADD231PS  Z17, Z16, Z1
-	VMOVUPS      128(CX), Z17
-	VFMADD231PS  Z17, Z16, Z2
-	VMOVUPS      192(CX), Z17
-	VFMADD231PS  Z17, Z16, Z3
-	ADDQ         $0x00000100, CX
-	VMOVUPS      (BX), Z17
-	VFMADD231PS  Z17, Z16, Z4
-	VMOVUPS      64(BX), Z17
-	VFMADD231PS  Z17, Z16, Z5
-	VMOVUPS      128(BX), Z17
-	VFMADD231PS  Z17, Z16, Z6
-	VMOVUPS      192(BX), Z17
-	VFMADD231PS  Z17, Z16, Z7
-	ADDQ         $0x00000100, BX
-	VMOVUPS      (SI), Z17
-	VFMADD231PS  Z17, Z16, Z8
-	VMOVUPS      64(SI), Z17
-	VFMADD231PS  Z17, Z16, Z9
-	VMOVUPS      128(SI), Z17
-	VFMADD231PS  Z17, Z16, Z10
-	VMOVUPS      192(SI), Z17
-	VFMADD231PS  Z17, Z16, Z11
-	ADDQ         $0x00000100, SI
-	VMOVUPS      (DI), Z17
-	VFMADD231PS  Z17, Z16, Z12
-	VMOVUPS      64(DI), Z17
-	VFMADD231PS  Z17, Z16, Z13
-	VMOVUPS      128(DI), Z17
-	VFMADD231PS  Z17, Z16, Z14
-	VMOVUPS      192(DI), Z17
-	VFMADD231PS  Z17, Z16, Z15
-	ADDQ         $0x00000100, DI
+	VBROADCASTSS (DX)(R9*4), Y8
+	VMOVUPS      (CX), Y9
+	VFMADD231PS  Y9, Y8, Y0
+	VMOVUPS      32(CX), Y9
+	VFMADD231PS  Y9, Y8, Y1
+	ADDQ         $0x00000040, CX
+	VMOVUPS      (BX), Y9
+	VFMADD231PS  Y9, Y8, Y2
+	VMOVUPS      32(BX), Y9
+	VFMADD231PS  Y9, Y8, Y3
+	ADDQ         $0x00000040, BX
+	VMOVUPS      (SI), Y9
+	VFMADD231PS  Y9, Y8, Y4
+	VMOVUPS      32(SI), Y9
+	VFMADD231PS  Y9, Y8, Y5
+	ADDQ         $0x00000040, SI
+	VMOVUPS      (DI), Y9
+	VFMADD231PS  Y9, Y8, Y6
+	VMOVUPS      32(DI), Y9
+	VFMADD231PS  Y9, Y8, Y7
+	ADDQ         $0x00000040, DI
 	INCQ         R9
 	DECQ         R8
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Y0, Y0
+	VADDPS       32(DX), Y1, Y1
+	VADDPS       64(DX), Y2, Y2
+	VADDPS       96(DX), Y3, Y3
+	VADDPS       128(DX), Y4, Y4
+	VADDPS       160(DX), Y5, Y5
+	VADDPS       192(DX), Y6, Y6
+	VADDPS       224(DX), Y7, Y7
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Y0, Y0
+	VADDPS 32(DX), Y1, Y1
+	VADDPS 64(DX), Y2, Y2
+	VADDPS 96(DX), Y3, Y3
+	VADDPS 128(DX), Y4, Y4
+	VADDPS 160(DX), Y5, Y5
+	VADDPS 192(DX), Y6, Y6
+	VADDPS 224(DX), Y7, Y7
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Y8
+	VMAXPS       Y0, Y8, Y0
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Y8
+	VMINPS       Y0, Y8, Y0
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VMOVUPS Y2, 64(DX)
+	VMOVUPS Y3, 96(DX)
+	VMOVUPS Y4, 128(DX)
+	VMOVUPS Y5, 160(DX)
+	VMOVUPS Y6, 192(DX)
+	VMOVUPS Y7, 224(DX)
+	VZEROUPPER
+	RET
+
+// func sweepHalves1x1AVX2(args *tileArgs)
+// Requires: AVX, F16C, FMA3
+TEXT ·sweepHalves1x1AVX2(SB), NOSPLIT, $0-8
+	MOVQ       args+0(FP), AX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	CMPQ       tileArgs_bias+0(AX), $0x00
+	JE         spread
+	MOVQ       tileArgs_bias+0(AX), CX
+	VMOVUPS    (CX), Y0
+	MOVQ       tileArgs_lastLanes+0(AX), DX
+	LEAQ       laneWindow<>+0(SB), BX
+	NEGQ       DX
+	VMOVUPS    32(BX)(DX*4), Y1
+	VMASKMOVPS 32(CX), Y1, Y1
+
+spread:
+	MOVQ  tileArgs_a+0(AX), CX
+	MOVQ  tileArgs_row+0(AX), DX
+	MOVQ  tileArgs_rowStarts+0(AX), BX
+	TESTQ BX, BX
+	JZ    strided
+	MOVQ  (BX)(DX*8), DX
+	LEAQ  (CX)(DX*4), DX
+	JMP   located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_spans+0(AX), BX
+	MOVQ (BX), SI
+	MOVQ 8(BX), BX
+
+step:
+	VBROADCASTSS (DX)(SI*4), Y2
+	VCVTPH2PS    (CX), Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VCVTPH2PS    16(CX), Y3
+	VFMADD231PS  Y3, Y2, Y1
+	ADDQ         $0x00000020, CX
+	INCQ         SI
+	DECQ         BX
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Y0, Y0
+	VADDPS       32(DX), Y1, Y1
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Y0, Y0
+	VADDPS 32(DX), Y1, Y1
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Y2
+	VMAXPS       Y0, Y2, Y0
+	VMAXPS       Y1, Y2, Y1
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Y2
+	VMINPS       Y0, Y2, Y0
+	VMINPS       Y1, Y2, Y1
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VZEROUPPER
+	RET
+
+// func sweepHalves2x1AVX2(args *tileArgs)
+// Requires: AVX, F16C, FMA3
+TEXT ·sweepHalves2x1AVX2(SB), NOSPLIT, $0-8
+	MOVQ       args+0(FP), AX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	CMPQ       tileArgs_bias+0(AX), $0x00
+	JE         spread
+	MOVQ       tileArgs_bias+0(AX), CX
+	VMOVUPS    (CX), Y0
+	MOVQ       tileArgs_lastLanes+0(AX), DX
+	LEAQ       laneWindow<>+0(SB), BX
+	NEGQ       DX
+	VMOVUPS    32(BX)(DX*4), Y1
+	VMASKMOVPS 32(CX), Y1, Y1
+
+spread:
+	VMOVAPS Y0, Y2
+	VMOVAPS Y1, Y3
+	MOVQ    tileArgs_a+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	MOVQ    tileArgs_rowStarts+0(AX), BX
+	TESTQ   BX, BX
+	JZ      strided
+	MOVQ    (BX)(DX*8), SI
+	LEAQ    (CX)(SI*4), SI
+	MOVQ    8(BX)(DX*8), DX
+	LEAQ    (CX)(DX*4), DX
+	JMP     located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), SI
+	LEAQ  (SI)(BX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_spans+0(AX), BX
+	MOVQ (BX), DI
+	MOVQ 8(BX), BX
+
+step:
+	VBROADCASTSS (SI)(DI*4), Y4
+	VBROADCASTSS (DX)(DI*4), Y5
+	VCVTPH2PS    (CX), Y6
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y2
+	VCVTPH2PS    16(CX), Y6
+	VFMADD231PS  Y6, Y4, Y1
+	VFMADD231PS  Y6, Y5, Y3
+	ADDQ         $0x00000020, CX
+	INCQ         DI
+	DECQ         BX
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Y0, Y0
+	VADDPS       32(DX), Y1, Y1
+	ADDQ         CX, DX
+	VADDPS       (DX), Y2, Y2
+	VADDPS       32(DX), Y3, Y3
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Y0, Y0
+	VADDPS 32(DX), Y1, Y1
+	ADDQ   CX, DX
+	VADDPS (DX), Y2, Y2
+	VADDPS 32(DX), Y3, Y3
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Y4
+	VMAXPS       Y0, Y4, Y0
+	VMAXPS       Y1, Y4, Y1
+	VMAXPS       Y2, Y4, Y2
+	VMAXPS       Y3, Y4, Y3
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Y4
+	VMINPS       Y0, Y4, Y0
+	VMINPS       Y1, Y4, Y1
+	VMINPS       Y2, Y4, Y2
+	VMINPS       Y3, Y4, Y3
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    CX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	VZEROUPPER
+	RET
+
+// func sweepHalves3x1AVX2(args *tileArgs)
+// Requires: AVX, F16C, FMA3
+TEXT ·sweepHalves3x1AVX2(SB), NOSPLIT, $0-8
+	MOVQ       args+0(FP), AX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	CMPQ       tileArgs_bias+0(AX), $0x00
+	JE         spread
+	MOVQ       tileArgs_bias+0(AX), CX
+	VMOVUPS    (CX), Y0
+	MOVQ       tileArgs_lastLanes+0(AX), DX
+	LEAQ       laneWindow<>+0(SB), BX
+	NEGQ       DX
+	VMOVUPS    32(BX)(DX*4), Y1
+	VMASKMOVPS 32(CX), Y1, Y1
+
+spread:
+	VMOVAPS Y0, Y2
+	VMOVAPS Y1, Y3
+	VMOVAPS Y0, Y4
+	VMOVAPS Y1, Y5
+	MOVQ    tileArgs_a+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	MOVQ    tileArgs_rowStarts+0(AX), BX
+	TESTQ   BX, BX
+	JZ      strided
+	MOVQ    (BX)(DX*8), SI
+	LEAQ    (CX)(SI*4), SI
+	MOVQ    8(BX)(DX*8), DI
+	LEAQ    (CX)(DI*4), DI
+	MOVQ    16(BX)(DX*8), DX
+	LEAQ    (CX)(DX*4), DX
+	JMP     located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), SI
+	LEAQ  (SI)(BX*1), DI
+	LEAQ  (DI)(BX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_spans+0(AX), BX
+	MOVQ (BX), R8
+	MOVQ 8(BX), BX
+
+step:
+	VBROADCASTSS (SI)(R8*4), Y6
+	VBROADCASTSS (DI)(R8*4), Y7
+	VBROADCASTSS (DX)(R8*4), Y8
+	VCVTPH2PS    (CX), Y9
+	VFMADD231PS  Y9, Y6, Y0
+	VFMADD231PS  Y9, Y7, Y2
+	VFMADD231PS  Y9, Y8, Y4
+	VCVTPH2PS    16(CX), Y9
+	VFMADD231PS  Y9, Y6, Y1
+	VFMADD231PS  Y9, Y7, Y3
+	VFMADD231PS  Y9, Y8, Y5
+	ADDQ         $0x00000020, CX
+	INCQ         R8
+	DECQ         BX
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Y0, Y0
+	VADDPS       32(DX), Y1, Y1
+	ADDQ         CX, DX
+	VADDPS       (DX), Y2, Y2
+	VADDPS       32(DX), Y3, Y3
+	ADDQ         CX, DX
+	VADDPS       (DX), Y4, Y4
+	VADDPS       32(DX), Y5, Y5
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Y0, Y0
+	VADDPS 32(DX), Y1, Y1
+	ADDQ   CX, DX
+	VADDPS (DX), Y2, Y2
+	VADDPS 32(DX), Y3, Y3
+	ADDQ   CX, DX
+	VADDPS (DX), Y4, Y4
+	VADDPS 32(DX), Y5, Y5
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Y6
+	VMAXPS       Y0, Y6, Y0
+	VMAXPS       Y1, Y6, Y1
+	VMAXPS       Y2, Y6, Y2
+	VMAXPS       Y3, Y6, Y3
+	VMAXPS       Y4, Y6, Y4
+	VMAXPS       Y5, Y6, Y5
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Y6
+	VMINPS       Y0, Y6, Y0
+	VMINPS       Y1, Y6, Y1
+	VMINPS       Y2, Y6, Y2
+	VMINPS       Y3, Y6, Y3
+	VMINPS       Y4, Y6, Y4
+	VMINPS       Y5, Y6, Y5
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    CX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	ADDQ    CX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	VZEROUPPER
+	RET
+
+// func sweepHalves1x2AVX2(args *tileArgs)
+// Requires: AVX, F16C, FMA3
+TEXT ·sweepHalves1x2AVX2(SB), NOSPLIT, $0-8
+	MOVQ       args+0(FP), AX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	CMPQ       tileArgs_bias+0(AX), $0x00
+	JE         spread
+	MOVQ       tileArgs_bias+0(AX), CX
+	VMOVUPS    (CX), Y0
+	VMOVUPS    32(CX), Y1
+	VMOVUPS    64(CX), Y2
+	MOVQ       tileArgs_lastLanes+0(AX), DX
+	LEAQ       laneWindow<>+0(SB), BX
+	NEGQ       DX
+	VMOVUPS    32(BX)(DX*4), Y3
+	VMASKMOVPS 96(CX), Y3, Y3
+
+spread:
+	MOVQ  tileArgs_a+0(AX), CX
+	MOVQ  tileArgs_row+0(AX), DX
+	MOVQ  tileArgs_rowStarts+0(AX), BX
+	TESTQ BX, BX
+	JZ    strided
+	MOVQ  (BX)(DX*8), DX
+	LEAQ  (CX)(DX*4), DX
+	JMP   located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_b+0(AX), BX
+	ADDQ tileArgs_panelStride+0(AX), BX
+	MOVQ tileArgs_spans+0(AX), SI
+	MOVQ (SI), DI
+	MOVQ 8(SI), SI
+
+step:
+	VBROADCASTSS (DX)(DI*4), Y4
+	VCVTPH2PS    (CX), Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VCVTPH2PS    16(CX), Y5
+	VFMADD231PS  Y5, Y4, Y1
+	ADDQ         $0x00000020, CX
+	VCVTPH2PS    (BX), Y5
+	VFMADD231PS  Y5, Y4, Y2
+	VCVTPH2PS    16(BX), Y5
+	VFMADD231PS  Y5, Y4, Y3
+	ADDQ         $0x00000020, BX
+	INCQ         DI
+	DECQ         SI
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Y0, Y0
+	VADDPS       32(DX), Y1, Y1
+	VADDPS       64(DX), Y2, Y2
+	VADDPS       96(DX), Y3, Y3
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Y0, Y0
+	VADDPS 32(DX), Y1, Y1
+	VADDPS 64(DX), Y2, Y2
+	VADDPS 96(DX), Y3, Y3
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Y4
+	VMAXPS       Y0, Y4, Y0
+	VMAXPS       Y1, Y4, Y1
+	VMAXPS       Y2, Y4, Y2
+	VMAXPS       Y3, Y4, Y3
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Y4
+	VMINPS       Y0, Y4, Y0
+	VMINPS       Y1, Y4, Y1
+	VMINPS       Y2, Y4, Y2
+	VMINPS       Y3, Y4, Y3
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VMOVUPS Y2, 64(DX)
+	VMOVUPS Y3, 96(DX)
+	VZEROUPPER
+	RET
+
+// func sweepHalves2x2AVX2(args *tileArgs)
+// Requires: AVX, F16C, FMA3
+TEXT ·sweepHalves2x2AVX2(SB), NOSPLIT, $0-8
+	MOVQ       args+0(FP), AX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	CMPQ       tileArgs_bias+0(AX), $0x00
+	JE         spread
+	MOVQ       tileArgs_bias+0(AX), CX
+	VMOVUPS    (CX), Y0
+	VMOVUPS    32(CX), Y1
+	VMOVUPS    64(CX), Y2
+	MOVQ       tileArgs_lastLanes+0(AX), DX
+	LEAQ       laneWindow<>+0(SB), BX
+	NEGQ       DX
+	VMOVUPS    32(BX)(DX*4), Y3
+	VMASKMOVPS 96(CX), Y3, Y3
+
+spread:
+	VMOVAPS Y0, Y4
+	VMOVAPS Y1, Y5
+	VMOVAPS Y2, Y6
+	VMOVAPS Y3, Y7
+	MOVQ    tileArgs_a+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	MOVQ    tileArgs_rowStarts+0(AX), BX
+	TESTQ   BX, BX
+	JZ      strided
+	MOVQ    (BX)(DX*8), SI
+	LEAQ    (CX)(SI*4), SI
+	MOVQ    8(BX)(DX*8), DX
+	LEAQ    (CX)(DX*4), DX
+	JMP     located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), SI
+	LEAQ  (SI)(BX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_b+0(AX), BX
+	ADDQ tileArgs_panelStride+0(AX), BX
+	MOVQ tileArgs_spans+0(AX), DI
+	MOVQ (DI), R8
+	MOVQ 8(DI), DI
+
+step:
+	VBROADCASTSS (SI)(R8*4), Y8
+	VBROADCASTSS (DX)(R8*4), Y9
+	VCVTPH2PS    (CX), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VCVTPH2PS    16(CX), Y10
+	VFMADD231PS  Y10, Y8, Y1
+	VFMADD231PS  Y10, Y9, Y5
+	ADDQ         $0x00000020, CX
+	VCVTPH2PS    (BX), Y10
+	VFMADD231PS  Y10, Y8, Y2
+	VFMADD231PS  Y10, Y9, Y6
+	VCVTPH2PS    16(BX), Y10
+	VFMADD231PS  Y10, Y8, Y3
+	VFMADD231PS  Y10, Y9, Y7
+	ADDQ         $0x00000020, BX
+	INCQ         R8
+	DECQ         DI
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Y0, Y0
+	VADDPS       32(DX), Y1, Y1
+	VADDPS       64(DX), Y2, Y2
+	VADDPS       96(DX), Y3, Y3
+	ADDQ         CX, DX
+	VADDPS       (DX), Y4, Y4
+	VADDPS       32(DX), Y5, Y5
+	VADDPS       64(DX), Y6, Y6
+	VADDPS       96(DX), Y7, Y7
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Y0, Y0
+	VADDPS 32(DX), Y1, Y1
+	VADDPS 64(DX), Y2, Y2
+	VADDPS 96(DX), Y3, Y3
+	ADDQ   CX, DX
+	VADDPS (DX), Y4, Y4
+	VADDPS 32(DX), Y5, Y5
+	VADDPS 64(DX), Y6, Y6
+	VADDPS 96(DX), Y7, Y7
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Y8
+	VMAXPS       Y0, Y8, Y0
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Y8
+	VMINPS       Y0, Y8, Y0
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VMOVUPS Y2, 64(DX)
+	VMOVUPS Y3, 96(DX)
+	ADDQ    CX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	VMOVUPS Y6, 64(DX)
+	VMOVUPS Y7, 96(DX)
+	VZEROUPPER
+	RET
+
+// func sweepHalves3x2AVX2(args *tileArgs)
+// Requires: AVX, F16C, FMA3
+TEXT ·sweepHalves3x2AVX2(SB), NOSPLIT, $0-8
+	MOVQ       args+0(FP), AX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	CMPQ       tileArgs_bias+0(AX), $0x00
+	JE         spread
+	MOVQ       tileArgs_bias+0(AX), CX
+	VMOVUPS    (CX), Y0
+	VMOVUPS    32(CX), Y1
+	VMOVUPS    64(CX), Y2
+	MOVQ       tileArgs_lastLanes+0(AX), DX
+	LEAQ       laneWindow<>+0(SB), BX
+	NEGQ       DX
+	VMOVUPS    32(BX)(DX*4), Y3
+	VMASKMOVPS 96(CX), Y3, Y3
+
+spread:
+	VMOVAPS Y0, Y4
+	VMOVAPS Y1, Y5
+	VMOVAPS Y2, Y6
+	VMOVAPS Y3, Y7
+	VMOVAPS Y0, Y8
+	VMOVAPS Y1, Y9
+	VMOVAPS Y2, Y10
+	VMOVAPS Y3, Y11
+	MOVQ    tileArgs_a+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	MOVQ    tileArgs_rowStarts+0(AX), BX
+	TESTQ   BX, BX
+	JZ      strided
+	MOVQ    (BX)(DX*8), SI
+	LEAQ    (CX)(SI*4), SI
+	MOVQ    8(BX)(DX*8), DI
+	LEAQ    (CX)(DI*4), DI
+	MOVQ    16(BX)(DX*8), DX
+	LEAQ    (CX)(DX*4), DX
+	JMP     located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), SI
+	LEAQ  (SI)(BX*1), DI
+	LEAQ  (DI)(BX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_b+0(AX), BX
+	ADDQ tileArgs_panelStride+0(AX), BX
+	MOVQ tileArgs_spans+0(AX), R8
+	MOVQ (R8), R9
+	MOVQ 8(R8), R8
+
+step:
+	VBROADCASTSS (SI)(R9*4), Y12
+	VBROADCASTSS (DI)(R9*4), Y13
+	VBROADCASTSS (DX)(R9*4), Y14
+	VCVTPH2PS    (CX), Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VCVTPH2PS    16(CX), Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	ADDQ         $0x00000020, CX
+	VCVTPH2PS    (BX), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VCVTPH2PS    16(BX), Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	ADDQ         $0x00000020, BX
+	INCQ         R9
+	DECQ         R8
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Y0, Y0
+	VADDPS       32(DX), Y1, Y1
+	VADDPS       64(DX), Y2, Y2
+	VADDPS       96(DX), Y3, Y3
+	ADDQ         CX, DX
+	VADDPS       (DX), Y4, Y4
+	VADDPS       32(DX), Y5, Y5
+	VADDPS       64(DX), Y6, Y6
+	VADDPS       96(DX), Y7, Y7
+	ADDQ         CX, DX
+	VADDPS       (DX), Y8, Y8
+	VADDPS       32(DX), Y9, Y9
+	VADDPS       64(DX), Y10, Y10
+	VADDPS       96(DX), Y11, Y11
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Y0, Y0
+	VADDPS 32(DX), Y1, Y1
+	VADDPS 64(DX), Y2, Y2
+	VADDPS 96(DX), Y3, Y3
+	ADDQ   CX, DX
+	VADDPS (DX), Y4, Y4
+	VADDPS 32(DX), Y5, Y5
+	VADDPS 64(DX), Y6, Y6
+	VADDPS 96(DX), Y7, Y7
+	ADDQ   CX, DX
+	VADDPS (DX), Y8, Y8
+	VADDPS 32(DX), Y9, Y9
+	VADDPS 64(DX), Y10, Y10
+	VADDPS 96(DX), Y11, Y11
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Y12
+	VMAXPS       Y0, Y12, Y0
+	VMAXPS       Y1, Y12, Y1
+	VMAXPS       Y2, Y12, Y2
+	VMAXPS       Y3, Y12, Y3
+	VMAXPS       Y4, Y12, Y4
+	VMAXPS       Y5, Y12, Y5
+	VMAXPS       Y6, Y12, Y6
+	VMAXPS       Y7, Y12, Y7
+	VMAXPS       Y8, Y12, Y8
+	VMAXPS       Y9, Y12, Y9
+	VMAXPS       Y10, Y12, Y10
+	VMAXPS       Y11, Y12, Y11
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Y12
+	VMINPS       Y0, Y12, Y0
+	VMINPS       Y1, Y12, Y1
+	VMINPS       Y2, Y12, Y2
+	VMINPS       Y3, Y12, Y3
+	VMINPS       Y4, Y12, Y4
+	VMINPS       Y5, Y12, Y5
+	VMINPS       Y6, Y12, Y6
+	VMINPS       Y7, Y12, Y7
+	VMINPS       Y8, Y12, Y8
+	VMINPS       Y9, Y12, Y9
+	VMINPS       Y10, Y12, Y10
+	VMINPS       Y11, Y12, Y11
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VMOVUPS Y2, 64(DX)
+	VMOVUPS Y3, 96(DX)
+	ADDQ    CX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	VMOVUPS Y6, 64(DX)
+	VMOVUPS Y7, 96(DX)
+	ADDQ    CX, DX
+	VMOVUPS Y8, (DX)
+	VMOVUPS Y9, 32(DX)
+	VMOVUPS Y10, 64(DX)
+	VMOVUPS Y11, 96(DX)
+	VZEROUPPER
+	RET
+
+// func sweepHalves1x4AVX2(args *tileArgs)
+// Requires: AVX, F16C, FMA3
+TEXT ·sweepHalves1x4AVX2(SB), NOSPLIT, $0-8
+	MOVQ       args+0(FP), AX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	CMPQ       tileArgs_bias+0(AX), $0x00
+	JE         spread
+	MOVQ       tileArgs_bias+0(AX), CX
+	VMOVUPS    (CX), Y0
+	VMOVUPS    32(CX), Y1
+	VMOVUPS    64(CX), Y2
+	VMOVUPS    96(CX), Y3
+	VMOVUPS    128(CX), Y4
+	VMOVUPS    160(CX), Y5
+	VMOVUPS    192(CX), Y6
+	MOVQ       tileArgs_lastLanes+0(AX), DX
+	LEAQ       laneWindow<>+0(SB), BX
+	NEGQ       DX
+	VMOVUPS    32(BX)(DX*4), Y7
+	VMASKMOVPS 224(CX), Y7, Y7
+
+spread:
+	MOVQ  tileArgs_a+0(AX), CX
+	MOVQ  tileArgs_row+0(AX), DX
+	MOVQ  tileArgs_rowStarts+0(AX), BX
+	TESTQ BX, BX
+	JZ    strided
+	MOVQ  (BX)(DX*8), DX
+	LEAQ  (CX)(DX*4), DX
+	JMP   located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_b+0(AX), BX
+	ADDQ tileArgs_panelStride+0(AX), BX
+	MOVQ tileArgs_b+0(AX), SI
+	ADDQ tileArgs_panelStride+0(AX), SI
+	ADDQ tileArgs_panelStride+0(AX), SI
+	MOVQ tileArgs_b+0(AX), DI
+	ADDQ tileArgs_panelStride+0(AX), DI
+	ADDQ tileArgs_panelStride+0(AX), DI
+	ADDQ tileArgs_panelStride+0(AX), DI
+	MOVQ tileArgs_spans+0(AX), R8
+	MOVQ (R8), R9
+	MOVQ 8(R8), R8
+
+step:
+	VBROADCASTSS (DX)(R9*4), Y8
+	VCVTPH2PS    (CX), Y9
+	VFMADD231PS  Y9, Y8, Y0
+	VCVTPH2PS    16(CX), Y9
+	VFMADD231PS  Y9, Y8, Y1
+	ADDQ         $0x00000020, CX
+	VCVTPH2PS    (BX), Y9
+	VFMADD231PS  Y9, Y8, Y2
+	VCVTPH2PS    16(BX), Y9
+	VFMADD231PS  Y9, Y8, Y3
+	ADDQ         $0x00000020, BX
+	VCVTPH2PS    (SI), Y9
+	VFMADD231PS  Y9, Y8, Y4
+	VCVTPH2PS    16(SI), Y9
+	VFMADD231PS  Y9, Y8, Y5
+	ADDQ         $0x00000020, SI
+	VCVTPH2PS    (DI), Y9
+	VFMADD231PS  Y9, Y8, Y6
+	VCVTPH2PS    16(DI), Y9
+	VFMADD231PS  Y9, Y8, Y7
+	ADDQ         $0x00000020, DI
+	INCQ         R9
+	DECQ         R8
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Y0, Y0
+	VADDPS       32(DX), Y1, Y1
+	VADDPS       64(DX), Y2, Y2
+	VADDPS       96(DX), Y3, Y3
+	VADDPS       128(DX), Y4, Y4
+	VADDPS       160(DX), Y5, Y5
+	VADDPS       192(DX), Y6, Y6
+	VADDPS       224(DX), Y7, Y7
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Y0, Y0
+	VADDPS 32(DX), Y1, Y1
+	VADDPS 64(DX), Y2, Y2
+	VADDPS 96(DX), Y3, Y3
+	VADDPS 128(DX), Y4, Y4
+	VADDPS 160(DX), Y5, Y5
+	VADDPS 192(DX), Y6, Y6
+	VADDPS 224(DX), Y7, Y7
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Y8
+	VMAXPS       Y0, Y8, Y0
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Y8
+	VMINPS       Y0, Y8, Y0
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VMOVUPS Y2, 64(DX)
+	VMOVUPS Y3, 96(DX)
+	VMOVUPS Y4, 128(DX)
+	VMOVUPS Y5, 160(DX)
+	VMOVUPS Y6, 192(DX)
+	VMOVUPS Y7, 224(DX)
+	VZEROUPPER
+	RET
+
+// func sweepBFloats1x1AVX2(args *tileArgs)
+// Requires: AVX, AVX2, FMA3
+TEXT ·sweepBFloats1x1AVX2(SB), NOSPLIT, $0-8
+	MOVQ       args+0(FP), AX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	CMPQ       tileArgs_bias+0(AX), $0x00
+	JE         spread
+	MOVQ       tileArgs_bias+0(AX), CX
+	VMOVUPS    (CX), Y0
+	MOVQ       tileArgs_lastLanes+0(AX), DX
+	LEAQ       laneWindow<>+0(SB), BX
+	NEGQ       DX
+	VMOVUPS    32(BX)(DX*4), Y1
+	VMASKMOVPS 32(CX), Y1, Y1
+
+spread:
+	MOVQ  tileArgs_a+0(AX), CX
+	MOVQ  tileArgs_row+0(AX), DX
+	MOVQ  tileArgs_rowStarts+0(AX), BX
+	TESTQ BX, BX
+	JZ    strided
+	MOVQ  (BX)(DX*8), DX
+	LEAQ  (CX)(DX*4), DX
+	JMP   located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_spans+0(AX), BX
+	MOVQ (BX), SI
+	MOVQ 8(BX), BX
+
+step:
+	VBROADCASTSS (DX)(SI*4), Y2
+	VPMOVZXWD    (CX), Y3
+	VPSLLD       $0x10, Y3, Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VPMOVZXWD    16(CX), Y3
+	VPSLLD       $0x10, Y3, Y3
+	VFMADD231PS  Y3, Y2, Y1
+	ADDQ         $0x00000020, CX
+	INCQ         SI
+	DECQ         BX
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Y0, Y0
+	VADDPS       32(DX), Y1, Y1
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Y0, Y0
+	VADDPS 32(DX), Y1, Y1
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Y2
+	VMAXPS       Y0, Y2, Y0
+	VMAXPS       Y1, Y2, Y1
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Y2
+	VMINPS       Y0, Y2, Y0
+	VMINPS       Y1, Y2, Y1
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VZEROUPPER
+	RET
+
+// func sweepBFloats2x1AVX2(args *tileArgs)
+// Requires: AVX, AVX2, FMA3
+TEXT ·sweepBFloats2x1AVX2(SB), NOSPLIT, $0-8
+	MOVQ       args+0(FP), AX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	CMPQ       tileArgs_bias+0(AX), $0x00
+	JE         spread
+	MOVQ       tileArgs_bias+0(AX), CX
+	VMOVUPS    (CX), Y0
+	MOVQ       tileArgs_lastLanes+0(AX), DX
+	LEAQ       laneWindow<>+0(SB), BX
+	NEGQ       DX
+	VMOVUPS    32(BX)(DX*4), Y1
+	VMASKMOVPS 32(CX), Y1, Y1
+
+spread:
+	VMOVAPS Y0, Y2
+	VMOVAPS Y1, Y3
+	MOVQ    tileArgs_a+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	MOVQ    tileArgs_rowStarts+0(AX), BX
+	TESTQ   BX, BX
+	JZ      strided
+	MOVQ    (BX)(DX*8), SI
+	LEAQ    (CX)(SI*4), SI
+	MOVQ    8(BX)(DX*8), DX
+	LEAQ    (CX)(DX*4), DX
+	JMP     located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), SI
+	LEAQ  (SI)(BX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_spans+0(AX), BX
+	MOVQ (BX), DI
+	MOVQ 8(BX), BX
+
+step:
+	VBROADCASTSS (SI)(DI*4), Y4
+	VBROADCASTSS (DX)(DI*4), Y5
+	VPMOVZXWD    (CX), Y6
+	VPSLLD       $0x10, Y6, Y6
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y2
+	VPMOVZXWD    16(CX), Y6
+	VPSLLD       $0x10, Y6, Y6
+	VFMADD231PS  Y6, Y4, Y1
+	VFMADD231PS  Y6, Y5, Y3
+	ADDQ         $0x00000020, CX
+	INCQ         DI
+	DECQ         BX
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Y0, Y0
+	VADDPS       32(DX), Y1, Y1
+	ADDQ         CX, DX
+	VADDPS       (DX), Y2, Y2
+	VADDPS       32(DX), Y3, Y3
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Y0, Y0
+	VADDPS 32(DX), Y1, Y1
+	ADDQ   CX, DX
+	VADDPS (DX), Y2, Y2
+	VADDPS 32(DX), Y3, Y3
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Y4
+	VMAXPS       Y0, Y4, Y0
+	VMAXPS       Y1, Y4, Y1
+	VMAXPS       Y2, Y4, Y2
+	VMAXPS       Y3, Y4, Y3
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Y4
+	VMINPS       Y0, Y4, Y0
+	VMINPS       Y1, Y4, Y1
+	VMINPS       Y2, Y4, Y2
+	VMINPS       Y3, Y4, Y3
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    CX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	VZEROUPPER
+	RET
+
+// func sweepBFloats3x1AVX2(args *tileArgs)
+// Requires: AVX, AVX2, FMA3
+TEXT ·sweepBFloats3x1AVX2(SB), NOSPLIT, $0-8
+	MOVQ       args+0(FP), AX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	CMPQ       tileArgs_bias+0(AX), $0x00
+	JE         spread
+	MOVQ       tileArgs_bias+0(AX), CX
+	VMOVUPS    (CX), Y0
+	MOVQ       tileArgs_lastLanes+0(AX), DX
+	LEAQ       laneWindow<>+0(SB), BX
+	NEGQ       DX
+	VMOVUPS    32(BX)(DX*4), Y1
+	VMASKMOVPS 32(CX), Y1, Y1
+
+spread:
+	VMOVAPS Y0, Y2
+	VMOVAPS Y1, Y3
+	VMOVAPS Y0, Y4
+	VMOVAPS Y1, Y5
+	MOVQ    tileArgs_a+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	MOVQ    tileArgs_rowStarts+0(AX), BX
+	TESTQ   BX, BX
+	JZ      strided
+	MOVQ    (BX)(DX*8), SI
+	LEAQ    (CX)(SI*4), SI
+	MOVQ    8(BX)(DX*8), DI
+	LEAQ    (CX)(DI*4), DI
+	MOVQ    16(BX)(DX*8), DX
+	LEAQ    (CX)(DX*4), DX
+	JMP     located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), SI
+	LEAQ  (SI)(BX*1), DI
+	LEAQ  (DI)(BX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_spans+0(AX), BX
+	MOVQ (BX), R8
+	MOVQ 8(BX), BX
+
+step:
+	VBROADCASTSS (SI)(R8*4), Y6
+	VBROADCASTSS (DI)(R8*4), Y7
+	VBROADCASTSS (DX)(R8*4), Y8
+	VPMOVZXWD    (CX), Y9
+	VPSLLD       $0x10, Y9, Y9
+	VFMADD231PS  Y9, Y6, Y0
+	VFMADD231PS  Y9, Y7, Y2
+	VFMADD231PS  Y9, Y8, Y4
+	VPMOVZXWD    16(CX), Y9
+	VPSLLD       $0x10, Y9, Y9
+	VFMADD231PS  Y9, Y6, Y1
+	VFMADD231PS  Y9, Y7, Y3
+	VFMADD231PS  Y9, Y8, Y5
+	ADDQ         $0x00000020, CX
+	INCQ         R8
+	DECQ         BX
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Y0, Y0
+	VADDPS       32(DX), Y1, Y1
+	ADDQ         CX, DX
+	VADDPS       (DX), Y2, Y2
+	VADDPS       32(DX), Y3, Y3
+	ADDQ         CX, DX
+	VADDPS       (DX), Y4, Y4
+	VADDPS       32(DX), Y5, Y5
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Y0, Y0
+	VADDPS 32(DX), Y1, Y1
+	ADDQ   CX, DX
+	VADDPS (DX), Y2, Y2
+	VADDPS 32(DX), Y3, Y3
+	ADDQ   CX, DX
+	VADDPS (DX), Y4, Y4
+	VADDPS 32(DX), Y5, Y5
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Y6
+	VMAXPS       Y0, Y6, Y0
+	VMAXPS       Y1, Y6, Y1
+	VMAXPS       Y2, Y6, Y2
+	VMAXPS       Y3, Y6, Y3
+	VMAXPS       Y4, Y6, Y4
+	VMAXPS       Y5, Y6, Y5
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Y6
+	VMINPS       Y0, Y6, Y0
+	VMINPS       Y1, Y6, Y1
+	VMINPS       Y2, Y6, Y2
+	VMINPS       Y3, Y6, Y3
+	VMINPS       Y4, Y6, Y4
+	VMINPS       Y5, Y6, Y5
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    CX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	ADDQ    CX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	VZEROUPPER
+	RET
+
+// func sweepBFloats1x2AVX2(args *tileArgs)
+// Requires: AVX, AVX2, FMA3
+TEXT ·sweepBFloats1x2AVX2(SB), NOSPLIT, $0-8
+	MOVQ       args+0(FP), AX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	CMPQ       tileArgs_bias+0(AX), $0x00
+	JE         spread
+	MOVQ       tileArgs_bias+0(AX), CX
+	VMOVUPS    (CX), Y0
+	VMOVUPS    32(CX), Y1
+	VMOVUPS    64(CX), Y2
+	MOVQ       tileArgs_lastLanes+0(AX), DX
+	LEAQ       laneWindow<>+0(SB), BX
+	NEGQ       DX
+	VMOVUPS    32(BX)(DX*4), Y3
+	VMASKMOVPS 96(CX), Y3, Y3
+
+spread:
+	MOVQ  tileArgs_a+0(AX), CX
+	MOVQ  tileArgs_row+0(AX), DX
+	MOVQ  tileArgs_rowStarts+0(AX), BX
+	TESTQ BX, BX
+	JZ    strided
+	MOVQ  (BX)(DX*8), DX
+	LEAQ  (CX)(DX*4), DX
+	JMP   located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_b+0(AX), BX
+	ADDQ tileArgs_panelStride+0(AX), BX
+	MOVQ tileArgs_spans+0(AX), SI
+	MOVQ (SI), DI
+	MOVQ 8(SI), SI
+
+step:
+	VBROADCASTSS (DX)(DI*4), Y4
+	VPMOVZXWD    (CX), Y5
+	VPSLLD       $0x10, Y5, Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VPMOVZXWD    16(CX), Y5
+	VPSLLD       $0x10, Y5, Y5
+	VFMADD231PS  Y5, Y4, Y1
+	ADDQ         $0x00000020, CX
+	VPMOVZXWD    (BX), Y5
+	VPSLLD       $0x10, Y5, Y5
+	VFMADD231PS  Y5, Y4, Y2
+	VPMOVZXWD    16(BX), Y5
+	VPSLLD       $0x10, Y5, Y5
+	VFMADD231PS  Y5, Y4, Y3
+	ADDQ         $0x00000020, BX
+	INCQ         DI
+	DECQ         SI
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Y0, Y0
+	VADDPS       32(DX), Y1, Y1
+	VADDPS       64(DX), Y2, Y2
+	VADDPS       96(DX), Y3, Y3
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Y0, Y0
+	VADDPS 32(DX), Y1, Y1
+	VADDPS 64(DX), Y2, Y2
+	VADDPS 96(DX), Y3, Y3
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Y4
+	VMAXPS       Y0, Y4, Y0
+	VMAXPS       Y1, Y4, Y1
+	VMAXPS       Y2, Y4, Y2
+	VMAXPS       Y3, Y4, Y3
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Y4
+	VMINPS       Y0, Y4, Y0
+	VMINPS       Y1, Y4, Y1
+	VMINPS       Y2, Y4, Y2
+	VMINPS       Y3, Y4, Y3
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VMOVUPS Y2, 64(DX)
+	VMOVUPS Y3, 96(DX)
+	VZEROUPPER
+	RET
+
+// func sweepBFloats2x2AVX2(args *tileArgs)
+// Requires: AVX, AVX2, FMA3
+TEXT ·sweepBFloats2x2AVX2(SB), NOSPLIT, $0-8
+	MOVQ       args+0(FP), AX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	CMPQ       tileArgs_bias+0(AX), $0x00
+	JE         spread
+	MOVQ       tileArgs_bias+0(AX), CX
+	VMOVUPS    (CX), Y0
+	VMOVUPS    32(CX), Y1
+	VMOVUPS    64(CX), Y2
+	MOVQ       tileArgs_lastLanes+0(AX), DX
+	LEAQ       laneWindow<>+0(SB), BX
+	NEGQ       DX
+	VMOVUPS    32(BX)(DX*4), Y3
+	VMASKMOVPS 96(CX), Y3, Y3
+
+spread:
+	VMOVAPS Y0, Y4
+	VMOVAPS Y1, Y5
+	VMOVAPS Y2, Y6
+	VMOVAPS Y3, Y7
+	MOVQ    tileArgs_a+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	MOVQ    tileArgs_rowStarts+0(AX), BX
+	TESTQ   BX, BX
+	JZ      strided
+	MOVQ    (BX)(DX*8), SI
+	LEAQ    (CX)(SI*4), SI
+	MOVQ    8(BX)(DX*8), DX
+	LEAQ    (CX)(DX*4), DX
+	JMP     located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), SI
+	LEAQ  (SI)(BX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_b+0(AX), BX
+	ADDQ tileArgs_panelStride+0(AX), BX
+	MOVQ tileArgs_spans+0(AX), DI
+	MOVQ (DI), R8
+	MOVQ 8(DI), DI
+
+step:
+	VBROADCASTSS (SI)(R8*4), Y8
+	VBROADCASTSS (DX)(R8*4), Y9
+	VPMOVZXWD    (CX), Y10
+	VPSLLD       $0x10, Y10, Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VPMOVZXWD    16(CX), Y10
+	VPSLLD       $0x10, Y10, Y10
+	VFMADD231PS  Y10, Y8, Y1
+	VFMADD231PS  Y10, Y9, Y5
+	ADDQ         $0x00000020, CX
+	VPMOVZXWD    (BX), Y10
+	VPSLLD       $0x10, Y10, Y10
+	VFMADD231PS  Y10, Y8, Y2
+	VFMADD231PS  Y10, Y9, Y6
+	VPMOVZXWD    16(BX), Y10
+	VPSLLD       $0x10, Y10, Y10
+	VFMADD231PS  Y10, Y8, Y3
+	VFMADD231PS  Y10, Y9, Y7
+	ADDQ         $0x00000020, BX
+	INCQ         R8
+	DECQ         DI
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Y0, Y0
+	VADDPS       32(DX), Y1, Y1
+	VADDPS       64(DX), Y2, Y2
+	VADDPS       96(DX), Y3, Y3
+	ADDQ         CX, DX
+	VADDPS       (DX), Y4, Y4
+	VADDPS       32(DX), Y5, Y5
+	VADDPS       64(DX), Y6, Y6
+	VADDPS       96(DX), Y7, Y7
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Y0, Y0
+	VADDPS 32(DX), Y1, Y1
+	VADDPS 64(DX), Y2, Y2
+	VADDPS 96(DX), Y3, Y3
+	ADDQ   CX, DX
+	VADDPS (DX), Y4, Y4
+	VADDPS 32(DX), Y5, Y5
+	VADDPS 64(DX), Y6, Y6
+	VADDPS 96(DX), Y7, Y7
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Y8
+	VMAXPS       Y0, Y8, Y0
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Y8
+	VMINPS       Y0, Y8, Y0
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VMOVUPS Y2, 64(DX)
+	VMOVUPS Y3, 96(DX)
+	ADDQ    CX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	VMOVUPS Y6, 64(DX)
+	VMOVUPS Y7, 96(DX)
+	VZEROUPPER
+	RET
+
+// func sweepBFloats3x2AVX2(args *tileArgs)
+// Requires: AVX, AVX2, FMA3
+TEXT ·sweepBFloats3x2AVX2(SB), NOSPLIT, $0-8
+	MOVQ       args+0(FP), AX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	CMPQ       tileArgs_bias+0(AX), $0x00
+	JE         spread
+	MOVQ       tileArgs_bias+0(AX), CX
+	VMOVUPS    (CX), Y0
+	VMOVUPS    32(CX), Y1
+	VMOVUPS    64(CX), Y2
+	MOVQ       tileArgs_lastLanes+0(AX), DX
+	LEAQ       laneWindow<>+0(SB), BX
+	NEGQ       DX
+	VMOVUPS    32(BX)(DX*4), Y3
+	VMASKMOVPS 96(CX), Y3, Y3
+
+spread:
+	VMOVAPS Y0, Y4
+	VMOVAPS Y1, Y5
+	VMOVAPS Y2, Y6
+	VMOVAPS Y3, Y7
+	VMOVAPS Y0, Y8
+	VMOVAPS Y1, Y9
+	VMOVAPS Y2, Y10
+	VMOVAPS Y3, Y11
+	MOVQ    tileArgs_a+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	MOVQ    tileArgs_rowStarts+0(AX), BX
+	TESTQ   BX, BX
+	JZ      strided
+	MOVQ    (BX)(DX*8), SI
+	LEAQ    (CX)(SI*4), SI
+	MOVQ    8(BX)(DX*8), DI
+	LEAQ    (CX)(DI*4), DI
+	MOVQ    16(BX)(DX*8), DX
+	LEAQ    (CX)(DX*4), DX
+	JMP     located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), SI
+	LEAQ  (SI)(BX*1), DI
+	LEAQ  (DI)(BX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_b+0(AX), BX
+	ADDQ tileArgs_panelStride+0(AX), BX
+	MOVQ tileArgs_spans+0(AX), R8
+	MOVQ (R8), R9
+	MOVQ 8(R8), R8
+
+step:
+	VBROADCASTSS (SI)(R9*4), Y12
+	VBROADCASTSS (DI)(R9*4), Y13
+	VBROADCASTSS (DX)(R9*4), Y14
+	VPMOVZXWD    (CX), Y15
+	VPSLLD       $0x10, Y15, Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VPMOVZXWD    16(CX), Y15
+	VPSLLD       $0x10, Y15, Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	ADDQ         $0x00000020, CX
+	VPMOVZXWD    (BX), Y15
+	VPSLLD       $0x10, Y15, Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VPMOVZXWD    16(BX), Y15
+	VPSLLD       $0x10, Y15, Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	ADDQ         $0x00000020, BX
+	INCQ         R9
+	DECQ         R8
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Y0, Y0
+	VADDPS       32(DX), Y1, Y1
+	VADDPS       64(DX), Y2, Y2
+	VADDPS       96(DX), Y3, Y3
+	ADDQ         CX, DX
+	VADDPS       (DX), Y4, Y4
+	VADDPS       32(DX), Y5, Y5
+	VADDPS       64(DX), Y6, Y6
+	VADDPS       96(DX), Y7, Y7
+	ADDQ         CX, DX
+	VADDPS       (DX), Y8, Y8
+	VADDPS       32(DX), Y9, Y9
+	VADDPS       64(DX), Y10, Y10
+	VADDPS       96(DX), Y11, Y11
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Y0, Y0
+	VADDPS 32(DX), Y1, Y1
+	VADDPS 64(DX), Y2, Y2
+	VADDPS 96(DX), Y3, Y3
+	ADDQ   CX, DX
+	VADDPS (DX), Y4, Y4
+	VADDPS 32(DX), Y5, Y5
+	VADDPS 64(DX), Y6, Y6
+	VADDPS 96(DX), Y7, Y7
+	ADDQ   CX, DX
+	VADDPS (DX), Y8, Y8
+	VADDPS 32(DX), Y9, Y9
+	VADDPS 64(DX), Y10, Y10
+	VADDPS 96(DX), Y11, Y11
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Y12
+	VMAXPS       Y0, Y12, Y0
+	VMAXPS       Y1, Y12, Y1
+	VMAXPS       Y2, Y12, Y2
+	VMAXPS       Y3, Y12, Y3
+	VMAXPS       Y4, Y12, Y4
+	VMAXPS       Y5, Y12, Y5
+	VMAXPS       Y6, Y12, Y6
+	VMAXPS       Y7, Y12, Y7
+	VMAXPS       Y8, Y12, Y8
+	VMAXPS       Y9, Y12, Y9
+	VMAXPS       Y10, Y12, Y10
+	VMAXPS       Y11, Y12, Y11
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Y12
+	VMINPS       Y0, Y12, Y0
+	VMINPS       Y1, Y12, Y1
+	VMINPS       Y2, Y12, Y2
+	VMINPS       Y3, Y12, Y3
+	VMINPS       Y4, Y12, Y4
+	VMINPS       Y5, Y12, Y5
+	VMINPS       Y6, Y12, Y6
+	VMINPS       Y7, Y12, Y7
+	VMINPS       Y8, Y12, Y8
+	VMINPS       Y9, Y12, Y9
+	VMINPS       Y10, Y12, Y10
+	VMINPS       Y11, Y12, Y11
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VMOVUPS Y2, 64(DX)
+	VMOVUPS Y3, 96(DX)
+	ADDQ    CX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	VMOVUPS Y6, 64(DX)
+	VMOVUPS Y7, 96(DX)
+	ADDQ    CX, DX
+	VMOVUPS Y8, (DX)
+	VMOVUPS Y9, 32(DX)
+	VMOVUPS Y10, 64(DX)
+	VMOVUPS Y11, 96(DX)
+	VZEROUPPER
+	RET
+
+// func sweepBFloats1x4AVX2(args *tileArgs)
+// Requires: AVX, AVX2, FMA3
+TEXT ·sweepBFloats1x4AVX2(SB), NOSPLIT, $0-8
+	MOVQ       args+0(FP), AX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	CMPQ       tileArgs_bias+0(AX), $0x00
+	JE         spread
+	MOVQ       tileArgs_bias+0(AX), CX
+	VMOVUPS    (CX), Y0
+	VMOVUPS    32(CX), Y1
+	VMOVUPS    64(CX), Y2
+	VMOVUPS    96(CX), Y3
+	VMOVUPS    128(CX), Y4
+	VMOVUPS    160(CX), Y5
+	VMOVUPS    192(CX), Y6
+	MOVQ       tileArgs_lastLanes+0(AX), DX
+	LEAQ       laneWindow<>+0(SB), BX
+	NEGQ       DX
+	VMOVUPS    32(BX)(DX*4), Y7
+	VMASKMOVPS 224(CX), Y7, Y7
+
+spread:
+	MOVQ  tileArgs_a+0(AX), CX
+	MOVQ  tileArgs_row+0(AX), DX
+	MOVQ  tileArgs_rowStarts+0(AX), BX
+	TESTQ BX, BX
+	JZ    strided
+	MOVQ  (BX)(DX*8), DX
+	LEAQ  (CX)(DX*4), DX
+	JMP   located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_b+0(AX), BX
+	ADDQ tileArgs_panelStride+0(AX), BX
+	MOVQ tileArgs_b+0(AX), SI
+	ADDQ tileArgs_panelStride+0(AX), SI
+	ADDQ tileArgs_panelStride+0(AX), SI
+	MOVQ tileArgs_b+0(AX), DI
+	ADDQ tileArgs_panelStride+0(AX), DI
+	ADDQ tileArgs_panelStride+0(AX), DI
+	ADDQ tileArgs_panelStride+0(AX), DI
+	MOVQ tileArgs_spans+0(AX), R8
+	MOVQ (R8), R9
+	MOVQ 8(R8), R8
+
+step:
+	VBROADCASTSS (DX)(R9*4), Y8
+	VPMOVZXWD    (CX), Y9
+	VPSLLD       $0x10, Y9, Y9
+	VFMADD231PS  Y9, Y8, Y0
+	VPMOVZXWD    16(CX), Y9
+	VPSLLD       $0x10, Y9, Y9
+	VFMADD231PS  Y9, Y8, Y1
+	ADDQ         $0x00000020, CX
+	VPMOVZXWD    (BX), Y9
+	VPSLLD       $0x10, Y9, Y9
+	VFMADD231PS  Y9, Y8, Y2
+	VPMOVZXWD    16(BX), Y9
+	VPSLLD       $0x10, Y9, Y9
+	VFMADD231PS  Y9, Y8, Y3
+	ADDQ         $0x00000020, BX
+	VPMOVZXWD    (SI), Y9
+	VPSLLD       $0x10, Y9, Y9
+	VFMADD231PS  Y9, Y8, Y4
+	VPMOVZXWD    16(SI), Y9
+	VPSLLD       $0x10, Y9, Y9
+	VFMADD231PS  Y9, Y8, Y5
+	ADDQ         $0x00000020, SI
+	VPMOVZXWD    (DI), Y9
+	VPSLLD       $0x10, Y9, Y9
+	VFMADD231PS  Y9, Y8, Y6
+	VPMOVZXWD    16(DI), Y9
+	VPSLLD       $0x10, Y9, Y9
+	VFMADD231PS  Y9, Y8, Y7
+	ADDQ         $0x00000020, DI
+	INCQ         R9
+	DECQ         R8
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Y0, Y0
+	VADDPS       32(DX), Y1, Y1
+	VADDPS       64(DX), Y2, Y2
+	VADDPS       96(DX), Y3, Y3
+	VADDPS       128(DX), Y4, Y4
+	VADDPS       160(DX), Y5, Y5
+	VADDPS       192(DX), Y6, Y6
+	VADDPS       224(DX), Y7, Y7
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Y0, Y0
+	VADDPS 32(DX), Y1, Y1
+	VADDPS 64(DX), Y2, Y2
+	VADDPS 96(DX), Y3, Y3
+	VADDPS 128(DX), Y4, Y4
+	VADDPS 160(DX), Y5, Y5
+	VADDPS 192(DX), Y6, Y6
+	VADDPS 224(DX), Y7, Y7
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Y8
+	VMAXPS       Y0, Y8, Y0
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Y8
+	VMINPS       Y0, Y8, Y0
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VMOVUPS Y2, 64(DX)
+	VMOVUPS Y3, 96(DX)
+	VMOVUPS Y4, 128(DX)
+	VMOVUPS Y5, 160(DX)
+	VMOVUPS Y6, 192(DX)
+	VMOVUPS Y7, 224(DX)
+	VZEROUPPER
+	RET
+
+// func sweepAVX2(args *tileArgs, kernel int)
+TEXT ·sweepAVX2(SB), NOSPLIT, $0-16
+	MOVQ kernel+8(FP), AX
+	CMPQ AX, $0x00
+	JNE  not0
+	JMP  ·sweepFloats1x1AVX2+0(SB)
+
+not0:
+	CMPQ AX, $0x01
+	JNE  not1
+	JMP  ·sweepFloats2x1AVX2+0(SB)
+
+not1:
+	CMPQ AX, $0x02
+	JNE  not2
+	JMP  ·sweepFloats3x1AVX2+0(SB)
+
+not2:
+	CMPQ AX, $0x03
+	JNE  not3
+	JMP  ·sweepFloats1x2AVX2+0(SB)
+
+not3:
+	CMPQ AX, $0x04
+	JNE  not4
+	JMP  ·sweepFloats2x2AVX2+0(SB)
+
+not4:
+	CMPQ AX, $0x05
+	JNE  not5
+	JMP  ·sweepFloats3x2AVX2+0(SB)
+
+not5:
+	CMPQ AX, $0x06
+	JNE  not6
+	JMP  ·sweepFloats1x4AVX2+0(SB)
+
+not6:
+	CMPQ AX, $0x07
+	JNE  not7
+	JMP  ·sweepHalves1x1AVX2+0(SB)
+
+not7:
+	CMPQ AX, $0x08
+	JNE  not8
+	JMP  ·sweepHalves2x1AVX2+0(SB)
+
+not8:
+	CMPQ AX, $0x09
+	JNE  not9
+	JMP  ·sweepHalves3x1AVX2+0(SB)
+
+not9:
+	CMPQ AX, $0x0a
+	JNE  not10
+	JMP  ·sweepHalves1x2AVX2+0(SB)
+
+not10:
+	CMPQ AX, $0x0b
+	JNE  not11
+	JMP  ·sweepHalves2x2AVX2+0(SB)
+
+not11:
+	CMPQ AX, $0x0c
+	JNE  not12
+	JMP  ·sweepHalves3x2AVX2+0(SB)
+
+not12:
+	CMPQ AX, $0x0d
+	JNE  not13
+	JMP  ·sweepHalves1x4AVX2+0(SB)
+
+not13:
+	CMPQ AX, $0x0e
+	JNE  not14
+	JMP  ·sweepBFloats1x1AVX2+0(SB)
+
+not14:
+	CMPQ AX, $0x0f
+	JNE  not15
+	JMP  ·sweepBFloats2x1AVX2+0(SB)
+
+not15:
+	CMPQ AX, $0x10
+	JNE  not16
+	JMP  ·sweepBFloats3x1AVX2+0(SB)
+
+not16:
+	CMPQ AX, $0x11
+	JNE  not17
+	JMP  ·sweepBFloats1x2AVX2+0(SB)
+
+not17:
+	CMPQ AX, $0x12
+	JNE  not18
+	JMP  ·sweepBFloats2x2AVX2+0(SB)
+
+not18:
+	CMPQ AX, $0x13
+	JNE  not19
+	JMP  ·sweepBFloats3x2AVX2+0(SB)
+
+not19:
+	CMPQ AX, $0x14
+	JNE  not20
+	JMP  ·sweepBFloats1x4AVX2+0(SB)
+
+not20:
+	RET
+
+// func widenHalvesAVX2(dst *byte, src *byte, vectors int)
+// Requires: AVX, F16C
+TEXT ·widenHalvesAVX2(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ vectors+16(FP), DX
+
+next:
+	VCVTPH2PS (CX), Y0
+	VMOVUPS   Y0, (AX)
+	ADDQ      $0x10, CX
+	ADDQ      $0x20, AX
+	DECQ      DX
+	JNZ       next
+	VZEROUPPER
+	RET
+
+// func widenBFloatsAVX2(dst *byte, src *byte, vectors int)
+// Requires: AVX, AVX2
+TEXT ·widenBFloatsAVX2(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ vectors+16(FP), DX
+
+next:
+	VPMOVZXWD (CX), Y0
+	VPSLLD    $0x10, Y0, Y0
+	VMOVUPS   Y0, (AX)
+	ADDQ      $0x10, CX
+	ADDQ      $0x20, AX
+	DECQ      DX
+	JNZ       next
+	VZEROUPPER
+	RET
+
+// func sweepFloats1x1AVX512(args *tileArgs)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·sweepFloats1x1AVX512(SB), NOSPLIT, $0-8
+	MOVQ      args+0(FP), AX
+	VXORPS    Z0, Z0, Z0
+	VXORPS    Z1, Z1, Z1
+	VXORPS    Z2, Z2, Z2
+	VXORPS    Z3, Z3, Z3
+	CMPQ      tileArgs_bias+0(AX), $0x00
+	JE        spread
+	MOVQ      tileArgs_bias+0(AX), CX
+	VMOVUPS   (CX), Z0
+	VMOVUPS   64(CX), Z1
+	VMOVUPS   128(CX), Z2
+	MOVQ      tileArgs_lastLanes+0(AX), DX
+	XORQ      BX, BX
+	BTSQ      DX, BX
+	DECQ      BX
+	KMOVW     BX, K1
+	VMOVUPS.Z 192(CX), K1, Z3
+
+spread:
+	MOVQ  tileArgs_a+0(AX), CX
+	MOVQ  tileArgs_row+0(AX), DX
+	MOVQ  tileArgs_rowStarts+0(AX), BX
+	TESTQ BX, BX
+	JZ    strided
+	MOVQ  (BX)(DX*8), DX
+	LEAQ  (CX)(DX*4), DX
+	JMP   located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_spans+0(AX), BX
+	MOVQ (BX), SI
+	MOVQ 8(BX), BX
+
+step:
+	VBROADCASTSS (DX)(SI*4), Z4
+	VMOVUPS      (CX), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VMOVUPS      64(CX), Z5
+	VFMADD231PS  Z5, Z4, Z1
+	VMOVUPS      128(CX), Z5
+	VFMADD231PS  Z5, Z4, Z2
+	VMOVUPS      192(CX), Z5
+	VFMADD231PS  Z5, Z4, Z3
+	ADDQ         $0x00000100, CX
+	INCQ         SI
+	DECQ         BX
 	JNZ          step
 	CMPQ         tileArgs_accumulate+0(AX), $0x00
 	JE           wholeResidual
@@ -741,18 +3039,6 @@ step:
 	VADDPS       64(DX), Z1, Z1
 	VADDPS       128(DX), Z2, Z2
 	VADDPS       192(DX), Z3, Z3
-	VADDPS       256(DX), Z4, Z4
-	VADDPS       320(DX), Z5, Z5
-	VADDPS       384(DX), Z6, Z6
-	VADDPS       448(DX), Z7, Z7
-	VADDPS       512(DX), Z8, Z8
-	VADDPS       576(DX), Z9, Z9
-	VADDPS       640(DX), Z10, Z10
-	VADDPS       704(DX), Z11, Z11
-	VADDPS       768(DX), Z12, Z12
-	VADDPS       832(DX), Z13, Z13
-	VADDPS       896(DX), Z14, Z14
-	VADDPS       960(DX), Z15, Z15
 
 wholeResidual:
 	CMPQ   tileArgs_residual+0(AX), $0x00
@@ -765,60 +3051,24 @@ wholeResidual:
 	VADDPS 64(DX), Z1, Z1
 	VADDPS 128(DX), Z2, Z2
 	VADDPS 192(DX), Z3, Z3
-	VADDPS 256(DX), Z4, Z4
-	VADDPS 320(DX), Z5, Z5
-	VADDPS 384(DX), Z6, Z6
-	VADDPS 448(DX), Z7, Z7
-	VADDPS 512(DX), Z8, Z8
-	VADDPS 576(DX), Z9, Z9
-	VADDPS 640(DX), Z10, Z10
-	VADDPS 704(DX), Z11, Z11
-	VADDPS 768(DX), Z12, Z12
-	VADDPS 832(DX), Z13, Z13
-	VADDPS 896(DX), Z14, Z14
-	VADDPS 960(DX), Z15, Z15
 
 wholeClamp:
 	CMPQ         tileArgs_hasLow+0(AX), $0x00
 	JE           wholehasLow
-	VBROADCASTSS tileArgs_low+0(AX), Z16
-	VMAXPS       Z0, Z16, Z0
-	VMAXPS       Z1, Z16, Z1
-	VMAXPS       Z2, Z16, Z2
-	VMAXPS       Z3, Z16, Z3
-	VMAXPS       Z4, Z16, Z4
-	VMAXPS       Z5, Z16, Z5
-	VMAXPS       Z6, Z16, Z6
-	VMAXPS       Z7, Z16, Z7
-	VMAXPS       Z8, Z16, Z8
-	VMAXPS       Z9, Z16, Z9
-	VMAXPS       Z10, Z16, Z10
-	VMAXPS       Z11, Z16, Z11
-	VMAXPS       Z12, Z16, Z12
-	VMAXPS       Z13, Z16, Z13
-	VMAXPS       Z14, Z16, Z14
-	VMAXPS       Z15, Z16, Z15
+	VBROADCASTSS tileArgs_low+0(AX), Z4
+	VMAXPS       Z0, Z4, Z0
+	VMAXPS       Z1, Z4, Z1
+	VMAXPS       Z2, Z4, Z2
+	VMAXPS       Z3, Z4, Z3
 
 wholehasLow:
 	CMPQ         tileArgs_hasHigh+0(AX), $0x00
 	JE           wholehasHigh
-	VBROADCASTSS tileArgs_high+0(AX), Z16
-	VMINPS       Z0, Z16, Z0
-	VMINPS       Z1, Z16, Z1
-	VMINPS       Z2, Z16, Z2
-	VMINPS       Z3, Z16, Z3
-	VMINPS       Z4, Z16, Z4
-	VMINPS       Z5, Z16, Z5
-	VMINPS       Z6, Z16, Z6
-	VMINPS       Z7, Z16, Z7
-	VMINPS       Z8, Z16, Z8
-	VMINPS       Z9, Z16, Z9
-	VMINPS       Z10, Z16, Z10
-	VMINPS       Z11, Z16, Z11
-	VMINPS       Z12, Z16, Z12
-	VMINPS       Z13, Z16, Z13
-	VMINPS       Z14, Z16, Z14
-	VMINPS       Z15, Z16, Z15
+	VBROADCASTSS tileArgs_high+0(AX), Z4
+	VMINPS       Z0, Z4, Z0
+	VMINPS       Z1, Z4, Z1
+	VMINPS       Z2, Z4, Z2
+	VMINPS       Z3, Z4, Z3
 
 wholehasHigh:
 	MOVQ    tileArgs_cStride+0(AX), CX
@@ -829,24 +3079,335 @@ wholehasHigh:
 	VMOVUPS Z1, 64(DX)
 	VMOVUPS Z2, 128(DX)
 	VMOVUPS Z3, 192(DX)
-	VMOVUPS Z4, 256(DX)
-	VMOVUPS Z5, 320(DX)
-	VMOVUPS Z6, 384(DX)
-	VMOVUPS Z7, 448(DX)
-	VMOVUPS Z8, 512(DX)
-	VMOVUPS Z9, 576(DX)
-	VMOVUPS Z10, 640(DX)
-	VMOVUPS Z11, 704(DX)
-	VMOVUPS Z12, 768(DX)
-	VMOVUPS Z13, 832(DX)
-	VMOVUPS Z14, 896(DX)
-	VMOVUPS Z15, 960(DX)
 	VZEROUPPER
 	RET
 
-// func sweep1x2AVX512(args *tileArgs)
+// func sweepFloats2x1AVX512(args *tileArgs)
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·sweep1x2AVX512(SB), NOSPLIT, $0-8
+TEXT ·sweepFloats2x1AVX512(SB), NOSPLIT, $0-8
+	MOVQ      args+0(FP), AX
+	VXORPS    Z0, Z0, Z0
+	VXORPS    Z1, Z1, Z1
+	VXORPS    Z2, Z2, Z2
+	VXORPS    Z3, Z3, Z3
+	CMPQ      tileArgs_bias+0(AX), $0x00
+	JE        spread
+	MOVQ      tileArgs_bias+0(AX), CX
+	VMOVUPS   (CX), Z0
+	VMOVUPS   64(CX), Z1
+	VMOVUPS   128(CX), Z2
+	MOVQ      tileArgs_lastLanes+0(AX), DX
+	XORQ      BX, BX
+	BTSQ      DX, BX
+	DECQ      BX
+	KMOVW     BX, K1
+	VMOVUPS.Z 192(CX), K1, Z3
+
+spread:
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z2, Z6
+	VMOVAPS Z3, Z7
+	MOVQ    tileArgs_a+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	MOVQ    tileArgs_rowStarts+0(AX), BX
+	TESTQ   BX, BX
+	JZ      strided
+	MOVQ    (BX)(DX*8), SI
+	LEAQ    (CX)(SI*4), SI
+	MOVQ    8(BX)(DX*8), DX
+	LEAQ    (CX)(DX*4), DX
+	JMP     located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), SI
+	LEAQ  (SI)(BX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_spans+0(AX), BX
+	MOVQ (BX), DI
+	MOVQ 8(BX), BX
+
+step:
+	VBROADCASTSS (SI)(DI*4), Z8
+	VBROADCASTSS (DX)(DI*4), Z9
+	VMOVUPS      (CX), Z10
+	VFMADD231PS  Z10, Z8, Z0
+	VFMADD231PS  Z10, Z9, Z4
+	VMOVUPS      64(CX), Z10
+	VFMADD231PS  Z10, Z8, Z1
+	VFMADD231PS  Z10, Z9, Z5
+	VMOVUPS      128(CX), Z10
+	VFMADD231PS  Z10, Z8, Z2
+	VFMADD231PS  Z10, Z9, Z6
+	VMOVUPS      192(CX), Z10
+	VFMADD231PS  Z10, Z8, Z3
+	VFMADD231PS  Z10, Z9, Z7
+	ADDQ         $0x00000100, CX
+	INCQ         DI
+	DECQ         BX
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Z0, Z0
+	VADDPS       64(DX), Z1, Z1
+	VADDPS       128(DX), Z2, Z2
+	VADDPS       192(DX), Z3, Z3
+	ADDQ         CX, DX
+	VADDPS       (DX), Z4, Z4
+	VADDPS       64(DX), Z5, Z5
+	VADDPS       128(DX), Z6, Z6
+	VADDPS       192(DX), Z7, Z7
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	VADDPS 128(DX), Z2, Z2
+	VADDPS 192(DX), Z3, Z3
+	ADDQ   CX, DX
+	VADDPS (DX), Z4, Z4
+	VADDPS 64(DX), Z5, Z5
+	VADDPS 128(DX), Z6, Z6
+	VADDPS 192(DX), Z7, Z7
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Z8
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Z8
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	ADDQ    CX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	VMOVUPS Z6, 128(DX)
+	VMOVUPS Z7, 192(DX)
+	VZEROUPPER
+	RET
+
+// func sweepFloats3x1AVX512(args *tileArgs)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·sweepFloats3x1AVX512(SB), NOSPLIT, $0-8
+	MOVQ      args+0(FP), AX
+	VXORPS    Z0, Z0, Z0
+	VXORPS    Z1, Z1, Z1
+	VXORPS    Z2, Z2, Z2
+	VXORPS    Z3, Z3, Z3
+	CMPQ      tileArgs_bias+0(AX), $0x00
+	JE        spread
+	MOVQ      tileArgs_bias+0(AX), CX
+	VMOVUPS   (CX), Z0
+	VMOVUPS   64(CX), Z1
+	VMOVUPS   128(CX), Z2
+	MOVQ      tileArgs_lastLanes+0(AX), DX
+	XORQ      BX, BX
+	BTSQ      DX, BX
+	DECQ      BX
+	KMOVW     BX, K1
+	VMOVUPS.Z 192(CX), K1, Z3
+
+spread:
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z2, Z6
+	VMOVAPS Z3, Z7
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	VMOVAPS Z2, Z10
+	VMOVAPS Z3, Z11
+	MOVQ    tileArgs_a+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	MOVQ    tileArgs_rowStarts+0(AX), BX
+	TESTQ   BX, BX
+	JZ      strided
+	MOVQ    (BX)(DX*8), SI
+	LEAQ    (CX)(SI*4), SI
+	MOVQ    8(BX)(DX*8), DI
+	LEAQ    (CX)(DI*4), DI
+	MOVQ    16(BX)(DX*8), DX
+	LEAQ    (CX)(DX*4), DX
+	JMP     located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), SI
+	LEAQ  (SI)(BX*1), DI
+	LEAQ  (DI)(BX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_spans+0(AX), BX
+	MOVQ (BX), R8
+	MOVQ 8(BX), BX
+
+step:
+	VBROADCASTSS (SI)(R8*4), Z12
+	VBROADCASTSS (DI)(R8*4), Z13
+	VBROADCASTSS (DX)(R8*4), Z14
+	VMOVUPS      (CX), Z15
+	VFMADD231PS  Z15, Z12, Z0
+	VFMADD231PS  Z15, Z13, Z4
+	VFMADD231PS  Z15, Z14, Z8
+	VMOVUPS      64(CX), Z15
+	VFMADD231PS  Z15, Z12, Z1
+	VFMADD231PS  Z15, Z13, Z5
+	VFMADD231PS  Z15, Z14, Z9
+	VMOVUPS      128(CX), Z15
+	VFMADD231PS  Z15, Z12, Z2
+	VFMADD231PS  Z15, Z13, Z6
+	VFMADD231PS  Z15, Z14, Z10
+	VMOVUPS      192(CX), Z15
+	VFMADD231PS  Z15, Z12, Z3
+	VFMADD231PS  Z15, Z13, Z7
+	VFMADD231PS  Z15, Z14, Z11
+	ADDQ         $0x00000100, CX
+	INCQ         R8
+	DECQ         BX
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Z0, Z0
+	VADDPS       64(DX), Z1, Z1
+	VADDPS       128(DX), Z2, Z2
+	VADDPS       192(DX), Z3, Z3
+	ADDQ         CX, DX
+	VADDPS       (DX), Z4, Z4
+	VADDPS       64(DX), Z5, Z5
+	VADDPS       128(DX), Z6, Z6
+	VADDPS       192(DX), Z7, Z7
+	ADDQ         CX, DX
+	VADDPS       (DX), Z8, Z8
+	VADDPS       64(DX), Z9, Z9
+	VADDPS       128(DX), Z10, Z10
+	VADDPS       192(DX), Z11, Z11
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	VADDPS 128(DX), Z2, Z2
+	VADDPS 192(DX), Z3, Z3
+	ADDQ   CX, DX
+	VADDPS (DX), Z4, Z4
+	VADDPS 64(DX), Z5, Z5
+	VADDPS 128(DX), Z6, Z6
+	VADDPS 192(DX), Z7, Z7
+	ADDQ   CX, DX
+	VADDPS (DX), Z8, Z8
+	VADDPS 64(DX), Z9, Z9
+	VADDPS 128(DX), Z10, Z10
+	VADDPS 192(DX), Z11, Z11
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Z12
+	VMAXPS       Z0, Z12, Z0
+	VMAXPS       Z1, Z12, Z1
+	VMAXPS       Z2, Z12, Z2
+	VMAXPS       Z3, Z12, Z3
+	VMAXPS       Z4, Z12, Z4
+	VMAXPS       Z5, Z12, Z5
+	VMAXPS       Z6, Z12, Z6
+	VMAXPS       Z7, Z12, Z7
+	VMAXPS       Z8, Z12, Z8
+	VMAXPS       Z9, Z12, Z9
+	VMAXPS       Z10, Z12, Z10
+	VMAXPS       Z11, Z12, Z11
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Z12
+	VMINPS       Z0, Z12, Z0
+	VMINPS       Z1, Z12, Z1
+	VMINPS       Z2, Z12, Z2
+	VMINPS       Z3, Z12, Z3
+	VMINPS       Z4, Z12, Z4
+	VMINPS       Z5, Z12, Z5
+	VMINPS       Z6, Z12, Z6
+	VMINPS       Z7, Z12, Z7
+	VMINPS       Z8, Z12, Z8
+	VMINPS       Z9, Z12, Z9
+	VMINPS       Z10, Z12, Z10
+	VMINPS       Z11, Z12, Z11
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	ADDQ    CX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	VMOVUPS Z6, 128(DX)
+	VMOVUPS Z7, 192(DX)
+	ADDQ    CX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	VMOVUPS Z10, 128(DX)
+	VMOVUPS Z11, 192(DX)
+	VZEROUPPER
+	RET
+
+// func sweepFloats1x2AVX512(args *tileArgs)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·sweepFloats1x2AVX512(SB), NOSPLIT, $0-8
 	MOVQ      args+0(FP), AX
 	VXORPS    Z0, Z0, Z0
 	VXORPS    Z1, Z1, Z1
@@ -992,9 +3553,9 @@ wholehasHigh:
 	VZEROUPPER
 	RET
 
-// func sweep2x2AVX512(args *tileArgs)
+// func sweepFloats2x2AVX512(args *tileArgs)
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·sweep2x2AVX512(SB), NOSPLIT, $0-8
+TEXT ·sweepFloats2x2AVX512(SB), NOSPLIT, $0-8
 	MOVQ      args+0(FP), AX
 	VXORPS    Z0, Z0, Z0
 	VXORPS    Z1, Z1, Z1
@@ -1203,9 +3764,9 @@ wholehasHigh:
 	VZEROUPPER
 	RET
 
-// func sweep3x2AVX512(args *tileArgs)
+// func sweepFloats3x2AVX512(args *tileArgs)
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·sweep3x2AVX512(SB), NOSPLIT, $0-8
+TEXT ·sweepFloats3x2AVX512(SB), NOSPLIT, $0-8
 	MOVQ      args+0(FP), AX
 	VXORPS    Z0, Z0, Z0
 	VXORPS    Z1, Z1, Z1
@@ -1474,5 +4035,3019 @@ wholehasHigh:
 	VMOVUPS Z21, 320(DX)
 	VMOVUPS Z22, 384(DX)
 	VMOVUPS Z23, 448(DX)
+	VZEROUPPER
+	RET
+
+// func sweepFloats1x4AVX512(args *tileArgs)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·sweepFloats1x4AVX512(SB), NOSPLIT, $0-8
+	MOVQ      args+0(FP), AX
+	VXORPS    Z0, Z0, Z0
+	VXORPS    Z1, Z1, Z1
+	VXORPS    Z2, Z2, Z2
+	VXORPS    Z3, Z3, Z3
+	VXORPS    Z4, Z4, Z4
+	VXORPS    Z5, Z5, Z5
+	VXORPS    Z6, Z6, Z6
+	VXORPS    Z7, Z7, Z7
+	VXORPS    Z8, Z8, Z8
+	VXORPS    Z9, Z9, Z9
+	VXORPS    Z10, Z10, Z10
+	VXORPS    Z11, Z11, Z11
+	VXORPS    Z12, Z12, Z12
+	VXORPS    Z13, Z13, Z13
+	VXORPS    Z14, Z14, Z14
+	VXORPS    Z15, Z15, Z15
+	CMPQ      tileArgs_bias+0(AX), $0x00
+	JE        spread
+	MOVQ      tileArgs_bias+0(AX), CX
+	VMOVUPS   (CX), Z0
+	VMOVUPS   64(CX), Z1
+	VMOVUPS   128(CX), Z2
+	VMOVUPS   192(CX), Z3
+	VMOVUPS   256(CX), Z4
+	VMOVUPS   320(CX), Z5
+	VMOVUPS   384(CX), Z6
+	VMOVUPS   448(CX), Z7
+	VMOVUPS   512(CX), Z8
+	VMOVUPS   576(CX), Z9
+	VMOVUPS   640(CX), Z10
+	VMOVUPS   704(CX), Z11
+	VMOVUPS   768(CX), Z12
+	VMOVUPS   832(CX), Z13
+	VMOVUPS   896(CX), Z14
+	MOVQ      tileArgs_lastLanes+0(AX), DX
+	XORQ      BX, BX
+	BTSQ      DX, BX
+	DECQ      BX
+	KMOVW     BX, K1
+	VMOVUPS.Z 960(CX), K1, Z15
+
+spread:
+	MOVQ  tileArgs_a+0(AX), CX
+	MOVQ  tileArgs_row+0(AX), DX
+	MOVQ  tileArgs_rowStarts+0(AX), BX
+	TESTQ BX, BX
+	JZ    strided
+	MOVQ  (BX)(DX*8), DX
+	LEAQ  (CX)(DX*4), DX
+	JMP   located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_b+0(AX), BX
+	ADDQ tileArgs_panelStride+0(AX), BX
+	MOVQ tileArgs_b+0(AX), SI
+	ADDQ tileArgs_panelStride+0(AX), SI
+	ADDQ tileArgs_panelStride+0(AX), SI
+	MOVQ tileArgs_b+0(AX), DI
+	ADDQ tileArgs_panelStride+0(AX), DI
+	ADDQ tileArgs_panelStride+0(AX), DI
+	ADDQ tileArgs_panelStride+0(AX), DI
+	MOVQ tileArgs_spans+0(AX), R8
+	MOVQ (R8), R9
+	MOVQ 8(R8), R8
+
+step:
+	VBROADCASTSS (DX)(R9*4), Z16
+	VMOVUPS      (CX), Z17
+	VFMADD231PS  Z17, Z16, Z0
+	VMOVUPS      64(CX), Z17
+	VFMADD231PS  Z17, Z16, Z1
+	VMOVUPS      128(CX), Z17
+	VFMADD231PS  Z17, Z16, Z2
+	VMOVUPS      192(CX), Z17
+	VFMADD231PS  Z17, Z16, Z3
+	ADDQ         $0x00000100, CX
+	VMOVUPS      (BX), Z17
+	VFMADD231PS  Z17, Z16, Z4
+	VMOVUPS      64(BX), Z17
+	VFMADD231PS  Z17, Z16, Z5
+	VMOVUPS      128(BX), Z17
+	VFMADD231PS  Z17, Z16, Z6
+	VMOVUPS      192(BX), Z17
+	VFMADD231PS  Z17, Z16, Z7
+	ADDQ         $0x00000100, BX
+	VMOVUPS      (SI), Z17
+	VFMADD231PS  Z17, Z16, Z8
+	VMOVUPS      64(SI), Z17
+	VFMADD231PS  Z17, Z16, Z9
+	VMOVUPS      128(SI), Z17
+	VFMADD231PS  Z17, Z16, Z10
+	VMOVUPS      192(SI), Z17
+	VFMADD231PS  Z17, Z16, Z11
+	ADDQ         $0x00000100, SI
+	VMOVUPS      (DI), Z17
+	VFMADD231PS  Z17, Z16, Z12
+	VMOVUPS      64(DI), Z17
+	VFMADD231PS  Z17, Z16, Z13
+	VMOVUPS      128(DI), Z17
+	VFMADD231PS  Z17, Z16, Z14
+	VMOVUPS      192(DI), Z17
+	VFMADD231PS  Z17, Z16, Z15
+	ADDQ         $0x00000100, DI
+	INCQ         R9
+	DECQ         R8
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Z0, Z0
+	VADDPS       64(DX), Z1, Z1
+	VADDPS       128(DX), Z2, Z2
+	VADDPS       192(DX), Z3, Z3
+	VADDPS       256(DX), Z4, Z4
+	VADDPS       320(DX), Z5, Z5
+	VADDPS       384(DX), Z6, Z6
+	VADDPS       448(DX), Z7, Z7
+	VADDPS       512(DX), Z8, Z8
+	VADDPS       576(DX), Z9, Z9
+	VADDPS       640(DX), Z10, Z10
+	VADDPS       704(DX), Z11, Z11
+	VADDPS       768(DX), Z12, Z12
+	VADDPS       832(DX), Z13, Z13
+	VADDPS       896(DX), Z14, Z14
+	VADDPS       960(DX), Z15, Z15
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	VADDPS 128(DX), Z2, Z2
+	VADDPS 192(DX), Z3, Z3
+	VADDPS 256(DX), Z4, Z4
+	VADDPS 320(DX), Z5, Z5
+	VADDPS 384(DX), Z6, Z6
+	VADDPS 448(DX), Z7, Z7
+	VADDPS 512(DX), Z8, Z8
+	VADDPS 576(DX), Z9, Z9
+	VADDPS 640(DX), Z10, Z10
+	VADDPS 704(DX), Z11, Z11
+	VADDPS 768(DX), Z12, Z12
+	VADDPS 832(DX), Z13, Z13
+	VADDPS 896(DX), Z14, Z14
+	VADDPS 960(DX), Z15, Z15
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Z16
+	VMAXPS       Z0, Z16, Z0
+	VMAXPS       Z1, Z16, Z1
+	VMAXPS       Z2, Z16, Z2
+	VMAXPS       Z3, Z16, Z3
+	VMAXPS       Z4, Z16, Z4
+	VMAXPS       Z5, Z16, Z5
+	VMAXPS       Z6, Z16, Z6
+	VMAXPS       Z7, Z16, Z7
+	VMAXPS       Z8, Z16, Z8
+	VMAXPS       Z9, Z16, Z9
+	VMAXPS       Z10, Z16, Z10
+	VMAXPS       Z11, Z16, Z11
+	VMAXPS       Z12, Z16, Z12
+	VMAXPS       Z13, Z16, Z13
+	VMAXPS       Z14, Z16, Z14
+	VMAXPS       Z15, Z16, Z15
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Z16
+	VMINPS       Z0, Z16, Z0
+	VMINPS       Z1, Z16, Z1
+	VMINPS       Z2, Z16, Z2
+	VMINPS       Z3, Z16, Z3
+	VMINPS       Z4, Z16, Z4
+	VMINPS       Z5, Z16, Z5
+	VMINPS       Z6, Z16, Z6
+	VMINPS       Z7, Z16, Z7
+	VMINPS       Z8, Z16, Z8
+	VMINPS       Z9, Z16, Z9
+	VMINPS       Z10, Z16, Z10
+	VMINPS       Z11, Z16, Z11
+	VMINPS       Z12, Z16, Z12
+	VMINPS       Z13, Z16, Z13
+	VMINPS       Z14, Z16, Z14
+	VMINPS       Z15, Z16, Z15
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	VMOVUPS Z4, 256(DX)
+	VMOVUPS Z5, 320(DX)
+	VMOVUPS Z6, 384(DX)
+	VMOVUPS Z7, 448(DX)
+	VMOVUPS Z8, 512(DX)
+	VMOVUPS Z9, 576(DX)
+	VMOVUPS Z10, 640(DX)
+	VMOVUPS Z11, 704(DX)
+	VMOVUPS Z12, 768(DX)
+	VMOVUPS Z13, 832(DX)
+	VMOVUPS Z14, 896(DX)
+	VMOVUPS Z15, 960(DX)
+	VZEROUPPER
+	RET
+
+// func sweepHalves1x1AVX512(args *tileArgs)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·sweepHalves1x1AVX512(SB), NOSPLIT, $0-8
+	MOVQ      args+0(FP), AX
+	VXORPS    Z0, Z0, Z0
+	VXORPS    Z1, Z1, Z1
+	VXORPS    Z2, Z2, Z2
+	VXORPS    Z3, Z3, Z3
+	CMPQ      tileArgs_bias+0(AX), $0x00
+	JE        spread
+	MOVQ      tileArgs_bias+0(AX), CX
+	VMOVUPS   (CX), Z0
+	VMOVUPS   64(CX), Z1
+	VMOVUPS   128(CX), Z2
+	MOVQ      tileArgs_lastLanes+0(AX), DX
+	XORQ      BX, BX
+	BTSQ      DX, BX
+	DECQ      BX
+	KMOVW     BX, K1
+	VMOVUPS.Z 192(CX), K1, Z3
+
+spread:
+	MOVQ  tileArgs_a+0(AX), CX
+	MOVQ  tileArgs_row+0(AX), DX
+	MOVQ  tileArgs_rowStarts+0(AX), BX
+	TESTQ BX, BX
+	JZ    strided
+	MOVQ  (BX)(DX*8), DX
+	LEAQ  (CX)(DX*4), DX
+	JMP   located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_spans+0(AX), BX
+	MOVQ (BX), SI
+	MOVQ 8(BX), BX
+
+step:
+	VBROADCASTSS (DX)(SI*4), Z4
+	VCVTPH2PS    (CX), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VCVTPH2PS    32(CX), Z5
+	VFMADD231PS  Z5, Z4, Z1
+	VCVTPH2PS    64(CX), Z5
+	VFMADD231PS  Z5, Z4, Z2
+	VCVTPH2PS    96(CX), Z5
+	VFMADD231PS  Z5, Z4, Z3
+	ADDQ         $0x00000080, CX
+	INCQ         SI
+	DECQ         BX
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Z0, Z0
+	VADDPS       64(DX), Z1, Z1
+	VADDPS       128(DX), Z2, Z2
+	VADDPS       192(DX), Z3, Z3
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	VADDPS 128(DX), Z2, Z2
+	VADDPS 192(DX), Z3, Z3
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Z4
+	VMAXPS       Z0, Z4, Z0
+	VMAXPS       Z1, Z4, Z1
+	VMAXPS       Z2, Z4, Z2
+	VMAXPS       Z3, Z4, Z3
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Z4
+	VMINPS       Z0, Z4, Z0
+	VMINPS       Z1, Z4, Z1
+	VMINPS       Z2, Z4, Z2
+	VMINPS       Z3, Z4, Z3
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	VZEROUPPER
+	RET
+
+// func sweepHalves2x1AVX512(args *tileArgs)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·sweepHalves2x1AVX512(SB), NOSPLIT, $0-8
+	MOVQ      args+0(FP), AX
+	VXORPS    Z0, Z0, Z0
+	VXORPS    Z1, Z1, Z1
+	VXORPS    Z2, Z2, Z2
+	VXORPS    Z3, Z3, Z3
+	CMPQ      tileArgs_bias+0(AX), $0x00
+	JE        spread
+	MOVQ      tileArgs_bias+0(AX), CX
+	VMOVUPS   (CX), Z0
+	VMOVUPS   64(CX), Z1
+	VMOVUPS   128(CX), Z2
+	MOVQ      tileArgs_lastLanes+0(AX), DX
+	XORQ      BX, BX
+	BTSQ      DX, BX
+	DECQ      BX
+	KMOVW     BX, K1
+	VMOVUPS.Z 192(CX), K1, Z3
+
+spread:
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z2, Z6
+	VMOVAPS Z3, Z7
+	MOVQ    tileArgs_a+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	MOVQ    tileArgs_rowStarts+0(AX), BX
+	TESTQ   BX, BX
+	JZ      strided
+	MOVQ    (BX)(DX*8), SI
+	LEAQ    (CX)(SI*4), SI
+	MOVQ    8(BX)(DX*8), DX
+	LEAQ    (CX)(DX*4), DX
+	JMP     located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), SI
+	LEAQ  (SI)(BX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_spans+0(AX), BX
+	MOVQ (BX), DI
+	MOVQ 8(BX), BX
+
+step:
+	VBROADCASTSS (SI)(DI*4), Z8
+	VBROADCASTSS (DX)(DI*4), Z9
+	VCVTPH2PS    (CX), Z10
+	VFMADD231PS  Z10, Z8, Z0
+	VFMADD231PS  Z10, Z9, Z4
+	VCVTPH2PS    32(CX), Z10
+	VFMADD231PS  Z10, Z8, Z1
+	VFMADD231PS  Z10, Z9, Z5
+	VCVTPH2PS    64(CX), Z10
+	VFMADD231PS  Z10, Z8, Z2
+	VFMADD231PS  Z10, Z9, Z6
+	VCVTPH2PS    96(CX), Z10
+	VFMADD231PS  Z10, Z8, Z3
+	VFMADD231PS  Z10, Z9, Z7
+	ADDQ         $0x00000080, CX
+	INCQ         DI
+	DECQ         BX
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Z0, Z0
+	VADDPS       64(DX), Z1, Z1
+	VADDPS       128(DX), Z2, Z2
+	VADDPS       192(DX), Z3, Z3
+	ADDQ         CX, DX
+	VADDPS       (DX), Z4, Z4
+	VADDPS       64(DX), Z5, Z5
+	VADDPS       128(DX), Z6, Z6
+	VADDPS       192(DX), Z7, Z7
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	VADDPS 128(DX), Z2, Z2
+	VADDPS 192(DX), Z3, Z3
+	ADDQ   CX, DX
+	VADDPS (DX), Z4, Z4
+	VADDPS 64(DX), Z5, Z5
+	VADDPS 128(DX), Z6, Z6
+	VADDPS 192(DX), Z7, Z7
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Z8
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Z8
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	ADDQ    CX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	VMOVUPS Z6, 128(DX)
+	VMOVUPS Z7, 192(DX)
+	VZEROUPPER
+	RET
+
+// func sweepHalves3x1AVX512(args *tileArgs)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·sweepHalves3x1AVX512(SB), NOSPLIT, $0-8
+	MOVQ      args+0(FP), AX
+	VXORPS    Z0, Z0, Z0
+	VXORPS    Z1, Z1, Z1
+	VXORPS    Z2, Z2, Z2
+	VXORPS    Z3, Z3, Z3
+	CMPQ      tileArgs_bias+0(AX), $0x00
+	JE        spread
+	MOVQ      tileArgs_bias+0(AX), CX
+	VMOVUPS   (CX), Z0
+	VMOVUPS   64(CX), Z1
+	VMOVUPS   128(CX), Z2
+	MOVQ      tileArgs_lastLanes+0(AX), DX
+	XORQ      BX, BX
+	BTSQ      DX, BX
+	DECQ      BX
+	KMOVW     BX, K1
+	VMOVUPS.Z 192(CX), K1, Z3
+
+spread:
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z2, Z6
+	VMOVAPS Z3, Z7
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	VMOVAPS Z2, Z10
+	VMOVAPS Z3, Z11
+	MOVQ    tileArgs_a+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	MOVQ    tileArgs_rowStarts+0(AX), BX
+	TESTQ   BX, BX
+	JZ      strided
+	MOVQ    (BX)(DX*8), SI
+	LEAQ    (CX)(SI*4), SI
+	MOVQ    8(BX)(DX*8), DI
+	LEAQ    (CX)(DI*4), DI
+	MOVQ    16(BX)(DX*8), DX
+	LEAQ    (CX)(DX*4), DX
+	JMP     located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), SI
+	LEAQ  (SI)(BX*1), DI
+	LEAQ  (DI)(BX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_spans+0(AX), BX
+	MOVQ (BX), R8
+	MOVQ 8(BX), BX
+
+step:
+	VBROADCASTSS (SI)(R8*4), Z12
+	VBROADCASTSS (DI)(R8*4), Z13
+	VBROADCASTSS (DX)(R8*4), Z14
+	VCVTPH2PS    (CX), Z15
+	VFMADD231PS  Z15, Z12, Z0
+	VFMADD231PS  Z15, Z13, Z4
+	VFMADD231PS  Z15, Z14, Z8
+	VCVTPH2PS    32(CX), Z15
+	VFMADD231PS  Z15, Z12, Z1
+	VFMADD231PS  Z15, Z13, Z5
+	VFMADD231PS  Z15, Z14, Z9
+	VCVTPH2PS    64(CX), Z15
+	VFMADD231PS  Z15, Z12, Z2
+	VFMADD231PS  Z15, Z13, Z6
+	VFMADD231PS  Z15, Z14, Z10
+	VCVTPH2PS    96(CX), Z15
+	VFMADD231PS  Z15, Z12, Z3
+	VFMADD231PS  Z15, Z13, Z7
+	VFMADD231PS  Z15, Z14, Z11
+	ADDQ         $0x00000080, CX
+	INCQ         R8
+	DECQ         BX
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Z0, Z0
+	VADDPS       64(DX), Z1, Z1
+	VADDPS       128(DX), Z2, Z2
+	VADDPS       192(DX), Z3, Z3
+	ADDQ         CX, DX
+	VADDPS       (DX), Z4, Z4
+	VADDPS       64(DX), Z5, Z5
+	VADDPS       128(DX), Z6, Z6
+	VADDPS       192(DX), Z7, Z7
+	ADDQ         CX, DX
+	VADDPS       (DX), Z8, Z8
+	VADDPS       64(DX), Z9, Z9
+	VADDPS       128(DX), Z10, Z10
+	VADDPS       192(DX), Z11, Z11
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	VADDPS 128(DX), Z2, Z2
+	VADDPS 192(DX), Z3, Z3
+	ADDQ   CX, DX
+	VADDPS (DX), Z4, Z4
+	VADDPS 64(DX), Z5, Z5
+	VADDPS 128(DX), Z6, Z6
+	VADDPS 192(DX), Z7, Z7
+	ADDQ   CX, DX
+	VADDPS (DX), Z8, Z8
+	VADDPS 64(DX), Z9, Z9
+	VADDPS 128(DX), Z10, Z10
+	VADDPS 192(DX), Z11, Z11
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Z12
+	VMAXPS       Z0, Z12, Z0
+	VMAXPS       Z1, Z12, Z1
+	VMAXPS       Z2, Z12, Z2
+	VMAXPS       Z3, Z12, Z3
+	VMAXPS       Z4, Z12, Z4
+	VMAXPS       Z5, Z12, Z5
+	VMAXPS       Z6, Z12, Z6
+	VMAXPS       Z7, Z12, Z7
+	VMAXPS       Z8, Z12, Z8
+	VMAXPS       Z9, Z12, Z9
+	VMAXPS       Z10, Z12, Z10
+	VMAXPS       Z11, Z12, Z11
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Z12
+	VMINPS       Z0, Z12, Z0
+	VMINPS       Z1, Z12, Z1
+	VMINPS       Z2, Z12, Z2
+	VMINPS       Z3, Z12, Z3
+	VMINPS       Z4, Z12, Z4
+	VMINPS       Z5, Z12, Z5
+	VMINPS       Z6, Z12, Z6
+	VMINPS       Z7, Z12, Z7
+	VMINPS       Z8, Z12, Z8
+	VMINPS       Z9, Z12, Z9
+	VMINPS       Z10, Z12, Z10
+	VMINPS       Z11, Z12, Z11
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	ADDQ    CX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	VMOVUPS Z6, 128(DX)
+	VMOVUPS Z7, 192(DX)
+	ADDQ    CX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	VMOVUPS Z10, 128(DX)
+	VMOVUPS Z11, 192(DX)
+	VZEROUPPER
+	RET
+
+// func sweepHalves1x2AVX512(args *tileArgs)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·sweepHalves1x2AVX512(SB), NOSPLIT, $0-8
+	MOVQ      args+0(FP), AX
+	VXORPS    Z0, Z0, Z0
+	VXORPS    Z1, Z1, Z1
+	VXORPS    Z2, Z2, Z2
+	VXORPS    Z3, Z3, Z3
+	VXORPS    Z4, Z4, Z4
+	VXORPS    Z5, Z5, Z5
+	VXORPS    Z6, Z6, Z6
+	VXORPS    Z7, Z7, Z7
+	CMPQ      tileArgs_bias+0(AX), $0x00
+	JE        spread
+	MOVQ      tileArgs_bias+0(AX), CX
+	VMOVUPS   (CX), Z0
+	VMOVUPS   64(CX), Z1
+	VMOVUPS   128(CX), Z2
+	VMOVUPS   192(CX), Z3
+	VMOVUPS   256(CX), Z4
+	VMOVUPS   320(CX), Z5
+	VMOVUPS   384(CX), Z6
+	MOVQ      tileArgs_lastLanes+0(AX), DX
+	XORQ      BX, BX
+	BTSQ      DX, BX
+	DECQ      BX
+	KMOVW     BX, K1
+	VMOVUPS.Z 448(CX), K1, Z7
+
+spread:
+	MOVQ  tileArgs_a+0(AX), CX
+	MOVQ  tileArgs_row+0(AX), DX
+	MOVQ  tileArgs_rowStarts+0(AX), BX
+	TESTQ BX, BX
+	JZ    strided
+	MOVQ  (BX)(DX*8), DX
+	LEAQ  (CX)(DX*4), DX
+	JMP   located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_b+0(AX), BX
+	ADDQ tileArgs_panelStride+0(AX), BX
+	MOVQ tileArgs_spans+0(AX), SI
+	MOVQ (SI), DI
+	MOVQ 8(SI), SI
+
+step:
+	VBROADCASTSS (DX)(DI*4), Z8
+	VCVTPH2PS    (CX), Z9
+	VFMADD231PS  Z9, Z8, Z0
+	VCVTPH2PS    32(CX), Z9
+	VFMADD231PS  Z9, Z8, Z1
+	VCVTPH2PS    64(CX), Z9
+	VFMADD231PS  Z9, Z8, Z2
+	VCVTPH2PS    96(CX), Z9
+	VFMADD231PS  Z9, Z8, Z3
+	ADDQ         $0x00000080, CX
+	VCVTPH2PS    (BX), Z9
+	VFMADD231PS  Z9, Z8, Z4
+	VCVTPH2PS    32(BX), Z9
+	VFMADD231PS  Z9, Z8, Z5
+	VCVTPH2PS    64(BX), Z9
+	VFMADD231PS  Z9, Z8, Z6
+	VCVTPH2PS    96(BX), Z9
+	VFMADD231PS  Z9, Z8, Z7
+	ADDQ         $0x00000080, BX
+	INCQ         DI
+	DECQ         SI
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Z0, Z0
+	VADDPS       64(DX), Z1, Z1
+	VADDPS       128(DX), Z2, Z2
+	VADDPS       192(DX), Z3, Z3
+	VADDPS       256(DX), Z4, Z4
+	VADDPS       320(DX), Z5, Z5
+	VADDPS       384(DX), Z6, Z6
+	VADDPS       448(DX), Z7, Z7
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	VADDPS 128(DX), Z2, Z2
+	VADDPS 192(DX), Z3, Z3
+	VADDPS 256(DX), Z4, Z4
+	VADDPS 320(DX), Z5, Z5
+	VADDPS 384(DX), Z6, Z6
+	VADDPS 448(DX), Z7, Z7
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Z8
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Z8
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	VMOVUPS Z4, 256(DX)
+	VMOVUPS Z5, 320(DX)
+	VMOVUPS Z6, 384(DX)
+	VMOVUPS Z7, 448(DX)
+	VZEROUPPER
+	RET
+
+// func sweepHalves2x2AVX512(args *tileArgs)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·sweepHalves2x2AVX512(SB), NOSPLIT, $0-8
+	MOVQ      args+0(FP), AX
+	VXORPS    Z0, Z0, Z0
+	VXORPS    Z1, Z1, Z1
+	VXORPS    Z2, Z2, Z2
+	VXORPS    Z3, Z3, Z3
+	VXORPS    Z4, Z4, Z4
+	VXORPS    Z5, Z5, Z5
+	VXORPS    Z6, Z6, Z6
+	VXORPS    Z7, Z7, Z7
+	CMPQ      tileArgs_bias+0(AX), $0x00
+	JE        spread
+	MOVQ      tileArgs_bias+0(AX), CX
+	VMOVUPS   (CX), Z0
+	VMOVUPS   64(CX), Z1
+	VMOVUPS   128(CX), Z2
+	VMOVUPS   192(CX), Z3
+	VMOVUPS   256(CX), Z4
+	VMOVUPS   320(CX), Z5
+	VMOVUPS   384(CX), Z6
+	MOVQ      tileArgs_lastLanes+0(AX), DX
+	XORQ      BX, BX
+	BTSQ      DX, BX
+	DECQ      BX
+	KMOVW     BX, K1
+	VMOVUPS.Z 448(CX), K1, Z7
+
+spread:
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	VMOVAPS Z2, Z10
+	VMOVAPS Z3, Z11
+	VMOVAPS Z4, Z12
+	VMOVAPS Z5, Z13
+	VMOVAPS Z6, Z14
+	VMOVAPS Z7, Z15
+	MOVQ    tileArgs_a+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	MOVQ    tileArgs_rowStarts+0(AX), BX
+	TESTQ   BX, BX
+	JZ      strided
+	MOVQ    (BX)(DX*8), SI
+	LEAQ    (CX)(SI*4), SI
+	MOVQ    8(BX)(DX*8), DX
+	LEAQ    (CX)(DX*4), DX
+	JMP     located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), SI
+	LEAQ  (SI)(BX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_b+0(AX), BX
+	ADDQ tileArgs_panelStride+0(AX), BX
+	MOVQ tileArgs_spans+0(AX), DI
+	MOVQ (DI), R8
+	MOVQ 8(DI), DI
+
+step:
+	VBROADCASTSS (SI)(R8*4), Z16
+	VBROADCASTSS (DX)(R8*4), Z17
+	VCVTPH2PS    (CX), Z18
+	VFMADD231PS  Z18, Z16, Z0
+	VFMADD231PS  Z18, Z17, Z8
+	VCVTPH2PS    32(CX), Z18
+	VFMADD231PS  Z18, Z16, Z1
+	VFMADD231PS  Z18, Z17, Z9
+	VCVTPH2PS    64(CX), Z18
+	VFMADD231PS  Z18, Z16, Z2
+	VFMADD231PS  Z18, Z17, Z10
+	VCVTPH2PS    96(CX), Z18
+	VFMADD231PS  Z18, Z16, Z3
+	VFMADD231PS  Z18, Z17, Z11
+	ADDQ         $0x00000080, CX
+	VCVTPH2PS    (BX), Z18
+	VFMADD231PS  Z18, Z16, Z4
+	VFMADD231PS  Z18, Z17, Z12
+	VCVTPH2PS    32(BX), Z18
+	VFMADD231PS  Z18, Z16, Z5
+	VFMADD231PS  Z18, Z17, Z13
+	VCVTPH2PS    64(BX), Z18
+	VFMADD231PS  Z18, Z16, Z6
+	VFMADD231PS  Z18, Z17, Z14
+	VCVTPH2PS    96(BX), Z18
+	VFMADD231PS  Z18, Z16, Z7
+	VFMADD231PS  Z18, Z17, Z15
+	ADDQ         $0x00000080, BX
+	INCQ         R8
+	DECQ         DI
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Z0, Z0
+	VADDPS       64(DX), Z1, Z1
+	VADDPS       128(DX), Z2, Z2
+	VADDPS       192(DX), Z3, Z3
+	VADDPS       256(DX), Z4, Z4
+	VADDPS       320(DX), Z5, Z5
+	VADDPS       384(DX), Z6, Z6
+	VADDPS       448(DX), Z7, Z7
+	ADDQ         CX, DX
+	VADDPS       (DX), Z8, Z8
+	VADDPS       64(DX), Z9, Z9
+	VADDPS       128(DX), Z10, Z10
+	VADDPS       192(DX), Z11, Z11
+	VADDPS       256(DX), Z12, Z12
+	VADDPS       320(DX), Z13, Z13
+	VADDPS       384(DX), Z14, Z14
+	VADDPS       448(DX), Z15, Z15
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	VADDPS 128(DX), Z2, Z2
+	VADDPS 192(DX), Z3, Z3
+	VADDPS 256(DX), Z4, Z4
+	VADDPS 320(DX), Z5, Z5
+	VADDPS 384(DX), Z6, Z6
+	VADDPS 448(DX), Z7, Z7
+	ADDQ   CX, DX
+	VADDPS (DX), Z8, Z8
+	VADDPS 64(DX), Z9, Z9
+	VADDPS 128(DX), Z10, Z10
+	VADDPS 192(DX), Z11, Z11
+	VADDPS 256(DX), Z12, Z12
+	VADDPS 320(DX), Z13, Z13
+	VADDPS 384(DX), Z14, Z14
+	VADDPS 448(DX), Z15, Z15
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Z16
+	VMAXPS       Z0, Z16, Z0
+	VMAXPS       Z1, Z16, Z1
+	VMAXPS       Z2, Z16, Z2
+	VMAXPS       Z3, Z16, Z3
+	VMAXPS       Z4, Z16, Z4
+	VMAXPS       Z5, Z16, Z5
+	VMAXPS       Z6, Z16, Z6
+	VMAXPS       Z7, Z16, Z7
+	VMAXPS       Z8, Z16, Z8
+	VMAXPS       Z9, Z16, Z9
+	VMAXPS       Z10, Z16, Z10
+	VMAXPS       Z11, Z16, Z11
+	VMAXPS       Z12, Z16, Z12
+	VMAXPS       Z13, Z16, Z13
+	VMAXPS       Z14, Z16, Z14
+	VMAXPS       Z15, Z16, Z15
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Z16
+	VMINPS       Z0, Z16, Z0
+	VMINPS       Z1, Z16, Z1
+	VMINPS       Z2, Z16, Z2
+	VMINPS       Z3, Z16, Z3
+	VMINPS       Z4, Z16, Z4
+	VMINPS       Z5, Z16, Z5
+	VMINPS       Z6, Z16, Z6
+	VMINPS       Z7, Z16, Z7
+	VMINPS       Z8, Z16, Z8
+	VMINPS       Z9, Z16, Z9
+	VMINPS       Z10, Z16, Z10
+	VMINPS       Z11, Z16, Z11
+	VMINPS       Z12, Z16, Z12
+	VMINPS       Z13, Z16, Z13
+	VMINPS       Z14, Z16, Z14
+	VMINPS       Z15, Z16, Z15
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	VMOVUPS Z4, 256(DX)
+	VMOVUPS Z5, 320(DX)
+	VMOVUPS Z6, 384(DX)
+	VMOVUPS Z7, 448(DX)
+	ADDQ    CX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	VMOVUPS Z10, 128(DX)
+	VMOVUPS Z11, 192(DX)
+	VMOVUPS Z12, 256(DX)
+	VMOVUPS Z13, 320(DX)
+	VMOVUPS Z14, 384(DX)
+	VMOVUPS Z15, 448(DX)
+	VZEROUPPER
+	RET
+
+// func sweepHalves3x2AVX512(args *tileArgs)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·sweepHalves3x2AVX512(SB), NOSPLIT, $0-8
+	MOVQ      args+0(FP), AX
+	VXORPS    Z0, Z0, Z0
+	VXORPS    Z1, Z1, Z1
+	VXORPS    Z2, Z2, Z2
+	VXORPS    Z3, Z3, Z3
+	VXORPS    Z4, Z4, Z4
+	VXORPS    Z5, Z5, Z5
+	VXORPS    Z6, Z6, Z6
+	VXORPS    Z7, Z7, Z7
+	CMPQ      tileArgs_bias+0(AX), $0x00
+	JE        spread
+	MOVQ      tileArgs_bias+0(AX), CX
+	VMOVUPS   (CX), Z0
+	VMOVUPS   64(CX), Z1
+	VMOVUPS   128(CX), Z2
+	VMOVUPS   192(CX), Z3
+	VMOVUPS   256(CX), Z4
+	VMOVUPS   320(CX), Z5
+	VMOVUPS   384(CX), Z6
+	MOVQ      tileArgs_lastLanes+0(AX), DX
+	XORQ      BX, BX
+	BTSQ      DX, BX
+	DECQ      BX
+	KMOVW     BX, K1
+	VMOVUPS.Z 448(CX), K1, Z7
+
+spread:
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	VMOVAPS Z2, Z10
+	VMOVAPS Z3, Z11
+	VMOVAPS Z4, Z12
+	VMOVAPS Z5, Z13
+	VMOVAPS Z6, Z14
+	VMOVAPS Z7, Z15
+	VMOVAPS Z0, Z16
+	VMOVAPS Z1, Z17
+	VMOVAPS Z2, Z18
+	VMOVAPS Z3, Z19
+	VMOVAPS Z4, Z20
+	VMOVAPS Z5, Z21
+	VMOVAPS Z6, Z22
+	VMOVAPS Z7, Z23
+	MOVQ    tileArgs_a+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	MOVQ    tileArgs_rowStarts+0(AX), BX
+	TESTQ   BX, BX
+	JZ      strided
+	MOVQ    (BX)(DX*8), SI
+	LEAQ    (CX)(SI*4), SI
+	MOVQ    8(BX)(DX*8), DI
+	LEAQ    (CX)(DI*4), DI
+	MOVQ    16(BX)(DX*8), DX
+	LEAQ    (CX)(DX*4), DX
+	JMP     located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), SI
+	LEAQ  (SI)(BX*1), DI
+	LEAQ  (DI)(BX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_b+0(AX), BX
+	ADDQ tileArgs_panelStride+0(AX), BX
+	MOVQ tileArgs_spans+0(AX), R8
+	MOVQ (R8), R9
+	MOVQ 8(R8), R8
+
+step:
+	VBROADCASTSS (SI)(R9*4), Z24
+	VBROADCASTSS (DI)(R9*4), Z25
+	VBROADCASTSS (DX)(R9*4), Z26
+	VCVTPH2PS    (CX), Z27
+	VFMADD231PS  Z27, Z24, Z0
+	VFMADD231PS  Z27, Z25, Z8
+	VFMADD231PS  Z27, Z26, Z16
+	VCVTPH2PS    32(CX), Z27
+	VFMADD231PS  Z27, Z24, Z1
+	VFMADD231PS  Z27, Z25, Z9
+	VFMADD231PS  Z27, Z26, Z17
+	VCVTPH2PS    64(CX), Z27
+	VFMADD231PS  Z27, Z24, Z2
+	VFMADD231PS  Z27, Z25, Z10
+	VFMADD231PS  Z27, Z26, Z18
+	VCVTPH2PS    96(CX), Z27
+	VFMADD231PS  Z27, Z24, Z3
+	VFMADD231PS  Z27, Z25, Z11
+	VFMADD231PS  Z27, Z26, Z19
+	ADDQ         $0x00000080, CX
+	VCVTPH2PS    (BX), Z27
+	VFMADD231PS  Z27, Z24, Z4
+	VFMADD231PS  Z27, Z25, Z12
+	VFMADD231PS  Z27, Z26, Z20
+	VCVTPH2PS    32(BX), Z27
+	VFMADD231PS  Z27, Z24, Z5
+	VFMADD231PS  Z27, Z25, Z13
+	VFMADD231PS  Z27, Z26, Z21
+	VCVTPH2PS    64(BX), Z27
+	VFMADD231PS  Z27, Z24, Z6
+	VFMADD231PS  Z27, Z25, Z14
+	VFMADD231PS  Z27, Z26, Z22
+	VCVTPH2PS    96(BX), Z27
+	VFMADD231PS  Z27, Z24, Z7
+	VFMADD231PS  Z27, Z25, Z15
+	VFMADD231PS  Z27, Z26, Z23
+	ADDQ         $0x00000080, BX
+	INCQ         R9
+	DECQ         R8
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Z0, Z0
+	VADDPS       64(DX), Z1, Z1
+	VADDPS       128(DX), Z2, Z2
+	VADDPS       192(DX), Z3, Z3
+	VADDPS       256(DX), Z4, Z4
+	VADDPS       320(DX), Z5, Z5
+	VADDPS       384(DX), Z6, Z6
+	VADDPS       448(DX), Z7, Z7
+	ADDQ         CX, DX
+	VADDPS       (DX), Z8, Z8
+	VADDPS       64(DX), Z9, Z9
+	VADDPS       128(DX), Z10, Z10
+	VADDPS       192(DX), Z11, Z11
+	VADDPS       256(DX), Z12, Z12
+	VADDPS       320(DX), Z13, Z13
+	VADDPS       384(DX), Z14, Z14
+	VADDPS       448(DX), Z15, Z15
+	ADDQ         CX, DX
+	VADDPS       (DX), Z16, Z16
+	VADDPS       64(DX), Z17, Z17
+	VADDPS       128(DX), Z18, Z18
+	VADDPS       192(DX), Z19, Z19
+	VADDPS       256(DX), Z20, Z20
+	VADDPS       320(DX), Z21, Z21
+	VADDPS       384(DX), Z22, Z22
+	VADDPS       448(DX), Z23, Z23
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	VADDPS 128(DX), Z2, Z2
+	VADDPS 192(DX), Z3, Z3
+	VADDPS 256(DX), Z4, Z4
+	VADDPS 320(DX), Z5, Z5
+	VADDPS 384(DX), Z6, Z6
+	VADDPS 448(DX), Z7, Z7
+	ADDQ   CX, DX
+	VADDPS (DX), Z8, Z8
+	VADDPS 64(DX), Z9, Z9
+	VADDPS 128(DX), Z10, Z10
+	VADDPS 192(DX), Z11, Z11
+	VADDPS 256(DX), Z12, Z12
+	VADDPS 320(DX), Z13, Z13
+	VADDPS 384(DX), Z14, Z14
+	VADDPS 448(DX), Z15, Z15
+	ADDQ   CX, DX
+	VADDPS (DX), Z16, Z16
+	VADDPS 64(DX), Z17, Z17
+	VADDPS 128(DX), Z18, Z18
+	VADDPS 192(DX), Z19, Z19
+	VADDPS 256(DX), Z20, Z20
+	VADDPS 320(DX), Z21, Z21
+	VADDPS 384(DX), Z22, Z22
+	VADDPS 448(DX), Z23, Z23
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Z24
+	VMAXPS       Z0, Z24, Z0
+	VMAXPS       Z1, Z24, Z1
+	VMAXPS       Z2, Z24, Z2
+	VMAXPS       Z3, Z24, Z3
+	VMAXPS       Z4, Z24, Z4
+	VMAXPS       Z5, Z24, Z5
+	VMAXPS       Z6, Z24, Z6
+	VMAXPS       Z7, Z24, Z7
+	VMAXPS       Z8, Z24, Z8
+	VMAXPS       Z9, Z24, Z9
+	VMAXPS       Z10, Z24, Z10
+	VMAXPS       Z11, Z24, Z11
+	VMAXPS       Z12, Z24, Z12
+	VMAXPS       Z13, Z24, Z13
+	VMAXPS       Z14, Z24, Z14
+	VMAXPS       Z15, Z24, Z15
+	VMAXPS       Z16, Z24, Z16
+	VMAXPS       Z17, Z24, Z17
+	VMAXPS       Z18, Z24, Z18
+	VMAXPS       Z19, Z24, Z19
+	VMAXPS       Z20, Z24, Z20
+	VMAXPS       Z21, Z24, Z21
+	VMAXPS       Z22, Z24, Z22
+	VMAXPS       Z23, Z24, Z23
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Z24
+	VMINPS       Z0, Z24, Z0
+	VMINPS       Z1, Z24, Z1
+	VMINPS       Z2, Z24, Z2
+	VMINPS       Z3, Z24, Z3
+	VMINPS       Z4, Z24, Z4
+	VMINPS       Z5, Z24, Z5
+	VMINPS       Z6, Z24, Z6
+	VMINPS       Z7, Z24, Z7
+	VMINPS       Z8, Z24, Z8
+	VMINPS       Z9, Z24, Z9
+	VMINPS       Z10, Z24, Z10
+	VMINPS       Z11, Z24, Z11
+	VMINPS       Z12, Z24, Z12
+	VMINPS       Z13, Z24, Z13
+	VMINPS       Z14, Z24, Z14
+	VMINPS       Z15, Z24, Z15
+	VMINPS       Z16, Z24, Z16
+	VMINPS       Z17, Z24, Z17
+	VMINPS       Z18, Z24, Z18
+	VMINPS       Z19, Z24, Z19
+	VMINPS       Z20, Z24, Z20
+	VMINPS       Z21, Z24, Z21
+	VMINPS       Z22, Z24, Z22
+	VMINPS       Z23, Z24, Z23
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	VMOVUPS Z4, 256(DX)
+	VMOVUPS Z5, 320(DX)
+	VMOVUPS Z6, 384(DX)
+	VMOVUPS Z7, 448(DX)
+	ADDQ    CX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	VMOVUPS Z10, 128(DX)
+	VMOVUPS Z11, 192(DX)
+	VMOVUPS Z12, 256(DX)
+	VMOVUPS Z13, 320(DX)
+	VMOVUPS Z14, 384(DX)
+	VMOVUPS Z15, 448(DX)
+	ADDQ    CX, DX
+	VMOVUPS Z16, (DX)
+	VMOVUPS Z17, 64(DX)
+	VMOVUPS Z18, 128(DX)
+	VMOVUPS Z19, 192(DX)
+	VMOVUPS Z20, 256(DX)
+	VMOVUPS Z21, 320(DX)
+	VMOVUPS Z22, 384(DX)
+	VMOVUPS Z23, 448(DX)
+	VZEROUPPER
+	RET
+
+// func sweepHalves1x4AVX512(args *tileArgs)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·sweepHalves1x4AVX512(SB), NOSPLIT, $0-8
+	MOVQ      args+0(FP), AX
+	VXORPS    Z0, Z0, Z0
+	VXORPS    Z1, Z1, Z1
+	VXORPS    Z2, Z2, Z2
+	VXORPS    Z3, Z3, Z3
+	VXORPS    Z4, Z4, Z4
+	VXORPS    Z5, Z5, Z5
+	VXORPS    Z6, Z6, Z6
+	VXORPS    Z7, Z7, Z7
+	VXORPS    Z8, Z8, Z8
+	VXORPS    Z9, Z9, Z9
+	VXORPS    Z10, Z10, Z10
+	VXORPS    Z11, Z11, Z11
+	VXORPS    Z12, Z12, Z12
+	VXORPS    Z13, Z13, Z13
+	VXORPS    Z14, Z14, Z14
+	VXORPS    Z15, Z15, Z15
+	CMPQ      tileArgs_bias+0(AX), $0x00
+	JE        spread
+	MOVQ      tileArgs_bias+0(AX), CX
+	VMOVUPS   (CX), Z0
+	VMOVUPS   64(CX), Z1
+	VMOVUPS   128(CX), Z2
+	VMOVUPS   192(CX), Z3
+	VMOVUPS   256(CX), Z4
+	VMOVUPS   320(CX), Z5
+	VMOVUPS   384(CX), Z6
+	VMOVUPS   448(CX), Z7
+	VMOVUPS   512(CX), Z8
+	VMOVUPS   576(CX), Z9
+	VMOVUPS   640(CX), Z10
+	VMOVUPS   704(CX), Z11
+	VMOVUPS   768(CX), Z12
+	VMOVUPS   832(CX), Z13
+	VMOVUPS   896(CX), Z14
+	MOVQ      tileArgs_lastLanes+0(AX), DX
+	XORQ      BX, BX
+	BTSQ      DX, BX
+	DECQ      BX
+	KMOVW     BX, K1
+	VMOVUPS.Z 960(CX), K1, Z15
+
+spread:
+	MOVQ  tileArgs_a+0(AX), CX
+	MOVQ  tileArgs_row+0(AX), DX
+	MOVQ  tileArgs_rowStarts+0(AX), BX
+	TESTQ BX, BX
+	JZ    strided
+	MOVQ  (BX)(DX*8), DX
+	LEAQ  (CX)(DX*4), DX
+	JMP   located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_b+0(AX), BX
+	ADDQ tileArgs_panelStride+0(AX), BX
+	MOVQ tileArgs_b+0(AX), SI
+	ADDQ tileArgs_panelStride+0(AX), SI
+	ADDQ tileArgs_panelStride+0(AX), SI
+	MOVQ tileArgs_b+0(AX), DI
+	ADDQ tileArgs_panelStride+0(AX), DI
+	ADDQ tileArgs_panelStride+0(AX), DI
+	ADDQ tileArgs_panelStride+0(AX), DI
+	MOVQ tileArgs_spans+0(AX), R8
+	MOVQ (R8), R9
+	MOVQ 8(R8), R8
+
+step:
+	VBROADCASTSS (DX)(R9*4), Z16
+	VCVTPH2PS    (CX), Z17
+	VFMADD231PS  Z17, Z16, Z0
+	VCVTPH2PS    32(CX), Z17
+	VFMADD231PS  Z17, Z16, Z1
+	VCVTPH2PS    64(CX), Z17
+	VFMADD231PS  Z17, Z16, Z2
+	VCVTPH2PS    96(CX), Z17
+	VFMADD231PS  Z17, Z16, Z3
+	ADDQ         $0x00000080, CX
+	VCVTPH2PS    (BX), Z17
+	VFMADD231PS  Z17, Z16, Z4
+	VCVTPH2PS    32(BX), Z17
+	VFMADD231PS  Z17, Z16, Z5
+	VCVTPH2PS    64(BX), Z17
+	VFMADD231PS  Z17, Z16, Z6
+	VCVTPH2PS    96(BX), Z17
+	VFMADD231PS  Z17, Z16, Z7
+	ADDQ         $0x00000080, BX
+	VCVTPH2PS    (SI), Z17
+	VFMADD231PS  Z17, Z16, Z8
+	VCVTPH2PS    32(SI), Z17
+	VFMADD231PS  Z17, Z16, Z9
+	VCVTPH2PS    64(SI), Z17
+	VFMADD231PS  Z17, Z16, Z10
+	VCVTPH2PS    96(SI), Z17
+	VFMADD231PS  Z17, Z16, Z11
+	ADDQ         $0x00000080, SI
+	VCVTPH2PS    (DI), Z17
+	VFMADD231PS  Z17, Z16, Z12
+	VCVTPH2PS    32(DI), Z17
+	VFMADD231PS  Z17, Z16, Z13
+	VCVTPH2PS    64(DI), Z17
+	VFMADD231PS  Z17, Z16, Z14
+	VCVTPH2PS    96(DI), Z17
+	VFMADD231PS  Z17, Z16, Z15
+	ADDQ         $0x00000080, DI
+	INCQ         R9
+	DECQ         R8
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Z0, Z0
+	VADDPS       64(DX), Z1, Z1
+	VADDPS       128(DX), Z2, Z2
+	VADDPS       192(DX), Z3, Z3
+	VADDPS       256(DX), Z4, Z4
+	VADDPS       320(DX), Z5, Z5
+	VADDPS       384(DX), Z6, Z6
+	VADDPS       448(DX), Z7, Z7
+	VADDPS       512(DX), Z8, Z8
+	VADDPS       576(DX), Z9, Z9
+	VADDPS       640(DX), Z10, Z10
+	VADDPS       704(DX), Z11, Z11
+	VADDPS       768(DX), Z12, Z12
+	VADDPS       832(DX), Z13, Z13
+	VADDPS       896(DX), Z14, Z14
+	VADDPS       960(DX), Z15, Z15
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	VADDPS 128(DX), Z2, Z2
+	VADDPS 192(DX), Z3, Z3
+	VADDPS 256(DX), Z4, Z4
+	VADDPS 320(DX), Z5, Z5
+	VADDPS 384(DX), Z6, Z6
+	VADDPS 448(DX), Z7, Z7
+	VADDPS 512(DX), Z8, Z8
+	VADDPS 576(DX), Z9, Z9
+	VADDPS 640(DX), Z10, Z10
+	VADDPS 704(DX), Z11, Z11
+	VADDPS 768(DX), Z12, Z12
+	VADDPS 832(DX), Z13, Z13
+	VADDPS 896(DX), Z14, Z14
+	VADDPS 960(DX), Z15, Z15
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Z16
+	VMAXPS       Z0, Z16, Z0
+	VMAXPS       Z1, Z16, Z1
+	VMAXPS       Z2, Z16, Z2
+	VMAXPS       Z3, Z16, Z3
+	VMAXPS       Z4, Z16, Z4
+	VMAXPS       Z5, Z16, Z5
+	VMAXPS       Z6, Z16, Z6
+	VMAXPS       Z7, Z16, Z7
+	VMAXPS       Z8, Z16, Z8
+	VMAXPS       Z9, Z16, Z9
+	VMAXPS       Z10, Z16, Z10
+	VMAXPS       Z11, Z16, Z11
+	VMAXPS       Z12, Z16, Z12
+	VMAXPS       Z13, Z16, Z13
+	VMAXPS       Z14, Z16, Z14
+	VMAXPS       Z15, Z16, Z15
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Z16
+	VMINPS       Z0, Z16, Z0
+	VMINPS       Z1, Z16, Z1
+	VMINPS       Z2, Z16, Z2
+	VMINPS       Z3, Z16, Z3
+	VMINPS       Z4, Z16, Z4
+	VMINPS       Z5, Z16, Z5
+	VMINPS       Z6, Z16, Z6
+	VMINPS       Z7, Z16, Z7
+	VMINPS       Z8, Z16, Z8
+	VMINPS       Z9, Z16, Z9
+	VMINPS       Z10, Z16, Z10
+	VMINPS       Z11, Z16, Z11
+	VMINPS       Z12, Z16, Z12
+	VMINPS       Z13, Z16, Z13
+	VMINPS       Z14, Z16, Z14
+	VMINPS       Z15, Z16, Z15
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	VMOVUPS Z4, 256(DX)
+	VMOVUPS Z5, 320(DX)
+	VMOVUPS Z6, 384(DX)
+	VMOVUPS Z7, 448(DX)
+	VMOVUPS Z8, 512(DX)
+	VMOVUPS Z9, 576(DX)
+	VMOVUPS Z10, 640(DX)
+	VMOVUPS Z11, 704(DX)
+	VMOVUPS Z12, 768(DX)
+	VMOVUPS Z13, 832(DX)
+	VMOVUPS Z14, 896(DX)
+	VMOVUPS Z15, 960(DX)
+	VZEROUPPER
+	RET
+
+// func sweepBFloats1x1AVX512(args *tileArgs)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·sweepBFloats1x1AVX512(SB), NOSPLIT, $0-8
+	MOVQ      args+0(FP), AX
+	VXORPS    Z0, Z0, Z0
+	VXORPS    Z1, Z1, Z1
+	VXORPS    Z2, Z2, Z2
+	VXORPS    Z3, Z3, Z3
+	CMPQ      tileArgs_bias+0(AX), $0x00
+	JE        spread
+	MOVQ      tileArgs_bias+0(AX), CX
+	VMOVUPS   (CX), Z0
+	VMOVUPS   64(CX), Z1
+	VMOVUPS   128(CX), Z2
+	MOVQ      tileArgs_lastLanes+0(AX), DX
+	XORQ      BX, BX
+	BTSQ      DX, BX
+	DECQ      BX
+	KMOVW     BX, K1
+	VMOVUPS.Z 192(CX), K1, Z3
+
+spread:
+	MOVQ  tileArgs_a+0(AX), CX
+	MOVQ  tileArgs_row+0(AX), DX
+	MOVQ  tileArgs_rowStarts+0(AX), BX
+	TESTQ BX, BX
+	JZ    strided
+	MOVQ  (BX)(DX*8), DX
+	LEAQ  (CX)(DX*4), DX
+	JMP   located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_spans+0(AX), BX
+	MOVQ (BX), SI
+	MOVQ 8(BX), BX
+
+step:
+	VBROADCASTSS (DX)(SI*4), Z4
+	VPMOVZXWD    (CX), Z5
+	VPSLLD       $0x10, Z5, Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VPMOVZXWD    32(CX), Z5
+	VPSLLD       $0x10, Z5, Z5
+	VFMADD231PS  Z5, Z4, Z1
+	VPMOVZXWD    64(CX), Z5
+	VPSLLD       $0x10, Z5, Z5
+	VFMADD231PS  Z5, Z4, Z2
+	VPMOVZXWD    96(CX), Z5
+	VPSLLD       $0x10, Z5, Z5
+	VFMADD231PS  Z5, Z4, Z3
+	ADDQ         $0x00000080, CX
+	INCQ         SI
+	DECQ         BX
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Z0, Z0
+	VADDPS       64(DX), Z1, Z1
+	VADDPS       128(DX), Z2, Z2
+	VADDPS       192(DX), Z3, Z3
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	VADDPS 128(DX), Z2, Z2
+	VADDPS 192(DX), Z3, Z3
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Z4
+	VMAXPS       Z0, Z4, Z0
+	VMAXPS       Z1, Z4, Z1
+	VMAXPS       Z2, Z4, Z2
+	VMAXPS       Z3, Z4, Z3
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Z4
+	VMINPS       Z0, Z4, Z0
+	VMINPS       Z1, Z4, Z1
+	VMINPS       Z2, Z4, Z2
+	VMINPS       Z3, Z4, Z3
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	VZEROUPPER
+	RET
+
+// func sweepBFloats2x1AVX512(args *tileArgs)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·sweepBFloats2x1AVX512(SB), NOSPLIT, $0-8
+	MOVQ      args+0(FP), AX
+	VXORPS    Z0, Z0, Z0
+	VXORPS    Z1, Z1, Z1
+	VXORPS    Z2, Z2, Z2
+	VXORPS    Z3, Z3, Z3
+	CMPQ      tileArgs_bias+0(AX), $0x00
+	JE        spread
+	MOVQ      tileArgs_bias+0(AX), CX
+	VMOVUPS   (CX), Z0
+	VMOVUPS   64(CX), Z1
+	VMOVUPS   128(CX), Z2
+	MOVQ      tileArgs_lastLanes+0(AX), DX
+	XORQ      BX, BX
+	BTSQ      DX, BX
+	DECQ      BX
+	KMOVW     BX, K1
+	VMOVUPS.Z 192(CX), K1, Z3
+
+spread:
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z2, Z6
+	VMOVAPS Z3, Z7
+	MOVQ    tileArgs_a+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	MOVQ    tileArgs_rowStarts+0(AX), BX
+	TESTQ   BX, BX
+	JZ      strided
+	MOVQ    (BX)(DX*8), SI
+	LEAQ    (CX)(SI*4), SI
+	MOVQ    8(BX)(DX*8), DX
+	LEAQ    (CX)(DX*4), DX
+	JMP     located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), SI
+	LEAQ  (SI)(BX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_spans+0(AX), BX
+	MOVQ (BX), DI
+	MOVQ 8(BX), BX
+
+step:
+	VBROADCASTSS (SI)(DI*4), Z8
+	VBROADCASTSS (DX)(DI*4), Z9
+	VPMOVZXWD    (CX), Z10
+	VPSLLD       $0x10, Z10, Z10
+	VFMADD231PS  Z10, Z8, Z0
+	VFMADD231PS  Z10, Z9, Z4
+	VPMOVZXWD    32(CX), Z10
+	VPSLLD       $0x10, Z10, Z10
+	VFMADD231PS  Z10, Z8, Z1
+	VFMADD231PS  Z10, Z9, Z5
+	VPMOVZXWD    64(CX), Z10
+	VPSLLD       $0x10, Z10, Z10
+	VFMADD231PS  Z10, Z8, Z2
+	VFMADD231PS  Z10, Z9, Z6
+	VPMOVZXWD    96(CX), Z10
+	VPSLLD       $0x10, Z10, Z10
+	VFMADD231PS  Z10, Z8, Z3
+	VFMADD231PS  Z10, Z9, Z7
+	ADDQ         $0x00000080, CX
+	INCQ         DI
+	DECQ         BX
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Z0, Z0
+	VADDPS       64(DX), Z1, Z1
+	VADDPS       128(DX), Z2, Z2
+	VADDPS       192(DX), Z3, Z3
+	ADDQ         CX, DX
+	VADDPS       (DX), Z4, Z4
+	VADDPS       64(DX), Z5, Z5
+	VADDPS       128(DX), Z6, Z6
+	VADDPS       192(DX), Z7, Z7
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	VADDPS 128(DX), Z2, Z2
+	VADDPS 192(DX), Z3, Z3
+	ADDQ   CX, DX
+	VADDPS (DX), Z4, Z4
+	VADDPS 64(DX), Z5, Z5
+	VADDPS 128(DX), Z6, Z6
+	VADDPS 192(DX), Z7, Z7
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Z8
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Z8
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	ADDQ    CX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	VMOVUPS Z6, 128(DX)
+	VMOVUPS Z7, 192(DX)
+	VZEROUPPER
+	RET
+
+// func sweepBFloats3x1AVX512(args *tileArgs)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·sweepBFloats3x1AVX512(SB), NOSPLIT, $0-8
+	MOVQ      args+0(FP), AX
+	VXORPS    Z0, Z0, Z0
+	VXORPS    Z1, Z1, Z1
+	VXORPS    Z2, Z2, Z2
+	VXORPS    Z3, Z3, Z3
+	CMPQ      tileArgs_bias+0(AX), $0x00
+	JE        spread
+	MOVQ      tileArgs_bias+0(AX), CX
+	VMOVUPS   (CX), Z0
+	VMOVUPS   64(CX), Z1
+	VMOVUPS   128(CX), Z2
+	MOVQ      tileArgs_lastLanes+0(AX), DX
+	XORQ      BX, BX
+	BTSQ      DX, BX
+	DECQ      BX
+	KMOVW     BX, K1
+	VMOVUPS.Z 192(CX), K1, Z3
+
+spread:
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z2, Z6
+	VMOVAPS Z3, Z7
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	VMOVAPS Z2, Z10
+	VMOVAPS Z3, Z11
+	MOVQ    tileArgs_a+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	MOVQ    tileArgs_rowStarts+0(AX), BX
+	TESTQ   BX, BX
+	JZ      strided
+	MOVQ    (BX)(DX*8), SI
+	LEAQ    (CX)(SI*4), SI
+	MOVQ    8(BX)(DX*8), DI
+	LEAQ    (CX)(DI*4), DI
+	MOVQ    16(BX)(DX*8), DX
+	LEAQ    (CX)(DX*4), DX
+	JMP     located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), SI
+	LEAQ  (SI)(BX*1), DI
+	LEAQ  (DI)(BX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_spans+0(AX), BX
+	MOVQ (BX), R8
+	MOVQ 8(BX), BX
+
+step:
+	VBROADCASTSS (SI)(R8*4), Z12
+	VBROADCASTSS (DI)(R8*4), Z13
+	VBROADCASTSS (DX)(R8*4), Z14
+	VPMOVZXWD    (CX), Z15
+	VPSLLD       $0x10, Z15, Z15
+	VFMADD231PS  Z15, Z12, Z0
+	VFMADD231PS  Z15, Z13, Z4
+	VFMADD231PS  Z15, Z14, Z8
+	VPMOVZXWD    32(CX), Z15
+	VPSLLD       $0x10, Z15, Z15
+	VFMADD231PS  Z15, Z12, Z1
+	VFMADD231PS  Z15, Z13, Z5
+	VFMADD231PS  Z15, Z14, Z9
+	VPMOVZXWD    64(CX), Z15
+	VPSLLD       $0x10, Z15, Z15
+	VFMADD231PS  Z15, Z12, Z2
+	VFMADD231PS  Z15, Z13, Z6
+	VFMADD231PS  Z15, Z14, Z10
+	VPMOVZXWD    96(CX), Z15
+	VPSLLD       $0x10, Z15, Z15
+	VFMADD231PS  Z15, Z12, Z3
+	VFMADD231PS  Z15, Z13, Z7
+	VFMADD231PS  Z15, Z14, Z11
+	ADDQ         $0x00000080, CX
+	INCQ         R8
+	DECQ         BX
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Z0, Z0
+	VADDPS       64(DX), Z1, Z1
+	VADDPS       128(DX), Z2, Z2
+	VADDPS       192(DX), Z3, Z3
+	ADDQ         CX, DX
+	VADDPS       (DX), Z4, Z4
+	VADDPS       64(DX), Z5, Z5
+	VADDPS       128(DX), Z6, Z6
+	VADDPS       192(DX), Z7, Z7
+	ADDQ         CX, DX
+	VADDPS       (DX), Z8, Z8
+	VADDPS       64(DX), Z9, Z9
+	VADDPS       128(DX), Z10, Z10
+	VADDPS       192(DX), Z11, Z11
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	VADDPS 128(DX), Z2, Z2
+	VADDPS 192(DX), Z3, Z3
+	ADDQ   CX, DX
+	VADDPS (DX), Z4, Z4
+	VADDPS 64(DX), Z5, Z5
+	VADDPS 128(DX), Z6, Z6
+	VADDPS 192(DX), Z7, Z7
+	ADDQ   CX, DX
+	VADDPS (DX), Z8, Z8
+	VADDPS 64(DX), Z9, Z9
+	VADDPS 128(DX), Z10, Z10
+	VADDPS 192(DX), Z11, Z11
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Z12
+	VMAXPS       Z0, Z12, Z0
+	VMAXPS       Z1, Z12, Z1
+	VMAXPS       Z2, Z12, Z2
+	VMAXPS       Z3, Z12, Z3
+	VMAXPS       Z4, Z12, Z4
+	VMAXPS       Z5, Z12, Z5
+	VMAXPS       Z6, Z12, Z6
+	VMAXPS       Z7, Z12, Z7
+	VMAXPS       Z8, Z12, Z8
+	VMAXPS       Z9, Z12, Z9
+	VMAXPS       Z10, Z12, Z10
+	VMAXPS       Z11, Z12, Z11
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Z12
+	VMINPS       Z0, Z12, Z0
+	VMINPS       Z1, Z12, Z1
+	VMINPS       Z2, Z12, Z2
+	VMINPS       Z3, Z12, Z3
+	VMINPS       Z4, Z12, Z4
+	VMINPS       Z5, Z12, Z5
+	VMINPS       Z6, Z12, Z6
+	VMINPS       Z7, Z12, Z7
+	VMINPS       Z8, Z12, Z8
+	VMINPS       Z9, Z12, Z9
+	VMINPS       Z10, Z12, Z10
+	VMINPS       Z11, Z12, Z11
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	ADDQ    CX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	VMOVUPS Z6, 128(DX)
+	VMOVUPS Z7, 192(DX)
+	ADDQ    CX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	VMOVUPS Z10, 128(DX)
+	VMOVUPS Z11, 192(DX)
+	VZEROUPPER
+	RET
+
+// func sweepBFloats1x2AVX512(args *tileArgs)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·sweepBFloats1x2AVX512(SB), NOSPLIT, $0-8
+	MOVQ      args+0(FP), AX
+	VXORPS    Z0, Z0, Z0
+	VXORPS    Z1, Z1, Z1
+	VXORPS    Z2, Z2, Z2
+	VXORPS    Z3, Z3, Z3
+	VXORPS    Z4, Z4, Z4
+	VXORPS    Z5, Z5, Z5
+	VXORPS    Z6, Z6, Z6
+	VXORPS    Z7, Z7, Z7
+	CMPQ      tileArgs_bias+0(AX), $0x00
+	JE        spread
+	MOVQ      tileArgs_bias+0(AX), CX
+	VMOVUPS   (CX), Z0
+	VMOVUPS   64(CX), Z1
+	VMOVUPS   128(CX), Z2
+	VMOVUPS   192(CX), Z3
+	VMOVUPS   256(CX), Z4
+	VMOVUPS   320(CX), Z5
+	VMOVUPS   384(CX), Z6
+	MOVQ      tileArgs_lastLanes+0(AX), DX
+	XORQ      BX, BX
+	BTSQ      DX, BX
+	DECQ      BX
+	KMOVW     BX, K1
+	VMOVUPS.Z 448(CX), K1, Z7
+
+spread:
+	MOVQ  tileArgs_a+0(AX), CX
+	MOVQ  tileArgs_row+0(AX), DX
+	MOVQ  tileArgs_rowStarts+0(AX), BX
+	TESTQ BX, BX
+	JZ    strided
+	MOVQ  (BX)(DX*8), DX
+	LEAQ  (CX)(DX*4), DX
+	JMP   located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_b+0(AX), BX
+	ADDQ tileArgs_panelStride+0(AX), BX
+	MOVQ tileArgs_spans+0(AX), SI
+	MOVQ (SI), DI
+	MOVQ 8(SI), SI
+
+step:
+	VBROADCASTSS (DX)(DI*4), Z8
+	VPMOVZXWD    (CX), Z9
+	VPSLLD       $0x10, Z9, Z9
+	VFMADD231PS  Z9, Z8, Z0
+	VPMOVZXWD    32(CX), Z9
+	VPSLLD       $0x10, Z9, Z9
+	VFMADD231PS  Z9, Z8, Z1
+	VPMOVZXWD    64(CX), Z9
+	VPSLLD       $0x10, Z9, Z9
+	VFMADD231PS  Z9, Z8, Z2
+	VPMOVZXWD    96(CX), Z9
+	VPSLLD       $0x10, Z9, Z9
+	VFMADD231PS  Z9, Z8, Z3
+	ADDQ         $0x00000080, CX
+	VPMOVZXWD    (BX), Z9
+	VPSLLD       $0x10, Z9, Z9
+	VFMADD231PS  Z9, Z8, Z4
+	VPMOVZXWD    32(BX), Z9
+	VPSLLD       $0x10, Z9, Z9
+	VFMADD231PS  Z9, Z8, Z5
+	VPMOVZXWD    64(BX), Z9
+	VPSLLD       $0x10, Z9, Z9
+	VFMADD231PS  Z9, Z8, Z6
+	VPMOVZXWD    96(BX), Z9
+	VPSLLD       $0x10, Z9, Z9
+	VFMADD231PS  Z9, Z8, Z7
+	ADDQ         $0x00000080, BX
+	INCQ         DI
+	DECQ         SI
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Z0, Z0
+	VADDPS       64(DX), Z1, Z1
+	VADDPS       128(DX), Z2, Z2
+	VADDPS       192(DX), Z3, Z3
+	VADDPS       256(DX), Z4, Z4
+	VADDPS       320(DX), Z5, Z5
+	VADDPS       384(DX), Z6, Z6
+	VADDPS       448(DX), Z7, Z7
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	VADDPS 128(DX), Z2, Z2
+	VADDPS 192(DX), Z3, Z3
+	VADDPS 256(DX), Z4, Z4
+	VADDPS 320(DX), Z5, Z5
+	VADDPS 384(DX), Z6, Z6
+	VADDPS 448(DX), Z7, Z7
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Z8
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Z8
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	VMOVUPS Z4, 256(DX)
+	VMOVUPS Z5, 320(DX)
+	VMOVUPS Z6, 384(DX)
+	VMOVUPS Z7, 448(DX)
+	VZEROUPPER
+	RET
+
+// func sweepBFloats2x2AVX512(args *tileArgs)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·sweepBFloats2x2AVX512(SB), NOSPLIT, $0-8
+	MOVQ      args+0(FP), AX
+	VXORPS    Z0, Z0, Z0
+	VXORPS    Z1, Z1, Z1
+	VXORPS    Z2, Z2, Z2
+	VXORPS    Z3, Z3, Z3
+	VXORPS    Z4, Z4, Z4
+	VXORPS    Z5, Z5, Z5
+	VXORPS    Z6, Z6, Z6
+	VXORPS    Z7, Z7, Z7
+	CMPQ      tileArgs_bias+0(AX), $0x00
+	JE        spread
+	MOVQ      tileArgs_bias+0(AX), CX
+	VMOVUPS   (CX), Z0
+	VMOVUPS   64(CX), Z1
+	VMOVUPS   128(CX), Z2
+	VMOVUPS   192(CX), Z3
+	VMOVUPS   256(CX), Z4
+	VMOVUPS   320(CX), Z5
+	VMOVUPS   384(CX), Z6
+	MOVQ      tileArgs_lastLanes+0(AX), DX
+	XORQ      BX, BX
+	BTSQ      DX, BX
+	DECQ      BX
+	KMOVW     BX, K1
+	VMOVUPS.Z 448(CX), K1, Z7
+
+spread:
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	VMOVAPS Z2, Z10
+	VMOVAPS Z3, Z11
+	VMOVAPS Z4, Z12
+	VMOVAPS Z5, Z13
+	VMOVAPS Z6, Z14
+	VMOVAPS Z7, Z15
+	MOVQ    tileArgs_a+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	MOVQ    tileArgs_rowStarts+0(AX), BX
+	TESTQ   BX, BX
+	JZ      strided
+	MOVQ    (BX)(DX*8), SI
+	LEAQ    (CX)(SI*4), SI
+	MOVQ    8(BX)(DX*8), DX
+	LEAQ    (CX)(DX*4), DX
+	JMP     located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), SI
+	LEAQ  (SI)(BX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_b+0(AX), BX
+	ADDQ tileArgs_panelStride+0(AX), BX
+	MOVQ tileArgs_spans+0(AX), DI
+	MOVQ (DI), R8
+	MOVQ 8(DI), DI
+
+step:
+	VBROADCASTSS (SI)(R8*4), Z16
+	VBROADCASTSS (DX)(R8*4), Z17
+	VPMOVZXWD    (CX), Z18
+	VPSLLD       $0x10, Z18, Z18
+	VFMADD231PS  Z18, Z16, Z0
+	VFMADD231PS  Z18, Z17, Z8
+	VPMOVZXWD    32(CX), Z18
+	VPSLLD       $0x10, Z18, Z18
+	VFMADD231PS  Z18, Z16, Z1
+	VFMADD231PS  Z18, Z17, Z9
+	VPMOVZXWD    64(CX), Z18
+	VPSLLD       $0x10, Z18, Z18
+	VFMADD231PS  Z18, Z16, Z2
+	VFMADD231PS  Z18, Z17, Z10
+	VPMOVZXWD    96(CX), Z18
+	VPSLLD       $0x10, Z18, Z18
+	VFMADD231PS  Z18, Z16, Z3
+	VFMADD231PS  Z18, Z17, Z11
+	ADDQ         $0x00000080, CX
+	VPMOVZXWD    (BX), Z18
+	VPSLLD       $0x10, Z18, Z18
+	VFMADD231PS  Z18, Z16, Z4
+	VFMADD231PS  Z18, Z17, Z12
+	VPMOVZXWD    32(BX), Z18
+	VPSLLD       $0x10, Z18, Z18
+	VFMADD231PS  Z18, Z16, Z5
+	VFMADD231PS  Z18, Z17, Z13
+	VPMOVZXWD    64(BX), Z18
+	VPSLLD       $0x10, Z18, Z18
+	VFMADD231PS  Z18, Z16, Z6
+	VFMADD231PS  Z18, Z17, Z14
+	VPMOVZXWD    96(BX), Z18
+	VPSLLD       $0x10, Z18, Z18
+	VFMADD231PS  Z18, Z16, Z7
+	VFMADD231PS  Z18, Z17, Z15
+	ADDQ         $0x00000080, BX
+	INCQ         R8
+	DECQ         DI
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Z0, Z0
+	VADDPS       64(DX), Z1, Z1
+	VADDPS       128(DX), Z2, Z2
+	VADDPS       192(DX), Z3, Z3
+	VADDPS       256(DX), Z4, Z4
+	VADDPS       320(DX), Z5, Z5
+	VADDPS       384(DX), Z6, Z6
+	VADDPS       448(DX), Z7, Z7
+	ADDQ         CX, DX
+	VADDPS       (DX), Z8, Z8
+	VADDPS       64(DX), Z9, Z9
+	VADDPS       128(DX), Z10, Z10
+	VADDPS       192(DX), Z11, Z11
+	VADDPS       256(DX), Z12, Z12
+	VADDPS       320(DX), Z13, Z13
+	VADDPS       384(DX), Z14, Z14
+	VADDPS       448(DX), Z15, Z15
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	VADDPS 128(DX), Z2, Z2
+	VADDPS 192(DX), Z3, Z3
+	VADDPS 256(DX), Z4, Z4
+	VADDPS 320(DX), Z5, Z5
+	VADDPS 384(DX), Z6, Z6
+	VADDPS 448(DX), Z7, Z7
+	ADDQ   CX, DX
+	VADDPS (DX), Z8, Z8
+	VADDPS 64(DX), Z9, Z9
+	VADDPS 128(DX), Z10, Z10
+	VADDPS 192(DX), Z11, Z11
+	VADDPS 256(DX), Z12, Z12
+	VADDPS 320(DX), Z13, Z13
+	VADDPS 384(DX), Z14, Z14
+	VADDPS 448(DX), Z15, Z15
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Z16
+	VMAXPS       Z0, Z16, Z0
+	VMAXPS       Z1, Z16, Z1
+	VMAXPS       Z2, Z16, Z2
+	VMAXPS       Z3, Z16, Z3
+	VMAXPS       Z4, Z16, Z4
+	VMAXPS       Z5, Z16, Z5
+	VMAXPS       Z6, Z16, Z6
+	VMAXPS       Z7, Z16, Z7
+	VMAXPS       Z8, Z16, Z8
+	VMAXPS       Z9, Z16, Z9
+	VMAXPS       Z10, Z16, Z10
+	VMAXPS       Z11, Z16, Z11
+	VMAXPS       Z12, Z16, Z12
+	VMAXPS       Z13, Z16, Z13
+	VMAXPS       Z14, Z16, Z14
+	VMAXPS       Z15, Z16, Z15
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Z16
+	VMINPS       Z0, Z16, Z0
+	VMINPS       Z1, Z16, Z1
+	VMINPS       Z2, Z16, Z2
+	VMINPS       Z3, Z16, Z3
+	VMINPS       Z4, Z16, Z4
+	VMINPS       Z5, Z16, Z5
+	VMINPS       Z6, Z16, Z6
+	VMINPS       Z7, Z16, Z7
+	VMINPS       Z8, Z16, Z8
+	VMINPS       Z9, Z16, Z9
+	VMINPS       Z10, Z16, Z10
+	VMINPS       Z11, Z16, Z11
+	VMINPS       Z12, Z16, Z12
+	VMINPS       Z13, Z16, Z13
+	VMINPS       Z14, Z16, Z14
+	VMINPS       Z15, Z16, Z15
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	VMOVUPS Z4, 256(DX)
+	VMOVUPS Z5, 320(DX)
+	VMOVUPS Z6, 384(DX)
+	VMOVUPS Z7, 448(DX)
+	ADDQ    CX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	VMOVUPS Z10, 128(DX)
+	VMOVUPS Z11, 192(DX)
+	VMOVUPS Z12, 256(DX)
+	VMOVUPS Z13, 320(DX)
+	VMOVUPS Z14, 384(DX)
+	VMOVUPS Z15, 448(DX)
+	VZEROUPPER
+	RET
+
+// func sweepBFloats3x2AVX512(args *tileArgs)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·sweepBFloats3x2AVX512(SB), NOSPLIT, $0-8
+	MOVQ      args+0(FP), AX
+	VXORPS    Z0, Z0, Z0
+	VXORPS    Z1, Z1, Z1
+	VXORPS    Z2, Z2, Z2
+	VXORPS    Z3, Z3, Z3
+	VXORPS    Z4, Z4, Z4
+	VXORPS    Z5, Z5, Z5
+	VXORPS    Z6, Z6, Z6
+	VXORPS    Z7, Z7, Z7
+	CMPQ      tileArgs_bias+0(AX), $0x00
+	JE        spread
+	MOVQ      tileArgs_bias+0(AX), CX
+	VMOVUPS   (CX), Z0
+	VMOVUPS   64(CX), Z1
+	VMOVUPS   128(CX), Z2
+	VMOVUPS   192(CX), Z3
+	VMOVUPS   256(CX), Z4
+	VMOVUPS   320(CX), Z5
+	VMOVUPS   384(CX), Z6
+	MOVQ      tileArgs_lastLanes+0(AX), DX
+	XORQ      BX, BX
+	BTSQ      DX, BX
+	DECQ      BX
+	KMOVW     BX, K1
+	VMOVUPS.Z 448(CX), K1, Z7
+
+spread:
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	VMOVAPS Z2, Z10
+	VMOVAPS Z3, Z11
+	VMOVAPS Z4, Z12
+	VMOVAPS Z5, Z13
+	VMOVAPS Z6, Z14
+	VMOVAPS Z7, Z15
+	VMOVAPS Z0, Z16
+	VMOVAPS Z1, Z17
+	VMOVAPS Z2, Z18
+	VMOVAPS Z3, Z19
+	VMOVAPS Z4, Z20
+	VMOVAPS Z5, Z21
+	VMOVAPS Z6, Z22
+	VMOVAPS Z7, Z23
+	MOVQ    tileArgs_a+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	MOVQ    tileArgs_rowStarts+0(AX), BX
+	TESTQ   BX, BX
+	JZ      strided
+	MOVQ    (BX)(DX*8), SI
+	LEAQ    (CX)(SI*4), SI
+	MOVQ    8(BX)(DX*8), DI
+	LEAQ    (CX)(DI*4), DI
+	MOVQ    16(BX)(DX*8), DX
+	LEAQ    (CX)(DX*4), DX
+	JMP     located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), SI
+	LEAQ  (SI)(BX*1), DI
+	LEAQ  (DI)(BX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_b+0(AX), BX
+	ADDQ tileArgs_panelStride+0(AX), BX
+	MOVQ tileArgs_spans+0(AX), R8
+	MOVQ (R8), R9
+	MOVQ 8(R8), R8
+
+step:
+	VBROADCASTSS (SI)(R9*4), Z24
+	VBROADCASTSS (DI)(R9*4), Z25
+	VBROADCASTSS (DX)(R9*4), Z26
+	VPMOVZXWD    (CX), Z27
+	VPSLLD       $0x10, Z27, Z27
+	VFMADD231PS  Z27, Z24, Z0
+	VFMADD231PS  Z27, Z25, Z8
+	VFMADD231PS  Z27, Z26, Z16
+	VPMOVZXWD    32(CX), Z27
+	VPSLLD       $0x10, Z27, Z27
+	VFMADD231PS  Z27, Z24, Z1
+	VFMADD231PS  Z27, Z25, Z9
+	VFMADD231PS  Z27, Z26, Z17
+	VPMOVZXWD    64(CX), Z27
+	VPSLLD       $0x10, Z27, Z27
+	VFMADD231PS  Z27, Z24, Z2
+	VFMADD231PS  Z27, Z25, Z10
+	VFMADD231PS  Z27, Z26, Z18
+	VPMOVZXWD    96(CX), Z27
+	VPSLLD       $0x10, Z27, Z27
+	VFMADD231PS  Z27, Z24, Z3
+	VFMADD231PS  Z27, Z25, Z11
+	VFMADD231PS  Z27, Z26, Z19
+	ADDQ         $0x00000080, CX
+	VPMOVZXWD    (BX), Z27
+	VPSLLD       $0x10, Z27, Z27
+	VFMADD231PS  Z27, Z24, Z4
+	VFMADD231PS  Z27, Z25, Z12
+	VFMADD231PS  Z27, Z26, Z20
+	VPMOVZXWD    32(BX), Z27
+	VPSLLD       $0x10, Z27, Z27
+	VFMADD231PS  Z27, Z24, Z5
+	VFMADD231PS  Z27, Z25, Z13
+	VFMADD231PS  Z27, Z26, Z21
+	VPMOVZXWD    64(BX), Z27
+	VPSLLD       $0x10, Z27, Z27
+	VFMADD231PS  Z27, Z24, Z6
+	VFMADD231PS  Z27, Z25, Z14
+	VFMADD231PS  Z27, Z26, Z22
+	VPMOVZXWD    96(BX), Z27
+	VPSLLD       $0x10, Z27, Z27
+	VFMADD231PS  Z27, Z24, Z7
+	VFMADD231PS  Z27, Z25, Z15
+	VFMADD231PS  Z27, Z26, Z23
+	ADDQ         $0x00000080, BX
+	INCQ         R9
+	DECQ         R8
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Z0, Z0
+	VADDPS       64(DX), Z1, Z1
+	VADDPS       128(DX), Z2, Z2
+	VADDPS       192(DX), Z3, Z3
+	VADDPS       256(DX), Z4, Z4
+	VADDPS       320(DX), Z5, Z5
+	VADDPS       384(DX), Z6, Z6
+	VADDPS       448(DX), Z7, Z7
+	ADDQ         CX, DX
+	VADDPS       (DX), Z8, Z8
+	VADDPS       64(DX), Z9, Z9
+	VADDPS       128(DX), Z10, Z10
+	VADDPS       192(DX), Z11, Z11
+	VADDPS       256(DX), Z12, Z12
+	VADDPS       320(DX), Z13, Z13
+	VADDPS       384(DX), Z14, Z14
+	VADDPS       448(DX), Z15, Z15
+	ADDQ         CX, DX
+	VADDPS       (DX), Z16, Z16
+	VADDPS       64(DX), Z17, Z17
+	VADDPS       128(DX), Z18, Z18
+	VADDPS       192(DX), Z19, Z19
+	VADDPS       256(DX), Z20, Z20
+	VADDPS       320(DX), Z21, Z21
+	VADDPS       384(DX), Z22, Z22
+	VADDPS       448(DX), Z23, Z23
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	VADDPS 128(DX), Z2, Z2
+	VADDPS 192(DX), Z3, Z3
+	VADDPS 256(DX), Z4, Z4
+	VADDPS 320(DX), Z5, Z5
+	VADDPS 384(DX), Z6, Z6
+	VADDPS 448(DX), Z7, Z7
+	ADDQ   CX, DX
+	VADDPS (DX), Z8, Z8
+	VADDPS 64(DX), Z9, Z9
+	VADDPS 128(DX), Z10, Z10
+	VADDPS 192(DX), Z11, Z11
+	VADDPS 256(DX), Z12, Z12
+	VADDPS 320(DX), Z13, Z13
+	VADDPS 384(DX), Z14, Z14
+	VADDPS 448(DX), Z15, Z15
+	ADDQ   CX, DX
+	VADDPS (DX), Z16, Z16
+	VADDPS 64(DX), Z17, Z17
+	VADDPS 128(DX), Z18, Z18
+	VADDPS 192(DX), Z19, Z19
+	VADDPS 256(DX), Z20, Z20
+	VADDPS 320(DX), Z21, Z21
+	VADDPS 384(DX), Z22, Z22
+	VADDPS 448(DX), Z23, Z23
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Z24
+	VMAXPS       Z0, Z24, Z0
+	VMAXPS       Z1, Z24, Z1
+	VMAXPS       Z2, Z24, Z2
+	VMAXPS       Z3, Z24, Z3
+	VMAXPS       Z4, Z24, Z4
+	VMAXPS       Z5, Z24, Z5
+	VMAXPS       Z6, Z24, Z6
+	VMAXPS       Z7, Z24, Z7
+	VMAXPS       Z8, Z24, Z8
+	VMAXPS       Z9, Z24, Z9
+	VMAXPS       Z10, Z24, Z10
+	VMAXPS       Z11, Z24, Z11
+	VMAXPS       Z12, Z24, Z12
+	VMAXPS       Z13, Z24, Z13
+	VMAXPS       Z14, Z24, Z14
+	VMAXPS       Z15, Z24, Z15
+	VMAXPS       Z16, Z24, Z16
+	VMAXPS       Z17, Z24, Z17
+	VMAXPS       Z18, Z24, Z18
+	VMAXPS       Z19, Z24, Z19
+	VMAXPS       Z20, Z24, Z20
+	VMAXPS       Z21, Z24, Z21
+	VMAXPS       Z22, Z24, Z22
+	VMAXPS       Z23, Z24, Z23
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Z24
+	VMINPS       Z0, Z24, Z0
+	VMINPS       Z1, Z24, Z1
+	VMINPS       Z2, Z24, Z2
+	VMINPS       Z3, Z24, Z3
+	VMINPS       Z4, Z24, Z4
+	VMINPS       Z5, Z24, Z5
+	VMINPS       Z6, Z24, Z6
+	VMINPS       Z7, Z24, Z7
+	VMINPS       Z8, Z24, Z8
+	VMINPS       Z9, Z24, Z9
+	VMINPS       Z10, Z24, Z10
+	VMINPS       Z11, Z24, Z11
+	VMINPS       Z12, Z24, Z12
+	VMINPS       Z13, Z24, Z13
+	VMINPS       Z14, Z24, Z14
+	VMINPS       Z15, Z24, Z15
+	VMINPS       Z16, Z24, Z16
+	VMINPS       Z17, Z24, Z17
+	VMINPS       Z18, Z24, Z18
+	VMINPS       Z19, Z24, Z19
+	VMINPS       Z20, Z24, Z20
+	VMINPS       Z21, Z24, Z21
+	VMINPS       Z22, Z24, Z22
+	VMINPS       Z23, Z24, Z23
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	VMOVUPS Z4, 256(DX)
+	VMOVUPS Z5, 320(DX)
+	VMOVUPS Z6, 384(DX)
+	VMOVUPS Z7, 448(DX)
+	ADDQ    CX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	VMOVUPS Z10, 128(DX)
+	VMOVUPS Z11, 192(DX)
+	VMOVUPS Z12, 256(DX)
+	VMOVUPS Z13, 320(DX)
+	VMOVUPS Z14, 384(DX)
+	VMOVUPS Z15, 448(DX)
+	ADDQ    CX, DX
+	VMOVUPS Z16, (DX)
+	VMOVUPS Z17, 64(DX)
+	VMOVUPS Z18, 128(DX)
+	VMOVUPS Z19, 192(DX)
+	VMOVUPS Z20, 256(DX)
+	VMOVUPS Z21, 320(DX)
+	VMOVUPS Z22, 384(DX)
+	VMOVUPS Z23, 448(DX)
+	VZEROUPPER
+	RET
+
+// func sweepBFloats1x4AVX512(args *tileArgs)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·sweepBFloats1x4AVX512(SB), NOSPLIT, $0-8
+	MOVQ      args+0(FP), AX
+	VXORPS    Z0, Z0, Z0
+	VXORPS    Z1, Z1, Z1
+	VXORPS    Z2, Z2, Z2
+	VXORPS    Z3, Z3, Z3
+	VXORPS    Z4, Z4, Z4
+	VXORPS    Z5, Z5, Z5
+	VXORPS    Z6, Z6, Z6
+	VXORPS    Z7, Z7, Z7
+	VXORPS    Z8, Z8, Z8
+	VXORPS    Z9, Z9, Z9
+	VXORPS    Z10, Z10, Z10
+	VXORPS    Z11, Z11, Z11
+	VXORPS    Z12, Z12, Z12
+	VXORPS    Z13, Z13, Z13
+	VXORPS    Z14, Z14, Z14
+	VXORPS    Z15, Z15, Z15
+	CMPQ      tileArgs_bias+0(AX), $0x00
+	JE        spread
+	MOVQ      tileArgs_bias+0(AX), CX
+	VMOVUPS   (CX), Z0
+	VMOVUPS   64(CX), Z1
+	VMOVUPS   128(CX), Z2
+	VMOVUPS   192(CX), Z3
+	VMOVUPS   256(CX), Z4
+	VMOVUPS   320(CX), Z5
+	VMOVUPS   384(CX), Z6
+	VMOVUPS   448(CX), Z7
+	VMOVUPS   512(CX), Z8
+	VMOVUPS   576(CX), Z9
+	VMOVUPS   640(CX), Z10
+	VMOVUPS   704(CX), Z11
+	VMOVUPS   768(CX), Z12
+	VMOVUPS   832(CX), Z13
+	VMOVUPS   896(CX), Z14
+	MOVQ      tileArgs_lastLanes+0(AX), DX
+	XORQ      BX, BX
+	BTSQ      DX, BX
+	DECQ      BX
+	KMOVW     BX, K1
+	VMOVUPS.Z 960(CX), K1, Z15
+
+spread:
+	MOVQ  tileArgs_a+0(AX), CX
+	MOVQ  tileArgs_row+0(AX), DX
+	MOVQ  tileArgs_rowStarts+0(AX), BX
+	TESTQ BX, BX
+	JZ    strided
+	MOVQ  (BX)(DX*8), DX
+	LEAQ  (CX)(DX*4), DX
+	JMP   located
+
+strided:
+	MOVQ  tileArgs_aStride+0(AX), BX
+	IMULQ BX, DX
+	LEAQ  (CX)(DX*1), DX
+
+located:
+	MOVQ tileArgs_b+0(AX), CX
+	MOVQ tileArgs_b+0(AX), BX
+	ADDQ tileArgs_panelStride+0(AX), BX
+	MOVQ tileArgs_b+0(AX), SI
+	ADDQ tileArgs_panelStride+0(AX), SI
+	ADDQ tileArgs_panelStride+0(AX), SI
+	MOVQ tileArgs_b+0(AX), DI
+	ADDQ tileArgs_panelStride+0(AX), DI
+	ADDQ tileArgs_panelStride+0(AX), DI
+	ADDQ tileArgs_panelStride+0(AX), DI
+	MOVQ tileArgs_spans+0(AX), R8
+	MOVQ (R8), R9
+	MOVQ 8(R8), R8
+
+step:
+	VBROADCASTSS (DX)(R9*4), Z16
+	VPMOVZXWD    (CX), Z17
+	VPSLLD       $0x10, Z17, Z17
+	VFMADD231PS  Z17, Z16, Z0
+	VPMOVZXWD    32(CX), Z17
+	VPSLLD       $0x10, Z17, Z17
+	VFMADD231PS  Z17, Z16, Z1
+	VPMOVZXWD    64(CX), Z17
+	VPSLLD       $0x10, Z17, Z17
+	VFMADD231PS  Z17, Z16, Z2
+	VPMOVZXWD    96(CX), Z17
+	VPSLLD       $0x10, Z17, Z17
+	VFMADD231PS  Z17, Z16, Z3
+	ADDQ         $0x00000080, CX
+	VPMOVZXWD    (BX), Z17
+	VPSLLD       $0x10, Z17, Z17
+	VFMADD231PS  Z17, Z16, Z4
+	VPMOVZXWD    32(BX), Z17
+	VPSLLD       $0x10, Z17, Z17
+	VFMADD231PS  Z17, Z16, Z5
+	VPMOVZXWD    64(BX), Z17
+	VPSLLD       $0x10, Z17, Z17
+	VFMADD231PS  Z17, Z16, Z6
+	VPMOVZXWD    96(BX), Z17
+	VPSLLD       $0x10, Z17, Z17
+	VFMADD231PS  Z17, Z16, Z7
+	ADDQ         $0x00000080, BX
+	VPMOVZXWD    (SI), Z17
+	VPSLLD       $0x10, Z17, Z17
+	VFMADD231PS  Z17, Z16, Z8
+	VPMOVZXWD    32(SI), Z17
+	VPSLLD       $0x10, Z17, Z17
+	VFMADD231PS  Z17, Z16, Z9
+	VPMOVZXWD    64(SI), Z17
+	VPSLLD       $0x10, Z17, Z17
+	VFMADD231PS  Z17, Z16, Z10
+	VPMOVZXWD    96(SI), Z17
+	VPSLLD       $0x10, Z17, Z17
+	VFMADD231PS  Z17, Z16, Z11
+	ADDQ         $0x00000080, SI
+	VPMOVZXWD    (DI), Z17
+	VPSLLD       $0x10, Z17, Z17
+	VFMADD231PS  Z17, Z16, Z12
+	VPMOVZXWD    32(DI), Z17
+	VPSLLD       $0x10, Z17, Z17
+	VFMADD231PS  Z17, Z16, Z13
+	VPMOVZXWD    64(DI), Z17
+	VPSLLD       $0x10, Z17, Z17
+	VFMADD231PS  Z17, Z16, Z14
+	VPMOVZXWD    96(DI), Z17
+	VPSLLD       $0x10, Z17, Z17
+	VFMADD231PS  Z17, Z16, Z15
+	ADDQ         $0x00000080, DI
+	INCQ         R9
+	DECQ         R8
+	JNZ          step
+	CMPQ         tileArgs_accumulate+0(AX), $0x00
+	JE           wholeResidual
+	MOVQ         tileArgs_cStride+0(AX), CX
+	MOVQ         tileArgs_row+0(AX), DX
+	IMULQ        CX, DX
+	ADDQ         tileArgs_c+0(AX), DX
+	VADDPS       (DX), Z0, Z0
+	VADDPS       64(DX), Z1, Z1
+	VADDPS       128(DX), Z2, Z2
+	VADDPS       192(DX), Z3, Z3
+	VADDPS       256(DX), Z4, Z4
+	VADDPS       320(DX), Z5, Z5
+	VADDPS       384(DX), Z6, Z6
+	VADDPS       448(DX), Z7, Z7
+	VADDPS       512(DX), Z8, Z8
+	VADDPS       576(DX), Z9, Z9
+	VADDPS       640(DX), Z10, Z10
+	VADDPS       704(DX), Z11, Z11
+	VADDPS       768(DX), Z12, Z12
+	VADDPS       832(DX), Z13, Z13
+	VADDPS       896(DX), Z14, Z14
+	VADDPS       960(DX), Z15, Z15
+
+wholeResidual:
+	CMPQ   tileArgs_residual+0(AX), $0x00
+	JE     wholeClamp
+	MOVQ   tileArgs_residualStride+0(AX), CX
+	MOVQ   tileArgs_row+0(AX), DX
+	IMULQ  CX, DX
+	ADDQ   tileArgs_residual+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	VADDPS 128(DX), Z2, Z2
+	VADDPS 192(DX), Z3, Z3
+	VADDPS 256(DX), Z4, Z4
+	VADDPS 320(DX), Z5, Z5
+	VADDPS 384(DX), Z6, Z6
+	VADDPS 448(DX), Z7, Z7
+	VADDPS 512(DX), Z8, Z8
+	VADDPS 576(DX), Z9, Z9
+	VADDPS 640(DX), Z10, Z10
+	VADDPS 704(DX), Z11, Z11
+	VADDPS 768(DX), Z12, Z12
+	VADDPS 832(DX), Z13, Z13
+	VADDPS 896(DX), Z14, Z14
+	VADDPS 960(DX), Z15, Z15
+
+wholeClamp:
+	CMPQ         tileArgs_hasLow+0(AX), $0x00
+	JE           wholehasLow
+	VBROADCASTSS tileArgs_low+0(AX), Z16
+	VMAXPS       Z0, Z16, Z0
+	VMAXPS       Z1, Z16, Z1
+	VMAXPS       Z2, Z16, Z2
+	VMAXPS       Z3, Z16, Z3
+	VMAXPS       Z4, Z16, Z4
+	VMAXPS       Z5, Z16, Z5
+	VMAXPS       Z6, Z16, Z6
+	VMAXPS       Z7, Z16, Z7
+	VMAXPS       Z8, Z16, Z8
+	VMAXPS       Z9, Z16, Z9
+	VMAXPS       Z10, Z16, Z10
+	VMAXPS       Z11, Z16, Z11
+	VMAXPS       Z12, Z16, Z12
+	VMAXPS       Z13, Z16, Z13
+	VMAXPS       Z14, Z16, Z14
+	VMAXPS       Z15, Z16, Z15
+
+wholehasLow:
+	CMPQ         tileArgs_hasHigh+0(AX), $0x00
+	JE           wholehasHigh
+	VBROADCASTSS tileArgs_high+0(AX), Z16
+	VMINPS       Z0, Z16, Z0
+	VMINPS       Z1, Z16, Z1
+	VMINPS       Z2, Z16, Z2
+	VMINPS       Z3, Z16, Z3
+	VMINPS       Z4, Z16, Z4
+	VMINPS       Z5, Z16, Z5
+	VMINPS       Z6, Z16, Z6
+	VMINPS       Z7, Z16, Z7
+	VMINPS       Z8, Z16, Z8
+	VMINPS       Z9, Z16, Z9
+	VMINPS       Z10, Z16, Z10
+	VMINPS       Z11, Z16, Z11
+	VMINPS       Z12, Z16, Z12
+	VMINPS       Z13, Z16, Z13
+	VMINPS       Z14, Z16, Z14
+	VMINPS       Z15, Z16, Z15
+
+wholehasHigh:
+	MOVQ    tileArgs_cStride+0(AX), CX
+	MOVQ    tileArgs_row+0(AX), DX
+	IMULQ   CX, DX
+	ADDQ    tileArgs_c+0(AX), DX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	VMOVUPS Z4, 256(DX)
+	VMOVUPS Z5, 320(DX)
+	VMOVUPS Z6, 384(DX)
+	VMOVUPS Z7, 448(DX)
+	VMOVUPS Z8, 512(DX)
+	VMOVUPS Z9, 576(DX)
+	VMOVUPS Z10, 640(DX)
+	VMOVUPS Z11, 704(DX)
+	VMOVUPS Z12, 768(DX)
+	VMOVUPS Z13, 832(DX)
+	VMOVUPS Z14, 896(DX)
+	VMOVUPS Z15, 960(DX)
+	VZEROUPPER
+	RET
+
+// func sweepAVX512(args *tileArgs, kernel int)
+TEXT ·sweepAVX512(SB), NOSPLIT, $0-16
+	MOVQ kernel+8(FP), AX
+	CMPQ AX, $0x00
+	JNE  not0
+	JMP  ·sweepFloats1x1AVX512+0(SB)
+
+not0:
+	CMPQ AX, $0x01
+	JNE  not1
+	JMP  ·sweepFloats2x1AVX512+0(SB)
+
+not1:
+	CMPQ AX, $0x02
+	JNE  not2
+	JMP  ·sweepFloats3x1AVX512+0(SB)
+
+not2:
+	CMPQ AX, $0x03
+	JNE  not3
+	JMP  ·sweepFloats1x2AVX512+0(SB)
+
+not3:
+	CMPQ AX, $0x04
+	JNE  not4
+	JMP  ·sweepFloats2x2AVX512+0(SB)
+
+not4:
+	CMPQ AX, $0x05
+	JNE  not5
+	JMP  ·sweepFloats3x2AVX512+0(SB)
+
+not5:
+	CMPQ AX, $0x06
+	JNE  not6
+	JMP  ·sweepFloats1x4AVX512+0(SB)
+
+not6:
+	CMPQ AX, $0x07
+	JNE  not7
+	JMP  ·sweepHalves1x1AVX512+0(SB)
+
+not7:
+	CMPQ AX, $0x08
+	JNE  not8
+	JMP  ·sweepHalves2x1AVX512+0(SB)
+
+not8:
+	CMPQ AX, $0x09
+	JNE  not9
+	JMP  ·sweepHalves3x1AVX512+0(SB)
+
+not9:
+	CMPQ AX, $0x0a
+	JNE  not10
+	JMP  ·sweepHalves1x2AVX512+0(SB)
+
+not10:
+	CMPQ AX, $0x0b
+	JNE  not11
+	JMP  ·sweepHalves2x2AVX512+0(SB)
+
+not11:
+	CMPQ AX, $0x0c
+	JNE  not12
+	JMP  ·sweepHalves3x2AVX512+0(SB)
+
+not12:
+	CMPQ AX, $0x0d
+	JNE  not13
+	JMP  ·sweepHalves1x4AVX512+0(SB)
+
+not13:
+	CMPQ AX, $0x0e
+	JNE  not14
+	JMP  ·sweepBFloats1x1AVX512+0(SB)
+
+not14:
+	CMPQ AX, $0x0f
+	JNE  not15
+	JMP  ·sweepBFloats2x1AVX512+0(SB)
+
+not15:
+	CMPQ AX, $0x10
+	JNE  not16
+	JMP  ·sweepBFloats3x1AVX512+0(SB)
+
+not16:
+	CMPQ AX, $0x11
+	JNE  not17
+	JMP  ·sweepBFloats1x2AVX512+0(SB)
+
+not17:
+	CMPQ AX, $0x12
+	JNE  not18
+	JMP  ·sweepBFloats2x2AVX512+0(SB)
+
+not18:
+	CMPQ AX, $0x13
+	JNE  not19
+	JMP  ·sweepBFloats3x2AVX512+0(SB)
+
+not19:
+	CMPQ AX, $0x14
+	JNE  not20
+	JMP  ·sweepBFloats1x4AVX512+0(SB)
+
+not20:
+	RET
+
+// func widenHalvesAVX512(dst *byte, src *byte, vectors int)
+// Requires: AVX, AVX512F
+TEXT ·widenHalvesAVX512(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ vectors+16(FP), DX
+
+next:
+	VCVTPH2PS (CX), Z0
+	VMOVUPS   Z0, (AX)
+	ADDQ      $0x20, CX
+	ADDQ      $0x40, AX
+	DECQ      DX
+	JNZ       next
+	VZEROUPPER
+	RET
+
+// func widenBFloatsAVX512(dst *byte, src *byte, vectors int)
+// Requires: AVX, AVX512F
+TEXT ·widenBFloatsAVX512(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ vectors+16(FP), DX
+
+next:
+	VPMOVZXWD (CX), Z0
+	VPSLLD    $0x10, Z0, Z0
+	VMOVUPS   Z0, (AX)
+	ADDQ      $0x20, CX
+	ADDQ      $0x40, AX
+	DECQ      DX
+	JNZ       next
 	VZEROUPPER
 	RET

@@ -3,13 +3,73 @@
 package gemm
 
 //go:noescape
-func sweep1x4NEON(args *tileArgs)
+func sweepFloats1x1NEON(args *tileArgs)
 
 //go:noescape
-func sweep1x2NEON(args *tileArgs)
+func sweepFloats2x1NEON(args *tileArgs)
 
 //go:noescape
-func sweep2x2NEON(args *tileArgs)
+func sweepFloats3x1NEON(args *tileArgs)
 
 //go:noescape
-func sweep3x2NEON(args *tileArgs)
+func sweepFloats1x2NEON(args *tileArgs)
+
+//go:noescape
+func sweepFloats2x2NEON(args *tileArgs)
+
+//go:noescape
+func sweepFloats3x2NEON(args *tileArgs)
+
+//go:noescape
+func sweepFloats1x4NEON(args *tileArgs)
+
+//go:noescape
+func sweepHalves1x1NEON(args *tileArgs)
+
+//go:noescape
+func sweepHalves2x1NEON(args *tileArgs)
+
+//go:noescape
+func sweepHalves3x1NEON(args *tileArgs)
+
+//go:noescape
+func sweepHalves1x2NEON(args *tileArgs)
+
+//go:noescape
+func sweepHalves2x2NEON(args *tileArgs)
+
+//go:noescape
+func sweepHalves3x2NEON(args *tileArgs)
+
+//go:noescape
+func sweepHalves1x4NEON(args *tileArgs)
+
+//go:noescape
+func sweepBFloats1x1NEON(args *tileArgs)
+
+//go:noescape
+func sweepBFloats2x1NEON(args *tileArgs)
+
+//go:noescape
+func sweepBFloats3x1NEON(args *tileArgs)
+
+//go:noescape
+func sweepBFloats1x2NEON(args *tileArgs)
+
+//go:noescape
+func sweepBFloats2x2NEON(args *tileArgs)
+
+//go:noescape
+func sweepBFloats3x2NEON(args *tileArgs)
+
+//go:noescape
+func sweepBFloats1x4NEON(args *tileArgs)
+
+//go:noescape
+func sweepNEON(args *tileArgs, kernel int)
+
+//go:noescape
+func widenHalvesNEON(dst *byte, src *byte, vectors int)
+
+//go:noescape
+func widenBFloatsNEON(dst *byte, src *byte, vectors int)

@@ -3,8 +3,8 @@
 #include "go_asm.h"
 #include "textflag.h"
 
-// func sweep1x4NEON(args *tileArgs)
-TEXT ·sweep1x4NEON(SB), NOSPLIT, $0-8
+// func sweepFloats1x1NEON(args *tileArgs)
+TEXT ·sweepFloats1x1NEON(SB), NOSPLIT, $0-8
 	MOVD args+0(FP), R0
 	MOVD tileArgs_row(R0), R1
 	MOVD $0, R2
@@ -14,45 +14,21 @@ TEXT ·sweep1x4NEON(SB), NOSPLIT, $0-8
 	WORD $0x6f00e401 // movi v1.2d, #0x0
 	WORD $0x6f00e402 // movi v2.2d, #0x0
 	WORD $0x6f00e403 // movi v3.2d, #0x0
-	WORD $0x6f00e404 // movi v4.2d, #0x0
-	WORD $0x6f00e405 // movi v5.2d, #0x0
-	WORD $0x6f00e406 // movi v6.2d, #0x0
-	WORD $0x6f00e407 // movi v7.2d, #0x0
-	WORD $0x6f00e408 // movi v8.2d, #0x0
-	WORD $0x6f00e409 // movi v9.2d, #0x0
-	WORD $0x6f00e40a // movi v10.2d, #0x0
-	WORD $0x6f00e40b // movi v11.2d, #0x0
-	WORD $0x6f00e40c // movi v12.2d, #0x0
-	WORD $0x6f00e40d // movi v13.2d, #0x0
-	WORD $0x6f00e40e // movi v14.2d, #0x0
-	WORD $0x6f00e40f // movi v15.2d, #0x0
 	B l1
 l2:
 	FMOVQ (R3), F0
 	FMOVQ 16(R3), F1
 	FMOVQ 32(R3), F2
-	FMOVQ 48(R3), F3
-	FMOVQ 64(R3), F4
-	FMOVQ 80(R3), F5
-	FMOVQ 96(R3), F6
-	FMOVQ 112(R3), F7
-	FMOVQ 128(R3), F8
-	FMOVQ 144(R3), F9
-	FMOVQ 160(R3), F10
-	FMOVQ 176(R3), F11
-	FMOVQ 192(R3), F12
-	FMOVQ 208(R3), F13
-	FMOVQ 224(R3), F14
 	CBNZ R2, l4
-	FMOVQ 240(R3), F15
+	FMOVQ 48(R3), F3
 	B l3
 l4:
-	FMOVS 240(R3), F15
+	FMOVS 48(R3), F3
 	TBZ $1, R2, l5
-	FMOVD 240(R3), F15
+	FMOVD 48(R3), F3
 	TBZ $0, R2, l6
-	FMOVS 248(R3), F16
-	WORD $0x6e14060f // mov v15.s[2], v16.s[0]
+	FMOVS 56(R3), F4
+	WORD $0x6e140483 // mov v3.s[2], v4.s[0]
 l6:
 l5:
 l3:
@@ -72,176 +48,71 @@ l8:
 	ADD R2, R3, R2
 l7:
 	MOVD tileArgs_b(R0), R3
-	MOVD tileArgs_panelStride(R0), R4
-	ADD R4, R3, R4
-	MOVD tileArgs_panelStride(R0), R5
-	ADD R5, R4, R5
-	MOVD tileArgs_panelStride(R0), R6
-	ADD R6, R5, R6
-	MOVD tileArgs_spans(R0), R7
-	MOVD (R7), R8
-	LSL $2, R8, R8
-	MOVD 8(R7), R7
+	MOVD tileArgs_spans(R0), R4
+	MOVD (R4), R5
+	LSL $2, R5, R5
+	MOVD 8(R4), R4
 l9:
-	ADD R8, R2, R9
-	FMOVS (R9), F16
-	WORD $0x4e040610 // dup v16.4s, v16.s[0]
-	FMOVQ (R3), F17
-	WORD $0x4e30ce20 // fmla v0.4s, v17.4s, v16.4s
-	FMOVQ 16(R3), F17
-	WORD $0x4e30ce21 // fmla v1.4s, v17.4s, v16.4s
-	FMOVQ 32(R3), F17
-	WORD $0x4e30ce22 // fmla v2.4s, v17.4s, v16.4s
-	FMOVQ 48(R3), F17
-	WORD $0x4e30ce23 // fmla v3.4s, v17.4s, v16.4s
+	ADD R5, R2, R6
+	FMOVS (R6), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	FMOVQ (R3), F5
+	WORD $0x4e24cca0 // fmla v0.4s, v5.4s, v4.4s
+	FMOVQ 16(R3), F5
+	WORD $0x4e24cca1 // fmla v1.4s, v5.4s, v4.4s
+	FMOVQ 32(R3), F5
+	WORD $0x4e24cca2 // fmla v2.4s, v5.4s, v4.4s
+	FMOVQ 48(R3), F5
+	WORD $0x4e24cca3 // fmla v3.4s, v5.4s, v4.4s
 	ADD $64, R3, R3
-	FMOVQ (R4), F17
-	WORD $0x4e30ce24 // fmla v4.4s, v17.4s, v16.4s
-	FMOVQ 16(R4), F17
-	WORD $0x4e30ce25 // fmla v5.4s, v17.4s, v16.4s
-	FMOVQ 32(R4), F17
-	WORD $0x4e30ce26 // fmla v6.4s, v17.4s, v16.4s
-	FMOVQ 48(R4), F17
-	WORD $0x4e30ce27 // fmla v7.4s, v17.4s, v16.4s
-	ADD $64, R4, R4
-	FMOVQ (R5), F17
-	WORD $0x4e30ce28 // fmla v8.4s, v17.4s, v16.4s
-	FMOVQ 16(R5), F17
-	WORD $0x4e30ce29 // fmla v9.4s, v17.4s, v16.4s
-	FMOVQ 32(R5), F17
-	WORD $0x4e30ce2a // fmla v10.4s, v17.4s, v16.4s
-	FMOVQ 48(R5), F17
-	WORD $0x4e30ce2b // fmla v11.4s, v17.4s, v16.4s
-	ADD $64, R5, R5
-	FMOVQ (R6), F17
-	WORD $0x4e30ce2c // fmla v12.4s, v17.4s, v16.4s
-	FMOVQ 16(R6), F17
-	WORD $0x4e30ce2d // fmla v13.4s, v17.4s, v16.4s
-	FMOVQ 32(R6), F17
-	WORD $0x4e30ce2e // fmla v14.4s, v17.4s, v16.4s
-	FMOVQ 48(R6), F17
-	WORD $0x4e30ce2f // fmla v15.4s, v17.4s, v16.4s
-	ADD $64, R6, R6
-	ADD $4, R8, R8
-	SUBS $1, R7, R7
+	ADD $4, R5, R5
+	SUBS $1, R4, R4
 	BNE l9
 	MOVD tileArgs_accumulate(R0), R2
 	CBZ R2, l10
 	MOVD tileArgs_cStride(R0), R2
 	MOVD tileArgs_c(R0), R3
 	MADD R1, R3, R2, R2
-	FMOVQ (R2), F16
-	WORD $0x4e30d400 // fadd v0.4s, v0.4s, v16.4s
-	FMOVQ 16(R2), F16
-	WORD $0x4e30d421 // fadd v1.4s, v1.4s, v16.4s
-	FMOVQ 32(R2), F16
-	WORD $0x4e30d442 // fadd v2.4s, v2.4s, v16.4s
-	FMOVQ 48(R2), F16
-	WORD $0x4e30d463 // fadd v3.4s, v3.4s, v16.4s
-	FMOVQ 64(R2), F16
-	WORD $0x4e30d484 // fadd v4.4s, v4.4s, v16.4s
-	FMOVQ 80(R2), F16
-	WORD $0x4e30d4a5 // fadd v5.4s, v5.4s, v16.4s
-	FMOVQ 96(R2), F16
-	WORD $0x4e30d4c6 // fadd v6.4s, v6.4s, v16.4s
-	FMOVQ 112(R2), F16
-	WORD $0x4e30d4e7 // fadd v7.4s, v7.4s, v16.4s
-	FMOVQ 128(R2), F16
-	WORD $0x4e30d508 // fadd v8.4s, v8.4s, v16.4s
-	FMOVQ 144(R2), F16
-	WORD $0x4e30d529 // fadd v9.4s, v9.4s, v16.4s
-	FMOVQ 160(R2), F16
-	WORD $0x4e30d54a // fadd v10.4s, v10.4s, v16.4s
-	FMOVQ 176(R2), F16
-	WORD $0x4e30d56b // fadd v11.4s, v11.4s, v16.4s
-	FMOVQ 192(R2), F16
-	WORD $0x4e30d58c // fadd v12.4s, v12.4s, v16.4s
-	FMOVQ 208(R2), F16
-	WORD $0x4e30d5ad // fadd v13.4s, v13.4s, v16.4s
-	FMOVQ 224(R2), F16
-	WORD $0x4e30d5ce // fadd v14.4s, v14.4s, v16.4s
-	FMOVQ 240(R2), F16
-	WORD $0x4e30d5ef // fadd v15.4s, v15.4s, v16.4s
+	FMOVQ (R2), F4
+	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
+	FMOVQ 16(R2), F4
+	WORD $0x4e24d421 // fadd v1.4s, v1.4s, v4.4s
+	FMOVQ 32(R2), F4
+	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
+	FMOVQ 48(R2), F4
+	WORD $0x4e24d463 // fadd v3.4s, v3.4s, v4.4s
 l10:
 	MOVD tileArgs_residual(R0), R2
 	CBZ R2, l11
 	MOVD tileArgs_residualStride(R0), R2
 	MOVD tileArgs_residual(R0), R3
 	MADD R1, R3, R2, R2
-	FMOVQ (R2), F16
-	WORD $0x4e30d400 // fadd v0.4s, v0.4s, v16.4s
-	FMOVQ 16(R2), F16
-	WORD $0x4e30d421 // fadd v1.4s, v1.4s, v16.4s
-	FMOVQ 32(R2), F16
-	WORD $0x4e30d442 // fadd v2.4s, v2.4s, v16.4s
-	FMOVQ 48(R2), F16
-	WORD $0x4e30d463 // fadd v3.4s, v3.4s, v16.4s
-	FMOVQ 64(R2), F16
-	WORD $0x4e30d484 // fadd v4.4s, v4.4s, v16.4s
-	FMOVQ 80(R2), F16
-	WORD $0x4e30d4a5 // fadd v5.4s, v5.4s, v16.4s
-	FMOVQ 96(R2), F16
-	WORD $0x4e30d4c6 // fadd v6.4s, v6.4s, v16.4s
-	FMOVQ 112(R2), F16
-	WORD $0x4e30d4e7 // fadd v7.4s, v7.4s, v16.4s
-	FMOVQ 128(R2), F16
-	WORD $0x4e30d508 // fadd v8.4s, v8.4s, v16.4s
-	FMOVQ 144(R2), F16
-	WORD $0x4e30d529 // fadd v9.4s, v9.4s, v16.4s
-	FMOVQ 160(R2), F16
-	WORD $0x4e30d54a // fadd v10.4s, v10.4s, v16.4s
-	FMOVQ 176(R2), F16
-	WORD $0x4e30d56b // fadd v11.4s, v11.4s, v16.4s
-	FMOVQ 192(R2), F16
-	WORD $0x4e30d58c // fadd v12.4s, v12.4s, v16.4s
-	FMOVQ 208(R2), F16
-	WORD $0x4e30d5ad // fadd v13.4s, v13.4s, v16.4s
-	FMOVQ 224(R2), F16
-	WORD $0x4e30d5ce // fadd v14.4s, v14.4s, v16.4s
-	FMOVQ 240(R2), F16
-	WORD $0x4e30d5ef // fadd v15.4s, v15.4s, v16.4s
+	FMOVQ (R2), F4
+	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
+	FMOVQ 16(R2), F4
+	WORD $0x4e24d421 // fadd v1.4s, v1.4s, v4.4s
+	FMOVQ 32(R2), F4
+	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
+	FMOVQ 48(R2), F4
+	WORD $0x4e24d463 // fadd v3.4s, v3.4s, v4.4s
 l11:
 	MOVD tileArgs_hasLow(R0), R2
 	CBZ R2, l12
-	FMOVS tileArgs_low(R0), F16
-	WORD $0x4e040610 // dup v16.4s, v16.s[0]
-	WORD $0x4e30f400 // fmax v0.4s, v0.4s, v16.4s
-	WORD $0x4e30f421 // fmax v1.4s, v1.4s, v16.4s
-	WORD $0x4e30f442 // fmax v2.4s, v2.4s, v16.4s
-	WORD $0x4e30f463 // fmax v3.4s, v3.4s, v16.4s
-	WORD $0x4e30f484 // fmax v4.4s, v4.4s, v16.4s
-	WORD $0x4e30f4a5 // fmax v5.4s, v5.4s, v16.4s
-	WORD $0x4e30f4c6 // fmax v6.4s, v6.4s, v16.4s
-	WORD $0x4e30f4e7 // fmax v7.4s, v7.4s, v16.4s
-	WORD $0x4e30f508 // fmax v8.4s, v8.4s, v16.4s
-	WORD $0x4e30f529 // fmax v9.4s, v9.4s, v16.4s
-	WORD $0x4e30f54a // fmax v10.4s, v10.4s, v16.4s
-	WORD $0x4e30f56b // fmax v11.4s, v11.4s, v16.4s
-	WORD $0x4e30f58c // fmax v12.4s, v12.4s, v16.4s
-	WORD $0x4e30f5ad // fmax v13.4s, v13.4s, v16.4s
-	WORD $0x4e30f5ce // fmax v14.4s, v14.4s, v16.4s
-	WORD $0x4e30f5ef // fmax v15.4s, v15.4s, v16.4s
+	FMOVS tileArgs_low(R0), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4e24f400 // fmax v0.4s, v0.4s, v4.4s
+	WORD $0x4e24f421 // fmax v1.4s, v1.4s, v4.4s
+	WORD $0x4e24f442 // fmax v2.4s, v2.4s, v4.4s
+	WORD $0x4e24f463 // fmax v3.4s, v3.4s, v4.4s
 l12:
 	MOVD tileArgs_hasHigh(R0), R2
 	CBZ R2, l13
-	FMOVS tileArgs_high(R0), F16
-	WORD $0x4e040610 // dup v16.4s, v16.s[0]
-	WORD $0x4eb0f400 // fmin v0.4s, v0.4s, v16.4s
-	WORD $0x4eb0f421 // fmin v1.4s, v1.4s, v16.4s
-	WORD $0x4eb0f442 // fmin v2.4s, v2.4s, v16.4s
-	WORD $0x4eb0f463 // fmin v3.4s, v3.4s, v16.4s
-	WORD $0x4eb0f484 // fmin v4.4s, v4.4s, v16.4s
-	WORD $0x4eb0f4a5 // fmin v5.4s, v5.4s, v16.4s
-	WORD $0x4eb0f4c6 // fmin v6.4s, v6.4s, v16.4s
-	WORD $0x4eb0f4e7 // fmin v7.4s, v7.4s, v16.4s
-	WORD $0x4eb0f508 // fmin v8.4s, v8.4s, v16.4s
-	WORD $0x4eb0f529 // fmin v9.4s, v9.4s, v16.4s
-	WORD $0x4eb0f54a // fmin v10.4s, v10.4s, v16.4s
-	WORD $0x4eb0f56b // fmin v11.4s, v11.4s, v16.4s
-	WORD $0x4eb0f58c // fmin v12.4s, v12.4s, v16.4s
-	WORD $0x4eb0f5ad // fmin v13.4s, v13.4s, v16.4s
-	WORD $0x4eb0f5ce // fmin v14.4s, v14.4s, v16.4s
-	WORD $0x4eb0f5ef // fmin v15.4s, v15.4s, v16.4s
+	FMOVS tileArgs_high(R0), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4ea4f400 // fmin v0.4s, v0.4s, v4.4s
+	WORD $0x4ea4f421 // fmin v1.4s, v1.4s, v4.4s
+	WORD $0x4ea4f442 // fmin v2.4s, v2.4s, v4.4s
+	WORD $0x4ea4f463 // fmin v3.4s, v3.4s, v4.4s
 l13:
 	MOVD tileArgs_cStride(R0), R2
 	MOVD tileArgs_c(R0), R0
@@ -250,22 +121,388 @@ l13:
 	FMOVQ F1, 16(R0)
 	FMOVQ F2, 32(R0)
 	FMOVQ F3, 48(R0)
-	FMOVQ F4, 64(R0)
-	FMOVQ F5, 80(R0)
-	FMOVQ F6, 96(R0)
-	FMOVQ F7, 112(R0)
-	FMOVQ F8, 128(R0)
-	FMOVQ F9, 144(R0)
-	FMOVQ F10, 160(R0)
-	FMOVQ F11, 176(R0)
-	FMOVQ F12, 192(R0)
-	FMOVQ F13, 208(R0)
-	FMOVQ F14, 224(R0)
-	FMOVQ F15, 240(R0)
 	RET
 
-// func sweep1x2NEON(args *tileArgs)
-TEXT ·sweep1x2NEON(SB), NOSPLIT, $0-8
+// func sweepFloats2x1NEON(args *tileArgs)
+TEXT ·sweepFloats2x1NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD tileArgs_row(R0), R1
+	MOVD $0, R2
+	MOVD tileArgs_bias(R0), R3
+	CBNZ R3, l2
+	WORD $0x6f00e400 // movi v0.2d, #0x0
+	WORD $0x6f00e401 // movi v1.2d, #0x0
+	WORD $0x6f00e402 // movi v2.2d, #0x0
+	WORD $0x6f00e403 // movi v3.2d, #0x0
+	B l1
+l2:
+	FMOVQ (R3), F0
+	FMOVQ 16(R3), F1
+	FMOVQ 32(R3), F2
+	CBNZ R2, l4
+	FMOVQ 48(R3), F3
+	B l3
+l4:
+	FMOVS 48(R3), F3
+	TBZ $1, R2, l5
+	FMOVD 48(R3), F3
+	TBZ $0, R2, l6
+	FMOVS 56(R3), F4
+	WORD $0x6e140483 // mov v3.s[2], v4.s[0]
+l6:
+l5:
+l3:
+l1:
+	VMOV V0.B16, V4.B16
+	VMOV V1.B16, V5.B16
+	VMOV V2.B16, V6.B16
+	VMOV V3.B16, V7.B16
+	MOVD tileArgs_rowStarts(R0), R2
+	CBNZ R2, l8
+	MOVD tileArgs_aStride(R0), R2
+	MOVD tileArgs_a(R0), R3
+	MADD R1, R3, R2, R3
+	ADD R2, R3, R2
+	B l7
+l8:
+	MOVD tileArgs_a(R0), R4
+	LSL $3, R1, R3
+	ADD R3, R2, R2
+	MOVD (R2), R3
+	LSL $2, R3, R3
+	ADD R3, R4, R3
+	MOVD 8(R2), R2
+	LSL $2, R2, R2
+	ADD R2, R4, R2
+l7:
+	MOVD tileArgs_b(R0), R4
+	MOVD tileArgs_spans(R0), R5
+	MOVD (R5), R6
+	LSL $2, R6, R6
+	MOVD 8(R5), R5
+l9:
+	ADD R6, R3, R7
+	FMOVS (R7), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	ADD R6, R2, R7
+	FMOVS (R7), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	FMOVQ (R4), F10
+	WORD $0x4e28cd40 // fmla v0.4s, v10.4s, v8.4s
+	WORD $0x4e29cd44 // fmla v4.4s, v10.4s, v9.4s
+	FMOVQ 16(R4), F10
+	WORD $0x4e28cd41 // fmla v1.4s, v10.4s, v8.4s
+	WORD $0x4e29cd45 // fmla v5.4s, v10.4s, v9.4s
+	FMOVQ 32(R4), F10
+	WORD $0x4e28cd42 // fmla v2.4s, v10.4s, v8.4s
+	WORD $0x4e29cd46 // fmla v6.4s, v10.4s, v9.4s
+	FMOVQ 48(R4), F10
+	WORD $0x4e28cd43 // fmla v3.4s, v10.4s, v8.4s
+	WORD $0x4e29cd47 // fmla v7.4s, v10.4s, v9.4s
+	ADD $64, R4, R4
+	ADD $4, R6, R6
+	SUBS $1, R5, R5
+	BNE l9
+	MOVD tileArgs_accumulate(R0), R2
+	CBZ R2, l10
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R3
+	MADD R1, R3, R2, R3
+	FMOVQ (R3), F8
+	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
+	FMOVQ 16(R3), F8
+	WORD $0x4e28d421 // fadd v1.4s, v1.4s, v8.4s
+	FMOVQ 32(R3), F8
+	WORD $0x4e28d442 // fadd v2.4s, v2.4s, v8.4s
+	FMOVQ 48(R3), F8
+	WORD $0x4e28d463 // fadd v3.4s, v3.4s, v8.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F8
+	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
+	FMOVQ 16(R3), F8
+	WORD $0x4e28d4a5 // fadd v5.4s, v5.4s, v8.4s
+	FMOVQ 32(R3), F8
+	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	FMOVQ 48(R3), F8
+	WORD $0x4e28d4e7 // fadd v7.4s, v7.4s, v8.4s
+l10:
+	MOVD tileArgs_residual(R0), R2
+	CBZ R2, l11
+	MOVD tileArgs_residualStride(R0), R2
+	MOVD tileArgs_residual(R0), R3
+	MADD R1, R3, R2, R3
+	FMOVQ (R3), F8
+	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
+	FMOVQ 16(R3), F8
+	WORD $0x4e28d421 // fadd v1.4s, v1.4s, v8.4s
+	FMOVQ 32(R3), F8
+	WORD $0x4e28d442 // fadd v2.4s, v2.4s, v8.4s
+	FMOVQ 48(R3), F8
+	WORD $0x4e28d463 // fadd v3.4s, v3.4s, v8.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F8
+	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
+	FMOVQ 16(R3), F8
+	WORD $0x4e28d4a5 // fadd v5.4s, v5.4s, v8.4s
+	FMOVQ 32(R3), F8
+	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	FMOVQ 48(R3), F8
+	WORD $0x4e28d4e7 // fadd v7.4s, v7.4s, v8.4s
+l11:
+	MOVD tileArgs_hasLow(R0), R2
+	CBZ R2, l12
+	FMOVS tileArgs_low(R0), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4e28f400 // fmax v0.4s, v0.4s, v8.4s
+	WORD $0x4e28f421 // fmax v1.4s, v1.4s, v8.4s
+	WORD $0x4e28f442 // fmax v2.4s, v2.4s, v8.4s
+	WORD $0x4e28f463 // fmax v3.4s, v3.4s, v8.4s
+	WORD $0x4e28f484 // fmax v4.4s, v4.4s, v8.4s
+	WORD $0x4e28f4a5 // fmax v5.4s, v5.4s, v8.4s
+	WORD $0x4e28f4c6 // fmax v6.4s, v6.4s, v8.4s
+	WORD $0x4e28f4e7 // fmax v7.4s, v7.4s, v8.4s
+l12:
+	MOVD tileArgs_hasHigh(R0), R2
+	CBZ R2, l13
+	FMOVS tileArgs_high(R0), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4ea8f400 // fmin v0.4s, v0.4s, v8.4s
+	WORD $0x4ea8f421 // fmin v1.4s, v1.4s, v8.4s
+	WORD $0x4ea8f442 // fmin v2.4s, v2.4s, v8.4s
+	WORD $0x4ea8f463 // fmin v3.4s, v3.4s, v8.4s
+	WORD $0x4ea8f484 // fmin v4.4s, v4.4s, v8.4s
+	WORD $0x4ea8f4a5 // fmin v5.4s, v5.4s, v8.4s
+	WORD $0x4ea8f4c6 // fmin v6.4s, v6.4s, v8.4s
+	WORD $0x4ea8f4e7 // fmin v7.4s, v7.4s, v8.4s
+l13:
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R0
+	MADD R1, R0, R2, R0
+	FMOVQ F0, (R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	FMOVQ F3, 48(R0)
+	ADD R2, R0, R0
+	FMOVQ F4, (R0)
+	FMOVQ F5, 16(R0)
+	FMOVQ F6, 32(R0)
+	FMOVQ F7, 48(R0)
+	RET
+
+// func sweepFloats3x1NEON(args *tileArgs)
+TEXT ·sweepFloats3x1NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD tileArgs_row(R0), R1
+	MOVD $0, R2
+	MOVD tileArgs_bias(R0), R3
+	CBNZ R3, l2
+	WORD $0x6f00e400 // movi v0.2d, #0x0
+	WORD $0x6f00e401 // movi v1.2d, #0x0
+	WORD $0x6f00e402 // movi v2.2d, #0x0
+	WORD $0x6f00e403 // movi v3.2d, #0x0
+	B l1
+l2:
+	FMOVQ (R3), F0
+	FMOVQ 16(R3), F1
+	FMOVQ 32(R3), F2
+	CBNZ R2, l4
+	FMOVQ 48(R3), F3
+	B l3
+l4:
+	FMOVS 48(R3), F3
+	TBZ $1, R2, l5
+	FMOVD 48(R3), F3
+	TBZ $0, R2, l6
+	FMOVS 56(R3), F4
+	WORD $0x6e140483 // mov v3.s[2], v4.s[0]
+l6:
+l5:
+l3:
+l1:
+	VMOV V0.B16, V4.B16
+	VMOV V1.B16, V5.B16
+	VMOV V2.B16, V6.B16
+	VMOV V3.B16, V7.B16
+	VMOV V0.B16, V8.B16
+	VMOV V1.B16, V9.B16
+	VMOV V2.B16, V10.B16
+	VMOV V3.B16, V11.B16
+	MOVD tileArgs_rowStarts(R0), R2
+	CBNZ R2, l8
+	MOVD tileArgs_aStride(R0), R2
+	MOVD tileArgs_a(R0), R3
+	MADD R1, R3, R2, R3
+	ADD R2, R3, R4
+	ADD R2, R4, R2
+	B l7
+l8:
+	MOVD tileArgs_a(R0), R5
+	LSL $3, R1, R3
+	ADD R3, R2, R2
+	MOVD (R2), R3
+	LSL $2, R3, R3
+	ADD R3, R5, R3
+	MOVD 8(R2), R4
+	LSL $2, R4, R4
+	ADD R4, R5, R4
+	MOVD 16(R2), R2
+	LSL $2, R2, R2
+	ADD R2, R5, R2
+l7:
+	MOVD tileArgs_b(R0), R5
+	MOVD tileArgs_spans(R0), R6
+	MOVD (R6), R7
+	LSL $2, R7, R7
+	MOVD 8(R6), R6
+l9:
+	ADD R7, R3, R8
+	FMOVS (R8), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	ADD R7, R4, R8
+	FMOVS (R8), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	ADD R7, R2, R8
+	FMOVS (R8), F14
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	FMOVQ (R5), F15
+	WORD $0x4e2ccde0 // fmla v0.4s, v15.4s, v12.4s
+	WORD $0x4e2dcde4 // fmla v4.4s, v15.4s, v13.4s
+	WORD $0x4e2ecde8 // fmla v8.4s, v15.4s, v14.4s
+	FMOVQ 16(R5), F15
+	WORD $0x4e2ccde1 // fmla v1.4s, v15.4s, v12.4s
+	WORD $0x4e2dcde5 // fmla v5.4s, v15.4s, v13.4s
+	WORD $0x4e2ecde9 // fmla v9.4s, v15.4s, v14.4s
+	FMOVQ 32(R5), F15
+	WORD $0x4e2ccde2 // fmla v2.4s, v15.4s, v12.4s
+	WORD $0x4e2dcde6 // fmla v6.4s, v15.4s, v13.4s
+	WORD $0x4e2ecdea // fmla v10.4s, v15.4s, v14.4s
+	FMOVQ 48(R5), F15
+	WORD $0x4e2ccde3 // fmla v3.4s, v15.4s, v12.4s
+	WORD $0x4e2dcde7 // fmla v7.4s, v15.4s, v13.4s
+	WORD $0x4e2ecdeb // fmla v11.4s, v15.4s, v14.4s
+	ADD $64, R5, R5
+	ADD $4, R7, R7
+	SUBS $1, R6, R6
+	BNE l9
+	MOVD tileArgs_accumulate(R0), R2
+	CBZ R2, l10
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R3
+	MADD R1, R3, R2, R3
+	FMOVQ (R3), F12
+	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
+	FMOVQ 16(R3), F12
+	WORD $0x4e2cd421 // fadd v1.4s, v1.4s, v12.4s
+	FMOVQ 32(R3), F12
+	WORD $0x4e2cd442 // fadd v2.4s, v2.4s, v12.4s
+	FMOVQ 48(R3), F12
+	WORD $0x4e2cd463 // fadd v3.4s, v3.4s, v12.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F12
+	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
+	FMOVQ 16(R3), F12
+	WORD $0x4e2cd4a5 // fadd v5.4s, v5.4s, v12.4s
+	FMOVQ 32(R3), F12
+	WORD $0x4e2cd4c6 // fadd v6.4s, v6.4s, v12.4s
+	FMOVQ 48(R3), F12
+	WORD $0x4e2cd4e7 // fadd v7.4s, v7.4s, v12.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F12
+	WORD $0x4e2cd508 // fadd v8.4s, v8.4s, v12.4s
+	FMOVQ 16(R3), F12
+	WORD $0x4e2cd529 // fadd v9.4s, v9.4s, v12.4s
+	FMOVQ 32(R3), F12
+	WORD $0x4e2cd54a // fadd v10.4s, v10.4s, v12.4s
+	FMOVQ 48(R3), F12
+	WORD $0x4e2cd56b // fadd v11.4s, v11.4s, v12.4s
+l10:
+	MOVD tileArgs_residual(R0), R2
+	CBZ R2, l11
+	MOVD tileArgs_residualStride(R0), R2
+	MOVD tileArgs_residual(R0), R3
+	MADD R1, R3, R2, R3
+	FMOVQ (R3), F12
+	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
+	FMOVQ 16(R3), F12
+	WORD $0x4e2cd421 // fadd v1.4s, v1.4s, v12.4s
+	FMOVQ 32(R3), F12
+	WORD $0x4e2cd442 // fadd v2.4s, v2.4s, v12.4s
+	FMOVQ 48(R3), F12
+	WORD $0x4e2cd463 // fadd v3.4s, v3.4s, v12.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F12
+	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
+	FMOVQ 16(R3), F12
+	WORD $0x4e2cd4a5 // fadd v5.4s, v5.4s, v12.4s
+	FMOVQ 32(R3), F12
+	WORD $0x4e2cd4c6 // fadd v6.4s, v6.4s, v12.4s
+	FMOVQ 48(R3), F12
+	WORD $0x4e2cd4e7 // fadd v7.4s, v7.4s, v12.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F12
+	WORD $0x4e2cd508 // fadd v8.4s, v8.4s, v12.4s
+	FMOVQ 16(R3), F12
+	WORD $0x4e2cd529 // fadd v9.4s, v9.4s, v12.4s
+	FMOVQ 32(R3), F12
+	WORD $0x4e2cd54a // fadd v10.4s, v10.4s, v12.4s
+	FMOVQ 48(R3), F12
+	WORD $0x4e2cd56b // fadd v11.4s, v11.4s, v12.4s
+l11:
+	MOVD tileArgs_hasLow(R0), R2
+	CBZ R2, l12
+	FMOVS tileArgs_low(R0), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4e2cf400 // fmax v0.4s, v0.4s, v12.4s
+	WORD $0x4e2cf421 // fmax v1.4s, v1.4s, v12.4s
+	WORD $0x4e2cf442 // fmax v2.4s, v2.4s, v12.4s
+	WORD $0x4e2cf463 // fmax v3.4s, v3.4s, v12.4s
+	WORD $0x4e2cf484 // fmax v4.4s, v4.4s, v12.4s
+	WORD $0x4e2cf4a5 // fmax v5.4s, v5.4s, v12.4s
+	WORD $0x4e2cf4c6 // fmax v6.4s, v6.4s, v12.4s
+	WORD $0x4e2cf4e7 // fmax v7.4s, v7.4s, v12.4s
+	WORD $0x4e2cf508 // fmax v8.4s, v8.4s, v12.4s
+	WORD $0x4e2cf529 // fmax v9.4s, v9.4s, v12.4s
+	WORD $0x4e2cf54a // fmax v10.4s, v10.4s, v12.4s
+	WORD $0x4e2cf56b // fmax v11.4s, v11.4s, v12.4s
+l12:
+	MOVD tileArgs_hasHigh(R0), R2
+	CBZ R2, l13
+	FMOVS tileArgs_high(R0), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4eacf400 // fmin v0.4s, v0.4s, v12.4s
+	WORD $0x4eacf421 // fmin v1.4s, v1.4s, v12.4s
+	WORD $0x4eacf442 // fmin v2.4s, v2.4s, v12.4s
+	WORD $0x4eacf463 // fmin v3.4s, v3.4s, v12.4s
+	WORD $0x4eacf484 // fmin v4.4s, v4.4s, v12.4s
+	WORD $0x4eacf4a5 // fmin v5.4s, v5.4s, v12.4s
+	WORD $0x4eacf4c6 // fmin v6.4s, v6.4s, v12.4s
+	WORD $0x4eacf4e7 // fmin v7.4s, v7.4s, v12.4s
+	WORD $0x4eacf508 // fmin v8.4s, v8.4s, v12.4s
+	WORD $0x4eacf529 // fmin v9.4s, v9.4s, v12.4s
+	WORD $0x4eacf54a // fmin v10.4s, v10.4s, v12.4s
+	WORD $0x4eacf56b // fmin v11.4s, v11.4s, v12.4s
+l13:
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R0
+	MADD R1, R0, R2, R0
+	FMOVQ F0, (R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	FMOVQ F3, 48(R0)
+	ADD R2, R0, R0
+	FMOVQ F4, (R0)
+	FMOVQ F5, 16(R0)
+	FMOVQ F6, 32(R0)
+	FMOVQ F7, 48(R0)
+	ADD R2, R0, R0
+	FMOVQ F8, (R0)
+	FMOVQ F9, 16(R0)
+	FMOVQ F10, 32(R0)
+	FMOVQ F11, 48(R0)
+	RET
+
+// func sweepFloats1x2NEON(args *tileArgs)
+TEXT ·sweepFloats1x2NEON(SB), NOSPLIT, $0-8
 	MOVD args+0(FP), R0
 	MOVD tileArgs_row(R0), R1
 	MOVD $0, R2
@@ -431,8 +668,8 @@ l13:
 	FMOVQ F7, 112(R0)
 	RET
 
-// func sweep2x2NEON(args *tileArgs)
-TEXT ·sweep2x2NEON(SB), NOSPLIT, $0-8
+// func sweepFloats2x2NEON(args *tileArgs)
+TEXT ·sweepFloats2x2NEON(SB), NOSPLIT, $0-8
 	MOVD args+0(FP), R0
 	MOVD tileArgs_row(R0), R1
 	MOVD $0, R2
@@ -680,8 +917,8 @@ l13:
 	FMOVQ F15, 112(R0)
 	RET
 
-// func sweep3x2NEON(args *tileArgs)
-TEXT ·sweep3x2NEON(SB), NOSPLIT, $0-8
+// func sweepFloats3x2NEON(args *tileArgs)
+TEXT ·sweepFloats3x2NEON(SB), NOSPLIT, $0-8
 	MOVD args+0(FP), R0
 	MOVD tileArgs_row(R0), R1
 	MOVD $0, R2
@@ -1009,4 +1246,3553 @@ l13:
 	FMOVQ F21, 80(R0)
 	FMOVQ F22, 96(R0)
 	FMOVQ F23, 112(R0)
+	RET
+
+// func sweepFloats1x4NEON(args *tileArgs)
+TEXT ·sweepFloats1x4NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD tileArgs_row(R0), R1
+	MOVD $0, R2
+	MOVD tileArgs_bias(R0), R3
+	CBNZ R3, l2
+	WORD $0x6f00e400 // movi v0.2d, #0x0
+	WORD $0x6f00e401 // movi v1.2d, #0x0
+	WORD $0x6f00e402 // movi v2.2d, #0x0
+	WORD $0x6f00e403 // movi v3.2d, #0x0
+	WORD $0x6f00e404 // movi v4.2d, #0x0
+	WORD $0x6f00e405 // movi v5.2d, #0x0
+	WORD $0x6f00e406 // movi v6.2d, #0x0
+	WORD $0x6f00e407 // movi v7.2d, #0x0
+	WORD $0x6f00e408 // movi v8.2d, #0x0
+	WORD $0x6f00e409 // movi v9.2d, #0x0
+	WORD $0x6f00e40a // movi v10.2d, #0x0
+	WORD $0x6f00e40b // movi v11.2d, #0x0
+	WORD $0x6f00e40c // movi v12.2d, #0x0
+	WORD $0x6f00e40d // movi v13.2d, #0x0
+	WORD $0x6f00e40e // movi v14.2d, #0x0
+	WORD $0x6f00e40f // movi v15.2d, #0x0
+	B l1
+l2:
+	FMOVQ (R3), F0
+	FMOVQ 16(R3), F1
+	FMOVQ 32(R3), F2
+	FMOVQ 48(R3), F3
+	FMOVQ 64(R3), F4
+	FMOVQ 80(R3), F5
+	FMOVQ 96(R3), F6
+	FMOVQ 112(R3), F7
+	FMOVQ 128(R3), F8
+	FMOVQ 144(R3), F9
+	FMOVQ 160(R3), F10
+	FMOVQ 176(R3), F11
+	FMOVQ 192(R3), F12
+	FMOVQ 208(R3), F13
+	FMOVQ 224(R3), F14
+	CBNZ R2, l4
+	FMOVQ 240(R3), F15
+	B l3
+l4:
+	FMOVS 240(R3), F15
+	TBZ $1, R2, l5
+	FMOVD 240(R3), F15
+	TBZ $0, R2, l6
+	FMOVS 248(R3), F16
+	WORD $0x6e14060f // mov v15.s[2], v16.s[0]
+l6:
+l5:
+l3:
+l1:
+	MOVD tileArgs_rowStarts(R0), R2
+	CBNZ R2, l8
+	MOVD tileArgs_aStride(R0), R2
+	MOVD tileArgs_a(R0), R3
+	MADD R1, R3, R2, R2
+	B l7
+l8:
+	MOVD tileArgs_a(R0), R3
+	LSL $3, R1, R4
+	ADD R4, R2, R2
+	MOVD (R2), R2
+	LSL $2, R2, R2
+	ADD R2, R3, R2
+l7:
+	MOVD tileArgs_b(R0), R3
+	MOVD tileArgs_panelStride(R0), R4
+	ADD R4, R3, R4
+	MOVD tileArgs_panelStride(R0), R5
+	ADD R5, R4, R5
+	MOVD tileArgs_panelStride(R0), R6
+	ADD R6, R5, R6
+	MOVD tileArgs_spans(R0), R7
+	MOVD (R7), R8
+	LSL $2, R8, R8
+	MOVD 8(R7), R7
+l9:
+	ADD R8, R2, R9
+	FMOVS (R9), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	FMOVQ (R3), F17
+	WORD $0x4e30ce20 // fmla v0.4s, v17.4s, v16.4s
+	FMOVQ 16(R3), F17
+	WORD $0x4e30ce21 // fmla v1.4s, v17.4s, v16.4s
+	FMOVQ 32(R3), F17
+	WORD $0x4e30ce22 // fmla v2.4s, v17.4s, v16.4s
+	FMOVQ 48(R3), F17
+	WORD $0x4e30ce23 // fmla v3.4s, v17.4s, v16.4s
+	ADD $64, R3, R3
+	FMOVQ (R4), F17
+	WORD $0x4e30ce24 // fmla v4.4s, v17.4s, v16.4s
+	FMOVQ 16(R4), F17
+	WORD $0x4e30ce25 // fmla v5.4s, v17.4s, v16.4s
+	FMOVQ 32(R4), F17
+	WORD $0x4e30ce26 // fmla v6.4s, v17.4s, v16.4s
+	FMOVQ 48(R4), F17
+	WORD $0x4e30ce27 // fmla v7.4s, v17.4s, v16.4s
+	ADD $64, R4, R4
+	FMOVQ (R5), F17
+	WORD $0x4e30ce28 // fmla v8.4s, v17.4s, v16.4s
+	FMOVQ 16(R5), F17
+	WORD $0x4e30ce29 // fmla v9.4s, v17.4s, v16.4s
+	FMOVQ 32(R5), F17
+	WORD $0x4e30ce2a // fmla v10.4s, v17.4s, v16.4s
+	FMOVQ 48(R5), F17
+	WORD $0x4e30ce2b // fmla v11.4s, v17.4s, v16.4s
+	ADD $64, R5, R5
+	FMOVQ (R6), F17
+	WORD $0x4e30ce2c // fmla v12.4s, v17.4s, v16.4s
+	FMOVQ 16(R6), F17
+	WORD $0x4e30ce2d // fmla v13.4s, v17.4s, v16.4s
+	FMOVQ 32(R6), F17
+	WORD $0x4e30ce2e // fmla v14.4s, v17.4s, v16.4s
+	FMOVQ 48(R6), F17
+	WORD $0x4e30ce2f // fmla v15.4s, v17.4s, v16.4s
+	ADD $64, R6, R6
+	ADD $4, R8, R8
+	SUBS $1, R7, R7
+	BNE l9
+	MOVD tileArgs_accumulate(R0), R2
+	CBZ R2, l10
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R3
+	MADD R1, R3, R2, R2
+	FMOVQ (R2), F16
+	WORD $0x4e30d400 // fadd v0.4s, v0.4s, v16.4s
+	FMOVQ 16(R2), F16
+	WORD $0x4e30d421 // fadd v1.4s, v1.4s, v16.4s
+	FMOVQ 32(R2), F16
+	WORD $0x4e30d442 // fadd v2.4s, v2.4s, v16.4s
+	FMOVQ 48(R2), F16
+	WORD $0x4e30d463 // fadd v3.4s, v3.4s, v16.4s
+	FMOVQ 64(R2), F16
+	WORD $0x4e30d484 // fadd v4.4s, v4.4s, v16.4s
+	FMOVQ 80(R2), F16
+	WORD $0x4e30d4a5 // fadd v5.4s, v5.4s, v16.4s
+	FMOVQ 96(R2), F16
+	WORD $0x4e30d4c6 // fadd v6.4s, v6.4s, v16.4s
+	FMOVQ 112(R2), F16
+	WORD $0x4e30d4e7 // fadd v7.4s, v7.4s, v16.4s
+	FMOVQ 128(R2), F16
+	WORD $0x4e30d508 // fadd v8.4s, v8.4s, v16.4s
+	FMOVQ 144(R2), F16
+	WORD $0x4e30d529 // fadd v9.4s, v9.4s, v16.4s
+	FMOVQ 160(R2), F16
+	WORD $0x4e30d54a // fadd v10.4s, v10.4s, v16.4s
+	FMOVQ 176(R2), F16
+	WORD $0x4e30d56b // fadd v11.4s, v11.4s, v16.4s
+	FMOVQ 192(R2), F16
+	WORD $0x4e30d58c // fadd v12.4s, v12.4s, v16.4s
+	FMOVQ 208(R2), F16
+	WORD $0x4e30d5ad // fadd v13.4s, v13.4s, v16.4s
+	FMOVQ 224(R2), F16
+	WORD $0x4e30d5ce // fadd v14.4s, v14.4s, v16.4s
+	FMOVQ 240(R2), F16
+	WORD $0x4e30d5ef // fadd v15.4s, v15.4s, v16.4s
+l10:
+	MOVD tileArgs_residual(R0), R2
+	CBZ R2, l11
+	MOVD tileArgs_residualStride(R0), R2
+	MOVD tileArgs_residual(R0), R3
+	MADD R1, R3, R2, R2
+	FMOVQ (R2), F16
+	WORD $0x4e30d400 // fadd v0.4s, v0.4s, v16.4s
+	FMOVQ 16(R2), F16
+	WORD $0x4e30d421 // fadd v1.4s, v1.4s, v16.4s
+	FMOVQ 32(R2), F16
+	WORD $0x4e30d442 // fadd v2.4s, v2.4s, v16.4s
+	FMOVQ 48(R2), F16
+	WORD $0x4e30d463 // fadd v3.4s, v3.4s, v16.4s
+	FMOVQ 64(R2), F16
+	WORD $0x4e30d484 // fadd v4.4s, v4.4s, v16.4s
+	FMOVQ 80(R2), F16
+	WORD $0x4e30d4a5 // fadd v5.4s, v5.4s, v16.4s
+	FMOVQ 96(R2), F16
+	WORD $0x4e30d4c6 // fadd v6.4s, v6.4s, v16.4s
+	FMOVQ 112(R2), F16
+	WORD $0x4e30d4e7 // fadd v7.4s, v7.4s, v16.4s
+	FMOVQ 128(R2), F16
+	WORD $0x4e30d508 // fadd v8.4s, v8.4s, v16.4s
+	FMOVQ 144(R2), F16
+	WORD $0x4e30d529 // fadd v9.4s, v9.4s, v16.4s
+	FMOVQ 160(R2), F16
+	WORD $0x4e30d54a // fadd v10.4s, v10.4s, v16.4s
+	FMOVQ 176(R2), F16
+	WORD $0x4e30d56b // fadd v11.4s, v11.4s, v16.4s
+	FMOVQ 192(R2), F16
+	WORD $0x4e30d58c // fadd v12.4s, v12.4s, v16.4s
+	FMOVQ 208(R2), F16
+	WORD $0x4e30d5ad // fadd v13.4s, v13.4s, v16.4s
+	FMOVQ 224(R2), F16
+	WORD $0x4e30d5ce // fadd v14.4s, v14.4s, v16.4s
+	FMOVQ 240(R2), F16
+	WORD $0x4e30d5ef // fadd v15.4s, v15.4s, v16.4s
+l11:
+	MOVD tileArgs_hasLow(R0), R2
+	CBZ R2, l12
+	FMOVS tileArgs_low(R0), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4e30f400 // fmax v0.4s, v0.4s, v16.4s
+	WORD $0x4e30f421 // fmax v1.4s, v1.4s, v16.4s
+	WORD $0x4e30f442 // fmax v2.4s, v2.4s, v16.4s
+	WORD $0x4e30f463 // fmax v3.4s, v3.4s, v16.4s
+	WORD $0x4e30f484 // fmax v4.4s, v4.4s, v16.4s
+	WORD $0x4e30f4a5 // fmax v5.4s, v5.4s, v16.4s
+	WORD $0x4e30f4c6 // fmax v6.4s, v6.4s, v16.4s
+	WORD $0x4e30f4e7 // fmax v7.4s, v7.4s, v16.4s
+	WORD $0x4e30f508 // fmax v8.4s, v8.4s, v16.4s
+	WORD $0x4e30f529 // fmax v9.4s, v9.4s, v16.4s
+	WORD $0x4e30f54a // fmax v10.4s, v10.4s, v16.4s
+	WORD $0x4e30f56b // fmax v11.4s, v11.4s, v16.4s
+	WORD $0x4e30f58c // fmax v12.4s, v12.4s, v16.4s
+	WORD $0x4e30f5ad // fmax v13.4s, v13.4s, v16.4s
+	WORD $0x4e30f5ce // fmax v14.4s, v14.4s, v16.4s
+	WORD $0x4e30f5ef // fmax v15.4s, v15.4s, v16.4s
+l12:
+	MOVD tileArgs_hasHigh(R0), R2
+	CBZ R2, l13
+	FMOVS tileArgs_high(R0), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4eb0f400 // fmin v0.4s, v0.4s, v16.4s
+	WORD $0x4eb0f421 // fmin v1.4s, v1.4s, v16.4s
+	WORD $0x4eb0f442 // fmin v2.4s, v2.4s, v16.4s
+	WORD $0x4eb0f463 // fmin v3.4s, v3.4s, v16.4s
+	WORD $0x4eb0f484 // fmin v4.4s, v4.4s, v16.4s
+	WORD $0x4eb0f4a5 // fmin v5.4s, v5.4s, v16.4s
+	WORD $0x4eb0f4c6 // fmin v6.4s, v6.4s, v16.4s
+	WORD $0x4eb0f4e7 // fmin v7.4s, v7.4s, v16.4s
+	WORD $0x4eb0f508 // fmin v8.4s, v8.4s, v16.4s
+	WORD $0x4eb0f529 // fmin v9.4s, v9.4s, v16.4s
+	WORD $0x4eb0f54a // fmin v10.4s, v10.4s, v16.4s
+	WORD $0x4eb0f56b // fmin v11.4s, v11.4s, v16.4s
+	WORD $0x4eb0f58c // fmin v12.4s, v12.4s, v16.4s
+	WORD $0x4eb0f5ad // fmin v13.4s, v13.4s, v16.4s
+	WORD $0x4eb0f5ce // fmin v14.4s, v14.4s, v16.4s
+	WORD $0x4eb0f5ef // fmin v15.4s, v15.4s, v16.4s
+l13:
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R0
+	MADD R1, R0, R2, R0
+	FMOVQ F0, (R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	FMOVQ F3, 48(R0)
+	FMOVQ F4, 64(R0)
+	FMOVQ F5, 80(R0)
+	FMOVQ F6, 96(R0)
+	FMOVQ F7, 112(R0)
+	FMOVQ F8, 128(R0)
+	FMOVQ F9, 144(R0)
+	FMOVQ F10, 160(R0)
+	FMOVQ F11, 176(R0)
+	FMOVQ F12, 192(R0)
+	FMOVQ F13, 208(R0)
+	FMOVQ F14, 224(R0)
+	FMOVQ F15, 240(R0)
+	RET
+
+// func sweepHalves1x1NEON(args *tileArgs)
+TEXT ·sweepHalves1x1NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD tileArgs_row(R0), R1
+	MOVD $0, R2
+	MOVD tileArgs_bias(R0), R3
+	CBNZ R3, l2
+	WORD $0x6f00e400 // movi v0.2d, #0x0
+	WORD $0x6f00e401 // movi v1.2d, #0x0
+	WORD $0x6f00e402 // movi v2.2d, #0x0
+	WORD $0x6f00e403 // movi v3.2d, #0x0
+	B l1
+l2:
+	FMOVQ (R3), F0
+	FMOVQ 16(R3), F1
+	FMOVQ 32(R3), F2
+	CBNZ R2, l4
+	FMOVQ 48(R3), F3
+	B l3
+l4:
+	FMOVS 48(R3), F3
+	TBZ $1, R2, l5
+	FMOVD 48(R3), F3
+	TBZ $0, R2, l6
+	FMOVS 56(R3), F4
+	WORD $0x6e140483 // mov v3.s[2], v4.s[0]
+l6:
+l5:
+l3:
+l1:
+	MOVD tileArgs_rowStarts(R0), R2
+	CBNZ R2, l8
+	MOVD tileArgs_aStride(R0), R2
+	MOVD tileArgs_a(R0), R3
+	MADD R1, R3, R2, R2
+	B l7
+l8:
+	MOVD tileArgs_a(R0), R3
+	LSL $3, R1, R4
+	ADD R4, R2, R2
+	MOVD (R2), R2
+	LSL $2, R2, R2
+	ADD R2, R3, R2
+l7:
+	MOVD tileArgs_b(R0), R3
+	MOVD tileArgs_spans(R0), R4
+	MOVD (R4), R5
+	LSL $2, R5, R5
+	MOVD 8(R4), R4
+l9:
+	ADD R5, R2, R6
+	FMOVS (R6), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	FMOVD (R3), F5
+	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
+	WORD $0x4e24cca0 // fmla v0.4s, v5.4s, v4.4s
+	FMOVD 8(R3), F5
+	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
+	WORD $0x4e24cca1 // fmla v1.4s, v5.4s, v4.4s
+	FMOVD 16(R3), F5
+	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
+	WORD $0x4e24cca2 // fmla v2.4s, v5.4s, v4.4s
+	FMOVD 24(R3), F5
+	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
+	WORD $0x4e24cca3 // fmla v3.4s, v5.4s, v4.4s
+	ADD $32, R3, R3
+	ADD $4, R5, R5
+	SUBS $1, R4, R4
+	BNE l9
+	MOVD tileArgs_accumulate(R0), R2
+	CBZ R2, l10
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R3
+	MADD R1, R3, R2, R2
+	FMOVQ (R2), F4
+	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
+	FMOVQ 16(R2), F4
+	WORD $0x4e24d421 // fadd v1.4s, v1.4s, v4.4s
+	FMOVQ 32(R2), F4
+	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
+	FMOVQ 48(R2), F4
+	WORD $0x4e24d463 // fadd v3.4s, v3.4s, v4.4s
+l10:
+	MOVD tileArgs_residual(R0), R2
+	CBZ R2, l11
+	MOVD tileArgs_residualStride(R0), R2
+	MOVD tileArgs_residual(R0), R3
+	MADD R1, R3, R2, R2
+	FMOVQ (R2), F4
+	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
+	FMOVQ 16(R2), F4
+	WORD $0x4e24d421 // fadd v1.4s, v1.4s, v4.4s
+	FMOVQ 32(R2), F4
+	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
+	FMOVQ 48(R2), F4
+	WORD $0x4e24d463 // fadd v3.4s, v3.4s, v4.4s
+l11:
+	MOVD tileArgs_hasLow(R0), R2
+	CBZ R2, l12
+	FMOVS tileArgs_low(R0), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4e24f400 // fmax v0.4s, v0.4s, v4.4s
+	WORD $0x4e24f421 // fmax v1.4s, v1.4s, v4.4s
+	WORD $0x4e24f442 // fmax v2.4s, v2.4s, v4.4s
+	WORD $0x4e24f463 // fmax v3.4s, v3.4s, v4.4s
+l12:
+	MOVD tileArgs_hasHigh(R0), R2
+	CBZ R2, l13
+	FMOVS tileArgs_high(R0), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4ea4f400 // fmin v0.4s, v0.4s, v4.4s
+	WORD $0x4ea4f421 // fmin v1.4s, v1.4s, v4.4s
+	WORD $0x4ea4f442 // fmin v2.4s, v2.4s, v4.4s
+	WORD $0x4ea4f463 // fmin v3.4s, v3.4s, v4.4s
+l13:
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R0
+	MADD R1, R0, R2, R0
+	FMOVQ F0, (R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	FMOVQ F3, 48(R0)
+	RET
+
+// func sweepHalves2x1NEON(args *tileArgs)
+TEXT ·sweepHalves2x1NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD tileArgs_row(R0), R1
+	MOVD $0, R2
+	MOVD tileArgs_bias(R0), R3
+	CBNZ R3, l2
+	WORD $0x6f00e400 // movi v0.2d, #0x0
+	WORD $0x6f00e401 // movi v1.2d, #0x0
+	WORD $0x6f00e402 // movi v2.2d, #0x0
+	WORD $0x6f00e403 // movi v3.2d, #0x0
+	B l1
+l2:
+	FMOVQ (R3), F0
+	FMOVQ 16(R3), F1
+	FMOVQ 32(R3), F2
+	CBNZ R2, l4
+	FMOVQ 48(R3), F3
+	B l3
+l4:
+	FMOVS 48(R3), F3
+	TBZ $1, R2, l5
+	FMOVD 48(R3), F3
+	TBZ $0, R2, l6
+	FMOVS 56(R3), F4
+	WORD $0x6e140483 // mov v3.s[2], v4.s[0]
+l6:
+l5:
+l3:
+l1:
+	VMOV V0.B16, V4.B16
+	VMOV V1.B16, V5.B16
+	VMOV V2.B16, V6.B16
+	VMOV V3.B16, V7.B16
+	MOVD tileArgs_rowStarts(R0), R2
+	CBNZ R2, l8
+	MOVD tileArgs_aStride(R0), R2
+	MOVD tileArgs_a(R0), R3
+	MADD R1, R3, R2, R3
+	ADD R2, R3, R2
+	B l7
+l8:
+	MOVD tileArgs_a(R0), R4
+	LSL $3, R1, R3
+	ADD R3, R2, R2
+	MOVD (R2), R3
+	LSL $2, R3, R3
+	ADD R3, R4, R3
+	MOVD 8(R2), R2
+	LSL $2, R2, R2
+	ADD R2, R4, R2
+l7:
+	MOVD tileArgs_b(R0), R4
+	MOVD tileArgs_spans(R0), R5
+	MOVD (R5), R6
+	LSL $2, R6, R6
+	MOVD 8(R5), R5
+l9:
+	ADD R6, R3, R7
+	FMOVS (R7), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	ADD R6, R2, R7
+	FMOVS (R7), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	FMOVD (R4), F10
+	WORD $0x0e21794a // fcvtl v10.4s, v10.4h
+	WORD $0x4e28cd40 // fmla v0.4s, v10.4s, v8.4s
+	WORD $0x4e29cd44 // fmla v4.4s, v10.4s, v9.4s
+	FMOVD 8(R4), F10
+	WORD $0x0e21794a // fcvtl v10.4s, v10.4h
+	WORD $0x4e28cd41 // fmla v1.4s, v10.4s, v8.4s
+	WORD $0x4e29cd45 // fmla v5.4s, v10.4s, v9.4s
+	FMOVD 16(R4), F10
+	WORD $0x0e21794a // fcvtl v10.4s, v10.4h
+	WORD $0x4e28cd42 // fmla v2.4s, v10.4s, v8.4s
+	WORD $0x4e29cd46 // fmla v6.4s, v10.4s, v9.4s
+	FMOVD 24(R4), F10
+	WORD $0x0e21794a // fcvtl v10.4s, v10.4h
+	WORD $0x4e28cd43 // fmla v3.4s, v10.4s, v8.4s
+	WORD $0x4e29cd47 // fmla v7.4s, v10.4s, v9.4s
+	ADD $32, R4, R4
+	ADD $4, R6, R6
+	SUBS $1, R5, R5
+	BNE l9
+	MOVD tileArgs_accumulate(R0), R2
+	CBZ R2, l10
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R3
+	MADD R1, R3, R2, R3
+	FMOVQ (R3), F8
+	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
+	FMOVQ 16(R3), F8
+	WORD $0x4e28d421 // fadd v1.4s, v1.4s, v8.4s
+	FMOVQ 32(R3), F8
+	WORD $0x4e28d442 // fadd v2.4s, v2.4s, v8.4s
+	FMOVQ 48(R3), F8
+	WORD $0x4e28d463 // fadd v3.4s, v3.4s, v8.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F8
+	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
+	FMOVQ 16(R3), F8
+	WORD $0x4e28d4a5 // fadd v5.4s, v5.4s, v8.4s
+	FMOVQ 32(R3), F8
+	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	FMOVQ 48(R3), F8
+	WORD $0x4e28d4e7 // fadd v7.4s, v7.4s, v8.4s
+l10:
+	MOVD tileArgs_residual(R0), R2
+	CBZ R2, l11
+	MOVD tileArgs_residualStride(R0), R2
+	MOVD tileArgs_residual(R0), R3
+	MADD R1, R3, R2, R3
+	FMOVQ (R3), F8
+	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
+	FMOVQ 16(R3), F8
+	WORD $0x4e28d421 // fadd v1.4s, v1.4s, v8.4s
+	FMOVQ 32(R3), F8
+	WORD $0x4e28d442 // fadd v2.4s, v2.4s, v8.4s
+	FMOVQ 48(R3), F8
+	WORD $0x4e28d463 // fadd v3.4s, v3.4s, v8.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F8
+	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
+	FMOVQ 16(R3), F8
+	WORD $0x4e28d4a5 // fadd v5.4s, v5.4s, v8.4s
+	FMOVQ 32(R3), F8
+	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	FMOVQ 48(R3), F8
+	WORD $0x4e28d4e7 // fadd v7.4s, v7.4s, v8.4s
+l11:
+	MOVD tileArgs_hasLow(R0), R2
+	CBZ R2, l12
+	FMOVS tileArgs_low(R0), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4e28f400 // fmax v0.4s, v0.4s, v8.4s
+	WORD $0x4e28f421 // fmax v1.4s, v1.4s, v8.4s
+	WORD $0x4e28f442 // fmax v2.4s, v2.4s, v8.4s
+	WORD $0x4e28f463 // fmax v3.4s, v3.4s, v8.4s
+	WORD $0x4e28f484 // fmax v4.4s, v4.4s, v8.4s
+	WORD $0x4e28f4a5 // fmax v5.4s, v5.4s, v8.4s
+	WORD $0x4e28f4c6 // fmax v6.4s, v6.4s, v8.4s
+	WORD $0x4e28f4e7 // fmax v7.4s, v7.4s, v8.4s
+l12:
+	MOVD tileArgs_hasHigh(R0), R2
+	CBZ R2, l13
+	FMOVS tileArgs_high(R0), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4ea8f400 // fmin v0.4s, v0.4s, v8.4s
+	WORD $0x4ea8f421 // fmin v1.4s, v1.4s, v8.4s
+	WORD $0x4ea8f442 // fmin v2.4s, v2.4s, v8.4s
+	WORD $0x4ea8f463 // fmin v3.4s, v3.4s, v8.4s
+	WORD $0x4ea8f484 // fmin v4.4s, v4.4s, v8.4s
+	WORD $0x4ea8f4a5 // fmin v5.4s, v5.4s, v8.4s
+	WORD $0x4ea8f4c6 // fmin v6.4s, v6.4s, v8.4s
+	WORD $0x4ea8f4e7 // fmin v7.4s, v7.4s, v8.4s
+l13:
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R0
+	MADD R1, R0, R2, R0
+	FMOVQ F0, (R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	FMOVQ F3, 48(R0)
+	ADD R2, R0, R0
+	FMOVQ F4, (R0)
+	FMOVQ F5, 16(R0)
+	FMOVQ F6, 32(R0)
+	FMOVQ F7, 48(R0)
+	RET
+
+// func sweepHalves3x1NEON(args *tileArgs)
+TEXT ·sweepHalves3x1NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD tileArgs_row(R0), R1
+	MOVD $0, R2
+	MOVD tileArgs_bias(R0), R3
+	CBNZ R3, l2
+	WORD $0x6f00e400 // movi v0.2d, #0x0
+	WORD $0x6f00e401 // movi v1.2d, #0x0
+	WORD $0x6f00e402 // movi v2.2d, #0x0
+	WORD $0x6f00e403 // movi v3.2d, #0x0
+	B l1
+l2:
+	FMOVQ (R3), F0
+	FMOVQ 16(R3), F1
+	FMOVQ 32(R3), F2
+	CBNZ R2, l4
+	FMOVQ 48(R3), F3
+	B l3
+l4:
+	FMOVS 48(R3), F3
+	TBZ $1, R2, l5
+	FMOVD 48(R3), F3
+	TBZ $0, R2, l6
+	FMOVS 56(R3), F4
+	WORD $0x6e140483 // mov v3.s[2], v4.s[0]
+l6:
+l5:
+l3:
+l1:
+	VMOV V0.B16, V4.B16
+	VMOV V1.B16, V5.B16
+	VMOV V2.B16, V6.B16
+	VMOV V3.B16, V7.B16
+	VMOV V0.B16, V8.B16
+	VMOV V1.B16, V9.B16
+	VMOV V2.B16, V10.B16
+	VMOV V3.B16, V11.B16
+	MOVD tileArgs_rowStarts(R0), R2
+	CBNZ R2, l8
+	MOVD tileArgs_aStride(R0), R2
+	MOVD tileArgs_a(R0), R3
+	MADD R1, R3, R2, R3
+	ADD R2, R3, R4
+	ADD R2, R4, R2
+	B l7
+l8:
+	MOVD tileArgs_a(R0), R5
+	LSL $3, R1, R3
+	ADD R3, R2, R2
+	MOVD (R2), R3
+	LSL $2, R3, R3
+	ADD R3, R5, R3
+	MOVD 8(R2), R4
+	LSL $2, R4, R4
+	ADD R4, R5, R4
+	MOVD 16(R2), R2
+	LSL $2, R2, R2
+	ADD R2, R5, R2
+l7:
+	MOVD tileArgs_b(R0), R5
+	MOVD tileArgs_spans(R0), R6
+	MOVD (R6), R7
+	LSL $2, R7, R7
+	MOVD 8(R6), R6
+l9:
+	ADD R7, R3, R8
+	FMOVS (R8), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	ADD R7, R4, R8
+	FMOVS (R8), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	ADD R7, R2, R8
+	FMOVS (R8), F14
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	FMOVD (R5), F15
+	WORD $0x0e2179ef // fcvtl v15.4s, v15.4h
+	WORD $0x4e2ccde0 // fmla v0.4s, v15.4s, v12.4s
+	WORD $0x4e2dcde4 // fmla v4.4s, v15.4s, v13.4s
+	WORD $0x4e2ecde8 // fmla v8.4s, v15.4s, v14.4s
+	FMOVD 8(R5), F15
+	WORD $0x0e2179ef // fcvtl v15.4s, v15.4h
+	WORD $0x4e2ccde1 // fmla v1.4s, v15.4s, v12.4s
+	WORD $0x4e2dcde5 // fmla v5.4s, v15.4s, v13.4s
+	WORD $0x4e2ecde9 // fmla v9.4s, v15.4s, v14.4s
+	FMOVD 16(R5), F15
+	WORD $0x0e2179ef // fcvtl v15.4s, v15.4h
+	WORD $0x4e2ccde2 // fmla v2.4s, v15.4s, v12.4s
+	WORD $0x4e2dcde6 // fmla v6.4s, v15.4s, v13.4s
+	WORD $0x4e2ecdea // fmla v10.4s, v15.4s, v14.4s
+	FMOVD 24(R5), F15
+	WORD $0x0e2179ef // fcvtl v15.4s, v15.4h
+	WORD $0x4e2ccde3 // fmla v3.4s, v15.4s, v12.4s
+	WORD $0x4e2dcde7 // fmla v7.4s, v15.4s, v13.4s
+	WORD $0x4e2ecdeb // fmla v11.4s, v15.4s, v14.4s
+	ADD $32, R5, R5
+	ADD $4, R7, R7
+	SUBS $1, R6, R6
+	BNE l9
+	MOVD tileArgs_accumulate(R0), R2
+	CBZ R2, l10
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R3
+	MADD R1, R3, R2, R3
+	FMOVQ (R3), F12
+	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
+	FMOVQ 16(R3), F12
+	WORD $0x4e2cd421 // fadd v1.4s, v1.4s, v12.4s
+	FMOVQ 32(R3), F12
+	WORD $0x4e2cd442 // fadd v2.4s, v2.4s, v12.4s
+	FMOVQ 48(R3), F12
+	WORD $0x4e2cd463 // fadd v3.4s, v3.4s, v12.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F12
+	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
+	FMOVQ 16(R3), F12
+	WORD $0x4e2cd4a5 // fadd v5.4s, v5.4s, v12.4s
+	FMOVQ 32(R3), F12
+	WORD $0x4e2cd4c6 // fadd v6.4s, v6.4s, v12.4s
+	FMOVQ 48(R3), F12
+	WORD $0x4e2cd4e7 // fadd v7.4s, v7.4s, v12.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F12
+	WORD $0x4e2cd508 // fadd v8.4s, v8.4s, v12.4s
+	FMOVQ 16(R3), F12
+	WORD $0x4e2cd529 // fadd v9.4s, v9.4s, v12.4s
+	FMOVQ 32(R3), F12
+	WORD $0x4e2cd54a // fadd v10.4s, v10.4s, v12.4s
+	FMOVQ 48(R3), F12
+	WORD $0x4e2cd56b // fadd v11.4s, v11.4s, v12.4s
+l10:
+	MOVD tileArgs_residual(R0), R2
+	CBZ R2, l11
+	MOVD tileArgs_residualStride(R0), R2
+	MOVD tileArgs_residual(R0), R3
+	MADD R1, R3, R2, R3
+	FMOVQ (R3), F12
+	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
+	FMOVQ 16(R3), F12
+	WORD $0x4e2cd421 // fadd v1.4s, v1.4s, v12.4s
+	FMOVQ 32(R3), F12
+	WORD $0x4e2cd442 // fadd v2.4s, v2.4s, v12.4s
+	FMOVQ 48(R3), F12
+	WORD $0x4e2cd463 // fadd v3.4s, v3.4s, v12.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F12
+	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
+	FMOVQ 16(R3), F12
+	WORD $0x4e2cd4a5 // fadd v5.4s, v5.4s, v12.4s
+	FMOVQ 32(R3), F12
+	WORD $0x4e2cd4c6 // fadd v6.4s, v6.4s, v12.4s
+	FMOVQ 48(R3), F12
+	WORD $0x4e2cd4e7 // fadd v7.4s, v7.4s, v12.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F12
+	WORD $0x4e2cd508 // fadd v8.4s, v8.4s, v12.4s
+	FMOVQ 16(R3), F12
+	WORD $0x4e2cd529 // fadd v9.4s, v9.4s, v12.4s
+	FMOVQ 32(R3), F12
+	WORD $0x4e2cd54a // fadd v10.4s, v10.4s, v12.4s
+	FMOVQ 48(R3), F12
+	WORD $0x4e2cd56b // fadd v11.4s, v11.4s, v12.4s
+l11:
+	MOVD tileArgs_hasLow(R0), R2
+	CBZ R2, l12
+	FMOVS tileArgs_low(R0), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4e2cf400 // fmax v0.4s, v0.4s, v12.4s
+	WORD $0x4e2cf421 // fmax v1.4s, v1.4s, v12.4s
+	WORD $0x4e2cf442 // fmax v2.4s, v2.4s, v12.4s
+	WORD $0x4e2cf463 // fmax v3.4s, v3.4s, v12.4s
+	WORD $0x4e2cf484 // fmax v4.4s, v4.4s, v12.4s
+	WORD $0x4e2cf4a5 // fmax v5.4s, v5.4s, v12.4s
+	WORD $0x4e2cf4c6 // fmax v6.4s, v6.4s, v12.4s
+	WORD $0x4e2cf4e7 // fmax v7.4s, v7.4s, v12.4s
+	WORD $0x4e2cf508 // fmax v8.4s, v8.4s, v12.4s
+	WORD $0x4e2cf529 // fmax v9.4s, v9.4s, v12.4s
+	WORD $0x4e2cf54a // fmax v10.4s, v10.4s, v12.4s
+	WORD $0x4e2cf56b // fmax v11.4s, v11.4s, v12.4s
+l12:
+	MOVD tileArgs_hasHigh(R0), R2
+	CBZ R2, l13
+	FMOVS tileArgs_high(R0), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4eacf400 // fmin v0.4s, v0.4s, v12.4s
+	WORD $0x4eacf421 // fmin v1.4s, v1.4s, v12.4s
+	WORD $0x4eacf442 // fmin v2.4s, v2.4s, v12.4s
+	WORD $0x4eacf463 // fmin v3.4s, v3.4s, v12.4s
+	WORD $0x4eacf484 // fmin v4.4s, v4.4s, v12.4s
+	WORD $0x4eacf4a5 // fmin v5.4s, v5.4s, v12.4s
+	WORD $0x4eacf4c6 // fmin v6.4s, v6.4s, v12.4s
+	WORD $0x4eacf4e7 // fmin v7.4s, v7.4s, v12.4s
+	WORD $0x4eacf508 // fmin v8.4s, v8.4s, v12.4s
+	WORD $0x4eacf529 // fmin v9.4s, v9.4s, v12.4s
+	WORD $0x4eacf54a // fmin v10.4s, v10.4s, v12.4s
+	WORD $0x4eacf56b // fmin v11.4s, v11.4s, v12.4s
+l13:
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R0
+	MADD R1, R0, R2, R0
+	FMOVQ F0, (R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	FMOVQ F3, 48(R0)
+	ADD R2, R0, R0
+	FMOVQ F4, (R0)
+	FMOVQ F5, 16(R0)
+	FMOVQ F6, 32(R0)
+	FMOVQ F7, 48(R0)
+	ADD R2, R0, R0
+	FMOVQ F8, (R0)
+	FMOVQ F9, 16(R0)
+	FMOVQ F10, 32(R0)
+	FMOVQ F11, 48(R0)
+	RET
+
+// func sweepHalves1x2NEON(args *tileArgs)
+TEXT ·sweepHalves1x2NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD tileArgs_row(R0), R1
+	MOVD $0, R2
+	MOVD tileArgs_bias(R0), R3
+	CBNZ R3, l2
+	WORD $0x6f00e400 // movi v0.2d, #0x0
+	WORD $0x6f00e401 // movi v1.2d, #0x0
+	WORD $0x6f00e402 // movi v2.2d, #0x0
+	WORD $0x6f00e403 // movi v3.2d, #0x0
+	WORD $0x6f00e404 // movi v4.2d, #0x0
+	WORD $0x6f00e405 // movi v5.2d, #0x0
+	WORD $0x6f00e406 // movi v6.2d, #0x0
+	WORD $0x6f00e407 // movi v7.2d, #0x0
+	B l1
+l2:
+	FMOVQ (R3), F0
+	FMOVQ 16(R3), F1
+	FMOVQ 32(R3), F2
+	FMOVQ 48(R3), F3
+	FMOVQ 64(R3), F4
+	FMOVQ 80(R3), F5
+	FMOVQ 96(R3), F6
+	CBNZ R2, l4
+	FMOVQ 112(R3), F7
+	B l3
+l4:
+	FMOVS 112(R3), F7
+	TBZ $1, R2, l5
+	FMOVD 112(R3), F7
+	TBZ $0, R2, l6
+	FMOVS 120(R3), F8
+	WORD $0x6e140507 // mov v7.s[2], v8.s[0]
+l6:
+l5:
+l3:
+l1:
+	MOVD tileArgs_rowStarts(R0), R2
+	CBNZ R2, l8
+	MOVD tileArgs_aStride(R0), R2
+	MOVD tileArgs_a(R0), R3
+	MADD R1, R3, R2, R2
+	B l7
+l8:
+	MOVD tileArgs_a(R0), R3
+	LSL $3, R1, R4
+	ADD R4, R2, R2
+	MOVD (R2), R2
+	LSL $2, R2, R2
+	ADD R2, R3, R2
+l7:
+	MOVD tileArgs_b(R0), R3
+	MOVD tileArgs_panelStride(R0), R4
+	ADD R4, R3, R4
+	MOVD tileArgs_spans(R0), R5
+	MOVD (R5), R6
+	LSL $2, R6, R6
+	MOVD 8(R5), R5
+l9:
+	ADD R6, R2, R7
+	FMOVS (R7), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	FMOVD (R3), F9
+	WORD $0x0e217929 // fcvtl v9.4s, v9.4h
+	WORD $0x4e28cd20 // fmla v0.4s, v9.4s, v8.4s
+	FMOVD 8(R3), F9
+	WORD $0x0e217929 // fcvtl v9.4s, v9.4h
+	WORD $0x4e28cd21 // fmla v1.4s, v9.4s, v8.4s
+	FMOVD 16(R3), F9
+	WORD $0x0e217929 // fcvtl v9.4s, v9.4h
+	WORD $0x4e28cd22 // fmla v2.4s, v9.4s, v8.4s
+	FMOVD 24(R3), F9
+	WORD $0x0e217929 // fcvtl v9.4s, v9.4h
+	WORD $0x4e28cd23 // fmla v3.4s, v9.4s, v8.4s
+	ADD $32, R3, R3
+	FMOVD (R4), F9
+	WORD $0x0e217929 // fcvtl v9.4s, v9.4h
+	WORD $0x4e28cd24 // fmla v4.4s, v9.4s, v8.4s
+	FMOVD 8(R4), F9
+	WORD $0x0e217929 // fcvtl v9.4s, v9.4h
+	WORD $0x4e28cd25 // fmla v5.4s, v9.4s, v8.4s
+	FMOVD 16(R4), F9
+	WORD $0x0e217929 // fcvtl v9.4s, v9.4h
+	WORD $0x4e28cd26 // fmla v6.4s, v9.4s, v8.4s
+	FMOVD 24(R4), F9
+	WORD $0x0e217929 // fcvtl v9.4s, v9.4h
+	WORD $0x4e28cd27 // fmla v7.4s, v9.4s, v8.4s
+	ADD $32, R4, R4
+	ADD $4, R6, R6
+	SUBS $1, R5, R5
+	BNE l9
+	MOVD tileArgs_accumulate(R0), R2
+	CBZ R2, l10
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R3
+	MADD R1, R3, R2, R2
+	FMOVQ (R2), F8
+	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
+	FMOVQ 16(R2), F8
+	WORD $0x4e28d421 // fadd v1.4s, v1.4s, v8.4s
+	FMOVQ 32(R2), F8
+	WORD $0x4e28d442 // fadd v2.4s, v2.4s, v8.4s
+	FMOVQ 48(R2), F8
+	WORD $0x4e28d463 // fadd v3.4s, v3.4s, v8.4s
+	FMOVQ 64(R2), F8
+	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
+	FMOVQ 80(R2), F8
+	WORD $0x4e28d4a5 // fadd v5.4s, v5.4s, v8.4s
+	FMOVQ 96(R2), F8
+	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	FMOVQ 112(R2), F8
+	WORD $0x4e28d4e7 // fadd v7.4s, v7.4s, v8.4s
+l10:
+	MOVD tileArgs_residual(R0), R2
+	CBZ R2, l11
+	MOVD tileArgs_residualStride(R0), R2
+	MOVD tileArgs_residual(R0), R3
+	MADD R1, R3, R2, R2
+	FMOVQ (R2), F8
+	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
+	FMOVQ 16(R2), F8
+	WORD $0x4e28d421 // fadd v1.4s, v1.4s, v8.4s
+	FMOVQ 32(R2), F8
+	WORD $0x4e28d442 // fadd v2.4s, v2.4s, v8.4s
+	FMOVQ 48(R2), F8
+	WORD $0x4e28d463 // fadd v3.4s, v3.4s, v8.4s
+	FMOVQ 64(R2), F8
+	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
+	FMOVQ 80(R2), F8
+	WORD $0x4e28d4a5 // fadd v5.4s, v5.4s, v8.4s
+	FMOVQ 96(R2), F8
+	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	FMOVQ 112(R2), F8
+	WORD $0x4e28d4e7 // fadd v7.4s, v7.4s, v8.4s
+l11:
+	MOVD tileArgs_hasLow(R0), R2
+	CBZ R2, l12
+	FMOVS tileArgs_low(R0), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4e28f400 // fmax v0.4s, v0.4s, v8.4s
+	WORD $0x4e28f421 // fmax v1.4s, v1.4s, v8.4s
+	WORD $0x4e28f442 // fmax v2.4s, v2.4s, v8.4s
+	WORD $0x4e28f463 // fmax v3.4s, v3.4s, v8.4s
+	WORD $0x4e28f484 // fmax v4.4s, v4.4s, v8.4s
+	WORD $0x4e28f4a5 // fmax v5.4s, v5.4s, v8.4s
+	WORD $0x4e28f4c6 // fmax v6.4s, v6.4s, v8.4s
+	WORD $0x4e28f4e7 // fmax v7.4s, v7.4s, v8.4s
+l12:
+	MOVD tileArgs_hasHigh(R0), R2
+	CBZ R2, l13
+	FMOVS tileArgs_high(R0), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4ea8f400 // fmin v0.4s, v0.4s, v8.4s
+	WORD $0x4ea8f421 // fmin v1.4s, v1.4s, v8.4s
+	WORD $0x4ea8f442 // fmin v2.4s, v2.4s, v8.4s
+	WORD $0x4ea8f463 // fmin v3.4s, v3.4s, v8.4s
+	WORD $0x4ea8f484 // fmin v4.4s, v4.4s, v8.4s
+	WORD $0x4ea8f4a5 // fmin v5.4s, v5.4s, v8.4s
+	WORD $0x4ea8f4c6 // fmin v6.4s, v6.4s, v8.4s
+	WORD $0x4ea8f4e7 // fmin v7.4s, v7.4s, v8.4s
+l13:
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R0
+	MADD R1, R0, R2, R0
+	FMOVQ F0, (R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	FMOVQ F3, 48(R0)
+	FMOVQ F4, 64(R0)
+	FMOVQ F5, 80(R0)
+	FMOVQ F6, 96(R0)
+	FMOVQ F7, 112(R0)
+	RET
+
+// func sweepHalves2x2NEON(args *tileArgs)
+TEXT ·sweepHalves2x2NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD tileArgs_row(R0), R1
+	MOVD $0, R2
+	MOVD tileArgs_bias(R0), R3
+	CBNZ R3, l2
+	WORD $0x6f00e400 // movi v0.2d, #0x0
+	WORD $0x6f00e401 // movi v1.2d, #0x0
+	WORD $0x6f00e402 // movi v2.2d, #0x0
+	WORD $0x6f00e403 // movi v3.2d, #0x0
+	WORD $0x6f00e404 // movi v4.2d, #0x0
+	WORD $0x6f00e405 // movi v5.2d, #0x0
+	WORD $0x6f00e406 // movi v6.2d, #0x0
+	WORD $0x6f00e407 // movi v7.2d, #0x0
+	B l1
+l2:
+	FMOVQ (R3), F0
+	FMOVQ 16(R3), F1
+	FMOVQ 32(R3), F2
+	FMOVQ 48(R3), F3
+	FMOVQ 64(R3), F4
+	FMOVQ 80(R3), F5
+	FMOVQ 96(R3), F6
+	CBNZ R2, l4
+	FMOVQ 112(R3), F7
+	B l3
+l4:
+	FMOVS 112(R3), F7
+	TBZ $1, R2, l5
+	FMOVD 112(R3), F7
+	TBZ $0, R2, l6
+	FMOVS 120(R3), F8
+	WORD $0x6e140507 // mov v7.s[2], v8.s[0]
+l6:
+l5:
+l3:
+l1:
+	VMOV V0.B16, V8.B16
+	VMOV V1.B16, V9.B16
+	VMOV V2.B16, V10.B16
+	VMOV V3.B16, V11.B16
+	VMOV V4.B16, V12.B16
+	VMOV V5.B16, V13.B16
+	VMOV V6.B16, V14.B16
+	VMOV V7.B16, V15.B16
+	MOVD tileArgs_rowStarts(R0), R2
+	CBNZ R2, l8
+	MOVD tileArgs_aStride(R0), R2
+	MOVD tileArgs_a(R0), R3
+	MADD R1, R3, R2, R3
+	ADD R2, R3, R2
+	B l7
+l8:
+	MOVD tileArgs_a(R0), R4
+	LSL $3, R1, R3
+	ADD R3, R2, R2
+	MOVD (R2), R3
+	LSL $2, R3, R3
+	ADD R3, R4, R3
+	MOVD 8(R2), R2
+	LSL $2, R2, R2
+	ADD R2, R4, R2
+l7:
+	MOVD tileArgs_b(R0), R4
+	MOVD tileArgs_panelStride(R0), R5
+	ADD R5, R4, R5
+	MOVD tileArgs_spans(R0), R6
+	MOVD (R6), R7
+	LSL $2, R7, R7
+	MOVD 8(R6), R6
+l9:
+	ADD R7, R3, R8
+	FMOVS (R8), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	ADD R7, R2, R8
+	FMOVS (R8), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	FMOVD (R4), F18
+	WORD $0x0e217a52 // fcvtl v18.4s, v18.4h
+	WORD $0x4e30ce40 // fmla v0.4s, v18.4s, v16.4s
+	WORD $0x4e31ce48 // fmla v8.4s, v18.4s, v17.4s
+	FMOVD 8(R4), F18
+	WORD $0x0e217a52 // fcvtl v18.4s, v18.4h
+	WORD $0x4e30ce41 // fmla v1.4s, v18.4s, v16.4s
+	WORD $0x4e31ce49 // fmla v9.4s, v18.4s, v17.4s
+	FMOVD 16(R4), F18
+	WORD $0x0e217a52 // fcvtl v18.4s, v18.4h
+	WORD $0x4e30ce42 // fmla v2.4s, v18.4s, v16.4s
+	WORD $0x4e31ce4a // fmla v10.4s, v18.4s, v17.4s
+	FMOVD 24(R4), F18
+	WORD $0x0e217a52 // fcvtl v18.4s, v18.4h
+	WORD $0x4e30ce43 // fmla v3.4s, v18.4s, v16.4s
+	WORD $0x4e31ce4b // fmla v11.4s, v18.4s, v17.4s
+	ADD $32, R4, R4
+	FMOVD (R5), F18
+	WORD $0x0e217a52 // fcvtl v18.4s, v18.4h
+	WORD $0x4e30ce44 // fmla v4.4s, v18.4s, v16.4s
+	WORD $0x4e31ce4c // fmla v12.4s, v18.4s, v17.4s
+	FMOVD 8(R5), F18
+	WORD $0x0e217a52 // fcvtl v18.4s, v18.4h
+	WORD $0x4e30ce45 // fmla v5.4s, v18.4s, v16.4s
+	WORD $0x4e31ce4d // fmla v13.4s, v18.4s, v17.4s
+	FMOVD 16(R5), F18
+	WORD $0x0e217a52 // fcvtl v18.4s, v18.4h
+	WORD $0x4e30ce46 // fmla v6.4s, v18.4s, v16.4s
+	WORD $0x4e31ce4e // fmla v14.4s, v18.4s, v17.4s
+	FMOVD 24(R5), F18
+	WORD $0x0e217a52 // fcvtl v18.4s, v18.4h
+	WORD $0x4e30ce47 // fmla v7.4s, v18.4s, v16.4s
+	WORD $0x4e31ce4f // fmla v15.4s, v18.4s, v17.4s
+	ADD $32, R5, R5
+	ADD $4, R7, R7
+	SUBS $1, R6, R6
+	BNE l9
+	MOVD tileArgs_accumulate(R0), R2
+	CBZ R2, l10
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R3
+	MADD R1, R3, R2, R3
+	FMOVQ (R3), F16
+	WORD $0x4e30d400 // fadd v0.4s, v0.4s, v16.4s
+	FMOVQ 16(R3), F16
+	WORD $0x4e30d421 // fadd v1.4s, v1.4s, v16.4s
+	FMOVQ 32(R3), F16
+	WORD $0x4e30d442 // fadd v2.4s, v2.4s, v16.4s
+	FMOVQ 48(R3), F16
+	WORD $0x4e30d463 // fadd v3.4s, v3.4s, v16.4s
+	FMOVQ 64(R3), F16
+	WORD $0x4e30d484 // fadd v4.4s, v4.4s, v16.4s
+	FMOVQ 80(R3), F16
+	WORD $0x4e30d4a5 // fadd v5.4s, v5.4s, v16.4s
+	FMOVQ 96(R3), F16
+	WORD $0x4e30d4c6 // fadd v6.4s, v6.4s, v16.4s
+	FMOVQ 112(R3), F16
+	WORD $0x4e30d4e7 // fadd v7.4s, v7.4s, v16.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F16
+	WORD $0x4e30d508 // fadd v8.4s, v8.4s, v16.4s
+	FMOVQ 16(R3), F16
+	WORD $0x4e30d529 // fadd v9.4s, v9.4s, v16.4s
+	FMOVQ 32(R3), F16
+	WORD $0x4e30d54a // fadd v10.4s, v10.4s, v16.4s
+	FMOVQ 48(R3), F16
+	WORD $0x4e30d56b // fadd v11.4s, v11.4s, v16.4s
+	FMOVQ 64(R3), F16
+	WORD $0x4e30d58c // fadd v12.4s, v12.4s, v16.4s
+	FMOVQ 80(R3), F16
+	WORD $0x4e30d5ad // fadd v13.4s, v13.4s, v16.4s
+	FMOVQ 96(R3), F16
+	WORD $0x4e30d5ce // fadd v14.4s, v14.4s, v16.4s
+	FMOVQ 112(R3), F16
+	WORD $0x4e30d5ef // fadd v15.4s, v15.4s, v16.4s
+l10:
+	MOVD tileArgs_residual(R0), R2
+	CBZ R2, l11
+	MOVD tileArgs_residualStride(R0), R2
+	MOVD tileArgs_residual(R0), R3
+	MADD R1, R3, R2, R3
+	FMOVQ (R3), F16
+	WORD $0x4e30d400 // fadd v0.4s, v0.4s, v16.4s
+	FMOVQ 16(R3), F16
+	WORD $0x4e30d421 // fadd v1.4s, v1.4s, v16.4s
+	FMOVQ 32(R3), F16
+	WORD $0x4e30d442 // fadd v2.4s, v2.4s, v16.4s
+	FMOVQ 48(R3), F16
+	WORD $0x4e30d463 // fadd v3.4s, v3.4s, v16.4s
+	FMOVQ 64(R3), F16
+	WORD $0x4e30d484 // fadd v4.4s, v4.4s, v16.4s
+	FMOVQ 80(R3), F16
+	WORD $0x4e30d4a5 // fadd v5.4s, v5.4s, v16.4s
+	FMOVQ 96(R3), F16
+	WORD $0x4e30d4c6 // fadd v6.4s, v6.4s, v16.4s
+	FMOVQ 112(R3), F16
+	WORD $0x4e30d4e7 // fadd v7.4s, v7.4s, v16.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F16
+	WORD $0x4e30d508 // fadd v8.4s, v8.4s, v16.4s
+	FMOVQ 16(R3), F16
+	WORD $0x4e30d529 // fadd v9.4s, v9.4s, v16.4s
+	FMOVQ 32(R3), F16
+	WORD $0x4e30d54a // fadd v10.4s, v10.4s, v16.4s
+	FMOVQ 48(R3), F16
+	WORD $0x4e30d56b // fadd v11.4s, v11.4s, v16.4s
+	FMOVQ 64(R3), F16
+	WORD $0x4e30d58c // fadd v12.4s, v12.4s, v16.4s
+	FMOVQ 80(R3), F16
+	WORD $0x4e30d5ad // fadd v13.4s, v13.4s, v16.4s
+	FMOVQ 96(R3), F16
+	WORD $0x4e30d5ce // fadd v14.4s, v14.4s, v16.4s
+	FMOVQ 112(R3), F16
+	WORD $0x4e30d5ef // fadd v15.4s, v15.4s, v16.4s
+l11:
+	MOVD tileArgs_hasLow(R0), R2
+	CBZ R2, l12
+	FMOVS tileArgs_low(R0), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4e30f400 // fmax v0.4s, v0.4s, v16.4s
+	WORD $0x4e30f421 // fmax v1.4s, v1.4s, v16.4s
+	WORD $0x4e30f442 // fmax v2.4s, v2.4s, v16.4s
+	WORD $0x4e30f463 // fmax v3.4s, v3.4s, v16.4s
+	WORD $0x4e30f484 // fmax v4.4s, v4.4s, v16.4s
+	WORD $0x4e30f4a5 // fmax v5.4s, v5.4s, v16.4s
+	WORD $0x4e30f4c6 // fmax v6.4s, v6.4s, v16.4s
+	WORD $0x4e30f4e7 // fmax v7.4s, v7.4s, v16.4s
+	WORD $0x4e30f508 // fmax v8.4s, v8.4s, v16.4s
+	WORD $0x4e30f529 // fmax v9.4s, v9.4s, v16.4s
+	WORD $0x4e30f54a // fmax v10.4s, v10.4s, v16.4s
+	WORD $0x4e30f56b // fmax v11.4s, v11.4s, v16.4s
+	WORD $0x4e30f58c // fmax v12.4s, v12.4s, v16.4s
+	WORD $0x4e30f5ad // fmax v13.4s, v13.4s, v16.4s
+	WORD $0x4e30f5ce // fmax v14.4s, v14.4s, v16.4s
+	WORD $0x4e30f5ef // fmax v15.4s, v15.4s, v16.4s
+l12:
+	MOVD tileArgs_hasHigh(R0), R2
+	CBZ R2, l13
+	FMOVS tileArgs_high(R0), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4eb0f400 // fmin v0.4s, v0.4s, v16.4s
+	WORD $0x4eb0f421 // fmin v1.4s, v1.4s, v16.4s
+	WORD $0x4eb0f442 // fmin v2.4s, v2.4s, v16.4s
+	WORD $0x4eb0f463 // fmin v3.4s, v3.4s, v16.4s
+	WORD $0x4eb0f484 // fmin v4.4s, v4.4s, v16.4s
+	WORD $0x4eb0f4a5 // fmin v5.4s, v5.4s, v16.4s
+	WORD $0x4eb0f4c6 // fmin v6.4s, v6.4s, v16.4s
+	WORD $0x4eb0f4e7 // fmin v7.4s, v7.4s, v16.4s
+	WORD $0x4eb0f508 // fmin v8.4s, v8.4s, v16.4s
+	WORD $0x4eb0f529 // fmin v9.4s, v9.4s, v16.4s
+	WORD $0x4eb0f54a // fmin v10.4s, v10.4s, v16.4s
+	WORD $0x4eb0f56b // fmin v11.4s, v11.4s, v16.4s
+	WORD $0x4eb0f58c // fmin v12.4s, v12.4s, v16.4s
+	WORD $0x4eb0f5ad // fmin v13.4s, v13.4s, v16.4s
+	WORD $0x4eb0f5ce // fmin v14.4s, v14.4s, v16.4s
+	WORD $0x4eb0f5ef // fmin v15.4s, v15.4s, v16.4s
+l13:
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R0
+	MADD R1, R0, R2, R0
+	FMOVQ F0, (R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	FMOVQ F3, 48(R0)
+	FMOVQ F4, 64(R0)
+	FMOVQ F5, 80(R0)
+	FMOVQ F6, 96(R0)
+	FMOVQ F7, 112(R0)
+	ADD R2, R0, R0
+	FMOVQ F8, (R0)
+	FMOVQ F9, 16(R0)
+	FMOVQ F10, 32(R0)
+	FMOVQ F11, 48(R0)
+	FMOVQ F12, 64(R0)
+	FMOVQ F13, 80(R0)
+	FMOVQ F14, 96(R0)
+	FMOVQ F15, 112(R0)
+	RET
+
+// func sweepHalves3x2NEON(args *tileArgs)
+TEXT ·sweepHalves3x2NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD tileArgs_row(R0), R1
+	MOVD $0, R2
+	MOVD tileArgs_bias(R0), R3
+	CBNZ R3, l2
+	WORD $0x6f00e400 // movi v0.2d, #0x0
+	WORD $0x6f00e401 // movi v1.2d, #0x0
+	WORD $0x6f00e402 // movi v2.2d, #0x0
+	WORD $0x6f00e403 // movi v3.2d, #0x0
+	WORD $0x6f00e404 // movi v4.2d, #0x0
+	WORD $0x6f00e405 // movi v5.2d, #0x0
+	WORD $0x6f00e406 // movi v6.2d, #0x0
+	WORD $0x6f00e407 // movi v7.2d, #0x0
+	B l1
+l2:
+	FMOVQ (R3), F0
+	FMOVQ 16(R3), F1
+	FMOVQ 32(R3), F2
+	FMOVQ 48(R3), F3
+	FMOVQ 64(R3), F4
+	FMOVQ 80(R3), F5
+	FMOVQ 96(R3), F6
+	CBNZ R2, l4
+	FMOVQ 112(R3), F7
+	B l3
+l4:
+	FMOVS 112(R3), F7
+	TBZ $1, R2, l5
+	FMOVD 112(R3), F7
+	TBZ $0, R2, l6
+	FMOVS 120(R3), F8
+	WORD $0x6e140507 // mov v7.s[2], v8.s[0]
+l6:
+l5:
+l3:
+l1:
+	VMOV V0.B16, V8.B16
+	VMOV V1.B16, V9.B16
+	VMOV V2.B16, V10.B16
+	VMOV V3.B16, V11.B16
+	VMOV V4.B16, V12.B16
+	VMOV V5.B16, V13.B16
+	VMOV V6.B16, V14.B16
+	VMOV V7.B16, V15.B16
+	VMOV V0.B16, V16.B16
+	VMOV V1.B16, V17.B16
+	VMOV V2.B16, V18.B16
+	VMOV V3.B16, V19.B16
+	VMOV V4.B16, V20.B16
+	VMOV V5.B16, V21.B16
+	VMOV V6.B16, V22.B16
+	VMOV V7.B16, V23.B16
+	MOVD tileArgs_rowStarts(R0), R2
+	CBNZ R2, l8
+	MOVD tileArgs_aStride(R0), R2
+	MOVD tileArgs_a(R0), R3
+	MADD R1, R3, R2, R3
+	ADD R2, R3, R4
+	ADD R2, R4, R2
+	B l7
+l8:
+	MOVD tileArgs_a(R0), R5
+	LSL $3, R1, R3
+	ADD R3, R2, R2
+	MOVD (R2), R3
+	LSL $2, R3, R3
+	ADD R3, R5, R3
+	MOVD 8(R2), R4
+	LSL $2, R4, R4
+	ADD R4, R5, R4
+	MOVD 16(R2), R2
+	LSL $2, R2, R2
+	ADD R2, R5, R2
+l7:
+	MOVD tileArgs_b(R0), R5
+	MOVD tileArgs_panelStride(R0), R6
+	ADD R6, R5, R6
+	MOVD tileArgs_spans(R0), R7
+	MOVD (R7), R8
+	LSL $2, R8, R8
+	MOVD 8(R7), R7
+l9:
+	ADD R8, R3, R9
+	FMOVS (R9), F24
+	WORD $0x4e040718 // dup v24.4s, v24.s[0]
+	ADD R8, R4, R9
+	FMOVS (R9), F25
+	WORD $0x4e040739 // dup v25.4s, v25.s[0]
+	ADD R8, R2, R9
+	FMOVS (R9), F26
+	WORD $0x4e04075a // dup v26.4s, v26.s[0]
+	FMOVD (R5), F27
+	WORD $0x0e217b7b // fcvtl v27.4s, v27.4h
+	WORD $0x4e38cf60 // fmla v0.4s, v27.4s, v24.4s
+	WORD $0x4e39cf68 // fmla v8.4s, v27.4s, v25.4s
+	WORD $0x4e3acf70 // fmla v16.4s, v27.4s, v26.4s
+	FMOVD 8(R5), F27
+	WORD $0x0e217b7b // fcvtl v27.4s, v27.4h
+	WORD $0x4e38cf61 // fmla v1.4s, v27.4s, v24.4s
+	WORD $0x4e39cf69 // fmla v9.4s, v27.4s, v25.4s
+	WORD $0x4e3acf71 // fmla v17.4s, v27.4s, v26.4s
+	FMOVD 16(R5), F27
+	WORD $0x0e217b7b // fcvtl v27.4s, v27.4h
+	WORD $0x4e38cf62 // fmla v2.4s, v27.4s, v24.4s
+	WORD $0x4e39cf6a // fmla v10.4s, v27.4s, v25.4s
+	WORD $0x4e3acf72 // fmla v18.4s, v27.4s, v26.4s
+	FMOVD 24(R5), F27
+	WORD $0x0e217b7b // fcvtl v27.4s, v27.4h
+	WORD $0x4e38cf63 // fmla v3.4s, v27.4s, v24.4s
+	WORD $0x4e39cf6b // fmla v11.4s, v27.4s, v25.4s
+	WORD $0x4e3acf73 // fmla v19.4s, v27.4s, v26.4s
+	ADD $32, R5, R5
+	FMOVD (R6), F27
+	WORD $0x0e217b7b // fcvtl v27.4s, v27.4h
+	WORD $0x4e38cf64 // fmla v4.4s, v27.4s, v24.4s
+	WORD $0x4e39cf6c // fmla v12.4s, v27.4s, v25.4s
+	WORD $0x4e3acf74 // fmla v20.4s, v27.4s, v26.4s
+	FMOVD 8(R6), F27
+	WORD $0x0e217b7b // fcvtl v27.4s, v27.4h
+	WORD $0x4e38cf65 // fmla v5.4s, v27.4s, v24.4s
+	WORD $0x4e39cf6d // fmla v13.4s, v27.4s, v25.4s
+	WORD $0x4e3acf75 // fmla v21.4s, v27.4s, v26.4s
+	FMOVD 16(R6), F27
+	WORD $0x0e217b7b // fcvtl v27.4s, v27.4h
+	WORD $0x4e38cf66 // fmla v6.4s, v27.4s, v24.4s
+	WORD $0x4e39cf6e // fmla v14.4s, v27.4s, v25.4s
+	WORD $0x4e3acf76 // fmla v22.4s, v27.4s, v26.4s
+	FMOVD 24(R6), F27
+	WORD $0x0e217b7b // fcvtl v27.4s, v27.4h
+	WORD $0x4e38cf67 // fmla v7.4s, v27.4s, v24.4s
+	WORD $0x4e39cf6f // fmla v15.4s, v27.4s, v25.4s
+	WORD $0x4e3acf77 // fmla v23.4s, v27.4s, v26.4s
+	ADD $32, R6, R6
+	ADD $4, R8, R8
+	SUBS $1, R7, R7
+	BNE l9
+	MOVD tileArgs_accumulate(R0), R2
+	CBZ R2, l10
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R3
+	MADD R1, R3, R2, R3
+	FMOVQ (R3), F24
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	FMOVQ 16(R3), F24
+	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
+	FMOVQ 32(R3), F24
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	FMOVQ 48(R3), F24
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	FMOVQ 64(R3), F24
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	FMOVQ 80(R3), F24
+	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
+	FMOVQ 96(R3), F24
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	FMOVQ 112(R3), F24
+	WORD $0x4e38d4e7 // fadd v7.4s, v7.4s, v24.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F24
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	FMOVQ 16(R3), F24
+	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
+	FMOVQ 32(R3), F24
+	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
+	FMOVQ 48(R3), F24
+	WORD $0x4e38d56b // fadd v11.4s, v11.4s, v24.4s
+	FMOVQ 64(R3), F24
+	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
+	FMOVQ 80(R3), F24
+	WORD $0x4e38d5ad // fadd v13.4s, v13.4s, v24.4s
+	FMOVQ 96(R3), F24
+	WORD $0x4e38d5ce // fadd v14.4s, v14.4s, v24.4s
+	FMOVQ 112(R3), F24
+	WORD $0x4e38d5ef // fadd v15.4s, v15.4s, v24.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F24
+	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
+	FMOVQ 16(R3), F24
+	WORD $0x4e38d631 // fadd v17.4s, v17.4s, v24.4s
+	FMOVQ 32(R3), F24
+	WORD $0x4e38d652 // fadd v18.4s, v18.4s, v24.4s
+	FMOVQ 48(R3), F24
+	WORD $0x4e38d673 // fadd v19.4s, v19.4s, v24.4s
+	FMOVQ 64(R3), F24
+	WORD $0x4e38d694 // fadd v20.4s, v20.4s, v24.4s
+	FMOVQ 80(R3), F24
+	WORD $0x4e38d6b5 // fadd v21.4s, v21.4s, v24.4s
+	FMOVQ 96(R3), F24
+	WORD $0x4e38d6d6 // fadd v22.4s, v22.4s, v24.4s
+	FMOVQ 112(R3), F24
+	WORD $0x4e38d6f7 // fadd v23.4s, v23.4s, v24.4s
+l10:
+	MOVD tileArgs_residual(R0), R2
+	CBZ R2, l11
+	MOVD tileArgs_residualStride(R0), R2
+	MOVD tileArgs_residual(R0), R3
+	MADD R1, R3, R2, R3
+	FMOVQ (R3), F24
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	FMOVQ 16(R3), F24
+	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
+	FMOVQ 32(R3), F24
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	FMOVQ 48(R3), F24
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	FMOVQ 64(R3), F24
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	FMOVQ 80(R3), F24
+	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
+	FMOVQ 96(R3), F24
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	FMOVQ 112(R3), F24
+	WORD $0x4e38d4e7 // fadd v7.4s, v7.4s, v24.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F24
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	FMOVQ 16(R3), F24
+	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
+	FMOVQ 32(R3), F24
+	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
+	FMOVQ 48(R3), F24
+	WORD $0x4e38d56b // fadd v11.4s, v11.4s, v24.4s
+	FMOVQ 64(R3), F24
+	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
+	FMOVQ 80(R3), F24
+	WORD $0x4e38d5ad // fadd v13.4s, v13.4s, v24.4s
+	FMOVQ 96(R3), F24
+	WORD $0x4e38d5ce // fadd v14.4s, v14.4s, v24.4s
+	FMOVQ 112(R3), F24
+	WORD $0x4e38d5ef // fadd v15.4s, v15.4s, v24.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F24
+	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
+	FMOVQ 16(R3), F24
+	WORD $0x4e38d631 // fadd v17.4s, v17.4s, v24.4s
+	FMOVQ 32(R3), F24
+	WORD $0x4e38d652 // fadd v18.4s, v18.4s, v24.4s
+	FMOVQ 48(R3), F24
+	WORD $0x4e38d673 // fadd v19.4s, v19.4s, v24.4s
+	FMOVQ 64(R3), F24
+	WORD $0x4e38d694 // fadd v20.4s, v20.4s, v24.4s
+	FMOVQ 80(R3), F24
+	WORD $0x4e38d6b5 // fadd v21.4s, v21.4s, v24.4s
+	FMOVQ 96(R3), F24
+	WORD $0x4e38d6d6 // fadd v22.4s, v22.4s, v24.4s
+	FMOVQ 112(R3), F24
+	WORD $0x4e38d6f7 // fadd v23.4s, v23.4s, v24.4s
+l11:
+	MOVD tileArgs_hasLow(R0), R2
+	CBZ R2, l12
+	FMOVS tileArgs_low(R0), F24
+	WORD $0x4e040718 // dup v24.4s, v24.s[0]
+	WORD $0x4e38f400 // fmax v0.4s, v0.4s, v24.4s
+	WORD $0x4e38f421 // fmax v1.4s, v1.4s, v24.4s
+	WORD $0x4e38f442 // fmax v2.4s, v2.4s, v24.4s
+	WORD $0x4e38f463 // fmax v3.4s, v3.4s, v24.4s
+	WORD $0x4e38f484 // fmax v4.4s, v4.4s, v24.4s
+	WORD $0x4e38f4a5 // fmax v5.4s, v5.4s, v24.4s
+	WORD $0x4e38f4c6 // fmax v6.4s, v6.4s, v24.4s
+	WORD $0x4e38f4e7 // fmax v7.4s, v7.4s, v24.4s
+	WORD $0x4e38f508 // fmax v8.4s, v8.4s, v24.4s
+	WORD $0x4e38f529 // fmax v9.4s, v9.4s, v24.4s
+	WORD $0x4e38f54a // fmax v10.4s, v10.4s, v24.4s
+	WORD $0x4e38f56b // fmax v11.4s, v11.4s, v24.4s
+	WORD $0x4e38f58c // fmax v12.4s, v12.4s, v24.4s
+	WORD $0x4e38f5ad // fmax v13.4s, v13.4s, v24.4s
+	WORD $0x4e38f5ce // fmax v14.4s, v14.4s, v24.4s
+	WORD $0x4e38f5ef // fmax v15.4s, v15.4s, v24.4s
+	WORD $0x4e38f610 // fmax v16.4s, v16.4s, v24.4s
+	WORD $0x4e38f631 // fmax v17.4s, v17.4s, v24.4s
+	WORD $0x4e38f652 // fmax v18.4s, v18.4s, v24.4s
+	WORD $0x4e38f673 // fmax v19.4s, v19.4s, v24.4s
+	WORD $0x4e38f694 // fmax v20.4s, v20.4s, v24.4s
+	WORD $0x4e38f6b5 // fmax v21.4s, v21.4s, v24.4s
+	WORD $0x4e38f6d6 // fmax v22.4s, v22.4s, v24.4s
+	WORD $0x4e38f6f7 // fmax v23.4s, v23.4s, v24.4s
+l12:
+	MOVD tileArgs_hasHigh(R0), R2
+	CBZ R2, l13
+	FMOVS tileArgs_high(R0), F24
+	WORD $0x4e040718 // dup v24.4s, v24.s[0]
+	WORD $0x4eb8f400 // fmin v0.4s, v0.4s, v24.4s
+	WORD $0x4eb8f421 // fmin v1.4s, v1.4s, v24.4s
+	WORD $0x4eb8f442 // fmin v2.4s, v2.4s, v24.4s
+	WORD $0x4eb8f463 // fmin v3.4s, v3.4s, v24.4s
+	WORD $0x4eb8f484 // fmin v4.4s, v4.4s, v24.4s
+	WORD $0x4eb8f4a5 // fmin v5.4s, v5.4s, v24.4s
+	WORD $0x4eb8f4c6 // fmin v6.4s, v6.4s, v24.4s
+	WORD $0x4eb8f4e7 // fmin v7.4s, v7.4s, v24.4s
+	WORD $0x4eb8f508 // fmin v8.4s, v8.4s, v24.4s
+	WORD $0x4eb8f529 // fmin v9.4s, v9.4s, v24.4s
+	WORD $0x4eb8f54a // fmin v10.4s, v10.4s, v24.4s
+	WORD $0x4eb8f56b // fmin v11.4s, v11.4s, v24.4s
+	WORD $0x4eb8f58c // fmin v12.4s, v12.4s, v24.4s
+	WORD $0x4eb8f5ad // fmin v13.4s, v13.4s, v24.4s
+	WORD $0x4eb8f5ce // fmin v14.4s, v14.4s, v24.4s
+	WORD $0x4eb8f5ef // fmin v15.4s, v15.4s, v24.4s
+	WORD $0x4eb8f610 // fmin v16.4s, v16.4s, v24.4s
+	WORD $0x4eb8f631 // fmin v17.4s, v17.4s, v24.4s
+	WORD $0x4eb8f652 // fmin v18.4s, v18.4s, v24.4s
+	WORD $0x4eb8f673 // fmin v19.4s, v19.4s, v24.4s
+	WORD $0x4eb8f694 // fmin v20.4s, v20.4s, v24.4s
+	WORD $0x4eb8f6b5 // fmin v21.4s, v21.4s, v24.4s
+	WORD $0x4eb8f6d6 // fmin v22.4s, v22.4s, v24.4s
+	WORD $0x4eb8f6f7 // fmin v23.4s, v23.4s, v24.4s
+l13:
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R0
+	MADD R1, R0, R2, R0
+	FMOVQ F0, (R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	FMOVQ F3, 48(R0)
+	FMOVQ F4, 64(R0)
+	FMOVQ F5, 80(R0)
+	FMOVQ F6, 96(R0)
+	FMOVQ F7, 112(R0)
+	ADD R2, R0, R0
+	FMOVQ F8, (R0)
+	FMOVQ F9, 16(R0)
+	FMOVQ F10, 32(R0)
+	FMOVQ F11, 48(R0)
+	FMOVQ F12, 64(R0)
+	FMOVQ F13, 80(R0)
+	FMOVQ F14, 96(R0)
+	FMOVQ F15, 112(R0)
+	ADD R2, R0, R0
+	FMOVQ F16, (R0)
+	FMOVQ F17, 16(R0)
+	FMOVQ F18, 32(R0)
+	FMOVQ F19, 48(R0)
+	FMOVQ F20, 64(R0)
+	FMOVQ F21, 80(R0)
+	FMOVQ F22, 96(R0)
+	FMOVQ F23, 112(R0)
+	RET
+
+// func sweepHalves1x4NEON(args *tileArgs)
+TEXT ·sweepHalves1x4NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD tileArgs_row(R0), R1
+	MOVD $0, R2
+	MOVD tileArgs_bias(R0), R3
+	CBNZ R3, l2
+	WORD $0x6f00e400 // movi v0.2d, #0x0
+	WORD $0x6f00e401 // movi v1.2d, #0x0
+	WORD $0x6f00e402 // movi v2.2d, #0x0
+	WORD $0x6f00e403 // movi v3.2d, #0x0
+	WORD $0x6f00e404 // movi v4.2d, #0x0
+	WORD $0x6f00e405 // movi v5.2d, #0x0
+	WORD $0x6f00e406 // movi v6.2d, #0x0
+	WORD $0x6f00e407 // movi v7.2d, #0x0
+	WORD $0x6f00e408 // movi v8.2d, #0x0
+	WORD $0x6f00e409 // movi v9.2d, #0x0
+	WORD $0x6f00e40a // movi v10.2d, #0x0
+	WORD $0x6f00e40b // movi v11.2d, #0x0
+	WORD $0x6f00e40c // movi v12.2d, #0x0
+	WORD $0x6f00e40d // movi v13.2d, #0x0
+	WORD $0x6f00e40e // movi v14.2d, #0x0
+	WORD $0x6f00e40f // movi v15.2d, #0x0
+	B l1
+l2:
+	FMOVQ (R3), F0
+	FMOVQ 16(R3), F1
+	FMOVQ 32(R3), F2
+	FMOVQ 48(R3), F3
+	FMOVQ 64(R3), F4
+	FMOVQ 80(R3), F5
+	FMOVQ 96(R3), F6
+	FMOVQ 112(R3), F7
+	FMOVQ 128(R3), F8
+	FMOVQ 144(R3), F9
+	FMOVQ 160(R3), F10
+	FMOVQ 176(R3), F11
+	FMOVQ 192(R3), F12
+	FMOVQ 208(R3), F13
+	FMOVQ 224(R3), F14
+	CBNZ R2, l4
+	FMOVQ 240(R3), F15
+	B l3
+l4:
+	FMOVS 240(R3), F15
+	TBZ $1, R2, l5
+	FMOVD 240(R3), F15
+	TBZ $0, R2, l6
+	FMOVS 248(R3), F16
+	WORD $0x6e14060f // mov v15.s[2], v16.s[0]
+l6:
+l5:
+l3:
+l1:
+	MOVD tileArgs_rowStarts(R0), R2
+	CBNZ R2, l8
+	MOVD tileArgs_aStride(R0), R2
+	MOVD tileArgs_a(R0), R3
+	MADD R1, R3, R2, R2
+	B l7
+l8:
+	MOVD tileArgs_a(R0), R3
+	LSL $3, R1, R4
+	ADD R4, R2, R2
+	MOVD (R2), R2
+	LSL $2, R2, R2
+	ADD R2, R3, R2
+l7:
+	MOVD tileArgs_b(R0), R3
+	MOVD tileArgs_panelStride(R0), R4
+	ADD R4, R3, R4
+	MOVD tileArgs_panelStride(R0), R5
+	ADD R5, R4, R5
+	MOVD tileArgs_panelStride(R0), R6
+	ADD R6, R5, R6
+	MOVD tileArgs_spans(R0), R7
+	MOVD (R7), R8
+	LSL $2, R8, R8
+	MOVD 8(R7), R7
+l9:
+	ADD R8, R2, R9
+	FMOVS (R9), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	FMOVD (R3), F17
+	WORD $0x0e217a31 // fcvtl v17.4s, v17.4h
+	WORD $0x4e30ce20 // fmla v0.4s, v17.4s, v16.4s
+	FMOVD 8(R3), F17
+	WORD $0x0e217a31 // fcvtl v17.4s, v17.4h
+	WORD $0x4e30ce21 // fmla v1.4s, v17.4s, v16.4s
+	FMOVD 16(R3), F17
+	WORD $0x0e217a31 // fcvtl v17.4s, v17.4h
+	WORD $0x4e30ce22 // fmla v2.4s, v17.4s, v16.4s
+	FMOVD 24(R3), F17
+	WORD $0x0e217a31 // fcvtl v17.4s, v17.4h
+	WORD $0x4e30ce23 // fmla v3.4s, v17.4s, v16.4s
+	ADD $32, R3, R3
+	FMOVD (R4), F17
+	WORD $0x0e217a31 // fcvtl v17.4s, v17.4h
+	WORD $0x4e30ce24 // fmla v4.4s, v17.4s, v16.4s
+	FMOVD 8(R4), F17
+	WORD $0x0e217a31 // fcvtl v17.4s, v17.4h
+	WORD $0x4e30ce25 // fmla v5.4s, v17.4s, v16.4s
+	FMOVD 16(R4), F17
+	WORD $0x0e217a31 // fcvtl v17.4s, v17.4h
+	WORD $0x4e30ce26 // fmla v6.4s, v17.4s, v16.4s
+	FMOVD 24(R4), F17
+	WORD $0x0e217a31 // fcvtl v17.4s, v17.4h
+	WORD $0x4e30ce27 // fmla v7.4s, v17.4s, v16.4s
+	ADD $32, R4, R4
+	FMOVD (R5), F17
+	WORD $0x0e217a31 // fcvtl v17.4s, v17.4h
+	WORD $0x4e30ce28 // fmla v8.4s, v17.4s, v16.4s
+	FMOVD 8(R5), F17
+	WORD $0x0e217a31 // fcvtl v17.4s, v17.4h
+	WORD $0x4e30ce29 // fmla v9.4s, v17.4s, v16.4s
+	FMOVD 16(R5), F17
+	WORD $0x0e217a31 // fcvtl v17.4s, v17.4h
+	WORD $0x4e30ce2a // fmla v10.4s, v17.4s, v16.4s
+	FMOVD 24(R5), F17
+	WORD $0x0e217a31 // fcvtl v17.4s, v17.4h
+	WORD $0x4e30ce2b // fmla v11.4s, v17.4s, v16.4s
+	ADD $32, R5, R5
+	FMOVD (R6), F17
+	WORD $0x0e217a31 // fcvtl v17.4s, v17.4h
+	WORD $0x4e30ce2c // fmla v12.4s, v17.4s, v16.4s
+	FMOVD 8(R6), F17
+	WORD $0x0e217a31 // fcvtl v17.4s, v17.4h
+	WORD $0x4e30ce2d // fmla v13.4s, v17.4s, v16.4s
+	FMOVD 16(R6), F17
+	WORD $0x0e217a31 // fcvtl v17.4s, v17.4h
+	WORD $0x4e30ce2e // fmla v14.4s, v17.4s, v16.4s
+	FMOVD 24(R6), F17
+	WORD $0x0e217a31 // fcvtl v17.4s, v17.4h
+	WORD $0x4e30ce2f // fmla v15.4s, v17.4s, v16.4s
+	ADD $32, R6, R6
+	ADD $4, R8, R8
+	SUBS $1, R7, R7
+	BNE l9
+	MOVD tileArgs_accumulate(R0), R2
+	CBZ R2, l10
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R3
+	MADD R1, R3, R2, R2
+	FMOVQ (R2), F16
+	WORD $0x4e30d400 // fadd v0.4s, v0.4s, v16.4s
+	FMOVQ 16(R2), F16
+	WORD $0x4e30d421 // fadd v1.4s, v1.4s, v16.4s
+	FMOVQ 32(R2), F16
+	WORD $0x4e30d442 // fadd v2.4s, v2.4s, v16.4s
+	FMOVQ 48(R2), F16
+	WORD $0x4e30d463 // fadd v3.4s, v3.4s, v16.4s
+	FMOVQ 64(R2), F16
+	WORD $0x4e30d484 // fadd v4.4s, v4.4s, v16.4s
+	FMOVQ 80(R2), F16
+	WORD $0x4e30d4a5 // fadd v5.4s, v5.4s, v16.4s
+	FMOVQ 96(R2), F16
+	WORD $0x4e30d4c6 // fadd v6.4s, v6.4s, v16.4s
+	FMOVQ 112(R2), F16
+	WORD $0x4e30d4e7 // fadd v7.4s, v7.4s, v16.4s
+	FMOVQ 128(R2), F16
+	WORD $0x4e30d508 // fadd v8.4s, v8.4s, v16.4s
+	FMOVQ 144(R2), F16
+	WORD $0x4e30d529 // fadd v9.4s, v9.4s, v16.4s
+	FMOVQ 160(R2), F16
+	WORD $0x4e30d54a // fadd v10.4s, v10.4s, v16.4s
+	FMOVQ 176(R2), F16
+	WORD $0x4e30d56b // fadd v11.4s, v11.4s, v16.4s
+	FMOVQ 192(R2), F16
+	WORD $0x4e30d58c // fadd v12.4s, v12.4s, v16.4s
+	FMOVQ 208(R2), F16
+	WORD $0x4e30d5ad // fadd v13.4s, v13.4s, v16.4s
+	FMOVQ 224(R2), F16
+	WORD $0x4e30d5ce // fadd v14.4s, v14.4s, v16.4s
+	FMOVQ 240(R2), F16
+	WORD $0x4e30d5ef // fadd v15.4s, v15.4s, v16.4s
+l10:
+	MOVD tileArgs_residual(R0), R2
+	CBZ R2, l11
+	MOVD tileArgs_residualStride(R0), R2
+	MOVD tileArgs_residual(R0), R3
+	MADD R1, R3, R2, R2
+	FMOVQ (R2), F16
+	WORD $0x4e30d400 // fadd v0.4s, v0.4s, v16.4s
+	FMOVQ 16(R2), F16
+	WORD $0x4e30d421 // fadd v1.4s, v1.4s, v16.4s
+	FMOVQ 32(R2), F16
+	WORD $0x4e30d442 // fadd v2.4s, v2.4s, v16.4s
+	FMOVQ 48(R2), F16
+	WORD $0x4e30d463 // fadd v3.4s, v3.4s, v16.4s
+	FMOVQ 64(R2), F16
+	WORD $0x4e30d484 // fadd v4.4s, v4.4s, v16.4s
+	FMOVQ 80(R2), F16
+	WORD $0x4e30d4a5 // fadd v5.4s, v5.4s, v16.4s
+	FMOVQ 96(R2), F16
+	WORD $0x4e30d4c6 // fadd v6.4s, v6.4s, v16.4s
+	FMOVQ 112(R2), F16
+	WORD $0x4e30d4e7 // fadd v7.4s, v7.4s, v16.4s
+	FMOVQ 128(R2), F16
+	WORD $0x4e30d508 // fadd v8.4s, v8.4s, v16.4s
+	FMOVQ 144(R2), F16
+	WORD $0x4e30d529 // fadd v9.4s, v9.4s, v16.4s
+	FMOVQ 160(R2), F16
+	WORD $0x4e30d54a // fadd v10.4s, v10.4s, v16.4s
+	FMOVQ 176(R2), F16
+	WORD $0x4e30d56b // fadd v11.4s, v11.4s, v16.4s
+	FMOVQ 192(R2), F16
+	WORD $0x4e30d58c // fadd v12.4s, v12.4s, v16.4s
+	FMOVQ 208(R2), F16
+	WORD $0x4e30d5ad // fadd v13.4s, v13.4s, v16.4s
+	FMOVQ 224(R2), F16
+	WORD $0x4e30d5ce // fadd v14.4s, v14.4s, v16.4s
+	FMOVQ 240(R2), F16
+	WORD $0x4e30d5ef // fadd v15.4s, v15.4s, v16.4s
+l11:
+	MOVD tileArgs_hasLow(R0), R2
+	CBZ R2, l12
+	FMOVS tileArgs_low(R0), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4e30f400 // fmax v0.4s, v0.4s, v16.4s
+	WORD $0x4e30f421 // fmax v1.4s, v1.4s, v16.4s
+	WORD $0x4e30f442 // fmax v2.4s, v2.4s, v16.4s
+	WORD $0x4e30f463 // fmax v3.4s, v3.4s, v16.4s
+	WORD $0x4e30f484 // fmax v4.4s, v4.4s, v16.4s
+	WORD $0x4e30f4a5 // fmax v5.4s, v5.4s, v16.4s
+	WORD $0x4e30f4c6 // fmax v6.4s, v6.4s, v16.4s
+	WORD $0x4e30f4e7 // fmax v7.4s, v7.4s, v16.4s
+	WORD $0x4e30f508 // fmax v8.4s, v8.4s, v16.4s
+	WORD $0x4e30f529 // fmax v9.4s, v9.4s, v16.4s
+	WORD $0x4e30f54a // fmax v10.4s, v10.4s, v16.4s
+	WORD $0x4e30f56b // fmax v11.4s, v11.4s, v16.4s
+	WORD $0x4e30f58c // fmax v12.4s, v12.4s, v16.4s
+	WORD $0x4e30f5ad // fmax v13.4s, v13.4s, v16.4s
+	WORD $0x4e30f5ce // fmax v14.4s, v14.4s, v16.4s
+	WORD $0x4e30f5ef // fmax v15.4s, v15.4s, v16.4s
+l12:
+	MOVD tileArgs_hasHigh(R0), R2
+	CBZ R2, l13
+	FMOVS tileArgs_high(R0), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4eb0f400 // fmin v0.4s, v0.4s, v16.4s
+	WORD $0x4eb0f421 // fmin v1.4s, v1.4s, v16.4s
+	WORD $0x4eb0f442 // fmin v2.4s, v2.4s, v16.4s
+	WORD $0x4eb0f463 // fmin v3.4s, v3.4s, v16.4s
+	WORD $0x4eb0f484 // fmin v4.4s, v4.4s, v16.4s
+	WORD $0x4eb0f4a5 // fmin v5.4s, v5.4s, v16.4s
+	WORD $0x4eb0f4c6 // fmin v6.4s, v6.4s, v16.4s
+	WORD $0x4eb0f4e7 // fmin v7.4s, v7.4s, v16.4s
+	WORD $0x4eb0f508 // fmin v8.4s, v8.4s, v16.4s
+	WORD $0x4eb0f529 // fmin v9.4s, v9.4s, v16.4s
+	WORD $0x4eb0f54a // fmin v10.4s, v10.4s, v16.4s
+	WORD $0x4eb0f56b // fmin v11.4s, v11.4s, v16.4s
+	WORD $0x4eb0f58c // fmin v12.4s, v12.4s, v16.4s
+	WORD $0x4eb0f5ad // fmin v13.4s, v13.4s, v16.4s
+	WORD $0x4eb0f5ce // fmin v14.4s, v14.4s, v16.4s
+	WORD $0x4eb0f5ef // fmin v15.4s, v15.4s, v16.4s
+l13:
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R0
+	MADD R1, R0, R2, R0
+	FMOVQ F0, (R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	FMOVQ F3, 48(R0)
+	FMOVQ F4, 64(R0)
+	FMOVQ F5, 80(R0)
+	FMOVQ F6, 96(R0)
+	FMOVQ F7, 112(R0)
+	FMOVQ F8, 128(R0)
+	FMOVQ F9, 144(R0)
+	FMOVQ F10, 160(R0)
+	FMOVQ F11, 176(R0)
+	FMOVQ F12, 192(R0)
+	FMOVQ F13, 208(R0)
+	FMOVQ F14, 224(R0)
+	FMOVQ F15, 240(R0)
+	RET
+
+// func sweepBFloats1x1NEON(args *tileArgs)
+TEXT ·sweepBFloats1x1NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD tileArgs_row(R0), R1
+	MOVD $0, R2
+	MOVD tileArgs_bias(R0), R3
+	CBNZ R3, l2
+	WORD $0x6f00e400 // movi v0.2d, #0x0
+	WORD $0x6f00e401 // movi v1.2d, #0x0
+	WORD $0x6f00e402 // movi v2.2d, #0x0
+	WORD $0x6f00e403 // movi v3.2d, #0x0
+	B l1
+l2:
+	FMOVQ (R3), F0
+	FMOVQ 16(R3), F1
+	FMOVQ 32(R3), F2
+	CBNZ R2, l4
+	FMOVQ 48(R3), F3
+	B l3
+l4:
+	FMOVS 48(R3), F3
+	TBZ $1, R2, l5
+	FMOVD 48(R3), F3
+	TBZ $0, R2, l6
+	FMOVS 56(R3), F4
+	WORD $0x6e140483 // mov v3.s[2], v4.s[0]
+l6:
+l5:
+l3:
+l1:
+	MOVD tileArgs_rowStarts(R0), R2
+	CBNZ R2, l8
+	MOVD tileArgs_aStride(R0), R2
+	MOVD tileArgs_a(R0), R3
+	MADD R1, R3, R2, R2
+	B l7
+l8:
+	MOVD tileArgs_a(R0), R3
+	LSL $3, R1, R4
+	ADD R4, R2, R2
+	MOVD (R2), R2
+	LSL $2, R2, R2
+	ADD R2, R3, R2
+l7:
+	MOVD tileArgs_b(R0), R3
+	MOVD tileArgs_spans(R0), R4
+	MOVD (R4), R5
+	LSL $2, R5, R5
+	MOVD 8(R4), R4
+l9:
+	ADD R5, R2, R6
+	FMOVS (R6), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	FMOVD (R3), F5
+	WORD $0x2f10a4a5 // uxtl v5.4s, v5.4h
+	WORD $0x4f3054a5 // shl v5.4s, v5.4s, #16
+	WORD $0x4e24cca0 // fmla v0.4s, v5.4s, v4.4s
+	FMOVD 8(R3), F5
+	WORD $0x2f10a4a5 // uxtl v5.4s, v5.4h
+	WORD $0x4f3054a5 // shl v5.4s, v5.4s, #16
+	WORD $0x4e24cca1 // fmla v1.4s, v5.4s, v4.4s
+	FMOVD 16(R3), F5
+	WORD $0x2f10a4a5 // uxtl v5.4s, v5.4h
+	WORD $0x4f3054a5 // shl v5.4s, v5.4s, #16
+	WORD $0x4e24cca2 // fmla v2.4s, v5.4s, v4.4s
+	FMOVD 24(R3), F5
+	WORD $0x2f10a4a5 // uxtl v5.4s, v5.4h
+	WORD $0x4f3054a5 // shl v5.4s, v5.4s, #16
+	WORD $0x4e24cca3 // fmla v3.4s, v5.4s, v4.4s
+	ADD $32, R3, R3
+	ADD $4, R5, R5
+	SUBS $1, R4, R4
+	BNE l9
+	MOVD tileArgs_accumulate(R0), R2
+	CBZ R2, l10
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R3
+	MADD R1, R3, R2, R2
+	FMOVQ (R2), F4
+	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
+	FMOVQ 16(R2), F4
+	WORD $0x4e24d421 // fadd v1.4s, v1.4s, v4.4s
+	FMOVQ 32(R2), F4
+	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
+	FMOVQ 48(R2), F4
+	WORD $0x4e24d463 // fadd v3.4s, v3.4s, v4.4s
+l10:
+	MOVD tileArgs_residual(R0), R2
+	CBZ R2, l11
+	MOVD tileArgs_residualStride(R0), R2
+	MOVD tileArgs_residual(R0), R3
+	MADD R1, R3, R2, R2
+	FMOVQ (R2), F4
+	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
+	FMOVQ 16(R2), F4
+	WORD $0x4e24d421 // fadd v1.4s, v1.4s, v4.4s
+	FMOVQ 32(R2), F4
+	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
+	FMOVQ 48(R2), F4
+	WORD $0x4e24d463 // fadd v3.4s, v3.4s, v4.4s
+l11:
+	MOVD tileArgs_hasLow(R0), R2
+	CBZ R2, l12
+	FMOVS tileArgs_low(R0), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4e24f400 // fmax v0.4s, v0.4s, v4.4s
+	WORD $0x4e24f421 // fmax v1.4s, v1.4s, v4.4s
+	WORD $0x4e24f442 // fmax v2.4s, v2.4s, v4.4s
+	WORD $0x4e24f463 // fmax v3.4s, v3.4s, v4.4s
+l12:
+	MOVD tileArgs_hasHigh(R0), R2
+	CBZ R2, l13
+	FMOVS tileArgs_high(R0), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4ea4f400 // fmin v0.4s, v0.4s, v4.4s
+	WORD $0x4ea4f421 // fmin v1.4s, v1.4s, v4.4s
+	WORD $0x4ea4f442 // fmin v2.4s, v2.4s, v4.4s
+	WORD $0x4ea4f463 // fmin v3.4s, v3.4s, v4.4s
+l13:
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R0
+	MADD R1, R0, R2, R0
+	FMOVQ F0, (R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	FMOVQ F3, 48(R0)
+	RET
+
+// func sweepBFloats2x1NEON(args *tileArgs)
+TEXT ·sweepBFloats2x1NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD tileArgs_row(R0), R1
+	MOVD $0, R2
+	MOVD tileArgs_bias(R0), R3
+	CBNZ R3, l2
+	WORD $0x6f00e400 // movi v0.2d, #0x0
+	WORD $0x6f00e401 // movi v1.2d, #0x0
+	WORD $0x6f00e402 // movi v2.2d, #0x0
+	WORD $0x6f00e403 // movi v3.2d, #0x0
+	B l1
+l2:
+	FMOVQ (R3), F0
+	FMOVQ 16(R3), F1
+	FMOVQ 32(R3), F2
+	CBNZ R2, l4
+	FMOVQ 48(R3), F3
+	B l3
+l4:
+	FMOVS 48(R3), F3
+	TBZ $1, R2, l5
+	FMOVD 48(R3), F3
+	TBZ $0, R2, l6
+	FMOVS 56(R3), F4
+	WORD $0x6e140483 // mov v3.s[2], v4.s[0]
+l6:
+l5:
+l3:
+l1:
+	VMOV V0.B16, V4.B16
+	VMOV V1.B16, V5.B16
+	VMOV V2.B16, V6.B16
+	VMOV V3.B16, V7.B16
+	MOVD tileArgs_rowStarts(R0), R2
+	CBNZ R2, l8
+	MOVD tileArgs_aStride(R0), R2
+	MOVD tileArgs_a(R0), R3
+	MADD R1, R3, R2, R3
+	ADD R2, R3, R2
+	B l7
+l8:
+	MOVD tileArgs_a(R0), R4
+	LSL $3, R1, R3
+	ADD R3, R2, R2
+	MOVD (R2), R3
+	LSL $2, R3, R3
+	ADD R3, R4, R3
+	MOVD 8(R2), R2
+	LSL $2, R2, R2
+	ADD R2, R4, R2
+l7:
+	MOVD tileArgs_b(R0), R4
+	MOVD tileArgs_spans(R0), R5
+	MOVD (R5), R6
+	LSL $2, R6, R6
+	MOVD 8(R5), R5
+l9:
+	ADD R6, R3, R7
+	FMOVS (R7), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	ADD R6, R2, R7
+	FMOVS (R7), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	FMOVD (R4), F10
+	WORD $0x2f10a54a // uxtl v10.4s, v10.4h
+	WORD $0x4f30554a // shl v10.4s, v10.4s, #16
+	WORD $0x4e28cd40 // fmla v0.4s, v10.4s, v8.4s
+	WORD $0x4e29cd44 // fmla v4.4s, v10.4s, v9.4s
+	FMOVD 8(R4), F10
+	WORD $0x2f10a54a // uxtl v10.4s, v10.4h
+	WORD $0x4f30554a // shl v10.4s, v10.4s, #16
+	WORD $0x4e28cd41 // fmla v1.4s, v10.4s, v8.4s
+	WORD $0x4e29cd45 // fmla v5.4s, v10.4s, v9.4s
+	FMOVD 16(R4), F10
+	WORD $0x2f10a54a // uxtl v10.4s, v10.4h
+	WORD $0x4f30554a // shl v10.4s, v10.4s, #16
+	WORD $0x4e28cd42 // fmla v2.4s, v10.4s, v8.4s
+	WORD $0x4e29cd46 // fmla v6.4s, v10.4s, v9.4s
+	FMOVD 24(R4), F10
+	WORD $0x2f10a54a // uxtl v10.4s, v10.4h
+	WORD $0x4f30554a // shl v10.4s, v10.4s, #16
+	WORD $0x4e28cd43 // fmla v3.4s, v10.4s, v8.4s
+	WORD $0x4e29cd47 // fmla v7.4s, v10.4s, v9.4s
+	ADD $32, R4, R4
+	ADD $4, R6, R6
+	SUBS $1, R5, R5
+	BNE l9
+	MOVD tileArgs_accumulate(R0), R2
+	CBZ R2, l10
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R3
+	MADD R1, R3, R2, R3
+	FMOVQ (R3), F8
+	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
+	FMOVQ 16(R3), F8
+	WORD $0x4e28d421 // fadd v1.4s, v1.4s, v8.4s
+	FMOVQ 32(R3), F8
+	WORD $0x4e28d442 // fadd v2.4s, v2.4s, v8.4s
+	FMOVQ 48(R3), F8
+	WORD $0x4e28d463 // fadd v3.4s, v3.4s, v8.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F8
+	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
+	FMOVQ 16(R3), F8
+	WORD $0x4e28d4a5 // fadd v5.4s, v5.4s, v8.4s
+	FMOVQ 32(R3), F8
+	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	FMOVQ 48(R3), F8
+	WORD $0x4e28d4e7 // fadd v7.4s, v7.4s, v8.4s
+l10:
+	MOVD tileArgs_residual(R0), R2
+	CBZ R2, l11
+	MOVD tileArgs_residualStride(R0), R2
+	MOVD tileArgs_residual(R0), R3
+	MADD R1, R3, R2, R3
+	FMOVQ (R3), F8
+	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
+	FMOVQ 16(R3), F8
+	WORD $0x4e28d421 // fadd v1.4s, v1.4s, v8.4s
+	FMOVQ 32(R3), F8
+	WORD $0x4e28d442 // fadd v2.4s, v2.4s, v8.4s
+	FMOVQ 48(R3), F8
+	WORD $0x4e28d463 // fadd v3.4s, v3.4s, v8.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F8
+	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
+	FMOVQ 16(R3), F8
+	WORD $0x4e28d4a5 // fadd v5.4s, v5.4s, v8.4s
+	FMOVQ 32(R3), F8
+	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	FMOVQ 48(R3), F8
+	WORD $0x4e28d4e7 // fadd v7.4s, v7.4s, v8.4s
+l11:
+	MOVD tileArgs_hasLow(R0), R2
+	CBZ R2, l12
+	FMOVS tileArgs_low(R0), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4e28f400 // fmax v0.4s, v0.4s, v8.4s
+	WORD $0x4e28f421 // fmax v1.4s, v1.4s, v8.4s
+	WORD $0x4e28f442 // fmax v2.4s, v2.4s, v8.4s
+	WORD $0x4e28f463 // fmax v3.4s, v3.4s, v8.4s
+	WORD $0x4e28f484 // fmax v4.4s, v4.4s, v8.4s
+	WORD $0x4e28f4a5 // fmax v5.4s, v5.4s, v8.4s
+	WORD $0x4e28f4c6 // fmax v6.4s, v6.4s, v8.4s
+	WORD $0x4e28f4e7 // fmax v7.4s, v7.4s, v8.4s
+l12:
+	MOVD tileArgs_hasHigh(R0), R2
+	CBZ R2, l13
+	FMOVS tileArgs_high(R0), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4ea8f400 // fmin v0.4s, v0.4s, v8.4s
+	WORD $0x4ea8f421 // fmin v1.4s, v1.4s, v8.4s
+	WORD $0x4ea8f442 // fmin v2.4s, v2.4s, v8.4s
+	WORD $0x4ea8f463 // fmin v3.4s, v3.4s, v8.4s
+	WORD $0x4ea8f484 // fmin v4.4s, v4.4s, v8.4s
+	WORD $0x4ea8f4a5 // fmin v5.4s, v5.4s, v8.4s
+	WORD $0x4ea8f4c6 // fmin v6.4s, v6.4s, v8.4s
+	WORD $0x4ea8f4e7 // fmin v7.4s, v7.4s, v8.4s
+l13:
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R0
+	MADD R1, R0, R2, R0
+	FMOVQ F0, (R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	FMOVQ F3, 48(R0)
+	ADD R2, R0, R0
+	FMOVQ F4, (R0)
+	FMOVQ F5, 16(R0)
+	FMOVQ F6, 32(R0)
+	FMOVQ F7, 48(R0)
+	RET
+
+// func sweepBFloats3x1NEON(args *tileArgs)
+TEXT ·sweepBFloats3x1NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD tileArgs_row(R0), R1
+	MOVD $0, R2
+	MOVD tileArgs_bias(R0), R3
+	CBNZ R3, l2
+	WORD $0x6f00e400 // movi v0.2d, #0x0
+	WORD $0x6f00e401 // movi v1.2d, #0x0
+	WORD $0x6f00e402 // movi v2.2d, #0x0
+	WORD $0x6f00e403 // movi v3.2d, #0x0
+	B l1
+l2:
+	FMOVQ (R3), F0
+	FMOVQ 16(R3), F1
+	FMOVQ 32(R3), F2
+	CBNZ R2, l4
+	FMOVQ 48(R3), F3
+	B l3
+l4:
+	FMOVS 48(R3), F3
+	TBZ $1, R2, l5
+	FMOVD 48(R3), F3
+	TBZ $0, R2, l6
+	FMOVS 56(R3), F4
+	WORD $0x6e140483 // mov v3.s[2], v4.s[0]
+l6:
+l5:
+l3:
+l1:
+	VMOV V0.B16, V4.B16
+	VMOV V1.B16, V5.B16
+	VMOV V2.B16, V6.B16
+	VMOV V3.B16, V7.B16
+	VMOV V0.B16, V8.B16
+	VMOV V1.B16, V9.B16
+	VMOV V2.B16, V10.B16
+	VMOV V3.B16, V11.B16
+	MOVD tileArgs_rowStarts(R0), R2
+	CBNZ R2, l8
+	MOVD tileArgs_aStride(R0), R2
+	MOVD tileArgs_a(R0), R3
+	MADD R1, R3, R2, R3
+	ADD R2, R3, R4
+	ADD R2, R4, R2
+	B l7
+l8:
+	MOVD tileArgs_a(R0), R5
+	LSL $3, R1, R3
+	ADD R3, R2, R2
+	MOVD (R2), R3
+	LSL $2, R3, R3
+	ADD R3, R5, R3
+	MOVD 8(R2), R4
+	LSL $2, R4, R4
+	ADD R4, R5, R4
+	MOVD 16(R2), R2
+	LSL $2, R2, R2
+	ADD R2, R5, R2
+l7:
+	MOVD tileArgs_b(R0), R5
+	MOVD tileArgs_spans(R0), R6
+	MOVD (R6), R7
+	LSL $2, R7, R7
+	MOVD 8(R6), R6
+l9:
+	ADD R7, R3, R8
+	FMOVS (R8), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	ADD R7, R4, R8
+	FMOVS (R8), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	ADD R7, R2, R8
+	FMOVS (R8), F14
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	FMOVD (R5), F15
+	WORD $0x2f10a5ef // uxtl v15.4s, v15.4h
+	WORD $0x4f3055ef // shl v15.4s, v15.4s, #16
+	WORD $0x4e2ccde0 // fmla v0.4s, v15.4s, v12.4s
+	WORD $0x4e2dcde4 // fmla v4.4s, v15.4s, v13.4s
+	WORD $0x4e2ecde8 // fmla v8.4s, v15.4s, v14.4s
+	FMOVD 8(R5), F15
+	WORD $0x2f10a5ef // uxtl v15.4s, v15.4h
+	WORD $0x4f3055ef // shl v15.4s, v15.4s, #16
+	WORD $0x4e2ccde1 // fmla v1.4s, v15.4s, v12.4s
+	WORD $0x4e2dcde5 // fmla v5.4s, v15.4s, v13.4s
+	WORD $0x4e2ecde9 // fmla v9.4s, v15.4s, v14.4s
+	FMOVD 16(R5), F15
+	WORD $0x2f10a5ef // uxtl v15.4s, v15.4h
+	WORD $0x4f3055ef // shl v15.4s, v15.4s, #16
+	WORD $0x4e2ccde2 // fmla v2.4s, v15.4s, v12.4s
+	WORD $0x4e2dcde6 // fmla v6.4s, v15.4s, v13.4s
+	WORD $0x4e2ecdea // fmla v10.4s, v15.4s, v14.4s
+	FMOVD 24(R5), F15
+	WORD $0x2f10a5ef // uxtl v15.4s, v15.4h
+	WORD $0x4f3055ef // shl v15.4s, v15.4s, #16
+	WORD $0x4e2ccde3 // fmla v3.4s, v15.4s, v12.4s
+	WORD $0x4e2dcde7 // fmla v7.4s, v15.4s, v13.4s
+	WORD $0x4e2ecdeb // fmla v11.4s, v15.4s, v14.4s
+	ADD $32, R5, R5
+	ADD $4, R7, R7
+	SUBS $1, R6, R6
+	BNE l9
+	MOVD tileArgs_accumulate(R0), R2
+	CBZ R2, l10
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R3
+	MADD R1, R3, R2, R3
+	FMOVQ (R3), F12
+	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
+	FMOVQ 16(R3), F12
+	WORD $0x4e2cd421 // fadd v1.4s, v1.4s, v12.4s
+	FMOVQ 32(R3), F12
+	WORD $0x4e2cd442 // fadd v2.4s, v2.4s, v12.4s
+	FMOVQ 48(R3), F12
+	WORD $0x4e2cd463 // fadd v3.4s, v3.4s, v12.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F12
+	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
+	FMOVQ 16(R3), F12
+	WORD $0x4e2cd4a5 // fadd v5.4s, v5.4s, v12.4s
+	FMOVQ 32(R3), F12
+	WORD $0x4e2cd4c6 // fadd v6.4s, v6.4s, v12.4s
+	FMOVQ 48(R3), F12
+	WORD $0x4e2cd4e7 // fadd v7.4s, v7.4s, v12.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F12
+	WORD $0x4e2cd508 // fadd v8.4s, v8.4s, v12.4s
+	FMOVQ 16(R3), F12
+	WORD $0x4e2cd529 // fadd v9.4s, v9.4s, v12.4s
+	FMOVQ 32(R3), F12
+	WORD $0x4e2cd54a // fadd v10.4s, v10.4s, v12.4s
+	FMOVQ 48(R3), F12
+	WORD $0x4e2cd56b // fadd v11.4s, v11.4s, v12.4s
+l10:
+	MOVD tileArgs_residual(R0), R2
+	CBZ R2, l11
+	MOVD tileArgs_residualStride(R0), R2
+	MOVD tileArgs_residual(R0), R3
+	MADD R1, R3, R2, R3
+	FMOVQ (R3), F12
+	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
+	FMOVQ 16(R3), F12
+	WORD $0x4e2cd421 // fadd v1.4s, v1.4s, v12.4s
+	FMOVQ 32(R3), F12
+	WORD $0x4e2cd442 // fadd v2.4s, v2.4s, v12.4s
+	FMOVQ 48(R3), F12
+	WORD $0x4e2cd463 // fadd v3.4s, v3.4s, v12.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F12
+	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
+	FMOVQ 16(R3), F12
+	WORD $0x4e2cd4a5 // fadd v5.4s, v5.4s, v12.4s
+	FMOVQ 32(R3), F12
+	WORD $0x4e2cd4c6 // fadd v6.4s, v6.4s, v12.4s
+	FMOVQ 48(R3), F12
+	WORD $0x4e2cd4e7 // fadd v7.4s, v7.4s, v12.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F12
+	WORD $0x4e2cd508 // fadd v8.4s, v8.4s, v12.4s
+	FMOVQ 16(R3), F12
+	WORD $0x4e2cd529 // fadd v9.4s, v9.4s, v12.4s
+	FMOVQ 32(R3), F12
+	WORD $0x4e2cd54a // fadd v10.4s, v10.4s, v12.4s
+	FMOVQ 48(R3), F12
+	WORD $0x4e2cd56b // fadd v11.4s, v11.4s, v12.4s
+l11:
+	MOVD tileArgs_hasLow(R0), R2
+	CBZ R2, l12
+	FMOVS tileArgs_low(R0), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4e2cf400 // fmax v0.4s, v0.4s, v12.4s
+	WORD $0x4e2cf421 // fmax v1.4s, v1.4s, v12.4s
+	WORD $0x4e2cf442 // fmax v2.4s, v2.4s, v12.4s
+	WORD $0x4e2cf463 // fmax v3.4s, v3.4s, v12.4s
+	WORD $0x4e2cf484 // fmax v4.4s, v4.4s, v12.4s
+	WORD $0x4e2cf4a5 // fmax v5.4s, v5.4s, v12.4s
+	WORD $0x4e2cf4c6 // fmax v6.4s, v6.4s, v12.4s
+	WORD $0x4e2cf4e7 // fmax v7.4s, v7.4s, v12.4s
+	WORD $0x4e2cf508 // fmax v8.4s, v8.4s, v12.4s
+	WORD $0x4e2cf529 // fmax v9.4s, v9.4s, v12.4s
+	WORD $0x4e2cf54a // fmax v10.4s, v10.4s, v12.4s
+	WORD $0x4e2cf56b // fmax v11.4s, v11.4s, v12.4s
+l12:
+	MOVD tileArgs_hasHigh(R0), R2
+	CBZ R2, l13
+	FMOVS tileArgs_high(R0), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4eacf400 // fmin v0.4s, v0.4s, v12.4s
+	WORD $0x4eacf421 // fmin v1.4s, v1.4s, v12.4s
+	WORD $0x4eacf442 // fmin v2.4s, v2.4s, v12.4s
+	WORD $0x4eacf463 // fmin v3.4s, v3.4s, v12.4s
+	WORD $0x4eacf484 // fmin v4.4s, v4.4s, v12.4s
+	WORD $0x4eacf4a5 // fmin v5.4s, v5.4s, v12.4s
+	WORD $0x4eacf4c6 // fmin v6.4s, v6.4s, v12.4s
+	WORD $0x4eacf4e7 // fmin v7.4s, v7.4s, v12.4s
+	WORD $0x4eacf508 // fmin v8.4s, v8.4s, v12.4s
+	WORD $0x4eacf529 // fmin v9.4s, v9.4s, v12.4s
+	WORD $0x4eacf54a // fmin v10.4s, v10.4s, v12.4s
+	WORD $0x4eacf56b // fmin v11.4s, v11.4s, v12.4s
+l13:
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R0
+	MADD R1, R0, R2, R0
+	FMOVQ F0, (R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	FMOVQ F3, 48(R0)
+	ADD R2, R0, R0
+	FMOVQ F4, (R0)
+	FMOVQ F5, 16(R0)
+	FMOVQ F6, 32(R0)
+	FMOVQ F7, 48(R0)
+	ADD R2, R0, R0
+	FMOVQ F8, (R0)
+	FMOVQ F9, 16(R0)
+	FMOVQ F10, 32(R0)
+	FMOVQ F11, 48(R0)
+	RET
+
+// func sweepBFloats1x2NEON(args *tileArgs)
+TEXT ·sweepBFloats1x2NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD tileArgs_row(R0), R1
+	MOVD $0, R2
+	MOVD tileArgs_bias(R0), R3
+	CBNZ R3, l2
+	WORD $0x6f00e400 // movi v0.2d, #0x0
+	WORD $0x6f00e401 // movi v1.2d, #0x0
+	WORD $0x6f00e402 // movi v2.2d, #0x0
+	WORD $0x6f00e403 // movi v3.2d, #0x0
+	WORD $0x6f00e404 // movi v4.2d, #0x0
+	WORD $0x6f00e405 // movi v5.2d, #0x0
+	WORD $0x6f00e406 // movi v6.2d, #0x0
+	WORD $0x6f00e407 // movi v7.2d, #0x0
+	B l1
+l2:
+	FMOVQ (R3), F0
+	FMOVQ 16(R3), F1
+	FMOVQ 32(R3), F2
+	FMOVQ 48(R3), F3
+	FMOVQ 64(R3), F4
+	FMOVQ 80(R3), F5
+	FMOVQ 96(R3), F6
+	CBNZ R2, l4
+	FMOVQ 112(R3), F7
+	B l3
+l4:
+	FMOVS 112(R3), F7
+	TBZ $1, R2, l5
+	FMOVD 112(R3), F7
+	TBZ $0, R2, l6
+	FMOVS 120(R3), F8
+	WORD $0x6e140507 // mov v7.s[2], v8.s[0]
+l6:
+l5:
+l3:
+l1:
+	MOVD tileArgs_rowStarts(R0), R2
+	CBNZ R2, l8
+	MOVD tileArgs_aStride(R0), R2
+	MOVD tileArgs_a(R0), R3
+	MADD R1, R3, R2, R2
+	B l7
+l8:
+	MOVD tileArgs_a(R0), R3
+	LSL $3, R1, R4
+	ADD R4, R2, R2
+	MOVD (R2), R2
+	LSL $2, R2, R2
+	ADD R2, R3, R2
+l7:
+	MOVD tileArgs_b(R0), R3
+	MOVD tileArgs_panelStride(R0), R4
+	ADD R4, R3, R4
+	MOVD tileArgs_spans(R0), R5
+	MOVD (R5), R6
+	LSL $2, R6, R6
+	MOVD 8(R5), R5
+l9:
+	ADD R6, R2, R7
+	FMOVS (R7), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	FMOVD (R3), F9
+	WORD $0x2f10a529 // uxtl v9.4s, v9.4h
+	WORD $0x4f305529 // shl v9.4s, v9.4s, #16
+	WORD $0x4e28cd20 // fmla v0.4s, v9.4s, v8.4s
+	FMOVD 8(R3), F9
+	WORD $0x2f10a529 // uxtl v9.4s, v9.4h
+	WORD $0x4f305529 // shl v9.4s, v9.4s, #16
+	WORD $0x4e28cd21 // fmla v1.4s, v9.4s, v8.4s
+	FMOVD 16(R3), F9
+	WORD $0x2f10a529 // uxtl v9.4s, v9.4h
+	WORD $0x4f305529 // shl v9.4s, v9.4s, #16
+	WORD $0x4e28cd22 // fmla v2.4s, v9.4s, v8.4s
+	FMOVD 24(R3), F9
+	WORD $0x2f10a529 // uxtl v9.4s, v9.4h
+	WORD $0x4f305529 // shl v9.4s, v9.4s, #16
+	WORD $0x4e28cd23 // fmla v3.4s, v9.4s, v8.4s
+	ADD $32, R3, R3
+	FMOVD (R4), F9
+	WORD $0x2f10a529 // uxtl v9.4s, v9.4h
+	WORD $0x4f305529 // shl v9.4s, v9.4s, #16
+	WORD $0x4e28cd24 // fmla v4.4s, v9.4s, v8.4s
+	FMOVD 8(R4), F9
+	WORD $0x2f10a529 // uxtl v9.4s, v9.4h
+	WORD $0x4f305529 // shl v9.4s, v9.4s, #16
+	WORD $0x4e28cd25 // fmla v5.4s, v9.4s, v8.4s
+	FMOVD 16(R4), F9
+	WORD $0x2f10a529 // uxtl v9.4s, v9.4h
+	WORD $0x4f305529 // shl v9.4s, v9.4s, #16
+	WORD $0x4e28cd26 // fmla v6.4s, v9.4s, v8.4s
+	FMOVD 24(R4), F9
+	WORD $0x2f10a529 // uxtl v9.4s, v9.4h
+	WORD $0x4f305529 // shl v9.4s, v9.4s, #16
+	WORD $0x4e28cd27 // fmla v7.4s, v9.4s, v8.4s
+	ADD $32, R4, R4
+	ADD $4, R6, R6
+	SUBS $1, R5, R5
+	BNE l9
+	MOVD tileArgs_accumulate(R0), R2
+	CBZ R2, l10
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R3
+	MADD R1, R3, R2, R2
+	FMOVQ (R2), F8
+	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
+	FMOVQ 16(R2), F8
+	WORD $0x4e28d421 // fadd v1.4s, v1.4s, v8.4s
+	FMOVQ 32(R2), F8
+	WORD $0x4e28d442 // fadd v2.4s, v2.4s, v8.4s
+	FMOVQ 48(R2), F8
+	WORD $0x4e28d463 // fadd v3.4s, v3.4s, v8.4s
+	FMOVQ 64(R2), F8
+	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
+	FMOVQ 80(R2), F8
+	WORD $0x4e28d4a5 // fadd v5.4s, v5.4s, v8.4s
+	FMOVQ 96(R2), F8
+	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	FMOVQ 112(R2), F8
+	WORD $0x4e28d4e7 // fadd v7.4s, v7.4s, v8.4s
+l10:
+	MOVD tileArgs_residual(R0), R2
+	CBZ R2, l11
+	MOVD tileArgs_residualStride(R0), R2
+	MOVD tileArgs_residual(R0), R3
+	MADD R1, R3, R2, R2
+	FMOVQ (R2), F8
+	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
+	FMOVQ 16(R2), F8
+	WORD $0x4e28d421 // fadd v1.4s, v1.4s, v8.4s
+	FMOVQ 32(R2), F8
+	WORD $0x4e28d442 // fadd v2.4s, v2.4s, v8.4s
+	FMOVQ 48(R2), F8
+	WORD $0x4e28d463 // fadd v3.4s, v3.4s, v8.4s
+	FMOVQ 64(R2), F8
+	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
+	FMOVQ 80(R2), F8
+	WORD $0x4e28d4a5 // fadd v5.4s, v5.4s, v8.4s
+	FMOVQ 96(R2), F8
+	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	FMOVQ 112(R2), F8
+	WORD $0x4e28d4e7 // fadd v7.4s, v7.4s, v8.4s
+l11:
+	MOVD tileArgs_hasLow(R0), R2
+	CBZ R2, l12
+	FMOVS tileArgs_low(R0), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4e28f400 // fmax v0.4s, v0.4s, v8.4s
+	WORD $0x4e28f421 // fmax v1.4s, v1.4s, v8.4s
+	WORD $0x4e28f442 // fmax v2.4s, v2.4s, v8.4s
+	WORD $0x4e28f463 // fmax v3.4s, v3.4s, v8.4s
+	WORD $0x4e28f484 // fmax v4.4s, v4.4s, v8.4s
+	WORD $0x4e28f4a5 // fmax v5.4s, v5.4s, v8.4s
+	WORD $0x4e28f4c6 // fmax v6.4s, v6.4s, v8.4s
+	WORD $0x4e28f4e7 // fmax v7.4s, v7.4s, v8.4s
+l12:
+	MOVD tileArgs_hasHigh(R0), R2
+	CBZ R2, l13
+	FMOVS tileArgs_high(R0), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4ea8f400 // fmin v0.4s, v0.4s, v8.4s
+	WORD $0x4ea8f421 // fmin v1.4s, v1.4s, v8.4s
+	WORD $0x4ea8f442 // fmin v2.4s, v2.4s, v8.4s
+	WORD $0x4ea8f463 // fmin v3.4s, v3.4s, v8.4s
+	WORD $0x4ea8f484 // fmin v4.4s, v4.4s, v8.4s
+	WORD $0x4ea8f4a5 // fmin v5.4s, v5.4s, v8.4s
+	WORD $0x4ea8f4c6 // fmin v6.4s, v6.4s, v8.4s
+	WORD $0x4ea8f4e7 // fmin v7.4s, v7.4s, v8.4s
+l13:
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R0
+	MADD R1, R0, R2, R0
+	FMOVQ F0, (R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	FMOVQ F3, 48(R0)
+	FMOVQ F4, 64(R0)
+	FMOVQ F5, 80(R0)
+	FMOVQ F6, 96(R0)
+	FMOVQ F7, 112(R0)
+	RET
+
+// func sweepBFloats2x2NEON(args *tileArgs)
+TEXT ·sweepBFloats2x2NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD tileArgs_row(R0), R1
+	MOVD $0, R2
+	MOVD tileArgs_bias(R0), R3
+	CBNZ R3, l2
+	WORD $0x6f00e400 // movi v0.2d, #0x0
+	WORD $0x6f00e401 // movi v1.2d, #0x0
+	WORD $0x6f00e402 // movi v2.2d, #0x0
+	WORD $0x6f00e403 // movi v3.2d, #0x0
+	WORD $0x6f00e404 // movi v4.2d, #0x0
+	WORD $0x6f00e405 // movi v5.2d, #0x0
+	WORD $0x6f00e406 // movi v6.2d, #0x0
+	WORD $0x6f00e407 // movi v7.2d, #0x0
+	B l1
+l2:
+	FMOVQ (R3), F0
+	FMOVQ 16(R3), F1
+	FMOVQ 32(R3), F2
+	FMOVQ 48(R3), F3
+	FMOVQ 64(R3), F4
+	FMOVQ 80(R3), F5
+	FMOVQ 96(R3), F6
+	CBNZ R2, l4
+	FMOVQ 112(R3), F7
+	B l3
+l4:
+	FMOVS 112(R3), F7
+	TBZ $1, R2, l5
+	FMOVD 112(R3), F7
+	TBZ $0, R2, l6
+	FMOVS 120(R3), F8
+	WORD $0x6e140507 // mov v7.s[2], v8.s[0]
+l6:
+l5:
+l3:
+l1:
+	VMOV V0.B16, V8.B16
+	VMOV V1.B16, V9.B16
+	VMOV V2.B16, V10.B16
+	VMOV V3.B16, V11.B16
+	VMOV V4.B16, V12.B16
+	VMOV V5.B16, V13.B16
+	VMOV V6.B16, V14.B16
+	VMOV V7.B16, V15.B16
+	MOVD tileArgs_rowStarts(R0), R2
+	CBNZ R2, l8
+	MOVD tileArgs_aStride(R0), R2
+	MOVD tileArgs_a(R0), R3
+	MADD R1, R3, R2, R3
+	ADD R2, R3, R2
+	B l7
+l8:
+	MOVD tileArgs_a(R0), R4
+	LSL $3, R1, R3
+	ADD R3, R2, R2
+	MOVD (R2), R3
+	LSL $2, R3, R3
+	ADD R3, R4, R3
+	MOVD 8(R2), R2
+	LSL $2, R2, R2
+	ADD R2, R4, R2
+l7:
+	MOVD tileArgs_b(R0), R4
+	MOVD tileArgs_panelStride(R0), R5
+	ADD R5, R4, R5
+	MOVD tileArgs_spans(R0), R6
+	MOVD (R6), R7
+	LSL $2, R7, R7
+	MOVD 8(R6), R6
+l9:
+	ADD R7, R3, R8
+	FMOVS (R8), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	ADD R7, R2, R8
+	FMOVS (R8), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	FMOVD (R4), F18
+	WORD $0x2f10a652 // uxtl v18.4s, v18.4h
+	WORD $0x4f305652 // shl v18.4s, v18.4s, #16
+	WORD $0x4e30ce40 // fmla v0.4s, v18.4s, v16.4s
+	WORD $0x4e31ce48 // fmla v8.4s, v18.4s, v17.4s
+	FMOVD 8(R4), F18
+	WORD $0x2f10a652 // uxtl v18.4s, v18.4h
+	WORD $0x4f305652 // shl v18.4s, v18.4s, #16
+	WORD $0x4e30ce41 // fmla v1.4s, v18.4s, v16.4s
+	WORD $0x4e31ce49 // fmla v9.4s, v18.4s, v17.4s
+	FMOVD 16(R4), F18
+	WORD $0x2f10a652 // uxtl v18.4s, v18.4h
+	WORD $0x4f305652 // shl v18.4s, v18.4s, #16
+	WORD $0x4e30ce42 // fmla v2.4s, v18.4s, v16.4s
+	WORD $0x4e31ce4a // fmla v10.4s, v18.4s, v17.4s
+	FMOVD 24(R4), F18
+	WORD $0x2f10a652 // uxtl v18.4s, v18.4h
+	WORD $0x4f305652 // shl v18.4s, v18.4s, #16
+	WORD $0x4e30ce43 // fmla v3.4s, v18.4s, v16.4s
+	WORD $0x4e31ce4b // fmla v11.4s, v18.4s, v17.4s
+	ADD $32, R4, R4
+	FMOVD (R5), F18
+	WORD $0x2f10a652 // uxtl v18.4s, v18.4h
+	WORD $0x4f305652 // shl v18.4s, v18.4s, #16
+	WORD $0x4e30ce44 // fmla v4.4s, v18.4s, v16.4s
+	WORD $0x4e31ce4c // fmla v12.4s, v18.4s, v17.4s
+	FMOVD 8(R5), F18
+	WORD $0x2f10a652 // uxtl v18.4s, v18.4h
+	WORD $0x4f305652 // shl v18.4s, v18.4s, #16
+	WORD $0x4e30ce45 // fmla v5.4s, v18.4s, v16.4s
+	WORD $0x4e31ce4d // fmla v13.4s, v18.4s, v17.4s
+	FMOVD 16(R5), F18
+	WORD $0x2f10a652 // uxtl v18.4s, v18.4h
+	WORD $0x4f305652 // shl v18.4s, v18.4s, #16
+	WORD $0x4e30ce46 // fmla v6.4s, v18.4s, v16.4s
+	WORD $0x4e31ce4e // fmla v14.4s, v18.4s, v17.4s
+	FMOVD 24(R5), F18
+	WORD $0x2f10a652 // uxtl v18.4s, v18.4h
+	WORD $0x4f305652 // shl v18.4s, v18.4s, #16
+	WORD $0x4e30ce47 // fmla v7.4s, v18.4s, v16.4s
+	WORD $0x4e31ce4f // fmla v15.4s, v18.4s, v17.4s
+	ADD $32, R5, R5
+	ADD $4, R7, R7
+	SUBS $1, R6, R6
+	BNE l9
+	MOVD tileArgs_accumulate(R0), R2
+	CBZ R2, l10
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R3
+	MADD R1, R3, R2, R3
+	FMOVQ (R3), F16
+	WORD $0x4e30d400 // fadd v0.4s, v0.4s, v16.4s
+	FMOVQ 16(R3), F16
+	WORD $0x4e30d421 // fadd v1.4s, v1.4s, v16.4s
+	FMOVQ 32(R3), F16
+	WORD $0x4e30d442 // fadd v2.4s, v2.4s, v16.4s
+	FMOVQ 48(R3), F16
+	WORD $0x4e30d463 // fadd v3.4s, v3.4s, v16.4s
+	FMOVQ 64(R3), F16
+	WORD $0x4e30d484 // fadd v4.4s, v4.4s, v16.4s
+	FMOVQ 80(R3), F16
+	WORD $0x4e30d4a5 // fadd v5.4s, v5.4s, v16.4s
+	FMOVQ 96(R3), F16
+	WORD $0x4e30d4c6 // fadd v6.4s, v6.4s, v16.4s
+	FMOVQ 112(R3), F16
+	WORD $0x4e30d4e7 // fadd v7.4s, v7.4s, v16.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F16
+	WORD $0x4e30d508 // fadd v8.4s, v8.4s, v16.4s
+	FMOVQ 16(R3), F16
+	WORD $0x4e30d529 // fadd v9.4s, v9.4s, v16.4s
+	FMOVQ 32(R3), F16
+	WORD $0x4e30d54a // fadd v10.4s, v10.4s, v16.4s
+	FMOVQ 48(R3), F16
+	WORD $0x4e30d56b // fadd v11.4s, v11.4s, v16.4s
+	FMOVQ 64(R3), F16
+	WORD $0x4e30d58c // fadd v12.4s, v12.4s, v16.4s
+	FMOVQ 80(R3), F16
+	WORD $0x4e30d5ad // fadd v13.4s, v13.4s, v16.4s
+	FMOVQ 96(R3), F16
+	WORD $0x4e30d5ce // fadd v14.4s, v14.4s, v16.4s
+	FMOVQ 112(R3), F16
+	WORD $0x4e30d5ef // fadd v15.4s, v15.4s, v16.4s
+l10:
+	MOVD tileArgs_residual(R0), R2
+	CBZ R2, l11
+	MOVD tileArgs_residualStride(R0), R2
+	MOVD tileArgs_residual(R0), R3
+	MADD R1, R3, R2, R3
+	FMOVQ (R3), F16
+	WORD $0x4e30d400 // fadd v0.4s, v0.4s, v16.4s
+	FMOVQ 16(R3), F16
+	WORD $0x4e30d421 // fadd v1.4s, v1.4s, v16.4s
+	FMOVQ 32(R3), F16
+	WORD $0x4e30d442 // fadd v2.4s, v2.4s, v16.4s
+	FMOVQ 48(R3), F16
+	WORD $0x4e30d463 // fadd v3.4s, v3.4s, v16.4s
+	FMOVQ 64(R3), F16
+	WORD $0x4e30d484 // fadd v4.4s, v4.4s, v16.4s
+	FMOVQ 80(R3), F16
+	WORD $0x4e30d4a5 // fadd v5.4s, v5.4s, v16.4s
+	FMOVQ 96(R3), F16
+	WORD $0x4e30d4c6 // fadd v6.4s, v6.4s, v16.4s
+	FMOVQ 112(R3), F16
+	WORD $0x4e30d4e7 // fadd v7.4s, v7.4s, v16.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F16
+	WORD $0x4e30d508 // fadd v8.4s, v8.4s, v16.4s
+	FMOVQ 16(R3), F16
+	WORD $0x4e30d529 // fadd v9.4s, v9.4s, v16.4s
+	FMOVQ 32(R3), F16
+	WORD $0x4e30d54a // fadd v10.4s, v10.4s, v16.4s
+	FMOVQ 48(R3), F16
+	WORD $0x4e30d56b // fadd v11.4s, v11.4s, v16.4s
+	FMOVQ 64(R3), F16
+	WORD $0x4e30d58c // fadd v12.4s, v12.4s, v16.4s
+	FMOVQ 80(R3), F16
+	WORD $0x4e30d5ad // fadd v13.4s, v13.4s, v16.4s
+	FMOVQ 96(R3), F16
+	WORD $0x4e30d5ce // fadd v14.4s, v14.4s, v16.4s
+	FMOVQ 112(R3), F16
+	WORD $0x4e30d5ef // fadd v15.4s, v15.4s, v16.4s
+l11:
+	MOVD tileArgs_hasLow(R0), R2
+	CBZ R2, l12
+	FMOVS tileArgs_low(R0), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4e30f400 // fmax v0.4s, v0.4s, v16.4s
+	WORD $0x4e30f421 // fmax v1.4s, v1.4s, v16.4s
+	WORD $0x4e30f442 // fmax v2.4s, v2.4s, v16.4s
+	WORD $0x4e30f463 // fmax v3.4s, v3.4s, v16.4s
+	WORD $0x4e30f484 // fmax v4.4s, v4.4s, v16.4s
+	WORD $0x4e30f4a5 // fmax v5.4s, v5.4s, v16.4s
+	WORD $0x4e30f4c6 // fmax v6.4s, v6.4s, v16.4s
+	WORD $0x4e30f4e7 // fmax v7.4s, v7.4s, v16.4s
+	WORD $0x4e30f508 // fmax v8.4s, v8.4s, v16.4s
+	WORD $0x4e30f529 // fmax v9.4s, v9.4s, v16.4s
+	WORD $0x4e30f54a // fmax v10.4s, v10.4s, v16.4s
+	WORD $0x4e30f56b // fmax v11.4s, v11.4s, v16.4s
+	WORD $0x4e30f58c // fmax v12.4s, v12.4s, v16.4s
+	WORD $0x4e30f5ad // fmax v13.4s, v13.4s, v16.4s
+	WORD $0x4e30f5ce // fmax v14.4s, v14.4s, v16.4s
+	WORD $0x4e30f5ef // fmax v15.4s, v15.4s, v16.4s
+l12:
+	MOVD tileArgs_hasHigh(R0), R2
+	CBZ R2, l13
+	FMOVS tileArgs_high(R0), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4eb0f400 // fmin v0.4s, v0.4s, v16.4s
+	WORD $0x4eb0f421 // fmin v1.4s, v1.4s, v16.4s
+	WORD $0x4eb0f442 // fmin v2.4s, v2.4s, v16.4s
+	WORD $0x4eb0f463 // fmin v3.4s, v3.4s, v16.4s
+	WORD $0x4eb0f484 // fmin v4.4s, v4.4s, v16.4s
+	WORD $0x4eb0f4a5 // fmin v5.4s, v5.4s, v16.4s
+	WORD $0x4eb0f4c6 // fmin v6.4s, v6.4s, v16.4s
+	WORD $0x4eb0f4e7 // fmin v7.4s, v7.4s, v16.4s
+	WORD $0x4eb0f508 // fmin v8.4s, v8.4s, v16.4s
+	WORD $0x4eb0f529 // fmin v9.4s, v9.4s, v16.4s
+	WORD $0x4eb0f54a // fmin v10.4s, v10.4s, v16.4s
+	WORD $0x4eb0f56b // fmin v11.4s, v11.4s, v16.4s
+	WORD $0x4eb0f58c // fmin v12.4s, v12.4s, v16.4s
+	WORD $0x4eb0f5ad // fmin v13.4s, v13.4s, v16.4s
+	WORD $0x4eb0f5ce // fmin v14.4s, v14.4s, v16.4s
+	WORD $0x4eb0f5ef // fmin v15.4s, v15.4s, v16.4s
+l13:
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R0
+	MADD R1, R0, R2, R0
+	FMOVQ F0, (R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	FMOVQ F3, 48(R0)
+	FMOVQ F4, 64(R0)
+	FMOVQ F5, 80(R0)
+	FMOVQ F6, 96(R0)
+	FMOVQ F7, 112(R0)
+	ADD R2, R0, R0
+	FMOVQ F8, (R0)
+	FMOVQ F9, 16(R0)
+	FMOVQ F10, 32(R0)
+	FMOVQ F11, 48(R0)
+	FMOVQ F12, 64(R0)
+	FMOVQ F13, 80(R0)
+	FMOVQ F14, 96(R0)
+	FMOVQ F15, 112(R0)
+	RET
+
+// func sweepBFloats3x2NEON(args *tileArgs)
+TEXT ·sweepBFloats3x2NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD tileArgs_row(R0), R1
+	MOVD $0, R2
+	MOVD tileArgs_bias(R0), R3
+	CBNZ R3, l2
+	WORD $0x6f00e400 // movi v0.2d, #0x0
+	WORD $0x6f00e401 // movi v1.2d, #0x0
+	WORD $0x6f00e402 // movi v2.2d, #0x0
+	WORD $0x6f00e403 // movi v3.2d, #0x0
+	WORD $0x6f00e404 // movi v4.2d, #0x0
+	WORD $0x6f00e405 // movi v5.2d, #0x0
+	WORD $0x6f00e406 // movi v6.2d, #0x0
+	WORD $0x6f00e407 // movi v7.2d, #0x0
+	B l1
+l2:
+	FMOVQ (R3), F0
+	FMOVQ 16(R3), F1
+	FMOVQ 32(R3), F2
+	FMOVQ 48(R3), F3
+	FMOVQ 64(R3), F4
+	FMOVQ 80(R3), F5
+	FMOVQ 96(R3), F6
+	CBNZ R2, l4
+	FMOVQ 112(R3), F7
+	B l3
+l4:
+	FMOVS 112(R3), F7
+	TBZ $1, R2, l5
+	FMOVD 112(R3), F7
+	TBZ $0, R2, l6
+	FMOVS 120(R3), F8
+	WORD $0x6e140507 // mov v7.s[2], v8.s[0]
+l6:
+l5:
+l3:
+l1:
+	VMOV V0.B16, V8.B16
+	VMOV V1.B16, V9.B16
+	VMOV V2.B16, V10.B16
+	VMOV V3.B16, V11.B16
+	VMOV V4.B16, V12.B16
+	VMOV V5.B16, V13.B16
+	VMOV V6.B16, V14.B16
+	VMOV V7.B16, V15.B16
+	VMOV V0.B16, V16.B16
+	VMOV V1.B16, V17.B16
+	VMOV V2.B16, V18.B16
+	VMOV V3.B16, V19.B16
+	VMOV V4.B16, V20.B16
+	VMOV V5.B16, V21.B16
+	VMOV V6.B16, V22.B16
+	VMOV V7.B16, V23.B16
+	MOVD tileArgs_rowStarts(R0), R2
+	CBNZ R2, l8
+	MOVD tileArgs_aStride(R0), R2
+	MOVD tileArgs_a(R0), R3
+	MADD R1, R3, R2, R3
+	ADD R2, R3, R4
+	ADD R2, R4, R2
+	B l7
+l8:
+	MOVD tileArgs_a(R0), R5
+	LSL $3, R1, R3
+	ADD R3, R2, R2
+	MOVD (R2), R3
+	LSL $2, R3, R3
+	ADD R3, R5, R3
+	MOVD 8(R2), R4
+	LSL $2, R4, R4
+	ADD R4, R5, R4
+	MOVD 16(R2), R2
+	LSL $2, R2, R2
+	ADD R2, R5, R2
+l7:
+	MOVD tileArgs_b(R0), R5
+	MOVD tileArgs_panelStride(R0), R6
+	ADD R6, R5, R6
+	MOVD tileArgs_spans(R0), R7
+	MOVD (R7), R8
+	LSL $2, R8, R8
+	MOVD 8(R7), R7
+l9:
+	ADD R8, R3, R9
+	FMOVS (R9), F24
+	WORD $0x4e040718 // dup v24.4s, v24.s[0]
+	ADD R8, R4, R9
+	FMOVS (R9), F25
+	WORD $0x4e040739 // dup v25.4s, v25.s[0]
+	ADD R8, R2, R9
+	FMOVS (R9), F26
+	WORD $0x4e04075a // dup v26.4s, v26.s[0]
+	FMOVD (R5), F27
+	WORD $0x2f10a77b // uxtl v27.4s, v27.4h
+	WORD $0x4f30577b // shl v27.4s, v27.4s, #16
+	WORD $0x4e38cf60 // fmla v0.4s, v27.4s, v24.4s
+	WORD $0x4e39cf68 // fmla v8.4s, v27.4s, v25.4s
+	WORD $0x4e3acf70 // fmla v16.4s, v27.4s, v26.4s
+	FMOVD 8(R5), F27
+	WORD $0x2f10a77b // uxtl v27.4s, v27.4h
+	WORD $0x4f30577b // shl v27.4s, v27.4s, #16
+	WORD $0x4e38cf61 // fmla v1.4s, v27.4s, v24.4s
+	WORD $0x4e39cf69 // fmla v9.4s, v27.4s, v25.4s
+	WORD $0x4e3acf71 // fmla v17.4s, v27.4s, v26.4s
+	FMOVD 16(R5), F27
+	WORD $0x2f10a77b // uxtl v27.4s, v27.4h
+	WORD $0x4f30577b // shl v27.4s, v27.4s, #16
+	WORD $0x4e38cf62 // fmla v2.4s, v27.4s, v24.4s
+	WORD $0x4e39cf6a // fmla v10.4s, v27.4s, v25.4s
+	WORD $0x4e3acf72 // fmla v18.4s, v27.4s, v26.4s
+	FMOVD 24(R5), F27
+	WORD $0x2f10a77b // uxtl v27.4s, v27.4h
+	WORD $0x4f30577b // shl v27.4s, v27.4s, #16
+	WORD $0x4e38cf63 // fmla v3.4s, v27.4s, v24.4s
+	WORD $0x4e39cf6b // fmla v11.4s, v27.4s, v25.4s
+	WORD $0x4e3acf73 // fmla v19.4s, v27.4s, v26.4s
+	ADD $32, R5, R5
+	FMOVD (R6), F27
+	WORD $0x2f10a77b // uxtl v27.4s, v27.4h
+	WORD $0x4f30577b // shl v27.4s, v27.4s, #16
+	WORD $0x4e38cf64 // fmla v4.4s, v27.4s, v24.4s
+	WORD $0x4e39cf6c // fmla v12.4s, v27.4s, v25.4s
+	WORD $0x4e3acf74 // fmla v20.4s, v27.4s, v26.4s
+	FMOVD 8(R6), F27
+	WORD $0x2f10a77b // uxtl v27.4s, v27.4h
+	WORD $0x4f30577b // shl v27.4s, v27.4s, #16
+	WORD $0x4e38cf65 // fmla v5.4s, v27.4s, v24.4s
+	WORD $0x4e39cf6d // fmla v13.4s, v27.4s, v25.4s
+	WORD $0x4e3acf75 // fmla v21.4s, v27.4s, v26.4s
+	FMOVD 16(R6), F27
+	WORD $0x2f10a77b // uxtl v27.4s, v27.4h
+	WORD $0x4f30577b // shl v27.4s, v27.4s, #16
+	WORD $0x4e38cf66 // fmla v6.4s, v27.4s, v24.4s
+	WORD $0x4e39cf6e // fmla v14.4s, v27.4s, v25.4s
+	WORD $0x4e3acf76 // fmla v22.4s, v27.4s, v26.4s
+	FMOVD 24(R6), F27
+	WORD $0x2f10a77b // uxtl v27.4s, v27.4h
+	WORD $0x4f30577b // shl v27.4s, v27.4s, #16
+	WORD $0x4e38cf67 // fmla v7.4s, v27.4s, v24.4s
+	WORD $0x4e39cf6f // fmla v15.4s, v27.4s, v25.4s
+	WORD $0x4e3acf77 // fmla v23.4s, v27.4s, v26.4s
+	ADD $32, R6, R6
+	ADD $4, R8, R8
+	SUBS $1, R7, R7
+	BNE l9
+	MOVD tileArgs_accumulate(R0), R2
+	CBZ R2, l10
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R3
+	MADD R1, R3, R2, R3
+	FMOVQ (R3), F24
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	FMOVQ 16(R3), F24
+	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
+	FMOVQ 32(R3), F24
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	FMOVQ 48(R3), F24
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	FMOVQ 64(R3), F24
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	FMOVQ 80(R3), F24
+	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
+	FMOVQ 96(R3), F24
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	FMOVQ 112(R3), F24
+	WORD $0x4e38d4e7 // fadd v7.4s, v7.4s, v24.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F24
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	FMOVQ 16(R3), F24
+	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
+	FMOVQ 32(R3), F24
+	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
+	FMOVQ 48(R3), F24
+	WORD $0x4e38d56b // fadd v11.4s, v11.4s, v24.4s
+	FMOVQ 64(R3), F24
+	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
+	FMOVQ 80(R3), F24
+	WORD $0x4e38d5ad // fadd v13.4s, v13.4s, v24.4s
+	FMOVQ 96(R3), F24
+	WORD $0x4e38d5ce // fadd v14.4s, v14.4s, v24.4s
+	FMOVQ 112(R3), F24
+	WORD $0x4e38d5ef // fadd v15.4s, v15.4s, v24.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F24
+	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
+	FMOVQ 16(R3), F24
+	WORD $0x4e38d631 // fadd v17.4s, v17.4s, v24.4s
+	FMOVQ 32(R3), F24
+	WORD $0x4e38d652 // fadd v18.4s, v18.4s, v24.4s
+	FMOVQ 48(R3), F24
+	WORD $0x4e38d673 // fadd v19.4s, v19.4s, v24.4s
+	FMOVQ 64(R3), F24
+	WORD $0x4e38d694 // fadd v20.4s, v20.4s, v24.4s
+	FMOVQ 80(R3), F24
+	WORD $0x4e38d6b5 // fadd v21.4s, v21.4s, v24.4s
+	FMOVQ 96(R3), F24
+	WORD $0x4e38d6d6 // fadd v22.4s, v22.4s, v24.4s
+	FMOVQ 112(R3), F24
+	WORD $0x4e38d6f7 // fadd v23.4s, v23.4s, v24.4s
+l10:
+	MOVD tileArgs_residual(R0), R2
+	CBZ R2, l11
+	MOVD tileArgs_residualStride(R0), R2
+	MOVD tileArgs_residual(R0), R3
+	MADD R1, R3, R2, R3
+	FMOVQ (R3), F24
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	FMOVQ 16(R3), F24
+	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
+	FMOVQ 32(R3), F24
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	FMOVQ 48(R3), F24
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	FMOVQ 64(R3), F24
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	FMOVQ 80(R3), F24
+	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
+	FMOVQ 96(R3), F24
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	FMOVQ 112(R3), F24
+	WORD $0x4e38d4e7 // fadd v7.4s, v7.4s, v24.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F24
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	FMOVQ 16(R3), F24
+	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
+	FMOVQ 32(R3), F24
+	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
+	FMOVQ 48(R3), F24
+	WORD $0x4e38d56b // fadd v11.4s, v11.4s, v24.4s
+	FMOVQ 64(R3), F24
+	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
+	FMOVQ 80(R3), F24
+	WORD $0x4e38d5ad // fadd v13.4s, v13.4s, v24.4s
+	FMOVQ 96(R3), F24
+	WORD $0x4e38d5ce // fadd v14.4s, v14.4s, v24.4s
+	FMOVQ 112(R3), F24
+	WORD $0x4e38d5ef // fadd v15.4s, v15.4s, v24.4s
+	ADD R2, R3, R3
+	FMOVQ (R3), F24
+	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
+	FMOVQ 16(R3), F24
+	WORD $0x4e38d631 // fadd v17.4s, v17.4s, v24.4s
+	FMOVQ 32(R3), F24
+	WORD $0x4e38d652 // fadd v18.4s, v18.4s, v24.4s
+	FMOVQ 48(R3), F24
+	WORD $0x4e38d673 // fadd v19.4s, v19.4s, v24.4s
+	FMOVQ 64(R3), F24
+	WORD $0x4e38d694 // fadd v20.4s, v20.4s, v24.4s
+	FMOVQ 80(R3), F24
+	WORD $0x4e38d6b5 // fadd v21.4s, v21.4s, v24.4s
+	FMOVQ 96(R3), F24
+	WORD $0x4e38d6d6 // fadd v22.4s, v22.4s, v24.4s
+	FMOVQ 112(R3), F24
+	WORD $0x4e38d6f7 // fadd v23.4s, v23.4s, v24.4s
+l11:
+	MOVD tileArgs_hasLow(R0), R2
+	CBZ R2, l12
+	FMOVS tileArgs_low(R0), F24
+	WORD $0x4e040718 // dup v24.4s, v24.s[0]
+	WORD $0x4e38f400 // fmax v0.4s, v0.4s, v24.4s
+	WORD $0x4e38f421 // fmax v1.4s, v1.4s, v24.4s
+	WORD $0x4e38f442 // fmax v2.4s, v2.4s, v24.4s
+	WORD $0x4e38f463 // fmax v3.4s, v3.4s, v24.4s
+	WORD $0x4e38f484 // fmax v4.4s, v4.4s, v24.4s
+	WORD $0x4e38f4a5 // fmax v5.4s, v5.4s, v24.4s
+	WORD $0x4e38f4c6 // fmax v6.4s, v6.4s, v24.4s
+	WORD $0x4e38f4e7 // fmax v7.4s, v7.4s, v24.4s
+	WORD $0x4e38f508 // fmax v8.4s, v8.4s, v24.4s
+	WORD $0x4e38f529 // fmax v9.4s, v9.4s, v24.4s
+	WORD $0x4e38f54a // fmax v10.4s, v10.4s, v24.4s
+	WORD $0x4e38f56b // fmax v11.4s, v11.4s, v24.4s
+	WORD $0x4e38f58c // fmax v12.4s, v12.4s, v24.4s
+	WORD $0x4e38f5ad // fmax v13.4s, v13.4s, v24.4s
+	WORD $0x4e38f5ce // fmax v14.4s, v14.4s, v24.4s
+	WORD $0x4e38f5ef // fmax v15.4s, v15.4s, v24.4s
+	WORD $0x4e38f610 // fmax v16.4s, v16.4s, v24.4s
+	WORD $0x4e38f631 // fmax v17.4s, v17.4s, v24.4s
+	WORD $0x4e38f652 // fmax v18.4s, v18.4s, v24.4s
+	WORD $0x4e38f673 // fmax v19.4s, v19.4s, v24.4s
+	WORD $0x4e38f694 // fmax v20.4s, v20.4s, v24.4s
+	WORD $0x4e38f6b5 // fmax v21.4s, v21.4s, v24.4s
+	WORD $0x4e38f6d6 // fmax v22.4s, v22.4s, v24.4s
+	WORD $0x4e38f6f7 // fmax v23.4s, v23.4s, v24.4s
+l12:
+	MOVD tileArgs_hasHigh(R0), R2
+	CBZ R2, l13
+	FMOVS tileArgs_high(R0), F24
+	WORD $0x4e040718 // dup v24.4s, v24.s[0]
+	WORD $0x4eb8f400 // fmin v0.4s, v0.4s, v24.4s
+	WORD $0x4eb8f421 // fmin v1.4s, v1.4s, v24.4s
+	WORD $0x4eb8f442 // fmin v2.4s, v2.4s, v24.4s
+	WORD $0x4eb8f463 // fmin v3.4s, v3.4s, v24.4s
+	WORD $0x4eb8f484 // fmin v4.4s, v4.4s, v24.4s
+	WORD $0x4eb8f4a5 // fmin v5.4s, v5.4s, v24.4s
+	WORD $0x4eb8f4c6 // fmin v6.4s, v6.4s, v24.4s
+	WORD $0x4eb8f4e7 // fmin v7.4s, v7.4s, v24.4s
+	WORD $0x4eb8f508 // fmin v8.4s, v8.4s, v24.4s
+	WORD $0x4eb8f529 // fmin v9.4s, v9.4s, v24.4s
+	WORD $0x4eb8f54a // fmin v10.4s, v10.4s, v24.4s
+	WORD $0x4eb8f56b // fmin v11.4s, v11.4s, v24.4s
+	WORD $0x4eb8f58c // fmin v12.4s, v12.4s, v24.4s
+	WORD $0x4eb8f5ad // fmin v13.4s, v13.4s, v24.4s
+	WORD $0x4eb8f5ce // fmin v14.4s, v14.4s, v24.4s
+	WORD $0x4eb8f5ef // fmin v15.4s, v15.4s, v24.4s
+	WORD $0x4eb8f610 // fmin v16.4s, v16.4s, v24.4s
+	WORD $0x4eb8f631 // fmin v17.4s, v17.4s, v24.4s
+	WORD $0x4eb8f652 // fmin v18.4s, v18.4s, v24.4s
+	WORD $0x4eb8f673 // fmin v19.4s, v19.4s, v24.4s
+	WORD $0x4eb8f694 // fmin v20.4s, v20.4s, v24.4s
+	WORD $0x4eb8f6b5 // fmin v21.4s, v21.4s, v24.4s
+	WORD $0x4eb8f6d6 // fmin v22.4s, v22.4s, v24.4s
+	WORD $0x4eb8f6f7 // fmin v23.4s, v23.4s, v24.4s
+l13:
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R0
+	MADD R1, R0, R2, R0
+	FMOVQ F0, (R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	FMOVQ F3, 48(R0)
+	FMOVQ F4, 64(R0)
+	FMOVQ F5, 80(R0)
+	FMOVQ F6, 96(R0)
+	FMOVQ F7, 112(R0)
+	ADD R2, R0, R0
+	FMOVQ F8, (R0)
+	FMOVQ F9, 16(R0)
+	FMOVQ F10, 32(R0)
+	FMOVQ F11, 48(R0)
+	FMOVQ F12, 64(R0)
+	FMOVQ F13, 80(R0)
+	FMOVQ F14, 96(R0)
+	FMOVQ F15, 112(R0)
+	ADD R2, R0, R0
+	FMOVQ F16, (R0)
+	FMOVQ F17, 16(R0)
+	FMOVQ F18, 32(R0)
+	FMOVQ F19, 48(R0)
+	FMOVQ F20, 64(R0)
+	FMOVQ F21, 80(R0)
+	FMOVQ F22, 96(R0)
+	FMOVQ F23, 112(R0)
+	RET
+
+// func sweepBFloats1x4NEON(args *tileArgs)
+TEXT ·sweepBFloats1x4NEON(SB), NOSPLIT, $0-8
+	MOVD args+0(FP), R0
+	MOVD tileArgs_row(R0), R1
+	MOVD $0, R2
+	MOVD tileArgs_bias(R0), R3
+	CBNZ R3, l2
+	WORD $0x6f00e400 // movi v0.2d, #0x0
+	WORD $0x6f00e401 // movi v1.2d, #0x0
+	WORD $0x6f00e402 // movi v2.2d, #0x0
+	WORD $0x6f00e403 // movi v3.2d, #0x0
+	WORD $0x6f00e404 // movi v4.2d, #0x0
+	WORD $0x6f00e405 // movi v5.2d, #0x0
+	WORD $0x6f00e406 // movi v6.2d, #0x0
+	WORD $0x6f00e407 // movi v7.2d, #0x0
+	WORD $0x6f00e408 // movi v8.2d, #0x0
+	WORD $0x6f00e409 // movi v9.2d, #0x0
+	WORD $0x6f00e40a // movi v10.2d, #0x0
+	WORD $0x6f00e40b // movi v11.2d, #0x0
+	WORD $0x6f00e40c // movi v12.2d, #0x0
+	WORD $0x6f00e40d // movi v13.2d, #0x0
+	WORD $0x6f00e40e // movi v14.2d, #0x0
+	WORD $0x6f00e40f // movi v15.2d, #0x0
+	B l1
+l2:
+	FMOVQ (R3), F0
+	FMOVQ 16(R3), F1
+	FMOVQ 32(R3), F2
+	FMOVQ 48(R3), F3
+	FMOVQ 64(R3), F4
+	FMOVQ 80(R3), F5
+	FMOVQ 96(R3), F6
+	FMOVQ 112(R3), F7
+	FMOVQ 128(R3), F8
+	FMOVQ 144(R3), F9
+	FMOVQ 160(R3), F10
+	FMOVQ 176(R3), F11
+	FMOVQ 192(R3), F12
+	FMOVQ 208(R3), F13
+	FMOVQ 224(R3), F14
+	CBNZ R2, l4
+	FMOVQ 240(R3), F15
+	B l3
+l4:
+	FMOVS 240(R3), F15
+	TBZ $1, R2, l5
+	FMOVD 240(R3), F15
+	TBZ $0, R2, l6
+	FMOVS 248(R3), F16
+	WORD $0x6e14060f // mov v15.s[2], v16.s[0]
+l6:
+l5:
+l3:
+l1:
+	MOVD tileArgs_rowStarts(R0), R2
+	CBNZ R2, l8
+	MOVD tileArgs_aStride(R0), R2
+	MOVD tileArgs_a(R0), R3
+	MADD R1, R3, R2, R2
+	B l7
+l8:
+	MOVD tileArgs_a(R0), R3
+	LSL $3, R1, R4
+	ADD R4, R2, R2
+	MOVD (R2), R2
+	LSL $2, R2, R2
+	ADD R2, R3, R2
+l7:
+	MOVD tileArgs_b(R0), R3
+	MOVD tileArgs_panelStride(R0), R4
+	ADD R4, R3, R4
+	MOVD tileArgs_panelStride(R0), R5
+	ADD R5, R4, R5
+	MOVD tileArgs_panelStride(R0), R6
+	ADD R6, R5, R6
+	MOVD tileArgs_spans(R0), R7
+	MOVD (R7), R8
+	LSL $2, R8, R8
+	MOVD 8(R7), R7
+l9:
+	ADD R8, R2, R9
+	FMOVS (R9), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	FMOVD (R3), F17
+	WORD $0x2f10a631 // uxtl v17.4s, v17.4h
+	WORD $0x4f305631 // shl v17.4s, v17.4s, #16
+	WORD $0x4e30ce20 // fmla v0.4s, v17.4s, v16.4s
+	FMOVD 8(R3), F17
+	WORD $0x2f10a631 // uxtl v17.4s, v17.4h
+	WORD $0x4f305631 // shl v17.4s, v17.4s, #16
+	WORD $0x4e30ce21 // fmla v1.4s, v17.4s, v16.4s
+	FMOVD 16(R3), F17
+	WORD $0x2f10a631 // uxtl v17.4s, v17.4h
+	WORD $0x4f305631 // shl v17.4s, v17.4s, #16
+	WORD $0x4e30ce22 // fmla v2.4s, v17.4s, v16.4s
+	FMOVD 24(R3), F17
+	WORD $0x2f10a631 // uxtl v17.4s, v17.4h
+	WORD $0x4f305631 // shl v17.4s, v17.4s, #16
+	WORD $0x4e30ce23 // fmla v3.4s, v17.4s, v16.4s
+	ADD $32, R3, R3
+	FMOVD (R4), F17
+	WORD $0x2f10a631 // uxtl v17.4s, v17.4h
+	WORD $0x4f305631 // shl v17.4s, v17.4s, #16
+	WORD $0x4e30ce24 // fmla v4.4s, v17.4s, v16.4s
+	FMOVD 8(R4), F17
+	WORD $0x2f10a631 // uxtl v17.4s, v17.4h
+	WORD $0x4f305631 // shl v17.4s, v17.4s, #16
+	WORD $0x4e30ce25 // fmla v5.4s, v17.4s, v16.4s
+	FMOVD 16(R4), F17
+	WORD $0x2f10a631 // uxtl v17.4s, v17.4h
+	WORD $0x4f305631 // shl v17.4s, v17.4s, #16
+	WORD $0x4e30ce26 // fmla v6.4s, v17.4s, v16.4s
+	FMOVD 24(R4), F17
+	WORD $0x2f10a631 // uxtl v17.4s, v17.4h
+	WORD $0x4f305631 // shl v17.4s, v17.4s, #16
+	WORD $0x4e30ce27 // fmla v7.4s, v17.4s, v16.4s
+	ADD $32, R4, R4
+	FMOVD (R5), F17
+	WORD $0x2f10a631 // uxtl v17.4s, v17.4h
+	WORD $0x4f305631 // shl v17.4s, v17.4s, #16
+	WORD $0x4e30ce28 // fmla v8.4s, v17.4s, v16.4s
+	FMOVD 8(R5), F17
+	WORD $0x2f10a631 // uxtl v17.4s, v17.4h
+	WORD $0x4f305631 // shl v17.4s, v17.4s, #16
+	WORD $0x4e30ce29 // fmla v9.4s, v17.4s, v16.4s
+	FMOVD 16(R5), F17
+	WORD $0x2f10a631 // uxtl v17.4s, v17.4h
+	WORD $0x4f305631 // shl v17.4s, v17.4s, #16
+	WORD $0x4e30ce2a // fmla v10.4s, v17.4s, v16.4s
+	FMOVD 24(R5), F17
+	WORD $0x2f10a631 // uxtl v17.4s, v17.4h
+	WORD $0x4f305631 // shl v17.4s, v17.4s, #16
+	WORD $0x4e30ce2b // fmla v11.4s, v17.4s, v16.4s
+	ADD $32, R5, R5
+	FMOVD (R6), F17
+	WORD $0x2f10a631 // uxtl v17.4s, v17.4h
+	WORD $0x4f305631 // shl v17.4s, v17.4s, #16
+	WORD $0x4e30ce2c // fmla v12.4s, v17.4s, v16.4s
+	FMOVD 8(R6), F17
+	WORD $0x2f10a631 // uxtl v17.4s, v17.4h
+	WORD $0x4f305631 // shl v17.4s, v17.4s, #16
+	WORD $0x4e30ce2d // fmla v13.4s, v17.4s, v16.4s
+	FMOVD 16(R6), F17
+	WORD $0x2f10a631 // uxtl v17.4s, v17.4h
+	WORD $0x4f305631 // shl v17.4s, v17.4s, #16
+	WORD $0x4e30ce2e // fmla v14.4s, v17.4s, v16.4s
+	FMOVD 24(R6), F17
+	WORD $0x2f10a631 // uxtl v17.4s, v17.4h
+	WORD $0x4f305631 // shl v17.4s, v17.4s, #16
+	WORD $0x4e30ce2f // fmla v15.4s, v17.4s, v16.4s
+	ADD $32, R6, R6
+	ADD $4, R8, R8
+	SUBS $1, R7, R7
+	BNE l9
+	MOVD tileArgs_accumulate(R0), R2
+	CBZ R2, l10
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R3
+	MADD R1, R3, R2, R2
+	FMOVQ (R2), F16
+	WORD $0x4e30d400 // fadd v0.4s, v0.4s, v16.4s
+	FMOVQ 16(R2), F16
+	WORD $0x4e30d421 // fadd v1.4s, v1.4s, v16.4s
+	FMOVQ 32(R2), F16
+	WORD $0x4e30d442 // fadd v2.4s, v2.4s, v16.4s
+	FMOVQ 48(R2), F16
+	WORD $0x4e30d463 // fadd v3.4s, v3.4s, v16.4s
+	FMOVQ 64(R2), F16
+	WORD $0x4e30d484 // fadd v4.4s, v4.4s, v16.4s
+	FMOVQ 80(R2), F16
+	WORD $0x4e30d4a5 // fadd v5.4s, v5.4s, v16.4s
+	FMOVQ 96(R2), F16
+	WORD $0x4e30d4c6 // fadd v6.4s, v6.4s, v16.4s
+	FMOVQ 112(R2), F16
+	WORD $0x4e30d4e7 // fadd v7.4s, v7.4s, v16.4s
+	FMOVQ 128(R2), F16
+	WORD $0x4e30d508 // fadd v8.4s, v8.4s, v16.4s
+	FMOVQ 144(R2), F16
+	WORD $0x4e30d529 // fadd v9.4s, v9.4s, v16.4s
+	FMOVQ 160(R2), F16
+	WORD $0x4e30d54a // fadd v10.4s, v10.4s, v16.4s
+	FMOVQ 176(R2), F16
+	WORD $0x4e30d56b // fadd v11.4s, v11.4s, v16.4s
+	FMOVQ 192(R2), F16
+	WORD $0x4e30d58c // fadd v12.4s, v12.4s, v16.4s
+	FMOVQ 208(R2), F16
+	WORD $0x4e30d5ad // fadd v13.4s, v13.4s, v16.4s
+	FMOVQ 224(R2), F16
+	WORD $0x4e30d5ce // fadd v14.4s, v14.4s, v16.4s
+	FMOVQ 240(R2), F16
+	WORD $0x4e30d5ef // fadd v15.4s, v15.4s, v16.4s
+l10:
+	MOVD tileArgs_residual(R0), R2
+	CBZ R2, l11
+	MOVD tileArgs_residualStride(R0), R2
+	MOVD tileArgs_residual(R0), R3
+	MADD R1, R3, R2, R2
+	FMOVQ (R2), F16
+	WORD $0x4e30d400 // fadd v0.4s, v0.4s, v16.4s
+	FMOVQ 16(R2), F16
+	WORD $0x4e30d421 // fadd v1.4s, v1.4s, v16.4s
+	FMOVQ 32(R2), F16
+	WORD $0x4e30d442 // fadd v2.4s, v2.4s, v16.4s
+	FMOVQ 48(R2), F16
+	WORD $0x4e30d463 // fadd v3.4s, v3.4s, v16.4s
+	FMOVQ 64(R2), F16
+	WORD $0x4e30d484 // fadd v4.4s, v4.4s, v16.4s
+	FMOVQ 80(R2), F16
+	WORD $0x4e30d4a5 // fadd v5.4s, v5.4s, v16.4s
+	FMOVQ 96(R2), F16
+	WORD $0x4e30d4c6 // fadd v6.4s, v6.4s, v16.4s
+	FMOVQ 112(R2), F16
+	WORD $0x4e30d4e7 // fadd v7.4s, v7.4s, v16.4s
+	FMOVQ 128(R2), F16
+	WORD $0x4e30d508 // fadd v8.4s, v8.4s, v16.4s
+	FMOVQ 144(R2), F16
+	WORD $0x4e30d529 // fadd v9.4s, v9.4s, v16.4s
+	FMOVQ 160(R2), F16
+	WORD $0x4e30d54a // fadd v10.4s, v10.4s, v16.4s
+	FMOVQ 176(R2), F16
+	WORD $0x4e30d56b // fadd v11.4s, v11.4s, v16.4s
+	FMOVQ 192(R2), F16
+	WORD $0x4e30d58c // fadd v12.4s, v12.4s, v16.4s
+	FMOVQ 208(R2), F16
+	WORD $0x4e30d5ad // fadd v13.4s, v13.4s, v16.4s
+	FMOVQ 224(R2), F16
+	WORD $0x4e30d5ce // fadd v14.4s, v14.4s, v16.4s
+	FMOVQ 240(R2), F16
+	WORD $0x4e30d5ef // fadd v15.4s, v15.4s, v16.4s
+l11:
+	MOVD tileArgs_hasLow(R0), R2
+	CBZ R2, l12
+	FMOVS tileArgs_low(R0), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4e30f400 // fmax v0.4s, v0.4s, v16.4s
+	WORD $0x4e30f421 // fmax v1.4s, v1.4s, v16.4s
+	WORD $0x4e30f442 // fmax v2.4s, v2.4s, v16.4s
+	WORD $0x4e30f463 // fmax v3.4s, v3.4s, v16.4s
+	WORD $0x4e30f484 // fmax v4.4s, v4.4s, v16.4s
+	WORD $0x4e30f4a5 // fmax v5.4s, v5.4s, v16.4s
+	WORD $0x4e30f4c6 // fmax v6.4s, v6.4s, v16.4s
+	WORD $0x4e30f4e7 // fmax v7.4s, v7.4s, v16.4s
+	WORD $0x4e30f508 // fmax v8.4s, v8.4s, v16.4s
+	WORD $0x4e30f529 // fmax v9.4s, v9.4s, v16.4s
+	WORD $0x4e30f54a // fmax v10.4s, v10.4s, v16.4s
+	WORD $0x4e30f56b // fmax v11.4s, v11.4s, v16.4s
+	WORD $0x4e30f58c // fmax v12.4s, v12.4s, v16.4s
+	WORD $0x4e30f5ad // fmax v13.4s, v13.4s, v16.4s
+	WORD $0x4e30f5ce // fmax v14.4s, v14.4s, v16.4s
+	WORD $0x4e30f5ef // fmax v15.4s, v15.4s, v16.4s
+l12:
+	MOVD tileArgs_hasHigh(R0), R2
+	CBZ R2, l13
+	FMOVS tileArgs_high(R0), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4eb0f400 // fmin v0.4s, v0.4s, v16.4s
+	WORD $0x4eb0f421 // fmin v1.4s, v1.4s, v16.4s
+	WORD $0x4eb0f442 // fmin v2.4s, v2.4s, v16.4s
+	WORD $0x4eb0f463 // fmin v3.4s, v3.4s, v16.4s
+	WORD $0x4eb0f484 // fmin v4.4s, v4.4s, v16.4s
+	WORD $0x4eb0f4a5 // fmin v5.4s, v5.4s, v16.4s
+	WORD $0x4eb0f4c6 // fmin v6.4s, v6.4s, v16.4s
+	WORD $0x4eb0f4e7 // fmin v7.4s, v7.4s, v16.4s
+	WORD $0x4eb0f508 // fmin v8.4s, v8.4s, v16.4s
+	WORD $0x4eb0f529 // fmin v9.4s, v9.4s, v16.4s
+	WORD $0x4eb0f54a // fmin v10.4s, v10.4s, v16.4s
+	WORD $0x4eb0f56b // fmin v11.4s, v11.4s, v16.4s
+	WORD $0x4eb0f58c // fmin v12.4s, v12.4s, v16.4s
+	WORD $0x4eb0f5ad // fmin v13.4s, v13.4s, v16.4s
+	WORD $0x4eb0f5ce // fmin v14.4s, v14.4s, v16.4s
+	WORD $0x4eb0f5ef // fmin v15.4s, v15.4s, v16.4s
+l13:
+	MOVD tileArgs_cStride(R0), R2
+	MOVD tileArgs_c(R0), R0
+	MADD R1, R0, R2, R0
+	FMOVQ F0, (R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	FMOVQ F3, 48(R0)
+	FMOVQ F4, 64(R0)
+	FMOVQ F5, 80(R0)
+	FMOVQ F6, 96(R0)
+	FMOVQ F7, 112(R0)
+	FMOVQ F8, 128(R0)
+	FMOVQ F9, 144(R0)
+	FMOVQ F10, 160(R0)
+	FMOVQ F11, 176(R0)
+	FMOVQ F12, 192(R0)
+	FMOVQ F13, 208(R0)
+	FMOVQ F14, 224(R0)
+	FMOVQ F15, 240(R0)
+	RET
+
+// func sweepNEON(args *tileArgs, kernel int)
+TEXT ·sweepNEON(SB), NOSPLIT, $0-16
+	MOVD kernel+8(FP), R0
+	CMP $0, R0
+	BNE l1
+	B ·sweepFloats1x1NEON(SB)
+l1:
+	CMP $1, R0
+	BNE l2
+	B ·sweepFloats2x1NEON(SB)
+l2:
+	CMP $2, R0
+	BNE l3
+	B ·sweepFloats3x1NEON(SB)
+l3:
+	CMP $3, R0
+	BNE l4
+	B ·sweepFloats1x2NEON(SB)
+l4:
+	CMP $4, R0
+	BNE l5
+	B ·sweepFloats2x2NEON(SB)
+l5:
+	CMP $5, R0
+	BNE l6
+	B ·sweepFloats3x2NEON(SB)
+l6:
+	CMP $6, R0
+	BNE l7
+	B ·sweepFloats1x4NEON(SB)
+l7:
+	CMP $7, R0
+	BNE l8
+	B ·sweepHalves1x1NEON(SB)
+l8:
+	CMP $8, R0
+	BNE l9
+	B ·sweepHalves2x1NEON(SB)
+l9:
+	CMP $9, R0
+	BNE l10
+	B ·sweepHalves3x1NEON(SB)
+l10:
+	CMP $10, R0
+	BNE l11
+	B ·sweepHalves1x2NEON(SB)
+l11:
+	CMP $11, R0
+	BNE l12
+	B ·sweepHalves2x2NEON(SB)
+l12:
+	CMP $12, R0
+	BNE l13
+	B ·sweepHalves3x2NEON(SB)
+l13:
+	CMP $13, R0
+	BNE l14
+	B ·sweepHalves1x4NEON(SB)
+l14:
+	CMP $14, R0
+	BNE l15
+	B ·sweepBFloats1x1NEON(SB)
+l15:
+	CMP $15, R0
+	BNE l16
+	B ·sweepBFloats2x1NEON(SB)
+l16:
+	CMP $16, R0
+	BNE l17
+	B ·sweepBFloats3x1NEON(SB)
+l17:
+	CMP $17, R0
+	BNE l18
+	B ·sweepBFloats1x2NEON(SB)
+l18:
+	CMP $18, R0
+	BNE l19
+	B ·sweepBFloats2x2NEON(SB)
+l19:
+	CMP $19, R0
+	BNE l20
+	B ·sweepBFloats3x2NEON(SB)
+l20:
+	CMP $20, R0
+	BNE l21
+	B ·sweepBFloats1x4NEON(SB)
+l21:
+	RET
+
+// func widenHalvesNEON(dst *byte, src *byte, vectors int)
+TEXT ·widenHalvesNEON(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD vectors+16(FP), R2
+l1:
+	FMOVD (R1), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	FMOVQ F0, (R0)
+	ADD $8, R1, R1
+	ADD $16, R0, R0
+	SUBS $1, R2, R2
+	BNE l1
+	RET
+
+// func widenBFloatsNEON(dst *byte, src *byte, vectors int)
+TEXT ·widenBFloatsNEON(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD vectors+16(FP), R2
+l1:
+	FMOVD (R1), F0
+	WORD $0x2f10a400 // uxtl v0.4s, v0.4h
+	WORD $0x4f305400 // shl v0.4s, v0.4s, #16
+	FMOVQ F0, (R0)
+	ADD $8, R1, R1
+	ADD $16, R0, R0
+	SUBS $1, R2, R2
+	BNE l1
 	RET

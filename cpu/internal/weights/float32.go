@@ -15,27 +15,44 @@ type Float32 struct {
 // Operands implements Format.
 func (f Float32) Operands() []int { return []int{f.Operand} }
 
-// Pack implements Format.
+// Pack implements Format. It chooses the smallest form that the target allows.
 func (f Float32) Pack(constants []*tensor.Tensor, on Target) Weights {
-	data := f.Stack.Pack(on.Level, ops.Must(tensor.Data[float32](constants[f.Operand])), on.Threads)
-	on.Flush(data)
-	return &panels{on: on, stack: f.Stack, data: data}
+	values := ops.Must(tensor.Data[float32](constants[f.Operand]))
+	w := &panels{on: on, stack: f.Stack}
+	w.data, w.choice = on.Compact(f.Stack.Count, gemm.NarrowForm(on.Level, values, f.Stack.Scale), func(i int) gemm.Source {
+		source := f.Stack.Source(on.Level, values, i)
+		source.Then = on.Flush
+		return source
+	})
+	if w.stack.Form = w.choice.Form; w.data == nil {
+		w.data = f.Stack.Pack(on.Level, values, on.Threads)
+		on.Flush(w.data)
+	}
+	return w
+}
+
+// ChoiceOf returns the form that Float32 chose for some weights. For other formats it is zero.
+func ChoiceOf(w Weights) gemm.Choice {
+	if p, ok := w.(*panels); ok {
+		return p.choice
+	}
+	return gemm.Choice{}
 }
 
 type panels struct {
-	on    Target
-	stack gemm.Stack
-	data  []float32
+	on     Target
+	stack  gemm.Stack
+	choice gemm.Choice
+	data   []float32
 }
 
 func (w *panels) Size() int           { return 4 * len(w.data) }
 func (w *panels) FusesEpilogue() bool { return true }
 
 func (w *panels) Row(dst []float32, row int) {
-	k, n := w.stack.K, w.stack.N
-	matrix := gemm.NewPacked(w.on.Level, w.data[row/n*gemm.PackedSize(w.on.Level, k, n):], k, n)
+	matrix := w.stack.Packed(w.on.Level, w.data, row/w.stack.N)
 	for i := range dst {
-		dst[i] = matrix.At(i, row%n)
+		dst[i] = matrix.At(i, row%w.stack.N)
 	}
 }
 

@@ -7,7 +7,6 @@ package weights
 
 import (
 	"github.com/kiln/kiln/cpu/internal/gemm"
-	"github.com/kiln/kiln/internal/host/isa"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -22,8 +21,7 @@ type Format interface {
 
 // Target is what weights are packed for.
 type Target struct {
-	Level   isa.Level
-	Threads int
+	gemm.Options
 	// Flush is given the float32 values that kernels will multiply, to zero the subnormal ones if it should.
 	Flush func(packed ...[]float32)
 }

@@ -54,7 +54,9 @@ func examples() map[string]example {
 	}
 }
 
-func target(level isa.Level) Target { return Target{level, 2, func(...[]float32) {}} }
+func target(level isa.Level) Target {
+	return Target{gemm.Options{Level: level, Threads: 2}, func(...[]float32) {}}
+}
 
 // tally counts the finished values in each row.
 type tally []atomic.Int32
