@@ -39,7 +39,7 @@ func ReadRecipe(folder *hub.Folder) (*Recipe, error) {
 	r := &Recipe{}
 	_, voiceErr := folder.Config(filepath.Base(folder.Model)+".json", &other)
 	_, configErr := folder.Config("config.json", &other)
-	_, err := folder.Config("preprocessor_config.json", r)
+	_, err := folder.Preprocessor("feature_extractor", r)
 	r.Rate = cmp.Or(r.Rate, other.Audio.Rate, other.Rate)
 	return r, errors.Join(err, voiceErr, configErr)
 }

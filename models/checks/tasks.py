@@ -135,6 +135,7 @@ class Pictures(unittest.TestCase):
     def test_recipes(self) -> None:
         """Each family of processors gives Pillow's pixels, to within its rounding."""
         families = "ViT CLIP ConvNext Bit DeiT Beit MobileNetV2 MobileViT Siglip Segformer Detr"
+        families += " Levit Yolos"
         processors = [getattr(transformers, f"{f}ImageProcessorPil")() for f in families.split()]
         with tempfile.TemporaryDirectory() as scratch:
             for photo in (

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"net/url"
 	"os"
@@ -30,7 +31,7 @@ type Client struct {
 
 // described are the files that are fetched with a model, wherever they lie on the way to it.
 var described = []string{
-	"config.json", "generation_config.json", "genai_config.json", "preprocessor_config.json", "vocab.json",
+	"config.json", "generation_config.json", "genai_config.json", "preprocessor_config.json", "processor_config.json", "vocab.json",
 	"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
 	"modules.json", "sentence_bert_config.json", "config_sentence_transformers.json", "1_Pooling/config.json",
 }
@@ -81,7 +82,7 @@ func (c Client) fetch(ctx context.Context, name string) (*Folder, error) {
 			r.commit = strings.TrimSpace(string(known))
 		}
 		if commits.MatchString(r.commit) {
-			if f, err := c.inFolder(name, r.snapshot(), wanted); err == nil {
+			if f, err := c.among(name, r.snapshot(), wanted, r.cachedFiles()); err == nil {
 				return f, nil
 			}
 		}
@@ -98,6 +99,17 @@ func (c Client) fetch(ctx context.Context, name string) (*Folder, error) {
 	}
 	model, err := r.downloadAll(ctx, files, wanted)
 	return &Folder{Model: filepath.Join(r.snapshot(), model), name: name, root: r.snapshot()}, err
+}
+
+// cachedFiles lists the snapshot, as list does the revision.
+func (r *repository) cachedFiles() (files []string) {
+	_ = fs.WalkDir(os.DirFS(r.snapshot()), ".", func(file string, entry fs.DirEntry, err error) error { // what cannot be read is not cached
+		if err == nil && !entry.IsDir() {
+			files = append(files, file)
+		}
+		return err
+	})
+	return files
 }
 
 // list finds the revision's commit, and returns its files.

@@ -3,17 +3,15 @@
 package hub
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -24,7 +22,7 @@ const Prefix = "hf://"
 type Folder struct {
 	// Model is the path of the ONNX file.
 	Model string
-	// Bare says that the model was named by the path of its file.
+	// Bare says that the model was named by the path of its file, and is not a variant of a folder's model.
 	Bare bool
 
 	name, root string
@@ -43,37 +41,46 @@ func (c Client) Open(ctx context.Context, name string) (*Folder, error) {
 	return f, err
 }
 
+// withoutPrefix is how a model is named on the hub's pages.
+var withoutPrefix = regexp.MustCompile(`^(?:https://huggingface\.co/)?((\w[\w-]*)/\w[\w.-]*)/?$`)
+
 func (c Client) open(ctx context.Context, name string) (*Folder, error) {
 	if strings.HasPrefix(name, Prefix) {
 		return c.fetch(ctx, name)
 	}
 	info, err := os.Stat(name)
-	switch {
+	switch onHub := withoutPrefix.FindStringSubmatch(name); {
+	case err != nil && onHub != nil && !isModel(name) && !exists(onHub[2]):
+		return nil, fmt.Errorf("%w; a model on the hub is named %s%s", err, Prefix, onHub[1])
 	case err != nil:
 		return nil, err
 	case info.IsDir():
-		return c.inFolder(name, name, "")
+		return c.among(name, name, "", filesIn(name))
 	}
 	root := filepath.Dir(name)
 	if absolute, err := filepath.Abs(root); err == nil && filepath.Base(absolute) == "onnx" {
 		root = filepath.Join(root, "..")
 	}
-	return &Folder{Model: name, Bare: true, name: name, root: root}, nil
+	f := &Folder{Model: name, name: name, root: root}
+	_, undescribed := f.Path("config.json")
+	f.Bare = undescribed != nil || !isVariant(filepath.Base(name))
+	return f, nil
 }
 
-// inFolder chooses among the files under root. wanted may name a model, or a subfolder to look in.
-func (c Client) inFolder(name, root, wanted string) (*Folder, error) {
-	f := &Folder{name: name, root: root}
-	var files []string
+// filesIn lists the places in a folder where its model may be.
+func filesIn(root string) (files []string) {
 	for _, folder := range []string{".", "onnx"} {
-		entries, _ := os.ReadDir(filepath.Join(root, wanted, folder)) // either may be missing
+		entries, _ := os.ReadDir(filepath.Join(root, folder)) // either may be missing
 		for _, entry := range entries {
-			files = append(files, path.Join(wanted, folder, entry.Name()))
+			files = append(files, path.Join(folder, entry.Name()))
 		}
 	}
-	if info, err := os.Stat(filepath.Join(root, wanted)); err == nil && !info.IsDir() {
-		files = []string{wanted}
-	}
+	return files
+}
+
+// among chooses from the files under root. wanted may name a model, or a subfolder to look in.
+func (c Client) among(name, root, wanted string, files []string) (*Folder, error) {
+	f := &Folder{name: name, root: root}
 	model, err := choose(files, wanted)
 	if f.Model = filepath.Join(root, model); err != nil && c.WithoutModel {
 		f.Model, err = filepath.Join(root, wanted, "model.onnx"), nil
@@ -82,6 +89,9 @@ func (c Client) inFolder(name, root, wanted string) (*Folder, error) {
 }
 
 func isModel(file string) bool { return strings.EqualFold(path.Ext(file), ".onnx") }
+
+// isVariant knows names such as model_quantized.onnx.
+func isVariant(file string) bool { return strings.HasPrefix(path.Base(file), "model_") }
 
 // choose returns the file that is wanted, or else the plain model in that subfolder.
 func choose(files []string, wanted string) (string, error) {
@@ -115,7 +125,7 @@ func choose(files []string, wanted string) (string, error) {
 	switch {
 	case len(models) == 0:
 		return "", errors.New("it has no ONNX file: export one with `optimum-cli export onnx --model NAME FOLDER`, or look for it under onnx-community")
-	case len(models) == 1 && !strings.HasPrefix(path.Base(models[0]), "model_"): // those are variants, such as quantised ones
+	case len(models) == 1 && !isVariant(models[0]):
 		return models[0], nil
 	default:
 		return "", fmt.Errorf("it has no model.onnx, so add one of these to its name: /%s", strings.Join(models[:min(len(models), 12)], ", /"))
@@ -148,35 +158,3 @@ func (m missing) Error() string {
 	return fmt.Sprintf("%s: the model comes with no %s", m.folder, m.file)
 }
 func (missing) Is(err error) bool { return err == fs.ErrNotExist }
-
-// Config decodes a JSON file into v, and reports whether there is such a file.
-func (f *Folder) Config(file string, v any) (found bool, err error) {
-	at, err := f.Path(file)
-	if err != nil {
-		return false, nil
-	}
-	data, err := os.ReadFile(at)
-	if err != nil {
-		return true, err
-	}
-	if err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), v); err != nil {
-		return true, fmt.Errorf("%s: %w", at, err)
-	}
-	return true, nil
-}
-
-// Labels returns the name of each class that config.json has, or nil.
-func (f *Folder) Labels() ([]string, error) {
-	var config struct {
-		ByID  map[string]string `json:"id2label"`
-		Names []string          `json:"label_names"`
-	}
-	if _, err := f.Config("config.json", &config); err != nil || config.Names != nil {
-		return config.Names, err
-	}
-	var labels []string
-	for id := range len(config.ByID) {
-		labels = append(labels, config.ByID[strconv.Itoa(id)])
-	}
-	return labels, nil
-}

@@ -55,7 +55,7 @@ func newMock(t *testing.T) *mock {
 	m.hub, m.cdn = httptest.NewServer(m), httptest.NewServer(m)
 	t.Cleanup(m.hub.Close)
 	t.Cleanup(m.cdn.Close)
-	for name, value := range map[string]string{"HF_HOME": m.home, "HF_ENDPOINT": m.hub.URL + "/", "HF_TOKEN": "secret", "HF_HUB_OFFLINE": "", "HF_HUB_CACHE": ""} {
+	for name, value := range map[string]string{"HF_HOME": m.home, "HF_ENDPOINT": m.hub.URL + "/", "HF_TOKEN": "secret", "HF_HUB_OFFLINE": "", "HF_HUB_CACHE": "", "HUGGINGFACE_HUB_CACHE": ""} {
 		t.Setenv(name, value)
 	}
 	return m
@@ -233,6 +233,7 @@ func TestTheModelIsChosenOrNamed(t *testing.T) {
 	wantError(t, "hf://me/tiny", "optimum-cli export onnx")
 	m.requests = nil
 	wantError(t, "me/tiny", "no such file")
+	wantError(t, "https://huggingface.co/me/tiny", "is named hf://me/tiny")
 	wantError(t, t.TempDir(), "no ONNX file")
 	if m.requests != nil {
 		t.Errorf("a path led to %q", m.requests)
@@ -245,6 +246,43 @@ func TestTheModelIsChosenOrNamed(t *testing.T) {
 	} {
 		if got, _ := choose(files, ""); got != want {
 			t.Errorf("%q: got %q", files, got)
+		}
+	}
+}
+
+func TestAModelInASubfolderIsFoundInTheCacheToo(t *testing.T) {
+	m := newMock(t)
+	m.files = map[string][]byte{"cpu/int4/phi.onnx": m.files[model], "cpu/int4/model.onnx.data": m.files[weights]}
+	for _, variable := range []string{"HOME", "USERPROFILE"} {
+		t.Setenv(variable, filepath.Dir(m.home))
+	}
+	t.Setenv("HF_HOME", "~/b")
+	for _, offline := range []string{"", "1"} {
+		t.Setenv("HF_HUB_OFFLINE", offline)
+		if got := ops.Must(Open(t.Context(), "hf://me/tiny")).Model; got != m.cached("snapshots", commit, "cpu", "int4", "phi.onnx") {
+			t.Errorf("got %s", got)
+		}
+	}
+}
+
+func TestConfigsAreReadAsPythonWritesThem(t *testing.T) {
+	dir := t.TempDir()
+	for name, contents := range map[string]string{
+		"model.onnx": "", "model_q4.onnx": "",
+		"config.json":              `{"limits": [-Infinity, NaN], "id2label": {"0": "\\\" NaN"}}`,
+		"processor_config.json":    `{"feature_extractor": {"rate": 8}}`,
+		"preprocessor_config.json": "\xff\xfe" + strings.Join(strings.Split(`{"rate": 4}`, ""), "\x00") + "\x00",
+	} {
+		ops.Must0(os.WriteFile(filepath.Join(dir, name), []byte(contents), 0o666))
+	}
+	f := ops.Must(Open(t.Context(), filepath.Join(dir, "model_q4.onnx")))
+	if labels := ops.Must(f.Labels()); !slices.Equal(labels, []string{`\" NaN`}) || f.Bare || !ops.Must(Open(t.Context(), filepath.Join(dir, "model.onnx"))).Bare {
+		t.Errorf("got %q from %+v", labels, f)
+	}
+	for part, want := range map[string]int{"feature_extractor": 8, "image_processor": 4} {
+		var got struct{ Rate int }
+		if !ops.Must(f.Preprocessor(part, &got)) || got.Rate != want {
+			t.Errorf("%s: got %d", part, got.Rate)
 		}
 	}
 }

@@ -24,21 +24,30 @@ type server struct {
 	token    string
 }
 
+// pathFrom reads a variable as Python does, since no shell expands a ~ in a Dockerfile or a .env file.
+func pathFrom(variable string) string {
+	path := os.Getenv(variable)
+	if user, err := os.UserHomeDir(); err == nil && strings.HasPrefix(filepath.ToSlash(path)+"/", "~/") {
+		return filepath.Join(user, path[1:])
+	}
+	return path
+}
+
 // fromEnvironment returns the cache's folder, and the server unless it is not to be asked.
 func fromEnvironment() (cache string, s *server, err error) {
-	home := os.Getenv("HF_HOME")
+	home := pathFrom("HF_HOME")
 	if home == "" {
 		user, err := os.UserHomeDir()
 		if err != nil && os.Getenv("XDG_CACHE_HOME")+os.Getenv("HF_HUB_CACHE") == "" {
 			return "", nil, fmt.Errorf("set HF_HOME to a folder for the cache: %w", err)
 		}
-		home = filepath.Join(cmp.Or(os.Getenv("XDG_CACHE_HOME"), filepath.Join(user, ".cache")), "huggingface")
+		home = filepath.Join(cmp.Or(pathFrom("XDG_CACHE_HOME"), filepath.Join(user, ".cache")), "huggingface")
 	}
-	cache = cmp.Or(os.Getenv("HF_HUB_CACHE"), filepath.Join(home, "hub"))
+	cache = cmp.Or(pathFrom("HF_HUB_CACHE"), pathFrom("HUGGINGFACE_HUB_CACHE"), filepath.Join(home, "hub"))
 	if slices.Contains([]string{"1", "ON", "YES", "TRUE"}, strings.ToUpper(os.Getenv("HF_HUB_OFFLINE"))) {
 		return cache, nil, nil
 	}
-	stored, _ := os.ReadFile(filepath.Join(home, "token")) // there is none until the user logs in
+	stored, _ := os.ReadFile(cmp.Or(pathFrom("HF_TOKEN_PATH"), filepath.Join(home, "token"))) // there is none until the user logs in
 	s = &server{token: strings.TrimSpace(cmp.Or(os.Getenv("HF_TOKEN"), string(stored)))}
 	s.endpoint, err = url.Parse(strings.TrimRight(cmp.Or(os.Getenv("HF_ENDPOINT"), "https://huggingface.co"), "/"))
 	if err != nil || s.endpoint.Host == "" {

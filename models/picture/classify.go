@@ -43,11 +43,13 @@ type Classifier struct {
 
 // NewClassifier loads a model that has a preprocessor_config.json.
 func NewClassifier(folder *hub.Folder, options ...kiln.Option) (*Classifier, error) {
-	_, missing := folder.Path("preprocessor_config.json")
 	recipe, recipeErr := ReadRecipe(folder)
 	labels, err := folder.Labels()
-	if err = cmp.Or(missing, recipeErr, err); err != nil {
+	if err = cmp.Or(recipeErr, err); err != nil {
 		return nil, err
+	}
+	if recipe == nil {
+		return nil, fmt.Errorf("%s: the model comes with no preprocessor_config.json", folder)
 	}
 	model, err := kiln.Load(folder.Model, options...)
 	if err != nil {

@@ -25,6 +25,8 @@ type Recipe struct {
 	Scaler    draw.Scaler // nil for bilinear
 	Mean, Std []float64   // for levels from 0 to 1; nil for 0 and 1
 	BGR       bool
+
+	multiple int // that the sides which cover Size are rounded down to; 0 for any
 }
 
 // scaled returns the size that a picture is scaled to.
@@ -39,6 +41,9 @@ func (r *Recipe) scaled(own image.Point) image.Point {
 	if longest := max(own.X, own.Y); r.Longest > 0 && max(size.X, size.Y) > r.Longest {
 		fit := func(side int) int { return max(int(math.RoundToEven(float64(side*r.Longest)/float64(longest))), 1) }
 		size = image.Pt(fit(own.X), fit(own.Y))
+	}
+	if r.multiple > 0 {
+		size = size.Div(r.multiple).Mul(r.multiple)
 	}
 	return size
 }
@@ -82,7 +87,7 @@ func (r *Recipe) Level(level uint16, channel int) float32 {
 	return float32(x)
 }
 
-// sizeFile is a size as a number, or as an object.
+// sizeFile is a size as a number, a height and width, or an object.
 type sizeFile struct {
 	Height, Width int
 	Shortest      int `json:"shortest_edge"`
@@ -92,10 +97,14 @@ type sizeFile struct {
 
 func (s *sizeFile) UnmarshalJSON(data []byte) error {
 	type object sizeFile
-	if data[0] == '{' {
+	switch data[0] {
+	case '{':
 		return json.Unmarshal(data, (*object)(s))
+	case '[':
+		return json.Unmarshal(data, &[2]*int{&s.Height, &s.Width})
+	default:
+		return json.Unmarshal(data, &s.number)
 	}
-	return json.Unmarshal(data, &s.number)
 }
 
 func (s *sizeFile) point() image.Point {
@@ -131,15 +140,18 @@ var scalers = map[int]draw.Scaler{0: draw.NearestNeighbor, 2: draw.BiLinear, 3: 
 // understood are the switches that a recipe follows, or that change nothing for one picture.
 var understood = strings.Fields("do_resize do_center_crop do_rescale do_normalize do_flip_channel_order do_convert_rgb do_convert_annotations do_reduce_labels")
 
+// otherSteps are the keys that ask for a step, without starting with do_.
+var otherSteps = strings.Fields("keep_aspect_ratio rescale_offset include_top size_divisor pad_size crop_to_patches merge_size")
+
 // ReadRecipe returns the recipe of a model's preprocessor_config.json, or nil if it has none.
 func ReadRecipe(folder *hub.Folder) (*Recipe, error) {
-	const name = "preprocessor_config.json"
+	const name, part = "preprocessor_config.json", "image_processor"
 	f := processorFile{Resample: 2, Factor: 1.0 / 255, Resizes: true, Rescales: true, Normalize: true}
 	var all map[string]any
-	if found, err := folder.Config(name, &f); !found || err != nil {
+	if found, err := folder.Preprocessor(part, &f); !found || err != nil {
 		return nil, err
 	}
-	if _, err := folder.Config(name, &all); err != nil {
+	if _, err := folder.Preprocessor(part, &all); err != nil {
 		return nil, err
 	}
 	is := func(families ...string) bool {
@@ -149,10 +161,13 @@ func ReadRecipe(folder *hub.Folder) (*Recipe, error) {
 	for _, key := range slices.Sorted(maps.Keys(all)) {
 		isOn := all[key] != nil && all[key] != false
 		isStep := strings.HasPrefix(key, "do_") && !slices.Contains(understood, key) && (key != "do_pad" || !detects) ||
-			slices.Contains([]string{"keep_aspect_ratio", "rescale_offset", "include_top", "size_divisor", "pad_size"}, key)
+			slices.Contains(otherSteps, key)
 		if isOn && isStep {
 			return nil, fmt.Errorf("%s: its %s asks for %s, which Kiln does not do: give the pixels as a .npy file", folder, name, key)
 		}
+	}
+	if is("Perceiver") && f.Crops {
+		return nil, fmt.Errorf("%s: its %s crops before it scales, which Kiln does not do: give the pixels as a .npy file", folder, name)
 	}
 	r := &Recipe{Scaler: scalers[f.Resample], BGR: f.Flips || is("MobileViT") && all["do_flip_channel_order"] == nil}
 	if f.Resizes {
@@ -169,6 +184,12 @@ func ReadRecipe(folder *hub.Folder) (*Recipe, error) {
 		} else {
 			f.Share = 0
 		}
+	}
+	if is("Levit") && (r.Covers || f.Size.number > 0) {
+		f.Share, r.Covers = 224.0/256, true
+	}
+	if is("Yolos") {
+		r.multiple = 16
 	}
 	if f.Share > 0 {
 		r.Size = image.Pt(int(float64(r.Size.X)/f.Share), int(float64(r.Size.Y)/f.Share))

@@ -134,11 +134,15 @@ func eachText(cmd *cobra.Command, args []string, use func(texts []string, emit f
 func readLines(cmd *cobra.Command, r io.Reader, ahead int) (_ <-chan string, failed func() error) {
 	lines := make(chan string, ahead)
 	var err error
+	count := 0
 	go func() {
 		defer close(lines)
 		err = feed.DecodeText(r, func(r io.Reader) error {
 			scanner := bufio.NewScanner(r)
-			for scanner.Buffer(nil, math.MaxInt32); scanner.Scan() && scanner.Err() == nil; {
+			scanner.Split(func(data []byte, atEOF bool) (int, []byte, error) {
+				return bufio.ScanLines(data, atEOF && scanner.Err() == nil) // a line that an error cuts short is none
+			})
+			for scanner.Buffer(nil, math.MaxInt32); scanner.Scan(); count++ {
 				select {
 				case lines <- scanner.Text():
 				case <-cmd.Context().Done():
@@ -148,5 +152,5 @@ func readLines(cmd *cobra.Command, r io.Reader, ahead int) (_ <-chan string, fai
 			return scanner.Err()
 		})
 	}()
-	return lines, func() error { return inFile("stdin", err) }
+	return lines, func() error { return inFile(fmt.Sprintf("stdin, line %d", count+1), err) }
 }

@@ -1,6 +1,7 @@
 package command
 
 import (
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -40,13 +41,17 @@ func TestRunTakesText(t *testing.T) {
 		"3 2 sad":                     {"bad", "bad bad"},
 		"1 0 unsure":                  {"text=a/b.npy"},
 		"2 0 unsure":                  {"[so] 1=1"},
+		"2 2 sad":                     {"E=mc2 bad bad"},
 		"1 2 sad":                     {"[[2]]"},
 		"cut to the model's 4 tokens": {"good good good good good"},
 	} {
 		stdout, _ := invoke(t, exitDone, append([]string{"run", folder, "--top", "1", "-i"}, args...)...)
 		wantWords(t, stdout, want)
 	}
-	for want, args := range map[string][]string{"no such file": {"typo.npy"}, `no input "ids"`: {"ids=1"}, "not 3; quote": {"a", "b", "c"}} {
+	for want, args := range map[string][]string{
+		"no such file": {"typo.npy"}, `no input "ids"`: {"ids=1"}, "not 3; quote": {"a", "b", "c"},
+		"put text= before": {"and/or"}, "my files/typo.txt": {"my files/typo.txt"},
+	} {
 		_, stderr := invoke(t, exitFailed, append([]string{"run", folder, "-i"}, args...)...)
 		wantWords(t, stderr, want)
 	}
@@ -60,7 +65,7 @@ func TestLinesOfStdinAreTexts(t *testing.T) {
 	for _, c := range []struct{ args, stdin, want string }{
 		{"embed", "\ufeffgood\r\nbad bad bad bad good", `{"embedding":[0,1,0],"tokens":1}` + "\n" + `{"embedding":[0,0,1],"tokens":4,"truncated":true}` + "\n"},
 		{"tokenize", "\xff\xfeb\x00a\x00d\x00\r\x00\n\x00\r\x00\n\x00", `{"ids":[2],"tokens":["bad"]}` + "\n" + `{"ids":[],"tokens":[]}` + "\n"},
-		{"embed", "caf\xe9", "stdin: save the file as UTF-8: it has other bytes"},
+		{"tokenize", "good\ncaf\xe9\nbad", `{"ids":[1],"tokens":["good"]}` + "\nstdin, line 2: save the file as UTF-8: it has other bytes"},
 	} {
 		var out strings.Builder
 		root := rootCommand()
@@ -80,5 +85,16 @@ func TestGenerateStreams(t *testing.T) {
 	stdout, stderr := invoke(t, exitDone, "generate", textFolder(t, "logits", asItIs), "good bad")
 	if stdout != " bad bad\n" || !strings.Contains(stderr, "model's length") {
 		t.Errorf("got %q and %q", stdout, stderr)
+	}
+}
+
+func TestAShortFirstLineIsNotHeldBack(t *testing.T) {
+	reader, writer := io.Pipe()
+	defer writer.Close()
+	root := rootCommand()
+	root.SetContext(t.Context())
+	lines, _ := readLines(root, reader, 0)
+	if ops.Must(io.WriteString(writer, "a\n")); <-lines != "a" {
+		t.Error("the line has changed")
 	}
 }

@@ -59,14 +59,14 @@ func (r Reader) loadAll(args []string) ([]source, error) {
 	var texts []string
 	for _, arg := range args {
 		if s, isText, err := r.asText(arg); err != nil {
-			return nil, err
+			return nil, r.orText(arg, err)
 		} else if isText {
 			texts = append(texts, s)
 			continue
 		}
 		name, value, err := r.split(arg)
 		if err != nil {
-			return nil, err
+			return nil, r.orText(arg, err)
 		}
 		var parts []part
 		if isLiteral(value) {
@@ -75,7 +75,7 @@ func (r Reader) loadAll(args []string) ([]source, error) {
 			parts, err = r.fileParts(value, name)
 		}
 		if err != nil {
-			return nil, blame(value, err)
+			return nil, r.orText(arg, blame(value, err))
 		}
 		sources = append(sources, source{value, parts})
 	}

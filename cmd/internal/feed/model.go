@@ -27,16 +27,17 @@ func (r Reader) asText(arg string) (s string, isText bool, err error) {
 	if s, marked := strings.CutPrefix(arg, textName+"="); marked && r.find(textName) == nil {
 		return s, true, nil
 	}
-	name, _, named := strings.Cut(arg, "=")
+	name, value, named := strings.Cut(arg, "=")
 	extension := strings.ToLower(filepath.Ext(arg))
-	isWord := !strings.ContainsAny(name, " \t\n")
+	isWord := func(s string) bool { return !strings.ContainsAny(s, " \t\n") }
+	hasSlash, isData := strings.ContainsAny(arg, `/\`), formats[extension] != unknownFormat
 	switch {
-	case named && (isWord || r.find(name) != nil):
+	case named && (r.find(name) != nil || isWord(name) && (isWord(value) || isLiteral(value) || isData)):
 		return "", false, nil
-	case extension == ".txt" && (isWord || exists(arg)):
+	case extension == ".txt" && (isWord(arg) || hasSlash || exists(arg)):
 		s, err = ReadText(arg)
 		return strings.TrimRight(s, "\n"), true, err
-	case exists(arg), isWord && (formats[extension] != unknownFormat || strings.ContainsAny(arg, `/\`)):
+	case exists(arg), isWord(arg) && (isData || hasSlash), isData && hasSlash:
 		return "", false, nil // a misspelt path is no text
 	}
 	_, missing := r.Model.Path("tokenizer.json")
@@ -44,6 +45,15 @@ func (r Reader) asText(arg string) (s string, isText bool, err error) {
 		return "", false, nil
 	}
 	return arg, !isJSON(arg) || !strings.ContainsAny(strings.TrimSpace(arg)[:1], "[{"), nil
+}
+
+// orText adds to the error of an argument that names no file or input how to give it as text.
+func (r Reader) orText(arg string, err error) error {
+	name, _, _ := strings.Cut(arg, "=")
+	if r.Model == nil || r.Model.Bare || !text.TakesText(r.Inputs) || r.find(name) != nil || exists(arg) || isLiteral(arg) {
+		return err
+	}
+	return fmt.Errorf("%w; if it is a text, put %s= before it", err, textName)
 }
 
 // textSource encodes one text or a pair.

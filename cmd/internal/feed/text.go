@@ -1,11 +1,13 @@
 package feed
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
 	"io"
 	"os"
 	"strings"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
@@ -49,7 +51,11 @@ func (t contents) read(use func(io.Reader) error) error {
 
 // DecodeText gives use a stream of text as UTF-8, with Unix line ends.
 func DecodeText(source io.Reader, use func(io.Reader) error) error {
-	err := use(transform.NewReader(source, transform.Chain(unicode.BOMOverride(encoding.UTF8Validator), lineEnds{})))
+	buffered, decoder := bufio.NewReader(source), encoding.UTF8Validator
+	if first, _ := buffered.Peek(1); len(first) > 0 && first[0] >= utf8.RuneSelf { // or a first line of one letter would wait for a third byte
+		decoder = unicode.BOMOverride(decoder)
+	}
+	err := use(transform.NewReader(transform.NewReader(buffered, decoder), lineEnds{})) // a Chain would lose the text before an error
 	if errors.Is(err, encoding.ErrInvalidUTF8) {
 		return errors.New("save the file as UTF-8: it has other bytes")
 	}
