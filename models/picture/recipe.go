@@ -1,8 +1,10 @@
 package picture
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"image"
 	"maps"
@@ -111,22 +113,36 @@ func (s *sizeFile) point() image.Point {
 	return image.Pt(cmp.Or(s.Width, s.Shortest, s.number), cmp.Or(s.Height, s.Shortest, s.number))
 }
 
+// levels is a number for each channel, or one for all.
+type levels []float64
+
+func (l *levels) UnmarshalJSON(data []byte) error {
+	if data[0] != '[' && data[0] != 'n' {
+		data = slices.Concat([]byte("["), data, []byte("]"))
+	}
+	err := json.Unmarshal(data, (*[]float64)(l))
+	if err == nil && *l != nil && (bytes.Contains(data, []byte("null")) || len(*l) != 1 && len(*l) != 3 && len(*l) != 4) {
+		return errors.New("image_mean and image_std must be one number, or one for each channel")
+	}
+	return err
+}
+
 type processorFile struct {
-	Type      string    `json:"image_processor_type"`
-	OldType   string    `json:"feature_extractor_type"`
-	Size      sizeFile  `json:"size"`
-	Crop      sizeFile  `json:"crop_size"`
-	Longest   int       `json:"max_size"`
-	Share     float64   `json:"crop_pct"`
-	Resample  int       `json:"resample"`
-	Factor    float64   `json:"rescale_factor"`
-	Mean      []float64 `json:"image_mean"`
-	Std       []float64 `json:"image_std"`
-	Resizes   bool      `json:"do_resize"`
-	Crops     bool      `json:"do_center_crop"`
-	Rescales  bool      `json:"do_rescale"`
-	Normalize bool      `json:"do_normalize"`
-	Flips     bool      `json:"do_flip_channel_order"`
+	Type      string   `json:"image_processor_type"`
+	OldType   string   `json:"feature_extractor_type"`
+	Size      sizeFile `json:"size"`
+	Crop      sizeFile `json:"crop_size"`
+	Longest   int      `json:"max_size"`
+	Share     float64  `json:"crop_pct"`
+	Resample  int      `json:"resample"`
+	Factor    float64  `json:"rescale_factor"`
+	Mean      levels   `json:"image_mean"`
+	Std       levels   `json:"image_std"`
+	Resizes   bool     `json:"do_resize"`
+	Crops     bool     `json:"do_center_crop"`
+	Rescales  bool     `json:"do_rescale"`
+	Normalize bool     `json:"do_normalize"`
+	Flips     bool     `json:"do_flip_channel_order"`
 }
 
 // scalers are Pillow's filters, by their numbers.

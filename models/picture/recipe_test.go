@@ -38,3 +38,14 @@ func TestAStepThatIsLackingIsAnError(t *testing.T) {
 		}
 	}
 }
+
+func TestLevelsAreNumbers(t *testing.T) {
+	if got := ops.Must(recipeOf(t, `"size": 8, "image_mean": 0.25`)).Level(0, 2); got != -0.25 {
+		t.Errorf("black is %v", got)
+	}
+	for _, mean := range []string{"[NaN, 0, 0]", "[0, null, 0]", "[0, 0]"} {
+		if _, err := recipeOf(t, `"size": 8, "image_mean": `+mean); err == nil {
+			t.Errorf("%s is no error", mean)
+		}
+	}
+}
