@@ -39,6 +39,15 @@ func TestAnEditCountsWhenCompiledOrSaved(t *testing.T) {
 		"an operand made later": {func(m *graph.Model, n *graph.Node) {
 			n.SetInput(0, ops.Edit(m).Op("Neg", nil, n.Inputs[0]))
 		}, []float32{4, -1.5}},
+		"one more operand": {func(_ *graph.Model, n *graph.Node) {
+			n.OpType, n.Attrs = "Mul", nil
+			n.SetInput(1, n.Inputs[0])
+		}, []float32{16, 9}},
+		"a first attribute": {func(m *graph.Model, n *graph.Node) {
+			cast := ops.Edit(m).Op("Cast", nil, n.Inputs[0])
+			cast.Producer.Attrs["to"] = tensor.Float32
+			n.SetInput(0, cast)
+		}, []float32{-2, 3}},
 		"a removed node": {func(_ *graph.Model, n *graph.Node) {
 			n.Outputs[0].ReplaceUses(n.Inputs[0])
 			n.Remove()
@@ -160,5 +169,33 @@ func TestABadFormulaIsItsNodesError(t *testing.T) {
 		if !errors.As(err, new(*kiln.NodeError)) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
+	}
+}
+
+func TestAnOutputThatAFileCannotNameIsNotSaved(t *testing.T) {
+	for name, want := range map[string]string{"x": `both named "x"`, "": "no name"} {
+		model, _ := leaky()
+		model.Graph.Outputs[0].Name = name
+		if err := onnx.Save(filepath.Join(t.TempDir(), "m.onnx"), model); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestAPatchTakesNodesAsABuilderDoes(t *testing.T) {
+	model, _ := leaky()
+	pass := rewrite.Pass{Name: "steeper", Run: func(e *rewrite.Editor) error {
+		for n := range e.Nodes() {
+			if n.OpType == "LeakyRelu" {
+				p := e.Patch("steeper", n)
+				halved := p.Op("com.microsoft.QuickGelu", graph.Attrs{"alpha": 0.0}, n.Inputs[0])
+				p.Replace(n.Outputs[0], p.Op("LeakyRelu", graph.Attrs{"alpha": 4.0}, halved)).Apply()
+				break
+			}
+		}
+		return nil
+	}}
+	if got := runOn(must(kiln.Compile(model, kiln.WithPass(pass))), []float32{-4, 3}, 2); !slices.Equal(got, []float32{-8, 1.5}) {
+		t.Errorf("got %v", got)
 	}
 }

@@ -83,8 +83,11 @@ func (n *Node) Remove() {
 	n.Graph = nil
 }
 
-// SetInput makes v, which may be nil, an operand of n.
+// SetInput makes v, which may be nil, an operand of n. Any that n lacks before it are omitted.
 func (n *Node) SetInput(index int, v *Value) {
+	for len(n.Inputs) <= index {
+		n.AppendInput(nil)
+	}
 	n.unlink(index)
 	n.Inputs[index] = v
 	n.link(index)

@@ -104,11 +104,13 @@ type Op interface {
 // and Type, or slices of them; Kiln's own operators may also use any fmt.Stringer.
 type Attrs map[string]any
 
-// Normalize gives numbers written as Go's int, float64 and bool the types that ONNX has.
+// Normalize gives numbers written as Go's int, float64 and bool, or as a DType, the types that ONNX has.
 func (attrs Attrs) Normalize() {
 	for name, value := range attrs {
 		switch value := value.(type) {
 		case int:
+			attrs[name] = int64(value)
+		case tensor.DType:
 			attrs[name] = int64(value)
 		case float64:
 			attrs[name] = float32(value)

@@ -70,9 +70,16 @@ func (b *Builder) Op(kind string, attrs graph.Attrs, inputs ...*graph.Value) *gr
 
 // Node is Op for any number of outputs.
 func (b *Builder) Node(kind string, attrs graph.Attrs, outputs int, inputs ...*graph.Value) []*graph.Value {
+	n := &graph.Node{Attrs: graph.Attrs{}, Inputs: slices.Clone(inputs)}
+	n.Domain, n.OpType = SplitKind(kind)
+	maps.Copy(n.Attrs, attrs)
+	return b.Add(n, outputs)
+}
+
+// SplitKind takes apart a name such as "com.microsoft.Gelu".
+func SplitKind(kind string) (domain, opType string) {
 	dot := strings.LastIndex(kind, ".")
-	domain := graph.CanonicalDomain(kind[:max(dot, 0)])
-	return b.Add(&graph.Node{Domain: domain, OpType: kind[dot+1:], Attrs: maps.Clone(attrs), Inputs: slices.Clone(inputs)}, outputs)
+	return graph.CanonicalDomain(kind[:max(dot, 0)]), kind[dot+1:]
 }
 
 // Add names a node, gives it outputs, resolves it unless it has an Op, and infers its types.

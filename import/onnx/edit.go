@@ -1,6 +1,10 @@
 package onnx
 
 import (
+	"cmp"
+	"errors"
+	"fmt"
+
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/internal/host/pool"
 	"github.com/kiln/kiln/ops"
@@ -15,6 +19,11 @@ func Load(path string) (*graph.Model, error) {
 		return nil, err
 	}
 	model.Notes = notes
+	for n := range model.Graph.AllNodes() {
+		if n.Attrs == nil { // so that the caller can set one
+			n.Attrs = graph.Attrs{}
+		}
+	}
 	_ = ops.InferGraph(model.Graph) // the caller may have come to mend that
 	return model, nil
 }
@@ -25,7 +34,7 @@ func Save(path string, model *graph.Model) error {
 	if err := ops.Reconcile(model, nil); err != nil {
 		return inFile(path, err)
 	}
-	if err := ops.InferGraph(model.Graph); err != nil {
+	if err := cmp.Or(checkOutputNames(model.Graph), ops.InferGraph(model.Graph)); err != nil {
 		return inFile(path, err)
 	}
 	for i := range model.Graph.Outputs {
@@ -38,6 +47,21 @@ func Save(path string, model *graph.Model) error {
 	notes, _ := model.Notes.(*Notes)
 	_, err := WriteFile(path, model, WriteOptions{Notes: notes})
 	return err
+}
+
+// checkOutputNames refuses what only a file cannot hold, since there a name is its value.
+func checkOutputNames(g *graph.Graph) error {
+	for _, out := range g.Outputs {
+		if out.Name == "" {
+			return errors.New("an output has no name")
+		}
+		for _, in := range g.Inputs {
+			if in.Value.Name == out.Name && in.Value != out.Value {
+				return fmt.Errorf("an input and another value, which is an output, are both named %q", out.Name)
+			}
+		}
+	}
+	return nil
 }
 
 // irVersionOf returns the version of the file format that came with an opset of ai.onnx.

@@ -1,6 +1,7 @@
 package text
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -11,12 +12,16 @@ import (
 
 // adapt edits a language model for the way in which a reader runs it.
 func adapt(model *graph.Model) {
-	for n := range model.Graph.AllNodes() {
-		letCacheGrow(n)
+	b := ops.Edit(model)
+	for _, n := range slices.Clone(model.Graph.Nodes) {
+		if _, grouped := n.Op.(*attention.GroupQuery); grouped {
+			letCacheGrow(n)
+			normaliseApart(b, n)
+		}
 	}
 	for _, out := range model.Graph.Outputs {
 		if out.Name == logitsOutput {
-			scoreLastToken(model, out.Value)
+			scoreLastToken(b, out.Value)
 		}
 	}
 }
@@ -24,7 +29,7 @@ func adapt(model *graph.Model) {
 // letCacheGrow makes a sliding cache of open length a plain one, which starts empty and is not copied at each step.
 // The attention's window still hides the old keys.
 func letCacheGrow(n *graph.Node) {
-	if n.OpType != "GroupQueryAttention" || len(n.Inputs) <= attention.GQAPastKey || n.Inputs[attention.GQAPastKey] == nil {
+	if len(n.Inputs) <= attention.GQAPastKey || n.Inputs[attention.GQAPastKey] == nil {
 		return
 	}
 	if past := n.Inputs[attention.GQAPastKey].Type; past.Rank() == 4 {
@@ -35,14 +40,31 @@ func letCacheGrow(n *graph.Node) {
 	delete(n.Attrs, "sliding_window_cache")
 }
 
-// scoreLastToken gives the product that makes the logits only the last token, whose scores alone are read.
-func scoreLastToken(model *graph.Model, logits *graph.Value) {
-	const firstWithOperands = 10 // the opset from which Slice has this form
-	n := finalProduct(logits)
-	if n == nil || model.Opsets[""] < firstWithOperands {
+// normaliseApart gives the norms of queries and keys their own nodes. Exports for GPUs leave them to the attention.
+func normaliseApart(b *ops.Builder, n *graph.Node) {
+	if len(n.Inputs) <= attention.GQAKeyNorm || n.Inputs[attention.GQAKey] == nil {
 		return
 	}
-	b := ops.Edit(model)
+	for i, name := range []string{"q_norm_epsilon", "k_norm_epsilon"} {
+		x, weight := n.Inputs[attention.GQAQuery+i], n.Inputs[attention.GQAQueryNorm+i]
+		if weight == nil || x == nil {
+			continue
+		}
+		heads := b.Op("Reshape", nil, x, b.Op("Concat", graph.Attrs{"axis": 0}, b.Ints(0, 0, -1), b.Op("Shape", nil, weight)))
+		epsilon := cmp.Or(n.Attrs[name], n.Attrs["qk_norm_epsilon"], any(1e-6))
+		normal := b.Op("SimplifiedLayerNormalization", graph.Attrs{"axis": -1, "epsilon": epsilon}, heads, weight)
+		n.SetInput(attention.GQAQuery+i, b.Op("Reshape", nil, normal, b.Ints(0, 0, -1)))
+		n.SetInput(attention.GQAQueryNorm+i, nil)
+	}
+}
+
+// scoreLastToken gives the product that makes the logits only the last token, whose scores alone are read.
+func scoreLastToken(b *ops.Builder, logits *graph.Value) {
+	const firstWithOperands = 10 // the opset from which Slice has this form
+	n := finalProduct(logits)
+	if n == nil || b.Opset < firstWithOperands {
+		return
+	}
 	n.SetInput(0, b.Op("Slice", nil, n.Inputs[0], b.Ints(-1), b.Ints(math.MaxInt64), b.Ints(-2)))
 }
 

@@ -10,10 +10,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/import/onnx"
 	"github.com/kiln/kiln/models/hub"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/attention"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -233,5 +235,24 @@ func TestASlidingCacheAndOnlyTheLastScores(t *testing.T) {
 	}
 	if c.MaxTokens = 4; whole(c.Complete(t.Context(), "6601")) != "1235" {
 		t.Errorf("got %q", whole(c.Complete(t.Context(), "6601")))
+	}
+}
+
+func TestQueriesAndKeysAreNormalisedHeadByHead(t *testing.T) {
+	model := graph.NewModel(21)
+	b := ops.Edit(model)
+	floats := func(values []float64, shape ...int) *graph.Value {
+		return b.Const(ops.Make(tensor.Float32, values, shape...))
+	}
+	in := make([]*graph.Value, attention.GQAKeyNorm+1)
+	in[attention.GQAQuery] = floats([]float64{0, 0, 0, 0, 5, 5, -9, 9}, 1, 2, 4)
+	in[attention.GQAKey], in[attention.GQAValue] = floats([]float64{3, 3, -7, 7}, 1, 2, 2), floats([]float64{1, 0, 0, 1}, 1, 2, 2)
+	in[attention.GQALastKey], in[attention.GQATotal] = b.Const(ops.Make(tensor.Int32, []int64{1}, 1)), b.Const(tensor.Scalar[int32](2))
+	in[attention.GQAQueryNorm], in[attention.GQAKeyNorm] = floats([]float64{math.Ln2, 1}, 2), floats([]float64{0.5, 0}, 2)
+	b.Output("y", b.Op("com.microsoft.GroupQueryAttention", graph.Attrs{"num_heads": 2, "kv_num_heads": 1, "scale": 1.0}, in...))
+	adapt(model)
+	got := ops.Floats(ops.Must(ops.Must(kiln.Compile(model)).Run(t.Context(), nil))["y"].(*tensor.Tensor))[4:]
+	if !slices.EqualFunc(got, []float64{2, 1, 1, 2}, func(a, thirds float64) bool { return math.Abs(a-thirds/3) < 1e-5 }) {
+		t.Errorf("got %v", got)
 	}
 }

@@ -33,8 +33,8 @@ const (
 	GQASinks
 	GQAKeyScale
 	GQAValueScale
-	gqaQueryNorm
-	gqaKeyNorm
+	GQAQueryNorm
+	GQAKeyNorm
 	GQAQueryLengths
 	gqaOperands
 )
@@ -113,7 +113,7 @@ func (op *GroupQuery) Infer(in []graph.Type) ([]graph.Type, error) {
 	if anyUnranked(in) {
 		return c.Types(graph.Unranked(in[GQAQuery].DType), graph.Unranked(cache.DType), graph.Unranked(cache.DType), graph.Unranked(in[GQAQuery].DType))
 	}
-	refuseOperands(&c, "normalising queries and keys", in[gqaQueryNorm], in[gqaKeyNorm])
+	refuseOperands(&c, "normalising queries and keys", in[GQAQueryNorm], in[GQAKeyNorm])
 	q, k := op.shapes(&c, in)
 	y := joinedShape(checkHeads(&c, q, k, k))
 	stored := op.checkStorage(&c, in, k)

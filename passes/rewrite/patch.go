@@ -3,6 +3,7 @@ package rewrite
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/kiln/kiln/graph"
@@ -70,7 +71,7 @@ func Int64s(values []int) []int64 {
 	return wide
 }
 
-// Op adds a node of ai.onnx, and returns its first output. It is for operators whose form has not
+// Op adds a node, written as for [ops.Builder.Op], and returns its first output. It is for operators whose form has not
 // changed since opset 9, and keeps the model's opset so that the graph can be written out again.
 func (p *Patch) Op(opType string, attrs graph.Attrs, inputs ...*graph.Value) *graph.Value {
 	opset := ops.MaxOpset
@@ -82,7 +83,12 @@ func (p *Patch) Op(opType string, attrs graph.Attrs, inputs ...*graph.Value) *gr
 
 // OpAt is Op at a given opset.
 func (p *Patch) OpAt(opset int, opType string, attrs graph.Attrs, inputs ...*graph.Value) *graph.Value {
-	return p.Add(&graph.Node{OpType: opType, Opset: opset, Attrs: attrs, Inputs: inputs}, 1)[0]
+	n := &graph.Node{Opset: opset, Attrs: maps.Clone(attrs), Inputs: inputs}
+	if n.Domain, n.OpType = ops.SplitKind(opType); n.Domain != "" {
+		n.Opset = 1
+	}
+	n.Attrs.Normalize()
+	return p.Add(n, 1)[0]
 }
 
 // Add gives a new node outputs, names it and resolves it unless that is done, and infers its types.
