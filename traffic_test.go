@@ -160,7 +160,7 @@ func TestCancellingStopsALongKernel(t *testing.T) {
 		"reference pool":         {node("y = MaxPool x", intsOf("kernel_shape", 2, 2, 2)), double(noise(1, 1, 9, 9, 9)), noise(1)},
 		"reference attention":    {attention, double(noise(1, 1, 100, 4)), noise(1)},
 		"reference LSTM":         {lstm, double(noise(100, 1, 4)), double(noise(1, 16, 4))},
-		"reference Einsum":       {node("y = Einsum x w", `name: "equation" kind: 3 text: "ij,jk"`), double(noise(100, 8)), double(noise(8, 8))},
+		"reference Einsum":       {node("y = Einsum x w", `name: "equation" kind: 3 text: "ij,jk"`), levels(tensor.Int16, 100, 8), levels(tensor.Int16, 8, 8)},
 	} {
 		for threads := 1; threads <= 2; threads++ {
 			m := load(t, file(free("x", c.x.DType(), c.x.Rank()), constant("w", c.w), c.nodes, output("y")), WithThreads(threads))

@@ -27,6 +27,9 @@ type Model struct {
 	Properties      map[string]string
 	Sources         []string // the paths that it was read from: its own, and then those of its external data
 	Notes           any      // what else the file says, which package onnx keeps in order to write it back
+	// Detach is nil unless some weights are [tensor.Deferred]. It closes their file, after which only those that
+	// were settled may be read, and reports any that could not be. Compiling the model calls it.
+	Detach func() error
 }
 
 // ErrSpent refuses a Graph that is Spent.

@@ -141,19 +141,20 @@ func foldIntoConv(e *rewrite.Editor, n *graph.Node, a affine) bool {
 
 // scaledFilters returns a copy of the filters, scaled by output channel.
 func scaledFilters(conv *graph.Node, scale []float64) *tensor.Tensor {
-	w := ops.Must(conv.Inputs[1].Const().Clone())
-	run, channel := ops.Product(w.Shape()[1:]), func(i int) int { return i }
+	filters := conv.Inputs[1].Const()
+	run, channel := ops.Product(filters.Shape()[1:]), func(i int) int { return i }
 	if op, ok := conv.Op.(*spatial.ConvTranspose); ok {
-		perGroup, depth := w.Dim(1), w.Dim(0)/op.Group
-		run, channel = ops.Product(w.Shape()[2:]), func(i int) int { return i/perGroup/depth*perGroup + i%perGroup }
+		perGroup, depth := filters.Dim(1), filters.Dim(0)/op.Group
+		run, channel = ops.Product(filters.Shape()[2:]), func(i int) int { return i/perGroup/depth*perGroup + i%perGroup }
 	}
 	factor := func(i int) float64 { return scale[channel(i)] }
-	if w.DType() == tensor.Float32 {
-		scaleRuns(ops.Must(tensor.Data[float32](w)), run, factor)
-	} else {
-		scaleRuns(ops.Must(tensor.Data[float64](w)), run, factor)
-	}
-	return w
+	return ops.Must(tensor.Derived(filters.DType(), filters.Shape(), func(w *tensor.Tensor) {
+		if ops.Must0(w.CopyFrom(filters)); w.DType() == tensor.Float32 {
+			scaleRuns(ops.Must(tensor.Data[float32](w)), run, factor)
+		} else {
+			scaleRuns(ops.Must(tensor.Data[float64](w)), run, factor)
+		}
+	}, filters))
 }
 
 func scaleRuns[T float32 | float64](values []T, run int, factor func(int) float64) {

@@ -74,15 +74,15 @@ func (t *Tensor) copyElements(src *Tensor) {
 	case 0:
 		copyView(t, t.strings, src, src.strings)
 	case 1:
-		copyView(t, t.bytes, src, src.bytes)
+		copyView(t, t.bytes, src, src.storage())
 	case 2:
-		copyView(t, reinterpret[uint16](t.bytes), src, reinterpret[uint16](src.bytes))
+		copyView(t, reinterpret[uint16](t.bytes), src, reinterpret[uint16](src.storage()))
 	case 4:
-		copyView(t, reinterpret[uint32](t.bytes), src, reinterpret[uint32](src.bytes))
+		copyView(t, reinterpret[uint32](t.bytes), src, reinterpret[uint32](src.storage()))
 	case 8:
-		copyView(t, reinterpret[uint64](t.bytes), src, reinterpret[uint64](src.bytes))
+		copyView(t, reinterpret[uint64](t.bytes), src, reinterpret[uint64](src.storage()))
 	default:
-		copyView(t, reinterpret[[2]uint64](t.bytes), src, reinterpret[[2]uint64](src.bytes))
+		copyView(t, reinterpret[[2]uint64](t.bytes), src, reinterpret[[2]uint64](src.storage()))
 	}
 }
 

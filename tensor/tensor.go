@@ -24,9 +24,10 @@ type Tensor struct {
 	offset   int   // in elements
 
 	// One of these is the storage.
-	bytes   []byte
-	strings []string
-	device  DeviceMemory
+	bytes    []byte
+	deferred *deferred
+	strings  []string
+	device   DeviceMemory
 }
 
 // maxElements keeps every byte count within an int, and within what Go will try to allocate.
@@ -172,7 +173,7 @@ func (t *Tensor) Bytes() ([]byte, error) {
 
 func (t *Tensor) flatBytes() []byte {
 	size := t.dtype.Size()
-	return slices.Clip(t.bytes[t.offset*size:][:t.Len()*size]) // so that an append stays out of other views
+	return slices.Clip(t.storage()[t.offset*size:][:t.Len()*size]) // so that an append stays out of other views
 }
 
 func (t *Tensor) checkFlat() error {

@@ -90,6 +90,8 @@ func (t *Tensor) withinStorage() bool {
 	capacity := len(t.strings)
 	if size := t.dtype.Size(); t.device != nil {
 		capacity = t.device.Size() / size
+	} else if t.deferred != nil {
+		capacity = t.deferred.size / size
 	} else if size > 0 {
 		capacity = len(t.bytes) / size
 	}

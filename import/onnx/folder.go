@@ -15,7 +15,7 @@ type Folder struct {
 	opened sync.Map
 }
 
-// Sources returns the paths of the model and of the files that have been opened.
+// Sources returns the paths of the model and of the files that have been opened, or looked at.
 func (f *Folder) Sources() []string {
 	sources := []string{f.Model}
 	for name := range f.opened.Range {
@@ -30,7 +30,6 @@ func (f *Folder) Open(name string) (fs.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	f.opened.Store(name, nil)
 	return os.Open(path)
 }
 
@@ -56,6 +55,7 @@ func (f *Folder) resolve(name string) (string, error) {
 	}
 	for _, root := range []string{dir, filepath.Dir(model)} {
 		if inside, err := filepath.Rel(root, path); err == nil && filepath.IsLocal(inside) {
+			f.opened.Store(name, nil)
 			return path, nil
 		}
 	}

@@ -99,7 +99,7 @@ func (r *reader) initializers(file *onnxpb.Graph) (map[string]*tensor.Tensor, er
 		return err
 	}
 	for _, dense := range file.GetInitializers() {
-		t, err := r.tensor(dense)
+		t, err := r.namedTensor(dense, true)
 		if err := add(dense.GetName(), t, err); err != nil {
 			return nil, err
 		}
@@ -128,6 +128,7 @@ func (r *reader) inputs(inputs []*onnxpb.ValueInfo, initializers map[string]*ten
 			return fmt.Errorf("input %q is %s, but its initializer is %s", name, declared, initial)
 		}
 		v := s.graph.AddInput(s.qualify(name), declared)
+		initial.Settle()
 		s.graph.Inputs[len(s.graph.Inputs)-1].Default = initial
 		if s.outer != nil {
 			v.Type = opaque // until the node that owns the subgraph infers it

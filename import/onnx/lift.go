@@ -53,6 +53,10 @@ func (o Options) decodeLifted(source io.ReaderAt, size int64) (*onnxpb.Model, er
 	reads.SetLimit(max(o.Threads, 1))
 	for _, i := range slices.Sorted(maps.Keys(l.weights)) {
 		const piece = 8 << 20
+		if initializer, at := file.Graph.Initializers[i], l.weights[i]; o.defers(initializer, int(at.size)) && !initializer.GetExternal() {
+			o.deferral.lifted[initializer] = io.NewSectionReader(source, at.offset, at.size)
+			continue
+		}
 		weight, offset := hostmem.Dirty(int(l.weights[i].size)), l.weights[i].offset
 		file.Graph.Initializers[i].Raw = weight
 		for part := range slices.Chunk(weight, piece) {

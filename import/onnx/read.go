@@ -31,6 +31,10 @@ type Options struct {
 	Notes   *Notes        // if not nil, receives what only writing the model needs
 	Threads int           // that read weights; at least one does
 	Limits  *limit.Limits // nil for the defaults
+	// Defer makes ReadFile leave large weights in their files, for a model that is only compiled. See [graph.Model.Detach].
+	Defer bool
+
+	deferral *deferral
 }
 
 // Read decodes a model, inlines its functions, resolves its operators and sorts its nodes. It infers

@@ -20,7 +20,7 @@ func (o Options) sparseTensor(file *onnxpb.SparseTensor) (*tensor.Tensor, error)
 }
 
 func (o Options) densify(file *onnxpb.SparseTensor) (*tensor.Tensor, error) {
-	values, err := o.decodeTensor(file.GetValues())
+	values, err := o.decodeTensor(file.GetValues(), false)
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +50,7 @@ func (o Options) densify(file *onnxpb.SparseTensor) (*tensor.Tensor, error) {
 
 // positions returns row-major offsets for indices that are either offsets or rows of coordinates.
 func (o Options) positions(file *onnxpb.Tensor, given int, shape []int, count int) ([]int, error) {
-	indices, err := o.decodeTensor(file)
+	indices, err := o.decodeTensor(file, false)
 	if err != nil {
 		return nil, err
 	}

@@ -137,7 +137,7 @@ func (s *survey) tensor(file *onnxpb.Tensor) {
 	bytes := denseBytes(file.GetDataType(), file.Dims)
 	if !file.GetExternal() {
 		const mostBytesPerEntry = 16
-		entries := len(file.Raw) + len(file.Floats) + len(file.Doubles) + len(file.Int32Data) + len(file.Int64Data) + len(file.Uint64Data) + len(file.Strings)
+		entries := s.rawSize(file) + len(file.Floats) + len(file.Doubles) + len(file.Int32Data) + len(file.Int64Data) + len(file.Uint64Data) + len(file.Strings)
 		bytes = min(bytes, float64(mostBytesPerEntry*entries))
 	}
 	s.add("tensor", file.GetName(), itemBytes+bytes)

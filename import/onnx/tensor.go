@@ -5,20 +5,26 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/kiln/kiln/internal/host/hostmem"
 	"github.com/kiln/kiln/internal/onnxpb"
 	"github.com/kiln/kiln/tensor"
 )
 
 // tensor decodes a tensor, reusing the message's memory where the layouts agree.
 func (o Options) tensor(file *onnxpb.Tensor) (*tensor.Tensor, error) {
-	t, err := o.decodeTensor(file)
+	return o.namedTensor(file, false)
+}
+
+// namedTensor may defer an initializer.
+func (o Options) namedTensor(file *onnxpb.Tensor, initializer bool) (*tensor.Tensor, error) {
+	t, err := o.decodeTensor(file, initializer)
 	if err != nil && file.GetName() != "" {
 		err = fmt.Errorf("tensor %q: %w", file.GetName(), err)
 	}
 	return t, err
 }
 
-func (o Options) decodeTensor(file *onnxpb.Tensor) (*tensor.Tensor, error) {
+func (o Options) decodeTensor(file *onnxpb.Tensor, initializer bool) (*tensor.Tensor, error) {
 	dtype, err := dtypeOf(file.GetDataType())
 	if err != nil {
 		return nil, err
@@ -40,7 +46,21 @@ func (o Options) decodeTensor(file *onnxpb.Tensor) (*tensor.Tensor, error) {
 	data := file.Raw
 	switch {
 	case file.GetExternal():
-		data, err = o.external(entriesOf(file.ExternalData), size)
+		read, err := o.external(entriesOf(file.ExternalData), size)
+		if err != nil {
+			return nil, err
+		} else if o.defers(file, size) && initializer {
+			return o.deferral.weight(dtype, shape, read)
+		}
+		data = hostmem.Dirty(size)
+		if err := read(data); err != nil {
+			return nil, err
+		}
+	case len(data) != o.rawSize(file):
+		if section := o.deferral.lifted[file]; o.rawSize(file) == size {
+			return o.deferral.weight(dtype, shape, func(data []byte) error { return readPieces(section, data, 0, o.Threads) })
+		}
+		return nil, wrongSize(dtype, shape, size, o.rawSize(file))
 	case len(data) == 0 && dtype.Bits() == 6: // unlike narrower types, these have an entry each
 		size, packed = count, false
 		data, err = sixBitEntries(file.Int32Data)
@@ -51,7 +71,7 @@ func (o Options) decodeTensor(file *onnxpb.Tensor) (*tensor.Tensor, error) {
 		return nil, err
 	}
 	if len(data) != size {
-		return nil, fmt.Errorf("%s of shape %v needs %d bytes of data, but has %d", dtype, shape, size, len(data))
+		return nil, wrongSize(dtype, shape, size, len(data))
 	}
 	if packed {
 		data = unpack(data, dtype, count)
@@ -61,6 +81,10 @@ func (o Options) decodeTensor(file *onnxpb.Tensor) (*tensor.Tensor, error) {
 		}
 	}
 	return tensor.FromBytes(dtype, data, shape...)
+}
+
+func wrongSize(dtype tensor.DType, shape []int, want, got int) error {
+	return fmt.Errorf("%s of shape %v needs %d bytes of data, but has %d", dtype, shape, want, got)
 }
 
 // shapeOf returns dimensions with their product, which is small enough to count bytes in an int.

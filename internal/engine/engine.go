@@ -125,12 +125,23 @@ func InFile(path string, err error) error {
 
 // Load reads and prepares the model in a file.
 func Load(path string, cfg Config) (*Engine, error) {
-	model, err := ReadFile(path, cfg)
+	model, err := Open(path, cfg)
 	if err != nil {
 		return nil, err
 	}
 	e, err := Prepare(model, cfg)
 	return e, InFile(path, err)
+}
+
+// Open is ReadFile for a model that will be prepared, and whose weights nobody writes to. Each large
+// weight is then read only as it is packed, so that the file is never in memory beside its packed form.
+func Open(path string, cfg Config) (*graph.Model, error) {
+	options, err := cfg.ReadOptions(nil)
+	if err != nil {
+		return nil, err
+	}
+	options.Defer = cfg.Device == nil && !cfg.NoPlan && len(cfg.Passes)+len(cfg.Custom) == 0 // those keep weights, or may change them
+	return onnx.ReadFile(path, options)
 }
 
 // Compile is Prepare for a model that a program may have edited.
@@ -152,6 +163,19 @@ func Compile(model *graph.Model, cfg Config) (*Engine, error) {
 
 // Prepare infers, optimises and plans a model. It takes the model over, and changes its graph.
 func Prepare(model *graph.Model, cfg Config) (*Engine, error) {
+	e, err := prepare(model, cfg)
+	if detach := model.Detach; detach != nil {
+		model.Detach = nil
+		if unread := detach(); unread != nil && err == nil {
+			return nil, errors.Join(unread, e.Close())
+		} else if unread != nil {
+			return nil, unread
+		}
+	}
+	return e, err
+}
+
+func prepare(model *graph.Model, cfg Config) (*Engine, error) {
 	g := model.Graph
 	if g.Spent {
 		return nil, graph.ErrSpent

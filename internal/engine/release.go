@@ -76,10 +76,22 @@ func readsValue(n *graph.Node, operand int) bool {
 
 // releaseWeights lets the collector have the constants that kernels packed or uploaded.
 // The plan holds its own reference to each one that it still reads, so the graph owns none afterwards.
+// Those must outlast the file.
 func releaseWeights(g *graph.Graph) {
+	settleOutputs := func(g *graph.Graph) {
+		for _, out := range g.Outputs {
+			out.Value.Const().Settle()
+		}
+	}
+	settleOutputs(g)
+	for n := range g.AllNodes() {
+		for _, sub := range n.Subgraphs() {
+			settleOutputs(sub)
+		}
+	}
 	for n := range g.AllNodes() {
 		for _, v := range n.Inputs {
-			if v.Const() != nil && !v.Type.IsSmall() {
+			if v.Const().Settle(); v.Const() != nil && !v.Type.IsSmall() {
 				v.Type.Const = v.Const().Released()
 			}
 		}

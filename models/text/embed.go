@@ -37,7 +37,7 @@ type Embedding struct {
 // NewEmbedder loads a model. It pools as the folder's sentence-transformers files say, or else
 // takes the mean of the tokens at unit length.
 func NewEmbedder(folder *hub.Folder, options ...kiln.Option) (*Embedder, error) {
-	file, err := engine.ReadFile(folder.Model, engine.Configure(options))
+	file, err := engine.Open(folder.Model, engine.Configure(options))
 	if err != nil {
 		return nil, err
 	}

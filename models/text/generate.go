@@ -35,7 +35,7 @@ func NewGenerator(folder *hub.Folder, options ...kiln.Option) (*Generator, error
 			s.ends = append(s.ends, id)
 		}
 	}
-	file, err := engine.ReadFile(folder.Model, engine.Configure(options))
+	file, err := engine.Open(folder.Model, engine.Configure(options))
 	if err != nil {
 		return nil, err
 	}

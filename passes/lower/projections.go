@@ -168,28 +168,40 @@ func spreads(pr *projection, n *graph.Node, op *attention.FusedAttention) bool {
 		query.HasRank(n.Outputs[0], 4) && n.Outputs[0].Type.Shape[slices.Index(op.OutPerm, 1)].Is(pr.heads)
 }
 
+// joined returns some constants as one, along an axis on which they have some widths. A nil one
+// counts as zeros, and if all are nil so is the result.
+func joined(p *rewrite.Patch, axis int, parts []*tensor.Tensor, widths []int) *graph.Value {
+	at := slices.IndexFunc(parts, func(part *tensor.Tensor) bool { return part != nil })
+	if at < 0 {
+		return nil
+	}
+	shape := parts[at].Shape()
+	shape[axis] = 0
+	for _, width := range widths {
+		shape[axis] += width
+	}
+	return p.Const(ops.Must(tensor.Derived(parts[at].DType(), shape, func(all *tensor.Tensor) {
+		for i, start := 0, 0; i < len(parts); i, start = i+1, start+widths[i] {
+			if parts[i] != nil {
+				ops.Must0(ops.Must(all.Slice(axis, start, start+widths[i])).CopyFrom(parts[i]))
+			}
+		}
+	}, parts...)))
+}
+
 // project adds the product that does the work of several, and returns it split into heads.
 func project(p *rewrite.Patch, merged []*projection, heads int, spread bool) *graph.Value {
 	first := merged[0]
 	// side returns an operand of each projection side by side, with zeros for those that have none.
 	side := func(operand func(*projection) *graph.Value, outer ...int) *graph.Value {
-		at := slices.IndexFunc(merged, func(pr *projection) bool { return operand(pr) != nil })
-		if at < 0 {
-			return nil
-		}
-		all, start := ops.Must(tensor.New(operand(merged[at]).Type.DType, append(outer, heads*first.depth)...)), 0
-		for _, pr := range merged {
-			end := start + pr.heads*pr.depth
-			if part := operand(pr).Const(); part != nil {
-				shape := append(slices.Clone(outer), end-start)
-				if outer == nil {
-					part = ops.BroadcastTo(ops.Must(part.Reshape(part.Len())), shape)
-				}
-				ops.Must0(ops.Must(all.Slice(len(outer), start, end)).CopyFrom(part))
+		parts, widths := make([]*tensor.Tensor, len(merged)), make([]int, len(merged))
+		for i, pr := range merged {
+			parts[i], widths[i] = operand(pr).Const(), pr.heads*pr.depth
+			if parts[i] != nil && outer == nil {
+				parts[i] = ops.BroadcastTo(ops.Must(parts[i].Reshape(parts[i].Len())), widths[i:i+1])
 			}
-			start = end
 		}
-		return p.Const(all)
+		return joined(p, len(outer), parts, widths)
 	}
 	var y *graph.Value
 	weights := side(func(pr *projection) *graph.Value { return pr.weights }, first.weights.Const().Dim(0))

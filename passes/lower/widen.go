@@ -209,7 +209,10 @@ var float16Values = sync.OnceValue(func() *[1 << 16]float32 {
 
 // ToFloat32 converts weights on all cores.
 func ToFloat32(t *tensor.Tensor) *tensor.Tensor {
-	result := ops.Must(tensor.New(tensor.Float32, t.Shape()...))
+	return ops.Must(tensor.Derived(tensor.Float32, t.Shape(), func(result *tensor.Tensor) { widenInto(result, t) }, t))
+}
+
+func widenInto(result, t *tensor.Tensor) {
 	narrow, wide, table := ops.Must(t.Bytes()), ops.Must(tensor.Data[float32](result)), float16Values()
 	share := max(len(wide)/runtime.GOMAXPROCS(0)+1, 1<<15)
 	isBrain := t.DType() == tensor.BFloat16
@@ -226,5 +229,4 @@ func ToFloat32(t *tensor.Tensor) *tensor.Tensor {
 		})
 	}
 	wg.Wait()
-	return result
 }

@@ -107,20 +107,27 @@ func (f *loadFlags) options() []kiln.Option {
 }
 
 // read reads the model in a file, within the limits.
-func (f *loadFlags) read(path string) (*graph.Model, error) {
+func (f *loadFlags) read(path string) (*graph.Model, error) { return f.readFile(path, false) }
+
+// readToRun is read for a model that is only compiled, whose weights can wait in the file until then.
+func (f *loadFlags) readToRun(path string) (*graph.Model, error) {
+	if err := f.openDevice(); err != nil {
+		return nil, err
+	}
+	return f.readFile(path, f.opened == nil)
+}
+
+func (f *loadFlags) readFile(path string, deferred bool) (*graph.Model, error) {
 	limits := limit.Limits(f.limits)
 	if err := limits.Validate(); err != nil {
 		return nil, err
 	}
-	return onnx.ReadFile(path, onnx.Options{Threads: pool.Threads(f.threads), Limits: &limits})
+	return onnx.ReadFile(path, onnx.Options{Threads: pool.Threads(f.threads), Limits: &limits, Defer: deferred})
 }
 
 // open loads the model in a file. It also returns the paths that the model was read from.
 func (f *loadFlags) open(path string) (model *kiln.Model, sources []string, err error) {
-	if err := f.openDevice(); err != nil {
-		return nil, nil, err
-	}
-	file, err := f.read(path)
+	file, err := f.readToRun(path)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -124,7 +124,7 @@ func hasExtension(path, extension string) bool {
 func warn(w io.Writer, message error) { fmt.Fprintf(w, "kiln: %s\n", printableLines(message)) }
 
 func (f *runFlags) read(path string) (*graph.Model, error) {
-	file, err := f.load.read(path)
+	file, err := f.load.readToRun(path)
 	if err != nil || f.values == nil {
 		return file, err
 	}

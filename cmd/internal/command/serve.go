@@ -147,7 +147,7 @@ func (f *serveFlags) loadInto(cmd *cobra.Command, server *serve.Server, m namedM
 	if err != nil {
 		return err
 	}
-	file, err := f.load.read(path)
+	file, err := f.load.readToRun(path)
 	if err != nil {
 		return err
 	}
