@@ -45,11 +45,12 @@ test-cuda: cuda-libraries
 	go test -tags cudasim ./cmd/internal/command -run Precompile
 
 test-cuda-long: cuda-libraries python $(CASES)
-	$(PYTHON) -m models.zoo $(ZOO)
+	$(PYTHON) -m models.zoo $(ZOO) smollm2-q4
 	set -e; for card in $(CARDS); do export KILN_CUDA_SIM=$$card; \
 		KILN_TEST_SEEDS=40 go test -tags cudasim -timeout 0 ./cuda/internal/kernels -run KernelsMatch; \
 		go test -tags cudasim -timeout 0 ./cmd/internal/command -run Conformance -onnx-tests $(CURDIR)/$(CASES) -device cuda; \
-		KILN_ZOO=$(CURDIR)/.cache/zoo go test -tags cudasim -timeout 0 -v ./cuda -run Zoo; \
+		KILN_ZOO=$(CURDIR)/.cache/zoo go test -tags cudasim -timeout 0 -v ./cuda -run Zoo -skip /smollm2-q4; \
+		KILN_DECODER=$(CURDIR)/.cache/zoo/smollm2-q4/model.onnx go test -tags cudasim -timeout 0 -v ./cuda/internal/kernels -run RealModel; \
 	done
 
 test-driver: cuda-libraries
@@ -198,15 +199,16 @@ gpu-test: gpu-bundle
 	echo devices kernels library traps models sanitize >$(BUNDLE)/steps
 
 gpu-bench: gpu-bundle
-	echo devices models compare bandwidth startup >$(BUNDLE)/steps
+	echo devices models compare decode bandwidth startup >$(BUNDLE)/steps
 
 gpu-bundle:
 	rm -rf $(BUNDLE)
 	mkdir -p $(BUNDLE)/models $(BUNDLE)/bench/gpu
 	go build -ldflags=-s -o $(BUNDLE)/kiln ./cmd/kiln
 	go build -ldflags=-s -o $(BUNDLE)/timer ./bench/gpu
+	go build -ldflags=-s -o $(BUNDLE)/decoder ./bench/decode
 	go test -c -ldflags=-s -o $(BUNDLE)/ ./cuda ./cuda/internal/kernels
 	cp -r testdata/traps $(BUNDLE)/
 	cp -r models/zoo $(BUNDLE)/models/
-	cp bench/gpu/compare.py $(BUNDLE)/bench/gpu/
+	cp bench/gpu/*.py $(BUNDLE)/bench/gpu/
 	cp bench/gpu/bundle.sh $(BUNDLE)/run.sh

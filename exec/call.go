@@ -51,7 +51,7 @@ func (w *workspace) runTuned(c *call) (err error) {
 	if err := b.attach(); err != nil {
 		return ops.Blame(c.node, b.args.Types, err)
 	}
-	return w.launchAll(&b.binding)
+	return w.launchAll(b.launches)
 }
 
 // matches reports whether a cell holds a tensor of a buffer's type and shape.

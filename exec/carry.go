@@ -88,11 +88,17 @@ func (w *workspace) settleAccount(c *Carry) {
 	pool.budget.hold(a, a.held-change)
 }
 
-func (k *kept) bytes() int {
-	if k.remote == nil {
+func (k *kept) bytes() int { return k.bytesIn(onHost) + k.bytesIn(onRemote) }
+
+func (k *kept) bytesIn(where place) int {
+	switch {
+	case where == onHost:
 		return k.host.bytes
+	case k.remote == nil:
+		return 0
+	default:
+		return k.remote.Size()
 	}
-	return k.host.bytes + k.remote.Size()
 }
 
 // finish takes on the output of a run that succeeded, and undoes one that did not.
@@ -117,33 +123,64 @@ func (k *kept) close() (err error) {
 	return err
 }
 
-// leastSpare is the fewest positions that a cache gets beyond those it needs.
-const leastSpare = 16
+// leastSpare is the fewest positions that a cache gets beyond those it needs. A remote one gets
+// more, because each move costs a new recording.
+var leastSpare = [places]int{onHost: 16, onRemote: 256}
 
 // extend gives a cell the memory for a longer cache: the present one's if that has room, and
 // otherwise room for twice the length, so that a growing cache is copied only now and then.
-func (w *workspace) extend(c *cell, axis int) (err error) {
+func (w *workspace) extend(c *cell, axis int, where place) error {
 	carry, length := c.carry, c.shape[axis]
 	k := &carry.now
 	if !carry.Resumed || k.room.Size < length || !c.extends(k.value, axis) {
 		k = &carry.next
 		position := c.size() / length
 		k.value, k.tensor, k.room.Size = nil, nil, 0
-		if k.host.bytes < c.size() {
-			if _, err := w.renew(&k.host, onHost, c.size(), position*(length+max(length, leastSpare))); err != nil {
+		if k.bytesIn(where) < c.size() {
+			if err := w.renewKept(k, where, c.size(), position*(length+max(length, leastSpare[where]))); err != nil {
 				return err
 			}
 		}
-		k.room.Axis, k.room.Size = axis, k.host.bytes/position
+		k.room.Axis, k.room.Size = axis, k.bytesIn(where)/position
 	}
-	t := ops.Must(tensor.FromBytes(c.dtype, bytesAt(k.host.pointer, c.size()), c.shape...))
+	t := ops.Must(k.tensorLike(c, where))
 	if k == &carry.now {
 		carry.grown = t
 	} else {
 		k.value = t
 	}
-	c.present[onHost], c.at[onHost], c.room = true, k.host.pointer, &k.room
+	_, c.at[where] = locate(t)
+	c.present[where], c.room = true, &k.room
 	return nil
+}
+
+// renewKept replaces k's memory in a place with the bytes that are wanted, or under a budget at least those needed.
+func (w *workspace) renewKept(k *kept, where place, needed, wanted int) error {
+	if where == onHost {
+		_, err := w.renew(&k.host, onHost, needed, wanted)
+		return err
+	}
+	w.release(k.bytes())
+	if err := k.close(); err != nil {
+		return err
+	}
+	bytes, err := w.take(needed, wanted)
+	if err != nil {
+		return err
+	}
+	if k.remote, err = w.plan.remote().Alloc(bytes); err != nil {
+		k.remote = nil
+		w.release(bytes)
+	}
+	return err
+}
+
+// tensorLike returns a tensor of a cell's type and shape at the start of k's memory in a place.
+func (k *kept) tensorLike(c *cell, where place) (*tensor.Tensor, error) {
+	if where == onHost {
+		return tensor.FromBytes(c.dtype, bytesAt(k.host.pointer, c.size()), c.shape...)
+	}
+	return tensor.FromDevice(c.dtype, k.remote, c.shape...)
 }
 
 // extends reports whether the cell's shape is that of a tensor, apart from one axis.
@@ -185,33 +222,16 @@ func (w *workspace) tensorFor(k *kept, c *cell, where place) (_ *tensor.Tensor, 
 		}
 	}
 	k.value, k.tensor, k.room.Size = nil, nil, 0
-	if where == onHost {
-		pointer, err := w.reserve(&k.host, onHost, c.size())
-		if err == nil {
-			k.tensor, err = tensor.FromBytes(c.dtype, bytesAt(pointer, c.size()), c.shape...)
-		}
-		return k.tensor, err
+	needed := c.size()
+	if where == onRemote {
+		needed = max(needed, 1) // even an empty tensor names its device through its memory
 	}
-	if k.remote == nil || k.remote.Size() < c.size() {
-		held := 0
-		if k.remote != nil {
-			held = k.remote.Size()
-		}
-		w.release(k.bytes())
-		if err := k.close(); err != nil {
-			return nil, err
-		}
-		bytes, err := w.take(max(c.size(), 1), grown(held, c.size()))
-		if err != nil {
-			return nil, err
-		}
-		if k.remote, err = w.plan.remote().Alloc(bytes); err != nil {
-			k.remote = nil
-			w.release(bytes)
+	if held := k.bytesIn(where); held < needed {
+		if err := w.renewKept(k, where, needed, grown(held, needed)); err != nil {
 			return nil, err
 		}
 	}
-	k.tensor, err = tensor.FromDevice(c.dtype, k.remote, c.shape...)
+	k.tensor, err = k.tensorLike(c, where)
 	return k.tensor, err
 }
 

@@ -157,7 +157,7 @@ func (w *workspace) prepare(c *cell, e *export, where place, sl *slot) (err erro
 	c.dtype, c.shape = e.dtype, append(c.shape, e.shape...)
 	if c.carry != nil {
 		if sl.growth != nil && sl.growth.input == c.carry.Input && c.size() > 0 {
-			return w.extend(c, sl.growth.axis)
+			return w.extend(c, sl.growth.axis, where)
 		}
 		if c.target, err = w.tensorFor(&c.carry.next, c, where); err != nil {
 			return err

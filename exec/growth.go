@@ -19,9 +19,6 @@ type outlet struct {
 
 // findCaches marks the results that a Carry can grow in place.
 func (pl *planner) findCaches(main *graph.Graph) {
-	if pl.remote() != nil {
-		return
-	}
 	outlets := map[*graph.Value][]outlet{}
 	for g := range pl.programs {
 		for i, out := range g.Outputs {
@@ -31,7 +28,7 @@ func (pl *planner) findCaches(main *graph.Graph) {
 	growths := map[int]*growth{} // by cell
 	for i, in := range main.Inputs {
 		for n, a := range pl.appenders(in.Value) {
-			if present := n.Outputs[a.Out]; pl.leavesWithRoom(present, outlets) {
+			if present := n.Outputs[a.Out]; pl.isOnChosenDevice(n) && pl.leavesWithRoom(present, outlets) {
 				growths[pl.cellOf(present)] = &growth{i, a.Axis}
 			}
 		}
@@ -41,9 +38,16 @@ func (pl *planner) findCaches(main *graph.Graph) {
 			for i := 0; st.segment != nil && i < len(st.segment.exports); i++ {
 				sl := &st.segment.slots[st.segment.exports[i]]
 				sl.growth = growths[sl.cell]
+				st.segment.grows = st.segment.grows || sl.growth != nil
 			}
 		}
 	}
+}
+
+// isOnChosenDevice reports whether n did not fall back to the host. A cache with a Room is never
+// copied from one place to the other.
+func (pl *planner) isOnChosenDevice(n *graph.Node) bool {
+	return pl.remote() == nil || pl.nodes[n].place == onRemote
 }
 
 // dataUses returns the uses of a value's elements by nodes that run.
@@ -86,7 +90,7 @@ func (pl *planner) leavesWithRoom(v *graph.Value, outlets map[*graph.Value][]out
 		return false
 	}
 	for _, use := range pl.dataUses(v) {
-		if kernel := pl.nodes[use.Node].kernel; kernel == nil || !slices.Contains(kernel.Roomy, use.Index) {
+		if kernel := pl.nodes[use.Node].kernel; kernel == nil || !slices.Contains(kernel.Roomy, use.Index) || !pl.isOnChosenDevice(use.Node) {
 			return false
 		}
 	}

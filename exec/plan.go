@@ -86,6 +86,7 @@ type segment struct {
 	exports    []int // the slots that go to cells
 	steps      []step
 	recordable bool
+	grows      bool // an export has a growth
 }
 
 // slot is a value inside a segment.

@@ -31,15 +31,24 @@ func (w *workspace) replay(b *binding) (err error) {
 		r.forget()
 		r.bases = append(r.bases[:0], b.bases...)
 		b.oldest = (b.oldest + 1) % maxRecordings
-		return w.launchAll(b)
+		return w.launchAll(b.launches)
 	}
 	r := &b.recorded[at]
 	if r.recording == nil {
-		if r.recording, err = w.remote.Record(func() error { return w.launchAll(b) }); err != nil {
+		if r.recording, err = w.remote.Record(func() error { return w.launchAll(b.launches) }); err != nil {
 			return err
 		}
 	}
 	return r.recording.Replay()
+}
+
+func (w *workspace) forgetRecordings() {
+	for i, cache := range w.bindings {
+		for _, b := range cache {
+			b.forgetRecordings()
+		}
+		w.recurring[i].forget()
+	}
 }
 
 func (b *binding) forgetRecordings() {

@@ -3,6 +3,7 @@ package exec
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/kiln/kiln/graph"
@@ -73,7 +74,15 @@ func (w *workspace) runRemotely(in, out []tensor.Value, opts *RunOptions) (err e
 		w.starved = false
 	}
 	// Queued work must end even after an error, since it uses the caller's memory.
-	return cmp.Or(w.remote.Wait(), err)
+	if err = cmp.Or(w.remote.Wait(), err); err != nil {
+		for _, carry := range opts.Carries {
+			if failure := carry.now.room.Undo(); failure != nil {
+				carry.Reset() // the next run then lacks an input, where it would have read a spoilt one
+				err = errors.Join(err, failure)
+			}
+		}
+	}
+	return err
 }
 
 func (w *workspace) runMain(in, out []tensor.Value, opts *RunOptions) (err error) {

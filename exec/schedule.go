@@ -188,7 +188,10 @@ func (pl *planner) buildSegment(gr *group) (*segment, error) {
 			}
 			s.in = append(s.in, at)
 		}
-		for _, v := range n.Outputs {
+		for i, v := range n.Outputs {
+			if i > 0 && s.appendsTo(i) && !ops.IsRead(n, i) {
+				v = nil // as long as the cache, it would move the rest of the arena at each step
+			}
 			s.out = append(s.out, b.result(v))
 		}
 		seg.steps = append(seg.steps, s)
@@ -198,6 +201,10 @@ func (pl *planner) buildSegment(gr *group) (*segment, error) {
 	seg.findTwins()
 	seg.findStrided()
 	return seg, nil
+}
+
+func (s *step) appendsTo(result int) bool {
+	return s.kind == kernelStep && slices.ContainsFunc(s.kernel.Appends, func(a device.Append) bool { return a.Out == result })
 }
 
 // reads reports whether the launch of a step reads an operand's memory.

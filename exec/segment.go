@@ -32,10 +32,14 @@ func (w *workspace) runSegment(seg *segment) error {
 	if err := w.attach(seg, b); err != nil {
 		return err
 	}
-	if seg.recordable && w.observer == nil && len(b.launches) > 1 {
+	switch {
+	case !seg.recordable || w.observer != nil || len(b.launches) <= 1:
+		return w.launchAll(b.launches)
+	case b.hasRoom():
+		return w.runWithRoom(seg, b)
+	default:
 		return w.replay(b)
 	}
-	return w.launchAll(b)
 }
 
 func (w *workspace) fetchEntries(seg *segment) error {
@@ -77,8 +81,8 @@ func (w *workspace) bindingFor(seg *segment) (*binding, error) {
 	if b == nil {
 		start := w.startTimer()
 		bound := w.binders[seg.id]
-		// An observer may keep the binder, and a remote launch may belong to one binding's recordings.
-		if bound == nil || w.observer != nil || seg.place == onRemote {
+		// An observer may keep the binder. Remote bindings share launches only where each run has a new length.
+		if bound == nil || w.observer != nil || seg.place == onRemote && !seg.grows {
 			bound = newBinder(seg, w.streams[seg.place], &w.env)
 		}
 		w.binders[seg.id] = nil // a failure leaves it half done
@@ -142,10 +146,8 @@ func (w *workspace) affordsAnother(seg *segment) bool {
 }
 
 func (w *workspace) forgetBindings() {
+	w.forgetRecordings()
 	for _, cache := range w.bindings {
-		for _, b := range cache {
-			b.forgetRecordings()
-		}
 		clear(cache)
 	}
 	clear(w.binders)
@@ -205,12 +207,22 @@ func (b *binding) detach() {
 	}
 }
 
-func (w *workspace) launchAll(b *binding) error {
-	for i := range b.launches {
+func (w *workspace) launchAll(launches []launch) error {
+	for i := range launches {
 		if err := w.env.Context.Err(); err != nil {
 			return err
 		}
-		l := &b.launches[i]
+		if err := w.queue(launches[i : i+1]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// queue is launchAll that cannot be cancelled.
+func (w *workspace) queue(launches []launch) error {
+	for i := range launches {
+		l := &launches[i]
 		w.running, w.env.Stream = l, l.step.node.Stream
 		start := w.startTimer()
 		err := l.run(&w.env)

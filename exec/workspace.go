@@ -25,6 +25,7 @@ type workspace struct {
 	cells         []cell
 	bindings      []map[string]*binding // by segment
 	binders       []*binder             // by segment: the one that made the latest binding
+	recurring     []recurring           // by segment
 	calls         []*boundCall          // by call
 	key           []byte
 	clock         uint64
@@ -44,7 +45,7 @@ type workspace struct {
 
 func (p *Plan) newWorkspace() (*workspace, error) {
 	w := &workspace{plan: p, cells: make([]cell, p.cells), bindings: make([]map[string]*binding, p.segments), binders: make([]*binder, p.segments)}
-	w.calls = make([]*boundCall, p.calls)
+	w.calls, w.recurring = make([]*boundCall, p.calls), make([]recurring, p.segments)
 	for where, target := range p.targets {
 		if target.Session == nil {
 			continue
@@ -75,11 +76,7 @@ func (w *workspace) close() (err error) {
 }
 
 func (w *workspace) freeRemote() {
-	for _, cache := range w.bindings {
-		for _, b := range cache {
-			b.forgetRecordings()
-		}
-	}
+	w.forgetRecordings()
 	for i := range w.cells {
 		w.free(&w.cells[i].stores[onRemote])
 	}

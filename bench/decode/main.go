@@ -1,6 +1,6 @@
-// Command decode is Kiln's side of bench/decode.py. For each line that it reads, it prints a line of
-// JSON: for "bandwidth" how fast memory can be read, and for a list of tokens how greedy decoding
-// continues them and how long that took.
+// Command decode is Kiln's side of bench/decode.py and bench/gpu/decode.py. For each line that it
+// reads, it prints a line of JSON: for "bandwidth" how fast memory can be read, and for a list of
+// tokens how greedy decoding continues them and how long that took.
 package main
 
 import (
@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/cuda"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -25,6 +26,7 @@ var (
 	steps   = flag.Int("tokens", 128, "steps to take after the prompt")
 	heads   = flag.Int("heads", 0, "heads of the cache")
 	depth   = flag.Int("depth", 0, "size of a head")
+	onGPU   = flag.Bool("cuda", false, "decode on the first GPU")
 	profile = flag.String("cpuprofile", "", "write a profile for pprof to this file")
 )
 
@@ -41,7 +43,11 @@ func check(err error) {
 
 func main() {
 	flag.Parse()
-	d := newDecoder(must(kiln.Load(flag.Arg(0), kiln.WithThreads(*threads))))
+	options := []kiln.Option{kiln.WithThreads(*threads)}
+	if *onGPU {
+		options = append(options, kiln.WithDevice(must(cuda.Open(0))))
+	}
+	d := newDecoder(must(kiln.Load(flag.Arg(0), options...)))
 	if *profile != "" {
 		check(pprof.StartCPUProfile(must(os.Create(*profile))))
 		defer pprof.StopCPUProfile()

@@ -28,6 +28,7 @@ step_sanitize() {
 
 step_bandwidth() { ./cuda.test -test.run '^$' -test.bench Bandwidth -test.benchtime 100x -test.count 3; }
 step_compare() { export_models && python3 -m bench.gpu.compare --zoo "$zoo" --timer ./timer; }
+step_decode() { python3 -m bench.gpu.decode --decoder ./decoder; }
 
 step_startup() {
   export_models || return

@@ -98,7 +98,7 @@ func Slice[T any](b *Buffer) []T {
 		}
 	}
 	if b.Room != nil {
-		size = b.Extent(0) * b.Stride(0) * b.DType.Size()
+		size = b.Span()
 	}
 	return unsafe.Slice((*T)(b.Host), size/int(unsafe.Sizeof(*new(T))))
 }

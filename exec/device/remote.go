@@ -48,3 +48,12 @@ type Recording interface {
 	// Close frees the recording, once any replay has finished.
 	Close()
 }
+
+// Describer is a RemoteStream that can tell whether launches of different bindings do the same.
+type Describer interface {
+	// StartDescribing makes launches append to text, and queue nothing. If they append the same, a
+	// recording of one serves for the other.
+	StartDescribing(text []byte)
+	// StopDescribing returns the text.
+	StopDescribing() []byte
+}

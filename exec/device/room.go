@@ -1,12 +1,13 @@
 package device
 
-// Room is spare memory along one axis of a host buffer, into which a cache grows from run to run.
+// Room is spare memory along one axis of a buffer, into which a cache grows from run to run.
 // The buffer lies at the start of a contiguous tensor that has Size positions along Axis.
 type Room struct {
 	Axis, Size int
 
 	saved   []byte
 	regions [][]byte
+	undo    func() error
 }
 
 // Save must be called before a launch overwrites a part of the cache that it was given, so that a
@@ -15,7 +16,20 @@ func (r *Room) Save(region []byte) {
 	r.saved, r.regions = append(r.saved, region...), append(r.regions, region)
 }
 
-// Restore undoes the changes since Forget.
+// UndoWith takes the place of Save on a remote device, where the kernel saves what it overwrites.
+// undo is called with the stream entered and idle, and has finished when it returns.
+func (r *Room) UndoWith(undo func() error) { r.undo = undo }
+
+// Undo calls what UndoWith has been given since Forget.
+func (r *Room) Undo() error {
+	undo := r.undo
+	if r.undo = nil; undo == nil {
+		return nil
+	}
+	return undo()
+}
+
+// Restore puts back what has been saved since Forget.
 func (r *Room) Restore() {
 	for i, end := len(r.regions)-1, len(r.saved); i >= 0; i-- {
 		end -= copy(r.regions[i], r.saved[end-len(r.regions[i]):end])
@@ -26,7 +40,7 @@ func (r *Room) Restore() {
 // Forget keeps the changes.
 func (r *Room) Forget() {
 	clear(r.regions)
-	r.saved, r.regions = r.saved[:0], r.regions[:0]
+	r.saved, r.regions, r.undo = r.saved[:0], r.regions[:0], nil
 }
 
 // Append says that a result of a kernel is an operand, extended along an axis. Either may have a
@@ -39,6 +53,14 @@ func (b *Buffer) Extent(axis int) int {
 		return b.Room.Size
 	}
 	return b.Shape[axis]
+}
+
+// Span returns the bytes of the buffer with its Room.
+func (b *Buffer) Span() int {
+	if b.Room == nil {
+		return b.Size()
+	}
+	return b.Extent(0) * b.Stride(0) * b.DType.Size()
 }
 
 // Stride returns how many elements lie between neighbours along an axis.

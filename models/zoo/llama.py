@@ -136,11 +136,26 @@ class LlamaWriter:
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
+def write(original: Any) -> onnx.ModelProto:
+    """Return a PyTorch model's graph in float32."""
+    weights = {name: tensor.numpy() for name, tensor in original.state_dict().items()}
+    return LlamaWriter(original.config, weights).model()
+
+
+def in_four_bits(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Quantise all of a model's matrices."""
+    quantizer = MatMulNBitsQuantizer(
+        model, block_size=32, is_symmetric=True, op_types_to_quantize=("MatMul", "Gather")
+    )
+    quantizer.process()
+    quantised: onnx.ModelProto = quantizer.model.model
+    return quantised
+
+
 def smollm2_q4(path: Path) -> Cases:
     """SmolLM2-135M with all its matrices in 4 bits: prefills, and the steps that follow."""
     original = AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype="float32")
-    weights = {name: tensor.numpy() for name, tensor in original.state_dict().items()}
-    model = LlamaWriter(original.config, weights).model()
+    model = write(original)
 
     decoder = CachedDecoder(original)
     tokenizer = AutoTokenizer.from_pretrained(SMOLLM2)
@@ -155,9 +170,6 @@ def smollm2_q4(path: Path) -> Cases:
         got = session.run(["logits"], case)[0]
         np.testing.assert_allclose(got, decoder.run(case)[0], rtol=1e-3, atol=1e-3)
 
-    quantizer = MatMulNBitsQuantizer(
-        model, block_size=32, is_symmetric=True, op_types_to_quantize=("MatMul", "Gather")
-    )
-    quantizer.process()
-    onnx.save(quantizer.model.model, path)
-    return Cases(feeds, float64=partial(llama_float64.run, quantizer.model.model))
+    quantised = in_four_bits(model)
+    onnx.save(quantised, path)
+    return Cases(feeds, float64=partial(llama_float64.run, quantised))

@@ -25,8 +25,8 @@ func init() {
 	}})
 }
 
-// maxSamples bounds the work on each side of a bin, which the data decides.
-const maxSamples = 1 << 16
+// MaxSamples bounds the work on each side of a bin, which the data decides.
+const MaxSamples = 1 << 16
 
 // RoiAlign divides each region [x1, y1, x2, y2] into bins, and pools a grid of bilinear samples in each.
 type RoiAlign struct {
@@ -35,6 +35,11 @@ type RoiAlign struct {
 	scale         float64
 	TakeMax       bool
 	halfPixel     bool
+}
+
+// Form returns sampling_ratio, spatial_scale, and whether the coordinates are half_pixel.
+func (op *RoiAlign) Form() (samples int, scale float64, halfPixel bool) {
+	return op.samples, op.scale, op.halfPixel
 }
 
 // Infer implements graph.Op.
@@ -87,7 +92,7 @@ func (op *RoiAlign) Bins(from, to float64, bins int) (Bins, error) {
 	}
 	width := float64(extent / float32(bins))
 	samples := cmp.Or(float64(op.samples), max(math.Ceil(width), 0))
-	if valid := samples <= maxSamples; !valid {
+	if valid := samples <= MaxSamples; !valid {
 		return Bins{}, fmt.Errorf("it would need %v samples along each bin", samples)
 	}
 	return Bins{float64(start), width, int(samples)}, nil

@@ -39,7 +39,7 @@ type Call struct {
 
 	parameter []byte
 	buffers   []bufferArgument
-	random    func(env *ops.Env)
+	updates   []func(env *ops.Env) // of the arguments that each run sets
 }
 
 type bufferArgument struct {
@@ -118,6 +118,23 @@ func (c *Call) Int(name string, value int) *Call {
 	return c
 }
 
+// Varying is Int for a value that is known only when the launch runs, such as the size of a Room.
+func (c *Call) Varying(name string, value func() int) *Call {
+	offset := c.field("i64 "+name, 8, int64(0))
+	c.updates = append(c.updates, func(*ops.Env) { binary.LittleEndian.PutUint64(c.parameter[offset:], uint64(value())) })
+	return c
+}
+
+// Flag is Varying for a condition.
+func (c *Call) Flag(name string, holds func() bool) *Call {
+	return c.Varying(name, func() int {
+		if holds() {
+			return 1
+		}
+		return 0
+	})
+}
+
 // Int32 declares `int name`. A value that does not fit fails the binding.
 func (c *Call) Int32(name string, value int) *Call {
 	if value != int(int32(value)) {
@@ -146,6 +163,17 @@ func (c *Call) Ints(name string, values []int) *Call {
 		list[i] = int64(v)
 	}
 	c.field(fmt.Sprintf("i64 %s[%d]", name, len(list)), 8, list)
+	return c
+}
+
+// VaryingInts is Ints for a list of some length that is known only when the launch runs.
+func (c *Call) VaryingInts(name string, length int, values func() []int) *Call {
+	offset := c.field(fmt.Sprintf("i64 %s[%d]", name, length), 8, make([]int64, length))
+	c.updates = append(c.updates, func(*ops.Env) {
+		for i, v := range values() {
+			binary.LittleEndian.PutUint64(c.parameter[offset+8*i:], uint64(v))
+		}
+	})
 	return c
 }
 
@@ -183,17 +211,20 @@ func (c *Call) Divisors(name string, values []int) *Call {
 // Random declares `Philox random`, the node's random numbers in each run.
 func (c *Call) Random(ownSeed *uint64) *Call {
 	offset := c.field("Philox random", 8, [2]uint64{})
-	c.random = func(env *ops.Env) {
+	c.updates = append(c.updates, func(env *ops.Env) {
 		source := env.Source(ownSeed)
 		binary.LittleEndian.PutUint64(c.parameter[offset:], source.Key)
 		binary.LittleEndian.PutUint64(c.parameter[offset+8:], source.Nonce)
-	}
+	})
 	return c
 }
 
 // Fault declares `Fault fault`, whose report(value, limit) makes the run fail.
-func (c *Call) Fault(f Fault) *Call {
-	c.field("Fault fault", 8, [2]uint64{c.stream.fault.address, uint64(f)})
+func (c *Call) Fault(f Fault) *Call { return c.NamedFault("fault", f) }
+
+// NamedFault is Fault for a kernel that has several.
+func (c *Call) NamedFault(name string, f Fault) *Call {
+	c.field("Fault "+name, 8, [2]uint64{c.stream.fault.address, uint64(f)})
 	return c
 }
 
@@ -257,20 +288,22 @@ func (c *Call) Launch(g Geometry) device.Launch {
 		Grid:    [3]int{max(g.Grid[0], 1), max(g.Grid[1], 1), max(g.Grid[2], 1)},
 		Threads: g.Threads, Shared: g.Shared, Cluster: g.Cluster, Parameter: c.parameter, Operands: operands,
 	}
-	context := c.stream.card.context
+	context, simulated := c.stream.card.context, c.stream.card.Simulated()
 	return func(env *ops.Env) (err error) {
 		if launch.Kernel == 0 {
 			if launch.Kernel, err = m.kernel(context, g.Shared); err != nil {
 				return err
 			}
 		}
-		for _, arg := range c.buffers {
-			binary.LittleEndian.PutUint64(c.parameter[arg.Offset:], arg.buffer.Device)
+		for i, arg := range c.buffers {
+			if binary.LittleEndian.PutUint64(c.parameter[arg.Offset:], arg.buffer.Device); simulated {
+				operands[i].Bytes = arg.buffer.Span()
+			}
 		}
-		if c.random != nil {
-			c.random(env)
+		for _, update := range c.updates {
+			update(env)
 		}
-		return context.Launch(c.stream.handle, launch)
+		return c.stream.launch(launch)
 	}
 }
 

@@ -20,7 +20,8 @@ func (c *Card) Simulated() bool {
 }
 
 // Overwriting returns a launch that tells a Simulator first that buffers hold garbage. What an
-// earlier tensor left in the arena would otherwise pass for written. Buffers may be nil.
+// earlier tensor left in the arena would otherwise pass for written. Buffers may be nil, and
+// a cache with a Room keeps what it has.
 func (s *Stream) Overwriting(buffers []*device.Buffer, launch device.Launch) device.Launch {
 	simulator, ok := s.card.context.(Simulator)
 	if !ok {
@@ -28,10 +29,12 @@ func (s *Stream) Overwriting(buffers []*device.Buffer, launch device.Launch) dev
 	}
 	return func(env *ops.Env) error {
 		for _, b := range buffers {
-			if b == nil || b.Size() == 0 {
+			if b == nil || b.Size() == 0 || b.Room != nil {
 				continue
 			}
-			if err := simulator.Discard(s.handle, b.Device, b.Size()); err != nil {
+			if s.describing {
+				s.describe(describesDiscard, b.Device, uint64(b.Size()))
+			} else if err := simulator.Discard(s.handle, b.Device, b.Size()); err != nil {
 				return err
 			}
 		}

@@ -2,10 +2,12 @@ package gpu
 
 import (
 	"cmp"
+	"encoding/binary"
 	"errors"
 
 	"github.com/kiln/kiln/cuda/internal/driver"
 	"github.com/kiln/kiln/exec/device"
+	"github.com/kiln/kiln/ops"
 )
 
 // Stream is a queue on a card, with the pinned memory that its copies pass through. It has all of
@@ -18,6 +20,10 @@ type Stream struct {
 	staging []byte
 	staged  int        // bytes of staging that queued copies use
 	pending []delivery // downloads that are still in staging
+
+	describing  bool
+	description []byte
+	products    uint64 // that have been prepared for cuBLASLt
 }
 
 type delivery struct{ dst, staged []byte }
@@ -175,5 +181,14 @@ func (r recording) Close() { _ = r.stream.card.context.DestroyGraph(r.graph) } /
 // Multiplier prepares a cuBLASLt product on the stream.
 func (s *Stream) Multiplier(p driver.Product) (func(driver.Operands) error, error) {
 	multiply, err := s.card.context.Multiplier(p)
-	return func(at driver.Operands) error { return multiply(s.handle, at) }, err
+	s.products++
+	product := s.products
+	return func(at driver.Operands) error {
+		if s.describing {
+			s.describe(describesProduct, product)
+			s.description = ops.Must(binary.Append(s.description, binary.LittleEndian, at))
+			return nil
+		}
+		return multiply(s.handle, at)
+	}, err
 }

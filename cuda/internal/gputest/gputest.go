@@ -53,23 +53,33 @@ func NeedCompiler(t testing.TB) *driver.Compiler {
 // Card opens the first GPU, or the simulated card that the environment names, until the test ends.
 func Card(t testing.TB) *gpu.Card {
 	t.Helper()
+	return open(t, connect(t))
+}
+
+func connect(t testing.TB) gpu.Context {
+	t.Helper()
 	if Simulating() {
-		return Simulated(t, sim.Chosen())
+		return simulate(t, sim.Chosen())
 	}
 	context, err := NeedGPU(t).Open(0)
 	need(t, "gpu", err)
-	return open(t, context)
+	return context
 }
 
 // Simulated opens a simulated card, such as "sm_90", until the test ends.
 func Simulated(t testing.TB, name string) *gpu.Card {
+	t.Helper()
+	return open(t, simulate(t, name))
+}
+
+func simulate(t testing.TB, name string) gpu.Context {
 	t.Helper()
 	NeedCompiler(t)
 	context, err := sim.Open(name)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return open(t, context)
+	return context
 }
 
 // Offline opens a card that only compiles, until the test ends.

@@ -13,9 +13,9 @@ struct Place {
     batch = block;
     queries = min((index_t)a.queries - query, (index_t)QUERIES);
   }
-  // The offset of a row of this head.
-  INLINE index_t row(const i64* strides, index_t i) const {
-    return batch * (index_t)strides[0] + head * (index_t)strides[1] + i * (index_t)strides[2];
+  // The offset of a row of this head, in an operand where a group of neighbouring heads are one.
+  INLINE index_t row(const i64* strides, index_t i, u32 group = 1) const {
+    return batch * (index_t)strides[0] + head / group * (index_t)strides[1] + i * (index_t)strides[2];
   }
 };
 

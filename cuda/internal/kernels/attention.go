@@ -1,7 +1,9 @@
 package kernels
 
 import (
+	"math"
 	"slices"
+	"strings"
 
 	"github.com/kiln/kiln/cuda/internal/gpu"
 	"github.com/kiln/kiln/exec/device"
@@ -11,28 +13,33 @@ import (
 )
 
 func init() {
-	device.Register(registry, func(_ *session, n *graph.Node, op *attention.FusedAttention) error {
-		if !op.Q.IsPlain() || !op.K.IsPlain() || !op.V.IsPlain() {
-			return device.Refuse("the kernel takes no grouped heads or stacked operands")
-		}
-		return needFloats(n.Inputs...)
-	}, compileAttention)
+	device.Register(registry, func(_ *session, n *graph.Node, _ *attention.FusedAttention) error { return needFloats(n.Inputs...) }, compileAttention)
 }
 
 // attentionPlan is a FusedAttention of known shapes.
 type attentionPlan struct {
 	*attention.FusedAttention
 	attention.AttentionGeometry
-	args *device.Args
-	card *gpu.Card
-	size int // of an element of Q, K and V
+	args  *device.Args
+	card  *gpu.Card
+	roomy []int
+	size  int // of an element of Q, K and V
 }
 
 func compileAttention(s *session, n *graph.Node, op *attention.FusedAttention) (*device.Kernel, error) {
 	dtype := n.Inputs[0].Type.DType
 	tensorCores := dtype.Size() == 2 && s.card.Capability >= 80 || dtype == tensor.Float32 && s.useTF32()
-	return &device.Kernel{Name: "attention", Bind: func(args *device.Args) (device.Launch, error) {
-		p := attentionPlan{op, op.Geometry(args.Types), args, s.card, dtype.Size()}
+	// A Room must leave rows whole, or it would change how they are aligned.
+	var roomy []int
+	for i, operand := range []attention.AttentionOperand{op.K, op.V} {
+		if from := n.Inputs[1+i].Producer; from != nil && operand.Perm[3] == 3 {
+			if _, isCache := cacheAxis(from); isCache {
+				roomy = append(roomy, 1+i)
+			}
+		}
+	}
+	return &device.Kernel{Name: "attention", Roomy: roomy, Bind: func(args *device.Args) (device.Launch, error) {
+		p := attentionPlan{op, op.Geometry(args.Types), args, s.card, roomy, dtype.Size()}
 		if p.Sk == 0 {
 			return streamOf(args).fill(args.Out[0], tensor.Scalar(0.0)), nil
 		}
@@ -51,7 +58,11 @@ func (p *attentionPlan) call(kernel string, queries int) (c *gpu.Call, blocks in
 	c = streamOf(p.args).call(kernel, "attention")
 	for i, name := range []string{"q", "k", "v", "mask", "seen"} {
 		layout := []attention.AttentionLayout{g.Q, g.K, g.V, g.Mask, g.Seen}[i]
-		c.In(name, p.args.In[i]).Int(name+"_first", layout.Offset).Ints(name+"_strides", layout.Strides[:])
+		if c.In(name, p.args.In[i]).Define(strings.ToUpper(name)+"_GROUP", max(layout.Group, 1)); slices.Contains(p.roomy, i) {
+			declareCache(c, name, []attention.AttentionOperand{p.FusedAttention.K, p.FusedAttention.V}[i-1], p.args.In[i])
+		} else {
+			c.Int(name+"_first", layout.Offset).Ints(name+"_strides", layout.Strides[:])
+		}
 	}
 	c.Out("y", p.args.Out[0]).Ints("y_strides", g.Out.Strides[:]).
 		Divisor("query_tiles", tiles).Divisor("heads", p.H).Int("queries", p.Sq).Int("keys", p.Sk).Counts(p.Sk).
@@ -60,6 +71,16 @@ func (p *attentionPlan) call(kernel string, queries int) (c *gpu.Call, blocks in
 		c.Define("SCORE_TYPE", gpu.TypeName(p.ScoreType))
 	}
 	return c, p.blocks(queries)
+}
+
+// declareCache lays out keys or values when the launch runs, since they may have a Room of any size.
+func declareCache(c *gpu.Call, name string, operand attention.AttentionOperand, cache *device.Buffer) {
+	var layout attention.AttentionLayout
+	c.Counts(math.MaxInt).Varying(name+"_first", func() int { return operand.Layout(cache.Shape, cache.Stride).Offset }).
+		VaryingInts(name+"_strides", len(layout.Strides), func() []int {
+			layout = operand.Layout(cache.Shape, cache.Stride)
+			return layout.Strides[:]
+		})
 }
 
 func (p *attentionPlan) blocks(queries int) int { return p.B * p.H * ceilDiv(p.Sq, queries) }

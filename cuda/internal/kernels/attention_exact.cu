@@ -97,9 +97,9 @@ INLINE void run(const Args& a) {
       Tile<KEYS, CHUNK, K_WALK> next_k;
       Tile<KEYS, COLUMNS, V_WALK> next_v;
       const bool new_q = key == 0 || depth > CHUNK;
-      next_q.fetch(a.q + a.q_first + place.row(a.q_strides, place.query), a.q_strides, d, new_q ? place.queries : 0, depth);
-      next_k.fetch(a.k + a.k_first + place.row(a.k_strides, key), a.k_strides, d, keys, depth);
-      next_v.fetch(a.v + a.v_first + place.row(a.v_strides, key), a.v_strides, first_column, d == 0 ? keys : 0, a.value_depth);
+      next_q.fetch(a.q + a.q_first + place.row(a.q_strides, place.query, Q_GROUP), a.q_strides, d, new_q ? place.queries : 0, depth);
+      next_k.fetch(a.k + a.k_first + place.row(a.k_strides, key, K_GROUP), a.k_strides, d, keys, depth);
+      next_v.fetch(a.v + a.v_first + place.row(a.v_strides, key, V_GROUP), a.v_strides, first_column, d == 0 ? keys : 0, a.value_depth);
       __syncthreads();
       if (new_q) next_q.put(q, PITCH);
       next_k.put(k, PITCH);

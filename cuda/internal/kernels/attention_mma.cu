@@ -253,14 +253,14 @@ INLINE void run(const Args& a) {
     if (key < keys) {
       const int rows = min(keys - key, (index_t)KEYS);
       const u32 to = base + stage_of(key);
-      copy_tile<KEYS, DEPTH, K_PITCH>(to, a.k + a.k_first + place.row(a.k_strides, key), a.k_strides[2], rows);
-      copy_tile<KEYS, VALUE_DEPTH, V_PITCH>(to + K_BYTES, a.v + a.v_first + place.row(a.v_strides, key), a.v_strides[2], rows);
+      copy_tile<KEYS, DEPTH, K_PITCH>(to, a.k + a.k_first + place.row(a.k_strides, key, K_GROUP), a.k_strides[2], rows);
+      copy_tile<KEYS, VALUE_DEPTH, V_PITCH>(to + K_BYTES, a.v + a.v_first + place.row(a.v_strides, key, V_GROUP), a.v_strides[2], rows);
     }
     asm volatile("cp.async.commit_group;" ::: "memory");
   };
 
   wait_for_inputs();
-  copy_tile<QUERIES, DEPTH, K_PITCH>(base, a.q + a.q_first + place.row(a.q_strides, place.query), a.q_strides[2], place.queries);
+  copy_tile<QUERIES, DEPTH, K_PITCH>(base, a.q + a.q_first + place.row(a.q_strides, place.query, Q_GROUP), a.q_strides[2], place.queries);
   copy_keys(0);
   copy_keys(KEYS);
   Warp warp;

@@ -1,6 +1,7 @@
 package kernels
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/kiln/kiln/cuda/internal/gpu"
@@ -15,20 +16,25 @@ import (
 )
 
 func init() {
-	device.RegisterLowered(registry, checkConvolution[*spatial.Conv], func(s *session, n *graph.Node, op *spatial.Conv) (*device.Kernel, error) {
+	device.RegisterLowered(registry, checkConv, func(s *session, n *graph.Node, op *spatial.Conv) (*device.Kernel, error) {
 		return s.compileConvolution(n, op.Group, false, op.Geometry)
 	})
-	device.RegisterLowered(registry, checkConvolution[*spatial.ConvTranspose], func(s *session, n *graph.Node, op *spatial.ConvTranspose) (*device.Kernel, error) {
+	device.RegisterLowered(registry, checkConvTranspose, func(s *session, n *graph.Node, op *spatial.ConvTranspose) (*device.Kernel, error) {
 		return s.compileConvolution(n, op.Group, true, op.Geometry)
 	})
 }
 
-func checkConvolution[Op any](_ *session, n *graph.Node, _ Op) error {
-	if x := n.Inputs[0].Type; !x.Ranked || x.Rank() < 3 || x.Rank() > 4 {
-		return device.Refuse("the kernel takes one or two spatial axes")
-	}
-	if err := needFloats(n.Inputs[0]); err != nil {
-		return err
+func checkConv(_ *session, n *graph.Node, _ *spatial.Conv) error {
+	return cmp.Or(needFloats(n.Inputs[0]), checkImage(n, 3))
+}
+
+func checkConvTranspose(_ *session, n *graph.Node, _ *spatial.ConvTranspose) error {
+	return cmp.Or(needFloats(n.Inputs[0]), checkImage(n, 2))
+}
+
+func checkImage(n *graph.Node, mostAxes int) error {
+	if x := n.Inputs[0].Type; !x.Ranked || x.Rank() < 3 || x.Rank() > 2+mostAxes {
+		return device.Refuse("the kernel takes 1 to %d spatial axes", mostAxes)
 	}
 	if !compound.AsLowered(n).ChannelsLast {
 		return device.Refuse("the kernel takes channels last")
@@ -44,6 +50,9 @@ type filterShape struct {
 }
 
 func newFilterShape(shape []int, groups int, transposed bool) filterShape {
+	if len(shape) == 5 { // as stackFrames leaves it
+		shape = []int{shape[0], shape[1] * shape[2], shape[3], shape[4]}
+	}
 	f := filterShape{groups, shape[0] / groups, shape[1], ops.Product(shape[2 : len(shape)-1]), shape[len(shape)-1], transposed}
 	if transposed {
 		f.filters, f.depth = f.depth, f.filters
@@ -120,30 +129,50 @@ func (s *session) compileConvolution(n *graph.Node, groups int, transposed bool,
 		kernel.Name, kernel.Absorbed = "conv-packed", []int{1}
 	}
 	kernel.Bind = func(args *device.Args) (device.Launch, error) {
-		x := args.In[0]
 		weightShape, _ := args.Types[1].Shape.Ints()
-		f := newFilterShape(weightShape, groups, transposed)
-		axes := append(spatial.Geometry{plainAxis(1)}, geometry(ops.Permute(x.Shape, ops.ToChannelsFirst(len(x.Shape))), weightShape)...)
-		c := &convolution{
-			batch: x.Shape[0], axes: [2]spatial.WindowAxis(axes[len(axes)-2:]), groups: groups, filters: f.filters, depth: f.depth, transposed: transposed,
-			x: x, w: packed, out: args.Out[0], packed: packed != nil, finish: finish, operands: args.In[firstOperand:],
-		}
-		var launches []device.Launch
-		if packed == nil {
-			c.w, launches = arrangeFilter(args, args.In[1], s.layoutOf(f, dtype))
-		}
-		if x.Len() == 0 { // only padding is left
-			c.depth = 0
-		}
-		if f.isNarrow() || c.depth == 0 {
-			return inOrder(append(launches, s.directConvolution(streamOf(args), c))...), nil
-		}
-		if c.depth != wholeVectors(c.depth, dtype) {
-			launches = append(launches, c.unfold(args))
-		}
-		return inOrder(append(launches, s.implicitProduct(args, c, s.bestTiling(c.size())))...), nil
+		return s.bindConvolution(args, &convolution{
+			groups: groups, transposed: transposed,
+			x: args.In[0], w: cmp.Or(packed, args.In[1]), out: args.Out[0], packed: packed != nil, finish: finish, operands: args.In[firstOperand:],
+		}, weightShape, geometry), nil
 	}
 	return kernel, nil
+}
+
+// bindConvolution gives c its sizes. Its weights are packed, or else as the operator takes them.
+func (s *session) bindConvolution(args *device.Args, c *convolution, weightShape []int, geometry func(x, w []int) spatial.Geometry) device.Launch {
+	x, f := c.x, newFilterShape(weightShape, c.groups, c.transposed)
+	axes := append(spatial.Geometry{plainAxis(1)}, geometry(ops.Permute(x.Shape, ops.ToChannelsFirst(len(x.Shape))), weightShape)...)
+	c.batch, c.axes, c.filters, c.depth = x.Shape[0], [2]spatial.WindowAxis(axes[len(axes)-2:]), f.filters, f.depth
+	var launches []device.Launch
+	if !c.packed {
+		c.w, launches = arrangeFilter(args, c.w, s.layoutOf(f, x.DType))
+	}
+	if len(x.Shape) == 5 {
+		launches = append(launches, c.stackFrames(args, axes[1]))
+	}
+	if x.Len() == 0 { // only padding is left
+		c.depth = 0
+	}
+	if f.isNarrow() || c.depth == 0 {
+		return inOrder(append(launches, s.directConvolution(streamOf(args), c))...)
+	}
+	if c.depth != wholeVectors(c.depth, x.DType) {
+		launches = append(launches, c.unfold(args))
+	}
+	return inOrder(append(launches, s.implicitProduct(args, c, s.bestTiling(c.size())))...)
+}
+
+// stackFrames makes a batch of images of a volume, with the frames under the filter as channels.
+func (c *convolution) stackFrames(args *device.Args, frames spatial.WindowAxis) device.Launch {
+	x := c.x
+	if c.batch *= frames.Out; frames == plainAxis(frames.In) || x.Len() == 0 {
+		return inOrder()
+	}
+	frame := ops.Product(x.Shape[2:])
+	c.x = gpu.Scratch(args, x.DType, c.batch, frame, frames.Kernel)
+	return streamOf(args).call("stack_frames").In("x", x).Out("y", c.x).
+		Divisor("taps", frames.Kernel).Divisor("frame", frame).Divisor("outputs", frames.Out).Int("inputs", frames.In).
+		Int("stride", frames.Stride).Int("dilation", frames.Dilation).Int("pad", frames.PadBegin).Int("count", c.x.Len()).Over(c.x.Len())
 }
 
 func (c *convolution) size() productSize {

@@ -10,10 +10,8 @@ INLINE void run(const Args& a) {
     bool valid = true;
 #pragma unroll
     for (int k = 0; k < DEPTH; k++) {
-      // The host ignores the upper half of an id. It keeps one axis's index from meeting another's size.
-      const Fault fault = {a.fault.record, a.fault.id | (u64)k << 32};
       i64 index = tuple[k];
-      valid = valid && resolve_index(index, a.sizes[k], fault);
+      valid = valid && resolve_index(index, a.sizes[k], for_axis(a.fault, k));
       from = from * (index_t)a.sizes[k] + (index_t)index;
     }
     Vec<x_t, 1> value = {};

@@ -16,9 +16,13 @@ func init() {
 	device.Register(registry, nil, compileGatherElements)
 }
 
+func (s *session) indexFault(n *graph.Node) gpu.Fault {
+	return s.fault(n, func(index, size int64) error { return opkit.IndexError(index, int(size)) })
+}
+
 // indexingKernel is a kernel that can report an index out of range.
 func (s *session) indexingKernel(n *graph.Node, name string, bind func(*device.Args, *gpu.Call) device.Launch) *device.Kernel {
-	fault := s.fault(n, func(index, size int64) error { return opkit.IndexError(index, int(size)) })
+	fault := s.indexFault(n)
 	return &device.Kernel{Name: name, Bind: func(args *device.Args) (device.Launch, error) {
 		return bind(args, streamOf(args).call(name, "index").Fault(fault).In("indices", args.In[1])), nil
 	}}

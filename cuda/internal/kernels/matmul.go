@@ -27,6 +27,8 @@ type product struct {
 	finish   *region.Program // nil for none
 	scaled   *region.Program // finish for a result that lacks alpha
 	operands []*device.Buffer
+
+	withoutBLAS bool
 }
 
 func compileMatMul(s *session, n *graph.Node, op *linalg.MatMul) (*device.Kernel, error) {
@@ -91,15 +93,15 @@ func (s *session) bindProduct(args *device.Args, p product) device.Launch {
 		return s.directConvolution(streamOf(args), p.asConvolution())
 	}
 	pad := inOrder()
-	if (p.a.packed || p.b.packed) && p.K != wholeVectors(p.K, p.a.DType) {
-		pad = p.arrange(args) // cuBLASLt too must read the padding of a constant
+	if (p.a.padded || p.b.padded) && p.K != wholeVectors(p.K, p.a.DType) {
+		pad = p.arrange(args) // cuBLASLt too must read the padding that a factor has
 	}
 	arranged := p
 	arrange := arranged.arrange(args)
 	c := arranged.asConvolution()
 	t := s.bestTiling(c.size())
 	own := inOrder(arrange, s.implicitProduct(args, c, t))
-	if !s.blasShouldWin(&p, c.size(), t) {
+	if p.withoutBLAS || !s.blasShouldWin(&p, c.size(), t) {
 		return inOrder(pad, own)
 	}
 	blas, err := s.blasProduct(args, &p)

@@ -14,7 +14,9 @@ import (
 func init() {
 	device.Register(registry, nil, compileConcat)
 	device.Register(registry, nil, compilePad)
-	device.Register(registry, nil, compileTile)
+	device.Register(registry, nil, compileAsView[*rearrange.Tile])
+	device.Register(registry, nil, compileAsView[rearrange.DepthToSpace])
+	device.Register(registry, nil, compileAsView[rearrange.SpaceToDepth])
 	device.Register(registry, nil, compileTrilu)
 }
 
@@ -25,8 +27,44 @@ func plainKernel(name string, absorbed []int, bind func(stream, *device.Args) de
 	}}, nil
 }
 
-func compileConcat(_ *session, _ *graph.Node, op *rearrange.Concat) (*device.Kernel, error) {
+// cacheAxis returns the axis along which a Concat extends an input of the graph, which may be a cache.
+func cacheAxis(n *graph.Node) (axis int, extends bool) {
+	op, isConcat := n.Op.(*rearrange.Concat)
+	if !isConcat || len(n.Inputs) != 2 {
+		return 0, false
+	}
+	past := n.Inputs[0]
+	if past.Producer != nil || past.Const() != nil || past.Type.Rank() < 2 {
+		return 0, false
+	}
+	axis = op.AxisIn(past.Type.Rank())
+	return axis, axis < past.Type.Rank()-1
+}
+
+// growsInPlace reports whether a result has the memory of the cache that it extends. Either may be nil.
+func growsInPlace(past, present *device.Buffer) bool {
+	return past != nil && present != nil && past.Room != nil && past.Room == present.Room
+}
+
+func appendKernel(axis int) *device.Kernel {
+	return &device.Kernel{Name: "append", Appends: []device.Append{{Axis: axis}}, Bind: func(args *device.Args) (device.Launch, error) {
+		past, x, y := args.In[0], args.In[1], args.Out[0]
+		rows, _, inner := ops.Around(y.Shape, axis)
+		width := vectorWidth(16/y.DType.Size(), inner)
+		vectors, bytes := inner/width, width*y.DType.Size()
+		fresh := x.Shape[axis] * vectors
+		return streamOf(args).call("append").InBits("past", past, bytes).InBits("x", x, bytes).OutBits("y", y, bytes).
+			Varying("past_pitch", func() int { return past.Extent(axis) * vectors }).Varying("y_pitch", func() int { return y.Extent(axis) * vectors }).
+			Flag("in_place", func() bool { return growsInPlace(past, y) }).Int("vectors", y.Len()/width).Int("held", past.Shape[axis]*vectors).
+			Int("new_vectors", rows*fresh).Divisor("fresh", fresh).Divisor("whole", y.Shape[axis]*vectors).Over(y.Len() / width), nil
+	}}
+}
+
+func compileConcat(_ *session, n *graph.Node, op *rearrange.Concat) (*device.Kernel, error) {
 	const partsPerLaunch = 32
+	if axis, extends := cacheAxis(n); extends {
+		return appendKernel(axis), nil
+	}
 	return plainKernel("concat", nil, func(st stream, args *device.Args) device.Launch {
 		y := args.Out[0]
 		rows := ops.Product(y.Shape[:op.AxisIn(len(y.Shape))])
@@ -111,8 +149,14 @@ func paddedAxes(shape, before, after []int) []paddedAxis {
 	return axes
 }
 
-func compileTile(_ *session, _ *graph.Node, op *rearrange.Tile) (*device.Kernel, error) {
-	return plainKernel("copy", op.ValueInputs(), func(st stream, args *device.Args) device.Launch {
+// finerView is an operator whose result is a view of its operand, in a shape of more axes.
+type finerView interface {
+	graph.Op
+	AsView(in, out []int) (ops.View, []int)
+}
+
+func compileAsView[Op finerView](_ *session, _ *graph.Node, op Op) (*device.Kernel, error) {
+	return plainKernel("copy", ops.ValueInputs(op), func(st stream, args *device.Args) device.Launch {
 		view, shape := op.AsView(args.In[0].Shape, args.Out[0].Shape)
 		return st.copyShaped(args.Out[0], args.In[0], shape, view)
 	})

@@ -2,6 +2,7 @@ package kernels_test
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -18,6 +19,7 @@ import (
 	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/sample"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/attention"
 	"github.com/kiln/kiln/ops/opkit"
 	"github.com/kiln/kiln/ops/sampling"
 	"github.com/kiln/kiln/tensor"
@@ -25,23 +27,27 @@ import (
 
 // corner is one node, with operands that the generated families do not reach.
 type corner struct {
-	opType  string
-	attrs   graph.Attrs
-	in      []*tensor.Tensor // all fed at run time; nil where omitted
-	outputs int              // 0 for 1
-	within  float64
-	plain   bool // without passes, and so with channels first
+	domain    string
+	opType    string
+	attrs     graph.Attrs
+	in        []*tensor.Tensor // nil where omitted
+	constants []int            // the operands that are not fed at run time
+	outputs   int              // 0 for 1
+	within    float64
+	plain     bool // without passes, and so with channels first
 }
 
 func (c corner) String() string { return fmt.Sprintf("%s of %s", c.opType, graph.TypeOf(c.in[0])) }
 
 func (c corner) graph() *graph.Graph {
-	b, n := ops.NewBuilder(), &graph.Node{OpType: c.opType, Attrs: c.attrs}
+	b, n := ops.NewBuilder(), &graph.Node{Domain: c.domain, OpType: c.opType, Attrs: c.attrs}
 	if c.attrs["replacement"] != nil || c.opType == "FusedAttention" {
 		n.Domain = ops.KilnDomain
 	}
 	for i, t := range c.in {
-		if n.Inputs = append(n.Inputs, nil); t != nil {
+		if n.Inputs = append(n.Inputs, nil); t != nil && slices.Contains(c.constants, i) {
+			n.Inputs[i] = b.Const(t)
+		} else if t != nil {
 			n.Inputs[i] = b.Input(fmt.Sprint("x", i), t.DType(), t.Shape()...)
 		}
 	}
@@ -76,7 +82,7 @@ func (c corner) load(t *testing.T, card *gpu.Card) func(in ...*tensor.Tensor) (g
 		var listed []tensor.Value
 		named, out := map[string]tensor.Value{}, map[string]tensor.Value{}
 		for i, t := range in {
-			if t != nil {
+			if t != nil && !slices.Contains(c.constants, i) {
 				named[fmt.Sprint("x", i)], listed = t, append(listed, t)
 			}
 		}
@@ -105,6 +111,8 @@ func (c corner) check(t *testing.T, card *gpu.Card) {
 func operandList(in ...*tensor.Tensor) []*tensor.Tensor { return in }
 
 func int64List(values ...int64) *tensor.Tensor { return ops.Make(tensor.Int64, values, len(values)) }
+
+func int32List(values ...int64) *tensor.Tensor { return ops.Make(tensor.Int32, values, len(values)) }
 
 // spiked replaces some elements of t by special values.
 func spiked(s sample.Source, t *tensor.Tensor, special ...float64) *tensor.Tensor {
@@ -235,23 +243,35 @@ func TestBadDataIsAnErrorAndTheNextRunWorks(t *testing.T) {
 	pairs := func(values ...int64) *tensor.Tensor { return ops.Make(tensor.Int64, values, 2, 2) }
 	logits := func(values ...float64) *tensor.Tensor { return ops.Make(tensor.Float32, values, 3, 2) }
 	indexed, none := operandList(table, pairs(0, 1, -1, 0)), math.Inf(-1)
+	x := func(shape ...int) *tensor.Tensor { return sample.New(2).Tensor(tensor.Float32, shape...) }
+	step := corner{domain: ops.MicrosoftDomain, opType: "GroupQueryAttention", attrs: graph.Attrs{"num_heads": int64(1), "kv_num_heads": int64(1), "do_rotary": int64(1)}, in: operandList(
+		x(1, 2, 12), nil, nil, x(1, 1, 2, 4), x(1, 1, 2, 4), int32List(3), int32List(5), table, table, ops.Make(tensor.Int64, []int64{0, 1}, 1, 2), nil, nil, nil, nil, nil, nil, int32List(2))}
 	for _, c := range []struct {
 		corner
-		bad  *tensor.Tensor // in place of the last operand
-		want error
+		operand int
+		bad     *tensor.Tensor
+		want    error
 	}{
-		{corner{opType: "Gather", in: indexed}, pairs(0, 1<<40, 1, 1), opkit.IndexError(1<<40, 3)},
-		{corner{opType: "GatherElements", in: indexed}, pairs(0, 0, -4, 1), opkit.IndexError(-4, 3)},
-		{corner{opType: "GatherND", in: indexed}, pairs(2, 1, 2, 2), opkit.IndexError(2, 2)},
-		{corner{opType: "Multinomial", in: operandList(table)}, logits(0, 0, 1, math.NaN(), none, none), sampling.MultinomialRowError(1)},
+		{corner{opType: "Gather", in: indexed}, 1, pairs(0, 1<<40, 1, 1), opkit.IndexError(1<<40, 3)},
+		{corner{opType: "GatherElements", in: indexed}, 1, pairs(0, 0, -4, 1), opkit.IndexError(-4, 3)},
+		{corner{opType: "GatherND", in: indexed}, 1, pairs(2, 1, 2, 2), opkit.IndexError(2, 2)},
+		{corner{opType: "ScatterND", in: operandList(table, pairs(0, 1, -1, 0), ops.Make(tensor.Float32, []float64{1, 2}, 2))}, 1, pairs(2, 1, 2, 2), opkit.IndexError(2, 2)},
+		{corner{opType: "RotaryEmbedding", in: operandList(x(2, 1, 2, 4), table, table, pairs(0, 1, 2, 0))}, 3, pairs(0, 3, 1, 1), attention.CheckPosition(3, 3)},
+		{corner{opType: "RoiAlign", in: operandList(x(1, 1, 2, 2), x(1, 4), int64List(0))}, 2, int64List(1), errors.New("names image 1 of 1")},
+		{corner{opType: "RoiAlign", in: operandList(x(1, 1, 2, 2), x(1, 4), int64List(0))}, 1, ops.Make(tensor.Float32, []float64{0, 0, 1, 1e9}, 1, 4), errors.New("region 0: its size")},
+		{step, attention.GQALastKey, int32List(9), errors.New("seqlens_k")},
+		{step, attention.GQALastKey, int32List(4), errors.New("would have 3 cached keys, but past_key holds 2")},
+		{step, attention.GQAQueryLengths, int32List(3), errors.New("query_seqlens")},
+		{step, attention.GQAPositions, ops.Make(tensor.Int64, []int64{0, -1}, 1, 2), attention.CheckPosition(-1, 3)},
+		{corner{opType: "Multinomial", in: operandList(table)}, 0, logits(0, 0, 1, math.NaN(), none, none), sampling.MultinomialRowError(1)},
 		{
 			corner{opType: "Multinomial", attrs: graph.Attrs{"replacement": int64(0)}, in: operandList(table)},
-			logits(0, 0, 1, none, none, none), sampling.MultinomialRowError(2),
+			0, logits(0, 0, 1, none, none, none), sampling.MultinomialRowError(2),
 		},
 	} {
 		t.Run(c.String(), func(t *testing.T) {
 			run, bad := c.load(t, card), slices.Clone(c.in)
-			bad[len(bad)-1] = c.bad
+			bad[c.operand] = c.bad
 			for range 3 { // the third is replayed
 				if _, _, err := run(bad...); err == nil || !strings.Contains(err.Error(), c.want.Error()) {
 					t.Errorf("got error %v, want %v", err, c.want)

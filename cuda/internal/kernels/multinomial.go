@@ -62,26 +62,8 @@ func (m *sampler) withReplacement() device.Launch {
 
 // withoutReplacement sorts the classes by noisy keys: first in runs of one block, which are then merged.
 func (m *sampler) withoutReplacement() device.Launch {
-	const block, ways, maxBlocks = 256, 4, 1 << 20
 	y := m.args.Out[0]
-	keys, order, runs := m.perClass(tensor.Float64), m.perClass(y.DType), ceilDiv(m.classes, block)
-	launches := []device.Launch{
-		m.readingLogits("multinomial_rank").Out("keys", keys).Out("order", order).Random(m.Seed).
-			Divisor("runs", runs).Int("tiles", m.rows*runs).Launch(gpu.Geometry{Grid: [3]int{min(m.rows*runs, maxBlocks)}, Threads: block}),
-	}
-	merge := func(length int, newKeys, newOrder *device.Buffer) device.Launch {
-		return m.call("multinomial_merge").In("keys", keys).In("order", order).Out("new_keys", newKeys).Out("new_order", newOrder).
-			Define("WAYS", ways).Divisor("classes", m.classes).Divisor("length", length).Int("samples", m.Samples).
-			Int("pitch", newOrder.Shape[1]).Int("count", keys.Len()).Over(keys.Len())
-	}
-	length := block
-	var spareKeys, spareOrder *device.Buffer
-	for ; length*ways < m.classes; length *= ways {
-		if spareKeys == nil {
-			spareKeys, spareOrder = m.perClass(tensor.Float64), m.perClass(y.DType)
-		}
-		launches = append(launches, merge(length, spareKeys, spareOrder))
-		keys, order, spareKeys, spareOrder = spareKeys, spareOrder, keys, order
-	}
-	return inOrder(append(launches, merge(length, nil, y))...)
+	keys, order := m.perClass(tensor.Float64), m.perClass(y.DType)
+	rank := m.readingLogits("multinomial_rank").Out("keys", keys).Out("order", order).Random(m.Seed)
+	return inOrder(overRuns(rank, keys, longestRun), mergeRuns(m.args, keys, order, longestRun, y))
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
+	"github.com/kiln/kiln/ops/quant"
 	"github.com/kiln/kiln/passes/lower"
 	"github.com/kiln/kiln/passes/rewrite"
 	"github.com/kiln/kiln/tensor"
@@ -48,7 +49,7 @@ type packedKey struct {
 
 func (s *session) Passes() []rewrite.Pass {
 	accept := registry.Accepts(s)
-	lowering := []rewrite.Pass{lower.ChannelsLast(accept), lower.MergeProjections(accept), lower.Epilogues(accept)}
+	lowering := []rewrite.Pass{lower.BlockWeights, lower.ChannelsLast(accept), lower.MergeProjections(accept), lower.CacheReads(accept), lower.Epilogues(accept)}
 	if s.precision == device.FP16 {
 		lowering = append(lowering, lower.HalfPrecision(accept))
 	}
@@ -105,7 +106,7 @@ func (s *session) useTF32() bool { return s.precision != device.FP32 && s.card.C
 
 func (s *session) NewStream() (device.Stream, error) {
 	st, err := s.card.NewStream()
-	return stream{st}, err
+	return stream{st, map[*groupQuery]*groupQueryLaunch{}}, err
 }
 
 func (s *session) Close() (err error) {
@@ -118,11 +119,24 @@ func (s *session) Close() (err error) {
 	return errors.Join(err, s.card.Release())
 }
 
-type stream struct{ *gpu.Stream }
+type stream struct {
+	*gpu.Stream
+	groupQueries map[*groupQuery]*groupQueryLaunch // the latest of each node
+}
+
+// Close implements device.Stream.
+func (st stream) Close() error {
+	err := st.Stream.Close()
+	for _, l := range st.groupQueries {
+		err = errors.Join(err, l.journal.close())
+	}
+	return err
+}
 
 var (
 	_ device.RemoteSession = (*session)(nil)
 	_ device.RemoteStream  = stream{}
+	_ device.Describer     = stream{}
 )
 
 func streamOf(args *device.Args) stream { return args.Stream.(stream) }
@@ -158,7 +172,7 @@ func inOrder(launches ...device.Launch) device.Launch {
 	}
 }
 
-var registry = device.NewRegistry[*session](device.Kind{Name: "cuda", Noun: "kernel", CheckEpilogue: checkProgram})
+var registry = device.NewRegistry[*session](device.Kind{Name: "cuda", Noun: "kernel", CheckEpilogue: checkProgram, Rewrites: quant.IsProduct})
 
 func (s *session) Compile(n *graph.Node) (*device.Kernel, error) {
 	kernel, err := registry.Compile(s, n)
@@ -181,6 +195,14 @@ func needFloats(values ...*graph.Value) error {
 		}
 	}
 	return nil
+}
+
+// needSingleOrHalf is needFloats for a kernel that computes in float32.
+func needSingleOrHalf(v *graph.Value) error {
+	if v.Type.DType == tensor.Float64 {
+		return device.Refuse("the kernel takes floats of 16 or 32 bits, not float64")
+	}
+	return needFloats(v)
 }
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }
