@@ -144,6 +144,7 @@ demo-model: python
 zoo: build python
 	$(PYTHON) -m models.zoo $(ZOO)
 	bin/kiln test $$($(PYTHON) -m models.zoo --list $(ZOO)) --rtol 1e-3 --atol 1e-4
+	KILN_ZOO="$$($(PYTHON) -m models.zoo --list $(ZOO))" go test -timeout 0 ./inspect -run Zoo
 
 zoo-quantised: build python
 	$(PYTHON) -m models.zoo quantised

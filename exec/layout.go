@@ -32,6 +32,7 @@ type BufferLayout struct {
 	Storage     Storage
 	Offset      int // in the arena
 	Bytes       int
+	First       *Placement // the node at which the memory is taken: a view may be copied late, a Concat filled early
 	Last        *Placement // the last node of the segment to need the memory
 }
 
@@ -67,7 +68,7 @@ func (b *binder) layout() Layout {
 			if at == none {
 				continue
 			}
-			buffer := BufferLayout{Storage: Nowhere, Last: s.placement}
+			buffer := BufferLayout{Storage: Nowhere, First: s.placement, Last: s.placement}
 			switch blk := b.locations[at].block; {
 			case blk == nil && b.stridedAt(at) != nil:
 				buffer.Storage = Aliased
@@ -92,7 +93,7 @@ func (b *binder) layout() Layout {
 }
 
 func (b *binder) blockLayout(blk *block) BufferLayout {
-	layout := BufferLayout{Storage: OnItsOwn, Bytes: blk.bytes, Last: b.seg.steps[blk.last].placement}
+	layout := BufferLayout{Storage: OnItsOwn, Bytes: blk.bytes, First: b.seg.steps[blk.first].placement, Last: b.seg.steps[blk.last].placement}
 	if blk.base == arenaBase {
 		layout.Storage, layout.Offset = InArena, blk.offset
 	}

@@ -137,7 +137,7 @@ func (pl *planner) staysOnHost(n *graph.Node) bool {
 // placeNode chooses the device and the kernel of a node.
 func (pl *planner) placeNode(n *graph.Node) error {
 	np := pl.nodes[n]
-	np.placement = &Placement{Node: n.Name, Op: n.Kind(), Origins: n.Origins}
+	np.placement = &Placement{Node: n.Name, Op: n.Kind(), Source: n}
 	wantRemote := pl.remote() != nil && !pl.staysOnHost(n)
 	switch _, isView := n.Op.(ops.Viewer); {
 	case np.dynamic:

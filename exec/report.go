@@ -1,6 +1,10 @@
 package exec
 
-import "time"
+import (
+	"time"
+
+	"github.com/kiln/kiln/graph"
+)
 
 // The names of what runs a node, besides a device's own kernels.
 const (
@@ -18,11 +22,11 @@ type Report struct {
 
 // Placement says where and how one node runs.
 type Placement struct {
-	Node    string
-	Op      string
-	Origins []string
-	Device  string
-	Kernel  string
+	Node   string
+	Op     string
+	Source *graph.Node // in the graph as it runs
+	Device string
+	Kernel string
 	// Fallback says why the node is not on the chosen device, or has no tuned kernel. It is empty
 	// for a node that runs where it is meant to.
 	Fallback string

@@ -68,6 +68,14 @@ type Input struct {
 // Required reports whether a run needs a value for the input.
 func (in Input) Required() bool { return in.Default == nil && in.Declared.Kind != OptionalKind }
 
+// DimName returns the name by which a user sizes a dynamic axis: its own, or else such as "x:0".
+func (in Input) DimName(axis int) string {
+	if name := in.Declared.Shape[axis].String(); name != "?" {
+		return name
+	}
+	return fmt.Sprintf("%s:%d", in.Value.Name, axis)
+}
+
 // Output gives a value a public name, which survives any rewrite.
 type Output struct {
 	Name     string
@@ -152,6 +160,10 @@ type Node struct {
 	Origins []string // the file's own nodes that a rewrite turned into this one
 	Graph   *Graph   // nil before Add and after Remove
 	useAt   []int    // the position of each input's Use in its value's list
+
+	// Auxiliary marks a node that does none of the file's work, such as a change of layout.
+	// Its Origins are only what a rewrite added it for.
+	Auxiliary bool
 }
 
 // Constant returns a value with fixed contents, which must be contiguous.

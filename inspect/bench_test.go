@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/exec"
+	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 )
 
@@ -56,16 +57,20 @@ func TestMeasureStopsAtAnError(t *testing.T) {
 }
 
 func TestProfileIsTheMeanOfARun(t *testing.T) {
-	nodes, b := []*exec.Placement{{Node: "in a loop"}, {Node: "never"}}, &Benchmark{Runs: 5}
+	loop := &graph.Node{Graph: &graph.Graph{}}
+	inside := func() *graph.Node { return &graph.Node{Graph: &graph.Graph{Owner: loop}} }
+	nodes := []*exec.Placement{{Node: "in a loop", Source: inside()}, {Node: "never", Source: inside()}, {Node: "loop", Source: loop}}
+	b := &Benchmark{Runs: 5}
 	ops.Must0(b.AddProfile(nodes, func(observe exec.Observer, rebind bool) error {
 		if rebind {
 			observe(exec.Event{Elapsed: 7 * time.Millisecond})
 		}
 		observe(exec.Event{Node: nodes[0], Elapsed: time.Millisecond})
 		observe(exec.Event{Node: nodes[0], Elapsed: 2 * time.Millisecond})
+		observe(exec.Event{Node: nodes[2], Elapsed: 4 * time.Millisecond})
 		return nil
 	}))
-	if b.Profile[0].Millis != 3 || b.Profile[1].Millis != 0 || b.Bind != 7 {
+	if b.Profile[0].Millis != 3 || b.Profile[1].Millis != 0 || b.Profile[2].Millis != 4 || b.Profile[2].OwnMillis != 1 || b.Bind != 7 {
 		t.Errorf("got %+v", b.Profile)
 	}
 }

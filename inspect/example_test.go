@@ -29,7 +29,7 @@ func Example() {
 	//   dropout/dropout-to-identity  removed: its readers read %pooled instead
 	//
 	// In the end
-	//   nothing runs for it
+	//   nothing runs for it: its readers read %pooled instead
 }
 
 func ExampleReport() {

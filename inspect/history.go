@@ -47,7 +47,14 @@ type life struct {
 
 	Unsupported bool `json:"unsupported,omitempty"`
 
-	view int // the latest, or none
+	// What trace makes of the events, once the passes are done.
+	Origins []int  `json:"origins,omitempty"` // the file's nodes whose work it does, if it runs
+	RunsAs  []int  `json:"runsAs,omitempty"`  // the nodes that run and do its work
+	Removed string `json:"removed,omitempty"` // why there are none
+
+	view      int    // the latest, or none
+	joined    int    // how many nodes the rule that added it made it of
+	removedBy string // a pass and its rule
 }
 
 // event is something that a rule did to a node, or declined to do.
@@ -58,6 +65,10 @@ type event struct {
 	Text     string `json:"text"`
 	Into     []int  `json:"into,omitempty"` // the nodes that do its work from then on
 	Declined bool   `json:"declined,omitempty"`
+	Made     bool   `json:"made,omitempty"` // the rule added the node
+
+	reason   string // of a removal or a refusal
+	partners []int  // the node that a refusal kept it from joining, if there is one
 }
 
 func newHistory(g *graph.Graph) *history {
@@ -95,7 +106,7 @@ func (h *history) Finished(g *graph.Graph, pass *rewrite.PassRecord) {
 
 func (h *history) addStage(pass string, g *graph.Graph) {
 	s := stage{Pass: pass, Views: []int{}}
-	h.addGraph(&s, g, none, 0)
+	h.addGraph(&s, g, none, "", 0)
 	present := make([]bool, len(h.Nodes))
 	for _, at := range s.Views {
 		present[h.Views[at].Node] = true
@@ -103,16 +114,20 @@ func (h *history) addStage(pass string, g *graph.Graph) {
 	for id, n := range h.Nodes {
 		if !present[id] && n.Died == none {
 			n.Died = len(h.Stages)
-			h.note(id, event{Text: "removed with the subgraph that held it"})
+			reason := "the pass took it out without a patch"
+			if n.Port != "" {
+				reason = "its subgraph is gone"
+			}
+			h.note(id, event{Text: "removed: " + reason, reason: reason})
 		}
 	}
 	h.Stages, h.parameters = append(h.Stages, s), countParameters(g)
 }
 
 // addGraph returns the ids of the graph's outputs.
-func (h *history) addGraph(s *stage, g *graph.Graph, owner, depth int) (outputs []int) {
+func (h *history) addGraph(s *stage, g *graph.Graph, owner int, branch string, depth int) (outputs []int) {
 	add := func(v view) {
-		v.Owner, v.depth = owner, depth
+		v.Owner, v.Branch, v.depth = owner, branch, depth
 		n := h.Nodes[v.Node]
 		if n.view == none || !reflect.DeepEqual(&h.Views[n.view], &v) {
 			n.view, h.Views = len(h.Views), append(h.Views, v)
@@ -125,8 +140,10 @@ func (h *history) addGraph(s *stage, g *graph.Graph, owner, depth int) (outputs 
 	}
 	for _, n := range g.Nodes {
 		v := h.viewOf(n)
-		for _, sub := range n.Subgraphs() {
-			v.Yields = append(v.Yields, h.addGraph(s, sub, v.Node, depth+1)...)
+		for _, attr := range v.Attrs {
+			if sub, ok := n.Attrs[attr[0]].(*graph.Graph); ok {
+				v.Yields = append(v.Yields, h.addGraph(s, sub, v.Node, attr[0], depth+1)...)
+			}
 		}
 		add(v)
 	}
@@ -144,77 +161,65 @@ func (h *history) note(id int, e event) {
 }
 
 // Refused implements rewrite.Watcher.
-func (h *history) Refused(n *graph.Node, refusal rewrite.Refusal) {
+func (h *history) Refused(n, partner *graph.Node, refusal rewrite.Refusal) {
 	// A rule may decline a node that it has only proposed.
 	if id, known := h.ids[n]; known {
-		h.note(id, event{Rule: refusal.Rule, Text: "declined: " + refusal.Reason, Declined: true})
-	}
-}
-
-// Rewrote implements rewrite.Watcher.
-func (h *history) Rewrote(edit rewrite.Edit) {
-	for _, n := range edit.Added {
-		h.note(h.idOf(n), event{Rule: edit.Rule, Text: "made from " + h.name(mapped(edit.Matched, h.idOf))})
-	}
-	told := map[*graph.Node]bool{}
-	for i, n := range slices.Concat(edit.Matched, edit.Removed) {
-		if told[n] {
-			continue
+		e := event{Rule: refusal.Rule, Text: "declined: " + refusal.Reason, Declined: true, reason: refusal.Reason}
+		if other, known := h.ids[partner]; known {
+			e.partners = []int{other}
 		}
-		told[n] = true
-		id, e := h.idOf(n), event{Rule: edit.Rule}
-		if i < len(edit.Matched) {
-			e.Into = mapped(heirs(n, edit), h.idOf)
-		}
-		if n.Graph == nil {
-			h.Nodes[id].Died = len(h.Stages)
-		} else if len(e.Into) == 0 {
-			continue
-		}
-		for _, heir := range e.Into {
-			h.Nodes[heir].Parents = append(h.Nodes[heir].Parents, id)
-		}
-		e.Text = h.fate(n, e.Into, edit)
 		h.note(id, e)
 	}
 }
 
-// heirs picks, of the nodes that a patch added, those that do the work of one that it matched.
-func heirs(n *graph.Node, edit rewrite.Edit) []*graph.Node {
-	for _, likely := range []func(*graph.Node) bool{
-		func(added *graph.Node) bool { return added.Name == n.Name },
-		func(added *graph.Node) bool { return added.OpType == n.OpType },
-		func(added *graph.Node) bool { // a node under a matched one's name is the heir of that one
-			return !slices.ContainsFunc(edit.Matched, func(m *graph.Node) bool { return m.Name == added.Name })
-		},
-	} {
-		if found := slices.DeleteFunc(slices.Clone(edit.Added), func(added *graph.Node) bool { return !likely(added) }); len(found) > 0 {
-			return found
+// Rewrote implements rewrite.Watcher. Which node went into which is for the fates alone to say.
+func (h *history) Rewrote(edit rewrite.Edit) {
+	for _, n := range edit.Added {
+		h.idOf(n)
+	}
+	for _, f := range edit.Fates {
+		for _, heir := range mapped(f.Heirs, h.idOf) {
+			h.Nodes[heir].Parents = append(h.Nodes[heir].Parents, h.idOf(f.Node))
 		}
 	}
-	return edit.Added
+	for _, n := range edit.Added {
+		id, text := h.idOf(n), "added for "+n.Origins[0]
+		if parents := h.Nodes[id].Parents; parents != nil {
+			text, h.Nodes[id].joined = "made from "+h.name(parents), len(parents)
+		}
+		h.note(id, event{Rule: edit.Rule, Text: text, Made: true})
+	}
+	for _, f := range edit.Fates {
+		id, e := h.idOf(f.Node), event{Rule: edit.Rule, Into: mapped(f.Heirs, h.idOf), reason: f.Reason()}
+		if f.Node.Graph == nil {
+			h.Nodes[id].Died = len(h.Stages)
+		}
+		if f.Cause == rewrite.Folded {
+			e.reason = joinWords(e.reason, spellTensor(f.StandIn.Const()))
+		}
+		if e.Text = "removed: " + e.reason; len(e.Into) > 0 {
+			e.Text = h.succession(id, e.Into, slices.Contains(edit.Added, f.Heirs[0]))
+		}
+		h.note(id, e)
+	}
 }
 
-func (h *history) fate(n *graph.Node, into []int, edit rewrite.Edit) string {
-	switch standIn := edit.StandIn[n]; {
-	case n.Graph != nil:
+// succession says how a node's work passed to its heirs.
+func (h *history) succession(id int, into []int, areNew bool) string {
+	switch n, heir := h.Nodes[id], h.Nodes[into[0]]; {
+	case n.Died == none:
 		return "went into " + h.name(into) + ", and stays for its other readers"
-	case len(into) == 1 && h.Nodes[into[0]].Name == n.Name:
-		others := slices.DeleteFunc(slices.Clone(edit.Matched), func(m *graph.Node) bool { return m == n })
-		if len(others) == 0 {
-			return "rewritten as " + h.Nodes[into[0]].Op
-		}
-		return fmt.Sprintf("rewritten as %s, together with %s", h.Nodes[into[0]].Op, h.name(mapped(others, h.idOf)))
-	case len(into) > 0 && len(edit.Matched) > 1:
+	case !areNew:
+		return "merged with " + h.name(into) + ", which computes the same"
+	case len(into) == 1 && heir.Name == n.Name && len(heir.Parents) == 1:
+		return "rewritten as " + heir.Op
+	case len(into) == 1 && heir.Name == n.Name:
+		others := slices.DeleteFunc(slices.Clone(heir.Parents), func(other int) bool { return other == id })
+		return fmt.Sprintf("rewritten as %s, together with %s", heir.Op, h.name(others))
+	case len(heir.Parents) > 1:
 		return "fused into " + h.name(into)
-	case len(into) > 0:
-		return "replaced by " + h.name(into)
-	case standIn == nil:
-		return "removed: nothing reads it any more"
-	case standIn.Const() != nil:
-		return "removed: its result is the constant " + joinWords(standIn.Type.String(), spellTensor(standIn.Const()))
 	default:
-		return "removed: its readers read %" + standIn.Name + " instead"
+		return "replaced by " + h.name(into)
 	}
 }
 
@@ -237,13 +242,25 @@ func (h *history) passOf(e event) string {
 
 // descendants returns a node and all that took over its work, in the order in which they were made.
 func (h *history) descendants(id int) []int {
+	return reach(id, func(id int) (heirs []int) {
+		for _, e := range h.Nodes[id].Events {
+			heirs = append(heirs, e.Into...)
+		}
+		return heirs
+	})
+}
+
+// ancestors returns a node and all that went into it, in the order in which they were made.
+func (h *history) ancestors(id int) []int {
+	return reach(id, func(id int) []int { return h.Nodes[id].Parents })
+}
+
+func reach(id int, next func(int) []int) []int {
 	ids, seen := []int{id}, map[int]bool{id: true}
 	for i := 0; i < len(ids); i++ {
-		for _, e := range h.Nodes[ids[i]].Events {
-			for _, heir := range e.Into {
-				if !seen[heir] {
-					ids, seen[heir] = append(ids, heir), true
-				}
+		for _, other := range next(ids[i]) {
+			if !seen[other] {
+				ids, seen[other] = append(ids, other), true
 			}
 		}
 	}
@@ -258,6 +275,6 @@ func (h *history) keepFile() {
 	h.Nodes = slices.DeleteFunc(h.Nodes, func(n *life) bool { return n.Born > 0 })
 	for at, v := range h.Views {
 		n := h.Nodes[v.Node]
-		n.Died, n.Events, n.view = none, nil, at
+		n.Died, n.Events, n.Parents, n.view = none, nil, nil, at
 	}
 }

@@ -12,8 +12,10 @@ import (
 //go:embed page
 var pageFiles embed.FS
 
-// The page's scripts share one scope, and each uses only those before it.
-var pageScripts = []string{"model.js", "layout.js", "drawing.js", "panel.js", "memory.js", "main.js"}
+// The page's scripts share one scope, and each uses only those before it as it loads.
+var pageScripts = []string{
+	"model.js", "groups.js", "layout.js", "arrange.js", "drawing.js", "panel.js", "node.js", "memory.js", "search.js", "main.js",
+}
 
 func pageFile(name string) string { return string(ops.Must(pageFiles.ReadFile("page/" + name))) }
 
@@ -24,6 +26,7 @@ func (r *Report) WriteHTML(w io.Writer) error {
 		pass.Rewrites, pass.Refusals = nil, nil // the history has them
 		return pass
 	})
+	summary.Provenance = nil // likewise
 	// The data goes in as JSON that html/template escapes, and the scripts set only text from it.
 	return template.Must(template.New("page").Parse(pageFile("page.html"))).Execute(w, map[string]any{
 		"Title":  Printable(r.Title),

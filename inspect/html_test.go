@@ -30,6 +30,11 @@ func TestANameCannotEndTheDataOrAddATag(t *testing.T) {
 // browse opens a report's page in Chromium, and runs a scenario of testdata/scenarios.js on it.
 func browse(t *testing.T, r *Report, scenario string) {
 	t.Helper()
+	browseIn(t, "1280,800", r, scenario)
+}
+
+func browseIn(t *testing.T, window string, r *Report, scenario string) {
+	t.Helper()
 	chromium, err := exec.LookPath("chromium")
 	if err != nil || testing.Short() {
 		t.Skip("needs chromium on the PATH, and no -short")
@@ -40,7 +45,7 @@ func browse(t *testing.T, r *Report, scenario string) {
 	ops.Must0(os.WriteFile(path, []byte(written(r.WriteHTML)+script), 0o600))
 	args := []string{
 		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
-		"--disable-component-update", "--disable-sync", "--window-size=1280,800", "--user-data-dir=" + filepath.Join(folder, "profile"),
+		"--disable-component-update", "--disable-sync", "--window-size=" + window, "--user-data-dir=" + filepath.Join(folder, "profile"),
 	}
 	if os.Geteuid() == 0 {
 		args = append(args, "--no-sandbox") // Chromium does not start as root without it
@@ -62,6 +67,36 @@ func TestPageOfTheDemoModel(t *testing.T) {
 	r, model := load(t, digits(), Sizing{Values: inputs})
 	ops.Must0(r.profile(t.Context(), model, inputs, 3))
 	browse(t, r, "demo")
+}
+
+func TestControlsInWideAndNarrowWindows(t *testing.T) {
+	r, _ := load(t, digits(), Sizing{})
+	for _, window := range []string{"1280,600", "820,700", "500,800"} {
+		t.Run(window, func(t *testing.T) { browseIn(t, window, r, "controls") })
+	}
+}
+
+func TestPageFoldsLayers(t *testing.T) {
+	r, _ := load(t, transformer(12), Sizing{})
+	browse(t, r, "layers")
+}
+
+func TestPageFramesSubgraphs(t *testing.T) {
+	r, model := load(t, withSubgraphs(), Sizing{})
+	ops.Must0(r.profile(t.Context(), model, subgraphInputs(), 3))
+	browse(t, r, "subgraphs")
+}
+
+func TestPageOfAnInvalidModel(t *testing.T) {
+	model := digits()
+	for n := range model.Graph.AllNodes() {
+		if n.Name == "conv2" {
+			n.SetInput(1, graph.Constant("narrow", sample.New(1).Tensor(tensor.Float32, 32, 5, 3, 3)))
+		}
+	}
+	r, _, _ := Compile(model, Sizing{})
+	wantInOrder(t, written(r.WriteText), "This model does not load", "conv2", "Inputs")
+	browse(t, r, "invalid")
 }
 
 func TestPageWithHostileNames(t *testing.T) {

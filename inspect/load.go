@@ -20,7 +20,7 @@ import (
 // It does not run the model.
 //
 // FLOPs and memory are for the sizes that dims, which may be nil, gives to the inputs' dynamic
-// dimensions. Any other is 1.
+// dimensions. Any other is 1. One without a name goes by its input and axis, as in "x:0".
 //
 // Unsupported operators are not an error: the report lists them, and covers the file alone.
 func Load(path string, dims map[string]int, options ...kiln.Option) (*Report, error) {
@@ -46,18 +46,20 @@ func Load(path string, dims map[string]int, options ...kiln.Option) (*Report, er
 type Sizing struct {
 	Values kiln.Values
 	Dims   map[string]int // dynamic dimensions of the other inputs, which are otherwise 1
+	Random []string       // those of Values that the user did not give
 }
 
 // Compile is [kiln.Compile] with a report. The caller closes the model. If the model does not
 // compile, the report still covers its graph as given, unless the sizing is at fault.
 func Compile(file *graph.Model, sizing Sizing, options ...kiln.Option) (*Report, *kiln.Model, error) {
-	inputs, dims, err := sizing.types(file.Graph)
+	sizes, err := sizing.resolve(file.Graph)
 	if err != nil {
 		return nil, nil, err
 	}
-	r := describe(file, inputs, dims)
+	r := describe(file, sizes)
 	model, err := kiln.Compile(file, append(slices.Clip(options), kiln.WithWatcher(r.history))...)
 	if err != nil {
+		r.Error = err.Error()
 		r.history.keepFile()
 		return r, nil, err
 	}
@@ -65,10 +67,14 @@ func Compile(file *graph.Model, sizing Sizing, options ...kiln.Option) (*Report,
 	r.After = count(g, r.history.parameters)
 	r.Passes = append(r.Passes, r.history.passes...)
 	r.Copies = mapped(plan.Copies, func(c exec.Copy) Copy { return Copy(c) })
-	r.addSchedule(g, plan.Nodes)
-	r.history.ids, r.loaded = nil, true // the report keeps no node, and so no weight
-	layouts, incomplete := model.Plan().Layouts(inputs)
+	r.addSchedule(plan.Nodes)
+	r.trace()
+	r.explainLoneNodes(plan.Nodes)
+	r.history.ids = nil // the report keeps no node, and so no weight
+	layouts, incomplete := model.Plan().Layouts(sizes.inputs)
 	r.addLayouts(plan.Nodes, layouts, incomplete)
+	r.addMemory()
+	r.addFindings()
 	return r, model, nil
 }
 

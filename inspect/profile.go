@@ -9,13 +9,15 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/exec"
+	"github.com/kiln/kiln/graph"
 )
 
 // NodeTime is the mean time that a node takes in one run of the model, with that of its subgraphs.
 type NodeTime struct {
 	Placement
-	Millis float64 `json:"ms"`
-	GFLOPS float64 `json:"gflops,omitempty"`
+	Millis    float64 `json:"ms"`
+	OwnMillis float64 `json:"own_ms"` // without the nodes of its subgraphs
+	GFLOPS    float64 `json:"gflops,omitempty"`
 }
 
 // Observed runs a model under an observer. With rebind, it binds its shapes as if they were new.
@@ -35,8 +37,12 @@ func (b *Benchmark) AddProfile(nodes []*exec.Placement, run Observed) error {
 			return err
 		}
 	}
+	own := ownTimes(nodes, times)
 	b.Profile = mapped(nodes, func(node *exec.Placement) NodeTime {
-		return NodeTime{placementOf(node), milliseconds(times[node]) / float64(runs), operations[node] / float64(max(times[node], 1))}
+		return NodeTime{
+			placementOf(node), milliseconds(times[node]) / float64(runs), milliseconds(own[node]) / float64(runs),
+			operations[node] / float64(max(times[node], 1)),
+		}
 	})
 	bindings := make([]time.Duration, min(runs, mostBindings))
 	for i := range bindings {
@@ -54,10 +60,23 @@ func (b *Benchmark) AddProfile(nodes []*exec.Placement, run Observed) error {
 	return nil
 }
 
+// ownTimes takes from the time of each node those of the nodes in its subgraphs, so that they add up to a run.
+func ownTimes(nodes []*exec.Placement, times map[*exec.Placement]time.Duration) map[*exec.Placement]time.Duration {
+	inner := map[*graph.Node]time.Duration{}
+	for _, node := range nodes {
+		inner[node.Source.Graph.Owner] += times[node]
+	}
+	own := make(map[*exec.Placement]time.Duration, len(nodes))
+	for _, node := range nodes {
+		own[node] = max(times[node]-inner[node.Source], 0)
+	}
+	return own
+}
+
 func totalTime(nodes []NodeTime) float64 {
 	sum := 0.0
 	for _, node := range nodes {
-		sum += node.Millis
+		sum += node.OwnMillis
 	}
 	return sum
 }
@@ -85,10 +104,10 @@ func (b *Benchmark) writeProfile(t *table) {
 		spent := totalTime(same)
 		t.row("%s\t%9.4f\t%5.1f%%\t%7s\t%5d\t%s\t%s", same[0].Op, spent, 100*spent/whole, speedOf(same...), len(same), same[0].Device, same[0].Kernel)
 	}
-	slowest := slices.SortedStableFunc(slices.Values(b.Profile), func(a, b NodeTime) int { return cmp.Compare(b.Millis, a.Millis) })
+	slowest := slices.SortedStableFunc(slices.Values(b.Profile), func(a, b NodeTime) int { return cmp.Compare(b.OwnMillis, a.OwnMillis) })
 	t.heading("Slowest nodes\t       ms\t share\tGFLOP/s\tdevice\tkernel\tnode")
 	for _, n := range slowest[:min(len(slowest), slowestShown)] {
-		t.row("%s\t%9.4f\t%5.1f%%\t%7s\t%s\t%s\t%s", n.Op, n.Millis, 100*n.Millis/whole, speedOf(n), n.Device, n.Kernel, n.Name)
+		t.row("%s\t%9.4f\t%5.1f%%\t%7s\t%s\t%s\t%s", n.Op, n.OwnMillis, 100*n.OwnMillis/whole, speedOf(n), n.Device, n.Kernel, n.Name)
 	}
 	writeFallbacks(t, mapped(b.Profile, func(n NodeTime) Placement { return n.Placement }))
 }

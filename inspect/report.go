@@ -19,6 +19,10 @@ import (
 type Report struct {
 	// Title heads the HTML page. [Load] sets it to the path.
 	Title string `json:"-"`
+	// Error says why the model does not load, if it does not. The report then covers the file alone.
+	Error string `json:"error,omitempty"`
+	// Findings lists what slows the model, the worst first.
+	Findings []Finding `json:"findings"`
 	// IRVersion is the version of the file format.
 	IRVersion int `json:"ir_version"`
 	// Opsets has the version of each operator domain, with "ai.onnx" for the standard one.
@@ -35,6 +39,8 @@ type Report struct {
 	Unsupported []string `json:"unsupported"`
 	// Dims has the size of each dynamic dimension that FLOPs, memory and buffers are for.
 	Dims map[string]int `json:"dims"`
+	// AssumedDims names those of Dims that nobody gave, and that were taken to be 1.
+	AssumedDims []string `json:"assumed_dims"`
 	// Before measures the file's graph, and After the graph as it runs.
 	Before Census `json:"before"`
 	After  Census `json:"after"`
@@ -44,10 +50,16 @@ type Report struct {
 	Placement []Step `json:"placement"`
 	// Copies lists the values that move between devices.
 	Copies []Copy `json:"copies"`
+	// Provenance says what became of each node of the file. It is empty if the model does not load.
+	Provenance []Fate `json:"provenance"`
+	// Memory follows the memory in use over the schedule.
+	Memory Memory `json:"memory"`
 
-	history          *history
-	steps            map[int]int // the place in Placement of a node of the history
-	loaded, profiled bool
+	history   *history
+	steps     map[int]int // the place in Placement of a node of the history
+	scheduled []int       // the node of the history at each place in Placement
+	misses    []miss
+	profiled  bool
 }
 
 // MarshalJSON returns the object that `kiln inspect --json` prints.
@@ -109,10 +121,11 @@ type Node struct {
 // Placement says where and how a node runs.
 type Placement struct {
 	Node
-	Origins  []string `json:"origins,omitempty"`  // the file's nodes that passes made it of
-	Device   string   `json:"device"`             // such as "cpu"
-	Kernel   string   `json:"kernel"`             // the device's name for the code that runs it
-	Fallback string   `json:"fallback,omitempty"` // why it is not on the chosen device's tuned kernel; empty if it is
+	Origins  []string `json:"origins,omitempty"`   // the file's nodes whose work it does
+	AddedFor string   `json:"added_for,omitempty"` // the file's node that a pass added it for, if it has no origins
+	Device   string   `json:"device"`              // such as "cpu"
+	Kernel   string   `json:"kernel"`              // the device's name for the code that runs it
+	Fallback string   `json:"fallback,omitempty"`  // why it is not on the chosen device's tuned kernel; empty if it is
 }
 
 // Copy is a value that moves between devices on each run.
@@ -123,7 +136,7 @@ type Copy struct {
 }
 
 // describe reports on a model that no pass has touched.
-func describe(model *graph.Model, inputs []graph.Type, dims map[string]int) *Report {
+func describe(model *graph.Model, sizes sizes) *Report {
 	g := model.Graph
 	invalid := ops.InferGraph(g)
 	r := &Report{
@@ -134,7 +147,11 @@ func describe(model *graph.Model, inputs []graph.Type, dims map[string]int) *Rep
 		Inputs:      mapped(g.Inputs, func(in graph.Input) Port { return Port{in.Value.Name, in.Declared.String(), in.Default != nil} }),
 		Outputs:     mapped(g.Outputs, func(out graph.Output) Port { return Port{Name: out.Name, Type: out.Declared.String()} }),
 		Unsupported: append([]string{}, onnx.Unsupported(g)...),
-		Dims:        dims,
+		Dims:        sizes.dims,
+		AssumedDims: sizes.assumed,
+		Findings:    []Finding{},
+		Provenance:  []Fate{},
+		Memory:      Memory{LiveBytes: []int{}, Tensors: []LiveTensor{}},
 		Passes:      []Pass{},
 		Placement:   []Step{},
 		Copies:      []Copy{},
@@ -147,7 +164,7 @@ func describe(model *graph.Model, inputs []graph.Type, dims map[string]int) *Rep
 	maps.Copy(r.Metadata, model.Properties)
 	r.Before = count(g, r.history.parameters)
 	if r.Before.Cost = costOf(nil, invalid); invalid == nil {
-		r.Before.Cost = costOf(exec.PlainLayouts(g, inputs))
+		r.Before.Cost = costOf(exec.PlainLayouts(g, sizes.inputs))
 	}
 	r.After = r.Before
 	return r
@@ -161,7 +178,13 @@ func (r *Report) placements() []Placement {
 
 // placementOf converts the executor's account of a node.
 func placementOf(p *exec.Placement) Placement {
-	return Placement{Node{p.Node, p.Op}, p.Origins, p.Device, p.Kernel, p.Fallback}
+	placement := Placement{Node: Node{p.Node, p.Op}, Device: p.Device, Kernel: p.Kernel, Fallback: p.Fallback}
+	if origins := originsOf(p.Node, p.Source.Origins); p.Source.Auxiliary {
+		placement.AddedFor = origins[0]
+	} else {
+		placement.Origins = origins
+	}
+	return placement
 }
 
 func passOf(pass rewrite.PassRecord) Pass {

@@ -151,6 +151,8 @@ func TestRandomGraphs(t *testing.T) {
 		}
 		r, model := load(t, &graph.Model{Graph: c.Graph}, Sizing{Values: inputs}, options...)
 		checkHistory(t, seed, r)
+		checkProvenance(t, r)
+		checkMemory(t, r)
 		if r.After.Incomplete != "" {
 			continue
 		}
@@ -158,7 +160,7 @@ func TestRandomGraphs(t *testing.T) {
 		promised, cost := slices.Clone(r.Placement), r.After.Cost
 		ops.Must0(r.profile(t.Context(), model, inputs, 1))
 		for i, step := range r.Placement {
-			if step.Millis = 0; !reflect.DeepEqual(step, promised[i]) || cost != r.After.Cost {
+			if step.Millis, step.OwnMillis = 0, 0; !reflect.DeepEqual(step, promised[i]) || cost != r.After.Cost {
 				t.Fatalf("seed %d: a run has %+v and %+v, but the plan said %+v and %+v", seed, step, r.After.Cost, promised[i], cost)
 			}
 		}

@@ -76,11 +76,18 @@ func costOf(layouts []exec.Layout, incomplete error) (c Cost) {
 	return c
 }
 
-// types returns the type of each input with its shape known, and the size of each dynamic dimension.
-func (s Sizing) types(g *graph.Graph) (types []graph.Type, sizes map[string]int, err error) {
-	sizes = map[string]int{}
+// sizes is a Sizing applied to a graph.
+type sizes struct {
+	inputs  []graph.Type   // with their shapes known
+	dims    map[string]int // of each dynamic dimension
+	assumed []string
+}
+
+func (s Sizing) resolve(g *graph.Graph) (sizes, error) {
+	found := sizes{dims: map[string]int{}, assumed: []string{}}
+	chosen, spellings := map[string]bool{}, map[string]bool{}
 	for _, in := range g.Inputs {
-		t := in.Declared
+		t, random := in.Declared, slices.Contains(s.Random, in.Value.Name)
 		t.Shape = slices.Clone(t.Shape)
 		if value := s.Values[in.Value.Name]; value != nil {
 			t = graph.TypeOf(value)
@@ -91,26 +98,34 @@ func (s Sizing) types(g *graph.Graph) (types []graph.Type, sizes map[string]int,
 			if _, fixed := d.Int(); fixed {
 				continue
 			}
+			name := in.DimName(axis)
+			asked, given := s.Dims[name]
+			if !given {
+				asked, given = s.Dims[d.String()] // "?" stands for all that have no name
+			}
 			size, known := t.Shape[axis].Int()
 			if !known {
-				if size, known = s.Dims[d.String()]; !known {
-					size = 1
+				if size = 1; given {
+					size = asked
 				}
 				t.Shape[axis] = graph.Known(size)
 			}
-			sizes[d.String()] = size
+			found.dims[name], chosen[name] = size, chosen[name] || given || known && (!random || size != 1)
+			spellings[name], spellings[d.String()] = true, true
 		}
-		types = append(types, t)
+		found.inputs = append(found.inputs, t)
 	}
+	names := slices.Sorted(maps.Keys(found.dims))
 	for _, name := range slices.Sorted(maps.Keys(s.Dims)) {
-		if _, used := sizes[name]; !used {
-			return nil, nil, fmt.Errorf("no input has a dimension %q: the dynamic ones are %q", name, slices.Sorted(maps.Keys(sizes)))
+		if !spellings[name] {
+			return sizes{}, fmt.Errorf("no input has a dimension %q: the dynamic ones are %q", name, names)
 		}
 		if s.Dims[name] < 0 {
-			return nil, nil, fmt.Errorf("dimension %q is %d: give 0 or more", name, s.Dims[name])
+			return sizes{}, fmt.Errorf("dimension %q is %d: give 0 or more", name, s.Dims[name])
 		}
 	}
-	return types, sizes, nil
+	found.assumed = append(found.assumed, slices.DeleteFunc(names, func(name string) bool { return chosen[name] })...)
+	return found, nil
 }
 
 // scaled writes a quantity with three or four digits, and the unit that suits it.

@@ -89,6 +89,7 @@ func (r *Report) WriteText(w io.Writer) error {
 	if r.Producer != "" {
 		t.line("Made by %s", r.Producer)
 	}
+	r.writeProblems(t)
 	if len(r.Metadata) > 0 {
 		t.heading("Metadata")
 	}
@@ -98,6 +99,7 @@ func (r *Report) WriteText(w io.Writer) error {
 	writePorts(t, "Inputs", r.Inputs)
 	writePorts(t, "Outputs", r.Outputs)
 	r.writeSize(t)
+	r.writeMemory(t)
 	r.writeOperators(t)
 	if len(r.Unsupported) > 0 {
 		t.heading("Unsupported operators")
@@ -161,9 +163,16 @@ func (r *Report) writeSize(t *table) {
 	row("FLOPs", func(c Census) string { return c.bound(amount(c.FLOPs)) })
 	row("arena", func(c Census) string { return c.bound(byteSize(c.ArenaBytes)) })
 	if len(r.Dims) > 0 {
-		t.row("FLOPs and arena are for a run%s", r.sizing())
+		t.row("FLOPs and memory are for a run%s", r.sizing())
 	}
+	r.writeAssumed(t)
 	writeIncomplete(t, cmp.Or(r.After.Incomplete, r.Before.Incomplete))
+}
+
+func (r *Report) writeAssumed(t *table) {
+	if len(r.AssumedDims) > 0 {
+		t.row("assumed to be 1: %s. Give real sizes with --dim %s=N", strings.Join(r.AssumedDims, ", "), strings.Join(r.AssumedDims, "=N,"))
+	}
 }
 
 func writeIncomplete(t *table, reason string) {

@@ -19,8 +19,9 @@ const none = -1
 
 // view is a node as it was after some pass. It holds only text, so it keeps no weight alive.
 type view struct {
-	Node    int         `json:"node"`  // its place in history.Nodes
-	Owner   int         `json:"owner"` // the node in whose subgraph it is, or none
+	Node    int         `json:"node"`             // its place in history.Nodes
+	Owner   int         `json:"owner"`            // the node in whose subgraph it is, or none
+	Branch  string      `json:"branch,omitempty"` // the owner's attribute that holds that subgraph
 	Inputs  []operand   `json:"in,omitempty"`
 	Outputs []operand   `json:"out,omitempty"`
 	Attrs   [][2]string `json:"attrs,omitempty"`

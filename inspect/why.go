@@ -22,33 +22,35 @@ func (r *Report) WriteWhy(w io.Writer, name string) error {
 	if first := slices.IndexFunc(h.Views, func(v view) bool { return v.Node == id }); first >= 0 {
 		t.row("%s", h.spell(&h.Views[first]))
 	}
-	line := h.descendants(id)
-	h.writeEvents(t, line)
+	h.writeEvents(t, id)
 	t.heading("In the end")
-	line = slices.DeleteFunc(line, func(id int) bool { return h.Nodes[id].Died != none })
-	if len(line) == 0 {
-		t.row("nothing runs for it")
-	}
-	for _, id := range line {
+	if r.Error != "" {
 		t.row("%s %s", h.name([]int{id}), r.whereabouts(id))
-		t.row("  %s", h.spell(&h.Views[h.Nodes[id].view]))
+	} else if n := h.Nodes[id]; n.RunsAs == nil {
+		t.row("nothing runs for it: %s", n.Removed)
+	}
+	for _, end := range h.Nodes[id].RunsAs {
+		t.row("%s %s", h.name([]int{end}), r.whereabouts(end))
+		t.row("  %s", h.spell(&h.Views[h.Nodes[end].view]))
+		if step := r.stepOf(end); step.Alone != "" {
+			t.row("  It runs alone. %s", step.Alone)
+		} else {
+			t.row("  It does the work of %s", strings.Join(step.Origins, ", "))
+		}
 	}
 	return t.writeTo(w)
 }
 
-func (h *history) writeEvents(t *table, line []int) {
+// writeEvents tells what happened to a node, and to each heir from when it took over.
+func (h *history) writeEvents(t *table, id int) {
 	type entry struct {
 		event
-		node *life
+		id int
 	}
 	var story []entry
-	for i, id := range line {
-		events := h.Nodes[id].Events
-		if i > 0 {
-			events = events[1:] // its making is the end of an earlier node
-		}
-		for _, e := range events {
-			story = append(story, entry{e, h.Nodes[id]})
+	for _, each := range h.descendants(id) {
+		for _, e := range h.Nodes[each].Events {
+			story = append(story, entry{e, each})
 		}
 	}
 	slices.SortFunc(story, func(a, b entry) int { return cmp.Compare(a.Clock, b.Clock) })
@@ -56,9 +58,16 @@ func (h *history) writeEvents(t *table, line []int) {
 	if story == nil {
 		t.row("no rule matched it")
 	}
+	involved := map[int]bool{id: true}
 	for _, e := range story {
-		if e.node.Name != h.Nodes[line[0]].Name {
-			e.Text = e.node.Name + ": " + e.Text
+		if !involved[e.id] {
+			continue
+		}
+		for _, heir := range e.Into {
+			involved[heir] = true
+		}
+		if name := h.Nodes[e.id].Name; name != h.Nodes[id].Name {
+			e.Text = name + ": " + e.Text
 		}
 		t.row("%s\t%s", h.passOf(e.event), e.Text)
 	}
@@ -69,10 +78,8 @@ func (r *Report) whereabouts(id int) string {
 	switch {
 	case r.history.Nodes[id].Unsupported:
 		return "cannot run: Kiln does not have this operator"
-	case !r.loaded:
-		return "has no place, because the model does not load"
 	case step == nil:
-		return "does not run: its result is constant, or is not needed"
+		return "has no place, because the model does not load"
 	case step.Fallback != "":
 		return fmt.Sprintf("runs on %s with kernel %s, as a fallback: %s", step.Device, step.Kernel, step.Fallback)
 	default:

@@ -84,6 +84,10 @@ func recogniseAttention(e *Editor, n *graph.Node) {
 	const rule = "fuse-attention"
 	m := e.Match(rule, attentionFormula, n)
 	if m == nil {
+		if softmax := softmaxBefore(n); softmax != nil && readsScores(softmax) &&
+			!attentionFormula(&Match{}, n.Outputs[0], func() bool { return true }) {
+			e.RefusePair(rule, softmax, n, "the nodes around it are not those of an attention: a product, one scale, a mask, the Softmax and a product")
+		}
 		return
 	}
 	if reason := checkAttention(m); reason != "" {
@@ -134,6 +138,41 @@ func recogniseAttention(e *Editor, n *graph.Node) {
 		y = p.OpAt(13, "Squeeze", nil, y, p.Ints(0))
 	}
 	p.Replace(out, y).Apply()
+}
+
+// softmaxBefore returns the Softmax whose result, perhaps reshaped or cast, is the first factor of a product.
+func softmaxBefore(product *graph.Node) *graph.Node {
+	n := product.Inputs[0].Producer
+	for range query.MaxChain {
+		if !Understood(n) || !query.IsReshape(n) && n.Kind() != "Cast" {
+			break
+		}
+		n = n.Inputs[0].Producer
+	}
+	if !Understood(n) || n.Kind() != "Softmax" {
+		return nil
+	}
+	return n
+}
+
+// readsScores reports whether a product of two computed values leads to n, past elementwise nodes and views.
+func readsScores(n *graph.Node) bool {
+	const mostVisited = 32
+	pending := []*graph.Node{n.Inputs[0].Producer}
+	for i := 0; i < min(len(pending), mostVisited); i++ {
+		if n = pending[i]; !Understood(n) {
+			continue
+		}
+		if n.Kind() == "MatMul" && n.Inputs[0].Const() == nil && n.Inputs[1].Const() == nil {
+			return true
+		}
+		if _, elementwise := n.Op.(ops.Elementwise); elementwise || query.IsReshape(n) {
+			for _, v := range n.Reads() {
+				pending = append(pending, v.Producer)
+			}
+		}
+	}
+	return false
 }
 
 // checkAttention says why a match is not what FusedAttention computes, if it is not.

@@ -25,7 +25,7 @@ func rejoinParts(e *rewrite.Editor, n *graph.Node) {
 	}
 	if len(inputs) < len(n.Inputs) {
 		p := e.Patch("rejoin-parts", n).Require(n)
-		p.Replace(out, p.Keep(n, inputs...)[0]).Apply()
+		p.Replace(out, p.Copy(n, inputs...)[0]).Apply()
 	}
 }
 

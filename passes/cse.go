@@ -48,7 +48,7 @@ var CommonSubexpressions = rewrite.Pass{
 			case ops.IsRandom(n):
 				e.Refuse("merge-twins", n, "its random numbers are not those of %q", twin.Name)
 			default:
-				e.Patch("merge-twins", n).ReplaceAll(n, twin.Outputs).Apply()
+				e.Patch("merge-twins", n).MergeInto(twin).Apply()
 			}
 		}
 		return nil

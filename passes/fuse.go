@@ -76,14 +76,35 @@ func arrange(g *graph.Graph) []*vertex {
 	return vertices
 }
 
-// FusibleProgram returns the program of n, or nil. Arithmetic on shapes stays as it is, so that
-// inference can follow it.
+// FusibleProgram returns the program of n, or nil.
 func FusibleProgram(n *graph.Node) *region.Program {
-	if _, ok := n.Op.(ops.Elementwise); !ok || !rewrite.Understood(n) || rewrite.IsDead(n) || ops.IsRandom(n) ||
-		n.Outputs[0] == nil || n.Outputs[0].Type.Tracked != nil || len(n.Inputs) > maxOperands || ops.MayDivideByZero(n) {
+	if Unfusible(n) != "" {
 		return nil
 	}
 	return ops.ProgramOf(n)
+}
+
+// Unfusible says what keeps n out of every region and epilogue, if anything does. It completes a
+// sentence whose subject is the node.
+func Unfusible(n *graph.Node) string {
+	switch _, elementwise := n.Op.(ops.Elementwise); {
+	case !elementwise:
+		return "is not elementwise"
+	case !rewrite.Understood(n):
+		return "is a user's own kernel, or has operands whose types are not known"
+	case rewrite.IsDead(n) || n.Outputs[0] == nil:
+		return "has a result that nothing reads"
+	case ops.IsRandom(n):
+		return "draws random numbers"
+	case n.Outputs[0].Type.Tracked != nil:
+		return "is arithmetic on shapes, which inference must be able to follow"
+	case len(n.Inputs) > maxOperands:
+		return "has more operands than a region may"
+	case ops.MayDivideByZero(n):
+		return "may divide integers by zero, and must be named by that error"
+	default:
+		return ""
+	}
 }
 
 // group is a region being grown.
@@ -109,7 +130,7 @@ func grow(e *rewrite.Editor, root *vertex) *group {
 				continue
 			}
 			if reason := g.admit(source); reason != "" {
-				e.Refuse("join-region", source.node, "not joined to %q: %s", root.node.Name, reason)
+				e.RefusePair("join-region", source.node, g.members[i].node, "not joined to %q: %s", root.node.Name, reason)
 			}
 		}
 	}

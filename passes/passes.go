@@ -104,6 +104,14 @@ func InTable(name string) bool {
 	return slices.ContainsFunc(table, func(s step) bool { return s.Name == name })
 }
 
+// Fuses reports whether a pass makes one node of several, so that what it declines is a missed fusion.
+func Fuses(name string) bool {
+	return slices.Contains([]string{
+		Padding.Name, BatchNorm.Name, Normalization.Name, Attention.Name, "rotations", integerProducts.Name,
+		elementwiseFusion.Name, "qdq", "merge-projections", "epilogues", "chain-depthwise",
+	}, name)
+}
+
 // Standard returns one round of the passes that make a graph smaller with ONNX's own operators.
 // It is for a model that is to be saved. One round may uncover work for another.
 func Standard() (round []rewrite.Pass) {

@@ -152,7 +152,7 @@ func (s *selection) hoist(e *rewrite.Editor) {
 			}
 			inputs[operand] = picked[v]
 		}
-		picked[n.Outputs[0]] = p.Keep(n, inputs...)[0]
+		picked[n.Outputs[0]] = p.Copy(n, inputs...)[0]
 	}
 	result := picked[s.node.Inputs[0]]
 	if result.Type.Rank() > s.node.Outputs[0].Type.Rank() {

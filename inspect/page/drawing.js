@@ -1,135 +1,149 @@
-// Draws a stage. Only the part in sight is in the document, so a large graph costs no more to move.
+// Draws a stage. Only what is in sight or near it is in the document, and a small move only shifts
+// that, so a large graph costs no more to move than a small one.
 
-const drawings = new Map();
 const camera = { x: 0, y: 0, zoom: 1 }; // the point at the middle of the window
-const LEAST_ZOOM = 0.15;
-const LEAST_ZOOM_FOR_TEXT = 0.35;
-const BOX_HEIGHT = 36;
+const LEAST_ZOOM_FOR_TEXT = 0.3;
+const LEAST_ZOOM_FOR_EDGES = 0.03;
+const MOST_ZOOM = 2.5;
 
-const clip = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+const isDistant = () => camera.zoom < LEAST_ZOOM_FOR_TEXT;
 
-function boxOf(view, stage) {
-  const id = view.node;
-  const node = nodes[id];
-  const minor = node.op === "Constant";
-  const result = (node.port === "output" ? view.in : view.out)?.[0];
-  const type = result?.type.replace(/^float32(?=\[.+\])/, "") ?? "";
-  const epilogue = view.formulaFrom ? " + f(x)" : "";
-  const label = clip(printable(node.port ? node.name : minor ? result?.contents || type : shortOp(node.op) + epilogue), minor ? 14 : 26);
-  const time = stage === RUNNING && stepOf(id)?.ms;
-  const detail = minor ? "" : clip(printable(time ? `${duration(time)} · ${share(time)}` : type), 26);
-  const width = minor ? label.length * 6.4 + 14 : Math.max(label.length * 8.2, detail.length * 6, 36) + 16;
-  return { id, view, label, detail, width, height: minor ? 18 : BOX_HEIGHT, minor, mark: markOf(id, stage), sources: [] };
-}
-
-function drawingOf(stage) {
-  if (drawings.has(stage)) return drawings.get(stage);
-  const boxes = new Map(shownViews(stage).map((view) => [view.node, boxOf(view, stage)]));
-  const makers = (view) => [...(view.in ?? []).map((operand) => operand.from), ...(view.yields ?? [])];
-  for (const box of boxes.values()) box.sources = makers(box.view);
-  // A node that stays also keeps its edges from those that went.
-  for (const view of stage > 0 ? viewsAt(stage - 1) : []) {
-    boxes.get(view.node)?.sources.push(...makers(view).filter((id) => id !== NONE && nodes[id].died === stage));
-  }
-  for (const box of boxes.values()) box.sources = [...new Set(box.sources)].map((id) => boxes.get(id)).filter(Boolean);
-  const drawing = { boxes, ...layOut([...boxes.values()]) };
-  drawing.marked = drawing.rows.flat().filter((item) => item.mark);
-  drawing.height = Math.max(1, drawing.rows.length) * ROW_HEIGHT;
-  drawings.set(stage, drawing);
-  return drawing;
-}
-
-function sight() {
+// sight returns what the window shows, or as many times that.
+function sight(times = 1) {
   const { clientWidth, clientHeight } = byId("graph");
-  const [width, height] = [clientWidth / camera.zoom, clientHeight / camera.zoom];
+  const [width, height] = [(times * clientWidth) / camera.zoom, (times * clientHeight) / camera.zoom];
   return { left: camera.x - width / 2, right: camera.x + width / 2, top: camera.y - height / 2, bottom: camera.y + height / 2 };
 }
 
-function edgePath({ from, to, bends, far }, inFull) {
-  const start = from.y + from.height / 2;
-  const end = to.y - to.height / 2;
-  const ring = "a2.5 2.5 0 1 0 .01 0";
-  if (far && !inFull) return `M${from.x + from.width / 2 - 9} ${start}v7${ring}M${to.x - to.width / 2 + 9} ${end}v-7m0 -5${ring}`;
-  let [x, y] = [from.x, start];
-  let path = `M${x} ${y}`;
-  const curveTo = (nextX, nextY) => {
-    path += `C${x} ${(y + nextY) / 2} ${nextX} ${(y + nextY) / 2} ${nextX} ${nextY}`;
-    [x, y] = [nextX, nextY];
-  };
-  for (const bend of bends) {
-    curveTo(bend.x, bend.y - BOX_HEIGHT / 3);
-    path += `V${(y = bend.y + BOX_HEIGHT / 3)}`;
+const boundsOf = (box) => ({ left: box.x - box.width / 2, right: box.x + box.width / 2, top: box.y - box.height / 2, bottom: box.y + box.height / 2 });
+const topmost = (boxes) => boxes.length > 0 && boxes.reduce((first, box) => (box.y < first.y ? box : first));
+const overlap = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+const encloses = (a, b) => a.left <= b.left && a.right >= b.right && a.top <= b.top && a.bottom >= b.bottom;
+
+function linkPath({ start, end, bends, far }, inFull) {
+  const [from, to] = [start.box, end.box];
+  const [top, bottom] = [from.y + from.height / 2, to.y - to.height / 2];
+  if (far && !inFull) {
+    const ring = "a2.5 2.5 0 1 0 .01 0";
+    const [out, into] = [start.gate?.x ?? from.x + Math.max(0, from.width / 2 - 9), end.gate?.x ?? to.x - Math.max(0, to.width / 2 - 9)];
+    return `M${out} ${top}v7${ring}M${into} ${bottom}v-7m0 -5${ring}`;
   }
-  curveTo(to.x + Math.max(-to.width / 3, Math.min(to.width / 3, (x - to.x) / 4)), end);
+  let [x, y] = [(start.gate ?? from).x, from.y + from.reach];
+  let path = `M${x} ${top}V${y}`;
+  const curveTo = (nextX, nextY, onTo) => {
+    path += `C${x} ${(y + nextY) / 2} ${nextX} ${(y + nextY) / 2} ${nextX} ${nextY}V${onTo}`;
+    [x, y] = [nextX, onTo];
+  };
+  for (const bend of bends) curveTo(bend.x, bend.y - bend.reach, bend.y + bend.reach);
+  curveTo(end.gate?.x ?? to.x + clamp((x - to.x) / 4, -to.width / 3, to.width / 3), to.y - to.reach, bottom);
   return path;
 }
 
-function edgeElements(drawing, { top, bottom }) {
-  const paths = new Map(["edge gone", "edge", "edge far", "edge selected"].map((kind) => [kind, new Set()]));
-  const inSight = (box) => box.y > top - ROW_HEIGHT && box.y < bottom + ROW_HEIGHT;
-  for (const edge of drawing.edges) {
-    const selected = edge.from.id === state.selected || edge.to.id === state.selected;
-    if (edge.to.y < top || edge.from.y > bottom) continue;
-    if (edge.far && !selected && !inSight(edge.from) && !inSight(edge.to)) continue;
-    const gone = nodes[edge.from.id].died === state.stage || nodes[edge.to.id].died === state.stage;
-    paths.get(selected ? "edge selected" : edge.far ? "edge far" : gone ? "edge gone" : "edge").add(edgePath(edge, selected));
+// merged returns one path for each class of the items, which are a class and a piece of path.
+const merged = (items) => [...Map.groupBy(items, ([kind]) => kind)].sort(([a], [b]) => a.includes("selected") - b.includes("selected"))
+  .map(([kind, same]) => svg("path", { class: kind, d: [...new Set(same.map(([, path]) => path))].join("") }));
+
+function linkElements(drawing, area) {
+  const chosen = drawing.homes.get(state.selected);
+  const pieces = [];
+  for (const link of camera.zoom < LEAST_ZOOM_FOR_EDGES ? [] : drawing.links) {
+    const [from, to, selected] = [link.start.box, link.end.box, link.ends.has(chosen)];
+    const spans = Math.min(from.y, to.y) < area.bottom && Math.max(from.y, to.y) > area.top;
+    if (link.far && !selected ? overlap(boundsOf(from), area) || overlap(boundsOf(to), area) : spans) {
+      pieces.push([`edge ${selected ? "selected" : link.far ? "far" : link.gone ? "gone" : ""}`, linkPath(link, selected)]);
+    }
   }
-  return [...paths].map(([kind, parts]) => svg("path", { class: kind, d: [...parts].join("") }));
+  return merged(pieces);
 }
 
-function boxElement(box) {
-  const node = nodes[box.id];
-  const kinds = ["node", box.mark, box.minor && "minor", node.port && "port", box.id === state.selected && "selected"];
-  const rect = svg("rect", {
-    x: -box.width / 2, y: -box.height / 2, width: box.width, height: box.height, rx: node.port || box.minor ? box.height / 2 : 6,
-  });
-  if (profiled && state.stage === RUNNING && stepOf(box.id)) rect.style.fill = heatColour(box.id);
-  return svg("g", { class: kinds.filter(Boolean).join(" "), transform: `translate(${box.x} ${box.y})`, "data-node": box.id },
-    svg("title", {}, node.name), rect,
-    camera.zoom >= LEAST_ZOOM_FOR_TEXT && [
-      svg("text", { class: "op", y: box.detail ? -2 : 3.5 }, box.label),
-      svg("text", { class: "detail", y: 11.5 }, box.detail),
-    ]);
+const classOf = (box) => ["node", box.mark, box.shape, box.id === state.selected && "selected"].filter(Boolean).join(" ");
+
+function boxElement(box, drawing) {
+  const rect = (shift) => {
+    const element = svg("rect", {
+      x: shift - box.width / 2, y: shift - box.height / 2, width: box.width, height: box.height, rx: box.shape && !box.group ? box.height / 2 : 6,
+    });
+    if (box.time) element.style.fill = heatColour(box.time / drawing.longestTime);
+    return element;
+  };
+  const element = svg("g", { class: classOf(box), transform: `translate(${box.x} ${box.y})` },
+    svg("title", {}, box.title), box.group && rect(4), rect(0),
+    svg("text", { class: "op", y: box.detail ? -2 : 3.5 }, box.label),
+    svg("text", { class: "detail", y: 11.5 }, box.detail));
+  if (!box.group) element.dataset.node = box.id;
+  return Object.assign(element, { box });
+}
+
+function frameElement(frame) {
+  const { left, top } = boundsOf(frame);
+  return svg("g", { class: `frame ${frame.group.kind}` }, svg("rect", { x: left, y: top, width: frame.width, height: frame.height, rx: 10 }));
+}
+
+const titleElement = (frame) => Object.assign(
+  svg("text", { class: `frame-title ${frame.group.kind}`, x: boundsOf(frame).left + 9 }, svg("title", {}, `${frame.group.name}: click to fold`), frame.label),
+  { box: frame });
+
+let painted = null; // what the document holds
+
+function paint(drawing) {
+  const area = sight(2);
+  const [frames, boxes] = [drawing.frames, drawing.boxes].map((list) => list.filter((box) => overlap(boundsOf(box), area)));
+  const outline = (box) => `M${box.x - box.width / 2} ${box.y - box.height / 2}h${box.width}v${box.height}h${-box.width}z`;
+  const titles = isDistant() ? [] : frames.map(titleElement);
+  byId("scene").classList.toggle("distant", isDistant());
+  fill(byId("scene"), frames.map(frameElement), linkElements(drawing, area),
+    isDistant() ? merged(boxes.map((box) => [classOf(box), outline(box)])) : boxes.map((box) => boxElement(box, drawing)), titles);
+  painted = { drawing, area, titles, zoom: camera.zoom, selected: state.selected };
+}
+
+// keepInSight lets the middle of the window go no further than the graph's border.
+function keepInSight(drawing) {
+  camera.x = clamp(camera.x, -drawing.width / 2, drawing.width / 2);
+  camera.y = clamp(camera.y, 0, drawing.height);
 }
 
 function drawGraph() {
   const drawing = drawingOf(state.stage);
-  camera.y = Math.max(0, Math.min(drawing.height - ROW_HEIGHT, camera.y));
+  keepInSight(drawing);
   const area = sight();
-  const visible = drawing.rows
-    .slice(Math.max(0, Math.floor(area.top / ROW_HEIGHT)), Math.ceil(area.bottom / ROW_HEIGHT) + 1)
-    .flat()
-    .filter((item) => item.width > 0 && item.x + item.width > area.left && item.x - item.width < area.right);
+  if (painted?.drawing !== drawing || painted.zoom !== camera.zoom || painted.selected !== state.selected || !encloses(painted.area, area)) {
+    paint(drawing);
+  }
+  for (const title of painted.titles) { // it stays in sight while its frame is, below those of the frames around it
+    const { top, bottom } = boundsOf(title.box);
+    title.setAttribute("y", Math.max(top + 17, Math.min(area.top + 17 * title.box.depth, bottom - 8)));
+  }
   byId("scene").setAttribute("transform", `scale(${camera.zoom}) translate(${-area.left} ${-area.top})`);
-  fill(byId("scene"), edgeElements(drawing, area), visible.map(boxElement));
   drawOverview(drawing, area);
 }
 
-// drawOverview shows the whole height of the graph, with a column for each kind of mark.
+// drawOverview shows the whole height of the graph: times as bars, and a column for each kind of mark.
 function drawOverview(drawing, area) {
   const context = canvasContext(byId("overview"));
   const { clientWidth: width, clientHeight: height } = byId("overview");
   const scale = height / drawing.height;
-  const thickness = Math.max(1.5, Math.min(8, ROW_HEIGHT * scale * 0.6));
-  const top = (y) => (y + ROW_HEIGHT / 2) * scale;
-  context.fillStyle = "#1f62d026";
-  context.fillRect(0, top(area.top), width, Math.max(4, (area.bottom - area.top) * scale));
-  if (profiled && state.stage === RUNNING) {
-    context.fillStyle = "#f0793c";
-    for (const id of nodeOfStep) {
-      context.fillRect(3, top(drawing.boxes.get(id).y) - thickness / 2, ((width - 6) * ownTime(id)) / (longestTime || 1), thickness);
+  const thickness = clamp(BOX_HEIGHT * scale, 1.5, 8);
+  context.fillStyle = "#1f62d020";
+  context.fillRect(0, area.top * scale, width, Math.max(4, (area.bottom - area.top) * scale));
+  drawing.strip ??= drawing.boxes.filter((box) => box.time || box.mark);
+  const columns = [...new Set(drawing.strip.map((box) => box.mark))].filter(Boolean);
+  for (const box of drawing.strip) {
+    const y = box.y * scale - thickness / 2;
+    if (box.time) {
+      context.fillStyle = "#f0793c";
+      context.fillRect(width - 2, y, (-(width - 4) * box.time) / drawing.longestTime, thickness);
     }
-  }
-  const columns = Object.keys(MARKS);
-  for (const box of drawing.marked) {
-    context.fillStyle = MARKS[box.mark].colour;
-    context.fillRect(3 + Math.min(4, columns.indexOf(box.mark)) * 8, top(box.y) - thickness / 2, 6, thickness);
+    if (box.mark) {
+      context.fillStyle = MARKS[box.mark].colour;
+      context.fillRect(2 + columns.indexOf(box.mark) * 6, y, 5, thickness);
+    }
   }
 }
 
 let framePending = false;
 function moveCamera(change) {
   Object.assign(camera, change);
+  keepInSight(drawingOf(state.stage));
   if (framePending) return;
   framePending = true;
   requestAnimationFrame(() => {
@@ -138,18 +152,35 @@ function moveCamera(change) {
   });
 }
 
+function fittingZoom() {
+  const [{ width, height }, graph] = [drawingOf(state.stage), byId("graph")];
+  return clamp(Math.min(graph.clientWidth / width, graph.clientHeight / height) * 0.98, 1e-6, 1);
+}
+
 // zoomBy keeps still the point that is dx and dy pixels from the middle.
 function zoomBy(factor, dx = 0, dy = 0) {
-  const zoom = Math.max(LEAST_ZOOM, Math.min(2.5, camera.zoom * factor));
+  const zoom = clamp(camera.zoom * factor, Math.min(0.2, fittingZoom()), MOST_ZOOM);
   const shift = 1 / camera.zoom - 1 / zoom;
   moveCamera({ zoom, x: camera.x + dx * shift, y: camera.y + dy * shift });
 }
 
-// lookAt centres a box, but leaves no empty space above or below the graph.
+function fit() {
+  Object.assign(camera, { x: 0, y: drawingOf(state.stage).height / 2, zoom: fittingZoom() });
+  drawGraph();
+}
+
+function reset() {
+  const { boxes } = drawingOf(state.stage);
+  camera.zoom = 1;
+  if (boxes.length > 0) lookAt(topmost(boxes));
+  drawGraph();
+}
+
+// lookAt centres a box at a size that can be read, but leaves no more space beside the graph than it must.
 function lookAt(box) {
-  const { top, bottom } = sight();
-  const margin = (bottom - top) / 2 - ROW_HEIGHT * 0.7;
-  const last = drawingOf(state.stage).height - ROW_HEIGHT;
-  camera.x = Math.abs(box.x) + box.width < byId("graph").clientWidth / camera.zoom / 3 ? 0 : box.x;
-  camera.y = last < 2 * margin ? last / 2 : Math.max(margin, Math.min(last - margin, box.y));
+  if (isDistant()) camera.zoom = 1;
+  const [{ width, height }, area] = [drawingOf(state.stage), sight()];
+  const [spareX, spareY] = [width - area.right + area.left, height - area.bottom + area.top].map((spare) => Math.max(0, spare / 2));
+  camera.x = clamp(box.x, -spareX, spareX);
+  camera.y = clamp(box.y, height / 2 - spareY, height / 2 + spareY);
 }

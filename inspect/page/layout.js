@@ -1,18 +1,19 @@
 // A layered layout whose time is about linear in the number of nodes.
 
-const ROW_HEIGHT = 58;
+const ROW_GAP = 24;
 const GAP = 12;
 // An edge over more rows is drawn as two stubs, or masks and shapes would bury a deep model in lines.
-const LONGEST_EDGE = 30;
+const LONGEST_EDGE = 40;
 
-// layOut gives each box a row, x and y, and returns the rows and the edges. A box has a width, and
-// the boxes that it reads as sources. Each row also holds the bends of the edges that pass it.
+// layOut gives each box its middle as x and y, and returns the items, the edges and the height. A box
+// has a width, a height, and the boxes that it reads as sources. An entry goes in the first row and an
+// exit in the last. The items are the boxes, and the bends of the edges in the rows that they pass.
 function layOut(boxes) {
   const sorted = sortBoxes(boxes);
   assignRows(sorted);
   const rows = [];
   const place = (item) => {
-    Object.assign(item, { x: 0, y: item.row * ROW_HEIGHT, above: [], below: [] });
+    Object.assign(item, { x: 0, above: [], below: [] });
     (rows[item.row] ??= []).push(item);
     return item;
   };
@@ -22,7 +23,19 @@ function layOut(boxes) {
   orderRows(rows);
   alignRows(rows);
   straighten(rows);
-  return { rows, edges };
+  return { items: rows.flat(), edges, height: stackRows(rows) };
+}
+
+// stackRows makes each row as tall as its tallest item, tells the items that as their reach, and
+// returns the height of all.
+function stackRows(rows) {
+  let top = 0;
+  for (const row of rows) {
+    const height = row.reduce((most, item) => Math.max(most, item.height), 0);
+    for (const item of row) Object.assign(item, { y: top + height / 2, reach: height / 2 });
+    top += height + ROW_GAP;
+  }
+  return Math.max(0, top - ROW_GAP);
 }
 
 // sortBoxes puts each box after its sources. Old and new nodes together may form a cycle, of which
@@ -52,9 +65,14 @@ function sortBoxes(boxes) {
 // assignRows puts each box just above its first reader, which keeps constants and shape arithmetic
 // beside what they serve.
 function assignRows(sorted) {
-  for (const box of sorted) box.row = box.sources.reduce((row, source) => Math.max(row, source.row + 1), 0);
+  const first = sorted.some((box) => box.gate === "entry") ? 1 : 0;
+  for (const box of sorted) {
+    box.row = box.gate === "entry" ? 0 : box.sources.reduce((row, source) => Math.max(row, source.row + 1), first);
+  }
+  const last = sorted.reduce((row, box) => (box.gate ? row : Math.max(row, box.row + 1)), 0);
   for (const box of sorted.toReversed()) {
-    if (box.readers.length > 0) box.row = box.readers.reduce((row, reader) => Math.min(row, reader.row - 1), Infinity);
+    if (box.gate === "exit") box.row = last;
+    else if (!box.gate && box.readers.length > 0) box.row = box.readers.reduce((row, reader) => Math.min(row, reader.row - 1), Infinity);
   }
 }
 
@@ -70,7 +88,7 @@ function route(from, place) {
     const span = to.row - from.row;
     if (span > LONGEST_EDGE) return { from, to, far: true, bends: [] };
     while (trunk.length < span) {
-      trunk.push(place({ row: from.row + trunk.length, width: 0 }));
+      trunk.push(place({ row: from.row + trunk.length, width: 0, height: 0 }));
       link(trunk.at(-2), trunk.at(-1));
     }
     link(trunk[span - 1], to);

@@ -1,185 +1,217 @@
 // Moves between stages and nodes, and connects the controls.
 
-// go shows a stage with a node selected, or none. The address keeps the place, for links and Back.
-function go(stage, selected) {
-  show(stage, selected);
-  location.hash = selected === NONE ? `stage=${stage}` : `stage=${stage}&node=${selected}`;
+// go shows a stage with a node selected, or none, and perhaps the memory of its step. The address
+// keeps the place, for links and Back.
+function go(stage, selected, step = NONE) {
+  show(stage, selected, step);
+  location.hash = `stage=${stage}${selected === NONE ? "" : `&node=${selected}`}${step === NONE ? "" : "&memory"}`;
 }
 
 function followAddress() {
   const address = new URLSearchParams(location.hash.slice(1));
-  const wanted = Number(address.get("stage") ?? NONE);
-  const stage = Number.isInteger(wanted) && wanted >= 0 && wanted <= RUNNING ? wanted : report.placement.length > 0 ? RUNNING : 0;
+  const [wanted, last] = [Number(address.get("stage") ?? NONE), report.error ? 0 : RUNNING];
+  const stage = Number.isInteger(wanted) && wanted >= 0 && wanted <= last ? wanted : last;
   const id = Number(address.get("node") ?? NONE);
   const selected = isShown(id, stage) ? id : NONE;
-  if (!drawings.has(state.stage) || stage !== state.stage || selected !== state.selected) show(stage, selected);
+  const step = address.has("memory") ? stepIndex[selected] ?? NONE : NONE;
+  if (!painted || stage !== state.stage || selected !== state.selected || step !== state.step) show(stage, selected, step);
 }
 
-function show(stage, selected) {
-  const moved = stage !== state.stage || !drawings.has(stage);
-  Object.assign(state, { stage, selected });
+let openedWith = ""; // the first camera
+
+function show(stage, selected, step) {
+  const closed = groupsAt(stage).get(selected)?.filter(isFolded) ?? [];
+  if (closed.length > 0) setFolded(closed, false);
+  Object.assign(state, { stage, selected, step });
   const drawing = drawingOf(stage);
+  const moved = drawing !== painted?.drawing;
+  fill(byId("panel"), panelContents()).scrollTop = 0;
   drawControls(drawing);
-  const box = drawing.boxes.get(selected);
-  const { left, right, top, bottom } = sight();
-  if (box && (moved || box.x < left || box.x > right || box.y < top || box.y > bottom)) {
-    lookAt(box);
-  } else if (moved && drawing.boxes.size > 0) {
-    const first = stage < RUNNING && (drawing.marked.find((each) => each.mark === "fused") ?? drawing.marked[0]);
-    lookAt(first || drawing.rows[0][0]);
-  }
-  drawGraph();
-  drawPanel();
   drawMemory();
+  const opening = !painted;
+  if (opening) camera.zoom = fittingZoom() > 0.7 ? fittingZoom() : clamp(byId("graph").clientWidth / drawing.width, 0.7, 1);
+  const box = drawing.homes.get(selected);
+  if (box && (moved || isDistant() || !encloses(sight(), boundsOf(box)))) lookAt(box);
+  else if (moved && drawing.boxes.length > 0) lookAt(startingBox(drawing));
+  drawGraph();
+  if (opening) openedWith = JSON.stringify(camera);
+}
+
+// resize frames the graph anew, unless the user has moved it.
+function resize() {
+  if (openedWith === JSON.stringify(camera)) {
+    painted = null;
+    show(state.stage, state.selected, state.step);
+    return;
+  }
+  drawControls(drawingOf(state.stage));
+  drawMemory();
+  drawGraph();
+}
+
+// startingBox returns a pass's first fusion, or its first change, or else the top of the graph.
+function startingBox({ boxes }) {
+  const marked = state.stage < RUNNING ? boxes.filter((box) => box.mark) : [];
+  return topmost(marked.filter((box) => box.mark === "fused")) || topmost(marked) || topmost(boxes);
+}
+
+function panelContents() {
+  if (state.step !== NONE) return memoryPanel(state.step);
+  if (state.selected !== NONE) return nodePanel(state.selected);
+  return state.stage > 0 && state.stage < RUNNING ? passPanel() : modelPanel();
 }
 
 // goToStage keeps the selection on the node, or on the one that it came from or went into.
 function goToStage(stage) {
-  if (stage < 0 || stage > RUNNING) return;
+  if (stage < 0 || stage >= byId("stages").children.length) return;
   let id = state.selected;
-  while (id !== NONE && !isShown(id, stage)) {
+  for (const seen = new Set(); id !== NONE && !isShown(id, stage);) {
     const { name, parents = [], events = [] } = nodes[id];
     const earlier = parents.find((parent) => nodes[parent].name === name) ?? parents[0];
-    id = (stage < state.stage ? earlier : events.at(-1)?.into?.[0]) ?? NONE;
+    const next = (stage < state.stage ? earlier : events.at(-1)?.into?.[0]) ?? NONE;
+    id = seen.add(id).has(next) ? NONE : next;
   }
   go(stage, id);
 }
 
-function drawControls(drawing) {
-  [...byId("stages").children].forEach((button, stage) => button.setAttribute("aria-current", stage === state.stage));
-  const entries = Object.entries(MARKS).flatMap(([mark, { label }]) => {
-    const count = drawing.marked.filter((box) => box.mark === mark).length;
-    return count > 0 ? html("span", {}, html("i", { className: mark }), `${whole(count)} ${label}`) : [];
+// refold changes the folding. The selection goes if that hides it.
+function refold(change) {
+  change();
+  if (groupsAt(state.stage).get(state.selected)?.some(isFolded)) go(state.stage, NONE);
+  drawControls(drawingOf(state.stage));
+}
+
+// toggle folds or unfolds a group, and keeps its top where it is in the window, or brings it into sight.
+function toggle(box) {
+  const [area, { x, y }] = [sight(), camera];
+  const top = Math.max(boundsOf(box).top, area.top + 20);
+  refold(() => setFolded([box.group], !isFolded(box.group)));
+  const { boxes, frames } = drawingOf(state.stage);
+  const now = [...boxes, ...frames].find(({ group }) => group === box.group);
+  Object.assign(camera, { x: now.x + clamp(x - box.x, (area.left - area.right) / 4, (area.right - area.left) / 4), y: y + boundsOf(now).top - top });
+  drawGraph();
+}
+
+const hasFolds = (drawing) => drawing.boxes.some((box) => box.group);
+
+function toggleAll() {
+  refold(() => {
+    Object.assign(folding, { blocks: !hasFolds(drawingOf(state.stage)), chosen: new Map() });
+    setFolded([]);
   });
-  if (profiled && state.stage === RUNNING) entries.push(html("span", {}, html("i", { className: "heat" }), `up to ${duration(longestTime)}`));
-  fill(byId("legend"), entries.length > 0 ? entries : faint("Scroll or drag to move, Ctrl and scroll to zoom, [ and ] to step"));
-  byId("next").hidden = drawing.marked.length === 0;
+  show(state.stage, state.selected, state.step);
+}
+
+function drawControls(drawing) {
+  const buttons = [...byId("stages").children];
+  buttons.forEach((button, stage) => button.setAttribute("aria-current", stage === state.stage));
+  const [list, current] = [byId("stages"), buttons[state.stage]].map((element) => element.getBoundingClientRect());
+  const beyond = (start, end) => Math.min(0, current[start] - list[start] - 30) + Math.max(0, current[end] - list[end] + 30);
+  byId("stages").scrollBy(beyond("left", "right"), beyond("top", "bottom")); // scrollIntoView would move a narrow page too
+  if (buttons.includes(document.activeElement)) buttons[state.stage].focus({ preventScroll: true });
+
+  const counts = Map.groupBy(marksAt(state.stage).values(), (mark) => mark);
+  const entries = Object.entries(MARKS).filter(([mark]) => counts.has(mark))
+    .map(([mark, { label }]) => html("span", {}, html("i", { className: mark }), `${whole(counts.get(mark).length)} ${label}`));
+  if (drawing.longestTime > 0) entries.push(html("span", {}, html("i", { className: "heat" }), `up to ${duration(drawing.longestTime)}`));
+  fill(byId("legend"), entries.length > 0 ? entries : faint("Drag to move · Ctrl and scroll to zoom"));
+  byId("next").hidden = counts.size === 0;
+  fill(byId("fold"), hasFolds(drawing) ? "Unfold all" : "Fold all").hidden = repeated.size === 0;
 }
 
 function listStages() {
-  const button = (stage, name, count, className = "") =>
-    html("button", { className, onclick: () => goToStage(stage) }, html("span", {}, name), html("span", {}, count));
+  const button = (stage, name, note, className = "") =>
+    html("button", { className, title: printable(name), onclick: () => goToStage(stage) }, html("span", {}, name), html("span", {}, note));
   fill(byId("stages"),
     button(0, "The file", whole(report.before.nodes)),
     report.passes.map((pass, i) => {
       const change = pass.nodes_after - pass.nodes_before;
-      const changed = nodes.some((node) => node.born === i + 1 || node.died === i + 1);
-      return changed ? button(i + 1, pass.name, change < 0 ? `−${whole(-change)}` : `+${whole(change)}`) : button(i + 1, pass.name, "", "idle");
+      const { changed, refusals } = activity[i + 1];
+      if (changed) return button(i + 1, pass.name, change < 0 ? `−${whole(-change)}` : `+${whole(change)}`);
+      return refusals.length > 0 ? button(i + 1, pass.name, `${whole(refusals.length)} declined`, "declining") : button(i + 1, pass.name, "", "idle");
     }),
-    report.passes.length + report.placement.length > 0 && button(RUNNING, "As it runs", whole(report.after.nodes)));
+    !report.error && button(RUNNING, "As it runs", whole(report.after.nodes)));
+  byId("stages").onkeydown = onArrows((dx, dy) => goToStage(state.stage + dx + dy));
 }
 
-function nextChange() {
-  const { marked } = drawingOf(state.stage);
-  const next = marked[(marked.findIndex((box) => box.id === state.selected) + 1) % marked.length];
-  if (next) go(state.stage, next.id);
-}
-
-// find returns one node for each name that matches: exact names first, and the present stage's form.
-function find(text) {
-  const wanted = text.toLowerCase();
-  const found = new Map();
-  nodes.forEach((node, id) => {
-    const words = latestView[id] ? [node.name, node.op, ...(latestView[id].out ?? []).map((out) => out.name)] : [];
-    const key = `${node.port} ${node.name}`;
-    if (words.some((word) => word.toLowerCase().includes(wanted)) && (!found.has(key) || isShown(id, state.stage))) found.set(key, id);
-  });
-  const rank = (id) => (nodes[id].name.toLowerCase() === wanted ? 0 : isShown(id, state.stage) ? 1 : 2);
-  return [...found.values()].sort((a, b) => rank(a) - rank(b));
-}
-
-function connectSearch() {
-  const [search, matches] = [byId("search"), byId("matches")];
-  const choose = (id) => {
-    matches.hidden = true;
-    document.activeElement.blur();
-    go(stageFor(id, state.stage), id);
-  };
-  search.oninput = search.onfocus = () => {
-    const found = search.value ? find(search.value) : [];
-    matches.hidden = !search.value;
-    fill(matches, found.length === 0 && paragraph(faint("No node matches")), limited(found, (id) =>
-      html("button", { onclick: () => choose(id) }, html("b", {}, shortOp(nodes[id].op)), " ", nodes[id].name,
-        nodes[id].died !== NONE && !isShown(id, state.stage) && faint(` · until ${stages[nodes[id].died].pass}`))));
-  };
-  byId("finder").onkeydown = (event) => {
-    const first = matches.querySelector("button");
-    const inSearch = event.target === search;
-    if (event.key === "Enter" && inSearch) first?.click();
-    if (event.key === "ArrowDown") (inSearch ? first : event.target.nextElementSibling)?.focus();
-    if (event.key === "ArrowUp" && !inSearch) (event.target.previousElementSibling ?? search).focus();
-    if (event.key === "Escape") matches.hidden = true;
-    event.stopPropagation();
-  };
-  addEventListener("pointerdown", (event) => (matches.hidden ||= !event.target.closest("#finder")));
+function nextMarked() {
+  const marked = [...marksAt(state.stage).keys()];
+  if (marked.length > 0) go(state.stage, marked[(marked.indexOf(state.selected) + 1) % marked.length]);
 }
 
 function connectGraph() {
   const graph = byId("graph");
+  const fromMiddle = (event) => {
+    const { left, top, width, height } = graph.getBoundingClientRect();
+    return [event.clientX - left - width / 2, event.clientY - top - height / 2];
+  };
   let press = null;
   graph.onpointerdown = (event) => {
-    const id = Number(event.target.closest(".node")?.dataset.node ?? NONE);
-    press = { x: event.clientX, y: event.clientY, camera: { ...camera }, id, dragged: false };
+    if (event.button !== 0) return;
+    press = { x: event.clientX, y: event.clientY, camera: { ...camera }, box: event.target.closest(".node, .frame-title")?.box, dragged: false };
   };
   graph.onpointermove = (event) => {
-    if (!press) return;
+    if (!press || event.buttons === 0) return;
     const [dx, dy] = [event.clientX - press.x, event.clientY - press.y];
     press.dragged ||= Math.hypot(dx, dy) > 4;
     if (!press.dragged) return;
     graph.setPointerCapture(event.pointerId);
     moveCamera({ x: press.camera.x - dx / camera.zoom, y: press.camera.y - dy / camera.zoom });
   };
-  graph.onpointerup = graph.onpointercancel = () => {
-    if (press && !press.dragged) go(state.stage, press.id);
+  graph.onpointercancel = () => (press = null);
+  graph.onpointerup = (event) => {
+    const clicked = press?.dragged === false && press;
     press = null;
+    if (!clicked) return;
+    if (isDistant()) zoomBy(1 / camera.zoom, ...fromMiddle(event));
+    else if (clicked.box?.group) toggle(clicked.box);
+    else go(state.stage, clicked.box?.id ?? NONE);
   };
   graph.addEventListener("wheel", (event) => {
     event.preventDefault();
-    const { left, top, width, height } = graph.getBoundingClientRect();
-    if (event.ctrlKey || event.metaKey) {
-      zoomBy(Math.exp(-Math.max(-25, Math.min(25, event.deltaY)) / 100), event.clientX - left - width / 2, event.clientY - top - height / 2);
-    } else {
-      moveCamera({ x: camera.x + event.deltaX / camera.zoom, y: camera.y + event.deltaY / camera.zoom });
-    }
+    if (event.ctrlKey || event.metaKey) zoomBy(Math.exp(-clamp(event.deltaY, -25, 25) / 100), ...fromMiddle(event));
+    else moveCamera({ x: camera.x + event.deltaX / camera.zoom, y: camera.y + event.deltaY / camera.zoom });
   }, { passive: false });
 
   const overview = byId("overview");
   overview.onpointerdown = overview.onpointermove = (event) => {
     if (event.buttons === 0) return;
     overview.setPointerCapture(event.pointerId);
-    moveCamera({ x: 0, y: (event.offsetY / overview.clientHeight) * drawingOf(state.stage).height - ROW_HEIGHT / 2 });
+    moveCamera({ x: 0, y: (event.offsetY / overview.clientHeight) * drawingOf(state.stage).height });
   };
 }
 
-function connectControls() {
-  const chart = byId("memory-chart");
-  byId("memory").hidden = report.placement.length === 0;
-  chart.onpointermove = (event) => drawMemory(stepUnder(event));
-  chart.onpointerleave = () => drawMemory();
-  chart.onclick = (event) => go(RUNNING, nodeOfStep[stepUnder(event)]);
-  const scrollBy = (pixels) => () => moveCamera({ y: camera.y + pixels / camera.zoom });
-  const keys = {
-    "[": () => goToStage(state.stage - 1),
-    "]": () => goToStage(state.stage + 1),
-    "/": () => byId("search").focus(),
-    n: (byId("next").onclick = nextChange),
-    "-": (byId("smaller").onclick = () => zoomBy(0.75)),
-    "+": (byId("larger").onclick = () => zoomBy(1 / 0.75)),
-    ArrowUp: scrollBy(-120),
-    ArrowDown: scrollBy(120),
-    Escape: () => go(state.stage, NONE),
-  };
+function connectKeys() {
+  const keys = new Map([
+    ["[", () => goToStage(state.stage - 1)],
+    ["]", () => goToStage(state.stage + 1)],
+    ["/", () => byId("search").focus()],
+    ["n", (byId("next").onclick = nextMarked)],
+    ["b", (byId("fold").onclick = toggleAll)],
+    ["f", (byId("fit").onclick = fit)],
+    ["0", (byId("reset").onclick = reset)],
+    ["-", (byId("smaller").onclick = () => zoomBy(0.75))],
+    ["+", (byId("larger").onclick = () => zoomBy(1 / 0.75))],
+    ["p", showPeak],
+    ["Escape", () => go(state.stage, NONE)],
+  ]);
+  keys.set("=", keys.get("+"));
+  // The arrows act on what has the focus. The panel scrolls by itself.
+  const pan = onArrows((dx, dy) => moveCamera({ x: camera.x + (80 * dx) / camera.zoom, y: camera.y + (80 * dy) / camera.zoom }));
   addEventListener("keydown", (event) => {
-    if (!Object.hasOwn(keys, event.key) || event.metaKey || (event.ctrlKey && !event.altKey)) return;
+    if (!byId("panel").contains(event.target)) pan(event);
+    if (!keys.has(event.key) || event.metaKey || (event.ctrlKey && !event.altKey)) return;
     event.preventDefault();
-    keys[event.key]();
+    keys.get(event.key)();
   });
-  addEventListener("hashchange", followAddress);
-  addEventListener("resize", () => show(state.stage, state.selected));
 }
 
+fill(byId("failure"), html("b", {}, "This model does not load. "), report.error).hidden = !report.error;
 listStages();
 connectSearch();
 connectGraph();
-connectControls();
+connectMemory();
+connectKeys();
+addEventListener("hashchange", followAddress);
+addEventListener("resize", resize);
 followAddress();

@@ -50,13 +50,13 @@ func attachEpilogue(e *rewrite.Editor, result *graph.Value, n *graph.Node, progr
 	base := result.Producer
 	switch {
 	case rewrite.SoleReader(result) != n:
-		e.Refuse(rule, n, "%q is also read elsewhere", result.Name)
+		e.RefusePair(rule, n, base, "%q is also read elsewhere", result.Name)
 		return false
 	case len(n.Outputs) != 1:
-		e.Refuse(rule, n, "it has several outputs")
+		e.RefusePair(rule, n, base, "it has several outputs")
 		return false
 	case !query.SameShape(result.Type, n.Outputs[0].Type):
-		e.Refuse(rule, n, "it may enlarge %s to %s", result.Type, n.Outputs[0].Type)
+		e.RefusePair(rule, n, base, "it may enlarge %s to %s", result.Type, n.Outputs[0].Type)
 		return false
 	}
 	var j query.Joiner
@@ -65,7 +65,7 @@ func attachEpilogue(e *rewrite.Editor, result *graph.Value, n *graph.Node, progr
 	lowered := compound.AsLowered(base)
 	var err error
 	if lowered.Epilogue, err = j.Finish(n.Outputs[0]); err != nil {
-		e.Refuse(rule, n, "%v", err)
+		e.RefusePair(rule, n, base, "%v", err)
 		return false
 	}
 	p := e.Patch(rule, base, n)

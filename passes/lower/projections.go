@@ -139,7 +139,6 @@ func mergeProjections(e *rewrite.Editor, n *graph.Node, op *attention.FusedAtten
 		inputs[first+i] = stacked
 	}
 	y := p.Vary(n, n.Opset, attrs, inputs...)[0]
-	y.Producer.Origins = n.Origins
 	p.Replace(n.Outputs[0], y).ApplyIf(accept, y.Producer)
 }
 

@@ -18,6 +18,7 @@ type Editor struct {
 
 	log       *PassRecord
 	watcher   Watcher
+	ledger    *ledger // nil unless the passes are verified
 	patches   int
 	limit     int
 	admit     func(*graph.Node) error
@@ -107,10 +108,15 @@ func WeightBytes(g *graph.Graph) float64 {
 
 // Refuse records why a rule that matched n leaves it alone.
 func (e *Editor) Refuse(rule string, n *graph.Node, format string, args ...any) {
+	e.RefusePair(rule, n, nil, format, args...)
+}
+
+// RefusePair is Refuse for a rule that would have joined n with a partner.
+func (e *Editor) RefusePair(rule string, n, partner *graph.Node, format string, args ...any) {
 	refusal := Refusal{Pass: e.log.Name, Rule: rule, Node: describe(n), Reason: fmt.Sprintf(format, args...)}
 	e.log.Refusals = append(e.log.Refusals, refusal)
 	if e.watcher != nil {
-		e.watcher.Refused(n, refusal)
+		e.watcher.Refused(n, partner, refusal)
 	}
 }
 

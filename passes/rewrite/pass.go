@@ -23,7 +23,7 @@ type Pass struct {
 type Options struct {
 	Skip         []string // names of passes
 	RequiredOnly bool
-	Verify       bool // check the graph's structure and types after each pass
+	Verify       bool // check the graph's structure, types and provenance after each pass
 	StopAfter    int  // stop after this many patches, even in a required pass; 0 for all, negative for none
 	// Admit, if not nil, says why a new node may not enter the graph. Its patch is then refused.
 	Admit func(*graph.Node) error
@@ -37,6 +37,9 @@ func Run(g *graph.Graph, passes []Pass, opts Options) (*Record, error) {
 	record := &Record{}
 	e := &Editor{Graph: g, limit: opts.StopAfter, admit: opts.Admit, watcher: opts.Watcher}
 	wellTyped := opts.Verify && ops.InferGraph(g) == nil
+	if opts.Verify {
+		e.ledger = newLedger(g)
+	}
 	nodes := countNodes(g)
 	for _, pass := range passes {
 		if slices.Contains(opts.Skip, pass.Name) || opts.RequiredOnly && !pass.Required {
@@ -50,6 +53,9 @@ func Run(g *graph.Graph, passes []Pass, opts Options) (*Record, error) {
 		}
 		if err == nil && opts.Verify {
 			err = g.Verify()
+		}
+		if err == nil && opts.Verify {
+			err = e.ledger.check(g)
 		}
 		if len(e.log.Rewrites) > 0 {
 			nodes = countNodes(g)

@@ -11,9 +11,6 @@ import (
 	"github.com/kiln/kiln/tensor"
 )
 
-// maxOrigins keeps a long chain of merges linear. The record still has every node.
-const maxOrigins = 128
-
 // Patch is one rewrite being put together. Nothing changes until Apply, so it can be abandoned.
 type Patch struct {
 	editor   *Editor
@@ -24,11 +21,13 @@ type Patch struct {
 	required []requirement
 	inlined  *graph.Graph
 	err      error
+
+	successions []succession
 }
 
 type replacement struct{ old, with *graph.Value }
 
-// Patch starts a rewrite of some nodes, which become the origins of those it adds.
+// Patch starts a rewrite of some nodes, whose work the nodes that it adds take over.
 // The new nodes go into the graph of the first one, and are named after it.
 func (e *Editor) Patch(rule string, root *graph.Node, others ...*graph.Node) *Patch {
 	p := &Patch{editor: e, rule: rule, matched: []*graph.Node{root}}
@@ -105,13 +104,6 @@ func (p *Patch) Copy(n *graph.Node, inputs ...*graph.Value) []*graph.Value {
 	return p.add(p.like(n, n.Opset, n.Attrs, n.Op, inputs))
 }
 
-// Keep is Copy for a node that only does less of the same work, and so keeps its own origins.
-func (p *Patch) Keep(n *graph.Node, inputs ...*graph.Value) []*graph.Value {
-	outputs := p.Copy(n, inputs...)
-	p.added[len(p.added)-1].Origins = originsOf(n)
-	return outputs
-}
-
 // Vary is Copy with other attributes, which are read at the given opset.
 func (p *Patch) Vary(n *graph.Node, opset int, attrs graph.Attrs, inputs ...*graph.Value) []*graph.Value {
 	return p.add(p.like(n, opset, attrs, nil, inputs))
@@ -124,10 +116,12 @@ func (p *Patch) like(n *graph.Node, opset int, attrs graph.Attrs, op graph.Op, i
 			outputs[i] = &graph.Value{}
 		}
 	}
-	return &graph.Node{
+	form := &graph.Node{
 		Name: n.Name, Domain: n.Domain, OpType: n.OpType, Opset: opset, Attrs: attrs, Op: op,
 		Inputs: inputs, Outputs: outputs, Stream: n.Stream,
 	}
+	p.bequeath(n, form)
+	return form
 }
 
 func (p *Patch) add(n *graph.Node) []*graph.Value {
@@ -202,30 +196,33 @@ func (p *Patch) Apply() bool {
 		return false
 	}
 	if p.err != nil {
-		e.Refuse(p.rule, root, "%v", p.err)
+		var partner *graph.Node
+		if len(p.matched) == 2 {
+			partner = p.matched[1]
+		}
+		e.RefusePair(p.rule, root, partner, "%v", p.err)
 		return false
 	}
 	e.patches++
 	e.unsettled = true
 	entry := Rewrite{Number: e.patches, Pass: e.log.Name, Rule: p.rule}
-	suspects := slices.Clone(p.matched)
+	suspects, rewritten := slices.Clone(p.matched), p.rewritten()
 	for _, r := range p.replaced {
 		r.old.ReplaceUses(r.with)
 		suspects = append(suspects, r.old.Producer)
 	}
-	origins := p.origins()
 	for _, n := range p.added {
-		if n.Origins == nil {
-			n.Origins = origins
-		}
 		root.Graph.Add(n)
 	}
 	p.addRequirements(root.Graph)
 	if p.inlined != nil {
 		moveNodes(p.inlined, root.Graph)
 	}
-	var removed []*graph.Node
+	var removed []removal
 	removed, entry.Before = sweep(suspects)
+	fates := p.complete(rewritten, removed)
+	p.handDown(fates)
+	e.ledger.enter(p.added, fates)
 	for _, r := range p.replaced {
 		p.inherit(r)
 	}
@@ -234,7 +231,7 @@ func (p *Patch) Apply() bool {
 	}
 	e.log.Rewrites = append(e.log.Rewrites, entry)
 	if e.watcher != nil {
-		e.watcher.Rewrote(p.edit(entry, removed))
+		e.watcher.Rewrote(Edit{entry, p.added, fates})
 	}
 	return true
 }
@@ -261,29 +258,6 @@ func (p *Patch) inherit(r replacement) {
 	}
 }
 
-func (p *Patch) origins() []string {
-	if len(p.added) == 0 {
-		return nil
-	}
-	var names []string
-	seen := map[string]bool{}
-	for _, n := range p.matched {
-		for _, name := range originsOf(n) {
-			if len(names) < maxOrigins && !seen[name] {
-				names, seen[name] = append(names, name), true
-			}
-		}
-	}
-	return names
-}
-
-func originsOf(n *graph.Node) []string {
-	if len(n.Origins) > 0 {
-		return n.Origins
-	}
-	return []string{n.Name}
-}
-
 func moveNodes(from, to *graph.Graph) {
 	for _, n := range from.Nodes {
 		if n.Graph != from {
@@ -298,9 +272,15 @@ func moveNodes(from, to *graph.Graph) {
 	}
 }
 
+// removal is a node that a patch left unread.
+type removal struct {
+	node     *graph.Node
+	operand  *graph.Value  // its first, or nil
+	enclosed []*graph.Node // the nodes of its subgraphs
+}
+
 // sweep removes the suspects that nothing reads, then those that only they read, and so on.
-func sweep(suspects []*graph.Node) (removed []*graph.Node, records []NodeRecord) {
-	removed = suspects[:0] // it never overtakes the suspect at hand
+func sweep(suspects []*graph.Node) (removed []removal, records []NodeRecord) {
 	for i := 0; i < len(suspects); i++ {
 		n := suspects[i]
 		if n == nil || n.Graph == nil || !IsDead(n) {
@@ -309,7 +289,16 @@ func sweep(suspects []*graph.Node) (removed []*graph.Node, records []NodeRecord)
 		for _, v := range n.Reads() {
 			suspects = append(suspects, v.Producer)
 		}
-		removed, records = append(removed, n), append(records, describe(n))
+		r := removal{node: n}
+		if len(n.Inputs) > 0 {
+			r.operand = n.Inputs[0]
+		}
+		for _, sub := range n.Subgraphs() {
+			if sub.Owner == n {
+				r.enclosed = slices.AppendSeq(r.enclosed, sub.AllNodes())
+			}
+		}
+		removed, records = append(removed, r), append(records, describe(n))
 		n.Remove()
 		n.Inputs = nil // the graph lists the node until it is sorted, and that must not hold its weights
 	}

@@ -6,8 +6,8 @@ import "github.com/kiln/kiln/graph"
 type Watcher interface {
 	// Rewrote is called after each patch.
 	Rewrote(Edit)
-	// Refused is called when a rule declines a node.
-	Refused(n *graph.Node, refusal Refusal)
+	// Refused is called when a rule declines a node, or to join it with a partner, which may be nil.
+	Refused(n, partner *graph.Node, refusal Refusal)
 	// Finished is called after each pass that succeeds, with the graph sorted and inferred.
 	Finished(g *graph.Graph, pass *PassRecord)
 }
@@ -15,18 +15,6 @@ type Watcher interface {
 // Edit is a Rewrite with its nodes.
 type Edit struct {
 	Rewrite
-	Matched []*graph.Node // those that the rule rewrote; one stays in the graph if something else reads it
-	Removed []*graph.Node // with those that only they read; they no longer have inputs
-	Added   []*graph.Node
-	StandIn map[*graph.Node]*graph.Value // what is now read in place of a node's first replaced output
-}
-
-func (p *Patch) edit(entry Rewrite, removed []*graph.Node) Edit {
-	standIn := map[*graph.Node]*graph.Value{}
-	for _, r := range p.replaced {
-		if standIn[r.old.Producer] == nil {
-			standIn[r.old.Producer] = r.with
-		}
-	}
-	return Edit{entry, p.matched, removed, p.added, standIn}
+	Added []*graph.Node
+	Fates []Fate // of each node that it rewrote or removed; the removed no longer have inputs
 }

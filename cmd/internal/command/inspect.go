@@ -104,6 +104,11 @@ func (f *inspectFlags) sizing(g *graph.Graph) (sizing inspect.Sizing, err error)
 	if sizing.Values, err = reader.Read(f.inputs.args); err != nil {
 		return sizing, err
 	}
+	for _, in := range g.Inputs {
+		if sizing.Values[in.Value.Name] == nil {
+			sizing.Random = append(sizing.Random, in.Value.Name)
+		}
+	}
 	return sizing, reader.FillRandom(sizing.Values, f.dims)
 }
 

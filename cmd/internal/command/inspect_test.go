@@ -15,7 +15,7 @@ func TestInspectForms(t *testing.T) {
 		"--dim batch=8":  "FLOPs 5.27 M 5.27 M",
 		"--diff dropout": "-%d1",
 		"--why norm1":    "fused into conv1",
-		"--plan":         "FLOPs result memory",
+		"--plan":         "FLOPs live result memory",
 		"--dot":          "digraph",
 	} {
 		stdout, _ := invoke(t, exitDone, append([]string{"inspect", digitsModel}, strings.Fields(flags)...)...)

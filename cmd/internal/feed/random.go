@@ -35,6 +35,9 @@ func (r Reader) FillRandom(values map[string]tensor.Value, dims map[string]int) 
 			var fixed bool
 			if shape[i], fixed = d.Int(); !fixed {
 				shape[i] = sizes[d.String()]
+				if size, given := dims[in.DimName(i)]; given {
+					shape[i] = size
+				}
 			}
 		}
 		t, err := tensor.New(dtype, shape...)
@@ -65,6 +68,7 @@ func (r Reader) dynamicSizes(values map[string]tensor.Value) map[string]int {
 			if sizes[d.String()] = cmp.Or(sizes[d.String()], 1); given != nil && given.Rank() == in.Declared.Rank() {
 				sizes[d.String()] = given.Dim(axis)
 			}
+			sizes[in.DimName(axis)] = sizes[d.String()]
 		}
 	}
 	return sizes
