@@ -29,7 +29,6 @@ func TestEveryWayToLoadGivesTheSameAnswers(t *testing.T) {
 		"bytes":     load(t, data),
 		"threads":   loadDigits(t, WithThreads(3)),
 		"no fusion": loadDigits(t, WithoutPass("elementwise-fusion")),
-		"fp16":      loadDigits(t, WithPrecision(FP16)),
 		"device":    loadDigits(t, WithDevice(device.NewHandle(mock))),
 	}
 	clear(data)
@@ -40,6 +39,16 @@ func TestEveryWayToLoadGivesTheSameAnswers(t *testing.T) {
 	}
 	if mock.Counts().Launches == 0 {
 		t.Error("nothing ran on the device")
+	}
+}
+
+func TestReducedPrecisionIsCloseToFloat32(t *testing.T) {
+	want := run(t, loadDigits(t), pictures(3))["probabilities"]
+	for precision, bound := range map[Precision]float64{TF32: 1e-3, FP16: 1e-2} {
+		got := run(t, loadDigits(t, WithPrecision(precision)), pictures(3))["probabilities"]
+		if err := compare.Values(got, want, compare.Tolerance{Absolute: bound}); err != nil {
+			t.Errorf("%v: %v", precision, err)
+		}
 	}
 }
 

@@ -156,7 +156,7 @@ func (pl *planner) placeNode(n *graph.Node) error {
 		if err := pl.compile(n, np, wantRemote); err != nil {
 			return ops.Blame(n, n.InputTypes(), err)
 		}
-		np.placement.Kernel = np.kernel.Name
+		np.placement.Kernel, np.placement.Note = np.kernel.Name, np.kernel.Note
 	}
 	np.placement.Device = pl.targets[np.place].Name
 	for _, v := range n.Outputs {

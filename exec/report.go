@@ -30,6 +30,7 @@ type Placement struct {
 	// Fallback says why the node is not on the chosen device, or has no tuned kernel. It is empty
 	// for a node that runs where it is meant to.
 	Fallback string
+	Note     string // the kernel's
 }
 
 // Copy is a value that moves between devices on each run, if inputs and outputs are on the host.

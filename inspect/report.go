@@ -126,6 +126,7 @@ type Placement struct {
 	Device   string   `json:"device"`              // such as "cpu"
 	Kernel   string   `json:"kernel"`              // the device's name for the code that runs it
 	Fallback string   `json:"fallback,omitempty"`  // why it is not on the chosen device's tuned kernel; empty if it is
+	Note     string   `json:"note,omitempty"`      // a choice that the kernel's name does not explain
 }
 
 // Copy is a value that moves between devices on each run.
@@ -178,7 +179,7 @@ func (r *Report) placements() []Placement {
 
 // placementOf converts the executor's account of a node.
 func placementOf(p *exec.Placement) Placement {
-	placement := Placement{Node: Node{p.Node, p.Op}, Device: p.Device, Kernel: p.Kernel, Fallback: p.Fallback}
+	placement := Placement{Node: Node{p.Node, p.Op}, Device: p.Device, Kernel: p.Kernel, Fallback: p.Fallback, Note: p.Note}
 	if origins := originsOf(p.Node, p.Source.Origins); p.Source.Auxiliary {
 		placement.AddedFor = origins[0]
 	} else {

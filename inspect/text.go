@@ -233,7 +233,14 @@ func (r *Report) writeRefusals(t *table) {
 }
 
 // kind is what nodes that run alike have in common.
-func (p Placement) kind() [4]string { return [4]string{p.Op, p.Device, p.Kernel, p.Fallback} }
+func (p Placement) kind() [5]string { return [5]string{p.Op, p.Device, p.Kernel, p.Fallback, p.Note} }
+
+func (p Placement) kernelAndNote() string {
+	if p.Note == "" {
+		return p.Kernel
+	}
+	return p.Kernel + ", which " + p.Note
+}
 
 func (r *Report) writePlacement(t *table) {
 	groups := groupBy(r.placements(), Placement.kind)
@@ -242,7 +249,7 @@ func (r *Report) writePlacement(t *table) {
 		t.heading("Placement\tnodes\tdevice\tkernel")
 	}
 	for _, same := range groups {
-		t.row("%s\t%5d\t%s\t%s", same[0].Op, len(same), same[0].Device, same[0].Kernel)
+		t.row("%s\t%5d\t%s\t%s", same[0].Op, len(same), same[0].Device, same[0].kernelAndNote())
 	}
 	writeFallbacks(t, r.placements())
 	r.writeCopies(t)

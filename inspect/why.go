@@ -83,7 +83,7 @@ func (r *Report) whereabouts(id int) string {
 	case step.Fallback != "":
 		return fmt.Sprintf("runs on %s with kernel %s, as a fallback: %s", step.Device, step.Kernel, step.Fallback)
 	default:
-		return fmt.Sprintf("runs on %s with kernel %s", step.Device, step.Kernel)
+		return fmt.Sprintf("runs on %s with kernel %s", step.Device, step.kernelAndNote())
 	}
 }
 

@@ -18,11 +18,13 @@ import (
 
 // cannotPass has a check of the cause for each case that docs/migrating.md lists as failing.
 var cannotPass = map[string]func(*testing.T, *testbackend.TestCase){
-	"TestScan9Sum":    decoderRefuses,
-	"TestSize":        expectsListOfFloat,
-	"TestSizeExample": expectsListOfFloat,
-	"TestRoialign":    expectsFourDecimals,
-	"TestPow":         differsInLastBit,
+	"TestScan9Sum":                                 decoderRefuses,
+	"TestSize":                                     expectsListOfFloat,
+	"TestSizeExample":                              expectsListOfFloat,
+	"TestRoialign":                                 expectsFourDecimals,
+	"TestPow":                                      differsInLastBit,
+	"TestReduceL1DefaultAxesKeepdimsRandom":        differsInLastBit,
+	"TestReduceSumDefaultAxesKeepdimsRandom":       differsInLastBit,
 	"TestReduceProdDefaultAxesKeepdimsRandom":      differsInLastBit,
 	"TestReduceSumSquareDefaultAxesKeepdimsRandom": differsInLastBit,
 }

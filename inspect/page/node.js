@@ -68,6 +68,7 @@ function nodePanel(id) {
     node.removed && section("Nothing runs for it", [paragraph(node.removed)]),
     section("Runs as", paged((node.runsAs ?? []).filter((end) => end !== id), (end) => nodeLine(end, "", RUNNING))),
     step && section(`Step ${stepIndex[id]}`, table("", runRows(id))),
+    step?.note && paragraph(`Its kernel ${step.note}.`),
     step?.alone && section("Why it runs alone", [paragraph(step.alone)]),
     section(view.formulaFrom ? "Epilogue, on the result x0" : "Formula",
       view.formula && [html("pre", {}, view.formula.split("; ").map((line) => html("div", {}, line)))]),

@@ -140,7 +140,8 @@ func Open(path string, cfg Config) (*graph.Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	options.Defer = cfg.Device == nil && !cfg.NoPlan && len(cfg.Passes)+len(cfg.Custom) == 0 // those keep weights, or may change them
+	onCPU := cfg.Device == nil || cfg.Device.Name() == "cpu"
+	options.Defer = onCPU && !cfg.NoPlan && len(cfg.Passes)+len(cfg.Custom) == 0 // those keep weights, or may change them
 	return onnx.ReadFile(path, options)
 }
 

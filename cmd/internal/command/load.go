@@ -111,10 +111,7 @@ func (f *loadFlags) read(path string) (*graph.Model, error) { return f.readFile(
 
 // readToRun is read for a model that is only compiled, whose weights can wait in the file until then.
 func (f *loadFlags) readToRun(path string) (*graph.Model, error) {
-	if err := f.openDevice(); err != nil {
-		return nil, err
-	}
-	return f.readFile(path, f.opened == nil)
+	return f.readFile(path, !f.device.cuda)
 }
 
 func (f *loadFlags) readFile(path string, deferred bool) (*graph.Model, error) {
@@ -127,6 +124,9 @@ func (f *loadFlags) readFile(path string, deferred bool) (*graph.Model, error) {
 
 // open loads the model in a file. It also returns the paths that the model was read from.
 func (f *loadFlags) open(path string) (model *kiln.Model, sources []string, err error) {
+	if err := f.openDevice(); err != nil {
+		return nil, nil, err
+	}
 	file, err := f.readToRun(path)
 	if err != nil {
 		return nil, nil, err

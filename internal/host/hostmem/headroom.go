@@ -11,7 +11,7 @@ import (
 
 const (
 	runsPerCollection = 16
-	leastHeadroom     = 4 << 20 // the collector leaves this much by itself
+	leastHeadroom     = 4 << 20  // the collector leaves this much by itself
 	mostHeadroom      = 32 << 20 // with more, results would fall out of the last cache before their memory is reused
 )
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -75,8 +76,11 @@ func eachCase(t *testing.T, opts Options, check func(Case) error) {
 // Check loads the case on a device, and compares three runs with the reference kernels. A remote
 // device records the second run and replays the third, which has other input values.
 func (c Case) Check(ctx context.Context, d device.Device, opts Options) error {
-	original := c.Model().Graph
-	e, err := engine.Prepare(c.Model(), engine.Config{
+	original, model := c.Model().Graph, c.Model()
+	if d.Name() == "cpu" && c.Seed%4 == 1 {
+		deferWeights(model)
+	}
+	e, err := engine.Prepare(model, engine.Config{
 		Device: d, Options: opts.Device, Seed: new(uint64(modelSeed)), NoOptimize: opts.NoOptimize, Verify: true,
 	})
 	if err != nil {
@@ -91,6 +95,29 @@ func (c Case) Check(ctx context.Context, d device.Device, opts Options) error {
 		return fmt.Errorf("%w\n%s\nran as %s\non %q", err, original, e.Model.Graph, kernels)
 	}
 	return nil
+}
+
+// deferWeights treats a model's constants as a load treats large weights, which are out of reach afterwards.
+func deferWeights(model *graph.Model) {
+	detached := false
+	model.Detach = func() error {
+		detached = true
+		runtime.GC()
+		return nil
+	}
+	for n := range model.Graph.AllNodes() {
+		for _, v := range n.Inputs {
+			if t := v.Const(); t != nil && t.DType() != tensor.String && !v.Type.IsSmall() {
+				content := ops.Must(ops.Must(t.Clone()).Bytes())
+				v.Type.Const = ops.Must(tensor.Deferred(t.DType(), t.Shape(), func(data []byte) {
+					if detached {
+						panic(v.Name + " was read after the load, and had not been settled")
+					}
+					copy(data, content)
+				}))
+			}
+		}
+	}
 }
 
 func (o Options) checkPlacements(placements []*exec.Placement) error {
