@@ -2,7 +2,6 @@ package cpu
 
 import (
 	"github.com/kiln/kiln/cpu/internal/attend"
-	"github.com/kiln/kiln/cpu/internal/gemm"
 	"github.com/kiln/kiln/cpu/internal/vec"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
@@ -25,7 +24,7 @@ func compileAttention(s *session, n *graph.Node, op *attention.FusedAttention) (
 			Batch: g.B, Heads: g.H, Queries: g.Sq, Keys: g.Sk, Depth: g.D, ValueDepth: g.Dv,
 			Q: attend.Layout(g.Q), K: attend.Layout(g.K), V: attend.Layout(g.V),
 			Mask: attend.Layout(g.Mask), Seen: attend.Layout(g.Seen), Out: attend.Layout(g.Out),
-			Words: s.attentionWords(), Scale: float32(op.Scale), Fill: float32(op.Fill), Round: vec.Rounder(s.level, op.ScoreType), ZeroMaskedRows: op.ZeroMaskedRows,
+			Words: s.forms().Rounded(), Scale: float32(op.Scale), Fill: float32(op.Fill), Round: vec.Rounder(s.level, op.ScoreType), ZeroMaskedRows: op.ZeroMaskedRows,
 			SpreadColumns: op.K.Perm[3] != 3 || op.V.Perm[3] != 3, // a later axis of size 1 may have a Room
 		}, s.threads)
 		in, out, scratch := args.In, args.Out[0], floatScratch(args, kernel.Scratch())
@@ -41,12 +40,4 @@ func compileAttention(s *session, n *graph.Node, op *attention.FusedAttention) (
 	})
 	compiled.Roomy = []int{1, 2}
 	return compiled, nil
-}
-
-// attentionWords returns the form in which attention may multiply.
-func (s *session) attentionWords() gemm.Form {
-	if !s.rounds {
-		return gemm.Floats
-	}
-	return gemm.WordsAt(s.level)
 }

@@ -40,7 +40,11 @@ func TestEdgesOfTheSemantics(t *testing.T) {
 func TestReducedPrecisionMatchesTheReference(t *testing.T) {
 	for i, level := range isa.Available()[1:] {
 		t.Run(level.String(), func(t *testing.T) {
-			devicetest.Run(t, fenced.Device(cpu.At(level)), devicetest.Options{FirstSeed: uint64(700 + 100*i), Seeds: 12, Device: device.Options{Threads: 2, Precision: device.TF32}})
+			options := devicetest.Options{FirstSeed: uint64(700 + 100*i), Seeds: 12, Device: device.Options{Threads: 2, Precision: device.TF32}}
+			devicetest.Run(t, fenced.Device(cpu.At(level)), options)
+			if options.Device.Precision, options.InBFloat16 = device.FP16, true; level == isa.AVX512 && isa.HasAMX() {
+				devicetest.Run(t, fenced.Device(cpu.At(level)), options)
+			}
 		})
 	}
 }

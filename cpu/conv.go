@@ -173,6 +173,9 @@ func (s *session) suitsWinograd(n *graph.Node) bool {
 	if !isConv || n.Inputs[1].Const() == nil || checkImage(n) != nil || isTinyImage(n) {
 		return false
 	}
+	if s.forms().Rounded() == gemm.Tiles { // its transforms would magnify bfloat16's error
+		return false
+	}
 	steps := slices.Concat(op.Strides, []int{1})
 	return conv.NewLayout(s.level, filterOf(n.Inputs[1].Const().Shape(), op.Group, &op.Window), slices.Max(steps) == 1).IsWinograd() &&
 		fillsTiles(n, op.Dilations) &&

@@ -36,13 +36,13 @@ type processor struct{ level isa.Level }
 func (processor) Name() string { return "cpu" }
 
 func (p processor) Open(options device.Options) (device.Session, error) {
-	return &session{level: p.level, threads: pool.Threads(options.Threads), rounds: options.Precision != device.FP32}, nil
+	return &session{level: p.level, threads: pool.Threads(options.Threads), precision: options.Precision}, nil
 }
 
 type session struct {
 	level       isa.Level
-	threads     int         // at least 1; worker numbers are below it
-	rounds      bool        // products may be as inexact as TF32
+	threads     int // at least 1; worker numbers are below it
+	precision   device.Precision
 	choice      gemm.Choice // of the weights of the node that is being compiled
 	flushes     bool        // subnormal weights are packed as zeros
 	flushesNode func() bool // and the node that is being compiled has some

@@ -131,7 +131,7 @@ func (s *session) bindGroupQuery(args *device.Args, op *attention.GroupQuery, re
 		g.zeros = make([]float32, op.QueryHeads)
 	}
 	if out.Len() > 0 {
-		shape.Words = s.attentionWords()
+		shape.Words = s.forms().Rounded()
 		g.kernel = attend.New(s.level, shape, s.threads)
 		g.scratch = floatScratch(args, g.kernel.Scratch())
 	}

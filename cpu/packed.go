@@ -19,7 +19,7 @@ func (s *session) pack(n *graph.Node, format weights.Format) (weights.Weights, [
 }
 
 func (s *session) forms() gemm.Options {
-	return gemm.Options{Level: s.level, Threads: s.threads, Rounds: s.rounds}
+	return gemm.Options{Level: s.level, Threads: s.threads, Rounds: s.precision != device.FP32, Coarse: s.precision == device.FP16}
 }
 
 // keep counts what a kernel has packed for itself, and flushes its subnormal values.

@@ -72,7 +72,7 @@ func finish(path, index string) error {
 	if err != nil {
 		return err
 	}
-	text = []byte(withAVXVNNI(string(text)))
+	text = []byte(withAMX(withAVXVNNI(string(text))))
 	if err := checkAVX2(string(text)); err != nil {
 		return err
 	}

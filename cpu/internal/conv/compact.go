@@ -9,7 +9,7 @@ import (
 // Compact returns a packed filter in a smaller form, with its layout, or else both as they are. It also needs the weights.
 func (l Layout) Compact(packed, weights []float32, o gemm.Options) (Layout, []float32, gemm.Choice) {
 	if l.acrossChannels() || l.splitsTaps() || l.Out <= gemm.Lanes(l.level) || l.In == 0 { // kernels that are not products
-		return l, packed, o.Words(0, 0)
+		return l, packed, o.Choose(0, 0)
 	}
 	var (
 		compact []float32
@@ -33,7 +33,7 @@ func (l Layout) roundPlanes(packed, weights []float32, o gemm.Options) ([]float3
 	if l.D > 1 {
 		l, weights = l.stacked(), l.stack(weights)
 	}
-	choice := o.Words(l.In, l.Out)
+	choice := o.Choose(l.In, l.Out)
 	if choice.Form == gemm.Floats {
 		return nil, choice
 	}

@@ -66,14 +66,16 @@ func (s Source) Convert(b Packed, factors []float32, threads int) bool {
 		inverses []float32
 		failed   atomic.Bool
 	)
-	if b.form.Rounds() {
+	if b.form.isWords() {
 		inverses = make([]float32, s.K)
 		for i, factor := range factors {
 			b.factors()[i], inverses[i] = factor, 1/factor
 		}
 	}
 	s.visit(threads, 1, func(_ int, _ *vec.Runner, col int, panel []float32) {
-		if b.form.Rounds() && !b.roundPanel(col, panel, inverses) || !b.form.Rounds() && !b.narrowPanel(col, panel) {
+		if b.form == Tiles {
+			b.tilePanel(col, panel)
+		} else if b.form.isWords() && !b.roundPanel(col, panel, inverses) || !b.form.Rounds() && !b.narrowPanel(col, panel) {
 			failed.Store(true)
 		}
 	})
@@ -92,11 +94,25 @@ type Options struct {
 	Level   isa.Level
 	Threads int
 	Rounds  bool // products may be as inexact as TF32
+	Coarse  bool // or even as bfloat16
 }
 
-// Words returns the form of words for a k by n matrix, or Floats with the reason.
-func (o Options) Words(k, n int) Choice {
-	switch form := WordsAt(o.Level); {
+// Rounded returns the fastest form that the options allow on this machine, or Floats if none beats that.
+func (o Options) Rounded() Form {
+	switch {
+	case !o.Rounds:
+		return Floats
+	case o.Coarse && o.Level == isa.AVX512 && isa.HasAMX():
+		return Tiles
+	default:
+		forms := append([]Form{Floats}, wordForms(o.Level)...)
+		return forms[len(forms)-1]
+	}
+}
+
+// Choose returns the rounded form for a k by n matrix, or Floats with the reason.
+func (o Options) Choose(k, n int) Choice {
+	switch form := o.Rounded(); {
 	case !o.Rounds:
 		return Choice{}
 	case form == Floats:
@@ -112,7 +128,7 @@ func (o Options) Words(k, n int) Choice {
 // narrow is what NarrowForm says of them.
 func (o Options) Compact(count int, narrow Form, source func(i int) Source) ([]float32, Choice) {
 	k, n := source(0).K, source(0).N
-	choice := o.Words(k, n)
+	choice := o.Choose(k, n)
 	for _, form := range []Form{choice.Form, narrow} {
 		if form == Floats {
 			continue
@@ -121,10 +137,10 @@ func (o Options) Compact(count int, narrow Form, source func(i int) Source) ([]f
 		packed, fits := Aligned(count*size), true
 		for i := 0; i < count && fits; i++ {
 			var factors []float32
-			if form.Rounds() {
+			if form.isWords() {
 				factors, choice.Refusal = source(i).Balance(o.Threads)
 			}
-			if fits = factors != nil || !form.Rounds(); fits {
+			if fits = factors != nil || !form.isWords(); fits {
 				fits = source(i).Convert(form.Over(o.Level, packed[i*size:], k, n), factors, o.Threads)
 			}
 		}
@@ -200,10 +216,17 @@ func (s Source) isSparse(factors []float32) bool {
 	return sparse > mostSparse*columns
 }
 
-// RoundFrom fills b, in Words, from a matrix of Floats that is not constant, and allocates nothing. spare has
+// RoundFrom fills b, whose form Rounds, from a matrix of Floats that is not constant, and allocates nothing. spare has
 // room for K values. It reports false if some rows are too much smaller than others, or any is not finite.
 func (b Packed) RoundFrom(from Packed, run *vec.Runner, spare []float32) bool {
-	factors, width := b.factors(), PanelWidth(b.level)
+	width := PanelWidth(b.level)
+	if b.form == Tiles {
+		for col := 0; col < b.N; col += width {
+			b.tilePanel(col, from.from(0, col))
+		}
+		return true
+	}
+	factors := b.factors()
 	clear(factors)
 	for col := 0; col < b.N; col += width {
 		run.Size(b.K, b.width(col)).Fold(vec.RowPeak, spare, vec.Operand{}, vec.Matrix(from.from(0, col), b.width(col)))

@@ -23,15 +23,19 @@ const (
 	Words
 	// DotWords are Words that VNNI multiplies.
 	DotWords
+	// Tiles are rounded to bfloat16, for AMX. See tiles.go.
+	Tiles
 )
 
 // String returns what a kernel's name says of the form.
 func (f Form) String() string {
-	return [...]string{"float32", "float16", "bfloat16", "int16", "int16"}[f]
+	return [...]string{"float32", "float16", "bfloat16", "int16", "int16", "amx"}[f]
 }
 
 // Rounds reports whether products in this form are less exact than float32.
 func (f Form) Rounds() bool { return f >= Words }
+
+func (f Form) isWords() bool { return f == Words || f == DotWords }
 
 const lineValues = 16
 
@@ -42,6 +46,8 @@ func (f Form) Size(level isa.Level, k, n int) int {
 	switch {
 	case f == Floats:
 		return PackedSize(level, k, n)
+	case f == Tiles:
+		return tilesSize(k, n)
 	case f.Rounds():
 		return wholeLines(k) + wholeLines(PackedSize(level, wordRows(k), n))
 	default:
@@ -61,7 +67,7 @@ func (f Form) Scratch(level isa.Level, rows, k int) int {
 	case f == Floats:
 		return 0
 	case f.Rounds():
-		return roundedSize(rows, k)
+		return roundedSize(f, rows, k)
 	default:
 		return min(k, maxDepth) * PanelWidth(level)
 	}
@@ -119,6 +125,9 @@ func (b *Packed) narrowPanel(col int, panel []float32) bool {
 
 // At returns one element.
 func (b Packed) At(row, col int) float32 {
+	if b.form == Tiles {
+		return b.tileElement(row, col)
+	}
 	inPanel := col % PanelWidth(b.level)
 	switch col -= inPanel; b.form {
 	case Floats:

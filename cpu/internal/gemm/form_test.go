@@ -80,13 +80,39 @@ func TestOnlyWeightsThatFitAreNarrowed(t *testing.T) {
 				stack := Stack{K: 100, N: 100, Scale: 1}
 				values := slices.Repeat([]float32{0.75}, 10000)
 				values[at] = odd
-				packed, choice := Options{level, 2, false}.Compact(1, NarrowForm(level, values, 1), func(int) Source { return stack.Source(level, values, 0) })
+				packed, choice := Options{Level: level, Threads: 2}.Compact(1, NarrowForm(level, values, 1), func(int) Source { return stack.Source(level, values, 0) })
 				if stack.Form = choice.Form; at == 0 && choice.Form != want || packed != nil && stack.Packed(level, packed, 0).At(at/100, at%100) != odd {
 					t.Errorf("%s: weights with %v at %d became %v", level, odd, at, choice.Form)
 				}
 			}
 		}
 	}
+}
+
+func tileForms(level isa.Level) []Form {
+	if (Options{Level: level, Rounds: true, Coarse: true}).Rounded() != Tiles {
+		return nil
+	}
+	return []Form{Tiles}
+}
+
+// The operands are small integers, which bfloat16 holds.
+func TestTilesAreExactForValuesThatFit(t *testing.T) {
+	eachForm(t, tileForms, func(t *testing.T, r *rand.Rand, level isa.Level, form Form) {
+		eachProduct(t, r, level, func(p *Product, m int, b Matrix, scale float32) {
+			for range r.IntN(3) * r.IntN(2) {
+				p.A[r.IntN(len(p.A))] = float32(math.Inf(r.IntN(2) - 1))
+			}
+			want, floats := expected(p, m, b, scale), p.B
+			p.B = converted(t, r, p.B, form)
+			if multiplyByGrid(t, r, p, m); !slices.EqualFunc(p.C, want, sameValue) {
+				t.Fatalf("%dx%dx%d differs", m, b.Cols, b.Rows)
+			}
+			if row, col := r.IntN(b.Rows), r.IntN(b.Cols); p.B.At(row, col) != floats.At(row, col) {
+				t.Fatalf("%v became %v", floats.At(row, col), p.B.At(row, col))
+			}
+		})
+	})
 }
 
 // wordError bounds a result's error by half a step on every operand, where no factor is under 1/4.
@@ -206,12 +232,12 @@ func TestWeightsThatWordsWouldSpoilStayFloats(t *testing.T) {
 	}
 	for _, level := range isa.Available() {
 		for name, change := range spoil {
-			w := normals(r, side*side)
+			w, options := normals(r, side*side), Options{Level: level, Threads: 2, Rounds: true}
 			for i := range w {
 				w[i] = change(i, w[i])
 			}
-			_, choice := Options{level, 2, true}.Compact(1, Floats, func(int) Source { return Stack{K: side, N: side, Scale: 1}.Source(level, w, 0) })
-			if rounds := name == "" && WordsAt(level) != Floats; choice.Form.Rounds() != rounds || rounds != (choice.Refusal == "") {
+			_, choice := options.Compact(1, Floats, func(int) Source { return Stack{K: side, N: side, Scale: 1}.Source(level, w, 0) })
+			if rounds := name == "" && options.Rounded() != Floats; choice.Form.Rounds() != rounds || rounds != (choice.Refusal == "") {
 				t.Errorf("%s, %s weights: %+v", level, name, choice)
 			}
 		}
@@ -244,7 +270,7 @@ func BenchmarkForms(b *testing.B) {
 		b.Fatal(err)
 	}
 	for _, size := range [][3]int{{1, 768, 3072}, {16, 768, 3072}, {128, 768, 768}, {128, 768, 3072}, {128, 3072, 768}, {3136, 64, 256}, {3136, 256, 64}, {3136, 32, 32}} {
-		for _, form := range append([]Form{Floats, Halves}, wordForms(level)...) {
+		for _, form := range slices.Concat([]Form{Floats, Halves}, wordForms(level), tileForms(level)) {
 			m, k, n := size[0], size[1], size[2]
 			b.Run(fmt.Sprint(m, "x", k, "x", n, "/", form, int(form)), func(b *testing.B) {
 				stack := Stack{Count: min(1<<25/(k*n), 64), K: k, N: n, Scale: 1, Form: form}

@@ -70,6 +70,14 @@ type roundArgs struct {
 
 // round writes some rows of A to those from at on, and reports whether they are finite.
 func (p *Product) round(r *rounded, at, first, count int) (finite bool) {
+	if p.B.form == Tiles {
+		p.narrow(r, at, first, count)
+		return true
+	}
+	return p.roundToWords(r, at, first, count)
+}
+
+func (p *Product) roundToWords(r *rounded, at, first, count int) (finite bool) {
 	var (
 		room  [RoundedRows*stagedRow + lineValues]float32
 		stage stageArgs
@@ -141,6 +149,14 @@ func roundRows(level isa.Level, args *roundArgs) {
 
 // multiplyRounded computes a block from the rounded rows from at on.
 func (p *Product) multiplyRounded(r *rounded, at int, block Block) {
+	if p.B.form == Tiles {
+		p.multiplyTiles(r, at, block)
+	} else {
+		p.multiplyWords(r, at, block)
+	}
+}
+
+func (p *Product) multiplyWords(r *rounded, at int, block Block) {
 	var (
 		q    Product // of the words, with the block's first row as its row 0
 		s    pass

@@ -14,3 +14,5 @@ func (*Packed) roundPanel(int, []float32, []float32) bool { panic(noWords) }
 func (*Product) round(*rounded, int, int, int) bool { panic(noWords) }
 
 func (*Product) multiplyRounded(*rounded, int, Block) { panic(noWords) }
+
+func (*Packed) tilePanel(int, []float32) { panic(noWords) }

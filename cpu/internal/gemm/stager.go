@@ -11,19 +11,19 @@ import (
 // That is a multiple of RoundedRows. A row that is not finite gives zeros.
 func (p *Product) Round(room, at, rows int) {
 	p.checkRows(rows - 1)
-	r := newRounded(p.Scratch, room, p.B.K)
+	r := newRounded(p.B.form, p.Scratch, room, p.B.K)
 	p.round(&r, at, 0, rows)
 }
 
 // MultiplyRounded is Multiply for the rows that Round left, by any B with the same factors. It does not read A.
 func (p *Product) MultiplyRounded(room int, block Block) {
 	p.checkResult(block)
-	r := newRounded(p.Scratch, room, p.B.K)
+	r := newRounded(p.B.form, p.Scratch, room, p.B.K)
 	p.multiplyRounded(&r, block.Row, block)
 }
 
 func (p *Product) roundAndMultiply(block Block) {
-	r := newRounded(p.Scratch, block.Rows, p.B.K)
+	r := newRounded(p.B.form, p.Scratch, block.Rows, p.B.K)
 	finite := p.round(&r, 0, block.Row, block.Rows)
 	if p.multiplyRounded(&r, 0, block); !finite {
 		p.redoInfinite(block)
@@ -116,7 +116,7 @@ func (s *Stager) Multiply(p *Product, scratch []float32, worker, product int, bl
 		return
 	}
 	p.checkBounds(block)
-	r, at := newRounded(scratch, s.rows, s.k), 0
+	r, at := newRounded(p.B.form, scratch, s.rows, s.k), 0
 	if held := (heldRow{product, block.Row}); s.shared > 0 {
 		at = block.Row
 		s.roundShared(p, &r, worker, block)

@@ -1,10 +1,6 @@
 package gemm
 
-import (
-	"math"
-
-	"github.com/kiln/kiln/internal/host/isa"
-)
+import "math"
 
 // In Words, K is cut into blocks. Within one, each row of A and each column of B is scaled to a fixed L2 norm
 // and rounded to 16-bit integers. The two norms multiply to less than 2³¹, so no sum can overflow.
@@ -19,12 +15,6 @@ const (
 	wordUnit      = 32    // values that the widest kernel rounds at once
 	rowNorm       = 32740 // and 65,500 for a column. Both leave room for rounding
 )
-
-// WordsAt returns the fastest form of words that a level has on this machine, or Floats if none beats that.
-func WordsAt(level isa.Level) Form {
-	forms := append([]Form{Floats}, wordForms(level)...)
-	return forms[len(forms)-1]
-}
 
 func wordDepth(k int) int { return EvenPart(k, mostWordDepth, wordUnit) }
 
@@ -45,22 +35,27 @@ const RoundedRows = 4
 type rounded struct {
 	memory       []float32
 	room, stride int // rows, and values in each
+	scales       int // values before the rows; Tiles have none
 }
 
-func newRounded(memory []float32, rows, k int) rounded {
-	return rounded{memory, CeilDiv(rows, RoundedRows) * RoundedRows, wordDepth(k) / 2}
+func newRounded(form Form, memory []float32, rows, k int) rounded {
+	if form == Tiles {
+		return rounded{memory, tileRoom(rows), lineValues, 0}
+	}
+	room := CeilDiv(rows, RoundedRows) * RoundedRows
+	return rounded{memory, room, wordDepth(k) / 2, wholeLines(room)}
 }
 
-func (r *rounded) blockSize() int { return wholeLines(r.room) + r.room*r.stride }
+func (r *rounded) blockSize() int { return r.scales + r.room*r.stride }
 
-func roundedSize(rows, k int) int {
-	r := newRounded(nil, rows, k)
+func roundedSize(form Form, rows, k int) int {
+	r := newRounded(form, nil, rows, k)
 	return CeilDiv(k, 2*r.stride) * r.blockSize()
 }
 
 func (r *rounded) from(block, row int) (scales, words []float32) {
 	memory := r.memory[block*r.blockSize():][:r.blockSize()]
-	return memory[row:r.room], memory[wholeLines(r.room)+row*r.stride:]
+	return memory[row:r.room], memory[r.scales+row*r.stride:]
 }
 
 // eachPiece visits the parts of a row of A that meet some rows of B: where each lies, its first row of B, and its length.

@@ -33,6 +33,7 @@ type Options struct {
 
 	Device     device.Options
 	NoOptimize bool
+	InBFloat16 bool // the device rounds the factors of its sums to bfloat16
 	// NoFallback fails a case with a node that left the device or has no tuned kernel, unless
 	// the reason contains one of the Excuses.
 	NoFallback bool
@@ -120,6 +121,14 @@ func deferWeights(model *graph.Model) {
 	}
 }
 
+func (o Options) tolerance(c Case) compare.Tolerance {
+	if o.InBFloat16 && c.accuracy == summed {
+		const limit = 0x1p-5 // eight of its roundings, where float16's limit is twenty
+		return compare.Tolerance{Relative: limit, Absolute: limit}
+	}
+	return c.Tolerance(o.Device.Precision)
+}
+
 func (o Options) checkPlacements(placements []*exec.Placement) error {
 	for _, p := range placements {
 		excused := slices.ContainsFunc(o.Excuses, func(excuse string) bool { return strings.Contains(p.Fallback, excuse) })
@@ -139,7 +148,7 @@ func (c Case) checkRuns(ctx context.Context, e *engine.Engine, original *graph.G
 				return fmt.Errorf("the reference kernels: %w", err)
 			}
 		}
-		if err := checkRun(ctx, e, c.Inputs[set], want, c.Tolerance(opts.Device.Precision)); err != nil {
+		if err := checkRun(ctx, e, c.Inputs[set], want, opts.tolerance(c)); err != nil {
 			return fmt.Errorf("run %d: %w", run+1, err)
 		}
 	}
