@@ -15,7 +15,7 @@ DIST ?= dist
 TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
 
 .PHONY: build test test-arm64 conformance schemas lint generate python demo-model zoo zoo-quantised examples test-models
-.PHONY: bench bench-float bench-int8 bench-decode bench-overhead bench-operators bench-tasks bench-text gpu-bundle gpu-test gpu-bench
+.PHONY: bench bench-float bench-precision bench-int8 bench-decode bench-overhead bench-operators bench-tasks bench-text gpu-bundle gpu-test gpu-bench
 .PHONY: api api-baseline dist
 .NOTPARALLEL:
 
@@ -165,11 +165,16 @@ examples: python
 	go run ./examples/generate .cache/zoo/distilgpt2 "A kiln is an oven that" | grep "is heated by a single kiln"
 
 # docs/performance.md describes these comparisons, and how to run others.
-bench: bench-float bench-int8 bench-decode bench-overhead
+bench: bench-float bench-precision bench-int8 bench-decode bench-overhead
 
 bench-float: build python
 	$(PYTHON) -m models.zoo core vit-base bert-base gpt2
 	$(PYTHON) bench/compare.py
+
+bench-precision: build python
+	$(PYTHON) -m models.zoo core vit-base bert-base gpt2
+	$(PYTHON) bench/compare.py --threads 2 --precision tf32
+	$(PYTHON) bench/compare.py --threads 2 --precision fp16
 
 bench-text: build python
 	$(PYTHON) -m bench.text
@@ -185,10 +190,14 @@ bench-int8: build python
 	$(PYTHON) -m models.zoo minilm-int8 bert-base-int8 resnet50-qdq
 	$(PYTHON) bench/compare.py --case int8
 
+# Needs a C++ compiler: llama.cpp is built for this processor.
 bench-decode: python
+	$(PYTHON) -m pip install -q --no-binary llama-cpp-python -r bench/requirements-llama.txt
 	$(PYTHON) -m models.zoo gpt2-cache smollm2-q4
-	$(PYTHON) bench/decode.py
-	$(PYTHON) bench/decode.py --accuracy-level 4 .cache/zoo/smollm2-q4
+	$(PYTHON) -m bench.decode --threads 2 --float16 .cache/zoo/gpt2-cache
+	$(PYTHON) -m bench.decode --threads 2 .cache/zoo/smollm2-q4
+	$(PYTHON) -m bench.decode --threads 2 --accuracy-level 4 --llama .cache/zoo/smollm2-q4
+	$(PYTHON) -m bench.decode --threads 2 --accuracy-level 4 --llama --prompt 2000 --rounds 3 .cache/zoo/smollm2-q4
 
 # Needs a C compiler, for the peer.
 bench-overhead: python

@@ -46,8 +46,8 @@ type Precision int
 // The precisions.
 const (
 	FP32 = Precision(device.FP32) // float32 throughout; the default
-	TF32 = Precision(device.TF32) // products of operands rounded to 10 bits of mantissa
-	FP16 = Precision(device.FP16) // float16 weights and activations, with sums in float32
+	TF32 = Precision(device.TF32) // products about as exact as of operands with 10 bits of mantissa
+	FP16 = Precision(device.FP16) // float16 or bfloat16 weights and activations, with sums in float32
 )
 
 // WithPrecision allows faster, less exact arithmetic.

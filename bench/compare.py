@@ -53,6 +53,7 @@ class Trial:
     folder: Path
     threads: int
     cycle: bool  # take all the data sets in turn
+    precision: str = "fp32"  # Kiln's
 
 
 def read_feeds(data_set: Path) -> Feeds:
@@ -159,8 +160,8 @@ def import_onnxruntime(exact: bool = False) -> Callable[[Trial], Runner]:
     return load
 
 
-def import_openvino() -> Callable[[Trial], Runner]:
-    """Return the function that loads a model in OpenVINO."""
+def import_openvino(exact: bool = True) -> Callable[[Trial], Runner]:
+    """Return the function that loads a model in OpenVINO; unless exact, it may use bfloat16."""
     # Without this module it reports nothing over the network.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     if os.environ.get("KILN_CPU") == "avx2":
@@ -169,11 +170,12 @@ def import_openvino() -> Callable[[Trial], Runner]:
 
     def load(trial: Trial) -> Runner:
         settings = {
-            "INFERENCE_PRECISION_HINT": "f32",  # otherwise bfloat16, where the processor has it
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_NUM_THREADS": trial.threads,
             "ENABLE_HYPER_THREADING": True,
         }
+        if exact:
+            settings["INFERENCE_PRECISION_HINT"] = "f32"
         model = openvino.Core().compile_model(trial.folder / "model.onnx", "CPU", settings)
         return partial(model.create_infer_request().infer, share_inputs=True, share_outputs=True)
 
@@ -192,6 +194,7 @@ class Peer:
 ORT = Peer("ORT", "onnxruntime", import_onnxruntime)
 ORT_EXACT = Peer("ORT exact", "onnxruntime", partial(import_onnxruntime, exact=True))
 OPENVINO = Peer("OpenVINO", "openvino", import_openvino)
+OPENVINO_DEFAULT = Peer("OV default", "openvino", partial(import_openvino, exact=False))
 
 
 def milliseconds(action: Callable[[], object]) -> float:
@@ -240,6 +243,7 @@ def kiln_bench(kiln: Path, trial: Trial, *flags: str) -> tuple[dict[str, Any], f
     """Return the report of kiln bench, and the peak megabytes of its process."""
     command = [str(kiln.absolute()), "bench", str(trial.folder), "--json", *flags]
     command += [f"--threads={trial.threads}", f"--cycle={trial.cycle}"]
+    command += [f"--precision={trial.precision}"]
     with tempfile.TemporaryFile() as report:
         actions = [(os.POSIX_SPAWN_DUP2, report.fileno(), 1)]
         process = os.posix_spawn(command[0], command, os.environ, file_actions=actions)
@@ -369,6 +373,8 @@ def print_setup(args: argparse.Namespace) -> None:
     peers = (f"{peer.package} {importlib.metadata.version(peer.package)}" for peer in args.peers)
     print(version + (f" (KILN_CPU={cap}, which ORT ignores)" if cap else ""), *peers, sep="; ")
     print("The peers run from Python, at the model's precision, with all optimisations on.")
+    if args.precision != "fp32":
+        print(f"But Kiln runs at {args.precision}, and OpenVINO at its default precision.")
     if args.case == "load":
         print("ms: loading and one run, in a new process. MB: the peak of Kiln's whole process")
         print("over six runs, and what loading and one run add to a peer's.")
@@ -392,6 +398,12 @@ def parse_arguments() -> argparse.Namespace:
         "or on a new length at every call; their load time and peak memory; or quantised models, "
         "also beside ONNX Runtime's exact mode",
     )
+    add(
+        "--precision",
+        choices=["fp32", "tf32", "fp16"],
+        default="fp32",
+        help="Kiln's. ONNX Runtime stays in float32, and OpenVINO takes its default precision",
+    )
     add("--quick", action="store_true", help="two rounds, and only ONNX Runtime")
     add("--kiln", type=Path, default=ROOT / "bin" / "kiln", help="the command (default bin/kiln)")
     add("--rounds", type=int, metavar="N", help="turns per engine (default 3)")
@@ -404,7 +416,8 @@ def parse_arguments() -> argparse.Namespace:
     if any(n is not None and n < 1 for n in (args.rounds, args.runs, *args.threads)):
         parser.error("--rounds, --runs and --threads must be at least 1")
     args.rounds = args.rounds or (2 if args.quick else 3)
-    args.peers = [ORT] if args.quick else [ORT, OPENVINO]
+    openvino = OPENVINO if args.precision == "fp32" else OPENVINO_DEFAULT
+    args.peers = [ORT] if args.quick else [ORT, openvino]
     if args.case == "int8":
         args.peers = [ORT, ORT_EXACT]
     if not args.kiln.is_file():
@@ -436,7 +449,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folders = list(case_folders(args.case, args.folders, Path(scratch)))
         for threads in args.threads:
-            tables = [compare(args, Trial(f, threads, args.case == "lengths")) for f in folders]
+            trials = [Trial(f, threads, args.case == "lengths", args.precision) for f in folders]
+            tables = [compare(args, trial) for trial in trials]
             for unit, rows in zip(units(args), zip(*tables, strict=True), strict=True):
                 print_means(threads, unit, rows)
                 lowest = min(lowest, *(row[0] or 0 for row in rows))

@@ -1,6 +1,6 @@
-"""Time greedy decoding in Kiln and ONNX Runtime in turns, and print the ratio.
+"""Time greedy decoding in Kiln and its peers in turns, and print the ratios.
 
-Both read the prompt of a test folder's first data set, and then take steps of one token with equal
+All read the prompt of a test folder's first data set, and then take steps of one token with equal
 threads. Kiln carries the cache in a State. ONNX Runtime gets IO binding, and buffers made ahead:
 one for past and present where GroupQueryAttention allows that, else two that swap.
 """
@@ -12,9 +12,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +80,8 @@ class OnnxRuntime:
             (past.name, past.name.replace(PAST, "present"), [half.ctypes.data for half in halves])
             for past, halves in zip(pasts, self.memory, strict=True)
         ]
-        self.vocabulary = self.session.get_outputs()[0].shape[2]
+        self.logits = np.empty((1, capacity, self.session.get_outputs()[0].shape[2]), np.float32)
+        self.steps = 0
         self.binding = self.session.io_binding()
 
     def bind_caches(self, number: int, cached: int, total: int) -> None:
@@ -94,9 +96,10 @@ class OnnxRuntime:
             self.binding.bind_input(past, "cpu", 0, np.float32, before, addresses[source])
             self.binding.bind_output(present, "cpu", 0, np.float32, after, addresses[target])
 
-    def step(self, number: int, tokens: list[int], cached: int, logits: Any) -> int:
+    def step(self, tokens: list[int], cached: int) -> int:
         """Read the tokens that follow so many cached ones, and return the likeliest next."""
-        total = cached + len(tokens)
+        total, logits = cached + len(tokens), self.logits[:, : len(tokens)]
+        self.steps = self.steps + 1 if cached else 0
         known = {
             "input_ids": np.array([tokens]),
             "position_ids": np.arange(cached, total)[None],
@@ -105,20 +108,30 @@ class OnnxRuntime:
         }
         for name in self.names:
             self.binding.bind_cpu_input(name, known[name])
-        self.bind_caches(number, cached, total)
+        self.bind_caches(self.steps, cached, total)
         self.binding.bind_output("logits", "cpu", 0, np.float32, logits.shape, logits.ctypes.data)
         self.session.run_with_iobinding(self.binding)
         return int(logits[0, -1].argmax())
 
-    def decode(self, prompt: list[int]) -> Turn:
-        """Fill the cache's capacity."""
-        start = time.perf_counter()
-        logits = np.empty((1, len(prompt), self.vocabulary), np.float32)
-        tokens = [self.step(0, prompt, 0, logits)]
-        middle = time.perf_counter()
-        for number, cached in enumerate(range(len(prompt), self.capacity), 1):
-            tokens.append(self.step(number, tokens[-1:], cached, logits[:, :1]))
-        return Turn(tokens, middle - start, time.perf_counter() - middle)
+
+def decode(step: Callable[[list[int], int], int], steps: int, prompt: list[int]) -> Turn:
+    """Read a prompt with a peer, and take some steps."""
+    start = time.perf_counter()
+    tokens = [step(prompt, 0)]
+    middle = time.perf_counter()
+    for cached in range(len(prompt), len(prompt) + steps):
+        tokens.append(step(tokens[-1:], cached))
+    return Turn(tokens, middle - start, time.perf_counter() - middle)
+
+
+def halve(model: onnx.ModelProto) -> None:
+    """Store the model's matrices as float16."""
+    for weight in model.graph.initializer:
+        if weight.data_type == onnx.TensorProto.FLOAT and len(weight.dims) == 2:
+            name, half = weight.name, onnx.numpy_helper.to_array(weight).astype(np.float16)
+            weight.CopyFrom(onnx.numpy_helper.from_array(half, f"{name}.half"))
+            cast = onnx.helper.make_node("Cast", [weight.name], [name], to=onnx.TensorProto.FLOAT)
+            model.graph.node.insert(0, cast)
 
 
 @contextmanager
@@ -148,42 +161,63 @@ def compare(folder: Path, work: Path, args: argparse.Namespace) -> bool:
             node.attribute.extend([*kept, level])
         path = work / "model.onnx"
         onnx.save(model, path)
+    if args.float16:
+        halve(model)
+        onnx.save(model, work / "half.onnx")
     del model
-    ids = onnx.load_tensor(folder / "test_data_set_0" / "input_0.pb")
-    prompt = onnx.numpy_helper.to_array(ids)[0].tolist()
+    ids = onnx.numpy_helper.to_array(onnx.load_tensor(folder / "test_data_set_0" / "input_0.pb"))[0]
+    prompt = np.resize(ids, args.prompt or len(ids)).tolist()
 
-    peer = OnnxRuntime(path, args.threads, len(prompt) + args.tokens, facts.shares_cache)
-    flags = ["-threads", args.threads, "-tokens", args.tokens, "-heads", peer.heads]
-    ours, theirs = [], []
-    with kiln([work / "decode", *flags, "-depth", peer.depth, path]) as ask:
+    capacity = len(prompt) + args.tokens
+    ort = OnnxRuntime(path, args.threads, capacity, facts.shares_cache)
+    flags = ["-threads", args.threads, "-tokens", args.tokens, "-heads", ort.heads]
+    command = [work / "decode", *flags, "-depth", ort.depth]
+    with ExitStack() as stack:
+        ask = stack.enter_context(kiln([*command, path]))
+        engines: dict[str, Callable[[list[int]], Turn]] = {
+            "Kiln": lambda prompt: Turn(**ask(prompt)),
+            f"ONNX Runtime {onnxruntime.__version__}": partial(decode, ort.step, args.tokens),
+        }
+        if args.llama:
+            from bench.llama import LlamaCpp
+
+            llama = LlamaCpp(ZOO / "smollm2-q4_0.gguf", args.threads, capacity)
+            engines[llama.label] = partial(decode, llama.step, args.tokens)
+        if args.float16:
+            ask_half = stack.enter_context(kiln([*command, work / "half.onnx"]))
+            engines["Kiln, float16 weights"] = lambda prompt: Turn(**ask_half(prompt))
+        turns: dict[str, list[Turn]] = {name: [] for name in engines}
         for _ in range(1 + args.rounds):
-            time.sleep(SETTLE_SECONDS)
-            ours.append(Turn(**ask(prompt)))
-            time.sleep(SETTLE_SECONDS)
-            theirs.append(peer.decode(prompt))
+            for name, engine in engines.items():
+                time.sleep(SETTLE_SECONDS)
+                turns[name].append(engine(prompt))
         time.sleep(SETTLE_SECONDS)
         bandwidth = ask("bandwidth")
-    del ours[0], theirs[0]  # they warmed up
 
-    cache_bytes = len(peer.caches) * 4 * peer.heads * peer.depth * (len(prompt) + args.tokens / 2)
+    cache_bytes = len(ort.caches) * 4 * ort.heads * ort.depth * (len(prompt) + args.tokens / 2)
     step_bytes = facts.weight_bytes + cache_bytes
+    ours, theirs, *_ = turns.values()
+    share = step_bytes * args.tokens / statistics.median(t.decode for t in ours[1:]) / bandwidth
     print(f"{folder.name}: {len(prompt)} + {args.tokens} tokens, {args.threads} threads")
-    print(f"  a step reads {step_bytes / 1e6:.0f} MB; memory gives {bandwidth / 1e9:.1f} GB/s")
-    for name, turns in ("Kiln", ours), (f"ONNX Runtime {onnxruntime.__version__}", theirs):
-        step = statistics.median(turn.decode for turn in turns) / args.tokens
-        prefill = statistics.median(turn.prefill for turn in turns)
-        print(
-            f"  {name:20} {1e3 * step:6.2f} ms a token, {step_bytes / step / bandwidth:4.0%} of"
-            f" the bandwidth; prompt {1e3 * prefill:.0f} ms"
-        )
-    ratios = [t.decode / o.decode for o, t in zip(ours, theirs, strict=True)]
-    print(
-        f"  Kiln decodes {statistics.median(ratios):.2f} times as fast"
-        f" ({min(ratios):.2f} to {max(ratios):.2f} in {args.rounds} rounds)"
-    )
-    same = np.cumprod(np.equal(ours[-1].tokens, theirs[-1].tokens)).sum()
-    print(f"  the first {same} of {args.tokens + 1} tokens are the same", flush=True)
-    return facts.quantised or bool(same > args.tokens)
+    print(f"  a step needs {step_bytes / 1e6:.0f} MB of the file and the cache;", end=" ")
+    print(f"memory gives {bandwidth / 1e9:.1f} GB/s, and Kiln reaches {share:.0%} of that")
+    for name, taken in turns.items():
+        print_turns(name, taken[1:], ours[1:])  # the first warmed up
+    return facts.quantised or ours[-1].tokens == theirs[-1].tokens
+
+
+def print_turns(name: str, turns: list[Turn], ours: list[Turn]) -> None:
+    """Print an engine's times, and how many times Kiln's they are."""
+    step = statistics.median(turn.decode for turn in turns) / (len(turns[0].tokens) - 1)
+    prefill = statistics.median(turn.prefill for turn in turns)
+    line = f"  {name:24} {1e3 * step:6.2f} ms a token, prompt {1e3 * prefill:4.0f} ms"
+    if turns != ours:
+        pairs = list(zip(turns, ours, strict=True))
+        steps, prompts = [t.decode / o.decode for t, o in pairs], [t.prefill / o.prefill for t, o in pairs]
+        same = np.cumprod(np.equal(ours[-1].tokens, turns[-1].tokens)).sum()
+        line += f"; ratios {statistics.median(steps):.2f} ({min(steps):.2f} to {max(steps):.2f})"
+        line += f" and {statistics.median(prompts):.2f}; the first {same} tokens are Kiln's"
+    print(line, flush=True)
 
 
 def main() -> int:
@@ -195,6 +229,9 @@ def main() -> int:
     add("--tokens", type=int, default=128, metavar="N", help="steps to take (default 128)")
     add("--rounds", type=int, default=5, metavar="N", help="turns of each engine (default 5)")
     add("--accuracy-level", type=int, metavar="N", help="set it on MatMulNBits; 4 allows int8")
+    add("--prompt", type=int, metavar="N", help="repeat or cut the prompt to so many tokens")
+    add("--llama", action="store_true", help="also time llama.cpp, on SmolLM2 in Q4_0")
+    add("--float16", action="store_true", help="also time Kiln with the matrices stored as float16")
     args = parser.parse_args()
     if min(args.threads, args.tokens, args.rounds) < 1:
         parser.error("--threads, --tokens and --rounds must be at least 1")

@@ -33,6 +33,9 @@ function show(stage, selected, step) {
   const box = drawing.homes.get(selected);
   if (box && (moved || isDistant() || !encloses(sight(), boundsOf(box)))) lookAt(box);
   else if (moved && drawing.boxes.length > 0) lookAt(startingBox(drawing));
+  // Between the frames of wide branches there is little to see.
+  if (opening && !box && drawing.width * camera.zoom > 2 * byId("graph").clientWidth &&
+    drawing.boxes.filter((each) => encloses(sight(), boundsOf(each))).length < 8) fit();
   drawGraph();
   if (opening) openedWith = JSON.stringify(camera);
 }
