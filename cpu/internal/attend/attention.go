@@ -79,6 +79,7 @@ type Kernel struct {
 	keysSize, valuesSize, scoreStride, columnSize int
 	// In words it also has the keys and the values rounded, and rows of either product.
 	wordSizes [3]int
+	querySize int // the scratch of each query after that of the workers, if they take spans
 	runners   []vec.Runner
 }
 
@@ -95,6 +96,9 @@ func New(level isa.Level, s Shape, threads int) *Kernel {
 	lines := func(n int) int { return gemm.CeilDiv(n, line) * line }
 	if k.direct {
 		k.blockRows, k.keysSize, k.scoreStride = 1, lines(s.Depth), lines(s.Keys+dottedRows-1)
+		if s.suitsSpans() {
+			k.querySize = lines(k.scoreStride + k.spans()*s.ValueDepth + 1)
+		}
 	} else {
 		k.blockRows, k.scoreStride = gemm.EvenPart(k.partRows, max(blockScores/max(s.Keys, 1), leastRows), tileRows), lines(s.Keys)
 		k.keysSize, k.valuesSize = lines(gemm.PackedSize(level, s.Depth, s.Keys)), lines(gemm.PackedSize(level, s.Keys, s.ValueDepth))
@@ -114,7 +118,9 @@ func (k *Kernel) workerScratch() int {
 }
 
 // Scratch is the number of values of working memory that Run needs.
-func (k *Kernel) Scratch() int { return k.threads * k.workerScratch() }
+func (k *Kernel) Scratch() int {
+	return k.threads*k.workerScratch() + k.Batch*k.Heads*k.Queries*k.querySize
+}
 
 // Run computes Out, and allocates nothing.
 func (k *Kernel) Run(o Operands) {
@@ -122,8 +128,11 @@ func (k *Kernel) Run(o Operands) {
 		clear(o.Out)
 		return
 	}
-	k.operands = o
-	pool.Until(o.Stop, k.threads, k.Batch*k.Heads*k.parts, k)
+	if k.operands = o; k.querySize > 0 {
+		k.attendInSpans()
+	} else {
+		pool.Until(o.Stop, k.threads, k.Batch*k.Heads*k.parts, k)
+	}
 	k.operands = Operands{}
 }
 
@@ -141,13 +150,17 @@ type worker struct {
 	keys, values, scores, peaks, totals []float32
 }
 
-// Chunk computes one part of one head.
-func (k *Kernel) Chunk(number, chunk int) {
+func (k *Kernel) worker(number int) worker {
 	scratch := k.operands.Scratch[number*k.workerScratch():][:k.workerScratch()]
-	w := worker{
+	return worker{
 		Runner: &k.runners[number], keys: scratch, values: scratch[k.keysSize:], scores: scratch[k.keysSize+k.valuesSize:],
 		peaks: scratch[len(scratch)-2*k.columnSize:], totals: scratch[len(scratch)-k.columnSize:],
 	}
+}
+
+// Chunk computes one part of one head.
+func (k *Kernel) Chunk(number, chunk int) {
+	w := k.worker(number)
 	if k.direct {
 		k.attendDirectly(&w, chunk)
 	} else {

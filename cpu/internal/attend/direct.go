@@ -32,19 +32,25 @@ func (s *Shape) suitsDirect() bool {
 
 // attendDirectly computes a head one query at a time, and touches only the keys that each sees.
 func (k *Kernel) attendDirectly(w *worker, head int) {
-	o, query := &k.operands, w.keys[:k.Depth]
-	keys, values := k.from(o.K, &k.K, head, 0), k.from(o.V, &k.V, head, 0)
+	o := &k.operands
+	values := k.from(o.V, &k.V, head, 0)
 	for row := range k.Queries {
 		first, end := k.visible(head, row)
 		out := k.from(o.Out, &k.Out, head, row)[:k.ValueDepth]
-		w.Size(1, k.Depth).Map(vec.Mul, vec.Matrix(query, 0), vec.Matrix(k.from(o.Q, &k.Q, head, row), 0), vec.Scalar(&k.Scale))
-		dot(k.level, w.scores[first:], query, keys[first*k.K.Strides[2]:], k.K.Strides[2], end-first)
 		b := block{head: head, row: row, rows: 1, first: first, end: end}
+		k.score(w, b, w.scores[first:])
 		k.adjust(w, b, o.Mask != nil)
 		k.weigh(w, b)
 		mix(k.level, out, w.scores[first:end], values[first*k.V.Strides[2]:], k.V.Strides[2])
 		w.Size(1, k.ValueDepth).Map(vec.Div, vec.Matrix(out, 0), vec.Matrix(out, 0), vec.Column(w.totals))
 	}
+}
+
+// score multiplies one query with its keys.
+func (k *Kernel) score(w *worker, b block, scores []float32) {
+	o, query := &k.operands, w.keys[:k.Depth]
+	w.Size(1, k.Depth).Map(vec.Mul, vec.Matrix(query, 0), vec.Matrix(k.from(o.Q, &k.Q, b.head, b.row), 0), vec.Scalar(&k.Scale))
+	dot(k.level, scores, query, k.from(o.K, &k.K, b.head, b.first), k.K.Strides[2], b.end-b.first)
 }
 
 // dot multiplies x with count rows. out has room for dottedRows-1 more values, which are overwritten.
