@@ -192,11 +192,12 @@ func (c *matrixCase) check(s device.Session, kernel string, g *graph.Graph) {
 func TestMatMulMatchesTheReference(t *testing.T) {
 	checkMatrixKernel(t, "gemm", 400, func(c *matrixCase) *graph.Value {
 		batch, m, n, k := []int{c.size(3), c.size(3)}, c.size(15), c.size(80), c.size(20)
-		if c.IntN(25) == 0 {
+		switch c.IntN(25) {
+		case 0:
 			batch, m, n, k = []int{2}, 150, 300, 9
-		} else if c.IntN(25) == 0 {
+		case 1:
 			batch, m, n, k = []int{3, 40}, c.size(4), c.size(4), c.size(4)
-		} else if c.IntN(25) == 0 {
+		case 2:
 			batch, m, n, k = nil, c.size(8), 70+c.size(80), 60+c.size(80)
 		}
 		a, b := append(c.within(batch), m, k), append(c.within(batch), k, n)

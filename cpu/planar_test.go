@@ -115,7 +115,7 @@ func TestMaxUnpoolMatchesTheReference(t *testing.T) {
 	checkMatrixKernel(t, "unpool", 40, func(c *matrixCase) *graph.Value {
 		side, stride, planes := 2+c.IntN(2), 1+c.IntN(2), []int{1 + c.IntN(2), 1 + c.IntN(3)}
 		pooled := append(slices.Clone(planes), 1+c.IntN(5), 1+c.IntN(5))
-		shape := append(planes, (pooled[2]-1)*stride+side+c.IntN(2), (pooled[3]-1)*stride+side+c.IntN(2))
+		shape := append(slices.Clone(planes), (pooled[2]-1)*stride+side+c.IntN(2), (pooled[3]-1)*stride+side+c.IntN(2))
 		indices := make([]int64, ops.Product(pooled))
 		for i, at := range ops.Positions(pooled) {
 			indices[i] = int64(ops.Offset([]int{at[0], at[1], at[2]*stride + c.IntN(side), at[3]*stride + c.IntN(side)}, ops.DenseStrides(shape)))

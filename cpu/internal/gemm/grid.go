@@ -73,11 +73,12 @@ func (g *Grid) planUnpacked(level isa.Level, batch, k, threads int) {
 		return
 	}
 	parts := CeilDiv(g.Threads, max(batch, 1))
-	if g.n == 1 {
+	switch {
+	case g.n == 1:
 		g.rows = EvenPart(g.m, max(leastValues/k, 1), 1)
-	} else if g.n <= PanelWidth(level) {
+	case g.n <= PanelWidth(level):
 		g.rows = min(g.rows, CeilDiv(g.m, parts))
-	} else if g.m <= 2*tileRows {
+	case g.m <= 2*tileRows:
 		g.cols = EvenPart(g.n, min(CeilDiv(g.n, parts), leastValues/4/g.m), PanelWidth(level))
 	}
 	g.rowBlocks, g.colBlocks = CeilDiv(g.m, g.rows), CeilDiv(g.n, g.cols)

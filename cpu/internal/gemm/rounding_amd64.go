@@ -64,7 +64,7 @@ type stageArgs struct {
 type roundArgs struct {
 	src, dst, scales *float32
 	bytes, dstStride int
-	inverses         [RoundedRows]float32
+	inverses         [RoundedRows]float32 //nolint:unused // the kernel spills them here
 	unusual          uint
 }
 

@@ -74,9 +74,10 @@ func groupQuery(d draw) corner {
 		length, total = 2, held
 	}
 	fresh, last := length, []int64{int64(total - 1), int64(d.IntN(total))}
-	if form == "prompt" {
+	switch form {
+	case "prompt":
 		last[0], last[1] = int64(length-1), int64(d.IntN(length))
-	} else if form == "borrows" {
+	case "borrows":
 		fresh = 0
 	}
 	attrs := graph.Attrs{"num_heads": int64(heads), "kv_num_heads": int64(keyHeads), "softcap": pick[float32](d, 0, 0, 2), "smooth_softmax": d.flag()}
