@@ -59,10 +59,11 @@ def measure(args: argparse.Namespace, case: Case, folder: Path) -> Row:
     wrong = case.checked and subprocess.run(check, capture_output=True).returncode != 0
     placement = json.loads(kiln_output(args, "inspect", folder / "model.onnx"))["placement"]
     ours, theirs = list[float](), list[float]()
+    flags = [f"--runs={runs}", f"--reuse-outputs={not args.new_outputs}"]
     for _ in range(args.rounds):
         theirs.append(statistics.median(compare.milliseconds(peer) for _ in range(runs)))
         time.sleep(compare.SETTLE_SECONDS)
-        ours.append(json.loads(kiln_output(args, "bench", folder, f"--runs={runs}"))["median_ms"])
+        ours.append(json.loads(kiln_output(args, "bench", folder, *flags))["median_ms"])
     return Row(
         statistics.median(b / a for a, b in zip(ours, theirs, strict=True)),
         case.name,
@@ -81,6 +82,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--family", choices=FAMILIES, action="append", help="repeatable (default all)")
     add("--kiln", type=Path, default=compare.ROOT / "bin" / "kiln", help="default bin/kiln")
     add("--rounds", type=int, default=3, help="turns per engine (default 3)")
+    add("--new-outputs", action="store_true", help="Kiln allocates them; the peer always reuses")
     add("--threads", type=int, default=compare.usable_cores(), help="default all")
     add(
         "--keep",

@@ -27,6 +27,7 @@ type benchFlags struct {
 	json    bool
 	profile bool
 	cycle   bool
+	reuse   bool
 	trace   string
 	callers int
 }
@@ -52,6 +53,9 @@ func benchCommand() *cobra.Command {
 	flags.StringVar(&f.trace, "trace", "", "write a trace for Perfetto to `FILE`")
 	flags.Var(atLeast(1, &f.callers), "concurrency", "goroutines that run the model side by side (default 1)")
 	flags.BoolVar(&f.cycle, "cycle", false, "take all the data sets of a test folder in turn")
+	flags.BoolVar(&f.reuse, "reuse-outputs", false, "write each run's outputs over the last one's, as RunInto can")
+	cmd.MarkFlagsMutuallyExclusive("reuse-outputs", "cycle")
+	cmd.MarkFlagsMutuallyExclusive("reuse-outputs", "concurrency")
 	cmd.MarkFlagsMutuallyExclusive("cycle", "dim")
 	cmd.MarkFlagsMutuallyExclusive("cycle", "input")
 	return cmd
@@ -75,9 +79,13 @@ func (f *benchFlags) run(cmd *cobra.Command, path string) error {
 		return err
 	}
 	var turns atomic.Uint64
+	reused := kiln.Values{}
 	run := func(options ...kiln.RunOption) error {
-		in := sets[(turns.Add(1)-1)%uint64(len(sets))]
-		return model.RunInto(cmd.Context(), in, kiln.Values{}, options...)
+		in, out := sets[(turns.Add(1)-1)%uint64(len(sets))], reused
+		if !f.reuse {
+			out = kiln.Values{}
+		}
+		return model.RunInto(cmd.Context(), in, out, options...)
 	}
 	observed := func(observer exec.Observer, rebind bool) error { return run(kiln.WithObserver(observer, rebind)) }
 	result, err := inspect.MeasureConcurrently(func() error { return run() }, f.runs, f.callers, loadTime)

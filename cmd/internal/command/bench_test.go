@@ -54,4 +54,5 @@ func TestBenchCyclesThroughDataSets(t *testing.T) {
 	_, stderr := invoke(t, exitFailed, "bench", "case", "--runs", "2", "--cycle")
 	wantWords(t, stderr, "not an ONNX TensorProto")
 	invoke(t, exitUsage, "bench", "case", "--cycle", "--dim", "batch=2")
+	invoke(t, exitUsage, "bench", "case", "--cycle", "--reuse-outputs")
 }
