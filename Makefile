@@ -190,9 +190,9 @@ bench-int8: build python
 	$(PYTHON) -m models.zoo minilm-int8 bert-base-int8 resnet50-qdq
 	$(PYTHON) bench/compare.py --case int8
 
-# Needs a C++ compiler: llama.cpp is built for this processor.
+# Needs a C++ compiler: llama.cpp is built for this processor. Without those flags GCC 12 drops its AMX set-up, and it crashes.
 bench-decode: python
-	$(PYTHON) -m pip install -q --no-binary llama-cpp-python -r bench/requirements-llama.txt
+	CXXFLAGS="-fno-tree-dse -fno-dse" $(PYTHON) -m pip install -q --no-binary llama-cpp-python -r bench/requirements-llama.txt
 	$(PYTHON) -m models.zoo gpt2-cache smollm2-q4
 	$(PYTHON) -m bench.decode --threads 2 --float16 .cache/zoo/gpt2-cache
 	$(PYTHON) -m bench.decode --threads 2 .cache/zoo/smollm2-q4

@@ -18,7 +18,8 @@ const (
 	leastVector = 16
 	// leastTypedCols is the fewest columns that pay for a call of a typed kernel on each row.
 	leastTypedCols = 64
-	mostHalf       = 512
+	// A long row is folded to foldedWidth values by vectors, beside those of other rows in a worker's spare values.
+	foldedWidth, spareValues = 64, 32 * 64
 )
 
 // folding is a kind that rowwise.FoldRows takes.
@@ -145,10 +146,10 @@ func foldAny[T rowwise.Number, A rowwise.Total](r *recipe, p foldPass, lowest, h
 	var spare *device.Buffer
 	l := foldLoop(r.session, p,
 		func(w int, totals []A, x []T, size int) {
-			rows(&runners[w], totals, x, device.Slice[T](spare)[w*mostHalf:], size)
+			rows(&runners[w], totals, x, device.Slice[T](spare)[w*spareValues:], size)
 		},
 		func(w int, totals []A, x []T, size int) { columns(&runners[w], totals, x, size) })
-	runners, spare = r.runnersFor(l), r.args.Scratch(l.workers*mostHalf*p.x.DType.Size())
+	runners, spare = r.runnersFor(l), r.args.Scratch(l.workers*spareValues*p.x.DType.Size())
 	return l
 }
 
@@ -180,32 +181,37 @@ func columnFolder[T rowwise.Number, A rowwise.Total](s *session, kind reduction.
 	}
 }
 
-// rowFolder returns rowwise.FoldRows. For an extreme, vectors first combine the halves of a long row
-// until little is left, in a spare of mostHalf values.
+// rowFolder returns rowwise.FoldRows. Where a row's own type can hold its total, vectors fold it until little is left.
 func rowFolder[T rowwise.Number, A rowwise.Total](s *session, p foldPass, identity A) func(r *vec.Runner, totals []A, x, spare []T, size int) {
-	const leastHalf = 32
+	const leftWidth = 8
 	combine := vec.Typed(s.level, foldNames[p.kind], nil, p.x.DType, p.x.DType, p.x.DType)
-	if combine == nil || p.size < 4*leastHalf || p.kind != reduction.ReduceMax && p.kind != reduction.ReduceMin {
-		return func(_ *vec.Runner, totals []A, x, _ []T, size int) {
-			rowwise.FoldRows(p.kind, totals, identity, x, size)
-		}
+	fits := p.kind == reduction.ReduceMax || p.kind == reduction.ReduceMin || p.kind == reduction.ReduceSum && p.x.DType == totalType(p.x.DType)
+	matrix := func(values []T, stride int) vec.Operand {
+		m := vec.Line(values)
+		m.Row = stride * m.Step
+		return m
 	}
 	return func(r *vec.Runner, totals []A, x, spare []T, size int) {
-		for i := range totals {
-			row, half := x[i*size:][:size], min(mostHalf, size/2/leastHalf*leastHalf)
-			if half > 0 {
-				r.Size(1, half).Apply(combine, vec.Line(spare), vec.Line(row), vec.Line(row[half:]))
-				for rest := row[2*half:]; len(rest) > 0; rest = rest[min(half, len(rest)):] {
-					r.Size(1, min(half, len(rest))).Apply(combine, vec.Line(spare), vec.Line(spare), vec.Line(rest))
+		if combine == nil || !fits || size < 2*foldedWidth {
+			rowwise.FoldRows(p.kind, totals, identity, x, size)
+			return
+		}
+		for first := 0; first < len(totals); first += spareValues / foldedWidth {
+			rows, whole := min(spareValues/foldedWidth, len(totals)-first), size/foldedWidth
+			for i := range rows {
+				row, folded := x[(first+i)*size:][:size], vec.Line(spare[i*foldedWidth:])
+				copy(spare[i*foldedWidth:][:foldedWidth], row)
+				r.Size(whole-1, foldedWidth).Apply(combine, folded, folded, matrix(row[foldedWidth:], foldedWidth))
+				if rest := row[whole*foldedWidth:]; len(rest) > 0 {
+					r.Size(1, len(rest)).Apply(combine, folded, folded, vec.Line(rest))
 				}
-				row = spare[:half]
 			}
-			for len(row) >= 2*leastHalf {
-				kept := len(row) - len(row)/2/leastHalf*leastHalf
-				r.Size(1, len(row)-kept).Apply(combine, vec.Line(row), vec.Line(row), vec.Line(row[kept:]))
-				row = row[:kept]
+			for half, all := foldedWidth/2, matrix(spare, foldedWidth); half >= leftWidth; half /= 2 {
+				r.Size(rows, half).Apply(combine, all, all, matrix(spare[half:], foldedWidth))
 			}
-			rowwise.FoldRows(p.kind, totals[i:i+1], identity, row, len(row))
+			for i := range rows {
+				rowwise.FoldRows(p.kind, totals[first+i:][:1], identity, spare[i*foldedWidth:], leftWidth)
+			}
 		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/ops"
 	"github.com/kiln/kiln/ops/ordering"
+	"github.com/kiln/kiln/ops/reduction"
 	"github.com/kiln/kiln/tensor"
 )
 
@@ -40,8 +41,11 @@ func compileTopK(s *session, n *graph.Node, op ordering.TopK) (*device.Kernel, e
 	dtype, err := orderedType(n.Inputs[0])
 	return s.kernel("top-k", func(args *device.Args) (device.Launch, error) {
 		x, y, axis := args.In[0], args.Out[0], op.AxisIn(len(args.In[0].Shape))
-		keys, convert := s.converted(args, x, dtype)
 		outer, size, inner := ops.Around(x.Shape, axis)
+		if y.Shape[axis] == 1 && !op.Smallest && x.DType == tensor.Float32 {
+			return s.bindGreatest(args, lines{outer, size, inner}), nil
+		}
+		keys, convert := s.converted(args, x, dtype)
 		turn := func() {}
 		if inner > 1 { // lines that lie across the rows would each fetch a cache line for an element
 			shape := []int{outer, inner, size}
@@ -78,6 +82,23 @@ func compileTopK(s *session, n *graph.Node, op ordering.TopK) (*device.Kernel, e
 		}
 		return inOrder(convert, turn, l.run), nil
 	}, op.ValueInputs()...), err
+}
+
+// bindGreatest is the top 1 of float32, which is what ArgMax finds.
+func (s *session) bindGreatest(args *device.Args, l lines) device.Launch {
+	return s.bindRecipe(args, func(r *recipe, in, out []shaped) {
+		positions := out[1]
+		if positions.Buffer == nil {
+			positions = r.scratch(tensor.Int64, l.outer, l.inner)
+		}
+		r.findExtremes(&reduction.ArgReduce{}, l, in[0], positions)
+		r.then(r.bandLoop(l, func(_, start, line, width int) {
+			x, y := device.Slice[float32](in[0].Buffer)[start:], device.Slice[float32](out[0].Buffer)[line:]
+			for j, at := range device.Slice[int64](positions.Buffer)[line:][:width] {
+				y[j] = x[int(at)*l.inner+j]
+			}
+		}).run)
+	})
 }
 
 // run returns how many results of a line are neighbours.

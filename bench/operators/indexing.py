@@ -86,6 +86,7 @@ def picks() -> Cases:
     yield Case("TopK of experts", normal(4096, 64), [8], outputs=2)
     yield Case("TopK of neighbours", normal(1024, 1024), [20], outputs=2, largest=0)
     yield Case("TopK of channels", normal(1, 21, 128, 128), [1], outputs=2, axis=1)
+    yield Case("TopK of three channels", normal(1, 21, 128, 128), [3], outputs=2, axis=1)
     yield Case("TopK int64", indices(10**9, 8, 20_000), [100], outputs=2)
     yield Case("TopK as a sort", normal(16, 8400), [8400], outputs=2)
 

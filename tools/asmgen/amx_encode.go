@@ -26,7 +26,7 @@ func toBFloats(low, high, dst reg.VecVirtual) {
 }
 
 var (
-	unknownToGo = regexp.MustCompile(`\t(LDTILECFG|TILE\w+|TDPBF16PS|VCVTNE2PS2BF16) *(.*)`)
+	unknownToGo = regexp.MustCompile(`\t(LDTILECFG|TILE\w+|TDP\w+|VCVTNE2PS2BF16) *(.*)`)
 	address     = regexp.MustCompile(`^(\d*)\((\w+)\)(?:\((\w+)\*1\))?$`)
 	general     = strings.Fields("AX CX DX BX SP BP SI DI R8 R9 R10 R11 R12 R13 R14 R15")
 )
@@ -43,7 +43,7 @@ func withAMX(text string) string {
 }
 
 func encodeAMX(opcode string, operands []string) []int {
-	const none, f3, f2, noSource = 0, 2, 3, 0x78
+	const none, x66, f3, f2, noSource = 0, 1, 2, 3, 0x78
 	number := func(i int) int {
 		n, err := strconv.ParseInt(strings.TrimLeft(operands[i], "$Z"), 0, 8)
 		if err != nil {
@@ -77,6 +77,8 @@ func encodeAMX(opcode string, operands []string) []int {
 		return []int{0xc4, 0xe2, noSource | f2, 0x49, 0xc0 | number(0)<<3}
 	case "TDPBF16PS": // A, B, sums
 		return []int{0xc4, 0xe2, noSource ^ number(1)<<3 | f3, 0x5c, 0xc0 | number(2)<<3 | number(0)}
+	case "TDPBUSD":
+		return []int{0xc4, 0xe2, noSource ^ number(1)<<3 | x66, 0x5e, 0xc0 | number(2)<<3 | number(0)}
 	default: // EVEX.512.F2.0F38.W0 72 /r
 		low, high, dst := number(0), number(1), number(2)
 		extensions := 0xf2 ^ dst>>3&1<<7 ^ low>>4<<6 ^ low>>3&1<<5 ^ dst>>4<<4

@@ -30,6 +30,8 @@ func init() {
 		heights, dotHeights := []int{4, 2, 1}, []int{6, 4, 2, 1}
 		if t == avx512 {
 			heights, dotHeights = []int{8, 4, 2, 1}, []int{12, 8, 4, 2, 1}
+			integerAMX(1)
+			integerAMX(2)
 		} else {
 			widenPanel(t)
 			prepareRows(t, "prepareWords", true)
@@ -138,6 +140,59 @@ func (s *integerStep) addInShorts(first, second []reg.VecVirtual) {
 			VPADDD(left, sum, sum)
 		}
 	}
+}
+
+// integerAMX emits the tile that is some of AMX's tall. It takes eight steps at a time.
+func integerAMX(tall int) {
+	const together, panelRow = lineBytes / 4 / quadsPerStep, integerVectors * lineBytes
+	field := avx512.structFunction(fmt.Sprint("amxTile", tall*amxRows), "tileArgs")
+	configureTiles()
+	stride, cStride, bStride := word(field("aStride")), word(field("sumsStride")), GP64()
+	first, c, ahead := word(field("a")), word(field("sums")), word(field("ahead"))
+	MOVQ(U32(panelRow), bStride)
+	down := func(at, stride reg.GPVirtual) {
+		for range amxRows / 8 {
+			LEAQ(indexed(at, stride, 8), at)
+		}
+	}
+	repeat("tile", word(field("tiles")), func() {
+		rows := make([]reg.GPVirtual, tall)
+		for i := range rows {
+			rows[i] = GP64()
+			MOVQ(first, rows[i])
+			down(first, stride)
+			tileInstruction("TILEZERO", U8(2*i))
+			tileInstruction("TILEZERO", U8(2*i+1))
+		}
+		b, steps := word(field("b")), word(field("steps"))
+		Label("step")
+		for i, a := range rows {
+			tileInstruction("TILELOADD", indexed(a, stride, 1), U8(4+i))
+			for j := range integerVectors {
+				if i == 0 {
+					tileInstruction("TILELOADD", indexed(b, bStride, 1).Offset(j*lineBytes), U8(6+j))
+				}
+				tileInstruction("TDPBUSD", U8(4+i), U8(6+j), U8(2*i+j))
+			}
+			ADDQ(U8(lineBytes), a)
+		}
+		for range together {
+			PREFETCHT1(Mem{Base: ahead})
+			ADDQ(field("aheadStep"), ahead)
+		}
+		ADDQ(U32(amxRows*panelRow), b)
+		SUBQ(U8(together), steps)
+		JG(LabelRef("step"))
+		for i := range rows {
+			for j := range integerVectors {
+				tileInstruction("TILESTORED", indexed(c, cStride, 1).Offset(j*lineBytes), U8(2*i+j))
+			}
+			down(c, cStride)
+		}
+	})
+	MOVQ(ahead, field("ahead"))
+	tileInstruction("TILERELEASE")
+	RET()
 }
 
 func integerTile(t target, form integerForm, rows int) {

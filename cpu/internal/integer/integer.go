@@ -25,6 +25,7 @@ type Kernels struct {
 	// A tile multiplies a few prepared rows by a panel of weights.
 	panelCols  int
 	depthStep  int    // the depth of a panel is a multiple of it
+	depthUnit  int    // and of this, if it is larger
 	signedRows bool   // prepared rows hold int8, not uint8
 	tiles      []tile // from the tallest to that of one row
 	prepare    func(*prepareArgs)

@@ -44,6 +44,12 @@ var avx512VNNI = Kernels{
 	tapsTogether: 2, lanes: avx512.lanes,
 }
 
+var amx = Kernels{
+	name: "amx", panelCols: 32, depthStep: 8, depthUnit: 64, prepare: prepareBytesAVX2,
+	tiles:        append([]tile{{32, amxTile32AVX512}, {16, amxTile16AVX512}}, avx512VNNI.tiles...),
+	tapsTogether: 2, lanes: avx512.lanes,
+}
+
 var patchesAVX2 = patchKernels{bytesToPatchesAVX2, pairTermsAVX2, patchesToSumsAVX2}
 
 func lanesWith(integers, floats, bytes func(*finishArgs)) lanes {
@@ -60,6 +66,8 @@ func vectorKernels(level isa.Level) []*Kernels {
 		return []*Kernels{&avx2, &avxVNNI}
 	case level == isa.AVX2:
 		return []*Kernels{&avx2}
+	case cpu.X86.HasAVX512VNNI && cpu.X86.HasAMXInt8 && isa.HasAMX():
+		return []*Kernels{&avx512, &avx512VNNI, &amx}
 	case cpu.X86.HasAVX512VNNI:
 		return []*Kernels{&avx512, &avx512VNNI}
 	default:

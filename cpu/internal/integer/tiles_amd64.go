@@ -51,6 +51,12 @@ func wideTile1AVX2(args *tileArgs)
 func wideningTile1AVX2(args *tileArgs)
 
 //go:noescape
+func amxTile16AVX512(args *tileArgs)
+
+//go:noescape
+func amxTile32AVX512(args *tileArgs)
+
+//go:noescape
 func dotTile12AVX512(args *tileArgs)
 
 //go:noescape

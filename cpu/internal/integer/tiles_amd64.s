@@ -1385,6 +1385,155 @@ step:
 	VZEROUPPER
 	RET
 
+// func amxTile16AVX512(args *tileArgs)
+// Requires: MMX+
+TEXT ·amxTile16AVX512(SB), NOSPLIT, $0-8
+	MOVQ      args+0(FP), AX
+	LEAQ      tileShapes<>+0(SB), CX
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x78; BYTE $0x49; BYTE $0x84; BYTE $0x21; BYTE $0x00; BYTE $0x00; BYTE $0x00; BYTE $0x00 // LDTILECFG (CX)
+	MOVQ      tileArgs_aStride+0(AX), CX
+	MOVQ      tileArgs_sumsStride+0(AX), DX
+	MOVQ      tileArgs_a+0(AX), SI
+	MOVQ      tileArgs_sums+0(AX), DI
+	MOVQ      tileArgs_ahead+0(AX), R8
+	MOVQ      $0x00000080, BX
+	MOVQ      tileArgs_tiles+0(AX), R9
+
+tile:
+	MOVQ     SI, R10
+	LEAQ     (SI)(CX*8), SI
+	LEAQ     (SI)(CX*8), SI
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x7b; BYTE $0x49; BYTE $0xc0 // TILEZERO $0x00
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x7b; BYTE $0x49; BYTE $0xc8 // TILEZERO $0x01
+	MOVQ     tileArgs_b+0(AX), R11
+	MOVQ     tileArgs_steps+0(AX), R12
+
+step:
+	BYTE $0xc4; BYTE $0xc2; BYTE $0x7b; BYTE $0x4b; BYTE $0xa4; BYTE $0x0a; BYTE $0x00; BYTE $0x00; BYTE $0x00; BYTE $0x00 // TILELOADD (R10)(CX*1), $0x04
+	BYTE $0xc4; BYTE $0xc2; BYTE $0x7b; BYTE $0x4b; BYTE $0xb4; BYTE $0x1b; BYTE $0x00; BYTE $0x00; BYTE $0x00; BYTE $0x00 // TILELOADD (R11)(BX*1), $0x06
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x49; BYTE $0x5e; BYTE $0xc4 // TDPBUSD $0x04, $0x06, $0x00
+	BYTE $0xc4; BYTE $0xc2; BYTE $0x7b; BYTE $0x4b; BYTE $0xbc; BYTE $0x1b; BYTE $0x40; BYTE $0x00; BYTE $0x00; BYTE $0x00 // TILELOADD 64(R11)(BX*1), $0x07
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x41; BYTE $0x5e; BYTE $0xcc // TDPBUSD $0x04, $0x07, $0x01
+	ADDQ       $0x40, R10
+	PREFETCHT1 (R8)
+	ADDQ       tileArgs_aheadStep+0(AX), R8
+	PREFETCHT1 (R8)
+	ADDQ       tileArgs_aheadStep+0(AX), R8
+	PREFETCHT1 (R8)
+	ADDQ       tileArgs_aheadStep+0(AX), R8
+	PREFETCHT1 (R8)
+	ADDQ       tileArgs_aheadStep+0(AX), R8
+	PREFETCHT1 (R8)
+	ADDQ       tileArgs_aheadStep+0(AX), R8
+	PREFETCHT1 (R8)
+	ADDQ       tileArgs_aheadStep+0(AX), R8
+	PREFETCHT1 (R8)
+	ADDQ       tileArgs_aheadStep+0(AX), R8
+	PREFETCHT1 (R8)
+	ADDQ       tileArgs_aheadStep+0(AX), R8
+	ADDQ       $0x00000800, R11
+	SUBQ       $0x08, R12
+	JG         step
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x7a; BYTE $0x4b; BYTE $0x84; BYTE $0x17; BYTE $0x00; BYTE $0x00; BYTE $0x00; BYTE $0x00 // TILESTORED (DI)(DX*1), $0x00
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x7a; BYTE $0x4b; BYTE $0x8c; BYTE $0x17; BYTE $0x40; BYTE $0x00; BYTE $0x00; BYTE $0x00 // TILESTORED 64(DI)(DX*1), $0x01
+	LEAQ       (DI)(DX*8), DI
+	LEAQ       (DI)(DX*8), DI
+	DECQ       R9
+	JNZ        tile
+	MOVQ       R8, tileArgs_ahead+0(AX)
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x78; BYTE $0x49; BYTE $0xc0 // TILERELEASE
+	RET
+
+DATA tileShapes<>+0(SB)/4, $0x00000001
+DATA tileShapes<>+4(SB)/4, $0x00000000
+DATA tileShapes<>+8(SB)/4, $0x00000000
+DATA tileShapes<>+12(SB)/4, $0x00000000
+DATA tileShapes<>+16(SB)/4, $0x00400040
+DATA tileShapes<>+20(SB)/4, $0x00400040
+DATA tileShapes<>+24(SB)/4, $0x00400040
+DATA tileShapes<>+28(SB)/4, $0x00400040
+DATA tileShapes<>+32(SB)/4, $0x00000000
+DATA tileShapes<>+36(SB)/4, $0x00000000
+DATA tileShapes<>+40(SB)/4, $0x00000000
+DATA tileShapes<>+44(SB)/4, $0x00000000
+DATA tileShapes<>+48(SB)/4, $0x10101010
+DATA tileShapes<>+52(SB)/4, $0x10101010
+DATA tileShapes<>+56(SB)/4, $0x00000000
+DATA tileShapes<>+60(SB)/4, $0x00000000
+GLOBL tileShapes<>(SB), RODATA|NOPTR, $64
+
+// func amxTile32AVX512(args *tileArgs)
+// Requires: MMX+
+TEXT ·amxTile32AVX512(SB), NOSPLIT, $0-8
+	MOVQ      args+0(FP), AX
+	LEAQ      tileShapes<>+0(SB), CX
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x78; BYTE $0x49; BYTE $0x84; BYTE $0x21; BYTE $0x00; BYTE $0x00; BYTE $0x00; BYTE $0x00 // LDTILECFG (CX)
+	MOVQ      tileArgs_aStride+0(AX), CX
+	MOVQ      tileArgs_sumsStride+0(AX), DX
+	MOVQ      tileArgs_a+0(AX), SI
+	MOVQ      tileArgs_sums+0(AX), DI
+	MOVQ      tileArgs_ahead+0(AX), R8
+	MOVQ      $0x00000080, BX
+	MOVQ      tileArgs_tiles+0(AX), R9
+
+tile:
+	MOVQ     SI, R10
+	LEAQ     (SI)(CX*8), SI
+	LEAQ     (SI)(CX*8), SI
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x7b; BYTE $0x49; BYTE $0xc0 // TILEZERO $0x00
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x7b; BYTE $0x49; BYTE $0xc8 // TILEZERO $0x01
+	MOVQ     SI, R11
+	LEAQ     (SI)(CX*8), SI
+	LEAQ     (SI)(CX*8), SI
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x7b; BYTE $0x49; BYTE $0xd0 // TILEZERO $0x02
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x7b; BYTE $0x49; BYTE $0xd8 // TILEZERO $0x03
+	MOVQ     tileArgs_b+0(AX), R12
+	MOVQ     tileArgs_steps+0(AX), R13
+
+step:
+	BYTE $0xc4; BYTE $0xc2; BYTE $0x7b; BYTE $0x4b; BYTE $0xa4; BYTE $0x0a; BYTE $0x00; BYTE $0x00; BYTE $0x00; BYTE $0x00 // TILELOADD (R10)(CX*1), $0x04
+	BYTE $0xc4; BYTE $0xc2; BYTE $0x7b; BYTE $0x4b; BYTE $0xb4; BYTE $0x1c; BYTE $0x00; BYTE $0x00; BYTE $0x00; BYTE $0x00 // TILELOADD (R12)(BX*1), $0x06
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x49; BYTE $0x5e; BYTE $0xc4 // TDPBUSD $0x04, $0x06, $0x00
+	BYTE $0xc4; BYTE $0xc2; BYTE $0x7b; BYTE $0x4b; BYTE $0xbc; BYTE $0x1c; BYTE $0x40; BYTE $0x00; BYTE $0x00; BYTE $0x00 // TILELOADD 64(R12)(BX*1), $0x07
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x41; BYTE $0x5e; BYTE $0xcc // TDPBUSD $0x04, $0x07, $0x01
+	ADDQ       $0x40, R10
+	BYTE $0xc4; BYTE $0xc2; BYTE $0x7b; BYTE $0x4b; BYTE $0xac; BYTE $0x0b; BYTE $0x00; BYTE $0x00; BYTE $0x00; BYTE $0x00 // TILELOADD (R11)(CX*1), $0x05
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x49; BYTE $0x5e; BYTE $0xd5 // TDPBUSD $0x05, $0x06, $0x02
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x41; BYTE $0x5e; BYTE $0xdd // TDPBUSD $0x05, $0x07, $0x03
+	ADDQ       $0x40, R11
+	PREFETCHT1 (R8)
+	ADDQ       tileArgs_aheadStep+0(AX), R8
+	PREFETCHT1 (R8)
+	ADDQ       tileArgs_aheadStep+0(AX), R8
+	PREFETCHT1 (R8)
+	ADDQ       tileArgs_aheadStep+0(AX), R8
+	PREFETCHT1 (R8)
+	ADDQ       tileArgs_aheadStep+0(AX), R8
+	PREFETCHT1 (R8)
+	ADDQ       tileArgs_aheadStep+0(AX), R8
+	PREFETCHT1 (R8)
+	ADDQ       tileArgs_aheadStep+0(AX), R8
+	PREFETCHT1 (R8)
+	ADDQ       tileArgs_aheadStep+0(AX), R8
+	PREFETCHT1 (R8)
+	ADDQ       tileArgs_aheadStep+0(AX), R8
+	ADDQ       $0x00000800, R12
+	SUBQ       $0x08, R13
+	JG         step
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x7a; BYTE $0x4b; BYTE $0x84; BYTE $0x17; BYTE $0x00; BYTE $0x00; BYTE $0x00; BYTE $0x00 // TILESTORED (DI)(DX*1), $0x00
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x7a; BYTE $0x4b; BYTE $0x8c; BYTE $0x17; BYTE $0x40; BYTE $0x00; BYTE $0x00; BYTE $0x00 // TILESTORED 64(DI)(DX*1), $0x01
+	LEAQ       (DI)(DX*8), DI
+	LEAQ       (DI)(DX*8), DI
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x7a; BYTE $0x4b; BYTE $0x94; BYTE $0x17; BYTE $0x00; BYTE $0x00; BYTE $0x00; BYTE $0x00 // TILESTORED (DI)(DX*1), $0x02
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x7a; BYTE $0x4b; BYTE $0x9c; BYTE $0x17; BYTE $0x40; BYTE $0x00; BYTE $0x00; BYTE $0x00 // TILESTORED 64(DI)(DX*1), $0x03
+	LEAQ       (DI)(DX*8), DI
+	LEAQ       (DI)(DX*8), DI
+	DECQ       R9
+	JNZ        tile
+	MOVQ       R8, tileArgs_ahead+0(AX)
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x78; BYTE $0x49; BYTE $0xc0 // TILERELEASE
+	RET
+
 // func dotTile12AVX512(args *tileArgs)
 // Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
 TEXT ·dotTile12AVX512(SB), NOSPLIT, $0-8

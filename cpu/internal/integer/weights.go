@@ -49,7 +49,7 @@ type Weights struct {
 
 // NewWeights returns weights that are yet to be packed.
 func (k *Kernels) NewWeights(f Filter) *Weights {
-	w := &Weights{Filter: f, kernels: k, panelBytes: roundUp(max(f.depth(), 1), k.depthStep) * k.panelCols, places: make([]int, f.depth())}
+	w := &Weights{Filter: f, kernels: k, panelBytes: roundUp(max(f.depth(), 1), max(k.depthStep, k.depthUnit)) * k.panelCols, places: make([]int, f.depth())}
 	w.totals, w.pairs, w.zeros = make([]int32, f.cols()), make([]int32, f.cols()), make([]int32, f.cols())
 	for i := range w.places {
 		if w.places[i] = i%f.In*f.Taps + i/f.In; f.ByRows {

@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/cpu"
 )
 
-// HasAMX reports whether tiles of bfloat16 may be multiplied. Linux makes a process ask first, and its
+// HasAMX reports whether tiles may be multiplied, of bfloat16 at least. Linux makes a process ask first, and its
 // signal frames then grow by 8 KB, so this is called only by code that will use them.
 var HasAMX = sync.OnceValue(func() bool {
 	const requestPermission, tileData = 0x1023, 18
