@@ -35,7 +35,7 @@ func multiplyInTiles(t target) {
 	field := t.structFunction("multiplyInTiles", "amxArgs")
 	configureTiles()
 	low, high := t.broadcast(field("low")), t.broadcast(field("high"))
-	line, row, ahead := GP64(), GP64(), GP64()
+	line, row := GP64(), GP64()
 	MOVQ(U32(lineBytes), line)
 
 	Label("strip")
@@ -51,8 +51,7 @@ func multiplyInTiles(t target) {
 			VMOVUPS_Z(Mem{Base: at, Disp: v * t.bytes()}, mask, bias[v])
 		}
 	})
-	MOVQ(field("b"), ahead)
-	ADDQ(field("stripBytes"), ahead)
+	MOVQ(loadOffset(field("b"), loadField(field("stripBytes"))), field("ahead"))
 	XORQ(row, row)
 
 	Label("rows")
@@ -104,16 +103,7 @@ func multiplyInTiles(t target) {
 				tileInstruction("TDPBF16PS", U8(4+i), U8(6+j), U8(2*i+j))
 			}
 		}
-		skipIfZero(field("aheadRounds"), label+"Fetched", func() {
-			rounds := loadField(field("aheadRounds"))
-			Label(label + "Fetch")
-			for i := range 4 {
-				PREFETCHT1(Mem{Base: ahead, Disp: i * lineBytes})
-			}
-			ADDQ(U32(4*lineBytes), ahead)
-			DECQ(rounds)
-			JNZ(LabelRef(label + "Fetch"))
-		})
+		countDown(loadField(field("aheadRounds")), label+"Fetch", func() { fetchStreams(field) })
 		ADDQ(field("aStep"), a)
 		ADDQ(U32(2*amxTileBytes), b)
 		DECQ(steps)

@@ -83,22 +83,38 @@ func (k *nbitsTile) eachBlock(body func()) {
 	countedLoop(k.field, "blocks", func() {
 		MOVQ(k.weights, k.header)
 		ADDQ(k.field("headerBytes"), k.weights)
-		PREFETCHT0(Mem{Base: k.header, Disp: nbitsPrefetch})
-		for line := 1; line < k.vectors*k.bytes()/lineBytes; line++ {
-			PREFETCHT0(Mem{Base: k.header, Disp: nbitsPrefetch + line*lineBytes})
+		if k.target == avx512 {
+			fetchStreams(k.field)
+		} else {
+			PREFETCHT0(Mem{Base: k.header, Disp: nbitsPrefetch})
 		}
 		body()
 	})
+}
+
+// fetchStreams emits a round of the prefetches that gemm.Streams describes, for arguments that embed one as ahead.
+func fetchStreams(field func(string) Mem) {
+	const streams = 8
+	at, apart, step := loadField(field("ahead")), loadField(field("ahead").Offset(8)), loadField(field("ahead").Offset(16))
+	ADDQ(step, field("ahead"))
+	for range streams / 2 {
+		PREFETCHT1(Mem{Base: at})
+		PREFETCHT1(Mem{Base: at, Index: apart, Scale: 1})
+		LEAQ(Mem{Base: at, Index: apart, Scale: 2}, at)
+	}
 }
 
 // eachWord emits one step, and tells body where in it each row of words starts.
 func (k *nbitsTile) eachWord(body func(position int, words []reg.VecVirtual)) {
 	rowBytes, count := k.vectors*k.bytes(), nbitsStep*k.bits/32
 	for row := range count {
+		if k.target == avx512 && row%2 == 0 {
+			fetchStreams(k.field)
+		}
 		words := make([]reg.VecVirtual, k.vectors)
 		for v := range words {
 			offset := row*rowBytes + v*k.bytes()
-			if offset%lineBytes == 0 {
+			if k.target == avx2 && offset%lineBytes == 0 {
 				PREFETCHT0(Mem{Base: k.weights, Disp: offset + nbitsPrefetch})
 			}
 			words[v] = k.load(Mem{Base: k.weights, Disp: offset})
@@ -106,6 +122,18 @@ func (k *nbitsTile) eachWord(body func(position int, words []reg.VecVirtual)) {
 		body(row*32/k.bits, words)
 	}
 	ADDQ(U32(count*rowBytes), k.weights)
+}
+
+// scale returns a vector of those of the current block.
+func (k *nbitsTile) scale(v int) reg.VecVirtual {
+	scale, label := k.vec(), fmt.Sprint("scale", v)
+	skipIfZero(k.field("halfScales"), label+"Wide", func() {
+		VCVTPH2PS(Mem{Base: k.header, Disp: v * k.bytes() / 2}, scale)
+		JMP(LabelRef(label))
+	})
+	VMOVUPS(Mem{Base: k.header, Disp: v * k.bytes()}, scale)
+	Label(label)
+	return scale
 }
 
 // zeroPoints returns those of the current block.
@@ -178,7 +206,7 @@ func (k *nbitsTile) multiply(record, copies int, step func(a Mem, sums [][]reg.V
 					}
 				}
 				for v := range k.vectors {
-					scale := k.load(Mem{Base: k.header, Disp: v * k.bytes()})
+					scale := k.scale(v)
 					for row := range k.rows {
 						VFMADD213PS(result(row, v), scale, sums[row][v])
 						VMOVUPS(sums[row][v], result(row, v))
@@ -313,8 +341,8 @@ func (k *nbitsTile) expand() {
 	c, mask := loadField(k.field("c")), k.splat(1<<k.bits-1)
 	k.eachBlock(func() {
 		zeros, scales := k.zeroPoints(), k.vecs(k.vectors)
-		for v, scale := range scales {
-			VMOVUPS(Mem{Base: k.header, Disp: v * k.bytes()}, scale)
+		for v := range scales {
+			scales[v] = k.scale(v)
 		}
 		steps := loadField(k.field("steps"))
 		IMULQ(k.field("groups"), steps)

@@ -11,6 +11,8 @@ import (
 // sweepShapes lists the rows and panels of the kernels that gemm.sweep calls, in the order of gemm.sweepKernel.
 var sweepShapes = [][2]int{{1, 1}, {2, 1}, {3, 1}, {1, 2}, {2, 2}, {3, 2}, {1, 4}}
 
+const sweepAhead = 2048 // bytes
+
 // sweptForms are the first values of gemm.Form.
 var sweptForms = []string{"Floats", "Halves", "BFloats"}
 
@@ -38,6 +40,11 @@ func init() {
 			k.finish("whole", nil)
 			t.ret()
 		}))
+		if t == avx512 {
+			field := t.structFunction("fetch", "fetchArgs")
+			countedLoop(field, "rounds", func() { fetchStreams(field) })
+			RET()
+		}
 		for _, form := range sweptForms[1:] {
 			step, load := t.loader(form)
 			convertVectors(t, "widen"+form, step/t.lanes, 4, func(from, to Mem) { VMOVUPS(load(from), to) })
@@ -62,8 +69,8 @@ func (t target) loader(form string) (bytes int, load func(Mem) reg.VecVirtual) {
 	}
 }
 
-// sweep adds the products of one span of the rows with several whole panels. It leaves prefetching
-// to the processor, which follows several streams faster than one.
+// sweep adds the products of one span of the rows with several whole panels. A processor follows
+// several streams faster than one. Those with AVX-512 gain from prefetches too.
 func (k tile) sweep(a []reg.GPVirtual, step int, load func(Mem) reg.VecVirtual) {
 	vectors := k.panelVectors()
 	b := make([]reg.GPVirtual, len(k.sums[0])/vectors)
@@ -84,6 +91,9 @@ func (k tile) sweep(a []reg.GPVirtual, step int, load func(Mem) reg.VecVirtual) 
 	}
 	for p := range b {
 		for v := range vectors {
+			if k.target == avx512 && v*step%lineBytes == 0 {
+				PREFETCHT1(Mem{Base: b[p], Disp: v*step + sweepAhead})
+			}
 			weights := load(Mem{Base: b[p], Disp: v * step})
 			for r, x := range values {
 				if !kept {

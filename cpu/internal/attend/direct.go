@@ -3,6 +3,7 @@ package attend
 //go:generate go run -C ../../../tools ./asmgen rows attend
 
 import (
+	"github.com/kiln/kiln/cpu/internal/gemm"
 	"github.com/kiln/kiln/cpu/internal/vec"
 	"github.com/kiln/kiln/internal/host/isa"
 )
@@ -38,11 +39,22 @@ func (k *Kernel) attendDirectly(w *worker, head int) {
 		first, end := k.visible(head, row)
 		out := k.from(o.Out, &k.Out, head, row)[:k.ValueDepth]
 		b := block{head: head, row: row, rows: 1, first: first, end: end}
+		if row == 0 && head%max(k.K.Group, 1) == 0 {
+			k.fetch(o.K, &k.K, b, k.Depth)
+			k.fetch(o.V, &k.V, b, k.ValueDepth)
+		}
 		k.score(w, b, w.scores[first:])
 		k.adjust(w, b, o.Mask != nil)
 		k.weigh(w, b)
 		mix(k.level, out, w.scores[first:end], values[first*k.V.Strides[2]:], k.V.Strides[2])
 		w.Size(1, k.ValueDepth).Map(vec.Div, vec.Matrix(out, 0), vec.Matrix(out, 0), vec.Column(w.totals))
+	}
+}
+
+// fetch asks for a block's keys or values, if they are one run of memory.
+func (k *Kernel) fetch(data []float32, l *Layout, b block, width int) {
+	if l.Strides[2] == width {
+		gemm.Fetch(k.level, k.from(data, l, b.head, b.first)[:(b.end-b.first)*width])
 	}
 }
 

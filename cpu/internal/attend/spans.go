@@ -63,6 +63,9 @@ func (t *scoring) Chunk(number, chunk int) {
 	w := k.worker(number)
 	for i := range k.K.Group * k.Queries {
 		if b := k.inSpan(chunk, i); b.first < b.end {
+			if i == 0 {
+				k.fetch(k.operands.K, &k.K, b, k.Depth)
+			}
 			k.score(&w, b, w.scores) // which writes a little past its end
 			copy(k.spanScores(b.head, b.row)[b.first:b.end], w.scores)
 		}
@@ -85,6 +88,9 @@ func (t *mixing) Chunk(_, chunk int) {
 	k := (*Kernel)(t)
 	for i := range k.K.Group * k.Queries {
 		if b := k.inSpan(chunk, i); b.first < b.end {
+			if i == 0 {
+				k.fetch(k.operands.V, &k.V, b, k.ValueDepth)
+			}
 			mix(k.level, k.spanSum(b.head, b.row, b.first/spanKeys), k.spanScores(b.head, b.row)[b.first:b.end],
 				k.from(k.operands.V, &k.V, b.head, b.first), k.V.Strides[2])
 		}

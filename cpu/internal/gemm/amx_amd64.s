@@ -28,178 +28,194 @@ strip:
 	VMOVUPS.Z 64(DX), K2, Z3
 
 biased:
+	MOVQ amxArgs_stripBytes+0(AX), DX
 	MOVQ amxArgs_b+0(AX), BX
-	ADDQ amxArgs_stripBytes+0(AX), BX
+	ADDQ DX, BX
+	MOVQ BX, amxArgs_ahead+0(AX)
 	XORQ DX, DX
 
 rows:
-	MOVQ    amxArgs_rows+0(AX), SI
-	SUBQ    DX, SI
-	MOVQ    $0x00000020, DI
-	CMPQ    SI, DI
-	CMOVQGT DI, SI
-	MOVQ    amxArgs_cStride+0(AX), DI
-	IMULQ   DX, DI
-	ADDQ    amxArgs_c+0(AX), DI
-	MOVQ    SI, R8
+	MOVQ    amxArgs_rows+0(AX), BX
+	SUBQ    DX, BX
+	MOVQ    $0x00000020, SI
+	CMPQ    BX, SI
+	CMOVQGT SI, BX
+	MOVQ    amxArgs_cStride+0(AX), SI
+	IMULQ   DX, SI
+	ADDQ    amxArgs_c+0(AX), SI
+	MOVQ    BX, DI
 
 cAhead:
-	PREFETCHT0 (DI)
-	PREFETCHT0 64(DI)
-	ADDQ       amxArgs_cStride+0(AX), DI
-	DECQ       R8
+	PREFETCHT0 (SI)
+	PREFETCHT0 64(SI)
+	ADDQ       amxArgs_cStride+0(AX), SI
+	DECQ       DI
 	JNZ        cAhead
 	CMPQ       amxArgs_residual+0(AX), $0x00
 	JE         fetched
-	MOVQ       amxArgs_residualStride+0(AX), DI
-	IMULQ      DX, DI
-	ADDQ       amxArgs_residual+0(AX), DI
-	MOVQ       SI, R8
+	MOVQ       amxArgs_residualStride+0(AX), SI
+	IMULQ      DX, SI
+	ADDQ       amxArgs_residual+0(AX), SI
+	MOVQ       BX, DI
 
 residualAhead:
-	PREFETCHT0 (DI)
-	PREFETCHT0 64(DI)
-	ADDQ       amxArgs_residualStride+0(AX), DI
-	DECQ       R8
+	PREFETCHT0 (SI)
+	PREFETCHT0 64(SI)
+	ADDQ       amxArgs_residualStride+0(AX), SI
+	DECQ       DI
 	JNZ        residualAhead
 
 fetched:
-	CMPQ     SI, $0x10
+	CMPQ     BX, $0x10
 	JLE      short
-	MOVQ     amxArgs_b+0(AX), R8
-	MOVQ     amxArgs_steps+0(AX), R9
-	IMUL3Q   $0x40, DX, DI
-	ADDQ     amxArgs_a+0(AX), DI
+	MOVQ     amxArgs_b+0(AX), DI
+	MOVQ     amxArgs_steps+0(AX), R8
+	IMUL3Q   $0x40, DX, SI
+	ADDQ     amxArgs_a+0(AX), SI
 	BYTE $0xc4; BYTE $0xe2; BYTE $0x7b; BYTE $0x49; BYTE $0xc0 // TILEZERO $0x00
 	BYTE $0xc4; BYTE $0xe2; BYTE $0x7b; BYTE $0x49; BYTE $0xc8 // TILEZERO $0x01
 	BYTE $0xc4; BYTE $0xe2; BYTE $0x7b; BYTE $0x49; BYTE $0xd0 // TILEZERO $0x02
 	BYTE $0xc4; BYTE $0xe2; BYTE $0x7b; BYTE $0x49; BYTE $0xd8 // TILEZERO $0x03
 
 tallStep:
-	BYTE $0xc4; BYTE $0xe2; BYTE $0x7b; BYTE $0x4b; BYTE $0xa4; BYTE $0x0f; BYTE $0x00; BYTE $0x00; BYTE $0x00; BYTE $0x00 // TILELOADD (DI)(CX*1), $0x04
-	BYTE $0xc4; BYTE $0xc2; BYTE $0x7b; BYTE $0x4b; BYTE $0xb4; BYTE $0x08; BYTE $0x00; BYTE $0x00; BYTE $0x00; BYTE $0x00 // TILELOADD (R8)(CX*1), $0x06
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x7b; BYTE $0x4b; BYTE $0xa4; BYTE $0x0e; BYTE $0x00; BYTE $0x00; BYTE $0x00; BYTE $0x00 // TILELOADD (SI)(CX*1), $0x04
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x7b; BYTE $0x4b; BYTE $0xb4; BYTE $0x0f; BYTE $0x00; BYTE $0x00; BYTE $0x00; BYTE $0x00 // TILELOADD (DI)(CX*1), $0x06
 	BYTE $0xc4; BYTE $0xe2; BYTE $0x4a; BYTE $0x5c; BYTE $0xc4 // TDPBF16PS $0x04, $0x06, $0x00
-	BYTE $0xc4; BYTE $0xc2; BYTE $0x7b; BYTE $0x4b; BYTE $0xbc; BYTE $0x08; BYTE $0x00; BYTE $0x04; BYTE $0x00; BYTE $0x00 // TILELOADD 1024(R8)(CX*1), $0x07
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x7b; BYTE $0x4b; BYTE $0xbc; BYTE $0x0f; BYTE $0x00; BYTE $0x04; BYTE $0x00; BYTE $0x00 // TILELOADD 1024(DI)(CX*1), $0x07
 	BYTE $0xc4; BYTE $0xe2; BYTE $0x42; BYTE $0x5c; BYTE $0xcc // TDPBF16PS $0x04, $0x07, $0x01
-	BYTE $0xc4; BYTE $0xe2; BYTE $0x7b; BYTE $0x4b; BYTE $0xac; BYTE $0x0f; BYTE $0x00; BYTE $0x04; BYTE $0x00; BYTE $0x00 // TILELOADD 1024(DI)(CX*1), $0x05
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x7b; BYTE $0x4b; BYTE $0xac; BYTE $0x0e; BYTE $0x00; BYTE $0x04; BYTE $0x00; BYTE $0x00 // TILELOADD 1024(SI)(CX*1), $0x05
 	BYTE $0xc4; BYTE $0xe2; BYTE $0x4a; BYTE $0x5c; BYTE $0xd5 // TDPBF16PS $0x05, $0x06, $0x02
 	BYTE $0xc4; BYTE $0xe2; BYTE $0x42; BYTE $0x5c; BYTE $0xdd // TDPBF16PS $0x05, $0x07, $0x03
-	CMPQ      amxArgs_aheadRounds+0(AX), $0x00
-	JE        tallStepFetched
-	MOVQ      amxArgs_aheadRounds+0(AX), R10
+	MOVQ      amxArgs_aheadRounds+0(AX), R9
 
 tallStepFetch:
-	PREFETCHT1 (BX)
-	PREFETCHT1 64(BX)
-	PREFETCHT1 128(BX)
-	PREFETCHT1 192(BX)
-	ADDQ       $0x00000100, BX
-	DECQ       R10
-	JNZ        tallStepFetch
-
-tallStepFetched:
-	ADDQ       amxArgs_aStep+0(AX), DI
-	ADDQ       $0x00000800, R8
+	MOVQ       amxArgs_ahead+0(AX), R10
+	MOVQ       amxArgs_ahead+8(AX), R11
+	MOVQ       amxArgs_ahead+16(AX), R12
+	ADDQ       R12, amxArgs_ahead+0(AX)
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
 	DECQ       R9
+	JNZ        tallStepFetch
+	ADDQ       amxArgs_aStep+0(AX), SI
+	ADDQ       $0x00000800, DI
+	DECQ       R8
 	JNZ        tallStep
-	MOVQ       amxArgs_sums+0(AX), DI
-	BYTE $0xc4; BYTE $0xe2; BYTE $0x7a; BYTE $0x4b; BYTE $0x84; BYTE $0x0f; BYTE $0x00; BYTE $0x00; BYTE $0x00; BYTE $0x00 // TILESTORED (DI)(CX*1), $0x00
-	BYTE $0xc4; BYTE $0xe2; BYTE $0x7a; BYTE $0x4b; BYTE $0x8c; BYTE $0x0f; BYTE $0x00; BYTE $0x08; BYTE $0x00; BYTE $0x00 // TILESTORED 2048(DI)(CX*1), $0x01
-	BYTE $0xc4; BYTE $0xe2; BYTE $0x7a; BYTE $0x4b; BYTE $0x94; BYTE $0x0f; BYTE $0x00; BYTE $0x04; BYTE $0x00; BYTE $0x00 // TILESTORED 1024(DI)(CX*1), $0x02
-	BYTE $0xc4; BYTE $0xe2; BYTE $0x7a; BYTE $0x4b; BYTE $0x9c; BYTE $0x0f; BYTE $0x00; BYTE $0x0c; BYTE $0x00; BYTE $0x00 // TILESTORED 3072(DI)(CX*1), $0x03
+	MOVQ       amxArgs_sums+0(AX), SI
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x7a; BYTE $0x4b; BYTE $0x84; BYTE $0x0e; BYTE $0x00; BYTE $0x00; BYTE $0x00; BYTE $0x00 // TILESTORED (SI)(CX*1), $0x00
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x7a; BYTE $0x4b; BYTE $0x8c; BYTE $0x0e; BYTE $0x00; BYTE $0x08; BYTE $0x00; BYTE $0x00 // TILESTORED 2048(SI)(CX*1), $0x01
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x7a; BYTE $0x4b; BYTE $0x94; BYTE $0x0e; BYTE $0x00; BYTE $0x04; BYTE $0x00; BYTE $0x00 // TILESTORED 1024(SI)(CX*1), $0x02
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x7a; BYTE $0x4b; BYTE $0x9c; BYTE $0x0e; BYTE $0x00; BYTE $0x0c; BYTE $0x00; BYTE $0x00 // TILESTORED 3072(SI)(CX*1), $0x03
 	JMP        summed
 
 short:
-	MOVQ     amxArgs_b+0(AX), R8
-	MOVQ     amxArgs_steps+0(AX), R9
-	IMUL3Q   $0x40, DX, DI
-	ADDQ     amxArgs_a+0(AX), DI
+	MOVQ     amxArgs_b+0(AX), DI
+	MOVQ     amxArgs_steps+0(AX), R8
+	IMUL3Q   $0x40, DX, SI
+	ADDQ     amxArgs_a+0(AX), SI
 	BYTE $0xc4; BYTE $0xe2; BYTE $0x7b; BYTE $0x49; BYTE $0xc0 // TILEZERO $0x00
 	BYTE $0xc4; BYTE $0xe2; BYTE $0x7b; BYTE $0x49; BYTE $0xc8 // TILEZERO $0x01
 
 shortStep:
-	BYTE $0xc4; BYTE $0xe2; BYTE $0x7b; BYTE $0x4b; BYTE $0xa4; BYTE $0x0f; BYTE $0x00; BYTE $0x00; BYTE $0x00; BYTE $0x00 // TILELOADD (DI)(CX*1), $0x04
-	BYTE $0xc4; BYTE $0xc2; BYTE $0x7b; BYTE $0x4b; BYTE $0xb4; BYTE $0x08; BYTE $0x00; BYTE $0x00; BYTE $0x00; BYTE $0x00 // TILELOADD (R8)(CX*1), $0x06
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x7b; BYTE $0x4b; BYTE $0xa4; BYTE $0x0e; BYTE $0x00; BYTE $0x00; BYTE $0x00; BYTE $0x00 // TILELOADD (SI)(CX*1), $0x04
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x7b; BYTE $0x4b; BYTE $0xb4; BYTE $0x0f; BYTE $0x00; BYTE $0x00; BYTE $0x00; BYTE $0x00 // TILELOADD (DI)(CX*1), $0x06
 	BYTE $0xc4; BYTE $0xe2; BYTE $0x4a; BYTE $0x5c; BYTE $0xc4 // TDPBF16PS $0x04, $0x06, $0x00
-	BYTE $0xc4; BYTE $0xc2; BYTE $0x7b; BYTE $0x4b; BYTE $0xbc; BYTE $0x08; BYTE $0x00; BYTE $0x04; BYTE $0x00; BYTE $0x00 // TILELOADD 1024(R8)(CX*1), $0x07
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x7b; BYTE $0x4b; BYTE $0xbc; BYTE $0x0f; BYTE $0x00; BYTE $0x04; BYTE $0x00; BYTE $0x00 // TILELOADD 1024(DI)(CX*1), $0x07
 	BYTE $0xc4; BYTE $0xe2; BYTE $0x42; BYTE $0x5c; BYTE $0xcc // TDPBF16PS $0x04, $0x07, $0x01
-	CMPQ      amxArgs_aheadRounds+0(AX), $0x00
-	JE        shortStepFetched
-	MOVQ      amxArgs_aheadRounds+0(AX), R10
+	MOVQ      amxArgs_aheadRounds+0(AX), R9
 
 shortStepFetch:
-	PREFETCHT1 (BX)
-	PREFETCHT1 64(BX)
-	PREFETCHT1 128(BX)
-	PREFETCHT1 192(BX)
-	ADDQ       $0x00000100, BX
-	DECQ       R10
-	JNZ        shortStepFetch
-
-shortStepFetched:
-	ADDQ       amxArgs_aStep+0(AX), DI
-	ADDQ       $0x00000800, R8
+	MOVQ       amxArgs_ahead+0(AX), R10
+	MOVQ       amxArgs_ahead+8(AX), R11
+	MOVQ       amxArgs_ahead+16(AX), R12
+	ADDQ       R12, amxArgs_ahead+0(AX)
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
 	DECQ       R9
+	JNZ        shortStepFetch
+	ADDQ       amxArgs_aStep+0(AX), SI
+	ADDQ       $0x00000800, DI
+	DECQ       R8
 	JNZ        shortStep
-	MOVQ       amxArgs_sums+0(AX), DI
-	BYTE $0xc4; BYTE $0xe2; BYTE $0x7a; BYTE $0x4b; BYTE $0x84; BYTE $0x0f; BYTE $0x00; BYTE $0x00; BYTE $0x00; BYTE $0x00 // TILESTORED (DI)(CX*1), $0x00
-	BYTE $0xc4; BYTE $0xe2; BYTE $0x7a; BYTE $0x4b; BYTE $0x8c; BYTE $0x0f; BYTE $0x00; BYTE $0x08; BYTE $0x00; BYTE $0x00 // TILESTORED 2048(DI)(CX*1), $0x01
+	MOVQ       amxArgs_sums+0(AX), SI
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x7a; BYTE $0x4b; BYTE $0x84; BYTE $0x0e; BYTE $0x00; BYTE $0x00; BYTE $0x00; BYTE $0x00 // TILESTORED (SI)(CX*1), $0x00
+	BYTE $0xc4; BYTE $0xe2; BYTE $0x7a; BYTE $0x4b; BYTE $0x8c; BYTE $0x0e; BYTE $0x00; BYTE $0x08; BYTE $0x00; BYTE $0x00 // TILESTORED 2048(SI)(CX*1), $0x01
 
 summed:
 	CMPQ  amxArgs_residual+0(AX), $0x00
 	JE    plain
-	MOVQ  amxArgs_residualStride+0(AX), DI
-	IMULQ DX, DI
-	ADDQ  amxArgs_residual+0(AX), DI
-	MOVQ  amxArgs_sums+0(AX), R8
-	MOVQ  amxArgs_cStride+0(AX), R9
-	IMULQ DX, R9
-	ADDQ  amxArgs_c+0(AX), R9
-	MOVQ  SI, R10
-
-withResidual:
-	VADDPS    (R8), Z2, Z4
-	VMOVUPS.Z (DI), K1, Z5
-	VADDPS    Z5, Z4, Z4
-	VMAXPS    Z4, Z0, Z4
-	VMINPS    Z4, Z1, Z4
-	VMOVUPS   Z4, K1, (R9)
-	VADDPS    2048(R8), Z3, Z4
-	VMOVUPS.Z 64(DI), K2, Z5
-	VADDPS    Z5, Z4, Z4
-	VMAXPS    Z4, Z0, Z4
-	VMINPS    Z4, Z1, Z4
-	VMOVUPS   Z4, K2, 64(R9)
-	ADDQ      amxArgs_residualStride+0(AX), DI
-	ADDQ      CX, R8
-	ADDQ      amxArgs_cStride+0(AX), R9
-	DECQ      R10
-	JNZ       withResidual
-	JMP       stored
-
-plain:
+	MOVQ  amxArgs_residualStride+0(AX), SI
+	IMULQ DX, SI
+	ADDQ  amxArgs_residual+0(AX), SI
 	MOVQ  amxArgs_sums+0(AX), DI
 	MOVQ  amxArgs_cStride+0(AX), R8
 	IMULQ DX, R8
 	ADDQ  amxArgs_c+0(AX), R8
-	MOVQ  SI, R9
+	MOVQ  BX, R9
+
+withResidual:
+	VADDPS    (DI), Z2, Z4
+	VMOVUPS.Z (SI), K1, Z5
+	VADDPS    Z5, Z4, Z4
+	VMAXPS    Z4, Z0, Z4
+	VMINPS    Z4, Z1, Z4
+	VMOVUPS   Z4, K1, (R8)
+	VADDPS    2048(DI), Z3, Z4
+	VMOVUPS.Z 64(SI), K2, Z5
+	VADDPS    Z5, Z4, Z4
+	VMAXPS    Z4, Z0, Z4
+	VMINPS    Z4, Z1, Z4
+	VMOVUPS   Z4, K2, 64(R8)
+	ADDQ      amxArgs_residualStride+0(AX), SI
+	ADDQ      CX, DI
+	ADDQ      amxArgs_cStride+0(AX), R8
+	DECQ      R9
+	JNZ       withResidual
+	JMP       stored
+
+plain:
+	MOVQ  amxArgs_sums+0(AX), SI
+	MOVQ  amxArgs_cStride+0(AX), DI
+	IMULQ DX, DI
+	ADDQ  amxArgs_c+0(AX), DI
+	MOVQ  BX, R8
 
 alone:
-	VADDPS  (DI), Z2, Z4
+	VADDPS  (SI), Z2, Z4
 	VMAXPS  Z4, Z0, Z4
 	VMINPS  Z4, Z1, Z4
-	VMOVUPS Z4, K1, (R8)
-	VADDPS  2048(DI), Z3, Z4
+	VMOVUPS Z4, K1, (DI)
+	VADDPS  2048(SI), Z3, Z4
 	VMAXPS  Z4, Z0, Z4
 	VMINPS  Z4, Z1, Z4
-	VMOVUPS Z4, K2, 64(R8)
-	ADDQ    CX, DI
-	ADDQ    amxArgs_cStride+0(AX), R8
-	DECQ    R9
+	VMOVUPS Z4, K2, 64(DI)
+	ADDQ    CX, SI
+	ADDQ    amxArgs_cStride+0(AX), DI
+	DECQ    R8
 	JNZ     alone
 
 stored:
-	ADDQ SI, DX
+	ADDQ BX, DX
 	CMPQ DX, amxArgs_rows+0(AX)
 	JL   rows
 	DECQ amxArgs_strips+0(AX)

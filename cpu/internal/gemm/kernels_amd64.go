@@ -68,3 +68,18 @@ func runDots(level isa.Level, args *dotArgs) {
 		dotsAVX2(args)
 	}
 }
+
+type fetchArgs struct {
+	ahead  Streams
+	rounds int
+}
+
+// Fetch brings values that will soon be read into the L2 cache, at a level where Streams pay.
+func Fetch(level isa.Level, values []float32) {
+	const most, valuesInARound = 128 << 10, 8 * lineValues
+	if level == isa.AVX512 && len(values) > 0 && len(values) <= most {
+		args := fetchArgs{rounds: CeilDiv(len(values), valuesInARound)}
+		args.ahead.Aim(as[byte](values), args.rounds)
+		fetchAVX512(&args)
+	}
+}

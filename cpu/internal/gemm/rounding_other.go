@@ -16,3 +16,6 @@ func (*Product) round(*rounded, int, int, int) bool { panic(noWords) }
 func (*Product) multiplyRounded(*rounded, int, Block) { panic(noWords) }
 
 func (*Packed) tilePanel(int, []float32) { panic(noWords) }
+
+// Fetch does nothing here.
+func Fetch(isa.Level, []float32) {}

@@ -141,6 +141,9 @@ func sweepBFloats1x4AVX512(args *tileArgs)
 func sweepAVX512(args *tileArgs, kernel int)
 
 //go:noescape
+func fetchAVX512(args *fetchArgs)
+
+//go:noescape
 func widenHalvesAVX512(dst *byte, src *byte, vectors int)
 
 //go:noescape

@@ -82,14 +82,15 @@ type amxArgs struct {
 	cStride, residualStride int
 	rows, strips, steps     int
 	aStep, stripBytes       int
-	aheadRounds             int    // of four prefetches from the next strip, in each step
-	lastMask                uint64 // the columns of the last strip
+	ahead                   Streams // the kernel aims it at each next strip
+	aheadRounds             int     // in each step
+	lastMask                uint64  // the columns of the last strip
 	low, high               float32
 }
 
 // multiplyTiles is multiplyRounded for Tiles.
 func (p *Product) multiplyTiles(r *rounded, at int, block Block) {
-	const roundsInAStep = stepSize / lineValues / 4
+	const roundsInAStep = stepSize / lineValues / 8
 	var (
 		room [tileSums + lineValues]float32
 		args amxArgs
@@ -98,6 +99,7 @@ func (p *Product) multiplyTiles(r *rounded, at int, block Block) {
 	args.a, args.aStep, args.sums = &r.memory[at*lineValues], 4*r.blockSize(), &room[-uintptr(unsafe.Pointer(&room[0]))/4%lineValues]
 	args.rows, args.strips, args.steps = block.Rows, tileSteps(block.Cols), tileSteps(p.B.K)
 	args.stripBytes, args.aheadRounds = 4*args.steps*stepSize, CeilDiv(roundsInAStep, tileSteps(block.Rows))
+	args.ahead.Aim(as[byte](p.B.data[:args.steps*stepSize]), args.aheadRounds*args.steps*tileSteps(block.Rows))
 	args.lastMask = math.MaxUint32 >> (args.strips*tileSide - block.Cols)
 	args.low, args.high = e.Clamp.Bounds()
 	args.cStride, args.residualStride = 4*p.CStride, 4*e.ResidualStride

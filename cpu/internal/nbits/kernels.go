@@ -1,5 +1,7 @@
 package nbits
 
+import "github.com/kiln/kiln/cpu/internal/gemm"
+
 const (
 	tileRows   = 4
 	widestTile = 64
@@ -17,8 +19,10 @@ type tileArgs struct {
 	panels, blocks   int
 	groups, steps    int // in a block, and in a group
 	headerBytes      int
+	halfScales       int
 	zeros            int
 	zero             float32
+	ahead            gemm.Streams // at AVX-512
 	table            [16]float32
 }
 
@@ -65,7 +69,7 @@ func (w *Weights) kernelSet() kernelSet {
 func (w *Weights) tileArgs() tileArgs {
 	args := tileArgs{
 		blocks: w.blocks, groups: w.block / w.group(), steps: w.group() / stepSize,
-		headerBytes: w.headerBytes, zeros: w.zeros, zero: w.zero,
+		headerBytes: w.headerBytes, halfScales: gemm.Flag(w.halfScales), zeros: w.zeros, zero: w.zero,
 	}
 	if w.table != nil {
 		args.table = *w.table

@@ -4,7 +4,7 @@
 #include "textflag.h"
 
 // func float4x1AVX2(args *tileArgs)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·float4x1AVX2(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), CX
 	MOVQ         tileArgs_weights+0(CX), DX
@@ -186,20 +186,36 @@ zerosDone:
 	VFNMADD231PS Y10, Y8, Y4
 	VADDPS       Y7, Y5, Y5
 	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      (AX), Y6
-	VFMADD213PS  (BX), Y6, Y4
-	VMOVUPS      Y4, (BX)
-	VMOVUPS      32(AX), Y4
-	VFMADD213PS  32(BX), Y4, Y5
-	VMOVUPS      Y5, 32(BX)
-	ADDQ         $0x00000088, R8
-	DECQ         R10
-	JNZ          groups
-	DECQ         R9
-	JNZ          blocks
-	ADDQ         $0x00000040, BX
-	DECQ         DI
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Y6
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Y6
+
+scale0:
+	VFMADD213PS (BX), Y6, Y4
+	VMOVUPS     Y4, (BX)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   16(AX), Y4
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 32(AX), Y4
+
+scale1:
+	VFMADD213PS 32(BX), Y4, Y5
+	VMOVUPS     Y5, 32(BX)
+	ADDQ        $0x00000088, R8
+	DECQ        R10
+	JNZ         groups
+	DECQ        R9
+	JNZ         blocks
+	ADDQ        $0x00000040, BX
+	DECQ        DI
+	JNZ         panels
 	VZEROUPPER
 	RET
 
@@ -216,7 +232,7 @@ DATA bits0000f000<>+0(SB)/4, $0x0000f000
 GLOBL bits0000f000<>(SB), RODATA|NOPTR, $4
 
 // func int4x1AVX2(args *tileArgs)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·int4x1AVX2(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), CX
 	MOVQ         tileArgs_weights+0(CX), DX
@@ -316,20 +332,36 @@ zerosDone:
 	VBROADCASTSS 4(R8), Y3
 	VMULPS       Y3, Y1, Y1
 	VMULPS       Y3, Y2, Y2
-	VMOVUPS      (AX), Y3
-	VFMADD213PS  (BX), Y3, Y1
-	VMOVUPS      Y1, (BX)
-	VMOVUPS      32(AX), Y1
-	VFMADD213PS  32(BX), Y1, Y2
-	VMOVUPS      Y2, 32(BX)
-	ADDQ         $0x00000028, R8
-	DECQ         R10
-	JNZ          groups
-	DECQ         R9
-	JNZ          blocks
-	ADDQ         $0x00000040, BX
-	DECQ         DI
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Y3
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Y3
+
+scale0:
+	VFMADD213PS (BX), Y3, Y1
+	VMOVUPS     Y1, (BX)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   16(AX), Y1
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 32(AX), Y1
+
+scale1:
+	VFMADD213PS 32(BX), Y1, Y2
+	VMOVUPS     Y2, 32(BX)
+	ADDQ        $0x00000028, R8
+	DECQ        R10
+	JNZ         groups
+	DECQ        R9
+	JNZ         blocks
+	ADDQ        $0x00000040, BX
+	DECQ        DI
+	JNZ         panels
 	VZEROUPPER
 	RET
 
@@ -340,7 +372,7 @@ DATA bits00010001<>+0(SB)/4, $0x00010001
 GLOBL bits00010001<>(SB), RODATA|NOPTR, $4
 
 // func float4x2AVX2(args *tileArgs)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·float4x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), CX
 	MOVQ         tileArgs_weights+0(CX), DX
@@ -573,29 +605,45 @@ zerosDone:
 	VBROADCASTSS 136(R8), Y10
 	VFNMADD231PS Y10, Y8, Y6
 	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      (AX), Y8
-	VFMADD213PS  (BX), Y8, Y4
-	VMOVUPS      Y4, (BX)
-	VFMADD213PS  (BX)(SI*1), Y8, Y6
-	VMOVUPS      Y6, (BX)(SI*1)
-	VMOVUPS      32(AX), Y4
-	VFMADD213PS  32(BX), Y4, Y5
-	VMOVUPS      Y5, 32(BX)
-	VFMADD213PS  32(BX)(SI*1), Y4, Y7
-	VMOVUPS      Y7, 32(BX)(SI*1)
-	ADDQ         $0x00000110, R8
-	DECQ         R10
-	JNZ          groups
-	DECQ         R9
-	JNZ          blocks
-	ADDQ         $0x00000040, BX
-	DECQ         DI
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Y8
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Y8
+
+scale0:
+	VFMADD213PS (BX), Y8, Y4
+	VMOVUPS     Y4, (BX)
+	VFMADD213PS (BX)(SI*1), Y8, Y6
+	VMOVUPS     Y6, (BX)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   16(AX), Y4
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 32(AX), Y4
+
+scale1:
+	VFMADD213PS 32(BX), Y4, Y5
+	VMOVUPS     Y5, 32(BX)
+	VFMADD213PS 32(BX)(SI*1), Y4, Y7
+	VMOVUPS     Y7, 32(BX)(SI*1)
+	ADDQ        $0x00000110, R8
+	DECQ        R10
+	JNZ         groups
+	DECQ        R9
+	JNZ         blocks
+	ADDQ        $0x00000040, BX
+	DECQ        DI
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func int4x2AVX2(args *tileArgs)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·int4x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), CX
 	MOVQ         tileArgs_weights+0(CX), DX
@@ -731,29 +779,45 @@ zerosDone:
 	VBROADCASTSS 44(R8), Y5
 	VMULPS       Y5, Y3, Y3
 	VMULPS       Y5, Y4, Y4
-	VMOVUPS      (AX), Y5
-	VFMADD213PS  (BX), Y5, Y1
-	VMOVUPS      Y1, (BX)
-	VFMADD213PS  (BX)(SI*1), Y5, Y3
-	VMOVUPS      Y3, (BX)(SI*1)
-	VMOVUPS      32(AX), Y1
-	VFMADD213PS  32(BX), Y1, Y2
-	VMOVUPS      Y2, 32(BX)
-	VFMADD213PS  32(BX)(SI*1), Y1, Y4
-	VMOVUPS      Y4, 32(BX)(SI*1)
-	ADDQ         $0x00000050, R8
-	DECQ         R10
-	JNZ          groups
-	DECQ         R9
-	JNZ          blocks
-	ADDQ         $0x00000040, BX
-	DECQ         DI
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Y5
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Y5
+
+scale0:
+	VFMADD213PS (BX), Y5, Y1
+	VMOVUPS     Y1, (BX)
+	VFMADD213PS (BX)(SI*1), Y5, Y3
+	VMOVUPS     Y3, (BX)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   16(AX), Y1
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 32(AX), Y1
+
+scale1:
+	VFMADD213PS 32(BX), Y1, Y2
+	VMOVUPS     Y2, 32(BX)
+	VFMADD213PS 32(BX)(SI*1), Y1, Y4
+	VMOVUPS     Y4, 32(BX)(SI*1)
+	ADDQ        $0x00000050, R8
+	DECQ        R10
+	JNZ         groups
+	DECQ        R9
+	JNZ         blocks
+	ADDQ        $0x00000040, BX
+	DECQ        DI
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func float4x3AVX2(args *tileArgs)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·float4x3AVX2(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), CX
 	MOVQ tileArgs_weights+0(CX), DX
@@ -1053,33 +1117,49 @@ zerosDone:
 	VBROADCASTSS 272(R9), Y8
 	VFNMADD231PS Y8, Y6, Y4
 	VFNMADD231PS Y8, Y7, Y5
-	VMOVUPS      (AX), Y6
-	VFMADD213PS  (BX), Y6, Y0
-	VMOVUPS      Y0, (BX)
-	VFMADD213PS  (BX)(SI*1), Y6, Y2
-	VMOVUPS      Y2, (BX)(SI*1)
-	VFMADD213PS  (DI), Y6, Y4
-	VMOVUPS      Y4, (DI)
-	VMOVUPS      32(AX), Y0
-	VFMADD213PS  32(BX), Y0, Y1
-	VMOVUPS      Y1, 32(BX)
-	VFMADD213PS  32(BX)(SI*1), Y0, Y3
-	VMOVUPS      Y3, 32(BX)(SI*1)
-	VFMADD213PS  32(DI), Y0, Y5
-	VMOVUPS      Y5, 32(DI)
-	ADDQ         $0x00000198, R9
-	DECQ         R11
-	JNZ          groups
-	DECQ         R10
-	JNZ          blocks
-	ADDQ         $0x00000040, BX
-	DECQ         R8
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Y6
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Y6
+
+scale0:
+	VFMADD213PS (BX), Y6, Y0
+	VMOVUPS     Y0, (BX)
+	VFMADD213PS (BX)(SI*1), Y6, Y2
+	VMOVUPS     Y2, (BX)(SI*1)
+	VFMADD213PS (DI), Y6, Y4
+	VMOVUPS     Y4, (DI)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   16(AX), Y0
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 32(AX), Y0
+
+scale1:
+	VFMADD213PS 32(BX), Y0, Y1
+	VMOVUPS     Y1, 32(BX)
+	VFMADD213PS 32(BX)(SI*1), Y0, Y3
+	VMOVUPS     Y3, 32(BX)(SI*1)
+	VFMADD213PS 32(DI), Y0, Y5
+	VMOVUPS     Y5, 32(DI)
+	ADDQ        $0x00000198, R9
+	DECQ        R11
+	JNZ         groups
+	DECQ        R10
+	JNZ         blocks
+	ADDQ        $0x00000040, BX
+	DECQ        R8
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func int4x3AVX2(args *tileArgs)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·int4x3AVX2(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), CX
 	MOVQ         tileArgs_weights+0(CX), DX
@@ -1251,33 +1331,49 @@ zerosDone:
 	VBROADCASTSS 84(R9), Y7
 	VMULPS       Y7, Y5, Y5
 	VMULPS       Y7, Y6, Y6
-	VMOVUPS      (AX), Y7
-	VFMADD213PS  (BX), Y7, Y1
-	VMOVUPS      Y1, (BX)
-	VFMADD213PS  (BX)(SI*1), Y7, Y3
-	VMOVUPS      Y3, (BX)(SI*1)
-	VFMADD213PS  (DI), Y7, Y5
-	VMOVUPS      Y5, (DI)
-	VMOVUPS      32(AX), Y1
-	VFMADD213PS  32(BX), Y1, Y2
-	VMOVUPS      Y2, 32(BX)
-	VFMADD213PS  32(BX)(SI*1), Y1, Y4
-	VMOVUPS      Y4, 32(BX)(SI*1)
-	VFMADD213PS  32(DI), Y1, Y6
-	VMOVUPS      Y6, 32(DI)
-	ADDQ         $0x00000078, R9
-	DECQ         R11
-	JNZ          groups
-	DECQ         R10
-	JNZ          blocks
-	ADDQ         $0x00000040, BX
-	DECQ         R8
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Y7
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Y7
+
+scale0:
+	VFMADD213PS (BX), Y7, Y1
+	VMOVUPS     Y1, (BX)
+	VFMADD213PS (BX)(SI*1), Y7, Y3
+	VMOVUPS     Y3, (BX)(SI*1)
+	VFMADD213PS (DI), Y7, Y5
+	VMOVUPS     Y5, (DI)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   16(AX), Y1
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 32(AX), Y1
+
+scale1:
+	VFMADD213PS 32(BX), Y1, Y2
+	VMOVUPS     Y2, 32(BX)
+	VFMADD213PS 32(BX)(SI*1), Y1, Y4
+	VMOVUPS     Y4, 32(BX)(SI*1)
+	VFMADD213PS 32(DI), Y1, Y6
+	VMOVUPS     Y6, 32(DI)
+	ADDQ        $0x00000078, R9
+	DECQ        R11
+	JNZ         groups
+	DECQ        R10
+	JNZ         blocks
+	ADDQ        $0x00000040, BX
+	DECQ        R8
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func float4x4AVX2(args *tileArgs)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·float4x4AVX2(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), CX
 	MOVQ tileArgs_weights+0(CX), DX
@@ -1632,37 +1728,53 @@ zerosDone:
 	VBROADCASTSS 408(R9), Y10
 	VFNMADD231PS Y10, Y8, Y6
 	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      (AX), Y8
-	VFMADD213PS  (BX), Y8, Y0
-	VMOVUPS      Y0, (BX)
-	VFMADD213PS  (BX)(SI*1), Y8, Y2
-	VMOVUPS      Y2, (BX)(SI*1)
-	VFMADD213PS  (DI), Y8, Y4
-	VMOVUPS      Y4, (DI)
-	VFMADD213PS  (DI)(SI*1), Y8, Y6
-	VMOVUPS      Y6, (DI)(SI*1)
-	VMOVUPS      32(AX), Y0
-	VFMADD213PS  32(BX), Y0, Y1
-	VMOVUPS      Y1, 32(BX)
-	VFMADD213PS  32(BX)(SI*1), Y0, Y3
-	VMOVUPS      Y3, 32(BX)(SI*1)
-	VFMADD213PS  32(DI), Y0, Y5
-	VMOVUPS      Y5, 32(DI)
-	VFMADD213PS  32(DI)(SI*1), Y0, Y7
-	VMOVUPS      Y7, 32(DI)(SI*1)
-	ADDQ         $0x00000220, R9
-	DECQ         R11
-	JNZ          groups
-	DECQ         R10
-	JNZ          blocks
-	ADDQ         $0x00000040, BX
-	DECQ         R8
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Y8
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Y8
+
+scale0:
+	VFMADD213PS (BX), Y8, Y0
+	VMOVUPS     Y0, (BX)
+	VFMADD213PS (BX)(SI*1), Y8, Y2
+	VMOVUPS     Y2, (BX)(SI*1)
+	VFMADD213PS (DI), Y8, Y4
+	VMOVUPS     Y4, (DI)
+	VFMADD213PS (DI)(SI*1), Y8, Y6
+	VMOVUPS     Y6, (DI)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   16(AX), Y0
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 32(AX), Y0
+
+scale1:
+	VFMADD213PS 32(BX), Y0, Y1
+	VMOVUPS     Y1, 32(BX)
+	VFMADD213PS 32(BX)(SI*1), Y0, Y3
+	VMOVUPS     Y3, 32(BX)(SI*1)
+	VFMADD213PS 32(DI), Y0, Y5
+	VMOVUPS     Y5, 32(DI)
+	VFMADD213PS 32(DI)(SI*1), Y0, Y7
+	VMOVUPS     Y7, 32(DI)(SI*1)
+	ADDQ        $0x00000220, R9
+	DECQ        R11
+	JNZ         groups
+	DECQ        R10
+	JNZ         blocks
+	ADDQ        $0x00000040, BX
+	DECQ        R8
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func int4x4AVX2(args *tileArgs)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·int4x4AVX2(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), CX
 	MOVQ         tileArgs_weights+0(CX), DX
@@ -1870,37 +1982,53 @@ zerosDone:
 	VBROADCASTSS 124(R9), Y9
 	VMULPS       Y9, Y7, Y7
 	VMULPS       Y9, Y8, Y8
-	VMOVUPS      (AX), Y9
-	VFMADD213PS  (BX), Y9, Y1
-	VMOVUPS      Y1, (BX)
-	VFMADD213PS  (BX)(SI*1), Y9, Y3
-	VMOVUPS      Y3, (BX)(SI*1)
-	VFMADD213PS  (DI), Y9, Y5
-	VMOVUPS      Y5, (DI)
-	VFMADD213PS  (DI)(SI*1), Y9, Y7
-	VMOVUPS      Y7, (DI)(SI*1)
-	VMOVUPS      32(AX), Y1
-	VFMADD213PS  32(BX), Y1, Y2
-	VMOVUPS      Y2, 32(BX)
-	VFMADD213PS  32(BX)(SI*1), Y1, Y4
-	VMOVUPS      Y4, 32(BX)(SI*1)
-	VFMADD213PS  32(DI), Y1, Y6
-	VMOVUPS      Y6, 32(DI)
-	VFMADD213PS  32(DI)(SI*1), Y1, Y8
-	VMOVUPS      Y8, 32(DI)(SI*1)
-	ADDQ         $0x000000a0, R9
-	DECQ         R11
-	JNZ          groups
-	DECQ         R10
-	JNZ          blocks
-	ADDQ         $0x00000040, BX
-	DECQ         R8
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Y9
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Y9
+
+scale0:
+	VFMADD213PS (BX), Y9, Y1
+	VMOVUPS     Y1, (BX)
+	VFMADD213PS (BX)(SI*1), Y9, Y3
+	VMOVUPS     Y3, (BX)(SI*1)
+	VFMADD213PS (DI), Y9, Y5
+	VMOVUPS     Y5, (DI)
+	VFMADD213PS (DI)(SI*1), Y9, Y7
+	VMOVUPS     Y7, (DI)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   16(AX), Y1
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 32(AX), Y1
+
+scale1:
+	VFMADD213PS 32(BX), Y1, Y2
+	VMOVUPS     Y2, 32(BX)
+	VFMADD213PS 32(BX)(SI*1), Y1, Y4
+	VMOVUPS     Y4, 32(BX)(SI*1)
+	VFMADD213PS 32(DI), Y1, Y6
+	VMOVUPS     Y6, 32(DI)
+	VFMADD213PS 32(DI)(SI*1), Y1, Y8
+	VMOVUPS     Y8, 32(DI)(SI*1)
+	ADDQ        $0x000000a0, R9
+	DECQ        R11
+	JNZ         groups
+	DECQ        R10
+	JNZ         blocks
+	ADDQ        $0x00000040, BX
+	DECQ        R8
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func expand4AVX2(args *tileArgs)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2, F16C, MMX+
 TEXT ·expand4AVX2(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), CX
 	MOVQ         tileArgs_weights+0(CX), DX
@@ -1928,10 +2056,26 @@ wholeZeros:
 	VCVTDQ2PS Y2, Y2
 
 zerosDone:
+	CMPQ      tileArgs_halfScales+0(CX), $0x00
+	JE        scale0Wide
+	VCVTPH2PS (AX), Y3
+	JMP       scale0
+
+scale0Wide:
 	VMOVUPS (AX), Y3
+
+scale0:
+	CMPQ      tileArgs_halfScales+0(CX), $0x00
+	JE        scale1Wide
+	VCVTPH2PS 16(AX), Y4
+	JMP       scale1
+
+scale1Wide:
 	VMOVUPS 32(AX), Y4
-	MOVQ    tileArgs_steps+0(CX), AX
-	IMULQ   tileArgs_groups+0(CX), AX
+
+scale1:
+	MOVQ  tileArgs_steps+0(CX), AX
+	IMULQ tileArgs_groups+0(CX), AX
 
 steps:
 	PREFETCHT0 2048(DX)
@@ -2138,7 +2282,7 @@ steps:
 	RET
 
 // func float8x1AVX2(args *tileArgs)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·float8x1AVX2(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), CX
 	MOVQ         tileArgs_weights+0(CX), DX
@@ -2328,20 +2472,36 @@ zerosDone:
 	VFNMADD231PS Y8, Y6, Y2
 	VADDPS       Y5, Y3, Y3
 	VFNMADD231PS Y8, Y7, Y3
-	VMOVUPS      (AX), Y4
-	VFMADD213PS  (BX), Y4, Y2
-	VMOVUPS      Y2, (BX)
-	VMOVUPS      32(AX), Y2
-	VFMADD213PS  32(BX), Y2, Y3
-	VMOVUPS      Y3, 32(BX)
-	ADDQ         $0x00000088, R8
-	DECQ         R10
-	JNZ          groups
-	DECQ         R9
-	JNZ          blocks
-	ADDQ         $0x00000040, BX
-	DECQ         DI
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Y4
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Y4
+
+scale0:
+	VFMADD213PS (BX), Y4, Y2
+	VMOVUPS     Y2, (BX)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   16(AX), Y2
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 32(AX), Y2
+
+scale1:
+	VFMADD213PS 32(BX), Y2, Y3
+	VMOVUPS     Y3, 32(BX)
+	ADDQ        $0x00000088, R8
+	DECQ        R10
+	JNZ         groups
+	DECQ        R9
+	JNZ         blocks
+	ADDQ        $0x00000040, BX
+	DECQ        DI
+	JNZ         panels
 	VZEROUPPER
 	RET
 
@@ -2352,7 +2512,7 @@ DATA bits0000ff00<>+0(SB)/4, $0x0000ff00
 GLOBL bits0000ff00<>(SB), RODATA|NOPTR, $4
 
 // func int8x1AVX2(args *tileArgs)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·int8x1AVX2(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), CX
 	MOVQ         tileArgs_weights+0(CX), DX
@@ -2502,20 +2662,36 @@ zerosDone:
 	VBROADCASTSS 4(R8), Y3
 	VMULPS       Y3, Y1, Y1
 	VMULPS       Y3, Y2, Y2
-	VMOVUPS      (AX), Y3
-	VFMADD213PS  (BX), Y3, Y1
-	VMOVUPS      Y1, (BX)
-	VMOVUPS      32(AX), Y1
-	VFMADD213PS  32(BX), Y1, Y2
-	VMOVUPS      Y2, 32(BX)
-	ADDQ         $0x00000028, R8
-	DECQ         R10
-	JNZ          groups
-	DECQ         R9
-	JNZ          blocks
-	ADDQ         $0x00000040, BX
-	DECQ         DI
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Y3
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Y3
+
+scale0:
+	VFMADD213PS (BX), Y3, Y1
+	VMOVUPS     Y1, (BX)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   16(AX), Y1
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 32(AX), Y1
+
+scale1:
+	VFMADD213PS 32(BX), Y1, Y2
+	VMOVUPS     Y2, 32(BX)
+	ADDQ        $0x00000028, R8
+	DECQ        R10
+	JNZ         groups
+	DECQ        R9
+	JNZ         blocks
+	ADDQ        $0x00000040, BX
+	DECQ        DI
+	JNZ         panels
 	VZEROUPPER
 	RET
 
@@ -2526,7 +2702,7 @@ DATA bits80808080<>+0(SB)/4, $0x80808080
 GLOBL bits80808080<>(SB), RODATA|NOPTR, $4
 
 // func float8x2AVX2(args *tileArgs)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·float8x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), CX
 	MOVQ         tileArgs_weights+0(CX), DX
@@ -2767,29 +2943,45 @@ zerosDone:
 	VBROADCASTSS 136(R8), Y8
 	VFNMADD231PS Y8, Y6, Y4
 	VFNMADD231PS Y8, Y7, Y5
-	VMOVUPS      (AX), Y6
-	VFMADD213PS  (BX), Y6, Y2
-	VMOVUPS      Y2, (BX)
-	VFMADD213PS  (BX)(SI*1), Y6, Y4
-	VMOVUPS      Y4, (BX)(SI*1)
-	VMOVUPS      32(AX), Y2
-	VFMADD213PS  32(BX), Y2, Y3
-	VMOVUPS      Y3, 32(BX)
-	VFMADD213PS  32(BX)(SI*1), Y2, Y5
-	VMOVUPS      Y5, 32(BX)(SI*1)
-	ADDQ         $0x00000110, R8
-	DECQ         R10
-	JNZ          groups
-	DECQ         R9
-	JNZ          blocks
-	ADDQ         $0x00000040, BX
-	DECQ         DI
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Y6
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Y6
+
+scale0:
+	VFMADD213PS (BX), Y6, Y2
+	VMOVUPS     Y2, (BX)
+	VFMADD213PS (BX)(SI*1), Y6, Y4
+	VMOVUPS     Y4, (BX)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   16(AX), Y2
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 32(AX), Y2
+
+scale1:
+	VFMADD213PS 32(BX), Y2, Y3
+	VMOVUPS     Y3, 32(BX)
+	VFMADD213PS 32(BX)(SI*1), Y2, Y5
+	VMOVUPS     Y5, 32(BX)(SI*1)
+	ADDQ        $0x00000110, R8
+	DECQ        R10
+	JNZ         groups
+	DECQ        R9
+	JNZ         blocks
+	ADDQ        $0x00000040, BX
+	DECQ        DI
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func int8x2AVX2(args *tileArgs)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·int8x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), CX
 	MOVQ         tileArgs_weights+0(CX), DX
@@ -3007,29 +3199,45 @@ zerosDone:
 	VBROADCASTSS 44(R8), Y5
 	VMULPS       Y5, Y3, Y3
 	VMULPS       Y5, Y4, Y4
-	VMOVUPS      (AX), Y5
-	VFMADD213PS  (BX), Y5, Y1
-	VMOVUPS      Y1, (BX)
-	VFMADD213PS  (BX)(SI*1), Y5, Y3
-	VMOVUPS      Y3, (BX)(SI*1)
-	VMOVUPS      32(AX), Y1
-	VFMADD213PS  32(BX), Y1, Y2
-	VMOVUPS      Y2, 32(BX)
-	VFMADD213PS  32(BX)(SI*1), Y1, Y4
-	VMOVUPS      Y4, 32(BX)(SI*1)
-	ADDQ         $0x00000050, R8
-	DECQ         R10
-	JNZ          groups
-	DECQ         R9
-	JNZ          blocks
-	ADDQ         $0x00000040, BX
-	DECQ         DI
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Y5
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Y5
+
+scale0:
+	VFMADD213PS (BX), Y5, Y1
+	VMOVUPS     Y1, (BX)
+	VFMADD213PS (BX)(SI*1), Y5, Y3
+	VMOVUPS     Y3, (BX)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   16(AX), Y1
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 32(AX), Y1
+
+scale1:
+	VFMADD213PS 32(BX), Y1, Y2
+	VMOVUPS     Y2, 32(BX)
+	VFMADD213PS 32(BX)(SI*1), Y1, Y4
+	VMOVUPS     Y4, 32(BX)(SI*1)
+	ADDQ        $0x00000050, R8
+	DECQ        R10
+	JNZ         groups
+	DECQ        R9
+	JNZ         blocks
+	ADDQ        $0x00000040, BX
+	DECQ        DI
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func float8x3AVX2(args *tileArgs)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·float8x3AVX2(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), CX
 	MOVQ tileArgs_weights+0(CX), DX
@@ -3339,33 +3547,49 @@ zerosDone:
 	VBROADCASTSS 272(R9), Y8
 	VFNMADD231PS Y8, Y6, Y4
 	VFNMADD231PS Y8, Y7, Y5
-	VMOVUPS      (AX), Y6
-	VFMADD213PS  (BX), Y6, Y0
-	VMOVUPS      Y0, (BX)
-	VFMADD213PS  (BX)(SI*1), Y6, Y2
-	VMOVUPS      Y2, (BX)(SI*1)
-	VFMADD213PS  (DI), Y6, Y4
-	VMOVUPS      Y4, (DI)
-	VMOVUPS      32(AX), Y0
-	VFMADD213PS  32(BX), Y0, Y1
-	VMOVUPS      Y1, 32(BX)
-	VFMADD213PS  32(BX)(SI*1), Y0, Y3
-	VMOVUPS      Y3, 32(BX)(SI*1)
-	VFMADD213PS  32(DI), Y0, Y5
-	VMOVUPS      Y5, 32(DI)
-	ADDQ         $0x00000198, R9
-	DECQ         R11
-	JNZ          groups
-	DECQ         R10
-	JNZ          blocks
-	ADDQ         $0x00000040, BX
-	DECQ         R8
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Y6
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Y6
+
+scale0:
+	VFMADD213PS (BX), Y6, Y0
+	VMOVUPS     Y0, (BX)
+	VFMADD213PS (BX)(SI*1), Y6, Y2
+	VMOVUPS     Y2, (BX)(SI*1)
+	VFMADD213PS (DI), Y6, Y4
+	VMOVUPS     Y4, (DI)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   16(AX), Y0
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 32(AX), Y0
+
+scale1:
+	VFMADD213PS 32(BX), Y0, Y1
+	VMOVUPS     Y1, 32(BX)
+	VFMADD213PS 32(BX)(SI*1), Y0, Y3
+	VMOVUPS     Y3, 32(BX)(SI*1)
+	VFMADD213PS 32(DI), Y0, Y5
+	VMOVUPS     Y5, 32(DI)
+	ADDQ        $0x00000198, R9
+	DECQ        R11
+	JNZ         groups
+	DECQ        R10
+	JNZ         blocks
+	ADDQ        $0x00000040, BX
+	DECQ        R8
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func int8x3AVX2(args *tileArgs)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·int8x3AVX2(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), CX
 	MOVQ         tileArgs_weights+0(CX), DX
@@ -3651,33 +3875,49 @@ zerosDone:
 	VBROADCASTSS 84(R9), Y7
 	VMULPS       Y7, Y5, Y5
 	VMULPS       Y7, Y6, Y6
-	VMOVUPS      (AX), Y7
-	VFMADD213PS  (BX), Y7, Y1
-	VMOVUPS      Y1, (BX)
-	VFMADD213PS  (BX)(SI*1), Y7, Y3
-	VMOVUPS      Y3, (BX)(SI*1)
-	VFMADD213PS  (DI), Y7, Y5
-	VMOVUPS      Y5, (DI)
-	VMOVUPS      32(AX), Y1
-	VFMADD213PS  32(BX), Y1, Y2
-	VMOVUPS      Y2, 32(BX)
-	VFMADD213PS  32(BX)(SI*1), Y1, Y4
-	VMOVUPS      Y4, 32(BX)(SI*1)
-	VFMADD213PS  32(DI), Y1, Y6
-	VMOVUPS      Y6, 32(DI)
-	ADDQ         $0x00000078, R9
-	DECQ         R11
-	JNZ          groups
-	DECQ         R10
-	JNZ          blocks
-	ADDQ         $0x00000040, BX
-	DECQ         R8
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Y7
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Y7
+
+scale0:
+	VFMADD213PS (BX), Y7, Y1
+	VMOVUPS     Y1, (BX)
+	VFMADD213PS (BX)(SI*1), Y7, Y3
+	VMOVUPS     Y3, (BX)(SI*1)
+	VFMADD213PS (DI), Y7, Y5
+	VMOVUPS     Y5, (DI)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   16(AX), Y1
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 32(AX), Y1
+
+scale1:
+	VFMADD213PS 32(BX), Y1, Y2
+	VMOVUPS     Y2, 32(BX)
+	VFMADD213PS 32(BX)(SI*1), Y1, Y4
+	VMOVUPS     Y4, 32(BX)(SI*1)
+	VFMADD213PS 32(DI), Y1, Y6
+	VMOVUPS     Y6, 32(DI)
+	ADDQ        $0x00000078, R9
+	DECQ        R11
+	JNZ         groups
+	DECQ        R10
+	JNZ         blocks
+	ADDQ        $0x00000040, BX
+	DECQ        R8
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func float8x4AVX2(args *tileArgs)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·float8x4AVX2(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), CX
 	MOVQ tileArgs_weights+0(CX), DX
@@ -4042,37 +4282,53 @@ zerosDone:
 	VBROADCASTSS 408(R9), Y10
 	VFNMADD231PS Y10, Y8, Y6
 	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      (AX), Y8
-	VFMADD213PS  (BX), Y8, Y0
-	VMOVUPS      Y0, (BX)
-	VFMADD213PS  (BX)(SI*1), Y8, Y2
-	VMOVUPS      Y2, (BX)(SI*1)
-	VFMADD213PS  (DI), Y8, Y4
-	VMOVUPS      Y4, (DI)
-	VFMADD213PS  (DI)(SI*1), Y8, Y6
-	VMOVUPS      Y6, (DI)(SI*1)
-	VMOVUPS      32(AX), Y0
-	VFMADD213PS  32(BX), Y0, Y1
-	VMOVUPS      Y1, 32(BX)
-	VFMADD213PS  32(BX)(SI*1), Y0, Y3
-	VMOVUPS      Y3, 32(BX)(SI*1)
-	VFMADD213PS  32(DI), Y0, Y5
-	VMOVUPS      Y5, 32(DI)
-	VFMADD213PS  32(DI)(SI*1), Y0, Y7
-	VMOVUPS      Y7, 32(DI)(SI*1)
-	ADDQ         $0x00000220, R9
-	DECQ         R11
-	JNZ          groups
-	DECQ         R10
-	JNZ          blocks
-	ADDQ         $0x00000040, BX
-	DECQ         R8
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Y8
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Y8
+
+scale0:
+	VFMADD213PS (BX), Y8, Y0
+	VMOVUPS     Y0, (BX)
+	VFMADD213PS (BX)(SI*1), Y8, Y2
+	VMOVUPS     Y2, (BX)(SI*1)
+	VFMADD213PS (DI), Y8, Y4
+	VMOVUPS     Y4, (DI)
+	VFMADD213PS (DI)(SI*1), Y8, Y6
+	VMOVUPS     Y6, (DI)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   16(AX), Y0
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 32(AX), Y0
+
+scale1:
+	VFMADD213PS 32(BX), Y0, Y1
+	VMOVUPS     Y1, 32(BX)
+	VFMADD213PS 32(BX)(SI*1), Y0, Y3
+	VMOVUPS     Y3, 32(BX)(SI*1)
+	VFMADD213PS 32(DI), Y0, Y5
+	VMOVUPS     Y5, 32(DI)
+	VFMADD213PS 32(DI)(SI*1), Y0, Y7
+	VMOVUPS     Y7, 32(DI)(SI*1)
+	ADDQ        $0x00000220, R9
+	DECQ        R11
+	JNZ         groups
+	DECQ        R10
+	JNZ         blocks
+	ADDQ        $0x00000040, BX
+	DECQ        R8
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func int8x4AVX2(args *tileArgs)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·int8x4AVX2(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), CX
 	MOVQ         tileArgs_weights+0(CX), DX
@@ -4426,37 +4682,53 @@ zerosDone:
 	VBROADCASTSS 124(R9), Y9
 	VMULPS       Y9, Y7, Y7
 	VMULPS       Y9, Y8, Y8
-	VMOVUPS      (AX), Y9
-	VFMADD213PS  (BX), Y9, Y1
-	VMOVUPS      Y1, (BX)
-	VFMADD213PS  (BX)(SI*1), Y9, Y3
-	VMOVUPS      Y3, (BX)(SI*1)
-	VFMADD213PS  (DI), Y9, Y5
-	VMOVUPS      Y5, (DI)
-	VFMADD213PS  (DI)(SI*1), Y9, Y7
-	VMOVUPS      Y7, (DI)(SI*1)
-	VMOVUPS      32(AX), Y1
-	VFMADD213PS  32(BX), Y1, Y2
-	VMOVUPS      Y2, 32(BX)
-	VFMADD213PS  32(BX)(SI*1), Y1, Y4
-	VMOVUPS      Y4, 32(BX)(SI*1)
-	VFMADD213PS  32(DI), Y1, Y6
-	VMOVUPS      Y6, 32(DI)
-	VFMADD213PS  32(DI)(SI*1), Y1, Y8
-	VMOVUPS      Y8, 32(DI)(SI*1)
-	ADDQ         $0x000000a0, R9
-	DECQ         R11
-	JNZ          groups
-	DECQ         R10
-	JNZ          blocks
-	ADDQ         $0x00000040, BX
-	DECQ         R8
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Y9
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Y9
+
+scale0:
+	VFMADD213PS (BX), Y9, Y1
+	VMOVUPS     Y1, (BX)
+	VFMADD213PS (BX)(SI*1), Y9, Y3
+	VMOVUPS     Y3, (BX)(SI*1)
+	VFMADD213PS (DI), Y9, Y5
+	VMOVUPS     Y5, (DI)
+	VFMADD213PS (DI)(SI*1), Y9, Y7
+	VMOVUPS     Y7, (DI)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   16(AX), Y1
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 32(AX), Y1
+
+scale1:
+	VFMADD213PS 32(BX), Y1, Y2
+	VMOVUPS     Y2, 32(BX)
+	VFMADD213PS 32(BX)(SI*1), Y1, Y4
+	VMOVUPS     Y4, 32(BX)(SI*1)
+	VFMADD213PS 32(DI), Y1, Y6
+	VMOVUPS     Y6, 32(DI)
+	VFMADD213PS 32(DI)(SI*1), Y1, Y8
+	VMOVUPS     Y8, 32(DI)(SI*1)
+	ADDQ        $0x000000a0, R9
+	DECQ        R11
+	JNZ         groups
+	DECQ        R10
+	JNZ         blocks
+	ADDQ        $0x00000040, BX
+	DECQ        R8
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func expand8AVX2(args *tileArgs)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2, F16C, MMX+
 TEXT ·expand8AVX2(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), CX
 	MOVQ         tileArgs_weights+0(CX), DX
@@ -4484,10 +4756,26 @@ wholeZeros:
 	VCVTDQ2PS Y2, Y2
 
 zerosDone:
+	CMPQ      tileArgs_halfScales+0(CX), $0x00
+	JE        scale0Wide
+	VCVTPH2PS (AX), Y3
+	JMP       scale0
+
+scale0Wide:
 	VMOVUPS (AX), Y3
+
+scale0:
+	CMPQ      tileArgs_halfScales+0(CX), $0x00
+	JE        scale1Wide
+	VCVTPH2PS 16(AX), Y4
+	JMP       scale1
+
+scale1Wide:
 	VMOVUPS 32(AX), Y4
-	MOVQ    tileArgs_steps+0(CX), AX
-	IMULQ   tileArgs_groups+0(CX), AX
+
+scale1:
+	MOVQ  tileArgs_steps+0(CX), AX
+	IMULQ tileArgs_groups+0(CX), AX
 
 steps:
 	PREFETCHT0 2048(DX)
@@ -4696,7 +4984,7 @@ steps:
 	RET
 
 // func table4x1AVX2(args *tileArgs)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·table4x1AVX2(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), CX
 	MOVQ tileArgs_weights+0(CX), DX
@@ -4980,25 +5268,41 @@ zerosDone:
 	VFNMADD231PS Y6, Y4, Y0
 	VADDPS       Y3, Y1, Y1
 	VFNMADD231PS Y6, Y5, Y1
-	VMOVUPS      (AX), Y2
-	VFMADD213PS  (BX), Y2, Y0
-	VMOVUPS      Y0, (BX)
-	VMOVUPS      32(AX), Y0
-	VFMADD213PS  32(BX), Y0, Y1
-	VMOVUPS      Y1, 32(BX)
-	ADDQ         $0x00000088, R8
-	DECQ         R10
-	JNZ          groups
-	DECQ         R9
-	JNZ          blocks
-	ADDQ         $0x00000040, BX
-	DECQ         DI
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Y2
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Y2
+
+scale0:
+	VFMADD213PS (BX), Y2, Y0
+	VMOVUPS     Y0, (BX)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   16(AX), Y0
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 32(AX), Y0
+
+scale1:
+	VFMADD213PS 32(BX), Y0, Y1
+	VMOVUPS     Y1, 32(BX)
+	ADDQ        $0x00000088, R8
+	DECQ        R10
+	JNZ         groups
+	DECQ        R9
+	JNZ         blocks
+	ADDQ        $0x00000040, BX
+	DECQ        DI
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func table4x2AVX2(args *tileArgs)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·table4x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), CX
 	MOVQ tileArgs_weights+0(CX), DX
@@ -5349,29 +5653,45 @@ zerosDone:
 	VBROADCASTSS 136(R8), Y6
 	VFNMADD231PS Y6, Y4, Y2
 	VFNMADD231PS Y6, Y5, Y3
-	VMOVUPS      (AX), Y4
-	VFMADD213PS  (BX), Y4, Y0
-	VMOVUPS      Y0, (BX)
-	VFMADD213PS  (BX)(SI*1), Y4, Y2
-	VMOVUPS      Y2, (BX)(SI*1)
-	VMOVUPS      32(AX), Y0
-	VFMADD213PS  32(BX), Y0, Y1
-	VMOVUPS      Y1, 32(BX)
-	VFMADD213PS  32(BX)(SI*1), Y0, Y3
-	VMOVUPS      Y3, 32(BX)(SI*1)
-	ADDQ         $0x00000110, R8
-	DECQ         R10
-	JNZ          groups
-	DECQ         R9
-	JNZ          blocks
-	ADDQ         $0x00000040, BX
-	DECQ         DI
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Y4
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Y4
+
+scale0:
+	VFMADD213PS (BX), Y4, Y0
+	VMOVUPS     Y0, (BX)
+	VFMADD213PS (BX)(SI*1), Y4, Y2
+	VMOVUPS     Y2, (BX)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   16(AX), Y0
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 32(AX), Y0
+
+scale1:
+	VFMADD213PS 32(BX), Y0, Y1
+	VMOVUPS     Y1, 32(BX)
+	VFMADD213PS 32(BX)(SI*1), Y0, Y3
+	VMOVUPS     Y3, 32(BX)(SI*1)
+	ADDQ        $0x00000110, R8
+	DECQ        R10
+	JNZ         groups
+	DECQ        R9
+	JNZ         blocks
+	ADDQ        $0x00000040, BX
+	DECQ        DI
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func table4x3AVX2(args *tileArgs)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·table4x3AVX2(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), CX
 	MOVQ tileArgs_weights+0(CX), DX
@@ -5793,33 +6113,49 @@ zerosDone:
 	VBROADCASTSS 272(R9), Y8
 	VFNMADD231PS Y8, Y6, Y4
 	VFNMADD231PS Y8, Y7, Y5
-	VMOVUPS      (AX), Y6
-	VFMADD213PS  (BX), Y6, Y0
-	VMOVUPS      Y0, (BX)
-	VFMADD213PS  (BX)(SI*1), Y6, Y2
-	VMOVUPS      Y2, (BX)(SI*1)
-	VFMADD213PS  (DI), Y6, Y4
-	VMOVUPS      Y4, (DI)
-	VMOVUPS      32(AX), Y0
-	VFMADD213PS  32(BX), Y0, Y1
-	VMOVUPS      Y1, 32(BX)
-	VFMADD213PS  32(BX)(SI*1), Y0, Y3
-	VMOVUPS      Y3, 32(BX)(SI*1)
-	VFMADD213PS  32(DI), Y0, Y5
-	VMOVUPS      Y5, 32(DI)
-	ADDQ         $0x00000198, R9
-	DECQ         R11
-	JNZ          groups
-	DECQ         R10
-	JNZ          blocks
-	ADDQ         $0x00000040, BX
-	DECQ         R8
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Y6
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Y6
+
+scale0:
+	VFMADD213PS (BX), Y6, Y0
+	VMOVUPS     Y0, (BX)
+	VFMADD213PS (BX)(SI*1), Y6, Y2
+	VMOVUPS     Y2, (BX)(SI*1)
+	VFMADD213PS (DI), Y6, Y4
+	VMOVUPS     Y4, (DI)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   16(AX), Y0
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 32(AX), Y0
+
+scale1:
+	VFMADD213PS 32(BX), Y0, Y1
+	VMOVUPS     Y1, 32(BX)
+	VFMADD213PS 32(BX)(SI*1), Y0, Y3
+	VMOVUPS     Y3, 32(BX)(SI*1)
+	VFMADD213PS 32(DI), Y0, Y5
+	VMOVUPS     Y5, 32(DI)
+	ADDQ        $0x00000198, R9
+	DECQ        R11
+	JNZ         groups
+	DECQ        R10
+	JNZ         blocks
+	ADDQ        $0x00000040, BX
+	DECQ        R8
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func table4x4AVX2(args *tileArgs)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·table4x4AVX2(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), CX
 	MOVQ tileArgs_weights+0(CX), DX
@@ -6312,32 +6648,48 @@ zerosDone:
 	VBROADCASTSS 408(R9), Y10
 	VFNMADD231PS Y10, Y8, Y6
 	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      (AX), Y8
-	VFMADD213PS  (BX), Y8, Y0
-	VMOVUPS      Y0, (BX)
-	VFMADD213PS  (BX)(SI*1), Y8, Y2
-	VMOVUPS      Y2, (BX)(SI*1)
-	VFMADD213PS  (DI), Y8, Y4
-	VMOVUPS      Y4, (DI)
-	VFMADD213PS  (DI)(SI*1), Y8, Y6
-	VMOVUPS      Y6, (DI)(SI*1)
-	VMOVUPS      32(AX), Y0
-	VFMADD213PS  32(BX), Y0, Y1
-	VMOVUPS      Y1, 32(BX)
-	VFMADD213PS  32(BX)(SI*1), Y0, Y3
-	VMOVUPS      Y3, 32(BX)(SI*1)
-	VFMADD213PS  32(DI), Y0, Y5
-	VMOVUPS      Y5, 32(DI)
-	VFMADD213PS  32(DI)(SI*1), Y0, Y7
-	VMOVUPS      Y7, 32(DI)(SI*1)
-	ADDQ         $0x00000220, R9
-	DECQ         R11
-	JNZ          groups
-	DECQ         R10
-	JNZ          blocks
-	ADDQ         $0x00000040, BX
-	DECQ         R8
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Y8
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Y8
+
+scale0:
+	VFMADD213PS (BX), Y8, Y0
+	VMOVUPS     Y0, (BX)
+	VFMADD213PS (BX)(SI*1), Y8, Y2
+	VMOVUPS     Y2, (BX)(SI*1)
+	VFMADD213PS (DI), Y8, Y4
+	VMOVUPS     Y4, (DI)
+	VFMADD213PS (DI)(SI*1), Y8, Y6
+	VMOVUPS     Y6, (DI)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   16(AX), Y0
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 32(AX), Y0
+
+scale1:
+	VFMADD213PS 32(BX), Y0, Y1
+	VMOVUPS     Y1, 32(BX)
+	VFMADD213PS 32(BX)(SI*1), Y0, Y3
+	VMOVUPS     Y3, 32(BX)(SI*1)
+	VFMADD213PS 32(DI), Y0, Y5
+	VMOVUPS     Y5, 32(DI)
+	VFMADD213PS 32(DI)(SI*1), Y0, Y7
+	VMOVUPS     Y7, 32(DI)(SI*1)
+	ADDQ        $0x00000220, R9
+	DECQ        R11
+	JNZ         groups
+	DECQ        R10
+	JNZ         blocks
+	ADDQ        $0x00000040, BX
+	DECQ        R8
+	JNZ         panels
 	VZEROUPPER
 	RET
 
@@ -6752,10 +7104,22 @@ panels:
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), R10
+	MOVQ       tileArgs_ahead+8(CX), R11
+	MOVQ       tileArgs_ahead+16(CX), R12
+	ADDQ       R12, tileArgs_ahead+0(CX)
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
 	MOVQ       tileArgs_groups+0(CX), R10
 
 groups:
@@ -6771,13 +7135,25 @@ groups:
 	MOVQ   tileArgs_steps+0(CX), R12
 
 steps:
-	PREFETCHT0   2048(DX)
+	MOVQ         tileArgs_ahead+0(CX), R13
+	MOVQ         tileArgs_ahead+8(CX), R14
+	MOVQ         tileArgs_ahead+16(CX), R15
+	ADDQ         R15, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
 	VMOVUPS      (DX), Z12
-	PREFETCHT0   2112(DX)
 	VMOVUPS      64(DX), Z13
-	PREFETCHT0   2176(DX)
 	VMOVUPS      128(DX), Z14
-	PREFETCHT0   2240(DX)
 	VMOVUPS      192(DX), Z15
 	VANDPS       Z0, Z12, Z16
 	VCVTDQ2PS    Z16, Z16
@@ -6887,13 +7263,9 @@ steps:
 	VFMADD231PS  Z16, Z13, Z9
 	VFMADD231PS  Z16, Z14, Z10
 	VFMADD231PS  Z16, Z15, Z11
-	PREFETCHT0   2304(DX)
 	VMOVUPS      256(DX), Z12
-	PREFETCHT0   2368(DX)
 	VMOVUPS      320(DX), Z13
-	PREFETCHT0   2432(DX)
 	VMOVUPS      384(DX), Z14
-	PREFETCHT0   2496(DX)
 	VMOVUPS      448(DX), Z15
 	VANDPS       Z0, Z12, Z16
 	VCVTDQ2PS    Z16, Z16
@@ -7040,26 +7412,58 @@ zerosDone:
 	VFNMADD231PS Z16, Z14, Z6
 	VADDPS       Z11, Z7, Z7
 	VFNMADD231PS Z16, Z15, Z7
-	VMOVUPS      (AX), Z8
-	VFMADD213PS  (BX), Z8, Z4
-	VMOVUPS      Z4, (BX)
-	VMOVUPS      64(AX), Z4
-	VFMADD213PS  64(BX), Z4, Z5
-	VMOVUPS      Z5, 64(BX)
-	VMOVUPS      128(AX), Z4
-	VFMADD213PS  128(BX), Z4, Z6
-	VMOVUPS      Z6, 128(BX)
-	VMOVUPS      192(AX), Z4
-	VFMADD213PS  192(BX), Z4, Z7
-	VMOVUPS      Z7, 192(BX)
-	ADDQ         $0x00000088, R8
-	DECQ         R10
-	JNZ          groups
-	DECQ         R9
-	JNZ          blocks
-	ADDQ         $0x00000100, BX
-	DECQ         DI
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Z8
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Z8
+
+scale0:
+	VFMADD213PS (BX), Z8, Z4
+	VMOVUPS     Z4, (BX)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   32(AX), Z4
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 64(AX), Z4
+
+scale1:
+	VFMADD213PS 64(BX), Z4, Z5
+	VMOVUPS     Z5, 64(BX)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale2Wide
+	VCVTPH2PS   64(AX), Z4
+	JMP         scale2
+
+scale2Wide:
+	VMOVUPS 128(AX), Z4
+
+scale2:
+	VFMADD213PS 128(BX), Z4, Z6
+	VMOVUPS     Z6, 128(BX)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale3Wide
+	VCVTPH2PS   96(AX), Z4
+	JMP         scale3
+
+scale3Wide:
+	VMOVUPS 192(AX), Z4
+
+scale3:
+	VFMADD213PS 192(BX), Z4, Z7
+	VMOVUPS     Z7, 192(BX)
+	ADDQ        $0x00000088, R8
+	DECQ        R10
+	JNZ         groups
+	DECQ        R9
+	JNZ         blocks
+	ADDQ        $0x00000100, BX
+	DECQ        DI
+	JNZ         panels
 	VZEROUPPER
 	RET
 
@@ -7086,10 +7490,22 @@ panels:
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), R10
+	MOVQ       tileArgs_ahead+8(CX), R11
+	MOVQ       tileArgs_ahead+16(CX), R12
+	ADDQ       R12, tileArgs_ahead+0(CX)
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
 	MOVQ       tileArgs_groups+0(CX), R10
 
 groups:
@@ -7101,13 +7517,25 @@ groups:
 	MOVQ   tileArgs_steps+0(CX), R12
 
 steps:
-	PREFETCHT0   2048(DX)
+	MOVQ         tileArgs_ahead+0(CX), R13
+	MOVQ         tileArgs_ahead+8(CX), R14
+	MOVQ         tileArgs_ahead+16(CX), R15
+	ADDQ         R15, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
 	VMOVUPS      (DX), Z5
-	PREFETCHT0   2112(DX)
 	VMOVUPS      64(DX), Z6
-	PREFETCHT0   2176(DX)
 	VMOVUPS      128(DX), Z7
-	PREFETCHT0   2240(DX)
 	VMOVUPS      192(DX), Z8
 	VPANDD       Z0, Z5, Z9
 	VPANDD       Z0, Z6, Z10
@@ -7139,13 +7567,9 @@ steps:
 	VPADDW       Z5, Z3, Z3
 	VPMADDUBSW   Z9, Z8, Z5
 	VPADDW       Z5, Z4, Z4
-	PREFETCHT0   2304(DX)
 	VMOVUPS      256(DX), Z5
-	PREFETCHT0   2368(DX)
 	VMOVUPS      320(DX), Z6
-	PREFETCHT0   2432(DX)
 	VMOVUPS      384(DX), Z7
-	PREFETCHT0   2496(DX)
 	VMOVUPS      448(DX), Z8
 	VPANDD       Z0, Z5, Z9
 	VPANDD       Z0, Z6, Z10
@@ -7227,26 +7651,58 @@ zerosDone:
 	VMULPS       Z5, Z2, Z2
 	VMULPS       Z5, Z3, Z3
 	VMULPS       Z5, Z4, Z4
-	VMOVUPS      (AX), Z5
-	VFMADD213PS  (BX), Z5, Z1
-	VMOVUPS      Z1, (BX)
-	VMOVUPS      64(AX), Z1
-	VFMADD213PS  64(BX), Z1, Z2
-	VMOVUPS      Z2, 64(BX)
-	VMOVUPS      128(AX), Z1
-	VFMADD213PS  128(BX), Z1, Z3
-	VMOVUPS      Z3, 128(BX)
-	VMOVUPS      192(AX), Z1
-	VFMADD213PS  192(BX), Z1, Z4
-	VMOVUPS      Z4, 192(BX)
-	ADDQ         $0x00000028, R8
-	DECQ         R10
-	JNZ          groups
-	DECQ         R9
-	JNZ          blocks
-	ADDQ         $0x00000100, BX
-	DECQ         DI
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Z5
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Z5
+
+scale0:
+	VFMADD213PS (BX), Z5, Z1
+	VMOVUPS     Z1, (BX)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   32(AX), Z1
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 64(AX), Z1
+
+scale1:
+	VFMADD213PS 64(BX), Z1, Z2
+	VMOVUPS     Z2, 64(BX)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale2Wide
+	VCVTPH2PS   64(AX), Z1
+	JMP         scale2
+
+scale2Wide:
+	VMOVUPS 128(AX), Z1
+
+scale2:
+	VFMADD213PS 128(BX), Z1, Z3
+	VMOVUPS     Z3, 128(BX)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale3Wide
+	VCVTPH2PS   96(AX), Z1
+	JMP         scale3
+
+scale3Wide:
+	VMOVUPS 192(AX), Z1
+
+scale3:
+	VFMADD213PS 192(BX), Z1, Z4
+	VMOVUPS     Z4, 192(BX)
+	ADDQ        $0x00000028, R8
+	DECQ        R10
+	JNZ         groups
+	DECQ        R9
+	JNZ         blocks
+	ADDQ        $0x00000100, BX
+	DECQ        DI
+	JNZ         panels
 	VZEROUPPER
 	RET
 
@@ -7273,10 +7729,22 @@ panels:
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), R10
+	MOVQ       tileArgs_ahead+8(CX), R11
+	MOVQ       tileArgs_ahead+16(CX), R12
+	ADDQ       R12, tileArgs_ahead+0(CX)
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
 	MOVQ       tileArgs_groups+0(CX), R10
 
 groups:
@@ -7288,13 +7756,25 @@ groups:
 	MOVQ   tileArgs_steps+0(CX), R12
 
 steps:
-	PREFETCHT0   2048(DX)
+	MOVQ         tileArgs_ahead+0(CX), R13
+	MOVQ         tileArgs_ahead+8(CX), R14
+	MOVQ         tileArgs_ahead+16(CX), R15
+	ADDQ         R15, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
 	VMOVUPS      (DX), Z5
-	PREFETCHT0   2112(DX)
 	VMOVUPS      64(DX), Z6
-	PREFETCHT0   2176(DX)
 	VMOVUPS      128(DX), Z7
-	PREFETCHT0   2240(DX)
 	VMOVUPS      192(DX), Z8
 	VPANDD       Z0, Z5, Z9
 	VPANDD       Z0, Z6, Z10
@@ -7318,13 +7798,9 @@ steps:
 	VPDPBUSD     Z9, Z6, Z2
 	VPDPBUSD     Z9, Z7, Z3
 	VPDPBUSD     Z9, Z8, Z4
-	PREFETCHT0   2304(DX)
 	VMOVUPS      256(DX), Z5
-	PREFETCHT0   2368(DX)
 	VMOVUPS      320(DX), Z6
-	PREFETCHT0   2432(DX)
 	VMOVUPS      384(DX), Z7
-	PREFETCHT0   2496(DX)
 	VMOVUPS      448(DX), Z8
 	VPANDD       Z0, Z5, Z9
 	VPANDD       Z0, Z6, Z10
@@ -7390,26 +7866,58 @@ zerosDone:
 	VMULPS       Z5, Z2, Z2
 	VMULPS       Z5, Z3, Z3
 	VMULPS       Z5, Z4, Z4
-	VMOVUPS      (AX), Z5
-	VFMADD213PS  (BX), Z5, Z1
-	VMOVUPS      Z1, (BX)
-	VMOVUPS      64(AX), Z1
-	VFMADD213PS  64(BX), Z1, Z2
-	VMOVUPS      Z2, 64(BX)
-	VMOVUPS      128(AX), Z1
-	VFMADD213PS  128(BX), Z1, Z3
-	VMOVUPS      Z3, 128(BX)
-	VMOVUPS      192(AX), Z1
-	VFMADD213PS  192(BX), Z1, Z4
-	VMOVUPS      Z4, 192(BX)
-	ADDQ         $0x00000028, R8
-	DECQ         R10
-	JNZ          groups
-	DECQ         R9
-	JNZ          blocks
-	ADDQ         $0x00000100, BX
-	DECQ         DI
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Z5
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Z5
+
+scale0:
+	VFMADD213PS (BX), Z5, Z1
+	VMOVUPS     Z1, (BX)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   32(AX), Z1
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 64(AX), Z1
+
+scale1:
+	VFMADD213PS 64(BX), Z1, Z2
+	VMOVUPS     Z2, 64(BX)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale2Wide
+	VCVTPH2PS   64(AX), Z1
+	JMP         scale2
+
+scale2Wide:
+	VMOVUPS 128(AX), Z1
+
+scale2:
+	VFMADD213PS 128(BX), Z1, Z3
+	VMOVUPS     Z3, 128(BX)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale3Wide
+	VCVTPH2PS   96(AX), Z1
+	JMP         scale3
+
+scale3Wide:
+	VMOVUPS 192(AX), Z1
+
+scale3:
+	VFMADD213PS 192(BX), Z1, Z4
+	VMOVUPS     Z4, 192(BX)
+	ADDQ        $0x00000028, R8
+	DECQ        R10
+	JNZ         groups
+	DECQ        R9
+	JNZ         blocks
+	ADDQ        $0x00000100, BX
+	DECQ        DI
+	JNZ         panels
 	VZEROUPPER
 	RET
 
@@ -7443,10 +7951,22 @@ panels:
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), R10
+	MOVQ       tileArgs_ahead+8(CX), R11
+	MOVQ       tileArgs_ahead+16(CX), R12
+	ADDQ       R12, tileArgs_ahead+0(CX)
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
 	MOVQ       tileArgs_groups+0(CX), R10
 
 groups:
@@ -7462,13 +7982,25 @@ groups:
 	MOVQ   tileArgs_steps+0(CX), R12
 
 steps:
-	PREFETCHT0   2048(DX)
+	MOVQ         tileArgs_ahead+0(CX), R13
+	MOVQ         tileArgs_ahead+8(CX), R14
+	MOVQ         tileArgs_ahead+16(CX), R15
+	ADDQ         R15, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
 	VMOVUPS      (DX), Z12
-	PREFETCHT0   2112(DX)
 	VMOVUPS      64(DX), Z13
-	PREFETCHT0   2176(DX)
 	VMOVUPS      128(DX), Z14
-	PREFETCHT0   2240(DX)
 	VMOVUPS      192(DX), Z15
 	VANDPS       Z0, Z12, Z16
 	VCVTDQ2PS    Z16, Z16
@@ -7618,13 +8150,9 @@ steps:
 	VFMADD231PS  Z16, Z13, Z9
 	VFMADD231PS  Z16, Z14, Z10
 	VFMADD231PS  Z16, Z15, Z11
-	PREFETCHT0   2304(DX)
 	VMOVUPS      256(DX), Z12
-	PREFETCHT0   2368(DX)
 	VMOVUPS      320(DX), Z13
-	PREFETCHT0   2432(DX)
 	VMOVUPS      384(DX), Z14
-	PREFETCHT0   2496(DX)
 	VMOVUPS      448(DX), Z15
 	VANDPS       Z0, Z12, Z16
 	VCVTDQ2PS    Z16, Z16
@@ -7812,34 +8340,66 @@ zerosDone:
 	VFNMADD231PS Z16, Z13, Z9
 	VFNMADD231PS Z16, Z14, Z10
 	VFNMADD231PS Z16, Z15, Z11
-	VMOVUPS      (AX), Z12
-	VFMADD213PS  (BX), Z12, Z4
-	VMOVUPS      Z4, (BX)
-	VFMADD213PS  (BX)(SI*1), Z12, Z8
-	VMOVUPS      Z8, (BX)(SI*1)
-	VMOVUPS      64(AX), Z4
-	VFMADD213PS  64(BX), Z4, Z5
-	VMOVUPS      Z5, 64(BX)
-	VFMADD213PS  64(BX)(SI*1), Z4, Z9
-	VMOVUPS      Z9, 64(BX)(SI*1)
-	VMOVUPS      128(AX), Z4
-	VFMADD213PS  128(BX), Z4, Z6
-	VMOVUPS      Z6, 128(BX)
-	VFMADD213PS  128(BX)(SI*1), Z4, Z10
-	VMOVUPS      Z10, 128(BX)(SI*1)
-	VMOVUPS      192(AX), Z4
-	VFMADD213PS  192(BX), Z4, Z7
-	VMOVUPS      Z7, 192(BX)
-	VFMADD213PS  192(BX)(SI*1), Z4, Z11
-	VMOVUPS      Z11, 192(BX)(SI*1)
-	ADDQ         $0x00000110, R8
-	DECQ         R10
-	JNZ          groups
-	DECQ         R9
-	JNZ          blocks
-	ADDQ         $0x00000100, BX
-	DECQ         DI
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Z12
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Z12
+
+scale0:
+	VFMADD213PS (BX), Z12, Z4
+	VMOVUPS     Z4, (BX)
+	VFMADD213PS (BX)(SI*1), Z12, Z8
+	VMOVUPS     Z8, (BX)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   32(AX), Z4
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 64(AX), Z4
+
+scale1:
+	VFMADD213PS 64(BX), Z4, Z5
+	VMOVUPS     Z5, 64(BX)
+	VFMADD213PS 64(BX)(SI*1), Z4, Z9
+	VMOVUPS     Z9, 64(BX)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale2Wide
+	VCVTPH2PS   64(AX), Z4
+	JMP         scale2
+
+scale2Wide:
+	VMOVUPS 128(AX), Z4
+
+scale2:
+	VFMADD213PS 128(BX), Z4, Z6
+	VMOVUPS     Z6, 128(BX)
+	VFMADD213PS 128(BX)(SI*1), Z4, Z10
+	VMOVUPS     Z10, 128(BX)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale3Wide
+	VCVTPH2PS   96(AX), Z4
+	JMP         scale3
+
+scale3Wide:
+	VMOVUPS 192(AX), Z4
+
+scale3:
+	VFMADD213PS 192(BX), Z4, Z7
+	VMOVUPS     Z7, 192(BX)
+	VFMADD213PS 192(BX)(SI*1), Z4, Z11
+	VMOVUPS     Z11, 192(BX)(SI*1)
+	ADDQ        $0x00000110, R8
+	DECQ        R10
+	JNZ         groups
+	DECQ        R9
+	JNZ         blocks
+	ADDQ        $0x00000100, BX
+	DECQ        DI
+	JNZ         panels
 	VZEROUPPER
 	RET
 
@@ -7870,10 +8430,22 @@ panels:
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), R10
+	MOVQ       tileArgs_ahead+8(CX), R11
+	MOVQ       tileArgs_ahead+16(CX), R12
+	ADDQ       R12, tileArgs_ahead+0(CX)
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
 	MOVQ       tileArgs_groups+0(CX), R10
 
 groups:
@@ -7889,13 +8461,25 @@ groups:
 	MOVQ   tileArgs_steps+0(CX), R12
 
 steps:
-	PREFETCHT0   2048(DX)
+	MOVQ         tileArgs_ahead+0(CX), R13
+	MOVQ         tileArgs_ahead+8(CX), R14
+	MOVQ         tileArgs_ahead+16(CX), R15
+	ADDQ         R15, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
 	VMOVUPS      (DX), Z9
-	PREFETCHT0   2112(DX)
 	VMOVUPS      64(DX), Z10
-	PREFETCHT0   2176(DX)
 	VMOVUPS      128(DX), Z11
-	PREFETCHT0   2240(DX)
 	VMOVUPS      192(DX), Z12
 	VPANDD       Z0, Z9, Z13
 	VPANDD       Z0, Z10, Z14
@@ -7945,13 +8529,9 @@ steps:
 	VPADDW       Z9, Z7, Z7
 	VPMADDUBSW   Z13, Z12, Z9
 	VPADDW       Z9, Z8, Z8
-	PREFETCHT0   2304(DX)
 	VMOVUPS      256(DX), Z9
-	PREFETCHT0   2368(DX)
 	VMOVUPS      320(DX), Z10
-	PREFETCHT0   2432(DX)
 	VMOVUPS      384(DX), Z11
-	PREFETCHT0   2496(DX)
 	VMOVUPS      448(DX), Z12
 	VPANDD       Z0, Z9, Z13
 	VPANDD       Z0, Z10, Z14
@@ -8073,34 +8653,66 @@ zerosDone:
 	VMULPS       Z9, Z6, Z6
 	VMULPS       Z9, Z7, Z7
 	VMULPS       Z9, Z8, Z8
-	VMOVUPS      (AX), Z9
-	VFMADD213PS  (BX), Z9, Z1
-	VMOVUPS      Z1, (BX)
-	VFMADD213PS  (BX)(SI*1), Z9, Z5
-	VMOVUPS      Z5, (BX)(SI*1)
-	VMOVUPS      64(AX), Z1
-	VFMADD213PS  64(BX), Z1, Z2
-	VMOVUPS      Z2, 64(BX)
-	VFMADD213PS  64(BX)(SI*1), Z1, Z6
-	VMOVUPS      Z6, 64(BX)(SI*1)
-	VMOVUPS      128(AX), Z1
-	VFMADD213PS  128(BX), Z1, Z3
-	VMOVUPS      Z3, 128(BX)
-	VFMADD213PS  128(BX)(SI*1), Z1, Z7
-	VMOVUPS      Z7, 128(BX)(SI*1)
-	VMOVUPS      192(AX), Z1
-	VFMADD213PS  192(BX), Z1, Z4
-	VMOVUPS      Z4, 192(BX)
-	VFMADD213PS  192(BX)(SI*1), Z1, Z8
-	VMOVUPS      Z8, 192(BX)(SI*1)
-	ADDQ         $0x00000050, R8
-	DECQ         R10
-	JNZ          groups
-	DECQ         R9
-	JNZ          blocks
-	ADDQ         $0x00000100, BX
-	DECQ         DI
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Z9
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Z9
+
+scale0:
+	VFMADD213PS (BX), Z9, Z1
+	VMOVUPS     Z1, (BX)
+	VFMADD213PS (BX)(SI*1), Z9, Z5
+	VMOVUPS     Z5, (BX)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   32(AX), Z1
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 64(AX), Z1
+
+scale1:
+	VFMADD213PS 64(BX), Z1, Z2
+	VMOVUPS     Z2, 64(BX)
+	VFMADD213PS 64(BX)(SI*1), Z1, Z6
+	VMOVUPS     Z6, 64(BX)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale2Wide
+	VCVTPH2PS   64(AX), Z1
+	JMP         scale2
+
+scale2Wide:
+	VMOVUPS 128(AX), Z1
+
+scale2:
+	VFMADD213PS 128(BX), Z1, Z3
+	VMOVUPS     Z3, 128(BX)
+	VFMADD213PS 128(BX)(SI*1), Z1, Z7
+	VMOVUPS     Z7, 128(BX)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale3Wide
+	VCVTPH2PS   96(AX), Z1
+	JMP         scale3
+
+scale3Wide:
+	VMOVUPS 192(AX), Z1
+
+scale3:
+	VFMADD213PS 192(BX), Z1, Z4
+	VMOVUPS     Z4, 192(BX)
+	VFMADD213PS 192(BX)(SI*1), Z1, Z8
+	VMOVUPS     Z8, 192(BX)(SI*1)
+	ADDQ        $0x00000050, R8
+	DECQ        R10
+	JNZ         groups
+	DECQ        R9
+	JNZ         blocks
+	ADDQ        $0x00000100, BX
+	DECQ        DI
+	JNZ         panels
 	VZEROUPPER
 	RET
 
@@ -8131,10 +8743,22 @@ panels:
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), R10
+	MOVQ       tileArgs_ahead+8(CX), R11
+	MOVQ       tileArgs_ahead+16(CX), R12
+	ADDQ       R12, tileArgs_ahead+0(CX)
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
 	MOVQ       tileArgs_groups+0(CX), R10
 
 groups:
@@ -8150,13 +8774,25 @@ groups:
 	MOVQ   tileArgs_steps+0(CX), R12
 
 steps:
-	PREFETCHT0   2048(DX)
+	MOVQ         tileArgs_ahead+0(CX), R13
+	MOVQ         tileArgs_ahead+8(CX), R14
+	MOVQ         tileArgs_ahead+16(CX), R15
+	ADDQ         R15, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
 	VMOVUPS      (DX), Z9
-	PREFETCHT0   2112(DX)
 	VMOVUPS      64(DX), Z10
-	PREFETCHT0   2176(DX)
 	VMOVUPS      128(DX), Z11
-	PREFETCHT0   2240(DX)
 	VMOVUPS      192(DX), Z12
 	VPANDD       Z0, Z9, Z13
 	VPANDD       Z0, Z10, Z14
@@ -8190,13 +8826,9 @@ steps:
 	VPDPBUSD     Z13, Z10, Z6
 	VPDPBUSD     Z13, Z11, Z7
 	VPDPBUSD     Z13, Z12, Z8
-	PREFETCHT0   2304(DX)
 	VMOVUPS      256(DX), Z9
-	PREFETCHT0   2368(DX)
 	VMOVUPS      320(DX), Z10
-	PREFETCHT0   2432(DX)
 	VMOVUPS      384(DX), Z11
-	PREFETCHT0   2496(DX)
 	VMOVUPS      448(DX), Z12
 	VPANDD       Z0, Z9, Z13
 	VPANDD       Z0, Z10, Z14
@@ -8286,40 +8918,72 @@ zerosDone:
 	VMULPS       Z9, Z6, Z6
 	VMULPS       Z9, Z7, Z7
 	VMULPS       Z9, Z8, Z8
-	VMOVUPS      (AX), Z9
-	VFMADD213PS  (BX), Z9, Z1
-	VMOVUPS      Z1, (BX)
-	VFMADD213PS  (BX)(SI*1), Z9, Z5
-	VMOVUPS      Z5, (BX)(SI*1)
-	VMOVUPS      64(AX), Z1
-	VFMADD213PS  64(BX), Z1, Z2
-	VMOVUPS      Z2, 64(BX)
-	VFMADD213PS  64(BX)(SI*1), Z1, Z6
-	VMOVUPS      Z6, 64(BX)(SI*1)
-	VMOVUPS      128(AX), Z1
-	VFMADD213PS  128(BX), Z1, Z3
-	VMOVUPS      Z3, 128(BX)
-	VFMADD213PS  128(BX)(SI*1), Z1, Z7
-	VMOVUPS      Z7, 128(BX)(SI*1)
-	VMOVUPS      192(AX), Z1
-	VFMADD213PS  192(BX), Z1, Z4
-	VMOVUPS      Z4, 192(BX)
-	VFMADD213PS  192(BX)(SI*1), Z1, Z8
-	VMOVUPS      Z8, 192(BX)(SI*1)
-	ADDQ         $0x00000050, R8
-	DECQ         R10
-	JNZ          groups
-	DECQ         R9
-	JNZ          blocks
-	ADDQ         $0x00000100, BX
-	DECQ         DI
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Z9
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Z9
+
+scale0:
+	VFMADD213PS (BX), Z9, Z1
+	VMOVUPS     Z1, (BX)
+	VFMADD213PS (BX)(SI*1), Z9, Z5
+	VMOVUPS     Z5, (BX)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   32(AX), Z1
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 64(AX), Z1
+
+scale1:
+	VFMADD213PS 64(BX), Z1, Z2
+	VMOVUPS     Z2, 64(BX)
+	VFMADD213PS 64(BX)(SI*1), Z1, Z6
+	VMOVUPS     Z6, 64(BX)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale2Wide
+	VCVTPH2PS   64(AX), Z1
+	JMP         scale2
+
+scale2Wide:
+	VMOVUPS 128(AX), Z1
+
+scale2:
+	VFMADD213PS 128(BX), Z1, Z3
+	VMOVUPS     Z3, 128(BX)
+	VFMADD213PS 128(BX)(SI*1), Z1, Z7
+	VMOVUPS     Z7, 128(BX)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale3Wide
+	VCVTPH2PS   96(AX), Z1
+	JMP         scale3
+
+scale3Wide:
+	VMOVUPS 192(AX), Z1
+
+scale3:
+	VFMADD213PS 192(BX), Z1, Z4
+	VMOVUPS     Z4, 192(BX)
+	VFMADD213PS 192(BX)(SI*1), Z1, Z8
+	VMOVUPS     Z8, 192(BX)(SI*1)
+	ADDQ        $0x00000050, R8
+	DECQ        R10
+	JNZ         groups
+	DECQ        R9
+	JNZ         blocks
+	ADDQ        $0x00000100, BX
+	DECQ        DI
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func float4x3AVX512(args *tileArgs)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·float4x3AVX512(SB), NOSPLIT, $0-8
+TEXT ·float4x3AVX512(SB), NOSPLIT, $8-8
 	MOVQ         args+0(FP), CX
 	MOVQ         tileArgs_weights+0(CX), DX
 	VBROADCASTSS bits0000000f<>+0(SB), Z0
@@ -8351,10 +9015,22 @@ panels:
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), R11
+	MOVQ       tileArgs_ahead+8(CX), R12
+	MOVQ       tileArgs_ahead+16(CX), R13
+	ADDQ       R13, tileArgs_ahead+0(CX)
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
 	MOVQ       tileArgs_groups+0(CX), R11
 
 groups:
@@ -8374,13 +9050,25 @@ groups:
 	MOVQ   tileArgs_steps+0(CX), R13
 
 steps:
-	PREFETCHT0   2048(DX)
+	MOVQ         tileArgs_ahead+0(CX), R14
+	MOVQ         tileArgs_ahead+8(CX), R15
+	MOVQ         tileArgs_ahead+16(CX), BP
+	ADDQ         BP, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
 	VMOVUPS      (DX), Z16
-	PREFETCHT0   2112(DX)
 	VMOVUPS      64(DX), Z17
-	PREFETCHT0   2176(DX)
 	VMOVUPS      128(DX), Z18
-	PREFETCHT0   2240(DX)
 	VMOVUPS      192(DX), Z19
 	VANDPS       Z0, Z16, Z20
 	VCVTDQ2PS    Z20, Z20
@@ -8570,13 +9258,9 @@ steps:
 	VFMADD231PS  Z20, Z17, Z13
 	VFMADD231PS  Z20, Z18, Z14
 	VFMADD231PS  Z20, Z19, Z15
-	PREFETCHT0   2304(DX)
 	VMOVUPS      256(DX), Z16
-	PREFETCHT0   2368(DX)
 	VMOVUPS      320(DX), Z17
-	PREFETCHT0   2432(DX)
 	VMOVUPS      384(DX), Z18
-	PREFETCHT0   2496(DX)
 	VMOVUPS      448(DX), Z19
 	VANDPS       Z0, Z16, Z20
 	VCVTDQ2PS    Z20, Z20
@@ -8809,48 +9493,80 @@ zerosDone:
 	VFNMADD231PS Z20, Z17, Z13
 	VFNMADD231PS Z20, Z18, Z14
 	VFNMADD231PS Z20, Z19, Z15
-	VMOVUPS      (AX), Z16
-	VFMADD213PS  (BX), Z16, Z4
-	VMOVUPS      Z4, (BX)
-	VFMADD213PS  (BX)(SI*1), Z16, Z8
-	VMOVUPS      Z8, (BX)(SI*1)
-	VFMADD213PS  (DI), Z16, Z12
-	VMOVUPS      Z12, (DI)
-	VMOVUPS      64(AX), Z4
-	VFMADD213PS  64(BX), Z4, Z5
-	VMOVUPS      Z5, 64(BX)
-	VFMADD213PS  64(BX)(SI*1), Z4, Z9
-	VMOVUPS      Z9, 64(BX)(SI*1)
-	VFMADD213PS  64(DI), Z4, Z13
-	VMOVUPS      Z13, 64(DI)
-	VMOVUPS      128(AX), Z4
-	VFMADD213PS  128(BX), Z4, Z6
-	VMOVUPS      Z6, 128(BX)
-	VFMADD213PS  128(BX)(SI*1), Z4, Z10
-	VMOVUPS      Z10, 128(BX)(SI*1)
-	VFMADD213PS  128(DI), Z4, Z14
-	VMOVUPS      Z14, 128(DI)
-	VMOVUPS      192(AX), Z4
-	VFMADD213PS  192(BX), Z4, Z7
-	VMOVUPS      Z7, 192(BX)
-	VFMADD213PS  192(BX)(SI*1), Z4, Z11
-	VMOVUPS      Z11, 192(BX)(SI*1)
-	VFMADD213PS  192(DI), Z4, Z15
-	VMOVUPS      Z15, 192(DI)
-	ADDQ         $0x00000198, R9
-	DECQ         R11
-	JNZ          groups
-	DECQ         R10
-	JNZ          blocks
-	ADDQ         $0x00000100, BX
-	DECQ         R8
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Z16
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Z16
+
+scale0:
+	VFMADD213PS (BX), Z16, Z4
+	VMOVUPS     Z4, (BX)
+	VFMADD213PS (BX)(SI*1), Z16, Z8
+	VMOVUPS     Z8, (BX)(SI*1)
+	VFMADD213PS (DI), Z16, Z12
+	VMOVUPS     Z12, (DI)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   32(AX), Z4
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 64(AX), Z4
+
+scale1:
+	VFMADD213PS 64(BX), Z4, Z5
+	VMOVUPS     Z5, 64(BX)
+	VFMADD213PS 64(BX)(SI*1), Z4, Z9
+	VMOVUPS     Z9, 64(BX)(SI*1)
+	VFMADD213PS 64(DI), Z4, Z13
+	VMOVUPS     Z13, 64(DI)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale2Wide
+	VCVTPH2PS   64(AX), Z4
+	JMP         scale2
+
+scale2Wide:
+	VMOVUPS 128(AX), Z4
+
+scale2:
+	VFMADD213PS 128(BX), Z4, Z6
+	VMOVUPS     Z6, 128(BX)
+	VFMADD213PS 128(BX)(SI*1), Z4, Z10
+	VMOVUPS     Z10, 128(BX)(SI*1)
+	VFMADD213PS 128(DI), Z4, Z14
+	VMOVUPS     Z14, 128(DI)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale3Wide
+	VCVTPH2PS   96(AX), Z4
+	JMP         scale3
+
+scale3Wide:
+	VMOVUPS 192(AX), Z4
+
+scale3:
+	VFMADD213PS 192(BX), Z4, Z7
+	VMOVUPS     Z7, 192(BX)
+	VFMADD213PS 192(BX)(SI*1), Z4, Z11
+	VMOVUPS     Z11, 192(BX)(SI*1)
+	VFMADD213PS 192(DI), Z4, Z15
+	VMOVUPS     Z15, 192(DI)
+	ADDQ        $0x00000198, R9
+	DECQ        R11
+	JNZ         groups
+	DECQ        R10
+	JNZ         blocks
+	ADDQ        $0x00000100, BX
+	DECQ        R8
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func int4x3AVX512(args *tileArgs)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·int4x3AVX512(SB), NOSPLIT, $0-8
+TEXT ·int4x3AVX512(SB), NOSPLIT, $8-8
 	MOVQ         args+0(FP), CX
 	MOVQ         tileArgs_weights+0(CX), DX
 	VBROADCASTSS bits0f0f0f0f<>+0(SB), Z0
@@ -8879,10 +9595,22 @@ panels:
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), R11
+	MOVQ       tileArgs_ahead+8(CX), R12
+	MOVQ       tileArgs_ahead+16(CX), R13
+	ADDQ       R13, tileArgs_ahead+0(CX)
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
 	MOVQ       tileArgs_groups+0(CX), R11
 
 groups:
@@ -8902,13 +9630,25 @@ groups:
 	MOVQ   tileArgs_steps+0(CX), R13
 
 steps:
-	PREFETCHT0   2048(DX)
+	MOVQ         tileArgs_ahead+0(CX), R14
+	MOVQ         tileArgs_ahead+8(CX), R15
+	MOVQ         tileArgs_ahead+16(CX), BP
+	ADDQ         BP, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
 	VMOVUPS      (DX), Z13
-	PREFETCHT0   2112(DX)
 	VMOVUPS      64(DX), Z14
-	PREFETCHT0   2176(DX)
 	VMOVUPS      128(DX), Z15
-	PREFETCHT0   2240(DX)
 	VMOVUPS      192(DX), Z16
 	VPANDD       Z0, Z13, Z17
 	VPANDD       Z0, Z14, Z18
@@ -8976,13 +9716,9 @@ steps:
 	VPADDW       Z13, Z11, Z11
 	VPMADDUBSW   Z17, Z16, Z13
 	VPADDW       Z13, Z12, Z12
-	PREFETCHT0   2304(DX)
 	VMOVUPS      256(DX), Z13
-	PREFETCHT0   2368(DX)
 	VMOVUPS      320(DX), Z14
-	PREFETCHT0   2432(DX)
 	VMOVUPS      384(DX), Z15
-	PREFETCHT0   2496(DX)
 	VMOVUPS      448(DX), Z16
 	VPANDD       Z0, Z13, Z17
 	VPANDD       Z0, Z14, Z18
@@ -9144,48 +9880,80 @@ zerosDone:
 	VMULPS       Z13, Z10, Z10
 	VMULPS       Z13, Z11, Z11
 	VMULPS       Z13, Z12, Z12
-	VMOVUPS      (AX), Z13
-	VFMADD213PS  (BX), Z13, Z1
-	VMOVUPS      Z1, (BX)
-	VFMADD213PS  (BX)(SI*1), Z13, Z5
-	VMOVUPS      Z5, (BX)(SI*1)
-	VFMADD213PS  (DI), Z13, Z9
-	VMOVUPS      Z9, (DI)
-	VMOVUPS      64(AX), Z1
-	VFMADD213PS  64(BX), Z1, Z2
-	VMOVUPS      Z2, 64(BX)
-	VFMADD213PS  64(BX)(SI*1), Z1, Z6
-	VMOVUPS      Z6, 64(BX)(SI*1)
-	VFMADD213PS  64(DI), Z1, Z10
-	VMOVUPS      Z10, 64(DI)
-	VMOVUPS      128(AX), Z1
-	VFMADD213PS  128(BX), Z1, Z3
-	VMOVUPS      Z3, 128(BX)
-	VFMADD213PS  128(BX)(SI*1), Z1, Z7
-	VMOVUPS      Z7, 128(BX)(SI*1)
-	VFMADD213PS  128(DI), Z1, Z11
-	VMOVUPS      Z11, 128(DI)
-	VMOVUPS      192(AX), Z1
-	VFMADD213PS  192(BX), Z1, Z4
-	VMOVUPS      Z4, 192(BX)
-	VFMADD213PS  192(BX)(SI*1), Z1, Z8
-	VMOVUPS      Z8, 192(BX)(SI*1)
-	VFMADD213PS  192(DI), Z1, Z12
-	VMOVUPS      Z12, 192(DI)
-	ADDQ         $0x00000078, R9
-	DECQ         R11
-	JNZ          groups
-	DECQ         R10
-	JNZ          blocks
-	ADDQ         $0x00000100, BX
-	DECQ         R8
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Z13
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Z13
+
+scale0:
+	VFMADD213PS (BX), Z13, Z1
+	VMOVUPS     Z1, (BX)
+	VFMADD213PS (BX)(SI*1), Z13, Z5
+	VMOVUPS     Z5, (BX)(SI*1)
+	VFMADD213PS (DI), Z13, Z9
+	VMOVUPS     Z9, (DI)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   32(AX), Z1
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 64(AX), Z1
+
+scale1:
+	VFMADD213PS 64(BX), Z1, Z2
+	VMOVUPS     Z2, 64(BX)
+	VFMADD213PS 64(BX)(SI*1), Z1, Z6
+	VMOVUPS     Z6, 64(BX)(SI*1)
+	VFMADD213PS 64(DI), Z1, Z10
+	VMOVUPS     Z10, 64(DI)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale2Wide
+	VCVTPH2PS   64(AX), Z1
+	JMP         scale2
+
+scale2Wide:
+	VMOVUPS 128(AX), Z1
+
+scale2:
+	VFMADD213PS 128(BX), Z1, Z3
+	VMOVUPS     Z3, 128(BX)
+	VFMADD213PS 128(BX)(SI*1), Z1, Z7
+	VMOVUPS     Z7, 128(BX)(SI*1)
+	VFMADD213PS 128(DI), Z1, Z11
+	VMOVUPS     Z11, 128(DI)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale3Wide
+	VCVTPH2PS   96(AX), Z1
+	JMP         scale3
+
+scale3Wide:
+	VMOVUPS 192(AX), Z1
+
+scale3:
+	VFMADD213PS 192(BX), Z1, Z4
+	VMOVUPS     Z4, 192(BX)
+	VFMADD213PS 192(BX)(SI*1), Z1, Z8
+	VMOVUPS     Z8, 192(BX)(SI*1)
+	VFMADD213PS 192(DI), Z1, Z12
+	VMOVUPS     Z12, 192(DI)
+	ADDQ        $0x00000078, R9
+	DECQ        R11
+	JNZ         groups
+	DECQ        R10
+	JNZ         blocks
+	ADDQ        $0x00000100, BX
+	DECQ        R8
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func dot4x3AVX512(args *tileArgs)
 // Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·dot4x3AVX512(SB), NOSPLIT, $0-8
+TEXT ·dot4x3AVX512(SB), NOSPLIT, $8-8
 	MOVQ         args+0(FP), CX
 	MOVQ         tileArgs_weights+0(CX), DX
 	VBROADCASTSS bits0f0f0f0f<>+0(SB), Z0
@@ -9214,10 +9982,22 @@ panels:
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), R11
+	MOVQ       tileArgs_ahead+8(CX), R12
+	MOVQ       tileArgs_ahead+16(CX), R13
+	ADDQ       R13, tileArgs_ahead+0(CX)
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
 	MOVQ       tileArgs_groups+0(CX), R11
 
 groups:
@@ -9237,13 +10017,25 @@ groups:
 	MOVQ   tileArgs_steps+0(CX), R13
 
 steps:
-	PREFETCHT0   2048(DX)
+	MOVQ         tileArgs_ahead+0(CX), R14
+	MOVQ         tileArgs_ahead+8(CX), R15
+	MOVQ         tileArgs_ahead+16(CX), BP
+	ADDQ         BP, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
 	VMOVUPS      (DX), Z13
-	PREFETCHT0   2112(DX)
 	VMOVUPS      64(DX), Z14
-	PREFETCHT0   2176(DX)
 	VMOVUPS      128(DX), Z15
-	PREFETCHT0   2240(DX)
 	VMOVUPS      192(DX), Z16
 	VPANDD       Z0, Z13, Z17
 	VPANDD       Z0, Z14, Z18
@@ -9287,13 +10079,9 @@ steps:
 	VPDPBUSD     Z17, Z14, Z10
 	VPDPBUSD     Z17, Z15, Z11
 	VPDPBUSD     Z17, Z16, Z12
-	PREFETCHT0   2304(DX)
 	VMOVUPS      256(DX), Z13
-	PREFETCHT0   2368(DX)
 	VMOVUPS      320(DX), Z14
-	PREFETCHT0   2432(DX)
 	VMOVUPS      384(DX), Z15
-	PREFETCHT0   2496(DX)
 	VMOVUPS      448(DX), Z16
 	VPANDD       Z0, Z13, Z17
 	VPANDD       Z0, Z14, Z18
@@ -9407,48 +10195,80 @@ zerosDone:
 	VMULPS       Z13, Z10, Z10
 	VMULPS       Z13, Z11, Z11
 	VMULPS       Z13, Z12, Z12
-	VMOVUPS      (AX), Z13
-	VFMADD213PS  (BX), Z13, Z1
-	VMOVUPS      Z1, (BX)
-	VFMADD213PS  (BX)(SI*1), Z13, Z5
-	VMOVUPS      Z5, (BX)(SI*1)
-	VFMADD213PS  (DI), Z13, Z9
-	VMOVUPS      Z9, (DI)
-	VMOVUPS      64(AX), Z1
-	VFMADD213PS  64(BX), Z1, Z2
-	VMOVUPS      Z2, 64(BX)
-	VFMADD213PS  64(BX)(SI*1), Z1, Z6
-	VMOVUPS      Z6, 64(BX)(SI*1)
-	VFMADD213PS  64(DI), Z1, Z10
-	VMOVUPS      Z10, 64(DI)
-	VMOVUPS      128(AX), Z1
-	VFMADD213PS  128(BX), Z1, Z3
-	VMOVUPS      Z3, 128(BX)
-	VFMADD213PS  128(BX)(SI*1), Z1, Z7
-	VMOVUPS      Z7, 128(BX)(SI*1)
-	VFMADD213PS  128(DI), Z1, Z11
-	VMOVUPS      Z11, 128(DI)
-	VMOVUPS      192(AX), Z1
-	VFMADD213PS  192(BX), Z1, Z4
-	VMOVUPS      Z4, 192(BX)
-	VFMADD213PS  192(BX)(SI*1), Z1, Z8
-	VMOVUPS      Z8, 192(BX)(SI*1)
-	VFMADD213PS  192(DI), Z1, Z12
-	VMOVUPS      Z12, 192(DI)
-	ADDQ         $0x00000078, R9
-	DECQ         R11
-	JNZ          groups
-	DECQ         R10
-	JNZ          blocks
-	ADDQ         $0x00000100, BX
-	DECQ         R8
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Z13
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Z13
+
+scale0:
+	VFMADD213PS (BX), Z13, Z1
+	VMOVUPS     Z1, (BX)
+	VFMADD213PS (BX)(SI*1), Z13, Z5
+	VMOVUPS     Z5, (BX)(SI*1)
+	VFMADD213PS (DI), Z13, Z9
+	VMOVUPS     Z9, (DI)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   32(AX), Z1
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 64(AX), Z1
+
+scale1:
+	VFMADD213PS 64(BX), Z1, Z2
+	VMOVUPS     Z2, 64(BX)
+	VFMADD213PS 64(BX)(SI*1), Z1, Z6
+	VMOVUPS     Z6, 64(BX)(SI*1)
+	VFMADD213PS 64(DI), Z1, Z10
+	VMOVUPS     Z10, 64(DI)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale2Wide
+	VCVTPH2PS   64(AX), Z1
+	JMP         scale2
+
+scale2Wide:
+	VMOVUPS 128(AX), Z1
+
+scale2:
+	VFMADD213PS 128(BX), Z1, Z3
+	VMOVUPS     Z3, 128(BX)
+	VFMADD213PS 128(BX)(SI*1), Z1, Z7
+	VMOVUPS     Z7, 128(BX)(SI*1)
+	VFMADD213PS 128(DI), Z1, Z11
+	VMOVUPS     Z11, 128(DI)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale3Wide
+	VCVTPH2PS   96(AX), Z1
+	JMP         scale3
+
+scale3Wide:
+	VMOVUPS 192(AX), Z1
+
+scale3:
+	VFMADD213PS 192(BX), Z1, Z4
+	VMOVUPS     Z4, 192(BX)
+	VFMADD213PS 192(BX)(SI*1), Z1, Z8
+	VMOVUPS     Z8, 192(BX)(SI*1)
+	VFMADD213PS 192(DI), Z1, Z12
+	VMOVUPS     Z12, 192(DI)
+	ADDQ        $0x00000078, R9
+	DECQ        R11
+	JNZ         groups
+	DECQ        R10
+	JNZ         blocks
+	ADDQ        $0x00000100, BX
+	DECQ        R8
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func float4x4AVX512(args *tileArgs)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·float4x4AVX512(SB), NOSPLIT, $0-8
+TEXT ·float4x4AVX512(SB), NOSPLIT, $8-8
 	MOVQ         args+0(FP), CX
 	MOVQ         tileArgs_weights+0(CX), DX
 	VBROADCASTSS bits0000000f<>+0(SB), Z0
@@ -9484,10 +10304,22 @@ panels:
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), R11
+	MOVQ       tileArgs_ahead+8(CX), R12
+	MOVQ       tileArgs_ahead+16(CX), R13
+	ADDQ       R13, tileArgs_ahead+0(CX)
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
 	MOVQ       tileArgs_groups+0(CX), R11
 
 groups:
@@ -9511,13 +10343,25 @@ groups:
 	MOVQ   tileArgs_steps+0(CX), R13
 
 steps:
-	PREFETCHT0   2048(DX)
+	MOVQ         tileArgs_ahead+0(CX), R14
+	MOVQ         tileArgs_ahead+8(CX), R15
+	MOVQ         tileArgs_ahead+16(CX), BP
+	ADDQ         BP, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
 	VMOVUPS      (DX), Z20
-	PREFETCHT0   2112(DX)
 	VMOVUPS      64(DX), Z21
-	PREFETCHT0   2176(DX)
 	VMOVUPS      128(DX), Z22
-	PREFETCHT0   2240(DX)
 	VMOVUPS      192(DX), Z23
 	VANDPS       Z0, Z20, Z24
 	VCVTDQ2PS    Z24, Z24
@@ -9747,13 +10591,9 @@ steps:
 	VFMADD231PS  Z24, Z21, Z17
 	VFMADD231PS  Z24, Z22, Z18
 	VFMADD231PS  Z24, Z23, Z19
-	PREFETCHT0   2304(DX)
 	VMOVUPS      256(DX), Z20
-	PREFETCHT0   2368(DX)
 	VMOVUPS      320(DX), Z21
-	PREFETCHT0   2432(DX)
 	VMOVUPS      384(DX), Z22
-	PREFETCHT0   2496(DX)
 	VMOVUPS      448(DX), Z23
 	VANDPS       Z0, Z20, Z24
 	VCVTDQ2PS    Z24, Z24
@@ -10031,56 +10871,88 @@ zerosDone:
 	VFNMADD231PS Z24, Z21, Z17
 	VFNMADD231PS Z24, Z22, Z18
 	VFNMADD231PS Z24, Z23, Z19
-	VMOVUPS      (AX), Z20
-	VFMADD213PS  (BX), Z20, Z4
-	VMOVUPS      Z4, (BX)
-	VFMADD213PS  (BX)(SI*1), Z20, Z8
-	VMOVUPS      Z8, (BX)(SI*1)
-	VFMADD213PS  (DI), Z20, Z12
-	VMOVUPS      Z12, (DI)
-	VFMADD213PS  (DI)(SI*1), Z20, Z16
-	VMOVUPS      Z16, (DI)(SI*1)
-	VMOVUPS      64(AX), Z4
-	VFMADD213PS  64(BX), Z4, Z5
-	VMOVUPS      Z5, 64(BX)
-	VFMADD213PS  64(BX)(SI*1), Z4, Z9
-	VMOVUPS      Z9, 64(BX)(SI*1)
-	VFMADD213PS  64(DI), Z4, Z13
-	VMOVUPS      Z13, 64(DI)
-	VFMADD213PS  64(DI)(SI*1), Z4, Z17
-	VMOVUPS      Z17, 64(DI)(SI*1)
-	VMOVUPS      128(AX), Z4
-	VFMADD213PS  128(BX), Z4, Z6
-	VMOVUPS      Z6, 128(BX)
-	VFMADD213PS  128(BX)(SI*1), Z4, Z10
-	VMOVUPS      Z10, 128(BX)(SI*1)
-	VFMADD213PS  128(DI), Z4, Z14
-	VMOVUPS      Z14, 128(DI)
-	VFMADD213PS  128(DI)(SI*1), Z4, Z18
-	VMOVUPS      Z18, 128(DI)(SI*1)
-	VMOVUPS      192(AX), Z4
-	VFMADD213PS  192(BX), Z4, Z7
-	VMOVUPS      Z7, 192(BX)
-	VFMADD213PS  192(BX)(SI*1), Z4, Z11
-	VMOVUPS      Z11, 192(BX)(SI*1)
-	VFMADD213PS  192(DI), Z4, Z15
-	VMOVUPS      Z15, 192(DI)
-	VFMADD213PS  192(DI)(SI*1), Z4, Z19
-	VMOVUPS      Z19, 192(DI)(SI*1)
-	ADDQ         $0x00000220, R9
-	DECQ         R11
-	JNZ          groups
-	DECQ         R10
-	JNZ          blocks
-	ADDQ         $0x00000100, BX
-	DECQ         R8
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Z20
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Z20
+
+scale0:
+	VFMADD213PS (BX), Z20, Z4
+	VMOVUPS     Z4, (BX)
+	VFMADD213PS (BX)(SI*1), Z20, Z8
+	VMOVUPS     Z8, (BX)(SI*1)
+	VFMADD213PS (DI), Z20, Z12
+	VMOVUPS     Z12, (DI)
+	VFMADD213PS (DI)(SI*1), Z20, Z16
+	VMOVUPS     Z16, (DI)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   32(AX), Z4
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 64(AX), Z4
+
+scale1:
+	VFMADD213PS 64(BX), Z4, Z5
+	VMOVUPS     Z5, 64(BX)
+	VFMADD213PS 64(BX)(SI*1), Z4, Z9
+	VMOVUPS     Z9, 64(BX)(SI*1)
+	VFMADD213PS 64(DI), Z4, Z13
+	VMOVUPS     Z13, 64(DI)
+	VFMADD213PS 64(DI)(SI*1), Z4, Z17
+	VMOVUPS     Z17, 64(DI)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale2Wide
+	VCVTPH2PS   64(AX), Z4
+	JMP         scale2
+
+scale2Wide:
+	VMOVUPS 128(AX), Z4
+
+scale2:
+	VFMADD213PS 128(BX), Z4, Z6
+	VMOVUPS     Z6, 128(BX)
+	VFMADD213PS 128(BX)(SI*1), Z4, Z10
+	VMOVUPS     Z10, 128(BX)(SI*1)
+	VFMADD213PS 128(DI), Z4, Z14
+	VMOVUPS     Z14, 128(DI)
+	VFMADD213PS 128(DI)(SI*1), Z4, Z18
+	VMOVUPS     Z18, 128(DI)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale3Wide
+	VCVTPH2PS   96(AX), Z4
+	JMP         scale3
+
+scale3Wide:
+	VMOVUPS 192(AX), Z4
+
+scale3:
+	VFMADD213PS 192(BX), Z4, Z7
+	VMOVUPS     Z7, 192(BX)
+	VFMADD213PS 192(BX)(SI*1), Z4, Z11
+	VMOVUPS     Z11, 192(BX)(SI*1)
+	VFMADD213PS 192(DI), Z4, Z15
+	VMOVUPS     Z15, 192(DI)
+	VFMADD213PS 192(DI)(SI*1), Z4, Z19
+	VMOVUPS     Z19, 192(DI)(SI*1)
+	ADDQ        $0x00000220, R9
+	DECQ        R11
+	JNZ         groups
+	DECQ        R10
+	JNZ         blocks
+	ADDQ        $0x00000100, BX
+	DECQ        R8
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func int4x4AVX512(args *tileArgs)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·int4x4AVX512(SB), NOSPLIT, $0-8
+TEXT ·int4x4AVX512(SB), NOSPLIT, $8-8
 	MOVQ         args+0(FP), CX
 	MOVQ         tileArgs_weights+0(CX), DX
 	VBROADCASTSS bits0f0f0f0f<>+0(SB), Z0
@@ -10113,10 +10985,22 @@ panels:
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), R11
+	MOVQ       tileArgs_ahead+8(CX), R12
+	MOVQ       tileArgs_ahead+16(CX), R13
+	ADDQ       R13, tileArgs_ahead+0(CX)
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
 	MOVQ       tileArgs_groups+0(CX), R11
 
 groups:
@@ -10140,13 +11024,25 @@ groups:
 	MOVQ   tileArgs_steps+0(CX), R13
 
 steps:
-	PREFETCHT0   2048(DX)
+	MOVQ         tileArgs_ahead+0(CX), R14
+	MOVQ         tileArgs_ahead+8(CX), R15
+	MOVQ         tileArgs_ahead+16(CX), BP
+	ADDQ         BP, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
 	VMOVUPS      (DX), Z17
-	PREFETCHT0   2112(DX)
 	VMOVUPS      64(DX), Z18
-	PREFETCHT0   2176(DX)
 	VMOVUPS      128(DX), Z19
-	PREFETCHT0   2240(DX)
 	VMOVUPS      192(DX), Z20
 	VPANDD       Z0, Z17, Z21
 	VPANDD       Z0, Z18, Z22
@@ -10232,13 +11128,9 @@ steps:
 	VPADDW       Z17, Z15, Z15
 	VPMADDUBSW   Z21, Z20, Z17
 	VPADDW       Z17, Z16, Z16
-	PREFETCHT0   2304(DX)
 	VMOVUPS      256(DX), Z17
-	PREFETCHT0   2368(DX)
 	VMOVUPS      320(DX), Z18
-	PREFETCHT0   2432(DX)
 	VMOVUPS      384(DX), Z19
-	PREFETCHT0   2496(DX)
 	VMOVUPS      448(DX), Z20
 	VPANDD       Z0, Z17, Z21
 	VPANDD       Z0, Z18, Z22
@@ -10440,56 +11332,88 @@ zerosDone:
 	VMULPS       Z17, Z14, Z14
 	VMULPS       Z17, Z15, Z15
 	VMULPS       Z17, Z16, Z16
-	VMOVUPS      (AX), Z17
-	VFMADD213PS  (BX), Z17, Z1
-	VMOVUPS      Z1, (BX)
-	VFMADD213PS  (BX)(SI*1), Z17, Z5
-	VMOVUPS      Z5, (BX)(SI*1)
-	VFMADD213PS  (DI), Z17, Z9
-	VMOVUPS      Z9, (DI)
-	VFMADD213PS  (DI)(SI*1), Z17, Z13
-	VMOVUPS      Z13, (DI)(SI*1)
-	VMOVUPS      64(AX), Z1
-	VFMADD213PS  64(BX), Z1, Z2
-	VMOVUPS      Z2, 64(BX)
-	VFMADD213PS  64(BX)(SI*1), Z1, Z6
-	VMOVUPS      Z6, 64(BX)(SI*1)
-	VFMADD213PS  64(DI), Z1, Z10
-	VMOVUPS      Z10, 64(DI)
-	VFMADD213PS  64(DI)(SI*1), Z1, Z14
-	VMOVUPS      Z14, 64(DI)(SI*1)
-	VMOVUPS      128(AX), Z1
-	VFMADD213PS  128(BX), Z1, Z3
-	VMOVUPS      Z3, 128(BX)
-	VFMADD213PS  128(BX)(SI*1), Z1, Z7
-	VMOVUPS      Z7, 128(BX)(SI*1)
-	VFMADD213PS  128(DI), Z1, Z11
-	VMOVUPS      Z11, 128(DI)
-	VFMADD213PS  128(DI)(SI*1), Z1, Z15
-	VMOVUPS      Z15, 128(DI)(SI*1)
-	VMOVUPS      192(AX), Z1
-	VFMADD213PS  192(BX), Z1, Z4
-	VMOVUPS      Z4, 192(BX)
-	VFMADD213PS  192(BX)(SI*1), Z1, Z8
-	VMOVUPS      Z8, 192(BX)(SI*1)
-	VFMADD213PS  192(DI), Z1, Z12
-	VMOVUPS      Z12, 192(DI)
-	VFMADD213PS  192(DI)(SI*1), Z1, Z16
-	VMOVUPS      Z16, 192(DI)(SI*1)
-	ADDQ         $0x000000a0, R9
-	DECQ         R11
-	JNZ          groups
-	DECQ         R10
-	JNZ          blocks
-	ADDQ         $0x00000100, BX
-	DECQ         R8
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Z17
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Z17
+
+scale0:
+	VFMADD213PS (BX), Z17, Z1
+	VMOVUPS     Z1, (BX)
+	VFMADD213PS (BX)(SI*1), Z17, Z5
+	VMOVUPS     Z5, (BX)(SI*1)
+	VFMADD213PS (DI), Z17, Z9
+	VMOVUPS     Z9, (DI)
+	VFMADD213PS (DI)(SI*1), Z17, Z13
+	VMOVUPS     Z13, (DI)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   32(AX), Z1
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 64(AX), Z1
+
+scale1:
+	VFMADD213PS 64(BX), Z1, Z2
+	VMOVUPS     Z2, 64(BX)
+	VFMADD213PS 64(BX)(SI*1), Z1, Z6
+	VMOVUPS     Z6, 64(BX)(SI*1)
+	VFMADD213PS 64(DI), Z1, Z10
+	VMOVUPS     Z10, 64(DI)
+	VFMADD213PS 64(DI)(SI*1), Z1, Z14
+	VMOVUPS     Z14, 64(DI)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale2Wide
+	VCVTPH2PS   64(AX), Z1
+	JMP         scale2
+
+scale2Wide:
+	VMOVUPS 128(AX), Z1
+
+scale2:
+	VFMADD213PS 128(BX), Z1, Z3
+	VMOVUPS     Z3, 128(BX)
+	VFMADD213PS 128(BX)(SI*1), Z1, Z7
+	VMOVUPS     Z7, 128(BX)(SI*1)
+	VFMADD213PS 128(DI), Z1, Z11
+	VMOVUPS     Z11, 128(DI)
+	VFMADD213PS 128(DI)(SI*1), Z1, Z15
+	VMOVUPS     Z15, 128(DI)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale3Wide
+	VCVTPH2PS   96(AX), Z1
+	JMP         scale3
+
+scale3Wide:
+	VMOVUPS 192(AX), Z1
+
+scale3:
+	VFMADD213PS 192(BX), Z1, Z4
+	VMOVUPS     Z4, 192(BX)
+	VFMADD213PS 192(BX)(SI*1), Z1, Z8
+	VMOVUPS     Z8, 192(BX)(SI*1)
+	VFMADD213PS 192(DI), Z1, Z12
+	VMOVUPS     Z12, 192(DI)
+	VFMADD213PS 192(DI)(SI*1), Z1, Z16
+	VMOVUPS     Z16, 192(DI)(SI*1)
+	ADDQ        $0x000000a0, R9
+	DECQ        R11
+	JNZ         groups
+	DECQ        R10
+	JNZ         blocks
+	ADDQ        $0x00000100, BX
+	DECQ        R8
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func dot4x4AVX512(args *tileArgs)
 // Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·dot4x4AVX512(SB), NOSPLIT, $0-8
+TEXT ·dot4x4AVX512(SB), NOSPLIT, $8-8
 	MOVQ         args+0(FP), CX
 	MOVQ         tileArgs_weights+0(CX), DX
 	VBROADCASTSS bits0f0f0f0f<>+0(SB), Z0
@@ -10522,10 +11446,22 @@ panels:
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), R11
+	MOVQ       tileArgs_ahead+8(CX), R12
+	MOVQ       tileArgs_ahead+16(CX), R13
+	ADDQ       R13, tileArgs_ahead+0(CX)
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
 	MOVQ       tileArgs_groups+0(CX), R11
 
 groups:
@@ -10549,13 +11485,25 @@ groups:
 	MOVQ   tileArgs_steps+0(CX), R13
 
 steps:
-	PREFETCHT0   2048(DX)
+	MOVQ         tileArgs_ahead+0(CX), R14
+	MOVQ         tileArgs_ahead+8(CX), R15
+	MOVQ         tileArgs_ahead+16(CX), BP
+	ADDQ         BP, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
 	VMOVUPS      (DX), Z17
-	PREFETCHT0   2112(DX)
 	VMOVUPS      64(DX), Z18
-	PREFETCHT0   2176(DX)
 	VMOVUPS      128(DX), Z19
-	PREFETCHT0   2240(DX)
 	VMOVUPS      192(DX), Z20
 	VPANDD       Z0, Z17, Z21
 	VPANDD       Z0, Z18, Z22
@@ -10609,13 +11557,9 @@ steps:
 	VPDPBUSD     Z21, Z18, Z14
 	VPDPBUSD     Z21, Z19, Z15
 	VPDPBUSD     Z21, Z20, Z16
-	PREFETCHT0   2304(DX)
 	VMOVUPS      256(DX), Z17
-	PREFETCHT0   2368(DX)
 	VMOVUPS      320(DX), Z18
-	PREFETCHT0   2432(DX)
 	VMOVUPS      384(DX), Z19
-	PREFETCHT0   2496(DX)
 	VMOVUPS      448(DX), Z20
 	VPANDD       Z0, Z17, Z21
 	VPANDD       Z0, Z18, Z22
@@ -10753,50 +11697,82 @@ zerosDone:
 	VMULPS       Z17, Z14, Z14
 	VMULPS       Z17, Z15, Z15
 	VMULPS       Z17, Z16, Z16
-	VMOVUPS      (AX), Z17
-	VFMADD213PS  (BX), Z17, Z1
-	VMOVUPS      Z1, (BX)
-	VFMADD213PS  (BX)(SI*1), Z17, Z5
-	VMOVUPS      Z5, (BX)(SI*1)
-	VFMADD213PS  (DI), Z17, Z9
-	VMOVUPS      Z9, (DI)
-	VFMADD213PS  (DI)(SI*1), Z17, Z13
-	VMOVUPS      Z13, (DI)(SI*1)
-	VMOVUPS      64(AX), Z1
-	VFMADD213PS  64(BX), Z1, Z2
-	VMOVUPS      Z2, 64(BX)
-	VFMADD213PS  64(BX)(SI*1), Z1, Z6
-	VMOVUPS      Z6, 64(BX)(SI*1)
-	VFMADD213PS  64(DI), Z1, Z10
-	VMOVUPS      Z10, 64(DI)
-	VFMADD213PS  64(DI)(SI*1), Z1, Z14
-	VMOVUPS      Z14, 64(DI)(SI*1)
-	VMOVUPS      128(AX), Z1
-	VFMADD213PS  128(BX), Z1, Z3
-	VMOVUPS      Z3, 128(BX)
-	VFMADD213PS  128(BX)(SI*1), Z1, Z7
-	VMOVUPS      Z7, 128(BX)(SI*1)
-	VFMADD213PS  128(DI), Z1, Z11
-	VMOVUPS      Z11, 128(DI)
-	VFMADD213PS  128(DI)(SI*1), Z1, Z15
-	VMOVUPS      Z15, 128(DI)(SI*1)
-	VMOVUPS      192(AX), Z1
-	VFMADD213PS  192(BX), Z1, Z4
-	VMOVUPS      Z4, 192(BX)
-	VFMADD213PS  192(BX)(SI*1), Z1, Z8
-	VMOVUPS      Z8, 192(BX)(SI*1)
-	VFMADD213PS  192(DI), Z1, Z12
-	VMOVUPS      Z12, 192(DI)
-	VFMADD213PS  192(DI)(SI*1), Z1, Z16
-	VMOVUPS      Z16, 192(DI)(SI*1)
-	ADDQ         $0x000000a0, R9
-	DECQ         R11
-	JNZ          groups
-	DECQ         R10
-	JNZ          blocks
-	ADDQ         $0x00000100, BX
-	DECQ         R8
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Z17
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Z17
+
+scale0:
+	VFMADD213PS (BX), Z17, Z1
+	VMOVUPS     Z1, (BX)
+	VFMADD213PS (BX)(SI*1), Z17, Z5
+	VMOVUPS     Z5, (BX)(SI*1)
+	VFMADD213PS (DI), Z17, Z9
+	VMOVUPS     Z9, (DI)
+	VFMADD213PS (DI)(SI*1), Z17, Z13
+	VMOVUPS     Z13, (DI)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   32(AX), Z1
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 64(AX), Z1
+
+scale1:
+	VFMADD213PS 64(BX), Z1, Z2
+	VMOVUPS     Z2, 64(BX)
+	VFMADD213PS 64(BX)(SI*1), Z1, Z6
+	VMOVUPS     Z6, 64(BX)(SI*1)
+	VFMADD213PS 64(DI), Z1, Z10
+	VMOVUPS     Z10, 64(DI)
+	VFMADD213PS 64(DI)(SI*1), Z1, Z14
+	VMOVUPS     Z14, 64(DI)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale2Wide
+	VCVTPH2PS   64(AX), Z1
+	JMP         scale2
+
+scale2Wide:
+	VMOVUPS 128(AX), Z1
+
+scale2:
+	VFMADD213PS 128(BX), Z1, Z3
+	VMOVUPS     Z3, 128(BX)
+	VFMADD213PS 128(BX)(SI*1), Z1, Z7
+	VMOVUPS     Z7, 128(BX)(SI*1)
+	VFMADD213PS 128(DI), Z1, Z11
+	VMOVUPS     Z11, 128(DI)
+	VFMADD213PS 128(DI)(SI*1), Z1, Z15
+	VMOVUPS     Z15, 128(DI)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale3Wide
+	VCVTPH2PS   96(AX), Z1
+	JMP         scale3
+
+scale3Wide:
+	VMOVUPS 192(AX), Z1
+
+scale3:
+	VFMADD213PS 192(BX), Z1, Z4
+	VMOVUPS     Z4, 192(BX)
+	VFMADD213PS 192(BX)(SI*1), Z1, Z8
+	VMOVUPS     Z8, 192(BX)(SI*1)
+	VFMADD213PS 192(DI), Z1, Z12
+	VMOVUPS     Z12, 192(DI)
+	VFMADD213PS 192(DI)(SI*1), Z1, Z16
+	VMOVUPS     Z16, 192(DI)(SI*1)
+	ADDQ        $0x000000a0, R9
+	DECQ        R11
+	JNZ         groups
+	DECQ        R10
+	JNZ         blocks
+	ADDQ        $0x00000100, BX
+	DECQ        R8
+	JNZ         panels
 	VZEROUPPER
 	RET
 
@@ -10812,10 +11788,22 @@ TEXT ·expand4AVX512(SB), NOSPLIT, $0-8
 blocks:
 	MOVQ         DX, AX
 	ADDQ         tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
+	MOVQ         tileArgs_ahead+0(CX), DI
+	MOVQ         tileArgs_ahead+8(CX), R8
+	MOVQ         tileArgs_ahead+16(CX), R9
+	ADDQ         R9, tileArgs_ahead+0(CX)
+	PREFETCHT1   (DI)
+	PREFETCHT1   (DI)(R8*1)
+	LEAQ         (DI)(R8*2), DI
+	PREFETCHT1   (DI)
+	PREFETCHT1   (DI)(R8*1)
+	LEAQ         (DI)(R8*2), DI
+	PREFETCHT1   (DI)
+	PREFETCHT1   (DI)(R8*1)
+	LEAQ         (DI)(R8*2), DI
+	PREFETCHT1   (DI)
+	PREFETCHT1   (DI)(R8*1)
+	LEAQ         (DI)(R8*2), DI
 	VBROADCASTSS tileArgs_zero+0(CX), Z1
 	VBROADCASTSS tileArgs_zero+0(CX), Z2
 	VBROADCASTSS tileArgs_zero+0(CX), Z3
@@ -10840,21 +11828,65 @@ wholeZeros:
 	VCVTDQ2PS Z4, Z4
 
 zerosDone:
+	CMPQ      tileArgs_halfScales+0(CX), $0x00
+	JE        scale0Wide
+	VCVTPH2PS (AX), Z5
+	JMP       scale0
+
+scale0Wide:
 	VMOVUPS (AX), Z5
+
+scale0:
+	CMPQ      tileArgs_halfScales+0(CX), $0x00
+	JE        scale1Wide
+	VCVTPH2PS 32(AX), Z6
+	JMP       scale1
+
+scale1Wide:
 	VMOVUPS 64(AX), Z6
+
+scale1:
+	CMPQ      tileArgs_halfScales+0(CX), $0x00
+	JE        scale2Wide
+	VCVTPH2PS 64(AX), Z7
+	JMP       scale2
+
+scale2Wide:
 	VMOVUPS 128(AX), Z7
+
+scale2:
+	CMPQ      tileArgs_halfScales+0(CX), $0x00
+	JE        scale3Wide
+	VCVTPH2PS 96(AX), Z8
+	JMP       scale3
+
+scale3Wide:
 	VMOVUPS 192(AX), Z8
-	MOVQ    tileArgs_steps+0(CX), AX
-	IMULQ   tileArgs_groups+0(CX), AX
+
+scale3:
+	MOVQ  tileArgs_steps+0(CX), AX
+	IMULQ tileArgs_groups+0(CX), AX
 
 steps:
-	PREFETCHT0 2048(DX)
+	MOVQ       tileArgs_ahead+0(CX), DI
+	MOVQ       tileArgs_ahead+8(CX), R8
+	MOVQ       tileArgs_ahead+16(CX), R9
+	ADDQ       R9, tileArgs_ahead+0(CX)
+	PREFETCHT1 (DI)
+	PREFETCHT1 (DI)(R8*1)
+	LEAQ       (DI)(R8*2), DI
+	PREFETCHT1 (DI)
+	PREFETCHT1 (DI)(R8*1)
+	LEAQ       (DI)(R8*2), DI
+	PREFETCHT1 (DI)
+	PREFETCHT1 (DI)(R8*1)
+	LEAQ       (DI)(R8*2), DI
+	PREFETCHT1 (DI)
+	PREFETCHT1 (DI)(R8*1)
+	LEAQ       (DI)(R8*2), DI
 	VMOVUPS    (DX), Z9
-	PREFETCHT0 2112(DX)
 	VMOVUPS    64(DX), Z10
-	PREFETCHT0 2176(DX)
 	VMOVUPS    128(DX), Z11
-	PREFETCHT0 2240(DX)
 	VMOVUPS    192(DX), Z12
 	VPANDD     Z0, Z9, Z13
 	VCVTDQ2PS  Z13, Z13
@@ -11044,13 +12076,9 @@ steps:
 	VSUBPS     Z4, Z9, Z9
 	VMULPS     Z8, Z9, Z9
 	VMOVUPS    Z9, 1984(BX)
-	PREFETCHT0 2304(DX)
 	VMOVUPS    256(DX), Z9
-	PREFETCHT0 2368(DX)
 	VMOVUPS    320(DX), Z10
-	PREFETCHT0 2432(DX)
 	VMOVUPS    384(DX), Z11
-	PREFETCHT0 2496(DX)
 	VMOVUPS    448(DX), Z12
 	VPANDD     Z0, Z9, Z13
 	VCVTDQ2PS  Z13, Z13
@@ -11273,10 +12301,22 @@ panels:
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), R10
+	MOVQ       tileArgs_ahead+8(CX), R11
+	MOVQ       tileArgs_ahead+16(CX), R12
+	ADDQ       R12, tileArgs_ahead+0(CX)
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
 	MOVQ       tileArgs_groups+0(CX), R10
 
 groups:
@@ -11292,13 +12332,25 @@ groups:
 	MOVQ   tileArgs_steps+0(CX), R12
 
 steps:
-	PREFETCHT0   2048(DX)
+	MOVQ         tileArgs_ahead+0(CX), R13
+	MOVQ         tileArgs_ahead+8(CX), R14
+	MOVQ         tileArgs_ahead+16(CX), R15
+	ADDQ         R15, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
 	VMOVUPS      (DX), Z10
-	PREFETCHT0   2112(DX)
 	VMOVUPS      64(DX), Z11
-	PREFETCHT0   2176(DX)
 	VMOVUPS      128(DX), Z12
-	PREFETCHT0   2240(DX)
 	VMOVUPS      192(DX), Z13
 	VANDPS       Z0, Z10, Z14
 	VCVTDQ2PS    Z14, Z14
@@ -11356,13 +12408,9 @@ steps:
 	VFMADD231PS  Z14, Z11, Z7
 	VFMADD231PS  Z14, Z12, Z8
 	VFMADD231PS  Z14, Z13, Z9
-	PREFETCHT0   2304(DX)
 	VMOVUPS      256(DX), Z10
-	PREFETCHT0   2368(DX)
 	VMOVUPS      320(DX), Z11
-	PREFETCHT0   2432(DX)
 	VMOVUPS      384(DX), Z12
-	PREFETCHT0   2496(DX)
 	VMOVUPS      448(DX), Z13
 	VANDPS       Z0, Z10, Z14
 	VCVTDQ2PS    Z14, Z14
@@ -11420,13 +12468,25 @@ steps:
 	VFMADD231PS  Z14, Z11, Z7
 	VFMADD231PS  Z14, Z12, Z8
 	VFMADD231PS  Z14, Z13, Z9
-	PREFETCHT0   2560(DX)
+	MOVQ         tileArgs_ahead+0(CX), R13
+	MOVQ         tileArgs_ahead+8(CX), R14
+	MOVQ         tileArgs_ahead+16(CX), R15
+	ADDQ         R15, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
 	VMOVUPS      512(DX), Z10
-	PREFETCHT0   2624(DX)
 	VMOVUPS      576(DX), Z11
-	PREFETCHT0   2688(DX)
 	VMOVUPS      640(DX), Z12
-	PREFETCHT0   2752(DX)
 	VMOVUPS      704(DX), Z13
 	VANDPS       Z0, Z10, Z14
 	VCVTDQ2PS    Z14, Z14
@@ -11484,13 +12544,9 @@ steps:
 	VFMADD231PS  Z14, Z11, Z7
 	VFMADD231PS  Z14, Z12, Z8
 	VFMADD231PS  Z14, Z13, Z9
-	PREFETCHT0   2816(DX)
 	VMOVUPS      768(DX), Z10
-	PREFETCHT0   2880(DX)
 	VMOVUPS      832(DX), Z11
-	PREFETCHT0   2944(DX)
 	VMOVUPS      896(DX), Z12
-	PREFETCHT0   3008(DX)
 	VMOVUPS      960(DX), Z13
 	VANDPS       Z0, Z10, Z14
 	VCVTDQ2PS    Z14, Z14
@@ -11585,26 +12641,58 @@ zerosDone:
 	VFNMADD231PS Z14, Z12, Z4
 	VADDPS       Z9, Z5, Z5
 	VFNMADD231PS Z14, Z13, Z5
-	VMOVUPS      (AX), Z6
-	VFMADD213PS  (BX), Z6, Z2
-	VMOVUPS      Z2, (BX)
-	VMOVUPS      64(AX), Z2
-	VFMADD213PS  64(BX), Z2, Z3
-	VMOVUPS      Z3, 64(BX)
-	VMOVUPS      128(AX), Z2
-	VFMADD213PS  128(BX), Z2, Z4
-	VMOVUPS      Z4, 128(BX)
-	VMOVUPS      192(AX), Z2
-	VFMADD213PS  192(BX), Z2, Z5
-	VMOVUPS      Z5, 192(BX)
-	ADDQ         $0x00000088, R8
-	DECQ         R10
-	JNZ          groups
-	DECQ         R9
-	JNZ          blocks
-	ADDQ         $0x00000100, BX
-	DECQ         DI
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Z6
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Z6
+
+scale0:
+	VFMADD213PS (BX), Z6, Z2
+	VMOVUPS     Z2, (BX)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   32(AX), Z2
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 64(AX), Z2
+
+scale1:
+	VFMADD213PS 64(BX), Z2, Z3
+	VMOVUPS     Z3, 64(BX)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale2Wide
+	VCVTPH2PS   64(AX), Z2
+	JMP         scale2
+
+scale2Wide:
+	VMOVUPS 128(AX), Z2
+
+scale2:
+	VFMADD213PS 128(BX), Z2, Z4
+	VMOVUPS     Z4, 128(BX)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale3Wide
+	VCVTPH2PS   96(AX), Z2
+	JMP         scale3
+
+scale3Wide:
+	VMOVUPS 192(AX), Z2
+
+scale3:
+	VFMADD213PS 192(BX), Z2, Z5
+	VMOVUPS     Z5, 192(BX)
+	ADDQ        $0x00000088, R8
+	DECQ        R10
+	JNZ         groups
+	DECQ        R9
+	JNZ         blocks
+	ADDQ        $0x00000100, BX
+	DECQ        DI
+	JNZ         panels
 	VZEROUPPER
 	RET
 
@@ -11631,10 +12719,22 @@ panels:
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), R10
+	MOVQ       tileArgs_ahead+8(CX), R11
+	MOVQ       tileArgs_ahead+16(CX), R12
+	ADDQ       R12, tileArgs_ahead+0(CX)
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
 	MOVQ       tileArgs_groups+0(CX), R10
 
 groups:
@@ -11646,13 +12746,25 @@ groups:
 	MOVQ   tileArgs_steps+0(CX), R12
 
 steps:
-	PREFETCHT0   2048(DX)
+	MOVQ         tileArgs_ahead+0(CX), R13
+	MOVQ         tileArgs_ahead+8(CX), R14
+	MOVQ         tileArgs_ahead+16(CX), R15
+	ADDQ         R15, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
 	VMOVUPS      (DX), Z5
-	PREFETCHT0   2112(DX)
 	VMOVUPS      64(DX), Z6
-	PREFETCHT0   2176(DX)
 	VMOVUPS      128(DX), Z7
-	PREFETCHT0   2240(DX)
 	VMOVUPS      192(DX), Z8
 	VBROADCASTSS bits7f7f7f7f<>+0(SB), Z9
 	VPANDD       Z9, Z5, Z10
@@ -11690,13 +12802,9 @@ steps:
 	VPMADDUBSW   Z9, Z8, Z5
 	VPMADDWD     Z0, Z5, Z5
 	VPADDD       Z5, Z4, Z4
-	PREFETCHT0   2304(DX)
 	VMOVUPS      256(DX), Z5
-	PREFETCHT0   2368(DX)
 	VMOVUPS      320(DX), Z6
-	PREFETCHT0   2432(DX)
 	VMOVUPS      384(DX), Z7
-	PREFETCHT0   2496(DX)
 	VMOVUPS      448(DX), Z8
 	VBROADCASTSS bits7f7f7f7f<>+0(SB), Z9
 	VPANDD       Z9, Z5, Z10
@@ -11734,13 +12842,25 @@ steps:
 	VPMADDUBSW   Z9, Z8, Z5
 	VPMADDWD     Z0, Z5, Z5
 	VPADDD       Z5, Z4, Z4
-	PREFETCHT0   2560(DX)
+	MOVQ         tileArgs_ahead+0(CX), R13
+	MOVQ         tileArgs_ahead+8(CX), R14
+	MOVQ         tileArgs_ahead+16(CX), R15
+	ADDQ         R15, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
 	VMOVUPS      512(DX), Z5
-	PREFETCHT0   2624(DX)
 	VMOVUPS      576(DX), Z6
-	PREFETCHT0   2688(DX)
 	VMOVUPS      640(DX), Z7
-	PREFETCHT0   2752(DX)
 	VMOVUPS      704(DX), Z8
 	VBROADCASTSS bits7f7f7f7f<>+0(SB), Z9
 	VPANDD       Z9, Z5, Z10
@@ -11778,13 +12898,9 @@ steps:
 	VPMADDUBSW   Z9, Z8, Z5
 	VPMADDWD     Z0, Z5, Z5
 	VPADDD       Z5, Z4, Z4
-	PREFETCHT0   2816(DX)
 	VMOVUPS      768(DX), Z5
-	PREFETCHT0   2880(DX)
 	VMOVUPS      832(DX), Z6
-	PREFETCHT0   2944(DX)
 	VMOVUPS      896(DX), Z7
-	PREFETCHT0   3008(DX)
 	VMOVUPS      960(DX), Z8
 	VBROADCASTSS bits7f7f7f7f<>+0(SB), Z9
 	VPANDD       Z9, Z5, Z10
@@ -11864,26 +12980,58 @@ zerosDone:
 	VMULPS       Z5, Z2, Z2
 	VMULPS       Z5, Z3, Z3
 	VMULPS       Z5, Z4, Z4
-	VMOVUPS      (AX), Z5
-	VFMADD213PS  (BX), Z5, Z1
-	VMOVUPS      Z1, (BX)
-	VMOVUPS      64(AX), Z1
-	VFMADD213PS  64(BX), Z1, Z2
-	VMOVUPS      Z2, 64(BX)
-	VMOVUPS      128(AX), Z1
-	VFMADD213PS  128(BX), Z1, Z3
-	VMOVUPS      Z3, 128(BX)
-	VMOVUPS      192(AX), Z1
-	VFMADD213PS  192(BX), Z1, Z4
-	VMOVUPS      Z4, 192(BX)
-	ADDQ         $0x00000028, R8
-	DECQ         R10
-	JNZ          groups
-	DECQ         R9
-	JNZ          blocks
-	ADDQ         $0x00000100, BX
-	DECQ         DI
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Z5
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Z5
+
+scale0:
+	VFMADD213PS (BX), Z5, Z1
+	VMOVUPS     Z1, (BX)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   32(AX), Z1
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 64(AX), Z1
+
+scale1:
+	VFMADD213PS 64(BX), Z1, Z2
+	VMOVUPS     Z2, 64(BX)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale2Wide
+	VCVTPH2PS   64(AX), Z1
+	JMP         scale2
+
+scale2Wide:
+	VMOVUPS 128(AX), Z1
+
+scale2:
+	VFMADD213PS 128(BX), Z1, Z3
+	VMOVUPS     Z3, 128(BX)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale3Wide
+	VCVTPH2PS   96(AX), Z1
+	JMP         scale3
+
+scale3Wide:
+	VMOVUPS 192(AX), Z1
+
+scale3:
+	VFMADD213PS 192(BX), Z1, Z4
+	VMOVUPS     Z4, 192(BX)
+	ADDQ        $0x00000028, R8
+	DECQ        R10
+	JNZ         groups
+	DECQ        R9
+	JNZ         blocks
+	ADDQ        $0x00000100, BX
+	DECQ        DI
+	JNZ         panels
 	VZEROUPPER
 	RET
 
@@ -11910,10 +13058,22 @@ panels:
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), R10
+	MOVQ       tileArgs_ahead+8(CX), R11
+	MOVQ       tileArgs_ahead+16(CX), R12
+	ADDQ       R12, tileArgs_ahead+0(CX)
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
 	MOVQ       tileArgs_groups+0(CX), R10
 
 groups:
@@ -11925,52 +13085,68 @@ groups:
 	MOVQ   tileArgs_steps+0(CX), R12
 
 steps:
-	PREFETCHT0   2048(DX)
+	MOVQ         tileArgs_ahead+0(CX), R13
+	MOVQ         tileArgs_ahead+8(CX), R14
+	MOVQ         tileArgs_ahead+16(CX), R15
+	ADDQ         R15, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
 	VMOVUPS      (DX), Z4
-	PREFETCHT0   2112(DX)
 	VMOVUPS      64(DX), Z5
-	PREFETCHT0   2176(DX)
 	VMOVUPS      128(DX), Z6
-	PREFETCHT0   2240(DX)
 	VMOVUPS      192(DX), Z7
 	VBROADCASTSS (R11), Z8
 	VPDPBUSD     Z8, Z4, Z0
 	VPDPBUSD     Z8, Z5, Z1
 	VPDPBUSD     Z8, Z6, Z2
 	VPDPBUSD     Z8, Z7, Z3
-	PREFETCHT0   2304(DX)
 	VMOVUPS      256(DX), Z4
-	PREFETCHT0   2368(DX)
 	VMOVUPS      320(DX), Z5
-	PREFETCHT0   2432(DX)
 	VMOVUPS      384(DX), Z6
-	PREFETCHT0   2496(DX)
 	VMOVUPS      448(DX), Z7
 	VBROADCASTSS 4(R11), Z8
 	VPDPBUSD     Z8, Z4, Z0
 	VPDPBUSD     Z8, Z5, Z1
 	VPDPBUSD     Z8, Z6, Z2
 	VPDPBUSD     Z8, Z7, Z3
-	PREFETCHT0   2560(DX)
+	MOVQ         tileArgs_ahead+0(CX), R13
+	MOVQ         tileArgs_ahead+8(CX), R14
+	MOVQ         tileArgs_ahead+16(CX), R15
+	ADDQ         R15, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
 	VMOVUPS      512(DX), Z4
-	PREFETCHT0   2624(DX)
 	VMOVUPS      576(DX), Z5
-	PREFETCHT0   2688(DX)
 	VMOVUPS      640(DX), Z6
-	PREFETCHT0   2752(DX)
 	VMOVUPS      704(DX), Z7
 	VBROADCASTSS 8(R11), Z8
 	VPDPBUSD     Z8, Z4, Z0
 	VPDPBUSD     Z8, Z5, Z1
 	VPDPBUSD     Z8, Z6, Z2
 	VPDPBUSD     Z8, Z7, Z3
-	PREFETCHT0   2816(DX)
 	VMOVUPS      768(DX), Z4
-	PREFETCHT0   2880(DX)
 	VMOVUPS      832(DX), Z5
-	PREFETCHT0   2944(DX)
 	VMOVUPS      896(DX), Z6
-	PREFETCHT0   3008(DX)
 	VMOVUPS      960(DX), Z7
 	VBROADCASTSS 12(R11), Z8
 	VPDPBUSD     Z8, Z4, Z0
@@ -12019,26 +13195,58 @@ zerosDone:
 	VMULPS       Z4, Z1, Z1
 	VMULPS       Z4, Z2, Z2
 	VMULPS       Z4, Z3, Z3
-	VMOVUPS      (AX), Z4
-	VFMADD213PS  (BX), Z4, Z0
-	VMOVUPS      Z0, (BX)
-	VMOVUPS      64(AX), Z0
-	VFMADD213PS  64(BX), Z0, Z1
-	VMOVUPS      Z1, 64(BX)
-	VMOVUPS      128(AX), Z0
-	VFMADD213PS  128(BX), Z0, Z2
-	VMOVUPS      Z2, 128(BX)
-	VMOVUPS      192(AX), Z0
-	VFMADD213PS  192(BX), Z0, Z3
-	VMOVUPS      Z3, 192(BX)
-	ADDQ         $0x00000028, R8
-	DECQ         R10
-	JNZ          groups
-	DECQ         R9
-	JNZ          blocks
-	ADDQ         $0x00000100, BX
-	DECQ         DI
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Z4
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Z4
+
+scale0:
+	VFMADD213PS (BX), Z4, Z0
+	VMOVUPS     Z0, (BX)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   32(AX), Z0
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 64(AX), Z0
+
+scale1:
+	VFMADD213PS 64(BX), Z0, Z1
+	VMOVUPS     Z1, 64(BX)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale2Wide
+	VCVTPH2PS   64(AX), Z0
+	JMP         scale2
+
+scale2Wide:
+	VMOVUPS 128(AX), Z0
+
+scale2:
+	VFMADD213PS 128(BX), Z0, Z2
+	VMOVUPS     Z2, 128(BX)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale3Wide
+	VCVTPH2PS   96(AX), Z0
+	JMP         scale3
+
+scale3Wide:
+	VMOVUPS 192(AX), Z0
+
+scale3:
+	VFMADD213PS 192(BX), Z0, Z3
+	VMOVUPS     Z3, 192(BX)
+	ADDQ        $0x00000028, R8
+	DECQ        R10
+	JNZ         groups
+	DECQ        R9
+	JNZ         blocks
+	ADDQ        $0x00000100, BX
+	DECQ        DI
+	JNZ         panels
 	VZEROUPPER
 	RET
 
@@ -12070,10 +13278,22 @@ panels:
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), R10
+	MOVQ       tileArgs_ahead+8(CX), R11
+	MOVQ       tileArgs_ahead+16(CX), R12
+	ADDQ       R12, tileArgs_ahead+0(CX)
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
 	MOVQ       tileArgs_groups+0(CX), R10
 
 groups:
@@ -12089,13 +13309,25 @@ groups:
 	MOVQ   tileArgs_steps+0(CX), R12
 
 steps:
-	PREFETCHT0   2048(DX)
+	MOVQ         tileArgs_ahead+0(CX), R13
+	MOVQ         tileArgs_ahead+8(CX), R14
+	MOVQ         tileArgs_ahead+16(CX), R15
+	ADDQ         R15, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
 	VMOVUPS      (DX), Z10
-	PREFETCHT0   2112(DX)
 	VMOVUPS      64(DX), Z11
-	PREFETCHT0   2176(DX)
 	VMOVUPS      128(DX), Z12
-	PREFETCHT0   2240(DX)
 	VMOVUPS      192(DX), Z13
 	VANDPS       Z0, Z10, Z14
 	VCVTDQ2PS    Z14, Z14
@@ -12173,13 +13405,9 @@ steps:
 	VFMADD231PS  Z14, Z11, Z7
 	VFMADD231PS  Z14, Z12, Z8
 	VFMADD231PS  Z14, Z13, Z9
-	PREFETCHT0   2304(DX)
 	VMOVUPS      256(DX), Z10
-	PREFETCHT0   2368(DX)
 	VMOVUPS      320(DX), Z11
-	PREFETCHT0   2432(DX)
 	VMOVUPS      384(DX), Z12
-	PREFETCHT0   2496(DX)
 	VMOVUPS      448(DX), Z13
 	VANDPS       Z0, Z10, Z14
 	VCVTDQ2PS    Z14, Z14
@@ -12257,13 +13485,25 @@ steps:
 	VFMADD231PS  Z14, Z11, Z7
 	VFMADD231PS  Z14, Z12, Z8
 	VFMADD231PS  Z14, Z13, Z9
-	PREFETCHT0   2560(DX)
+	MOVQ         tileArgs_ahead+0(CX), R13
+	MOVQ         tileArgs_ahead+8(CX), R14
+	MOVQ         tileArgs_ahead+16(CX), R15
+	ADDQ         R15, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
 	VMOVUPS      512(DX), Z10
-	PREFETCHT0   2624(DX)
 	VMOVUPS      576(DX), Z11
-	PREFETCHT0   2688(DX)
 	VMOVUPS      640(DX), Z12
-	PREFETCHT0   2752(DX)
 	VMOVUPS      704(DX), Z13
 	VANDPS       Z0, Z10, Z14
 	VCVTDQ2PS    Z14, Z14
@@ -12341,13 +13581,9 @@ steps:
 	VFMADD231PS  Z14, Z11, Z7
 	VFMADD231PS  Z14, Z12, Z8
 	VFMADD231PS  Z14, Z13, Z9
-	PREFETCHT0   2816(DX)
 	VMOVUPS      768(DX), Z10
-	PREFETCHT0   2880(DX)
 	VMOVUPS      832(DX), Z11
-	PREFETCHT0   2944(DX)
 	VMOVUPS      896(DX), Z12
-	PREFETCHT0   3008(DX)
 	VMOVUPS      960(DX), Z13
 	VANDPS       Z0, Z10, Z14
 	VCVTDQ2PS    Z14, Z14
@@ -12463,34 +13699,66 @@ zerosDone:
 	VFNMADD231PS Z14, Z11, Z7
 	VFNMADD231PS Z14, Z12, Z8
 	VFNMADD231PS Z14, Z13, Z9
-	VMOVUPS      (AX), Z10
-	VFMADD213PS  (BX), Z10, Z2
-	VMOVUPS      Z2, (BX)
-	VFMADD213PS  (BX)(SI*1), Z10, Z6
-	VMOVUPS      Z6, (BX)(SI*1)
-	VMOVUPS      64(AX), Z2
-	VFMADD213PS  64(BX), Z2, Z3
-	VMOVUPS      Z3, 64(BX)
-	VFMADD213PS  64(BX)(SI*1), Z2, Z7
-	VMOVUPS      Z7, 64(BX)(SI*1)
-	VMOVUPS      128(AX), Z2
-	VFMADD213PS  128(BX), Z2, Z4
-	VMOVUPS      Z4, 128(BX)
-	VFMADD213PS  128(BX)(SI*1), Z2, Z8
-	VMOVUPS      Z8, 128(BX)(SI*1)
-	VMOVUPS      192(AX), Z2
-	VFMADD213PS  192(BX), Z2, Z5
-	VMOVUPS      Z5, 192(BX)
-	VFMADD213PS  192(BX)(SI*1), Z2, Z9
-	VMOVUPS      Z9, 192(BX)(SI*1)
-	ADDQ         $0x00000110, R8
-	DECQ         R10
-	JNZ          groups
-	DECQ         R9
-	JNZ          blocks
-	ADDQ         $0x00000100, BX
-	DECQ         DI
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Z10
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Z10
+
+scale0:
+	VFMADD213PS (BX), Z10, Z2
+	VMOVUPS     Z2, (BX)
+	VFMADD213PS (BX)(SI*1), Z10, Z6
+	VMOVUPS     Z6, (BX)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   32(AX), Z2
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 64(AX), Z2
+
+scale1:
+	VFMADD213PS 64(BX), Z2, Z3
+	VMOVUPS     Z3, 64(BX)
+	VFMADD213PS 64(BX)(SI*1), Z2, Z7
+	VMOVUPS     Z7, 64(BX)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale2Wide
+	VCVTPH2PS   64(AX), Z2
+	JMP         scale2
+
+scale2Wide:
+	VMOVUPS 128(AX), Z2
+
+scale2:
+	VFMADD213PS 128(BX), Z2, Z4
+	VMOVUPS     Z4, 128(BX)
+	VFMADD213PS 128(BX)(SI*1), Z2, Z8
+	VMOVUPS     Z8, 128(BX)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale3Wide
+	VCVTPH2PS   96(AX), Z2
+	JMP         scale3
+
+scale3Wide:
+	VMOVUPS 192(AX), Z2
+
+scale3:
+	VFMADD213PS 192(BX), Z2, Z5
+	VMOVUPS     Z5, 192(BX)
+	VFMADD213PS 192(BX)(SI*1), Z2, Z9
+	VMOVUPS     Z9, 192(BX)(SI*1)
+	ADDQ        $0x00000110, R8
+	DECQ        R10
+	JNZ         groups
+	DECQ        R9
+	JNZ         blocks
+	ADDQ        $0x00000100, BX
+	DECQ        DI
+	JNZ         panels
 	VZEROUPPER
 	RET
 
@@ -12521,10 +13789,22 @@ panels:
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), R10
+	MOVQ       tileArgs_ahead+8(CX), R11
+	MOVQ       tileArgs_ahead+16(CX), R12
+	ADDQ       R12, tileArgs_ahead+0(CX)
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
 	MOVQ       tileArgs_groups+0(CX), R10
 
 groups:
@@ -12540,13 +13820,25 @@ groups:
 	MOVQ   tileArgs_steps+0(CX), R12
 
 steps:
-	PREFETCHT0   2048(DX)
+	MOVQ         tileArgs_ahead+0(CX), R13
+	MOVQ         tileArgs_ahead+8(CX), R14
+	MOVQ         tileArgs_ahead+16(CX), R15
+	ADDQ         R15, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
 	VMOVUPS      (DX), Z9
-	PREFETCHT0   2112(DX)
 	VMOVUPS      64(DX), Z10
-	PREFETCHT0   2176(DX)
 	VMOVUPS      128(DX), Z11
-	PREFETCHT0   2240(DX)
 	VMOVUPS      192(DX), Z12
 	VBROADCASTSS bits7f7f7f7f<>+0(SB), Z13
 	VPANDD       Z13, Z9, Z14
@@ -12610,13 +13902,9 @@ steps:
 	VPMADDUBSW   Z13, Z12, Z9
 	VPMADDWD     Z0, Z9, Z9
 	VPADDD       Z9, Z8, Z8
-	PREFETCHT0   2304(DX)
 	VMOVUPS      256(DX), Z9
-	PREFETCHT0   2368(DX)
 	VMOVUPS      320(DX), Z10
-	PREFETCHT0   2432(DX)
 	VMOVUPS      384(DX), Z11
-	PREFETCHT0   2496(DX)
 	VMOVUPS      448(DX), Z12
 	VBROADCASTSS bits7f7f7f7f<>+0(SB), Z13
 	VPANDD       Z13, Z9, Z14
@@ -12680,13 +13968,25 @@ steps:
 	VPMADDUBSW   Z13, Z12, Z9
 	VPMADDWD     Z0, Z9, Z9
 	VPADDD       Z9, Z8, Z8
-	PREFETCHT0   2560(DX)
+	MOVQ         tileArgs_ahead+0(CX), R13
+	MOVQ         tileArgs_ahead+8(CX), R14
+	MOVQ         tileArgs_ahead+16(CX), R15
+	ADDQ         R15, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
 	VMOVUPS      512(DX), Z9
-	PREFETCHT0   2624(DX)
 	VMOVUPS      576(DX), Z10
-	PREFETCHT0   2688(DX)
 	VMOVUPS      640(DX), Z11
-	PREFETCHT0   2752(DX)
 	VMOVUPS      704(DX), Z12
 	VBROADCASTSS bits7f7f7f7f<>+0(SB), Z13
 	VPANDD       Z13, Z9, Z14
@@ -12750,13 +14050,9 @@ steps:
 	VPMADDUBSW   Z13, Z12, Z9
 	VPMADDWD     Z0, Z9, Z9
 	VPADDD       Z9, Z8, Z8
-	PREFETCHT0   2816(DX)
 	VMOVUPS      768(DX), Z9
-	PREFETCHT0   2880(DX)
 	VMOVUPS      832(DX), Z10
-	PREFETCHT0   2944(DX)
 	VMOVUPS      896(DX), Z11
-	PREFETCHT0   3008(DX)
 	VMOVUPS      960(DX), Z12
 	VBROADCASTSS bits7f7f7f7f<>+0(SB), Z13
 	VPANDD       Z13, Z9, Z14
@@ -12876,34 +14172,66 @@ zerosDone:
 	VMULPS       Z9, Z6, Z6
 	VMULPS       Z9, Z7, Z7
 	VMULPS       Z9, Z8, Z8
-	VMOVUPS      (AX), Z9
-	VFMADD213PS  (BX), Z9, Z1
-	VMOVUPS      Z1, (BX)
-	VFMADD213PS  (BX)(SI*1), Z9, Z5
-	VMOVUPS      Z5, (BX)(SI*1)
-	VMOVUPS      64(AX), Z1
-	VFMADD213PS  64(BX), Z1, Z2
-	VMOVUPS      Z2, 64(BX)
-	VFMADD213PS  64(BX)(SI*1), Z1, Z6
-	VMOVUPS      Z6, 64(BX)(SI*1)
-	VMOVUPS      128(AX), Z1
-	VFMADD213PS  128(BX), Z1, Z3
-	VMOVUPS      Z3, 128(BX)
-	VFMADD213PS  128(BX)(SI*1), Z1, Z7
-	VMOVUPS      Z7, 128(BX)(SI*1)
-	VMOVUPS      192(AX), Z1
-	VFMADD213PS  192(BX), Z1, Z4
-	VMOVUPS      Z4, 192(BX)
-	VFMADD213PS  192(BX)(SI*1), Z1, Z8
-	VMOVUPS      Z8, 192(BX)(SI*1)
-	ADDQ         $0x00000050, R8
-	DECQ         R10
-	JNZ          groups
-	DECQ         R9
-	JNZ          blocks
-	ADDQ         $0x00000100, BX
-	DECQ         DI
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Z9
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Z9
+
+scale0:
+	VFMADD213PS (BX), Z9, Z1
+	VMOVUPS     Z1, (BX)
+	VFMADD213PS (BX)(SI*1), Z9, Z5
+	VMOVUPS     Z5, (BX)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   32(AX), Z1
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 64(AX), Z1
+
+scale1:
+	VFMADD213PS 64(BX), Z1, Z2
+	VMOVUPS     Z2, 64(BX)
+	VFMADD213PS 64(BX)(SI*1), Z1, Z6
+	VMOVUPS     Z6, 64(BX)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale2Wide
+	VCVTPH2PS   64(AX), Z1
+	JMP         scale2
+
+scale2Wide:
+	VMOVUPS 128(AX), Z1
+
+scale2:
+	VFMADD213PS 128(BX), Z1, Z3
+	VMOVUPS     Z3, 128(BX)
+	VFMADD213PS 128(BX)(SI*1), Z1, Z7
+	VMOVUPS     Z7, 128(BX)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale3Wide
+	VCVTPH2PS   96(AX), Z1
+	JMP         scale3
+
+scale3Wide:
+	VMOVUPS 192(AX), Z1
+
+scale3:
+	VFMADD213PS 192(BX), Z1, Z4
+	VMOVUPS     Z4, 192(BX)
+	VFMADD213PS 192(BX)(SI*1), Z1, Z8
+	VMOVUPS     Z8, 192(BX)(SI*1)
+	ADDQ        $0x00000050, R8
+	DECQ        R10
+	JNZ         groups
+	DECQ        R9
+	JNZ         blocks
+	ADDQ        $0x00000100, BX
+	DECQ        DI
+	JNZ         panels
 	VZEROUPPER
 	RET
 
@@ -12934,10 +14262,22 @@ panels:
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), R10
+	MOVQ       tileArgs_ahead+8(CX), R11
+	MOVQ       tileArgs_ahead+16(CX), R12
+	ADDQ       R12, tileArgs_ahead+0(CX)
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
 	MOVQ       tileArgs_groups+0(CX), R10
 
 groups:
@@ -12953,13 +14293,25 @@ groups:
 	MOVQ   tileArgs_steps+0(CX), R12
 
 steps:
-	PREFETCHT0   2048(DX)
+	MOVQ         tileArgs_ahead+0(CX), R13
+	MOVQ         tileArgs_ahead+8(CX), R14
+	MOVQ         tileArgs_ahead+16(CX), R15
+	ADDQ         R15, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
 	VMOVUPS      (DX), Z8
-	PREFETCHT0   2112(DX)
 	VMOVUPS      64(DX), Z9
-	PREFETCHT0   2176(DX)
 	VMOVUPS      128(DX), Z10
-	PREFETCHT0   2240(DX)
 	VMOVUPS      192(DX), Z11
 	VBROADCASTSS (R11), Z12
 	VPDPBUSD     Z12, Z8, Z0
@@ -12971,13 +14323,9 @@ steps:
 	VPDPBUSD     Z12, Z9, Z5
 	VPDPBUSD     Z12, Z10, Z6
 	VPDPBUSD     Z12, Z11, Z7
-	PREFETCHT0   2304(DX)
 	VMOVUPS      256(DX), Z8
-	PREFETCHT0   2368(DX)
 	VMOVUPS      320(DX), Z9
-	PREFETCHT0   2432(DX)
 	VMOVUPS      384(DX), Z10
-	PREFETCHT0   2496(DX)
 	VMOVUPS      448(DX), Z11
 	VBROADCASTSS 4(R11), Z12
 	VPDPBUSD     Z12, Z8, Z0
@@ -12989,13 +14337,25 @@ steps:
 	VPDPBUSD     Z12, Z9, Z5
 	VPDPBUSD     Z12, Z10, Z6
 	VPDPBUSD     Z12, Z11, Z7
-	PREFETCHT0   2560(DX)
+	MOVQ         tileArgs_ahead+0(CX), R13
+	MOVQ         tileArgs_ahead+8(CX), R14
+	MOVQ         tileArgs_ahead+16(CX), R15
+	ADDQ         R15, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	LEAQ         (R13)(R14*2), R13
 	VMOVUPS      512(DX), Z8
-	PREFETCHT0   2624(DX)
 	VMOVUPS      576(DX), Z9
-	PREFETCHT0   2688(DX)
 	VMOVUPS      640(DX), Z10
-	PREFETCHT0   2752(DX)
 	VMOVUPS      704(DX), Z11
 	VBROADCASTSS 8(R11), Z12
 	VPDPBUSD     Z12, Z8, Z0
@@ -13007,13 +14367,9 @@ steps:
 	VPDPBUSD     Z12, Z9, Z5
 	VPDPBUSD     Z12, Z10, Z6
 	VPDPBUSD     Z12, Z11, Z7
-	PREFETCHT0   2816(DX)
 	VMOVUPS      768(DX), Z8
-	PREFETCHT0   2880(DX)
 	VMOVUPS      832(DX), Z9
-	PREFETCHT0   2944(DX)
 	VMOVUPS      896(DX), Z10
-	PREFETCHT0   3008(DX)
 	VMOVUPS      960(DX), Z11
 	VBROADCASTSS 12(R11), Z12
 	VPDPBUSD     Z12, Z8, Z0
@@ -13081,40 +14437,72 @@ zerosDone:
 	VMULPS       Z8, Z5, Z5
 	VMULPS       Z8, Z6, Z6
 	VMULPS       Z8, Z7, Z7
-	VMOVUPS      (AX), Z8
-	VFMADD213PS  (BX), Z8, Z0
-	VMOVUPS      Z0, (BX)
-	VFMADD213PS  (BX)(SI*1), Z8, Z4
-	VMOVUPS      Z4, (BX)(SI*1)
-	VMOVUPS      64(AX), Z0
-	VFMADD213PS  64(BX), Z0, Z1
-	VMOVUPS      Z1, 64(BX)
-	VFMADD213PS  64(BX)(SI*1), Z0, Z5
-	VMOVUPS      Z5, 64(BX)(SI*1)
-	VMOVUPS      128(AX), Z0
-	VFMADD213PS  128(BX), Z0, Z2
-	VMOVUPS      Z2, 128(BX)
-	VFMADD213PS  128(BX)(SI*1), Z0, Z6
-	VMOVUPS      Z6, 128(BX)(SI*1)
-	VMOVUPS      192(AX), Z0
-	VFMADD213PS  192(BX), Z0, Z3
-	VMOVUPS      Z3, 192(BX)
-	VFMADD213PS  192(BX)(SI*1), Z0, Z7
-	VMOVUPS      Z7, 192(BX)(SI*1)
-	ADDQ         $0x00000050, R8
-	DECQ         R10
-	JNZ          groups
-	DECQ         R9
-	JNZ          blocks
-	ADDQ         $0x00000100, BX
-	DECQ         DI
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Z8
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Z8
+
+scale0:
+	VFMADD213PS (BX), Z8, Z0
+	VMOVUPS     Z0, (BX)
+	VFMADD213PS (BX)(SI*1), Z8, Z4
+	VMOVUPS     Z4, (BX)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   32(AX), Z0
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 64(AX), Z0
+
+scale1:
+	VFMADD213PS 64(BX), Z0, Z1
+	VMOVUPS     Z1, 64(BX)
+	VFMADD213PS 64(BX)(SI*1), Z0, Z5
+	VMOVUPS     Z5, 64(BX)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale2Wide
+	VCVTPH2PS   64(AX), Z0
+	JMP         scale2
+
+scale2Wide:
+	VMOVUPS 128(AX), Z0
+
+scale2:
+	VFMADD213PS 128(BX), Z0, Z2
+	VMOVUPS     Z2, 128(BX)
+	VFMADD213PS 128(BX)(SI*1), Z0, Z6
+	VMOVUPS     Z6, 128(BX)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale3Wide
+	VCVTPH2PS   96(AX), Z0
+	JMP         scale3
+
+scale3Wide:
+	VMOVUPS 192(AX), Z0
+
+scale3:
+	VFMADD213PS 192(BX), Z0, Z3
+	VMOVUPS     Z3, 192(BX)
+	VFMADD213PS 192(BX)(SI*1), Z0, Z7
+	VMOVUPS     Z7, 192(BX)(SI*1)
+	ADDQ        $0x00000050, R8
+	DECQ        R10
+	JNZ         groups
+	DECQ        R9
+	JNZ         blocks
+	ADDQ        $0x00000100, BX
+	DECQ        DI
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func float8x3AVX512(args *tileArgs)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·float8x3AVX512(SB), NOSPLIT, $0-8
+TEXT ·float8x3AVX512(SB), NOSPLIT, $8-8
 	MOVQ         args+0(FP), CX
 	MOVQ         tileArgs_weights+0(CX), DX
 	VBROADCASTSS bits000000ff<>+0(SB), Z0
@@ -13144,10 +14532,22 @@ panels:
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), R11
+	MOVQ       tileArgs_ahead+8(CX), R12
+	MOVQ       tileArgs_ahead+16(CX), R13
+	ADDQ       R13, tileArgs_ahead+0(CX)
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
 	MOVQ       tileArgs_groups+0(CX), R11
 
 groups:
@@ -13167,13 +14567,25 @@ groups:
 	MOVQ   tileArgs_steps+0(CX), R13
 
 steps:
-	PREFETCHT0   2048(DX)
+	MOVQ         tileArgs_ahead+0(CX), R14
+	MOVQ         tileArgs_ahead+8(CX), R15
+	MOVQ         tileArgs_ahead+16(CX), BP
+	ADDQ         BP, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
 	VMOVUPS      (DX), Z14
-	PREFETCHT0   2112(DX)
 	VMOVUPS      64(DX), Z15
-	PREFETCHT0   2176(DX)
 	VMOVUPS      128(DX), Z16
-	PREFETCHT0   2240(DX)
 	VMOVUPS      192(DX), Z17
 	VANDPS       Z0, Z14, Z18
 	VCVTDQ2PS    Z18, Z18
@@ -13271,13 +14683,9 @@ steps:
 	VFMADD231PS  Z18, Z15, Z11
 	VFMADD231PS  Z18, Z16, Z12
 	VFMADD231PS  Z18, Z17, Z13
-	PREFETCHT0   2304(DX)
 	VMOVUPS      256(DX), Z14
-	PREFETCHT0   2368(DX)
 	VMOVUPS      320(DX), Z15
-	PREFETCHT0   2432(DX)
 	VMOVUPS      384(DX), Z16
-	PREFETCHT0   2496(DX)
 	VMOVUPS      448(DX), Z17
 	VANDPS       Z0, Z14, Z18
 	VCVTDQ2PS    Z18, Z18
@@ -13375,13 +14783,25 @@ steps:
 	VFMADD231PS  Z18, Z15, Z11
 	VFMADD231PS  Z18, Z16, Z12
 	VFMADD231PS  Z18, Z17, Z13
-	PREFETCHT0   2560(DX)
+	MOVQ         tileArgs_ahead+0(CX), R14
+	MOVQ         tileArgs_ahead+8(CX), R15
+	MOVQ         tileArgs_ahead+16(CX), BP
+	ADDQ         BP, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
 	VMOVUPS      512(DX), Z14
-	PREFETCHT0   2624(DX)
 	VMOVUPS      576(DX), Z15
-	PREFETCHT0   2688(DX)
 	VMOVUPS      640(DX), Z16
-	PREFETCHT0   2752(DX)
 	VMOVUPS      704(DX), Z17
 	VANDPS       Z0, Z14, Z18
 	VCVTDQ2PS    Z18, Z18
@@ -13479,13 +14899,9 @@ steps:
 	VFMADD231PS  Z18, Z15, Z11
 	VFMADD231PS  Z18, Z16, Z12
 	VFMADD231PS  Z18, Z17, Z13
-	PREFETCHT0   2816(DX)
 	VMOVUPS      768(DX), Z14
-	PREFETCHT0   2880(DX)
 	VMOVUPS      832(DX), Z15
-	PREFETCHT0   2944(DX)
 	VMOVUPS      896(DX), Z16
-	PREFETCHT0   3008(DX)
 	VMOVUPS      960(DX), Z17
 	VANDPS       Z0, Z14, Z18
 	VCVTDQ2PS    Z18, Z18
@@ -13626,48 +15042,80 @@ zerosDone:
 	VFNMADD231PS Z18, Z15, Z11
 	VFNMADD231PS Z18, Z16, Z12
 	VFNMADD231PS Z18, Z17, Z13
-	VMOVUPS      (AX), Z14
-	VFMADD213PS  (BX), Z14, Z2
-	VMOVUPS      Z2, (BX)
-	VFMADD213PS  (BX)(SI*1), Z14, Z6
-	VMOVUPS      Z6, (BX)(SI*1)
-	VFMADD213PS  (DI), Z14, Z10
-	VMOVUPS      Z10, (DI)
-	VMOVUPS      64(AX), Z2
-	VFMADD213PS  64(BX), Z2, Z3
-	VMOVUPS      Z3, 64(BX)
-	VFMADD213PS  64(BX)(SI*1), Z2, Z7
-	VMOVUPS      Z7, 64(BX)(SI*1)
-	VFMADD213PS  64(DI), Z2, Z11
-	VMOVUPS      Z11, 64(DI)
-	VMOVUPS      128(AX), Z2
-	VFMADD213PS  128(BX), Z2, Z4
-	VMOVUPS      Z4, 128(BX)
-	VFMADD213PS  128(BX)(SI*1), Z2, Z8
-	VMOVUPS      Z8, 128(BX)(SI*1)
-	VFMADD213PS  128(DI), Z2, Z12
-	VMOVUPS      Z12, 128(DI)
-	VMOVUPS      192(AX), Z2
-	VFMADD213PS  192(BX), Z2, Z5
-	VMOVUPS      Z5, 192(BX)
-	VFMADD213PS  192(BX)(SI*1), Z2, Z9
-	VMOVUPS      Z9, 192(BX)(SI*1)
-	VFMADD213PS  192(DI), Z2, Z13
-	VMOVUPS      Z13, 192(DI)
-	ADDQ         $0x00000198, R9
-	DECQ         R11
-	JNZ          groups
-	DECQ         R10
-	JNZ          blocks
-	ADDQ         $0x00000100, BX
-	DECQ         R8
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Z14
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Z14
+
+scale0:
+	VFMADD213PS (BX), Z14, Z2
+	VMOVUPS     Z2, (BX)
+	VFMADD213PS (BX)(SI*1), Z14, Z6
+	VMOVUPS     Z6, (BX)(SI*1)
+	VFMADD213PS (DI), Z14, Z10
+	VMOVUPS     Z10, (DI)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   32(AX), Z2
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 64(AX), Z2
+
+scale1:
+	VFMADD213PS 64(BX), Z2, Z3
+	VMOVUPS     Z3, 64(BX)
+	VFMADD213PS 64(BX)(SI*1), Z2, Z7
+	VMOVUPS     Z7, 64(BX)(SI*1)
+	VFMADD213PS 64(DI), Z2, Z11
+	VMOVUPS     Z11, 64(DI)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale2Wide
+	VCVTPH2PS   64(AX), Z2
+	JMP         scale2
+
+scale2Wide:
+	VMOVUPS 128(AX), Z2
+
+scale2:
+	VFMADD213PS 128(BX), Z2, Z4
+	VMOVUPS     Z4, 128(BX)
+	VFMADD213PS 128(BX)(SI*1), Z2, Z8
+	VMOVUPS     Z8, 128(BX)(SI*1)
+	VFMADD213PS 128(DI), Z2, Z12
+	VMOVUPS     Z12, 128(DI)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale3Wide
+	VCVTPH2PS   96(AX), Z2
+	JMP         scale3
+
+scale3Wide:
+	VMOVUPS 192(AX), Z2
+
+scale3:
+	VFMADD213PS 192(BX), Z2, Z5
+	VMOVUPS     Z5, 192(BX)
+	VFMADD213PS 192(BX)(SI*1), Z2, Z9
+	VMOVUPS     Z9, 192(BX)(SI*1)
+	VFMADD213PS 192(DI), Z2, Z13
+	VMOVUPS     Z13, 192(DI)
+	ADDQ        $0x00000198, R9
+	DECQ        R11
+	JNZ         groups
+	DECQ        R10
+	JNZ         blocks
+	ADDQ        $0x00000100, BX
+	DECQ        R8
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func int8x3AVX512(args *tileArgs)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·int8x3AVX512(SB), NOSPLIT, $0-8
+TEXT ·int8x3AVX512(SB), NOSPLIT, $8-8
 	MOVQ         args+0(FP), CX
 	MOVQ         tileArgs_weights+0(CX), DX
 	VBROADCASTSS bits00010001<>+0(SB), Z0
@@ -13696,10 +15144,22 @@ panels:
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), R11
+	MOVQ       tileArgs_ahead+8(CX), R12
+	MOVQ       tileArgs_ahead+16(CX), R13
+	ADDQ       R13, tileArgs_ahead+0(CX)
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
 	MOVQ       tileArgs_groups+0(CX), R11
 
 groups:
@@ -13719,13 +15179,25 @@ groups:
 	MOVQ   tileArgs_steps+0(CX), R13
 
 steps:
-	PREFETCHT0   2048(DX)
+	MOVQ         tileArgs_ahead+0(CX), R14
+	MOVQ         tileArgs_ahead+8(CX), R15
+	MOVQ         tileArgs_ahead+16(CX), BP
+	ADDQ         BP, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
 	VMOVUPS      (DX), Z13
-	PREFETCHT0   2112(DX)
 	VMOVUPS      64(DX), Z14
-	PREFETCHT0   2176(DX)
 	VMOVUPS      128(DX), Z15
-	PREFETCHT0   2240(DX)
 	VMOVUPS      192(DX), Z16
 	VBROADCASTSS bits7f7f7f7f<>+0(SB), Z17
 	VPANDD       Z17, Z13, Z18
@@ -13815,13 +15287,9 @@ steps:
 	VPMADDUBSW   Z17, Z16, Z13
 	VPMADDWD     Z0, Z13, Z13
 	VPADDD       Z13, Z12, Z12
-	PREFETCHT0   2304(DX)
 	VMOVUPS      256(DX), Z13
-	PREFETCHT0   2368(DX)
 	VMOVUPS      320(DX), Z14
-	PREFETCHT0   2432(DX)
 	VMOVUPS      384(DX), Z15
-	PREFETCHT0   2496(DX)
 	VMOVUPS      448(DX), Z16
 	VBROADCASTSS bits7f7f7f7f<>+0(SB), Z17
 	VPANDD       Z17, Z13, Z18
@@ -13911,13 +15379,25 @@ steps:
 	VPMADDUBSW   Z17, Z16, Z13
 	VPMADDWD     Z0, Z13, Z13
 	VPADDD       Z13, Z12, Z12
-	PREFETCHT0   2560(DX)
+	MOVQ         tileArgs_ahead+0(CX), R14
+	MOVQ         tileArgs_ahead+8(CX), R15
+	MOVQ         tileArgs_ahead+16(CX), BP
+	ADDQ         BP, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
 	VMOVUPS      512(DX), Z13
-	PREFETCHT0   2624(DX)
 	VMOVUPS      576(DX), Z14
-	PREFETCHT0   2688(DX)
 	VMOVUPS      640(DX), Z15
-	PREFETCHT0   2752(DX)
 	VMOVUPS      704(DX), Z16
 	VBROADCASTSS bits7f7f7f7f<>+0(SB), Z17
 	VPANDD       Z17, Z13, Z18
@@ -14007,13 +15487,9 @@ steps:
 	VPMADDUBSW   Z17, Z16, Z13
 	VPMADDWD     Z0, Z13, Z13
 	VPADDD       Z13, Z12, Z12
-	PREFETCHT0   2816(DX)
 	VMOVUPS      768(DX), Z13
-	PREFETCHT0   2880(DX)
 	VMOVUPS      832(DX), Z14
-	PREFETCHT0   2944(DX)
 	VMOVUPS      896(DX), Z15
-	PREFETCHT0   3008(DX)
 	VMOVUPS      960(DX), Z16
 	VBROADCASTSS bits7f7f7f7f<>+0(SB), Z17
 	VPANDD       Z17, Z13, Z18
@@ -14173,48 +15649,80 @@ zerosDone:
 	VMULPS       Z13, Z10, Z10
 	VMULPS       Z13, Z11, Z11
 	VMULPS       Z13, Z12, Z12
-	VMOVUPS      (AX), Z13
-	VFMADD213PS  (BX), Z13, Z1
-	VMOVUPS      Z1, (BX)
-	VFMADD213PS  (BX)(SI*1), Z13, Z5
-	VMOVUPS      Z5, (BX)(SI*1)
-	VFMADD213PS  (DI), Z13, Z9
-	VMOVUPS      Z9, (DI)
-	VMOVUPS      64(AX), Z1
-	VFMADD213PS  64(BX), Z1, Z2
-	VMOVUPS      Z2, 64(BX)
-	VFMADD213PS  64(BX)(SI*1), Z1, Z6
-	VMOVUPS      Z6, 64(BX)(SI*1)
-	VFMADD213PS  64(DI), Z1, Z10
-	VMOVUPS      Z10, 64(DI)
-	VMOVUPS      128(AX), Z1
-	VFMADD213PS  128(BX), Z1, Z3
-	VMOVUPS      Z3, 128(BX)
-	VFMADD213PS  128(BX)(SI*1), Z1, Z7
-	VMOVUPS      Z7, 128(BX)(SI*1)
-	VFMADD213PS  128(DI), Z1, Z11
-	VMOVUPS      Z11, 128(DI)
-	VMOVUPS      192(AX), Z1
-	VFMADD213PS  192(BX), Z1, Z4
-	VMOVUPS      Z4, 192(BX)
-	VFMADD213PS  192(BX)(SI*1), Z1, Z8
-	VMOVUPS      Z8, 192(BX)(SI*1)
-	VFMADD213PS  192(DI), Z1, Z12
-	VMOVUPS      Z12, 192(DI)
-	ADDQ         $0x00000078, R9
-	DECQ         R11
-	JNZ          groups
-	DECQ         R10
-	JNZ          blocks
-	ADDQ         $0x00000100, BX
-	DECQ         R8
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Z13
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Z13
+
+scale0:
+	VFMADD213PS (BX), Z13, Z1
+	VMOVUPS     Z1, (BX)
+	VFMADD213PS (BX)(SI*1), Z13, Z5
+	VMOVUPS     Z5, (BX)(SI*1)
+	VFMADD213PS (DI), Z13, Z9
+	VMOVUPS     Z9, (DI)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   32(AX), Z1
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 64(AX), Z1
+
+scale1:
+	VFMADD213PS 64(BX), Z1, Z2
+	VMOVUPS     Z2, 64(BX)
+	VFMADD213PS 64(BX)(SI*1), Z1, Z6
+	VMOVUPS     Z6, 64(BX)(SI*1)
+	VFMADD213PS 64(DI), Z1, Z10
+	VMOVUPS     Z10, 64(DI)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale2Wide
+	VCVTPH2PS   64(AX), Z1
+	JMP         scale2
+
+scale2Wide:
+	VMOVUPS 128(AX), Z1
+
+scale2:
+	VFMADD213PS 128(BX), Z1, Z3
+	VMOVUPS     Z3, 128(BX)
+	VFMADD213PS 128(BX)(SI*1), Z1, Z7
+	VMOVUPS     Z7, 128(BX)(SI*1)
+	VFMADD213PS 128(DI), Z1, Z11
+	VMOVUPS     Z11, 128(DI)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale3Wide
+	VCVTPH2PS   96(AX), Z1
+	JMP         scale3
+
+scale3Wide:
+	VMOVUPS 192(AX), Z1
+
+scale3:
+	VFMADD213PS 192(BX), Z1, Z4
+	VMOVUPS     Z4, 192(BX)
+	VFMADD213PS 192(BX)(SI*1), Z1, Z8
+	VMOVUPS     Z8, 192(BX)(SI*1)
+	VFMADD213PS 192(DI), Z1, Z12
+	VMOVUPS     Z12, 192(DI)
+	ADDQ        $0x00000078, R9
+	DECQ        R11
+	JNZ         groups
+	DECQ        R10
+	JNZ         blocks
+	ADDQ        $0x00000100, BX
+	DECQ        R8
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func dot8x3AVX512(args *tileArgs)
 // Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·dot8x3AVX512(SB), NOSPLIT, $0-8
+TEXT ·dot8x3AVX512(SB), NOSPLIT, $8-8
 	MOVQ         args+0(FP), CX
 	MOVQ         tileArgs_weights+0(CX), DX
 	VBROADCASTSS bits0f0f0f0f<>+0(SB), Z0
@@ -14243,10 +15751,22 @@ panels:
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), R11
+	MOVQ       tileArgs_ahead+8(CX), R12
+	MOVQ       tileArgs_ahead+16(CX), R13
+	ADDQ       R13, tileArgs_ahead+0(CX)
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
 	MOVQ       tileArgs_groups+0(CX), R11
 
 groups:
@@ -14266,13 +15786,25 @@ groups:
 	MOVQ   tileArgs_steps+0(CX), R13
 
 steps:
-	PREFETCHT0   2048(DX)
+	MOVQ         tileArgs_ahead+0(CX), R14
+	MOVQ         tileArgs_ahead+8(CX), R15
+	MOVQ         tileArgs_ahead+16(CX), BP
+	ADDQ         BP, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
 	VMOVUPS      (DX), Z12
-	PREFETCHT0   2112(DX)
 	VMOVUPS      64(DX), Z13
-	PREFETCHT0   2176(DX)
 	VMOVUPS      128(DX), Z14
-	PREFETCHT0   2240(DX)
 	VMOVUPS      192(DX), Z15
 	VBROADCASTSS (R12), Z16
 	VPDPBUSD     Z16, Z12, Z0
@@ -14289,13 +15821,9 @@ steps:
 	VPDPBUSD     Z16, Z13, Z9
 	VPDPBUSD     Z16, Z14, Z10
 	VPDPBUSD     Z16, Z15, Z11
-	PREFETCHT0   2304(DX)
 	VMOVUPS      256(DX), Z12
-	PREFETCHT0   2368(DX)
 	VMOVUPS      320(DX), Z13
-	PREFETCHT0   2432(DX)
 	VMOVUPS      384(DX), Z14
-	PREFETCHT0   2496(DX)
 	VMOVUPS      448(DX), Z15
 	VBROADCASTSS 4(R12), Z16
 	VPDPBUSD     Z16, Z12, Z0
@@ -14312,13 +15840,25 @@ steps:
 	VPDPBUSD     Z16, Z13, Z9
 	VPDPBUSD     Z16, Z14, Z10
 	VPDPBUSD     Z16, Z15, Z11
-	PREFETCHT0   2560(DX)
+	MOVQ         tileArgs_ahead+0(CX), R14
+	MOVQ         tileArgs_ahead+8(CX), R15
+	MOVQ         tileArgs_ahead+16(CX), BP
+	ADDQ         BP, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
 	VMOVUPS      512(DX), Z12
-	PREFETCHT0   2624(DX)
 	VMOVUPS      576(DX), Z13
-	PREFETCHT0   2688(DX)
 	VMOVUPS      640(DX), Z14
-	PREFETCHT0   2752(DX)
 	VMOVUPS      704(DX), Z15
 	VBROADCASTSS 8(R12), Z16
 	VPDPBUSD     Z16, Z12, Z0
@@ -14335,13 +15875,9 @@ steps:
 	VPDPBUSD     Z16, Z13, Z9
 	VPDPBUSD     Z16, Z14, Z10
 	VPDPBUSD     Z16, Z15, Z11
-	PREFETCHT0   2816(DX)
 	VMOVUPS      768(DX), Z12
-	PREFETCHT0   2880(DX)
 	VMOVUPS      832(DX), Z13
-	PREFETCHT0   2944(DX)
 	VMOVUPS      896(DX), Z14
-	PREFETCHT0   3008(DX)
 	VMOVUPS      960(DX), Z15
 	VBROADCASTSS 12(R12), Z16
 	VPDPBUSD     Z16, Z12, Z0
@@ -14428,48 +15964,80 @@ zerosDone:
 	VMULPS       Z12, Z9, Z9
 	VMULPS       Z12, Z10, Z10
 	VMULPS       Z12, Z11, Z11
-	VMOVUPS      (AX), Z12
-	VFMADD213PS  (BX), Z12, Z0
-	VMOVUPS      Z0, (BX)
-	VFMADD213PS  (BX)(SI*1), Z12, Z4
-	VMOVUPS      Z4, (BX)(SI*1)
-	VFMADD213PS  (DI), Z12, Z8
-	VMOVUPS      Z8, (DI)
-	VMOVUPS      64(AX), Z0
-	VFMADD213PS  64(BX), Z0, Z1
-	VMOVUPS      Z1, 64(BX)
-	VFMADD213PS  64(BX)(SI*1), Z0, Z5
-	VMOVUPS      Z5, 64(BX)(SI*1)
-	VFMADD213PS  64(DI), Z0, Z9
-	VMOVUPS      Z9, 64(DI)
-	VMOVUPS      128(AX), Z0
-	VFMADD213PS  128(BX), Z0, Z2
-	VMOVUPS      Z2, 128(BX)
-	VFMADD213PS  128(BX)(SI*1), Z0, Z6
-	VMOVUPS      Z6, 128(BX)(SI*1)
-	VFMADD213PS  128(DI), Z0, Z10
-	VMOVUPS      Z10, 128(DI)
-	VMOVUPS      192(AX), Z0
-	VFMADD213PS  192(BX), Z0, Z3
-	VMOVUPS      Z3, 192(BX)
-	VFMADD213PS  192(BX)(SI*1), Z0, Z7
-	VMOVUPS      Z7, 192(BX)(SI*1)
-	VFMADD213PS  192(DI), Z0, Z11
-	VMOVUPS      Z11, 192(DI)
-	ADDQ         $0x00000078, R9
-	DECQ         R11
-	JNZ          groups
-	DECQ         R10
-	JNZ          blocks
-	ADDQ         $0x00000100, BX
-	DECQ         R8
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Z12
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Z12
+
+scale0:
+	VFMADD213PS (BX), Z12, Z0
+	VMOVUPS     Z0, (BX)
+	VFMADD213PS (BX)(SI*1), Z12, Z4
+	VMOVUPS     Z4, (BX)(SI*1)
+	VFMADD213PS (DI), Z12, Z8
+	VMOVUPS     Z8, (DI)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   32(AX), Z0
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 64(AX), Z0
+
+scale1:
+	VFMADD213PS 64(BX), Z0, Z1
+	VMOVUPS     Z1, 64(BX)
+	VFMADD213PS 64(BX)(SI*1), Z0, Z5
+	VMOVUPS     Z5, 64(BX)(SI*1)
+	VFMADD213PS 64(DI), Z0, Z9
+	VMOVUPS     Z9, 64(DI)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale2Wide
+	VCVTPH2PS   64(AX), Z0
+	JMP         scale2
+
+scale2Wide:
+	VMOVUPS 128(AX), Z0
+
+scale2:
+	VFMADD213PS 128(BX), Z0, Z2
+	VMOVUPS     Z2, 128(BX)
+	VFMADD213PS 128(BX)(SI*1), Z0, Z6
+	VMOVUPS     Z6, 128(BX)(SI*1)
+	VFMADD213PS 128(DI), Z0, Z10
+	VMOVUPS     Z10, 128(DI)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale3Wide
+	VCVTPH2PS   96(AX), Z0
+	JMP         scale3
+
+scale3Wide:
+	VMOVUPS 192(AX), Z0
+
+scale3:
+	VFMADD213PS 192(BX), Z0, Z3
+	VMOVUPS     Z3, 192(BX)
+	VFMADD213PS 192(BX)(SI*1), Z0, Z7
+	VMOVUPS     Z7, 192(BX)(SI*1)
+	VFMADD213PS 192(DI), Z0, Z11
+	VMOVUPS     Z11, 192(DI)
+	ADDQ        $0x00000078, R9
+	DECQ        R11
+	JNZ         groups
+	DECQ        R10
+	JNZ         blocks
+	ADDQ        $0x00000100, BX
+	DECQ        R8
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func float8x4AVX512(args *tileArgs)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·float8x4AVX512(SB), NOSPLIT, $0-8
+TEXT ·float8x4AVX512(SB), NOSPLIT, $8-8
 	MOVQ         args+0(FP), CX
 	MOVQ         tileArgs_weights+0(CX), DX
 	VBROADCASTSS bits000000ff<>+0(SB), Z0
@@ -14503,10 +16071,22 @@ panels:
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), R11
+	MOVQ       tileArgs_ahead+8(CX), R12
+	MOVQ       tileArgs_ahead+16(CX), R13
+	ADDQ       R13, tileArgs_ahead+0(CX)
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
 	MOVQ       tileArgs_groups+0(CX), R11
 
 groups:
@@ -14530,13 +16110,25 @@ groups:
 	MOVQ   tileArgs_steps+0(CX), R13
 
 steps:
-	PREFETCHT0   2048(DX)
+	MOVQ         tileArgs_ahead+0(CX), R14
+	MOVQ         tileArgs_ahead+8(CX), R15
+	MOVQ         tileArgs_ahead+16(CX), BP
+	ADDQ         BP, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
 	VMOVUPS      (DX), Z18
-	PREFETCHT0   2112(DX)
 	VMOVUPS      64(DX), Z19
-	PREFETCHT0   2176(DX)
 	VMOVUPS      128(DX), Z20
-	PREFETCHT0   2240(DX)
 	VMOVUPS      192(DX), Z21
 	VANDPS       Z0, Z18, Z22
 	VCVTDQ2PS    Z22, Z22
@@ -14654,13 +16246,9 @@ steps:
 	VFMADD231PS  Z22, Z19, Z15
 	VFMADD231PS  Z22, Z20, Z16
 	VFMADD231PS  Z22, Z21, Z17
-	PREFETCHT0   2304(DX)
 	VMOVUPS      256(DX), Z18
-	PREFETCHT0   2368(DX)
 	VMOVUPS      320(DX), Z19
-	PREFETCHT0   2432(DX)
 	VMOVUPS      384(DX), Z20
-	PREFETCHT0   2496(DX)
 	VMOVUPS      448(DX), Z21
 	VANDPS       Z0, Z18, Z22
 	VCVTDQ2PS    Z22, Z22
@@ -14778,13 +16366,25 @@ steps:
 	VFMADD231PS  Z22, Z19, Z15
 	VFMADD231PS  Z22, Z20, Z16
 	VFMADD231PS  Z22, Z21, Z17
-	PREFETCHT0   2560(DX)
+	MOVQ         tileArgs_ahead+0(CX), R14
+	MOVQ         tileArgs_ahead+8(CX), R15
+	MOVQ         tileArgs_ahead+16(CX), BP
+	ADDQ         BP, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
 	VMOVUPS      512(DX), Z18
-	PREFETCHT0   2624(DX)
 	VMOVUPS      576(DX), Z19
-	PREFETCHT0   2688(DX)
 	VMOVUPS      640(DX), Z20
-	PREFETCHT0   2752(DX)
 	VMOVUPS      704(DX), Z21
 	VANDPS       Z0, Z18, Z22
 	VCVTDQ2PS    Z22, Z22
@@ -14902,13 +16502,9 @@ steps:
 	VFMADD231PS  Z22, Z19, Z15
 	VFMADD231PS  Z22, Z20, Z16
 	VFMADD231PS  Z22, Z21, Z17
-	PREFETCHT0   2816(DX)
 	VMOVUPS      768(DX), Z18
-	PREFETCHT0   2880(DX)
 	VMOVUPS      832(DX), Z19
-	PREFETCHT0   2944(DX)
 	VMOVUPS      896(DX), Z20
-	PREFETCHT0   3008(DX)
 	VMOVUPS      960(DX), Z21
 	VANDPS       Z0, Z18, Z22
 	VCVTDQ2PS    Z22, Z22
@@ -15074,56 +16670,88 @@ zerosDone:
 	VFNMADD231PS Z22, Z19, Z15
 	VFNMADD231PS Z22, Z20, Z16
 	VFNMADD231PS Z22, Z21, Z17
-	VMOVUPS      (AX), Z18
-	VFMADD213PS  (BX), Z18, Z2
-	VMOVUPS      Z2, (BX)
-	VFMADD213PS  (BX)(SI*1), Z18, Z6
-	VMOVUPS      Z6, (BX)(SI*1)
-	VFMADD213PS  (DI), Z18, Z10
-	VMOVUPS      Z10, (DI)
-	VFMADD213PS  (DI)(SI*1), Z18, Z14
-	VMOVUPS      Z14, (DI)(SI*1)
-	VMOVUPS      64(AX), Z2
-	VFMADD213PS  64(BX), Z2, Z3
-	VMOVUPS      Z3, 64(BX)
-	VFMADD213PS  64(BX)(SI*1), Z2, Z7
-	VMOVUPS      Z7, 64(BX)(SI*1)
-	VFMADD213PS  64(DI), Z2, Z11
-	VMOVUPS      Z11, 64(DI)
-	VFMADD213PS  64(DI)(SI*1), Z2, Z15
-	VMOVUPS      Z15, 64(DI)(SI*1)
-	VMOVUPS      128(AX), Z2
-	VFMADD213PS  128(BX), Z2, Z4
-	VMOVUPS      Z4, 128(BX)
-	VFMADD213PS  128(BX)(SI*1), Z2, Z8
-	VMOVUPS      Z8, 128(BX)(SI*1)
-	VFMADD213PS  128(DI), Z2, Z12
-	VMOVUPS      Z12, 128(DI)
-	VFMADD213PS  128(DI)(SI*1), Z2, Z16
-	VMOVUPS      Z16, 128(DI)(SI*1)
-	VMOVUPS      192(AX), Z2
-	VFMADD213PS  192(BX), Z2, Z5
-	VMOVUPS      Z5, 192(BX)
-	VFMADD213PS  192(BX)(SI*1), Z2, Z9
-	VMOVUPS      Z9, 192(BX)(SI*1)
-	VFMADD213PS  192(DI), Z2, Z13
-	VMOVUPS      Z13, 192(DI)
-	VFMADD213PS  192(DI)(SI*1), Z2, Z17
-	VMOVUPS      Z17, 192(DI)(SI*1)
-	ADDQ         $0x00000220, R9
-	DECQ         R11
-	JNZ          groups
-	DECQ         R10
-	JNZ          blocks
-	ADDQ         $0x00000100, BX
-	DECQ         R8
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Z18
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Z18
+
+scale0:
+	VFMADD213PS (BX), Z18, Z2
+	VMOVUPS     Z2, (BX)
+	VFMADD213PS (BX)(SI*1), Z18, Z6
+	VMOVUPS     Z6, (BX)(SI*1)
+	VFMADD213PS (DI), Z18, Z10
+	VMOVUPS     Z10, (DI)
+	VFMADD213PS (DI)(SI*1), Z18, Z14
+	VMOVUPS     Z14, (DI)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   32(AX), Z2
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 64(AX), Z2
+
+scale1:
+	VFMADD213PS 64(BX), Z2, Z3
+	VMOVUPS     Z3, 64(BX)
+	VFMADD213PS 64(BX)(SI*1), Z2, Z7
+	VMOVUPS     Z7, 64(BX)(SI*1)
+	VFMADD213PS 64(DI), Z2, Z11
+	VMOVUPS     Z11, 64(DI)
+	VFMADD213PS 64(DI)(SI*1), Z2, Z15
+	VMOVUPS     Z15, 64(DI)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale2Wide
+	VCVTPH2PS   64(AX), Z2
+	JMP         scale2
+
+scale2Wide:
+	VMOVUPS 128(AX), Z2
+
+scale2:
+	VFMADD213PS 128(BX), Z2, Z4
+	VMOVUPS     Z4, 128(BX)
+	VFMADD213PS 128(BX)(SI*1), Z2, Z8
+	VMOVUPS     Z8, 128(BX)(SI*1)
+	VFMADD213PS 128(DI), Z2, Z12
+	VMOVUPS     Z12, 128(DI)
+	VFMADD213PS 128(DI)(SI*1), Z2, Z16
+	VMOVUPS     Z16, 128(DI)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale3Wide
+	VCVTPH2PS   96(AX), Z2
+	JMP         scale3
+
+scale3Wide:
+	VMOVUPS 192(AX), Z2
+
+scale3:
+	VFMADD213PS 192(BX), Z2, Z5
+	VMOVUPS     Z5, 192(BX)
+	VFMADD213PS 192(BX)(SI*1), Z2, Z9
+	VMOVUPS     Z9, 192(BX)(SI*1)
+	VFMADD213PS 192(DI), Z2, Z13
+	VMOVUPS     Z13, 192(DI)
+	VFMADD213PS 192(DI)(SI*1), Z2, Z17
+	VMOVUPS     Z17, 192(DI)(SI*1)
+	ADDQ        $0x00000220, R9
+	DECQ        R11
+	JNZ         groups
+	DECQ        R10
+	JNZ         blocks
+	ADDQ        $0x00000100, BX
+	DECQ        R8
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func int8x4AVX512(args *tileArgs)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·int8x4AVX512(SB), NOSPLIT, $0-8
+TEXT ·int8x4AVX512(SB), NOSPLIT, $8-8
 	MOVQ         args+0(FP), CX
 	MOVQ         tileArgs_weights+0(CX), DX
 	VBROADCASTSS bits00010001<>+0(SB), Z0
@@ -15156,10 +16784,22 @@ panels:
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), R11
+	MOVQ       tileArgs_ahead+8(CX), R12
+	MOVQ       tileArgs_ahead+16(CX), R13
+	ADDQ       R13, tileArgs_ahead+0(CX)
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
 	MOVQ       tileArgs_groups+0(CX), R11
 
 groups:
@@ -15183,13 +16823,25 @@ groups:
 	MOVQ   tileArgs_steps+0(CX), R13
 
 steps:
-	PREFETCHT0   2048(DX)
+	MOVQ         tileArgs_ahead+0(CX), R14
+	MOVQ         tileArgs_ahead+8(CX), R15
+	MOVQ         tileArgs_ahead+16(CX), BP
+	ADDQ         BP, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
 	VMOVUPS      (DX), Z17
-	PREFETCHT0   2112(DX)
 	VMOVUPS      64(DX), Z18
-	PREFETCHT0   2176(DX)
 	VMOVUPS      128(DX), Z19
-	PREFETCHT0   2240(DX)
 	VMOVUPS      192(DX), Z20
 	VBROADCASTSS bits7f7f7f7f<>+0(SB), Z21
 	VPANDD       Z21, Z17, Z22
@@ -15305,13 +16957,9 @@ steps:
 	VPMADDUBSW   Z21, Z20, Z17
 	VPMADDWD     Z0, Z17, Z17
 	VPADDD       Z17, Z16, Z16
-	PREFETCHT0   2304(DX)
 	VMOVUPS      256(DX), Z17
-	PREFETCHT0   2368(DX)
 	VMOVUPS      320(DX), Z18
-	PREFETCHT0   2432(DX)
 	VMOVUPS      384(DX), Z19
-	PREFETCHT0   2496(DX)
 	VMOVUPS      448(DX), Z20
 	VBROADCASTSS bits7f7f7f7f<>+0(SB), Z21
 	VPANDD       Z21, Z17, Z22
@@ -15427,13 +17075,25 @@ steps:
 	VPMADDUBSW   Z21, Z20, Z17
 	VPMADDWD     Z0, Z17, Z17
 	VPADDD       Z17, Z16, Z16
-	PREFETCHT0   2560(DX)
+	MOVQ         tileArgs_ahead+0(CX), R14
+	MOVQ         tileArgs_ahead+8(CX), R15
+	MOVQ         tileArgs_ahead+16(CX), BP
+	ADDQ         BP, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
 	VMOVUPS      512(DX), Z17
-	PREFETCHT0   2624(DX)
 	VMOVUPS      576(DX), Z18
-	PREFETCHT0   2688(DX)
 	VMOVUPS      640(DX), Z19
-	PREFETCHT0   2752(DX)
 	VMOVUPS      704(DX), Z20
 	VBROADCASTSS bits7f7f7f7f<>+0(SB), Z21
 	VPANDD       Z21, Z17, Z22
@@ -15549,13 +17209,9 @@ steps:
 	VPMADDUBSW   Z21, Z20, Z17
 	VPMADDWD     Z0, Z17, Z17
 	VPADDD       Z17, Z16, Z16
-	PREFETCHT0   2816(DX)
 	VMOVUPS      768(DX), Z17
-	PREFETCHT0   2880(DX)
 	VMOVUPS      832(DX), Z18
-	PREFETCHT0   2944(DX)
 	VMOVUPS      896(DX), Z19
-	PREFETCHT0   3008(DX)
 	VMOVUPS      960(DX), Z20
 	VBROADCASTSS bits7f7f7f7f<>+0(SB), Z21
 	VPANDD       Z21, Z17, Z22
@@ -15755,56 +17411,88 @@ zerosDone:
 	VMULPS       Z17, Z14, Z14
 	VMULPS       Z17, Z15, Z15
 	VMULPS       Z17, Z16, Z16
-	VMOVUPS      (AX), Z17
-	VFMADD213PS  (BX), Z17, Z1
-	VMOVUPS      Z1, (BX)
-	VFMADD213PS  (BX)(SI*1), Z17, Z5
-	VMOVUPS      Z5, (BX)(SI*1)
-	VFMADD213PS  (DI), Z17, Z9
-	VMOVUPS      Z9, (DI)
-	VFMADD213PS  (DI)(SI*1), Z17, Z13
-	VMOVUPS      Z13, (DI)(SI*1)
-	VMOVUPS      64(AX), Z1
-	VFMADD213PS  64(BX), Z1, Z2
-	VMOVUPS      Z2, 64(BX)
-	VFMADD213PS  64(BX)(SI*1), Z1, Z6
-	VMOVUPS      Z6, 64(BX)(SI*1)
-	VFMADD213PS  64(DI), Z1, Z10
-	VMOVUPS      Z10, 64(DI)
-	VFMADD213PS  64(DI)(SI*1), Z1, Z14
-	VMOVUPS      Z14, 64(DI)(SI*1)
-	VMOVUPS      128(AX), Z1
-	VFMADD213PS  128(BX), Z1, Z3
-	VMOVUPS      Z3, 128(BX)
-	VFMADD213PS  128(BX)(SI*1), Z1, Z7
-	VMOVUPS      Z7, 128(BX)(SI*1)
-	VFMADD213PS  128(DI), Z1, Z11
-	VMOVUPS      Z11, 128(DI)
-	VFMADD213PS  128(DI)(SI*1), Z1, Z15
-	VMOVUPS      Z15, 128(DI)(SI*1)
-	VMOVUPS      192(AX), Z1
-	VFMADD213PS  192(BX), Z1, Z4
-	VMOVUPS      Z4, 192(BX)
-	VFMADD213PS  192(BX)(SI*1), Z1, Z8
-	VMOVUPS      Z8, 192(BX)(SI*1)
-	VFMADD213PS  192(DI), Z1, Z12
-	VMOVUPS      Z12, 192(DI)
-	VFMADD213PS  192(DI)(SI*1), Z1, Z16
-	VMOVUPS      Z16, 192(DI)(SI*1)
-	ADDQ         $0x000000a0, R9
-	DECQ         R11
-	JNZ          groups
-	DECQ         R10
-	JNZ          blocks
-	ADDQ         $0x00000100, BX
-	DECQ         R8
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Z17
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Z17
+
+scale0:
+	VFMADD213PS (BX), Z17, Z1
+	VMOVUPS     Z1, (BX)
+	VFMADD213PS (BX)(SI*1), Z17, Z5
+	VMOVUPS     Z5, (BX)(SI*1)
+	VFMADD213PS (DI), Z17, Z9
+	VMOVUPS     Z9, (DI)
+	VFMADD213PS (DI)(SI*1), Z17, Z13
+	VMOVUPS     Z13, (DI)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   32(AX), Z1
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 64(AX), Z1
+
+scale1:
+	VFMADD213PS 64(BX), Z1, Z2
+	VMOVUPS     Z2, 64(BX)
+	VFMADD213PS 64(BX)(SI*1), Z1, Z6
+	VMOVUPS     Z6, 64(BX)(SI*1)
+	VFMADD213PS 64(DI), Z1, Z10
+	VMOVUPS     Z10, 64(DI)
+	VFMADD213PS 64(DI)(SI*1), Z1, Z14
+	VMOVUPS     Z14, 64(DI)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale2Wide
+	VCVTPH2PS   64(AX), Z1
+	JMP         scale2
+
+scale2Wide:
+	VMOVUPS 128(AX), Z1
+
+scale2:
+	VFMADD213PS 128(BX), Z1, Z3
+	VMOVUPS     Z3, 128(BX)
+	VFMADD213PS 128(BX)(SI*1), Z1, Z7
+	VMOVUPS     Z7, 128(BX)(SI*1)
+	VFMADD213PS 128(DI), Z1, Z11
+	VMOVUPS     Z11, 128(DI)
+	VFMADD213PS 128(DI)(SI*1), Z1, Z15
+	VMOVUPS     Z15, 128(DI)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale3Wide
+	VCVTPH2PS   96(AX), Z1
+	JMP         scale3
+
+scale3Wide:
+	VMOVUPS 192(AX), Z1
+
+scale3:
+	VFMADD213PS 192(BX), Z1, Z4
+	VMOVUPS     Z4, 192(BX)
+	VFMADD213PS 192(BX)(SI*1), Z1, Z8
+	VMOVUPS     Z8, 192(BX)(SI*1)
+	VFMADD213PS 192(DI), Z1, Z12
+	VMOVUPS     Z12, 192(DI)
+	VFMADD213PS 192(DI)(SI*1), Z1, Z16
+	VMOVUPS     Z16, 192(DI)(SI*1)
+	ADDQ        $0x000000a0, R9
+	DECQ        R11
+	JNZ         groups
+	DECQ        R10
+	JNZ         blocks
+	ADDQ        $0x00000100, BX
+	DECQ        R8
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func dot8x4AVX512(args *tileArgs)
 // Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·dot8x4AVX512(SB), NOSPLIT, $0-8
+TEXT ·dot8x4AVX512(SB), NOSPLIT, $8-8
 	MOVQ         args+0(FP), CX
 	MOVQ         tileArgs_weights+0(CX), DX
 	VBROADCASTSS bits0f0f0f0f<>+0(SB), Z0
@@ -15837,10 +17525,22 @@ panels:
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), R11
+	MOVQ       tileArgs_ahead+8(CX), R12
+	MOVQ       tileArgs_ahead+16(CX), R13
+	ADDQ       R13, tileArgs_ahead+0(CX)
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
 	MOVQ       tileArgs_groups+0(CX), R11
 
 groups:
@@ -15864,13 +17564,25 @@ groups:
 	MOVQ   tileArgs_steps+0(CX), R13
 
 steps:
-	PREFETCHT0   2048(DX)
+	MOVQ         tileArgs_ahead+0(CX), R14
+	MOVQ         tileArgs_ahead+8(CX), R15
+	MOVQ         tileArgs_ahead+16(CX), BP
+	ADDQ         BP, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
 	VMOVUPS      (DX), Z16
-	PREFETCHT0   2112(DX)
 	VMOVUPS      64(DX), Z17
-	PREFETCHT0   2176(DX)
 	VMOVUPS      128(DX), Z18
-	PREFETCHT0   2240(DX)
 	VMOVUPS      192(DX), Z19
 	VBROADCASTSS (R12), Z20
 	VPDPBUSD     Z20, Z16, Z0
@@ -15892,13 +17604,9 @@ steps:
 	VPDPBUSD     Z20, Z17, Z13
 	VPDPBUSD     Z20, Z18, Z14
 	VPDPBUSD     Z20, Z19, Z15
-	PREFETCHT0   2304(DX)
 	VMOVUPS      256(DX), Z16
-	PREFETCHT0   2368(DX)
 	VMOVUPS      320(DX), Z17
-	PREFETCHT0   2432(DX)
 	VMOVUPS      384(DX), Z18
-	PREFETCHT0   2496(DX)
 	VMOVUPS      448(DX), Z19
 	VBROADCASTSS 4(R12), Z20
 	VPDPBUSD     Z20, Z16, Z0
@@ -15920,13 +17628,25 @@ steps:
 	VPDPBUSD     Z20, Z17, Z13
 	VPDPBUSD     Z20, Z18, Z14
 	VPDPBUSD     Z20, Z19, Z15
-	PREFETCHT0   2560(DX)
+	MOVQ         tileArgs_ahead+0(CX), R14
+	MOVQ         tileArgs_ahead+8(CX), R15
+	MOVQ         tileArgs_ahead+16(CX), BP
+	ADDQ         BP, tileArgs_ahead+0(CX)
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (R14)(R15*1)
+	LEAQ         (R14)(R15*2), R14
 	VMOVUPS      512(DX), Z16
-	PREFETCHT0   2624(DX)
 	VMOVUPS      576(DX), Z17
-	PREFETCHT0   2688(DX)
 	VMOVUPS      640(DX), Z18
-	PREFETCHT0   2752(DX)
 	VMOVUPS      704(DX), Z19
 	VBROADCASTSS 8(R12), Z20
 	VPDPBUSD     Z20, Z16, Z0
@@ -15948,13 +17668,9 @@ steps:
 	VPDPBUSD     Z20, Z17, Z13
 	VPDPBUSD     Z20, Z18, Z14
 	VPDPBUSD     Z20, Z19, Z15
-	PREFETCHT0   2816(DX)
 	VMOVUPS      768(DX), Z16
-	PREFETCHT0   2880(DX)
 	VMOVUPS      832(DX), Z17
-	PREFETCHT0   2944(DX)
 	VMOVUPS      896(DX), Z18
-	PREFETCHT0   3008(DX)
 	VMOVUPS      960(DX), Z19
 	VBROADCASTSS 12(R12), Z20
 	VPDPBUSD     Z20, Z16, Z0
@@ -16060,50 +17776,82 @@ zerosDone:
 	VMULPS       Z16, Z13, Z13
 	VMULPS       Z16, Z14, Z14
 	VMULPS       Z16, Z15, Z15
-	VMOVUPS      (AX), Z16
-	VFMADD213PS  (BX), Z16, Z0
-	VMOVUPS      Z0, (BX)
-	VFMADD213PS  (BX)(SI*1), Z16, Z4
-	VMOVUPS      Z4, (BX)(SI*1)
-	VFMADD213PS  (DI), Z16, Z8
-	VMOVUPS      Z8, (DI)
-	VFMADD213PS  (DI)(SI*1), Z16, Z12
-	VMOVUPS      Z12, (DI)(SI*1)
-	VMOVUPS      64(AX), Z0
-	VFMADD213PS  64(BX), Z0, Z1
-	VMOVUPS      Z1, 64(BX)
-	VFMADD213PS  64(BX)(SI*1), Z0, Z5
-	VMOVUPS      Z5, 64(BX)(SI*1)
-	VFMADD213PS  64(DI), Z0, Z9
-	VMOVUPS      Z9, 64(DI)
-	VFMADD213PS  64(DI)(SI*1), Z0, Z13
-	VMOVUPS      Z13, 64(DI)(SI*1)
-	VMOVUPS      128(AX), Z0
-	VFMADD213PS  128(BX), Z0, Z2
-	VMOVUPS      Z2, 128(BX)
-	VFMADD213PS  128(BX)(SI*1), Z0, Z6
-	VMOVUPS      Z6, 128(BX)(SI*1)
-	VFMADD213PS  128(DI), Z0, Z10
-	VMOVUPS      Z10, 128(DI)
-	VFMADD213PS  128(DI)(SI*1), Z0, Z14
-	VMOVUPS      Z14, 128(DI)(SI*1)
-	VMOVUPS      192(AX), Z0
-	VFMADD213PS  192(BX), Z0, Z3
-	VMOVUPS      Z3, 192(BX)
-	VFMADD213PS  192(BX)(SI*1), Z0, Z7
-	VMOVUPS      Z7, 192(BX)(SI*1)
-	VFMADD213PS  192(DI), Z0, Z11
-	VMOVUPS      Z11, 192(DI)
-	VFMADD213PS  192(DI)(SI*1), Z0, Z15
-	VMOVUPS      Z15, 192(DI)(SI*1)
-	ADDQ         $0x000000a0, R9
-	DECQ         R11
-	JNZ          groups
-	DECQ         R10
-	JNZ          blocks
-	ADDQ         $0x00000100, BX
-	DECQ         R8
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Z16
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Z16
+
+scale0:
+	VFMADD213PS (BX), Z16, Z0
+	VMOVUPS     Z0, (BX)
+	VFMADD213PS (BX)(SI*1), Z16, Z4
+	VMOVUPS     Z4, (BX)(SI*1)
+	VFMADD213PS (DI), Z16, Z8
+	VMOVUPS     Z8, (DI)
+	VFMADD213PS (DI)(SI*1), Z16, Z12
+	VMOVUPS     Z12, (DI)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   32(AX), Z0
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 64(AX), Z0
+
+scale1:
+	VFMADD213PS 64(BX), Z0, Z1
+	VMOVUPS     Z1, 64(BX)
+	VFMADD213PS 64(BX)(SI*1), Z0, Z5
+	VMOVUPS     Z5, 64(BX)(SI*1)
+	VFMADD213PS 64(DI), Z0, Z9
+	VMOVUPS     Z9, 64(DI)
+	VFMADD213PS 64(DI)(SI*1), Z0, Z13
+	VMOVUPS     Z13, 64(DI)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale2Wide
+	VCVTPH2PS   64(AX), Z0
+	JMP         scale2
+
+scale2Wide:
+	VMOVUPS 128(AX), Z0
+
+scale2:
+	VFMADD213PS 128(BX), Z0, Z2
+	VMOVUPS     Z2, 128(BX)
+	VFMADD213PS 128(BX)(SI*1), Z0, Z6
+	VMOVUPS     Z6, 128(BX)(SI*1)
+	VFMADD213PS 128(DI), Z0, Z10
+	VMOVUPS     Z10, 128(DI)
+	VFMADD213PS 128(DI)(SI*1), Z0, Z14
+	VMOVUPS     Z14, 128(DI)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale3Wide
+	VCVTPH2PS   96(AX), Z0
+	JMP         scale3
+
+scale3Wide:
+	VMOVUPS 192(AX), Z0
+
+scale3:
+	VFMADD213PS 192(BX), Z0, Z3
+	VMOVUPS     Z3, 192(BX)
+	VFMADD213PS 192(BX)(SI*1), Z0, Z7
+	VMOVUPS     Z7, 192(BX)(SI*1)
+	VFMADD213PS 192(DI), Z0, Z11
+	VMOVUPS     Z11, 192(DI)
+	VFMADD213PS 192(DI)(SI*1), Z0, Z15
+	VMOVUPS     Z15, 192(DI)(SI*1)
+	ADDQ        $0x000000a0, R9
+	DECQ        R11
+	JNZ         groups
+	DECQ        R10
+	JNZ         blocks
+	ADDQ        $0x00000100, BX
+	DECQ        R8
+	JNZ         panels
 	VZEROUPPER
 	RET
 
@@ -16119,10 +17867,22 @@ TEXT ·expand8AVX512(SB), NOSPLIT, $0-8
 blocks:
 	MOVQ         DX, AX
 	ADDQ         tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
+	MOVQ         tileArgs_ahead+0(CX), DI
+	MOVQ         tileArgs_ahead+8(CX), R8
+	MOVQ         tileArgs_ahead+16(CX), R9
+	ADDQ         R9, tileArgs_ahead+0(CX)
+	PREFETCHT1   (DI)
+	PREFETCHT1   (DI)(R8*1)
+	LEAQ         (DI)(R8*2), DI
+	PREFETCHT1   (DI)
+	PREFETCHT1   (DI)(R8*1)
+	LEAQ         (DI)(R8*2), DI
+	PREFETCHT1   (DI)
+	PREFETCHT1   (DI)(R8*1)
+	LEAQ         (DI)(R8*2), DI
+	PREFETCHT1   (DI)
+	PREFETCHT1   (DI)(R8*1)
+	LEAQ         (DI)(R8*2), DI
 	VBROADCASTSS tileArgs_zero+0(CX), Z1
 	VBROADCASTSS tileArgs_zero+0(CX), Z2
 	VBROADCASTSS tileArgs_zero+0(CX), Z3
@@ -16147,21 +17907,65 @@ wholeZeros:
 	VCVTDQ2PS Z4, Z4
 
 zerosDone:
+	CMPQ      tileArgs_halfScales+0(CX), $0x00
+	JE        scale0Wide
+	VCVTPH2PS (AX), Z5
+	JMP       scale0
+
+scale0Wide:
 	VMOVUPS (AX), Z5
+
+scale0:
+	CMPQ      tileArgs_halfScales+0(CX), $0x00
+	JE        scale1Wide
+	VCVTPH2PS 32(AX), Z6
+	JMP       scale1
+
+scale1Wide:
 	VMOVUPS 64(AX), Z6
+
+scale1:
+	CMPQ      tileArgs_halfScales+0(CX), $0x00
+	JE        scale2Wide
+	VCVTPH2PS 64(AX), Z7
+	JMP       scale2
+
+scale2Wide:
 	VMOVUPS 128(AX), Z7
+
+scale2:
+	CMPQ      tileArgs_halfScales+0(CX), $0x00
+	JE        scale3Wide
+	VCVTPH2PS 96(AX), Z8
+	JMP       scale3
+
+scale3Wide:
 	VMOVUPS 192(AX), Z8
-	MOVQ    tileArgs_steps+0(CX), AX
-	IMULQ   tileArgs_groups+0(CX), AX
+
+scale3:
+	MOVQ  tileArgs_steps+0(CX), AX
+	IMULQ tileArgs_groups+0(CX), AX
 
 steps:
-	PREFETCHT0 2048(DX)
+	MOVQ       tileArgs_ahead+0(CX), DI
+	MOVQ       tileArgs_ahead+8(CX), R8
+	MOVQ       tileArgs_ahead+16(CX), R9
+	ADDQ       R9, tileArgs_ahead+0(CX)
+	PREFETCHT1 (DI)
+	PREFETCHT1 (DI)(R8*1)
+	LEAQ       (DI)(R8*2), DI
+	PREFETCHT1 (DI)
+	PREFETCHT1 (DI)(R8*1)
+	LEAQ       (DI)(R8*2), DI
+	PREFETCHT1 (DI)
+	PREFETCHT1 (DI)(R8*1)
+	LEAQ       (DI)(R8*2), DI
+	PREFETCHT1 (DI)
+	PREFETCHT1 (DI)(R8*1)
+	LEAQ       (DI)(R8*2), DI
 	VMOVUPS    (DX), Z9
-	PREFETCHT0 2112(DX)
 	VMOVUPS    64(DX), Z10
-	PREFETCHT0 2176(DX)
 	VMOVUPS    128(DX), Z11
-	PREFETCHT0 2240(DX)
 	VMOVUPS    192(DX), Z12
 	VPANDD     Z0, Z9, Z13
 	VCVTDQ2PS  Z13, Z13
@@ -16255,13 +18059,9 @@ steps:
 	VSUBPS     Z4, Z9, Z9
 	VMULPS     Z8, Z9, Z9
 	VMOVUPS    Z9, 960(BX)
-	PREFETCHT0 2304(DX)
 	VMOVUPS    256(DX), Z9
-	PREFETCHT0 2368(DX)
 	VMOVUPS    320(DX), Z10
-	PREFETCHT0 2432(DX)
 	VMOVUPS    384(DX), Z11
-	PREFETCHT0 2496(DX)
 	VMOVUPS    448(DX), Z12
 	VPANDD     Z0, Z9, Z13
 	VCVTDQ2PS  Z13, Z13
@@ -16355,13 +18155,25 @@ steps:
 	VSUBPS     Z4, Z9, Z9
 	VMULPS     Z8, Z9, Z9
 	VMOVUPS    Z9, 1984(BX)
-	PREFETCHT0 2560(DX)
+	MOVQ       tileArgs_ahead+0(CX), DI
+	MOVQ       tileArgs_ahead+8(CX), R8
+	MOVQ       tileArgs_ahead+16(CX), R9
+	ADDQ       R9, tileArgs_ahead+0(CX)
+	PREFETCHT1 (DI)
+	PREFETCHT1 (DI)(R8*1)
+	LEAQ       (DI)(R8*2), DI
+	PREFETCHT1 (DI)
+	PREFETCHT1 (DI)(R8*1)
+	LEAQ       (DI)(R8*2), DI
+	PREFETCHT1 (DI)
+	PREFETCHT1 (DI)(R8*1)
+	LEAQ       (DI)(R8*2), DI
+	PREFETCHT1 (DI)
+	PREFETCHT1 (DI)(R8*1)
+	LEAQ       (DI)(R8*2), DI
 	VMOVUPS    512(DX), Z9
-	PREFETCHT0 2624(DX)
 	VMOVUPS    576(DX), Z10
-	PREFETCHT0 2688(DX)
 	VMOVUPS    640(DX), Z11
-	PREFETCHT0 2752(DX)
 	VMOVUPS    704(DX), Z12
 	VPANDD     Z0, Z9, Z13
 	VCVTDQ2PS  Z13, Z13
@@ -16455,13 +18267,9 @@ steps:
 	VSUBPS     Z4, Z9, Z9
 	VMULPS     Z8, Z9, Z9
 	VMOVUPS    Z9, 3008(BX)
-	PREFETCHT0 2816(DX)
 	VMOVUPS    768(DX), Z9
-	PREFETCHT0 2880(DX)
 	VMOVUPS    832(DX), Z10
-	PREFETCHT0 2944(DX)
 	VMOVUPS    896(DX), Z11
-	PREFETCHT0 3008(DX)
 	VMOVUPS    960(DX), Z12
 	VPANDD     Z0, Z9, Z13
 	VCVTDQ2PS  Z13, Z13
@@ -16586,10 +18394,22 @@ panels:
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), R10
+	MOVQ       tileArgs_ahead+8(CX), R11
+	MOVQ       tileArgs_ahead+16(CX), R12
+	ADDQ       R12, tileArgs_ahead+0(CX)
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
 	MOVQ       tileArgs_groups+0(CX), R10
 
 groups:
@@ -16606,13 +18426,25 @@ groups:
 
 steps:
 	VMOVUPS          tileArgs_table+0(CX), Z8
-	PREFETCHT0       2048(DX)
+	MOVQ             tileArgs_ahead+0(CX), R13
+	MOVQ             tileArgs_ahead+8(CX), R14
+	MOVQ             tileArgs_ahead+16(CX), R15
+	ADDQ             R15, tileArgs_ahead+0(CX)
+	PREFETCHT1       (R13)
+	PREFETCHT1       (R13)(R14*1)
+	LEAQ             (R13)(R14*2), R13
+	PREFETCHT1       (R13)
+	PREFETCHT1       (R13)(R14*1)
+	LEAQ             (R13)(R14*2), R13
+	PREFETCHT1       (R13)
+	PREFETCHT1       (R13)(R14*1)
+	LEAQ             (R13)(R14*2), R13
+	PREFETCHT1       (R13)
+	PREFETCHT1       (R13)(R14*1)
+	LEAQ             (R13)(R14*2), R13
 	VMOVUPS          (DX), Z9
-	PREFETCHT0       2112(DX)
 	VMOVUPS          64(DX), Z10
-	PREFETCHT0       2176(DX)
 	VMOVUPS          128(DX), Z11
-	PREFETCHT0       2240(DX)
 	VMOVUPS          192(DX), Z12
 	VPERMPS          Z8, Z9, Z13
 	VFMADD231PS.BCST (R11), Z13, Z0
@@ -16706,13 +18538,9 @@ steps:
 	VPSRLD           $0x04, Z12, Z12
 	VPERMPS          Z8, Z12, Z9
 	VFMADD231PS.BCST 28(R11), Z9, Z7
-	PREFETCHT0       2304(DX)
 	VMOVUPS          256(DX), Z9
-	PREFETCHT0       2368(DX)
 	VMOVUPS          320(DX), Z10
-	PREFETCHT0       2432(DX)
 	VMOVUPS          384(DX), Z11
-	PREFETCHT0       2496(DX)
 	VMOVUPS          448(DX), Z12
 	VPERMPS          Z8, Z9, Z13
 	VFMADD231PS.BCST 32(R11), Z13, Z0
@@ -16843,26 +18671,58 @@ zerosDone:
 	VFNMADD231PS Z12, Z10, Z2
 	VADDPS       Z7, Z3, Z3
 	VFNMADD231PS Z12, Z11, Z3
-	VMOVUPS      (AX), Z4
-	VFMADD213PS  (BX), Z4, Z0
-	VMOVUPS      Z0, (BX)
-	VMOVUPS      64(AX), Z0
-	VFMADD213PS  64(BX), Z0, Z1
-	VMOVUPS      Z1, 64(BX)
-	VMOVUPS      128(AX), Z0
-	VFMADD213PS  128(BX), Z0, Z2
-	VMOVUPS      Z2, 128(BX)
-	VMOVUPS      192(AX), Z0
-	VFMADD213PS  192(BX), Z0, Z3
-	VMOVUPS      Z3, 192(BX)
-	ADDQ         $0x00000088, R8
-	DECQ         R10
-	JNZ          groups
-	DECQ         R9
-	JNZ          blocks
-	ADDQ         $0x00000100, BX
-	DECQ         DI
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Z4
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Z4
+
+scale0:
+	VFMADD213PS (BX), Z4, Z0
+	VMOVUPS     Z0, (BX)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   32(AX), Z0
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 64(AX), Z0
+
+scale1:
+	VFMADD213PS 64(BX), Z0, Z1
+	VMOVUPS     Z1, 64(BX)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale2Wide
+	VCVTPH2PS   64(AX), Z0
+	JMP         scale2
+
+scale2Wide:
+	VMOVUPS 128(AX), Z0
+
+scale2:
+	VFMADD213PS 128(BX), Z0, Z2
+	VMOVUPS     Z2, 128(BX)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale3Wide
+	VCVTPH2PS   96(AX), Z0
+	JMP         scale3
+
+scale3Wide:
+	VMOVUPS 192(AX), Z0
+
+scale3:
+	VFMADD213PS 192(BX), Z0, Z3
+	VMOVUPS     Z3, 192(BX)
+	ADDQ        $0x00000088, R8
+	DECQ        R10
+	JNZ         groups
+	DECQ        R9
+	JNZ         blocks
+	ADDQ        $0x00000100, BX
+	DECQ        DI
+	JNZ         panels
 	VZEROUPPER
 	RET
 
@@ -16892,10 +18752,22 @@ panels:
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), R10
+	MOVQ       tileArgs_ahead+8(CX), R11
+	MOVQ       tileArgs_ahead+16(CX), R12
+	ADDQ       R12, tileArgs_ahead+0(CX)
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
+	PREFETCHT1 (R10)
+	PREFETCHT1 (R10)(R11*1)
+	LEAQ       (R10)(R11*2), R10
 	MOVQ       tileArgs_groups+0(CX), R10
 
 groups:
@@ -16912,13 +18784,25 @@ groups:
 
 steps:
 	VMOVUPS          tileArgs_table+0(CX), Z8
-	PREFETCHT0       2048(DX)
+	MOVQ             tileArgs_ahead+0(CX), R13
+	MOVQ             tileArgs_ahead+8(CX), R14
+	MOVQ             tileArgs_ahead+16(CX), R15
+	ADDQ             R15, tileArgs_ahead+0(CX)
+	PREFETCHT1       (R13)
+	PREFETCHT1       (R13)(R14*1)
+	LEAQ             (R13)(R14*2), R13
+	PREFETCHT1       (R13)
+	PREFETCHT1       (R13)(R14*1)
+	LEAQ             (R13)(R14*2), R13
+	PREFETCHT1       (R13)
+	PREFETCHT1       (R13)(R14*1)
+	LEAQ             (R13)(R14*2), R13
+	PREFETCHT1       (R13)
+	PREFETCHT1       (R13)(R14*1)
+	LEAQ             (R13)(R14*2), R13
 	VMOVUPS          (DX), Z9
-	PREFETCHT0       2112(DX)
 	VMOVUPS          64(DX), Z10
-	PREFETCHT0       2176(DX)
 	VMOVUPS          128(DX), Z11
-	PREFETCHT0       2240(DX)
 	VMOVUPS          192(DX), Z12
 	VPERMPS          Z8, Z9, Z13
 	VFMADD231PS.BCST (R11), Z13, Z0
@@ -17044,13 +18928,9 @@ steps:
 	VPERMPS          Z8, Z12, Z9
 	VFMADD231PS.BCST 28(R11), Z9, Z3
 	VFMADD231PS.BCST 164(R11), Z9, Z7
-	PREFETCHT0       2304(DX)
 	VMOVUPS          256(DX), Z9
-	PREFETCHT0       2368(DX)
 	VMOVUPS          320(DX), Z10
-	PREFETCHT0       2432(DX)
 	VMOVUPS          384(DX), Z11
-	PREFETCHT0       2496(DX)
 	VMOVUPS          448(DX), Z12
 	VPERMPS          Z8, Z9, Z13
 	VFMADD231PS.BCST 32(R11), Z13, Z0
@@ -17214,40 +19094,72 @@ zerosDone:
 	VFNMADD231PS Z12, Z9, Z5
 	VFNMADD231PS Z12, Z10, Z6
 	VFNMADD231PS Z12, Z11, Z7
-	VMOVUPS      (AX), Z8
-	VFMADD213PS  (BX), Z8, Z0
-	VMOVUPS      Z0, (BX)
-	VFMADD213PS  (BX)(SI*1), Z8, Z4
-	VMOVUPS      Z4, (BX)(SI*1)
-	VMOVUPS      64(AX), Z0
-	VFMADD213PS  64(BX), Z0, Z1
-	VMOVUPS      Z1, 64(BX)
-	VFMADD213PS  64(BX)(SI*1), Z0, Z5
-	VMOVUPS      Z5, 64(BX)(SI*1)
-	VMOVUPS      128(AX), Z0
-	VFMADD213PS  128(BX), Z0, Z2
-	VMOVUPS      Z2, 128(BX)
-	VFMADD213PS  128(BX)(SI*1), Z0, Z6
-	VMOVUPS      Z6, 128(BX)(SI*1)
-	VMOVUPS      192(AX), Z0
-	VFMADD213PS  192(BX), Z0, Z3
-	VMOVUPS      Z3, 192(BX)
-	VFMADD213PS  192(BX)(SI*1), Z0, Z7
-	VMOVUPS      Z7, 192(BX)(SI*1)
-	ADDQ         $0x00000110, R8
-	DECQ         R10
-	JNZ          groups
-	DECQ         R9
-	JNZ          blocks
-	ADDQ         $0x00000100, BX
-	DECQ         DI
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Z8
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Z8
+
+scale0:
+	VFMADD213PS (BX), Z8, Z0
+	VMOVUPS     Z0, (BX)
+	VFMADD213PS (BX)(SI*1), Z8, Z4
+	VMOVUPS     Z4, (BX)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   32(AX), Z0
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 64(AX), Z0
+
+scale1:
+	VFMADD213PS 64(BX), Z0, Z1
+	VMOVUPS     Z1, 64(BX)
+	VFMADD213PS 64(BX)(SI*1), Z0, Z5
+	VMOVUPS     Z5, 64(BX)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale2Wide
+	VCVTPH2PS   64(AX), Z0
+	JMP         scale2
+
+scale2Wide:
+	VMOVUPS 128(AX), Z0
+
+scale2:
+	VFMADD213PS 128(BX), Z0, Z2
+	VMOVUPS     Z2, 128(BX)
+	VFMADD213PS 128(BX)(SI*1), Z0, Z6
+	VMOVUPS     Z6, 128(BX)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale3Wide
+	VCVTPH2PS   96(AX), Z0
+	JMP         scale3
+
+scale3Wide:
+	VMOVUPS 192(AX), Z0
+
+scale3:
+	VFMADD213PS 192(BX), Z0, Z3
+	VMOVUPS     Z3, 192(BX)
+	VFMADD213PS 192(BX)(SI*1), Z0, Z7
+	VMOVUPS     Z7, 192(BX)(SI*1)
+	ADDQ        $0x00000110, R8
+	DECQ        R10
+	JNZ         groups
+	DECQ        R9
+	JNZ         blocks
+	ADDQ        $0x00000100, BX
+	DECQ        DI
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func table4x3AVX512(args *tileArgs)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·table4x3AVX512(SB), NOSPLIT, $0-8
+TEXT ·table4x3AVX512(SB), NOSPLIT, $8-8
 	MOVQ args+0(FP), CX
 	MOVQ tileArgs_weights+0(CX), DX
 	MOVQ tileArgs_c+0(CX), BX
@@ -17275,10 +19187,22 @@ panels:
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), R11
+	MOVQ       tileArgs_ahead+8(CX), R12
+	MOVQ       tileArgs_ahead+16(CX), R13
+	ADDQ       R13, tileArgs_ahead+0(CX)
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
 	MOVQ       tileArgs_groups+0(CX), R11
 
 groups:
@@ -17299,13 +19223,25 @@ groups:
 
 steps:
 	VMOVUPS          tileArgs_table+0(CX), Z12
-	PREFETCHT0       2048(DX)
+	MOVQ             tileArgs_ahead+0(CX), R14
+	MOVQ             tileArgs_ahead+8(CX), R15
+	MOVQ             tileArgs_ahead+16(CX), BP
+	ADDQ             BP, tileArgs_ahead+0(CX)
+	PREFETCHT1       (R14)
+	PREFETCHT1       (R14)(R15*1)
+	LEAQ             (R14)(R15*2), R14
+	PREFETCHT1       (R14)
+	PREFETCHT1       (R14)(R15*1)
+	LEAQ             (R14)(R15*2), R14
+	PREFETCHT1       (R14)
+	PREFETCHT1       (R14)(R15*1)
+	LEAQ             (R14)(R15*2), R14
+	PREFETCHT1       (R14)
+	PREFETCHT1       (R14)(R15*1)
+	LEAQ             (R14)(R15*2), R14
 	VMOVUPS          (DX), Z13
-	PREFETCHT0       2112(DX)
 	VMOVUPS          64(DX), Z14
-	PREFETCHT0       2176(DX)
 	VMOVUPS          128(DX), Z15
-	PREFETCHT0       2240(DX)
 	VMOVUPS          192(DX), Z16
 	VPERMPS          Z12, Z13, Z17
 	VFMADD231PS.BCST (R12), Z17, Z0
@@ -17463,13 +19399,9 @@ steps:
 	VFMADD231PS.BCST 28(R12), Z13, Z3
 	VFMADD231PS.BCST 164(R12), Z13, Z7
 	VFMADD231PS.BCST 300(R12), Z13, Z11
-	PREFETCHT0       2304(DX)
 	VMOVUPS          256(DX), Z13
-	PREFETCHT0       2368(DX)
 	VMOVUPS          320(DX), Z14
-	PREFETCHT0       2432(DX)
 	VMOVUPS          384(DX), Z15
-	PREFETCHT0       2496(DX)
 	VMOVUPS          448(DX), Z16
 	VPERMPS          Z12, Z13, Z17
 	VFMADD231PS.BCST 32(R12), Z17, Z0
@@ -17670,48 +19602,80 @@ zerosDone:
 	VFNMADD231PS Z16, Z13, Z9
 	VFNMADD231PS Z16, Z14, Z10
 	VFNMADD231PS Z16, Z15, Z11
-	VMOVUPS      (AX), Z12
-	VFMADD213PS  (BX), Z12, Z0
-	VMOVUPS      Z0, (BX)
-	VFMADD213PS  (BX)(SI*1), Z12, Z4
-	VMOVUPS      Z4, (BX)(SI*1)
-	VFMADD213PS  (DI), Z12, Z8
-	VMOVUPS      Z8, (DI)
-	VMOVUPS      64(AX), Z0
-	VFMADD213PS  64(BX), Z0, Z1
-	VMOVUPS      Z1, 64(BX)
-	VFMADD213PS  64(BX)(SI*1), Z0, Z5
-	VMOVUPS      Z5, 64(BX)(SI*1)
-	VFMADD213PS  64(DI), Z0, Z9
-	VMOVUPS      Z9, 64(DI)
-	VMOVUPS      128(AX), Z0
-	VFMADD213PS  128(BX), Z0, Z2
-	VMOVUPS      Z2, 128(BX)
-	VFMADD213PS  128(BX)(SI*1), Z0, Z6
-	VMOVUPS      Z6, 128(BX)(SI*1)
-	VFMADD213PS  128(DI), Z0, Z10
-	VMOVUPS      Z10, 128(DI)
-	VMOVUPS      192(AX), Z0
-	VFMADD213PS  192(BX), Z0, Z3
-	VMOVUPS      Z3, 192(BX)
-	VFMADD213PS  192(BX)(SI*1), Z0, Z7
-	VMOVUPS      Z7, 192(BX)(SI*1)
-	VFMADD213PS  192(DI), Z0, Z11
-	VMOVUPS      Z11, 192(DI)
-	ADDQ         $0x00000198, R9
-	DECQ         R11
-	JNZ          groups
-	DECQ         R10
-	JNZ          blocks
-	ADDQ         $0x00000100, BX
-	DECQ         R8
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Z12
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Z12
+
+scale0:
+	VFMADD213PS (BX), Z12, Z0
+	VMOVUPS     Z0, (BX)
+	VFMADD213PS (BX)(SI*1), Z12, Z4
+	VMOVUPS     Z4, (BX)(SI*1)
+	VFMADD213PS (DI), Z12, Z8
+	VMOVUPS     Z8, (DI)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   32(AX), Z0
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 64(AX), Z0
+
+scale1:
+	VFMADD213PS 64(BX), Z0, Z1
+	VMOVUPS     Z1, 64(BX)
+	VFMADD213PS 64(BX)(SI*1), Z0, Z5
+	VMOVUPS     Z5, 64(BX)(SI*1)
+	VFMADD213PS 64(DI), Z0, Z9
+	VMOVUPS     Z9, 64(DI)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale2Wide
+	VCVTPH2PS   64(AX), Z0
+	JMP         scale2
+
+scale2Wide:
+	VMOVUPS 128(AX), Z0
+
+scale2:
+	VFMADD213PS 128(BX), Z0, Z2
+	VMOVUPS     Z2, 128(BX)
+	VFMADD213PS 128(BX)(SI*1), Z0, Z6
+	VMOVUPS     Z6, 128(BX)(SI*1)
+	VFMADD213PS 128(DI), Z0, Z10
+	VMOVUPS     Z10, 128(DI)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale3Wide
+	VCVTPH2PS   96(AX), Z0
+	JMP         scale3
+
+scale3Wide:
+	VMOVUPS 192(AX), Z0
+
+scale3:
+	VFMADD213PS 192(BX), Z0, Z3
+	VMOVUPS     Z3, 192(BX)
+	VFMADD213PS 192(BX)(SI*1), Z0, Z7
+	VMOVUPS     Z7, 192(BX)(SI*1)
+	VFMADD213PS 192(DI), Z0, Z11
+	VMOVUPS     Z11, 192(DI)
+	ADDQ        $0x00000198, R9
+	DECQ        R11
+	JNZ         groups
+	DECQ        R10
+	JNZ         blocks
+	ADDQ        $0x00000100, BX
+	DECQ        R8
+	JNZ         panels
 	VZEROUPPER
 	RET
 
 // func table4x4AVX512(args *tileArgs)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·table4x4AVX512(SB), NOSPLIT, $0-8
+TEXT ·table4x4AVX512(SB), NOSPLIT, $8-8
 	MOVQ args+0(FP), CX
 	MOVQ tileArgs_weights+0(CX), DX
 	MOVQ tileArgs_c+0(CX), BX
@@ -17743,10 +19707,22 @@ panels:
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), R11
+	MOVQ       tileArgs_ahead+8(CX), R12
+	MOVQ       tileArgs_ahead+16(CX), R13
+	ADDQ       R13, tileArgs_ahead+0(CX)
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
+	PREFETCHT1 (R11)
+	PREFETCHT1 (R11)(R12*1)
+	LEAQ       (R11)(R12*2), R11
 	MOVQ       tileArgs_groups+0(CX), R11
 
 groups:
@@ -17771,13 +19747,25 @@ groups:
 
 steps:
 	VMOVUPS          tileArgs_table+0(CX), Z16
-	PREFETCHT0       2048(DX)
+	MOVQ             tileArgs_ahead+0(CX), R14
+	MOVQ             tileArgs_ahead+8(CX), R15
+	MOVQ             tileArgs_ahead+16(CX), BP
+	ADDQ             BP, tileArgs_ahead+0(CX)
+	PREFETCHT1       (R14)
+	PREFETCHT1       (R14)(R15*1)
+	LEAQ             (R14)(R15*2), R14
+	PREFETCHT1       (R14)
+	PREFETCHT1       (R14)(R15*1)
+	LEAQ             (R14)(R15*2), R14
+	PREFETCHT1       (R14)
+	PREFETCHT1       (R14)(R15*1)
+	LEAQ             (R14)(R15*2), R14
+	PREFETCHT1       (R14)
+	PREFETCHT1       (R14)(R15*1)
+	LEAQ             (R14)(R15*2), R14
 	VMOVUPS          (DX), Z17
-	PREFETCHT0       2112(DX)
 	VMOVUPS          64(DX), Z18
-	PREFETCHT0       2176(DX)
 	VMOVUPS          128(DX), Z19
-	PREFETCHT0       2240(DX)
 	VMOVUPS          192(DX), Z20
 	VPERMPS          Z16, Z17, Z21
 	VFMADD231PS.BCST (R12), Z21, Z0
@@ -17967,13 +19955,9 @@ steps:
 	VFMADD231PS.BCST 164(R12), Z17, Z7
 	VFMADD231PS.BCST 300(R12), Z17, Z11
 	VFMADD231PS.BCST 436(R12), Z17, Z15
-	PREFETCHT0       2304(DX)
 	VMOVUPS          256(DX), Z17
-	PREFETCHT0       2368(DX)
 	VMOVUPS          320(DX), Z18
-	PREFETCHT0       2432(DX)
 	VMOVUPS          384(DX), Z19
-	PREFETCHT0       2496(DX)
 	VMOVUPS          448(DX), Z20
 	VPERMPS          Z16, Z17, Z21
 	VFMADD231PS.BCST 32(R12), Z21, Z0
@@ -18211,50 +20195,82 @@ zerosDone:
 	VFNMADD231PS Z20, Z17, Z13
 	VFNMADD231PS Z20, Z18, Z14
 	VFNMADD231PS Z20, Z19, Z15
-	VMOVUPS      (AX), Z16
-	VFMADD213PS  (BX), Z16, Z0
-	VMOVUPS      Z0, (BX)
-	VFMADD213PS  (BX)(SI*1), Z16, Z4
-	VMOVUPS      Z4, (BX)(SI*1)
-	VFMADD213PS  (DI), Z16, Z8
-	VMOVUPS      Z8, (DI)
-	VFMADD213PS  (DI)(SI*1), Z16, Z12
-	VMOVUPS      Z12, (DI)(SI*1)
-	VMOVUPS      64(AX), Z0
-	VFMADD213PS  64(BX), Z0, Z1
-	VMOVUPS      Z1, 64(BX)
-	VFMADD213PS  64(BX)(SI*1), Z0, Z5
-	VMOVUPS      Z5, 64(BX)(SI*1)
-	VFMADD213PS  64(DI), Z0, Z9
-	VMOVUPS      Z9, 64(DI)
-	VFMADD213PS  64(DI)(SI*1), Z0, Z13
-	VMOVUPS      Z13, 64(DI)(SI*1)
-	VMOVUPS      128(AX), Z0
-	VFMADD213PS  128(BX), Z0, Z2
-	VMOVUPS      Z2, 128(BX)
-	VFMADD213PS  128(BX)(SI*1), Z0, Z6
-	VMOVUPS      Z6, 128(BX)(SI*1)
-	VFMADD213PS  128(DI), Z0, Z10
-	VMOVUPS      Z10, 128(DI)
-	VFMADD213PS  128(DI)(SI*1), Z0, Z14
-	VMOVUPS      Z14, 128(DI)(SI*1)
-	VMOVUPS      192(AX), Z0
-	VFMADD213PS  192(BX), Z0, Z3
-	VMOVUPS      Z3, 192(BX)
-	VFMADD213PS  192(BX)(SI*1), Z0, Z7
-	VMOVUPS      Z7, 192(BX)(SI*1)
-	VFMADD213PS  192(DI), Z0, Z11
-	VMOVUPS      Z11, 192(DI)
-	VFMADD213PS  192(DI)(SI*1), Z0, Z15
-	VMOVUPS      Z15, 192(DI)(SI*1)
-	ADDQ         $0x00000220, R9
-	DECQ         R11
-	JNZ          groups
-	DECQ         R10
-	JNZ          blocks
-	ADDQ         $0x00000100, BX
-	DECQ         R8
-	JNZ          panels
+	CMPQ         tileArgs_halfScales+0(CX), $0x00
+	JE           scale0Wide
+	VCVTPH2PS    (AX), Z16
+	JMP          scale0
+
+scale0Wide:
+	VMOVUPS (AX), Z16
+
+scale0:
+	VFMADD213PS (BX), Z16, Z0
+	VMOVUPS     Z0, (BX)
+	VFMADD213PS (BX)(SI*1), Z16, Z4
+	VMOVUPS     Z4, (BX)(SI*1)
+	VFMADD213PS (DI), Z16, Z8
+	VMOVUPS     Z8, (DI)
+	VFMADD213PS (DI)(SI*1), Z16, Z12
+	VMOVUPS     Z12, (DI)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale1Wide
+	VCVTPH2PS   32(AX), Z0
+	JMP         scale1
+
+scale1Wide:
+	VMOVUPS 64(AX), Z0
+
+scale1:
+	VFMADD213PS 64(BX), Z0, Z1
+	VMOVUPS     Z1, 64(BX)
+	VFMADD213PS 64(BX)(SI*1), Z0, Z5
+	VMOVUPS     Z5, 64(BX)(SI*1)
+	VFMADD213PS 64(DI), Z0, Z9
+	VMOVUPS     Z9, 64(DI)
+	VFMADD213PS 64(DI)(SI*1), Z0, Z13
+	VMOVUPS     Z13, 64(DI)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale2Wide
+	VCVTPH2PS   64(AX), Z0
+	JMP         scale2
+
+scale2Wide:
+	VMOVUPS 128(AX), Z0
+
+scale2:
+	VFMADD213PS 128(BX), Z0, Z2
+	VMOVUPS     Z2, 128(BX)
+	VFMADD213PS 128(BX)(SI*1), Z0, Z6
+	VMOVUPS     Z6, 128(BX)(SI*1)
+	VFMADD213PS 128(DI), Z0, Z10
+	VMOVUPS     Z10, 128(DI)
+	VFMADD213PS 128(DI)(SI*1), Z0, Z14
+	VMOVUPS     Z14, 128(DI)(SI*1)
+	CMPQ        tileArgs_halfScales+0(CX), $0x00
+	JE          scale3Wide
+	VCVTPH2PS   96(AX), Z0
+	JMP         scale3
+
+scale3Wide:
+	VMOVUPS 192(AX), Z0
+
+scale3:
+	VFMADD213PS 192(BX), Z0, Z3
+	VMOVUPS     Z3, 192(BX)
+	VFMADD213PS 192(BX)(SI*1), Z0, Z7
+	VMOVUPS     Z7, 192(BX)(SI*1)
+	VFMADD213PS 192(DI), Z0, Z11
+	VMOVUPS     Z11, 192(DI)
+	VFMADD213PS 192(DI)(SI*1), Z0, Z15
+	VMOVUPS     Z15, 192(DI)(SI*1)
+	ADDQ        $0x00000220, R9
+	DECQ        R11
+	JNZ         groups
+	DECQ        R10
+	JNZ         blocks
+	ADDQ        $0x00000100, BX
+	DECQ        R8
+	JNZ         panels
 	VZEROUPPER
 	RET
 
@@ -18270,10 +20286,22 @@ TEXT ·expandTable4AVX512(SB), NOSPLIT, $0-8
 blocks:
 	MOVQ       DX, AX
 	ADDQ       tileArgs_headerBytes+0(CX), DX
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
+	MOVQ       tileArgs_ahead+0(CX), DI
+	MOVQ       tileArgs_ahead+8(CX), R8
+	MOVQ       tileArgs_ahead+16(CX), R9
+	ADDQ       R9, tileArgs_ahead+0(CX)
+	PREFETCHT1 (DI)
+	PREFETCHT1 (DI)(R8*1)
+	LEAQ       (DI)(R8*2), DI
+	PREFETCHT1 (DI)
+	PREFETCHT1 (DI)(R8*1)
+	LEAQ       (DI)(R8*2), DI
+	PREFETCHT1 (DI)
+	PREFETCHT1 (DI)(R8*1)
+	LEAQ       (DI)(R8*2), DI
+	PREFETCHT1 (DI)
+	PREFETCHT1 (DI)(R8*1)
+	LEAQ       (DI)(R8*2), DI
 	MOVQ       tileArgs_steps+0(CX), DI
 	VMOVUPS    (AX), Z1
 	VMOVUPS    64(AX), Z2
@@ -18282,13 +20310,25 @@ blocks:
 	IMULQ      tileArgs_groups+0(CX), DI
 
 steps:
-	PREFETCHT0 2048(DX)
+	MOVQ       tileArgs_ahead+0(CX), AX
+	MOVQ       tileArgs_ahead+8(CX), R8
+	MOVQ       tileArgs_ahead+16(CX), R9
+	ADDQ       R9, tileArgs_ahead+0(CX)
+	PREFETCHT1 (AX)
+	PREFETCHT1 (AX)(R8*1)
+	LEAQ       (AX)(R8*2), AX
+	PREFETCHT1 (AX)
+	PREFETCHT1 (AX)(R8*1)
+	LEAQ       (AX)(R8*2), AX
+	PREFETCHT1 (AX)
+	PREFETCHT1 (AX)(R8*1)
+	LEAQ       (AX)(R8*2), AX
+	PREFETCHT1 (AX)
+	PREFETCHT1 (AX)(R8*1)
+	LEAQ       (AX)(R8*2), AX
 	VMOVUPS    (DX), Z5
-	PREFETCHT0 2112(DX)
 	VMOVUPS    64(DX), Z6
-	PREFETCHT0 2176(DX)
 	VMOVUPS    128(DX), Z7
-	PREFETCHT0 2240(DX)
 	VMOVUPS    192(DX), Z8
 	VPERMPS    Z0, Z5, Z9
 	VMULPS     Z1, Z9, Z9
@@ -18414,13 +20454,9 @@ steps:
 	VPERMPS    Z0, Z8, Z5
 	VMULPS     Z4, Z5, Z5
 	VMOVUPS    Z5, 1984(BX)
-	PREFETCHT0 2304(DX)
 	VMOVUPS    256(DX), Z5
-	PREFETCHT0 2368(DX)
 	VMOVUPS    320(DX), Z6
-	PREFETCHT0 2432(DX)
 	VMOVUPS    384(DX), Z7
-	PREFETCHT0 2496(DX)
 	VMOVUPS    448(DX), Z8
 	VPERMPS    Z0, Z5, Z9
 	VMULPS     Z1, Z9, Z9

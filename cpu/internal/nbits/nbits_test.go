@@ -7,6 +7,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/x448/float16"
+
 	"github.com/kiln/kiln/cpu/internal/gemm"
 	"github.com/kiln/kiln/internal/host/isa"
 	"github.com/kiln/kiln/internal/testkit/fenced"
@@ -19,9 +21,13 @@ func randomSource(r *rand.Rand, k, n, bits, block, zeros int) Source {
 	for i := range src.Levels {
 		src.Levels[i] = byte(r.Uint32())
 	}
+	halves := r.IntN(2) == 0
 	for range blocks {
-		top := float32(int(1) << bits)
-		src.Scales = append(src.Scales, float32(r.NormFloat64()))
+		top, scale := float32(int(1)<<bits), float32(r.NormFloat64())
+		if halves {
+			scale = float16.Fromfloat32(scale).Float32()
+		}
+		src.Scales = append(src.Scales, scale)
 		src.Zeros = append(src.Zeros, []float32{top / 2, float32(r.IntN(1 << bits)), top * r.Float32()}[zeros])
 	}
 	return src
@@ -31,7 +37,11 @@ func randomSource(r *rand.Rand, k, n, bits, block, zeros int) Source {
 func check(t *testing.T, level isa.Level, src Source, a []float32, rounds bool, threads int) {
 	t.Helper()
 	m, blocks := len(a)/src.K, len(src.Scales)/src.N
-	p, c := NewProduct(Pack(level, src, threads), m, rounds, threads), fenced.Floats(t, m*src.N)
+	w := Pack(level, src, threads)
+	if src.K%2 == 0 {
+		w.Next = Pack(level, randomSource(rand.New(rand.NewPCG(1, 2)), 16, 1+src.K, 4, 16, sharedZero), 1)
+	}
+	p, c := NewProduct(w, m, rounds, threads), fenced.Floats(t, m*src.N)
 	p.Run(nil, c, a, fenced.Floats(t, p.Scratch()), nil)
 	for row := range m {
 		x := slices.Clone(a[row*src.K:][:src.K])

@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"math"
 
+	"github.com/x448/float16"
+
 	"github.com/kiln/kiln/ops/blockquant"
 )
 
@@ -20,6 +22,9 @@ func (w *Weights) scaleAndZero(block []byte, col int) (scale, zero float32) {
 		zero = floatAt(block, w.width+col)
 	default:
 		zero = w.zero
+	}
+	if w.halfScales {
+		return float16.Frombits(binary.LittleEndian.Uint16(block[2*col:])).Float32(), zero
 	}
 	return floatAt(block, col), zero
 }

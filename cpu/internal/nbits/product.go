@@ -16,6 +16,7 @@ const (
 	// leastChunkBytes of weights pay for handing them to another thread.
 	leastChunkBytes = 12 << 10
 	chunksPerThread = 6
+	mostShareBytes  = 1 << 20
 )
 
 // Product is a planned multiplication of some rows by the weights, which serves one run at a time.
@@ -28,6 +29,7 @@ type Product struct {
 	staged  bool    // activations are copied, to pad, reorder or round them
 
 	threads, chunkPanels int
+	shares               bool // each thread has one chunk
 	strips               gemm.Grid
 	workers              []worker
 
@@ -39,6 +41,7 @@ type Product struct {
 type worker struct {
 	tile tileArgs
 	row  rowArgs
+	then []byte                         // is prefetched at the end of the share of this number: its start in the next matrix
 	edge [tileRows * widestTile]float32 // takes the results of a panel that is not whole
 }
 
@@ -62,17 +65,49 @@ func (p *Product) Plan(w *Weights, m int, int8Activations bool) {
 	p.rounds = int8Activations && p.kernels.bytes == nil
 	p.staged = p.rounds || w.order != nil || w.depth() != w.k
 
-	tiles := gemm.CeilDiv(m, tileRows)
-	p.threads = max(1, min(threads, tiles*len(w.data)/(2*leastChunkBytes)))
-	size := len(w.data) // of the weights of a chunk
-	if p.threads > 1 {
-		size = max(size*gemm.CeilDiv(m, chunkRows)/(chunksPerThread*p.threads), leastChunkBytes/min(tiles, chunkRows/tileRows))
+	p.threads, p.chunkPanels = w.cut(m, threads)
+	p.shares = p.family != nil && w.isShared(m, p.threads)
+	for i := 0; i < p.threads && p.shares; i++ {
+		next, first := w, w.panels()
+		if w.Next != nil {
+			next, first = w.Next, pool.ShareStart(i, w.Next.worth(m, threads), w.Next.panels())
+		}
+		p.workers[i].then = next.piece(first, next.pieceSize())
 	}
-	p.chunkPanels = gemm.EvenPart(w.panels(), max(1, min(size, chunkBytes)/max(w.panelBytes(), 1)), 1)
 	p.strips = gemm.NewGrid(w.level, 1, m, w.n, w.depth(), threads)
 	for i := range max(p.threads, p.strips.Threads) {
 		p.workers[i].tile, p.workers[i].row = w.tileArgs(), w.rowArgs()
 	}
+}
+
+// worth returns how many threads a product of m rows is worth.
+func (w *Weights) worth(m, most int) int {
+	return max(1, min(most, w.panels()*gemm.CeilDiv(m, chunkRows), gemm.CeilDiv(m, tileRows)*len(w.data)/(2*leastChunkBytes)))
+}
+
+// pieceSize is the number of panels that are prefetched together.
+func (w *Weights) pieceSize() int { return gemm.CeilDiv(leastChunkBytes, max(w.panelBytes(), 1)) }
+
+// cut returns the threads of a product of m rows, and the panels in a chunk.
+func (w *Weights) cut(m, most int) (threads, panels int) {
+	tiles, threads := gemm.CeilDiv(m, tileRows), w.worth(m, most)
+	size := len(w.data) // of the weights of a chunk
+	if threads > 1 {
+		size = max(size*gemm.CeilDiv(m, chunkRows)/(chunksPerThread*threads), leastChunkBytes/min(tiles, chunkRows/tileRows))
+	}
+	return threads, gemm.EvenPart(w.panels(), max(1, min(size, chunkBytes)/max(w.panelBytes(), 1)), 1)
+}
+
+// isShared reports whether each thread takes a fixed share of the panels. A thread that helped another
+// would find the weights in that one's cache, which takes longer than a short wait.
+func (w *Weights) isShared(m, threads int) bool {
+	return m <= tileRows && len(w.data) <= threads*mostShareBytes
+}
+
+// piece returns some panels from one on, or the last if there are none.
+func (w *Weights) piece(first, panels int) []byte {
+	first = min(first, w.panels()-1)
+	return w.data[first*w.panelBytes() : min(first+panels, w.panels())*w.panelBytes()]
 }
 
 // The scratch memory has the records, the staged rows and a strip for each worker, each starting on a cache line.
@@ -111,9 +146,12 @@ func (p *Product) Run(stop pool.Stop, c, a, scratch []float32, finisher gemm.Fin
 	if p.staged {
 		p.a, p.scratch = p.scratch[:staged], p.scratch[staged:]
 	}
-	if p.family != nil && p.recordsAreUsable() || p.kernels.floats == nil && p.m == 1 && p.loose == nil {
+	switch fuses := p.family != nil && p.recordsAreUsable(); {
+	case fuses && p.shares:
+		pool.For(p.threads, p.threads, (*sharing)(p))
+	case fuses || p.kernels.floats == nil && p.m == 1 && p.loose == nil:
 		pool.Until(stop, p.threads, gemm.CeilDiv(p.m, chunkRows)*gemm.CeilDiv(p.panels(), p.chunkPanels), (*fusing)(p))
-	} else {
+	default:
 		pool.Until(stop, p.strips.Threads, p.strips.Blocks(), (*expanding)(p))
 	}
 	p.a, p.c, p.records, p.scratch = nil, nil, nil, nil
@@ -178,7 +216,7 @@ func (p *Product) stage(dst, src []float32) []float32 {
 type fusing Product
 
 func (t *fusing) Chunk(worker, chunk int) {
-	p, w := (*Product)(t), &t.workers[worker]
+	p := (*Product)(t)
 	bands := gemm.CeilDiv(p.m, chunkRows)
 	top, first := chunk%bands*chunkRows, chunk/bands*p.chunkPanels
 	block := gemm.Block{Row: top, Rows: min(chunkRows, p.m-top), Col: first * p.width, Cols: min(p.chunkPanels*p.width, p.n-first*p.width)}
@@ -186,10 +224,35 @@ func (t *fusing) Chunk(worker, chunk int) {
 		for col := block.Col; col < block.Col+block.Cols; col += p.width {
 			p.multiplyPortable(p.c[col:min(col+p.width, p.n)], p.a, col/p.width)
 		}
-		p.finish(worker, block)
-		return
+	} else {
+		p.fuse(&p.workers[worker], block, p.piece(first+p.chunkPanels, p.chunkPanels))
 	}
-	whole, rest := block.Cols/p.width, block.Cols%p.width
+	p.finish(worker, block)
+}
+
+// sharing is fusing for fixed shares. The start of the next matrix arrives while the threads meet.
+type sharing Product
+
+func (t *sharing) Chunk(worker, share int) {
+	p, step := (*Product)(t), t.pieceSize()
+	first, end := pool.ShareStart(share, p.threads, p.panels()), pool.ShareStart(share+1, p.threads, p.panels())
+	columns := func(first, end int) gemm.Block {
+		return gemm.Block{Rows: p.m, Col: first * p.width, Cols: min(end*p.width, p.n) - first*p.width}
+	}
+	for panel := first; panel < end; panel += step {
+		next := p.workers[share].then
+		if panel+step < end {
+			next = p.piece(panel+step, min(step, end-panel-step))
+		}
+		p.fuse(&p.workers[worker], columns(panel, min(panel+step, end)), next)
+	}
+	p.finish(worker, columns(first, end))
+}
+
+// fuse computes a block from the records, and meanwhile fetches the next weights.
+func (p *Product) fuse(w *worker, block gemm.Block, next []byte) {
+	top, first, whole, rest := block.Row, block.Col/p.width, block.Cols/p.width, block.Cols%p.width
+	w.tile.ahead.Aim(next, gemm.CeilDiv(block.Rows, tileRows)*gemm.CeilDiv(block.Cols, p.width)*p.fetchRounds())
 	for row, end := top, top+block.Rows; row < end; row += tileRows {
 		rows, args := min(tileRows, end-row), &w.tile
 		multiply := p.family.tiles[rows-1]
@@ -206,7 +269,6 @@ func (t *fusing) Chunk(worker, chunk int) {
 			}
 		}
 	}
-	p.finish(worker, block)
 }
 
 // expanding turns each panel into a strip of floats for the float32 kernels.
@@ -225,6 +287,7 @@ func (t *expanding) Chunk(worker, chunk int) {
 			p.expandPortable(strip, col/p.width)
 		default:
 			args.weights, args.c = &p.data[col/p.width*p.panelBytes()], &strip[0]
+			args.ahead.Aim(p.piece(col/p.width+1, 1), p.fetchRounds())
 			p.kernels.expand(args)
 		}
 		cols := min(p.width, end-col)

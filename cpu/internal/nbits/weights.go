@@ -18,6 +18,8 @@ import (
 	"math"
 	"slices"
 
+	"github.com/x448/float16"
+
 	"github.com/kiln/kiln/cpu/internal/gemm"
 	"github.com/kiln/kiln/internal/host/hostmem"
 	"github.com/kiln/kiln/internal/host/isa"
@@ -59,9 +61,12 @@ type Weights struct {
 	zeros         int
 	zero          float32 // if it is shared
 	headerBytes   int
+	halfScales    bool              // they all fit float16, and are kept so. Only on amd64, with a shared zero point
 	table         *blockquant.Table // may be nil
 	loose         *looseCodes       // if not nil, the data has no panels
 	data          []byte
+	// Next, if not nil, is likely to be multiplied after these weights, so its start is prefetched.
+	Next *Weights
 }
 
 // Pack lays out weights for a level's kernels. It widens 2 bits to 4.
@@ -79,6 +84,8 @@ func Pack(level isa.Level, src Source, threads int) *Weights {
 		w.zeros, w.headerBytes = floatingZeros, 8*w.width
 	case slices.ContainsFunc(src.Zeros, func(zero float32) bool { return zero != w.zero }):
 		w.zeros, w.headerBytes = wholeZeros, 5*w.width
+	case level >= isa.AVX2 && src.Table == nil && !slices.ContainsFunc(src.Scales, func(x float32) bool { return float16.Fromfloat32(x).Float32() != x }):
+		w.halfScales, w.headerBytes = true, 2*w.width
 	}
 	w.data = hostmem.Bytes(w.panels() * w.panelBytes())
 	pool.For(min(threads, len(w.data)>>16), w.panels(), &packer{w, src})
@@ -98,6 +105,9 @@ func (w *Weights) depth() int      { return w.blocks * w.block }
 func (w *Weights) group() int      { return min(w.block, groupSize) }
 func (w *Weights) blockBytes() int { return w.headerBytes + w.block*w.bits/8*w.width }
 func (w *Weights) panelBytes() int { return w.blocks * w.blockBytes() }
+
+// fetchRounds is how many rounds of prefetches a kernel makes in a panel.
+func (w *Weights) fetchRounds() int { return w.blocks * (1 + w.block*w.bits/64) }
 
 func (w *Weights) blockAt(panel, block int) []byte {
 	return w.data[(panel*w.blocks+block)*w.blockBytes():][:w.blockBytes()]
@@ -122,7 +132,11 @@ func (p *packer) Chunk(_, panel int) {
 		}
 		for block := range p.blocks {
 			dst, at := p.blockAt(panel, block), n*p.blocks+block
-			binary.LittleEndian.PutUint32(dst[4*col:], math.Float32bits(p.src.Scales[at]))
+			if p.halfScales {
+				binary.LittleEndian.PutUint16(dst[2*col:], float16.Fromfloat32(p.src.Scales[at]).Bits())
+			} else {
+				binary.LittleEndian.PutUint32(dst[4*col:], math.Float32bits(p.src.Scales[at]))
+			}
 			switch p.zeros {
 			case wholeZeros:
 				dst[4*p.width+col] = byte(p.src.Zeros[at])

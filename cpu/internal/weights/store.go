@@ -3,6 +3,7 @@ package weights
 import (
 	"weak"
 
+	"github.com/kiln/kiln/cpu/internal/nbits"
 	"github.com/kiln/kiln/graph"
 	"github.com/kiln/kiln/tensor"
 )
@@ -12,6 +13,7 @@ import (
 type Store struct {
 	packed map[key]any
 	bytes  int
+	latest *nbits.Weights // nodes are compiled in the order in which they run
 }
 
 // key identifies packed weights without keeping the originals alive.
@@ -51,6 +53,12 @@ func (s *Store) Pack(n *graph.Node, format Format, on Target) (w Weights, absorb
 	}
 	return Once(s, format, read, func() (Weights, int) {
 		packed := format.Pack(constants, on)
+		if n, ok := packed.(*narrow); ok && len(n.matrices) == 1 {
+			if s.latest != nil {
+				s.latest.Next = n.matrices[0]
+			}
+			s.latest = n.matrices[0]
+		}
 		return packed, packed.Size()
 	}), absorbed
 }
@@ -62,4 +70,4 @@ func (s *Store) Count(bytes int) { s.bytes += bytes }
 func (s *Store) Bytes() int { return s.bytes }
 
 // Forget lets go of the weights, which then live as long as their kernels.
-func (s *Store) Forget() { s.packed = nil }
+func (s *Store) Forget() { s.packed, s.latest = nil, nil }

@@ -113,9 +113,12 @@ type share struct {
 
 const cacheLine = 64
 
+// ShareStart returns the chunk on which a worker starts, if For gets all the threads that it asks for.
+func ShareStart(worker, threads, chunks int) int { return worker * chunks / threads }
+
 func (s *share) assign(part, parts, chunks int) {
-	s.next.Store(int64(part) * int64(chunks) / int64(parts))
-	s.end = int64(part+1) * int64(chunks) / int64(parts)
+	s.next.Store(int64(ShareStart(part, parts, chunks)))
+	s.end = int64(ShareStart(part+1, parts, chunks))
 }
 
 // job is one parallel For. It lives in the first borrowed worker, which spares an allocation.
