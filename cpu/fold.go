@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"math"
+	"math/bits"
 	"slices"
 
 	"github.com/kiln/kiln/cpu/internal/gemm"
@@ -18,8 +19,9 @@ const (
 	leastVector = 16
 	// leastTypedCols is the fewest columns that pay for a call of a typed kernel on each row.
 	leastTypedCols = 64
-	// A long row is folded to foldedWidth values by vectors, beside those of other rows in a worker's spare values.
-	foldedWidth, spareValues = 64, 32 * 64
+	// Vectors halve a long row from mostHalf values to leastHalf, and then go on with rowsTogether rows at once.
+	mostHalf, leastHalf, rowsTogether = 512, 32, 32
+	spareValues                       = mostHalf + (rowsTogether+1)*leastHalf
 )
 
 // folding is a kind that rowwise.FoldRows takes.
@@ -183,34 +185,35 @@ func columnFolder[T rowwise.Number, A rowwise.Total](s *session, kind reduction.
 
 // rowFolder returns rowwise.FoldRows. Where a row's own type can hold its total, vectors fold it until little is left.
 func rowFolder[T rowwise.Number, A rowwise.Total](s *session, p foldPass, identity A) func(r *vec.Runner, totals []A, x, spare []T, size int) {
-	const leftWidth = 8
+	const leftWidth = 4
 	combine := vec.Typed(s.level, foldNames[p.kind], nil, p.x.DType, p.x.DType, p.x.DType)
 	fits := p.kind == reduction.ReduceMax || p.kind == reduction.ReduceMin || p.kind == reduction.ReduceSum && p.x.DType == totalType(p.x.DType)
-	matrix := func(values []T, stride int) vec.Operand {
-		m := vec.Line(values)
-		m.Row = stride * m.Step
-		return m
-	}
 	return func(r *vec.Runner, totals []A, x, spare []T, size int) {
-		if combine == nil || !fits || size < 2*foldedWidth {
+		if combine == nil || !fits || size < 4*leastHalf {
 			rowwise.FoldRows(p.kind, totals, identity, x, size)
 			return
 		}
-		for first := 0; first < len(totals); first += spareValues / foldedWidth {
-			rows, whole := min(spareValues/foldedWidth, len(totals)-first), size/foldedWidth
+		apply := func(dst, a, b []T) { r.Size(1, len(b)).Apply(combine, vec.Line(dst), vec.Line(a), vec.Line(b)) }
+		widest, short := min(mostHalf, 1<<(bits.Len(uint(size))-2)), spare[mostHalf:]
+		for first := 0; first < len(totals); first += rowsTogether {
+			rows := min(rowsTogether, len(totals)-first)
 			for i := range rows {
-				row, folded := x[(first+i)*size:][:size], vec.Line(spare[i*foldedWidth:])
-				copy(spare[i*foldedWidth:][:foldedWidth], row)
-				r.Size(whole-1, foldedWidth).Apply(combine, folded, folded, matrix(row[foldedWidth:], foldedWidth))
-				if rest := row[whole*foldedWidth:]; len(rest) > 0 {
-					r.Size(1, len(rest)).Apply(combine, folded, folded, vec.Line(rest))
+				row := x[(first+i)*size:][:size]
+				apply(spare, row, row[widest:2*widest])
+				for at := 2 * widest; at < size; at += widest {
+					apply(spare, spare, row[at:min(at+widest, size)])
 				}
+				for half := widest / 2; half > leastHalf; half /= 2 {
+					apply(spare, spare, spare[half:2*half])
+				}
+				apply(short[i*leastHalf:], spare, spare[leastHalf:2*leastHalf])
 			}
-			for half, all := foldedWidth/2, matrix(spare, foldedWidth); half >= leftWidth; half /= 2 {
-				r.Size(rows, half).Apply(combine, all, all, matrix(spare[half:], foldedWidth))
+			clear(short[rows*leastHalf:][:leastHalf])
+			for half := leastHalf / 2; half >= leftWidth; half /= 2 { // only the start of each row counts
+				apply(short, short, short[half:][:rows*leastHalf])
 			}
 			for i := range rows {
-				rowwise.FoldRows(p.kind, totals[first+i:][:1], identity, spare[i*foldedWidth:], leftWidth)
+				rowwise.FoldRows(p.kind, totals[first+i:][:1], identity, short[i*leastHalf:], leftWidth)
 			}
 		}
 	}

@@ -36,6 +36,17 @@ func narrowing(zero int32, dtype tensor.DType, limits quant.Clamp) integer.Narro
 	return integer.Narrowing{Zero: zero, Low: int32(limits.Low), High: int32(limits.High)}
 }
 
+func wordNarrowing(zeros *device.Buffer, i int, dtype tensor.DType) integer.Narrowing {
+	var zero uint16
+	if zeros != nil {
+		zero = device.Slice[uint16](zeros)[i]
+	}
+	if dtype == tensor.Int16 {
+		return integer.Narrowing{Zero: int32(int16(zero)), Low: math.MinInt16, High: math.MaxInt16}
+	}
+	return integer.Narrowing{Zero: int32(zero), High: math.MaxUint16}
+}
+
 // spanLoop shares elements among threads, in runs that start on a cache line of bytes.
 func (s *session) spanLoop(elements int, visit func(c *integer.Converter, worker, from, to int)) *loop {
 	const line = 64
@@ -62,11 +73,11 @@ func (s *session) scaleLoop(args *device.Args, axis int, visit func(c *integer.C
 	}).run)
 }
 
-// hasLongRuns reports whether the levels are bytes, of which many neighbours share a scale.
-func hasLongRuns(args *device.Args, levels tensor.DType, axis, block int) bool {
+// hasLongRuns reports whether many neighbours share a scale.
+func hasLongRuns(args *device.Args, axis, block int) bool {
 	const leastRun = 64
-	if !quant.IsByte(levels) || args.In[1].Len() == 1 {
-		return quant.IsByte(levels)
+	if args.In[1].Len() == 1 {
+		return true
 	}
 	_, _, run := ops.Around(args.In[0].Shape, ops.Must(ops.Axis(axis, len(args.In[0].Shape))))
 	return block == 0 && run >= leastRun
@@ -83,8 +94,14 @@ func compileQuantize(s *session, n *graph.Node, op *quant.Quantize) (*device.Ker
 	}
 	return s.kernel("quantize", func(args *device.Args) (device.Launch, error) {
 		x, scales, zeros, y := args.In[0], args.In[1], args.In[2], args.Out[0]
-		if !hasLongRuns(args, y.DType, op.Axis, op.Block) {
+		inWords := y.DType.Bits() == 16 && integer.Best(s.level).HasWords()
+		if !inWords && !quant.IsByte(y.DType) || !hasLongRuns(args, op.Axis, op.Block) {
 			return s.bindScaling(args, op.Axis, op.Block, tensor.Float32, quantizing(y.DType)), nil
+		} else if inWords {
+			return s.scaleLoop(args, op.Axis, func(c *integer.Converter, i, from, to int) {
+				c.QuantizeToWords(device.Slice[uint16](y)[from:to], device.Slice[float32](x)[from:to], device.Slice[float32](scales)[i],
+					wordNarrowing(zeros, i, y.DType))
+			}), nil
 		}
 		return s.scaleLoop(args, op.Axis, func(c *integer.Converter, i, from, to int) {
 			c.Quantize(device.Slice[byte](y)[from:to], device.Slice[float32](x)[from:to], device.Slice[float32](scales)[i],
@@ -106,7 +123,7 @@ func compileDequantize(s *session, n *graph.Node, op *quant.Dequantize) (*device
 	}
 	return s.kernel("dequantize", func(args *device.Args) (device.Launch, error) {
 		x, scales, zeros, y := args.In[0], args.In[1], args.In[2], args.Out[0]
-		if !hasLongRuns(args, dtype, op.Axis, op.Block) {
+		if !quant.IsByte(dtype) || !hasLongRuns(args, op.Axis, op.Block) {
 			return s.bindScaling(args, op.Axis, op.Block, exact, dequantizing), nil
 		}
 		return s.scaleLoop(args, op.Axis, func(c *integer.Converter, i, from, to int) {

@@ -28,6 +28,7 @@ func init() {
 		}
 		if t == avx2 {
 			quantizeSpan(t)
+			quantizeToWords(t)
 			dequantizeSpan(t)
 			addSpans(t)
 			extremesOfSpan(t)
@@ -187,6 +188,27 @@ func quantizeSpan(t target) {
 	field := t.structFunction("quantize", "spanArgs")
 	src := word(field("a"))
 	quantizeGroups(t, field, func(at reg.Register) []reg.VecVirtual { return loadFloatGroup(t, src, at) })
+}
+
+func quantizeToWords(t target) {
+	field := t.structFunction("quantizeToWords", "spanArgs")
+	src, dst, scale := word(field("a")), word(field("dst")), t.broadcast(field("scale"))
+	low, high, zero, lowWord := t.broadcast(field("low")), t.broadcast(field("high")), t.broadcast(field("zero")), t.broadcast(scalarBits(0xffff))
+	eachGroup(word(field("count")), func(at reg.GPVirtual) {
+		values := loadFloatGroup(t, src, at)
+		for _, v := range values {
+			VDIVPS(scale, v, v)
+			VMAXPS(low, v, v) // NaN becomes low
+			VMINPS(high, v, v)
+			VCVTPS2DQ(v, v)
+			VPADDD(zero, v, v)
+			VPAND(lowWord, v, v)
+		}
+		VPACKUSDW(values[1], values[0], values[0])
+		VPERMQ(U8(0xd8), values[0], values[0])
+		VMOVUPS(values[0], indexed(dst, at, 2))
+	})
+	t.ret()
 }
 
 func addSpans(t target) {

@@ -51,6 +51,7 @@ type tile struct {
 type lanes struct {
 	finish                              [3]func(*finishArgs) // by Output
 	quantize, dequantize, add, extremes func(*spanArgs)
+	quantizeToWords                     func(*spanArgs) // may be nil
 	depthwise, maximum                  func(*windowArgs)
 }
 

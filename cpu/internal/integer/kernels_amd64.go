@@ -56,7 +56,7 @@ func lanesWith(integers, floats, bytes func(*finishArgs)) lanes {
 	return lanes{
 		finish:   [...]func(*finishArgs){integers, floats, bytes},
 		quantize: quantizeAVX2, dequantize: dequantizeAVX2, add: addAVX2, extremes: extremesAVX2,
-		depthwise: depthwiseAVX2, maximum: maximumAVX2,
+		depthwise: depthwiseAVX2, maximum: maximumAVX2, quantizeToWords: quantizeToWordsAVX2,
 	}
 }
 

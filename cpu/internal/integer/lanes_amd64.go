@@ -15,6 +15,9 @@ func finishBytesAVX2(args *finishArgs)
 func quantizeAVX2(args *spanArgs)
 
 //go:noescape
+func quantizeToWordsAVX2(args *spanArgs)
+
+//go:noescape
 func dequantizeAVX2(args *spanArgs)
 
 //go:noescape

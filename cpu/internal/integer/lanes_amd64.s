@@ -231,6 +231,47 @@ group:
 	VZEROUPPER
 	RET
 
+// func quantizeToWordsAVX2(args *spanArgs)
+// Requires: AVX, AVX2
+TEXT ·quantizeToWordsAVX2(SB), NOSPLIT, $0-8
+	MOVQ         args+0(FP), AX
+	MOVQ         spanArgs_a+0(AX), CX
+	MOVQ         spanArgs_dst+0(AX), DX
+	VBROADCASTSS spanArgs_scale+0(AX), Y0
+	VBROADCASTSS spanArgs_low+0(AX), Y1
+	VBROADCASTSS spanArgs_high+0(AX), Y2
+	VBROADCASTSS spanArgs_zero+0(AX), Y3
+	VBROADCASTSS bits0000ffff<>+0(SB), Y4
+	MOVQ         spanArgs_count+0(AX), AX
+	XORQ         BX, BX
+
+group:
+	VMOVUPS   (CX)(BX*4), Y5
+	VMOVUPS   32(CX)(BX*4), Y6
+	VDIVPS    Y0, Y5, Y5
+	VMAXPS    Y1, Y5, Y5
+	VMINPS    Y2, Y5, Y5
+	VCVTPS2DQ Y5, Y5
+	VPADDD    Y3, Y5, Y5
+	VPAND     Y4, Y5, Y5
+	VDIVPS    Y0, Y6, Y6
+	VMAXPS    Y1, Y6, Y6
+	VMINPS    Y2, Y6, Y6
+	VCVTPS2DQ Y6, Y6
+	VPADDD    Y3, Y6, Y6
+	VPAND     Y4, Y6, Y6
+	VPACKUSDW Y6, Y5, Y5
+	VPERMQ    $0xd8, Y5, Y5
+	VMOVUPS   Y5, (DX)(BX*2)
+	ADDQ      $0x10, BX
+	CMPQ      BX, AX
+	JLT       group
+	VZEROUPPER
+	RET
+
+DATA bits0000ffff<>+0(SB)/4, $0x0000ffff
+GLOBL bits0000ffff<>(SB), RODATA|NOPTR, $4
+
 // func dequantizeAVX2(args *spanArgs)
 // Requires: AVX, AVX2, MMX+
 TEXT ·dequantizeAVX2(SB), NOSPLIT, $0-8

@@ -90,18 +90,27 @@ func finishBytes(f *finishArgs) {
 	}
 }
 
-func narrow(v, low, high float32, zero int32) byte {
+func narrow(v, low, high float32, zero int32) byte { return byte(level(v, low, high, zero)) }
+
+func level(v, low, high float32, zero int32) int32 {
 	const rounder = 3 << 22 // a sum with it has no bits left for a fraction
 	if !(v > low) {
 		v = low
 	} else if v > high {
 		v = high
 	}
-	return byte(int32(float32(v+rounder)) - rounder + zero)
+	return int32(float32(v+rounder)) - rounder + zero
 }
 
 func widened(b byte, flip uint32, zero int32, scale float32) float32 {
 	return float32(float32(int32(b^byte(flip))-zero) * scale)
+}
+
+func quantizeSpanToWords(s *spanArgs) {
+	dst := as[uint16](s.dst, s.count)
+	for i, x := range as[float32](s.a, s.count) {
+		dst[i] = uint16(level(x/s.scale, s.low, s.high, s.zero))
+	}
 }
 
 func quantizeSpan(s *spanArgs) {

@@ -62,6 +62,17 @@ func (c *Converter) Quantize(dst []byte, src []float32, scale float32, to Narrow
 	c.sweep(len(src), c.kernels.quantize, quantizeSpan, 1, 4)
 }
 
+// HasWords reports whether QuantizeToWords may be used.
+func (k *Kernels) HasWords() bool { return k.quantizeToWords != nil }
+
+// QuantizeToWords is Quantize for 16 bits.
+func (c *Converter) QuantizeToWords(dst []uint16, src []float32, scale float32, to Narrowing) {
+	s := &c.args
+	s.dst, s.a, s.scale = start(dst[:len(src)]), start(src), scale
+	s.low, s.high, s.zero = to.bounds()
+	c.sweep(len(src), c.kernels.quantizeToWords, quantizeSpanToWords, 2, 4)
+}
+
 // Dequantize gives the values that bytes stand for.
 func (c *Converter) Dequantize(dst []float32, src []byte, from Grid) {
 	s := &c.args
