@@ -70,6 +70,7 @@ func (t *Tensor) storage() []byte {
 	if first := d.recent.Value(); first != nil {
 		return unsafe.Slice(first, d.size)
 	}
+	hostmem.MakeRoom(d.size)
 	data := hostmem.Dirty(d.size)
 	d.fill(data)
 	d.recent = weak.Make(&data[0])

@@ -4,6 +4,7 @@ package hostmem
 
 import (
 	"runtime"
+	"runtime/debug"
 	"runtime/metrics"
 	"unsafe"
 )
@@ -50,18 +51,27 @@ func Collect(bytes int) {
 // heap double before it reused the weights that have been packed.
 type Recycler struct{ dropped int }
 
-// Dropped notes bytes that have become garbage, and collects once that costs less than new pages
-// would. A collection takes time in proportion to the pointers in the heap, so a program with many
-// is rarely or never made to run one.
+// Dropped notes bytes that have become garbage, and collects once that costs less than new pages would.
 func (r *Recycler) Dropped(bytes int) {
-	const costPerScannedByte = 8
-	if r.dropped += bytes; r.dropped < leastWorthwhile {
-		return
-	}
-	scannable := []metrics.Sample{{Name: "/gc/scan/total:bytes"}}
-	metrics.Read(scannable)
-	if uint64(r.dropped) >= costPerScannedByte*scannable[0].Value.Uint64() {
+	if r.dropped += bytes; r.dropped >= leastWorthwhile && paysForCollection(r.dropped) {
 		r.dropped = 0
 		runtime.GC()
 	}
+}
+
+// MakeRoom precedes the reading of a weight. The gaps that packing leaves cannot hold one as large as
+// a table of embeddings, so they go back to the system first.
+func MakeRoom(size int) {
+	if size >= 4*leastWorthwhile && paysForCollection(size) {
+		debug.FreeOSMemory()
+	}
+}
+
+// A collection takes time in proportion to the pointers in the heap, so a program with many is
+// rarely or never made to run one.
+func paysForCollection(bytes int) bool {
+	const costPerScannedByte = 8
+	scannable := []metrics.Sample{{Name: "/gc/scan/total:bytes"}}
+	metrics.Read(scannable)
+	return uint64(bytes) >= costPerScannedByte*scannable[0].Value.Uint64()
 }
