@@ -9,6 +9,8 @@ GOLANGCI_LINT ?= golangci-lint
 ZOO ?= core
 BUNDLE := bin/gpu
 CARDS ?= sm_75 sm_80 sm_90
+LIBRARY_CARDS ?= $(CARDS)
+OPERATOR_TESTS ?= .
 CALIBRATION := cuda/internal/sim/simt/testdata/calibration
 CUDA_HEADERS := cuda-cudart-dev_linux-64 cuda-crt-dev_linux-64 cuda-cccl_linux-64 cuda-nvrtc-dev libcublas-dev
 DIST ?= dist
@@ -29,17 +31,22 @@ test:
 test-arm64:
 	aarch64-linux-gnu-objdump --version >/dev/null
 	go test -C tools ./asmgen/arm64
-	GOARCH=arm64 go test -tags nocuda -exec qemu-aarch64 -skip '/^generic$$' ./cpu/... ./cmd/internal/command
+	GOARCH=arm64 go test -tags nocuda -exec qemu-aarch64 -skip '/^generic$$' ./cpu/internal/... ./cmd/internal/command
+	GOARCH=arm64 go test -tags nocuda -exec qemu-aarch64 -skip '/^generic$$' -run '$(OPERATOR_TESTS)' ./cpu
 
 # docs/internals/simulator.md describes these. They need micromamba, and test-driver a C compiler too.
 .PHONY: test-cuda test-cuda-long test-driver test-calibration
 test-cuda test-cuda-long test-driver test-calibration: export KILN_CUDA_PATH := $(CURDIR)/.cache/cuda13:$(CURDIR)/.cache/cuda12
 test-cuda test-cuda-long test-driver test-calibration: export KILN_REQUIRE := nvrtc
 
+# The tests that run on every card. The others, of memory, placement and code that all cards share, run on LIBRARY_CARDS.
+TESTS_OF_A_CARD := SmallNetworks|^TestKernelsMatch|Tiling|Product|RowKernels|ErrorsStayLocal|RankZero|Blas|Decoding
+
 test-cuda: cuda-libraries
 	go build -tags cudasim -o bin/kiln-sim ./cmd/kiln
 	set -e; for card in $(CARDS); do export KILN_CUDA_SIM=$$card; \
-		go test -tags cudasim -skip Compile ./cuda ./cuda/internal/kernels; \
+		case " $(LIBRARY_CARDS) " in *" $$card "*) only=.;; *) only='$(TESTS_OF_A_CARD)';; esac; \
+		go test -tags cudasim -skip Compile -run "$$only" ./cuda ./cuda/internal/kernels; \
 		bin/kiln-sim test testdata/traps --device cuda; \
 	done
 	go test -tags cudasim ./cmd/internal/command -run Precompile

@@ -213,7 +213,10 @@ def print_turns(name: str, turns: list[Turn], ours: list[Turn]) -> None:
     line = f"  {name:24} {1e3 * step:6.2f} ms a token, prompt {1e3 * prefill:4.0f} ms"
     if turns != ours:
         pairs = list(zip(turns, ours, strict=True))
-        steps, prompts = [t.decode / o.decode for t, o in pairs], [t.prefill / o.prefill for t, o in pairs]
+        steps, prompts = (
+            [t.decode / o.decode for t, o in pairs],
+            [t.prefill / o.prefill for t, o in pairs],
+        )
         same = np.cumprod(np.equal(ours[-1].tokens, turns[-1].tokens)).sum()
         line += f"; ratios {statistics.median(steps):.2f} ({min(steps):.2f} to {max(steps):.2f})"
         line += f" and {statistics.median(prompts):.2f}; the first {same} tokens are Kiln's"

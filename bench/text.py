@@ -32,7 +32,7 @@ def sentences(count: int) -> list[str]:
 
 def kiln_seconds(texts: list[str], *args: str, threads: int) -> float:
     """Return how long a command takes on lines, once it has loaded and answered a first one."""
-    command = [compare.ROOT / "bin" / "kiln", *args]
+    command = [str(compare.ROOT / "bin" / "kiln"), *args]
     environment = os.environ | {"GOMAXPROCS": str(threads)}
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment) as process:

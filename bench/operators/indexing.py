@@ -77,7 +77,7 @@ def picks() -> Cases:
     yield Case("Compress", normal(500_000), mask(0.5, 500_000))
     yield Case("Compress of rows", normal(8400, 84), mask(0.1, 8400), axis=0)
     yield Case("NonZero", mask(0.1, *ROWS))
-    yield Case("NonZero of floats", Fed(lambda rng: np.float32(rng.random((8, 200, 300)) < 0.3)))
+    yield Case("NonZero of floats", Fed(lambda rng: (rng.random((8, 200, 300)) < 0.3).astype("f")))
     yield Case("NonZero of a few", mask(0.3, 100))
     yield Case("Unique of rows", indices(200, 20_000, 2), outputs=4, axis=0)
     yield Case("Unique", indices(5000, 100_000), outputs=4)
@@ -159,7 +159,9 @@ def samples() -> Cases:
         "Resize uint8 linear", photo, None, None, [1, 3, 384, 640], mode="linear", checked=False
     )  # ONNX Runtime truncates
     yield Case("Resize nearest by a fraction", normal(1, 64, 50, 68), None, None, [1, 64, 99, 135])
-    yield Case("Resize 3-D", normal(1, 16, 16, 32, 32), None, None, [1, 16, 32, 64, 64], mode="linear")
+    yield Case(
+        "Resize 3-D", normal(1, 16, 16, 32, 32), None, None, [1, 16, 32, 64, 64], mode="linear"
+    )
 
 
 def cases() -> Cases:

@@ -1,5 +1,7 @@
 """Convolutions and pools."""
 
+from typing import Any
+
 import numpy as np
 
 from bench.operators.case import Case, Cases, Fed, normal, uniform, weights
@@ -60,7 +62,7 @@ def convolutions() -> Cases:
     yield Case(
         "ConvTranspose 3-D", normal(1, 64, 16, 16, 16), weights(64, 32, 2, 2, 2), strides=[2] * 3
     )
-    halved = {"pads": [1] * 4, "strides": [2, 2]}
+    halved: dict[str, Any] = {"pads": [1] * 4, "strides": [2, 2]}
     yield Case("ConvTranspose depthwise", x, weights(128, 1, 4, 4), group=128, **halved)
     yield Case("ConvTranspose to a picture", normal(*IMAGE), weights(64, 3, 4, 4), **halved)
     yield Case("ConvTranspose with fed weights", x, normal(128, 64, 4, 4, scale=0.03), **halved)
