@@ -4,6 +4,7 @@ import (
 	"math"
 	"unsafe"
 
+	"github.com/kiln/kiln/cpu/internal/strided"
 	"github.com/kiln/kiln/cpu/internal/vec"
 	"github.com/kiln/kiln/exec/device"
 	"github.com/kiln/kiln/graph"
@@ -30,7 +31,12 @@ func compileArgReduce(s *session, n *graph.Node, op *reduction.ArgReduce) (*devi
 }
 
 func (r *recipe) findExtremes(op *reduction.ArgReduce, l lines, x, positions shaped) {
+	const leastSquare = 8 // a copy of shorter rows is faster as a whole, by shuffles
 	if l.turnsWell(argPiece) && x.DType == tensor.Float32 {
+		if l.inner == 1 && l.size >= leastSquare {
+			r.then(bindArgShortRows(r, op, l, x.Buffer, positions.Buffer).run)
+			return
+		}
 		x, l = r.turned(x, l), l.turned()
 	}
 	bind := map[tensor.DType]func(*recipe, *reduction.ArgReduce, lines, *device.Buffer, *device.Buffer) *loop{
@@ -119,41 +125,59 @@ func bindArgReduce[T scanned](r *recipe, op *reduction.ArgReduce, l lines, in, o
 	})
 }
 
-// bindArgColumns keeps the extreme of each line of a band in a vector, and its position as a float.
-func bindArgColumns(r *recipe, op *reduction.ArgReduce, l lines, in, out *device.Buffer) *loop {
-	type memory struct {
-		extremes, positions [bandWidth]float32
-		position            float32
-	}
-	extreme, choose := vec.Max, vec.IfLess
+// argBand keeps the extreme of each line of a band in a vector, and its position as a float.
+type argBand struct {
+	extremes, positions [bandWidth]float32
+	position            float32
+}
+
+// search finds the extremes of the columns of x, whose rows start stride apart.
+func (m *argBand) search(run *vec.Runner, op *reduction.ArgReduce, best []int64, x []float32, rows, stride int) {
+	extreme, choose, width := vec.Max, vec.IfLess, len(best)
 	if op.Min {
 		extreme = vec.Min
 	}
 	if op.SelectLast {
 		choose = vec.IfLessOrEqual
 	}
-	runners, scratch := vec.NewRunners(r.level, r.threads), r.args.Scratch(r.threads*int(unsafe.Sizeof(memory{})))
+	run.Size(1, width)
+	extremes, positions := vec.Matrix(m.extremes[:], 0), vec.Matrix(m.positions[:], 0)
+	copy(m.extremes[:width], x)
+	clear(m.positions[:width])
+	for i := 1; i < rows; i++ {
+		row := vec.Matrix(x[i*stride:][:width], 0)
+		if m.position = float32(i); op.Min {
+			run.Map(choose, positions, row, extremes, vec.Scalar(&m.position), positions)
+		} else {
+			run.Map(choose, positions, extremes, row, vec.Scalar(&m.position), positions)
+		}
+		run.Map(extreme, extremes, extremes, row)
+	}
+	run.Forget()
+	for j := range best {
+		if best[j] = int64(m.positions[j]); math.IsNaN(float64(m.extremes[j])) {
+			best[j] = int64(findExtreme(op, x[j:], rows, stride))
+		}
+	}
+}
+
+func bindArgColumns(r *recipe, op *reduction.ArgReduce, l lines, in, out *device.Buffer) *loop {
+	runners, bands := vec.NewRunners(r.level, r.threads), r.args.Scratch(r.threads*int(unsafe.Sizeof(argBand{})))
 	return r.bandLoop(l, func(worker, start, line, width int) {
-		x, m, run := device.Slice[float32](in)[start:], &device.Slice[memory](scratch)[worker], runners[worker].Size(1, width)
-		extremes, positions := vec.Matrix(m.extremes[:], 0), vec.Matrix(m.positions[:], 0)
-		copy(m.extremes[:width], x)
-		clear(m.positions[:width])
-		for i := 1; i < l.size; i++ {
-			row := vec.Matrix(x[i*l.inner:][:width], 0)
-			if m.position = float32(i); op.Min {
-				run.Map(choose, positions, row, extremes, vec.Scalar(&m.position), positions)
-			} else {
-				run.Map(choose, positions, extremes, row, vec.Scalar(&m.position), positions)
-			}
-			run.Map(extreme, extremes, extremes, row)
-		}
-		run.Forget()
 		best := device.Slice[int64](out)[line:][:width]
-		for j := range best {
-			if best[j] = int64(m.positions[j]); math.IsNaN(float64(m.extremes[j])) {
-				best[j] = int64(findExtreme(op, x[j:], l.size, l.inner))
-			}
-		}
+		device.Slice[argBand](bands)[worker].search(&runners[worker], op, best, device.Slice[float32](in)[start:], l.size, l.inner)
+	})
+}
+
+// bindArgShortRows makes columns of a band of rows at a time, so that the copy stays in its thread's cache.
+func bindArgShortRows(r *recipe, op *reduction.ArgReduce, l lines, in, out *device.Buffer) *loop {
+	const stride = bandWidth + 16 // or the rows would share a few sets of the cache
+	runners, bands := vec.NewRunners(r.level, r.threads), r.args.Scratch(r.threads*int(unsafe.Sizeof(argBand{})))
+	copies := floatScratch(r.args, r.threads*l.size*stride)
+	return r.bandLoop(l.turned(), func(worker, _, row, rows int) {
+		x := device.Slice[float32](copies)[worker*l.size*stride:]
+		strided.TransposeFloats(r.level, x, stride, device.Slice[float32](in)[row*l.size:], l.size, l.size, rows)
+		device.Slice[argBand](bands)[worker].search(&runners[worker], op, device.Slice[int64](out)[row:][:rows], x, l.size, stride)
 	})
 }
 
@@ -194,6 +218,9 @@ func bindArgFloats(r *recipe, op *reduction.ArgReduce, l lines, in, out *device.
 func findExtreme[T scanned](op *reduction.ArgReduce, x []T, count, stride int) (best int) {
 	extreme, least := x[0], op.Min
 	for i := 1; i < count; i++ {
+		if stride == 1 {
+			i = count - len(skipLosers(x[i:count], extreme, least))
+		}
 		value := x[i*stride]
 		if least && value > extreme || !least && value < extreme {
 			continue
@@ -203,4 +230,15 @@ func findExtreme[T scanned](op *reduction.ArgReduce, x []T, count, stride int) (
 		}
 	}
 	return best
+}
+
+// skipLosers drops fours of values that cannot replace the extreme. It leaves at least one value.
+func skipLosers[T scanned](x []T, extreme T, least bool) []T {
+	for least && len(x) > 4 && x[0] > extreme && x[1] > extreme && x[2] > extreme && x[3] > extreme {
+		x = x[4:]
+	}
+	for !least && len(x) > 4 && x[0] < extreme && x[1] < extreme && x[2] < extreme && x[3] < extreme {
+		x = x[4:]
+	}
+	return x
 }

@@ -80,7 +80,12 @@ func pickElements[T uint32 | uint64](w *elementWalk, y, x *device.Buffer, from, 
 
 // pickRow returns the place of an index that is out of range, or -1.
 func pickRow[T uint32 | uint64](dst []T, indices []int64, src unsafe.Pointer, size, start, across, step int) int {
-	for i, at := range indices[:len(dst)] {
+	done := 0
+	if across == 0 && step == 1 {
+		done = pickFours(dst, indices, unsafe.Slice((*T)(src), start+size)[start:])
+	}
+	for i := done; i < len(dst); i++ {
+		at := indices[i]
 		if uint64(at) >= uint64(size) {
 			if at += int64(size); uint64(at) >= uint64(size) {
 				return i
@@ -89,6 +94,19 @@ func pickRow[T uint32 | uint64](dst []T, indices []int64, src unsafe.Pointer, si
 		dst[i], start = *(*T)(unsafe.Add(src, (start+int(at)*step)*int(unsafe.Sizeof(dst[0])))), start+across
 	}
 	return -1
+}
+
+// pickFours picks from one row until an index is negative or out of range, and returns how far it came.
+func pickFours[T uint32 | uint64](dst []T, indices []int64, row []T) (done int) {
+	for size := uint64(len(row)); done+4 <= len(dst); done += 4 {
+		at, to := (*[4]int64)(indices[done:done+4]), (*[4]T)(dst[done:done+4])
+		a, b, c, d := uint64(at[0]), uint64(at[1]), uint64(at[2]), uint64(at[3])
+		if a >= size || b >= size || c >= size || d >= size {
+			break
+		}
+		to[0], to[1], to[2], to[3] = row[a], row[b], row[c], row[d]
+	}
+	return done
 }
 
 func compileReverseSequence(s *session, n *graph.Node, op rearrange.ReverseSequence) (*device.Kernel, error) {

@@ -38,12 +38,24 @@ func TestArgMaxMatchesTheReference(t *testing.T) {
 		if c.Chance(4) {
 			shape, axis = []int{c.Between(1, 2), c.Between(1, 9), c.Between(8, 600)}, 1
 		}
+		if c.Chance(5) {
+			shape, axis = []int{c.Between(200, 800), c.Between(2, 127)}, 1
+		}
 		x := ops.Must(c.Integers(tensor.Int64, -limit, limit, shape...).Convert(c.signedType()))
 		for values, _ := tensor.Data[float32](x); len(values) > 0 && c.Chance(2); {
 			values[c.IntN(len(values))] = float32(sample.Pick(c.Source, math.NaN(), math.NaN(), math.Inf(1), math.Inf(-1)))
 		}
 		attrs := graph.Attrs{"axis": int64(axis), "keepdims": c.flag(), "select_last_index": c.flag()}
 		return c.node(sample.Pick(c.Source, "ArgMax", "ArgMin"), attrs, 1, c.feed(x))
+	})
+}
+
+func TestIntegerRangesMatchTheReference(t *testing.T) {
+	checkSeeds(t, 40, exact, func(c *nodeCase) []*graph.Value {
+		dtype, start, delta := sample.Pick(c.Source, tensor.Int32, tensor.Int64), c.Between(-99, 99), sample.Pick(c.Source, 1, 7, -3)
+		count := sample.Pick(c.Source, c.IntN(12), c.Between(70000, 70010))
+		scalar := func(n int) *graph.Value { return c.feed(ops.Make(dtype, []float64{float64(n)})) }
+		return c.node("Range", nil, 1, scalar(start), scalar(start+count*delta), scalar(delta))
 	})
 }
 

@@ -164,11 +164,11 @@ func compileRange(s *session, _ *graph.Node, op *constants.RangeOp) (*device.Ker
 		l := s.newLoop(y.Len(), 1)
 		switch y.DType {
 		case tensor.Int64:
-			l.body = progression[int64](y, ops.Ints(start)[0], ops.Ints(delta)[0])
+			l.body = counting[int64](y, ops.Ints(start)[0], ops.Ints(delta)[0])
 		case tensor.Int32:
-			l.body = progression[int32](y, ops.Ints(start)[0], ops.Ints(delta)[0])
+			l.body = counting[int32](y, ops.Ints(start)[0], ops.Ints(delta)[0])
 		case tensor.Float32:
-			l.body = progression[float32](y, ops.Floats(start)[0], ops.Floats(delta)[0])
+			l.body = progression(y, ops.Floats(start)[0], ops.Floats(delta)[0])
 		default: // every operand is known by now
 			values, err := ops.EvalFirst(&ops.Env{}, op, start, args.Types[1].Const, delta)
 			if err != nil {
@@ -180,11 +180,23 @@ func compileRange(s *session, _ *graph.Node, op *constants.RangeOp) (*device.Ker
 	}, op.ValueInputs()...), nil
 }
 
-func progression[T int32 | int64 | float32, Wide int64 | float64](y *device.Buffer, start, delta Wide) func(_, from, to int) {
+func counting[T int32 | int64](y *device.Buffer, start, delta int64) func(_, from, to int) {
 	return func(_, from, to int) {
-		values := device.Slice[T](y)[from:to]
+		values, next, step := device.Slice[T](y)[from:to], T(start+int64(from)*delta), T(delta)
+		for ; len(values) > 4; values, next = values[4:], next+4*step {
+			values[0], values[1], values[2], values[3] = next, next+step, next+2*step, next+3*step
+		}
 		for i := range values {
-			values[i] = T(start + Wide(Wide(from+i)*delta)) //nolint:unconvert // the conversion forbids a fused multiply-add
+			values[i] = next + T(i)*step
+		}
+	}
+}
+
+func progression(y *device.Buffer, start, delta float64) func(_, from, to int) {
+	return func(_, from, to int) {
+		values := device.Slice[float32](y)[from:to]
+		for i := range values {
+			values[i] = float32(start + float64(float64(from+i)*delta)) // the conversion forbids a fused multiply-add
 		}
 	}
 }

@@ -246,6 +246,16 @@ func TestLongLinesAreFoldedInPieces(t *testing.T) {
 	}
 }
 
+// A slope between 0 and 1 runs as a maximum.
+func TestLeakyReluOfEverySlope(t *testing.T) {
+	values := slices.Repeat([]float64{-3, 2, 0, 1e-44, -3e38, 3e38, math.Inf(1), math.Inf(-1), math.NaN()}, 31)
+	for _, slope := range []float32{-0.5, 0, 0.01, 1, 2} {
+		c := newNodeCase(t, 1)
+		x := c.feed(ops.Make(tensor.Float32, values, len(values)))
+		c.check(exact, ops.Must(c.Finish(c.Op("LeakyRelu", graph.Attrs{"alpha": slope}, x))))
+	}
+}
+
 func TestRecipesSurviveExtremes(t *testing.T) {
 	for _, test := range []struct {
 		opType string

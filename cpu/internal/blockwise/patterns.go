@@ -47,6 +47,9 @@ func (c *compiler) recognise(ref region.Ref) (vec.Func, []int) {
 			return vec.Div, []int{c.number(1), c.valueOf(base)}
 		}
 	case region.Where:
+		if c.isLeaky(in) {
+			return vec.Max, c.valuesOf(in.Args[1], in.Args[2])
+		}
 		if c.comparesFloats(in.Args[0]) {
 			return c.selection(in.Args[0], c.valueOf(in.Args[1]), c.valueOf(in.Args[2]))
 		}
@@ -56,6 +59,17 @@ func (c *compiler) recognise(ref region.Ref) (vec.Func, []int) {
 		}
 	}
 	return vec.Copy, nil
+}
+
+// isLeaky reports whether a Where takes a fraction of x if x is negative, and else x: the greater of the two.
+func (c *compiler) isLeaky(in *region.Instr) bool {
+	test, scaled, x := c.instr(in.Args[0]), c.instr(in.Args[1]), in.Args[2]
+	if test.Func != region.Less || test.Args[0] != x || c.numberAt(test.Args[1]) != 0 || scaled.Func != region.Mul {
+		return false
+	}
+	_, factor, found := c.either(scaled, func(r region.Ref) bool { return r == x })
+	slope := float32(c.numberAt(factor))
+	return found && slope > 0 && slope <= 1
 }
 
 // comparesFloats reports whether ref is a comparison of float32 values, or the opposite of one.

@@ -39,6 +39,23 @@ func randomView(s sample.Source, whole []int) (shape []int, view ops.View) {
 	return ops.Permute(shape, perm), ops.View{Offset: view.Offset, Strides: ops.Permute(view.Strides, perm)}
 }
 
+func TestTransposingRowsThatShareACacheSet(t *testing.T) {
+	const rows, cols, stride = 21, 27, 1024
+	src := fenced.Floats(t, (cols-1)*stride+rows)
+	for i := range src {
+		src[i] = float32(i)
+	}
+	for _, level := range isa.Available() {
+		dst := fenced.Floats(t, rows*cols)
+		strided.TransposeFloats(level, dst, cols, src, stride, rows, cols)
+		for i, got := range dst {
+			if want := src[i%cols*stride+i/cols]; got != want {
+				t.Fatalf("%s: element %d is %g, want %g", level, i, got, want)
+			}
+		}
+	}
+}
+
 func TestCopyMatchesTensorViews(t *testing.T) {
 	for seed := range uint64(1200) {
 		s := sample.New(seed)

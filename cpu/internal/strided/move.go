@@ -138,6 +138,11 @@ func Transpose(level isa.Level, dst, src unsafe.Pointer, size int, down, across 
 	switch {
 	case size == 4:
 		rows, cols = vec.Transpose(level, vec.Operand{Ptr: dst, Row: down.To}, vec.Operand{Ptr: src, Step: across.From}, down.Len, across.Len)
+	case size == 8:
+		rows, cols = down.Len, across.Len&^7
+		for c := 0; c < cols; c += 8 {
+			transposeWords(unsafe.Add(dst, 8*c), unsafe.Add(src, c*across.From), rows, down.To, across.From)
+		}
 	case size < 4 && hasShuffles(level) && across.Len >= zippedRows:
 		height := windowBytes / size
 		rows, cols = down.Len&^(height-1), across.Len&^(zippedRows-1)
@@ -153,6 +158,17 @@ func Transpose(level isa.Level, dst, src unsafe.Pointer, size int, down, across 
 	}
 	if rows < down.Len {
 		Move(unsafe.Add(dst, rows*down.To), unsafe.Add(src, rows*size), size, down.of(down.Len-rows), across)
+	}
+}
+
+// transposeWords makes rows of 8 values, a cache line each, from 8 rows that it reads in order.
+func transposeWords(dst, src unsafe.Pointer, rows, dstStep, srcStep int) {
+	for r := range rows {
+		line, left, right := (*[8]uint64)(unsafe.Add(dst, r*dstStep)), unsafe.Add(src, 8*r), unsafe.Add(src, 8*r+4*srcStep)
+		line[0], line[1] = *(*uint64)(left), *(*uint64)(unsafe.Add(left, srcStep))
+		line[2], line[3] = *(*uint64)(unsafe.Add(left, 2*srcStep)), *(*uint64)(unsafe.Add(left, 3*srcStep))
+		line[4], line[5] = *(*uint64)(right), *(*uint64)(unsafe.Add(right, srcStep))
+		line[6], line[7] = *(*uint64)(unsafe.Add(right, 2*srcStep)), *(*uint64)(unsafe.Add(right, 3*srcStep))
 	}
 }
 

@@ -48,6 +48,7 @@ func Transpose(level isa.Level, dst, src Operand, rows, cols int) (rowsDone, col
 	if level < isa.AVX2 {
 		return 0, 0
 	}
+	const aliasedStep = 2 << 10
 	var args Args // a literal would be built elsewhere, and copied
 	args.Dst, args.In[0], args.Rows, args.Cols = dst, src, rows, cols
 	if level == isa.AVX512 && min(rows, cols) >= 16 {
@@ -58,6 +59,12 @@ func Transpose(level isa.Level, dst, src Operand, rows, cols int) (rowsDone, col
 		}
 		if done := rows &^ 15; rows-done >= 8 {
 			args.Dst.Ptr, args.In[0].Ptr, args.Rows, args.Cols = unsafe.Add(dst.Ptr, done*dst.Row), unsafe.Add(src.Ptr, 4*done), 8, cols
+			transposeAVX2(&args)
+		}
+	} else if src.Step%aliasedStep == 0 && dst.Row%aliasedStep != 0 {
+		// Such rows share a set of the L1 cache, which holds eight. Those are read to their ends before the next.
+		for col := 0; col+8 <= cols; col += 8 {
+			args.Dst.Ptr, args.In[0].Ptr, args.Cols = unsafe.Add(dst.Ptr, 4*col), unsafe.Add(src.Ptr, col*src.Step), 8
 			transposeAVX2(&args)
 		}
 	} else {
