@@ -51,7 +51,8 @@ func Transpose(level isa.Level, dst, src Operand, rows, cols int) (rowsDone, col
 	const aliasedStep = 2 << 10
 	var args Args // a literal would be built elsewhere, and copied
 	args.Dst, args.In[0], args.Rows, args.Cols = dst, src, rows, cols
-	if level == isa.AVX512 && min(rows, cols) >= 16 {
+	switch {
+	case level == isa.AVX512 && min(rows, cols) >= 16:
 		transposeAVX512(&args)
 		if done := cols &^ 15; cols-done >= 8 {
 			args.Dst.Ptr, args.In[0].Ptr, args.Rows, args.Cols = unsafe.Add(dst.Ptr, 4*done), unsafe.Add(src.Ptr, done*src.Step), rows&^15, 8
@@ -61,13 +62,13 @@ func Transpose(level isa.Level, dst, src Operand, rows, cols int) (rowsDone, col
 			args.Dst.Ptr, args.In[0].Ptr, args.Rows, args.Cols = unsafe.Add(dst.Ptr, done*dst.Row), unsafe.Add(src.Ptr, 4*done), 8, cols
 			transposeAVX2(&args)
 		}
-	} else if src.Step%aliasedStep == 0 && dst.Row%aliasedStep != 0 {
+	case src.Step%aliasedStep == 0 && dst.Row%aliasedStep != 0:
 		// Such rows share a set of the L1 cache, which holds eight. Those are read to their ends before the next.
 		for col := 0; col+8 <= cols; col += 8 {
 			args.Dst.Ptr, args.In[0].Ptr, args.Cols = unsafe.Add(dst.Ptr, 4*col), unsafe.Add(src.Ptr, col*src.Step), 8
 			transposeAVX2(&args)
 		}
-	} else {
+	default:
 		transposeAVX2(&args)
 	}
 	return rows &^ 7, cols &^ 7
